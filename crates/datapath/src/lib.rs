@@ -1,0 +1,1 @@
+//! Ports and the worker threads that drive the engine.

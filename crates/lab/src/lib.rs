@@ -1,0 +1,1 @@
+//! Throwaway network namespaces for the demo, the tests and the benchmarks.

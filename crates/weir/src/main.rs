@@ -1,0 +1,29 @@
+//! The `weir` binary: its commands and their exit codes.
+
+mod commands;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+/// A software switch with security built into its flow table.
+#[derive(Parser)]
+#[command(name = "weir", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {}
+
+/// The exit code for input that cannot be used. A finding, such as a failed demo step, is 1.
+const UNUSABLE: u8 = 2;
+
+fn main() -> ExitCode {
+    let outcome: anyhow::Result<ExitCode> = match Cli::parse().command {};
+    outcome.unwrap_or_else(|error| {
+        eprintln!("weir: {error:#}");
+        ExitCode::from(UNUSABLE)
+    })
+}

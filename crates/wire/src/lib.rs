@@ -1,0 +1,1 @@
+//! Checked packet views, flow keys, checksums and builders.
