@@ -1,0 +1,126 @@
+//! Writes Ethernet frames as pcap or pcapng, with nanosecond times.
+
+use std::collections::HashMap;
+use std::io::{self, Write};
+use std::path::Path;
+
+use crate::format::{pcap, pcapng};
+use crate::{LinkType, NANOS_PER_SECOND};
+
+/// The most that tcpdump and Wireshark accept of one Ethernet frame. A longer one is written as cut short.
+const SNAPSHOT_LEN: u32 = 1 << 18;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Format {
+    Pcap,
+    Pcapng,
+}
+
+impl Format {
+    /// pcap for a name that ends in `.pcap`, and pcapng for any other.
+    pub fn for_path(path: &Path) -> Self {
+        if path.as_os_str().as_encoded_bytes().ends_with(b".pcap") { Self::Pcap } else { Self::Pcapng }
+    }
+}
+
+/// Makes many small writes, so `W` should be buffered.
+pub struct Writer<W> {
+    out: W,
+    format: Format,
+    /// The pcapng interface that stands for each port.
+    interfaces: HashMap<u32, u32>,
+}
+
+impl<W: Write> Writer<W> {
+    pub fn new(out: W, format: Format) -> io::Result<Self> {
+        let mut writer = Self { out, format, interfaces: HashMap::new() };
+        let ethernet = u32::from(LinkType::ETHERNET.0);
+        match format {
+            Format::Pcap => writer.words(&[pcap::NANOSECOND_MAGIC, halves(2, 4), 0, 0, SNAPSHOT_LEN, ethernet])?,
+            Format::Pcapng => {
+                let unknown_length = u32::MAX;
+                let fields = [pcapng::BYTE_ORDER_MARK, halves(1, 0), unknown_length, unknown_length];
+                writer.block(pcapng::SECTION_HEADER, &fields, &[])?;
+            }
+        }
+        Ok(writer)
+    }
+
+    /// Records a frame, of which a snapshot has cut `cut` more bytes, as sent out of `ports`. pcap has no place for
+    /// ports and holds it once. pcapng holds it once for each port, on an interface named like `port 2`.
+    pub fn write(&mut self, time: u64, frame: &[u8], cut: u32, ports: &[u32]) -> io::Result<()> {
+        let original_len = (frame.len() as u32).saturating_add(cut);
+        let frame = frame.get(..SNAPSHOT_LEN as usize).unwrap_or(frame);
+        let captured = frame.len() as u32;
+        match self.format {
+            Format::Pcap => {
+                let time = time.min((1 << 32) * NANOS_PER_SECOND - 1);
+                let (seconds, nanos) = (time / NANOS_PER_SECOND, time % NANOS_PER_SECOND);
+                self.words(&[seconds as u32, nanos as u32, captured, original_len])?;
+                self.out.write_all(frame)
+            }
+            Format::Pcapng => ports.iter().try_for_each(|&port| {
+                let fields = [self.interface(port)?, (time >> 32) as u32, time as u32, captured, original_len];
+                self.block(pcapng::ENHANCED_PACKET, &fields, frame)
+            }),
+        }
+    }
+
+    pub fn flush(&mut self) -> io::Result<()> {
+        self.out.flush()
+    }
+
+    /// Completes the file. Dropping the writer instead would hide a failure of the last write.
+    pub fn finish(mut self) -> io::Result<W> {
+        // libpcap refuses a pcapng file that describes no interface.
+        if self.format == Format::Pcapng && self.interfaces.is_empty() {
+            self.describe_interface("no port")?;
+        }
+        self.flush()?;
+        Ok(self.out)
+    }
+
+    fn interface(&mut self, port: u32) -> io::Result<u32> {
+        if let Some(&id) = self.interfaces.get(&port) {
+            return Ok(id);
+        }
+        self.describe_interface(&format!("port {port}"))?;
+        let id = self.interfaces.len() as u32;
+        self.interfaces.insert(port, id);
+        Ok(id)
+    }
+
+    fn describe_interface(&mut self, name: &str) -> io::Result<()> {
+        let nanoseconds = 9;
+        let fields = [
+            halves(LinkType::ETHERNET.0, 0),
+            SNAPSHOT_LEN,
+            halves(pcapng::OPTION_RESOLUTION, 1),
+            nanoseconds,
+            halves(pcapng::OPTION_NAME, name.len() as u16),
+        ];
+        let mut rest = name.as_bytes().to_vec();
+        rest.resize(name.len().next_multiple_of(4), 0);
+        rest.extend(halves(pcapng::OPTION_END, 0).to_le_bytes());
+        self.block(pcapng::INTERFACE, &fields, &rest)
+    }
+
+    fn block(&mut self, kind: u32, fields: &[u32], data: &[u8]) -> io::Result<()> {
+        let padded = data.len().next_multiple_of(4);
+        let len = (pcapng::FRAMING + size_of_val(fields) + padded) as u32;
+        self.words(&[kind, len])?;
+        self.words(fields)?;
+        self.out.write_all(data)?;
+        self.out.write_all(&[0; 3][..padded - data.len()])?;
+        self.words(&[len])
+    }
+
+    fn words(&mut self, words: &[u32]) -> io::Result<()> {
+        words.iter().try_for_each(|word| self.out.write_all(&word.to_le_bytes()))
+    }
+}
+
+/// Two 16-bit fields as one little-endian word.
+fn halves(first: u16, second: u16) -> u32 {
+    u32::from(first) | u32::from(second) << 16
+}
