@@ -6,6 +6,9 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
+#[global_allocator]
+static ALLOCATOR: weir_datapath::HugePages = weir_datapath::HugePages;
+
 /// A software switch with security built into its flow table.
 #[derive(Parser)]
 #[command(name = "weir", version)]
