@@ -1,1 +1,39 @@
 //! Throwaway network namespaces for the demo, the tests and the benchmarks.
+//!
+//! A namespace here has no name: it lives as long as a descriptor or a process holds it. Any number of labs can
+//! therefore run at once, and nothing is left behind however the program ends. No lab has a route out.
+//!
+//! ```no_run
+//! # fn main() -> anyhow::Result<()> {
+//! let lab = weir_lab::Lab::new()?;
+//! let (client, server) = (lab.host(1)?, lab.host(2)?);
+//! let mut command = lab.switch.command("weir");
+//! command.args(["run", "--port", "1=p1", "--port", "2=p2"]);
+//! let weir = weir_lab::Process::spawn(command)?;
+//! weir.wait_for_output("weir: ready")?;
+//! client.run(&format!("ping -c 1 {}", server.ipv4))?;
+//! # Ok(()) }
+//! ```
+
+mod namespace;
+mod process;
+mod topology;
+
+use std::time::{Duration, Instant};
+
+pub use namespace::{Namespace, is_root};
+pub use process::Process;
+pub use topology::{Host, Lab};
+
+/// How long to wait for something that should happen at once. Generous, because the machine may be busy.
+pub const PATIENCE: Duration = Duration::from_secs(20);
+
+/// Polls until `condition` holds, or fails with `what` after [`PATIENCE`].
+pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) -> anyhow::Result<()> {
+    let deadline = Instant::now() + PATIENCE;
+    while !condition() {
+        anyhow::ensure!(Instant::now() < deadline, "gave up waiting until {what}");
+        std::thread::sleep(Duration::from_millis(10));
+    }
+    Ok(())
+}
