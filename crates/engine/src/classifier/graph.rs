@@ -1,6 +1,6 @@
 //! The compiled form of a table, and the two ways to walk it.
 
-use std::hint::select_unpredictable;
+use std::hint::{black_box, cold_path, select_unpredictable};
 
 use super::window::Window;
 
@@ -131,7 +131,7 @@ impl Graph {
                 link = check.on_hit;
             } else {
                 // Keeps this a branch, so that the processor runs ahead down a list.
-                std::hint::cold_path();
+                cold_path();
                 link = check.on_miss;
             }
         }
@@ -155,6 +155,8 @@ impl Graph {
                     walking ^= u64::from(link == Link::END) << lane;
                 }
             }
+            // A prefetch: this loop is so short that the loads of all lanes are under way at once.
+            black_box(lanes(walking).fold(0, |sum, lane| sum ^ self.checks[links[lane].index()].rank));
             for lane in lanes(walking) {
                 let link = self.checks[links[lane].index()].follow(keys[lane].as_ref(), &mut best[lane]);
                 links[lane] = link;

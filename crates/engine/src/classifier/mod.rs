@@ -28,19 +28,19 @@
 //!
 //! They were measured against tuple space search and tuple merging on ClassBench sets of up to 100,000 rules, for IPv4
 //! and IPv6, with headers in random order. Tuple space search pays a hash probe for each distinct mask, of which port
-//! ranges make hundreds, and was five to thirty times slower. Tuple merging, with the better collision limit for each
-//! set, took from one and a half to five times as long: it needs either many tables or long buckets. It builds several
-//! times faster, in about the same memory. Trees also advance in small uniform steps, so a burst of keys can walk side
-//! by side and overlap its cache misses.
+//! ranges make many, and took 5 to 45 times as long. Tuple merging, with its best collision limit for each set, needs
+//! either many tables or long buckets: it took 1.5 to 3 times as long on all sets but one, where it was a tenth faster.
+//! It builds about five times faster, in somewhat less memory. Trees also advance in small uniform steps, so a burst of
+//! keys can walk side by side and overlap its cache misses, which makes large tables another 1.5 to 2 times faster.
 //!
 //! # Changing single rules
 //!
 //! The graph is built whole, but its shape allows local changes, given ranks with gaps between them. A new rule goes
 //! down a tree whose windows it mostly fixes, or else into a last list, and is linked into the lists that it reaches; a
 //! list that grows long is rebuilt as a subtree, and a child shared by several slots is copied first. No rule is left
-//! out for being shadowed, so deleting one only makes its checks fail until their list is rebuilt. The shortcuts are the
-//! one thing that is not local: a new rule resets those of the weaker rules that overlap it to the ends of their lists,
-//! and lowers `strongest` in the cuts above it.
+//! out for being shadowed, so deleting one only makes its checks fail until their list is rebuilt. Only the shortcuts
+//! are not local: a new rule resets those of the weaker rules that overlap it to the ends of their lists, and lowers
+//! `strongest` in the cuts above it.
 
 mod build;
 mod graph;
