@@ -1,1 +1,33 @@
 //! Checked packet views, flow keys, checksums and builders.
+//!
+//! A [`Frame`] is bytes in a buffer. [`Headers::parse`] reads it once into a [`FlowKey`], which rules match, and a
+//! [`Layout`], which says where each header lies. [`Packet`] reads through that layout and [`Editor`] writes through
+//! it, keeping the key and the checksums right. No input makes any of them panic: what cannot be read is a [`Flaw`].
+
+#![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
+
+pub mod build;
+mod bytes;
+pub mod checksum;
+mod edit;
+mod field;
+pub mod fragment;
+mod frame;
+mod key;
+mod layout;
+pub mod numbers;
+mod packet;
+mod parse;
+mod prefetch;
+mod rewrite;
+mod tuple;
+
+pub use edit::{EditError, Editor};
+pub use field::Field;
+pub use frame::{Checksum, Frame, HEADROOM, Meta, Reassembled};
+pub use key::{FlowKey, KEY_WORDS};
+pub use layout::{Flaw, Layer, Layout};
+pub use packet::{Packet, Quote, Segment};
+pub use parse::{Headers, MAX_EXTENSION_HEADERS, MAX_VLAN_TAGS};
+pub use prefetch::prefetch;
+pub use tuple::{Address, Tuple};

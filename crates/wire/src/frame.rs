@@ -1,0 +1,128 @@
+//! A frame's bytes, and what its port knows about it.
+
+/// The room to leave before a frame, so that adding a tag or a label moves no payload.
+pub const HEADROOM: usize = 64;
+
+/// What is known of the transport checksum.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Checksum {
+    #[default]
+    Unverified,
+    /// From a capture, which may have been taken before the NIC finished the sum.
+    Captured,
+    /// The NIC or the kernel has checked it.
+    Valid,
+    /// Still to be summed from `start`, counted from the frame's first byte, and stored `offset` bytes past that.
+    /// Until then the field holds the sum of the pseudo-header.
+    Partial { start: u16, offset: u16 },
+}
+
+/// How a datagram arrived, if it was put together from fragments. It leaves in fragments again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Reassembled {
+    pub fragments: std::num::NonZeroU16,
+    /// The data in the largest fragment.
+    pub fragment_size: u16,
+    /// The bytes of all the fragments' frames.
+    pub bytes: u32,
+    pub id: u32,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Meta {
+    /// Nanoseconds since 1970.
+    pub time: u64,
+    /// The frame's number in its capture, from 1. Live frames have 0.
+    pub number: u64,
+    pub in_port: u32,
+    /// The bytes that a snapshot length cut off.
+    pub missing: u32,
+    pub checksum: Checksum,
+    /// For an offloaded TCP or UDP frame that stands for several packets, the payload of each. Otherwise 0.
+    pub segment_size: u16,
+    pub reassembled: Option<Reassembled>,
+}
+
+/// An Ethernet frame somewhere in a buffer. It can grow into the part of the buffer before it.
+#[derive(Debug)]
+pub struct Frame<'a> {
+    /// Ends where the frame ends.
+    buffer: &'a mut [u8],
+    start: usize,
+    pub meta: Meta,
+}
+
+impl<'a> Frame<'a> {
+    /// The frame is `buffer[start..]`.
+    #[inline]
+    pub fn new(buffer: &'a mut [u8], start: usize, meta: Meta) -> Self {
+        Self { start: start.min(buffer.len()), buffer, meta }
+    }
+
+    /// A copy of `bytes`, kept in `storage` behind [`HEADROOM`].
+    pub fn copy_into(storage: &'a mut Vec<u8>, bytes: &[u8], meta: Meta) -> Self {
+        storage.resize(HEADROOM, 0);
+        storage.extend_from_slice(bytes);
+        Self::new(storage, HEADROOM, meta)
+    }
+
+    #[inline(always)]
+    pub fn bytes(&self) -> &[u8] {
+        self.buffer.get(self.start..).unwrap_or_default()
+    }
+
+    #[inline(always)]
+    pub fn bytes_mut(&mut self) -> &mut [u8] {
+        self.buffer.get_mut(self.start..).unwrap_or_default()
+    }
+
+    /// Where the frame now starts in its buffer.
+    #[inline]
+    pub fn start(&self) -> usize {
+        self.start
+    }
+
+    /// The frame's length before any snapshot cut it.
+    #[inline(always)]
+    pub fn wire_len(&self) -> usize {
+        self.bytes().len() + self.meta.missing as usize
+    }
+
+    /// Puts back bytes and metadata that were saved from this frame.
+    pub fn restore(&mut self, bytes: &[u8], meta: Meta) {
+        if let Some(start) = self.buffer.len().checked_sub(bytes.len()) {
+            self.start = start;
+            self.meta = meta;
+            self.bytes_mut().copy_from_slice(bytes);
+        }
+    }
+
+    /// Inserts a tag or label at offset `at`. False if the headroom is used up or the frame is shorter than that.
+    #[must_use]
+    pub fn insert(&mut self, at: usize, word: [u8; 4]) -> bool {
+        if self.start < word.len() || at > self.bytes().len() {
+            return false;
+        }
+        self.start -= word.len();
+        let bytes = self.bytes_mut();
+        bytes.copy_within(word.len()..word.len() + at, 0);
+        bytes[at..at + word.len()].copy_from_slice(&word);
+        self.shift_checksum(4);
+        true
+    }
+
+    /// Removes the tag or label at offset `at`, if the frame is that long.
+    pub fn remove(&mut self, at: usize) {
+        if at + 4 <= self.bytes().len() {
+            self.bytes_mut().copy_within(..at, 4);
+            self.start += 4;
+            self.shift_checksum(-4);
+        }
+    }
+
+    fn shift_checksum(&mut self, by: i16) {
+        if let Checksum::Partial { start, .. } = &mut self.meta.checksum {
+            *start = start.saturating_add_signed(by);
+        }
+    }
+}

@@ -1,0 +1,101 @@
+//! Everything that a rule can match, as an array of words.
+//!
+//! The words of a plain IPv4 packet come first and fill one cache line. The rest are usually zero, so the key
+//! remembers whether they need clearing.
+
+use crate::Field;
+use crate::numbers::ether;
+
+pub const KEY_WORDS: usize = 22;
+const COMMON_WORDS: usize = 8;
+
+#[derive(Clone, Debug, Default)]
+pub struct FlowKey {
+    words: [u64; KEY_WORDS],
+    rare_words_used: bool,
+}
+
+impl PartialEq for FlowKey {
+    fn eq(&self, other: &Self) -> bool {
+        self.words == other.words
+    }
+}
+
+impl FlowKey {
+    #[inline(always)]
+    pub fn words(&self) -> &[u64; KEY_WORDS] {
+        &self.words
+    }
+
+    #[inline(always)]
+    pub fn get(&self, field: Field) -> u128 {
+        match field.place() {
+            (word, _, 128) => u128::from(self.words[word]) << 64 | u128::from(self.words[word + 1]),
+            (word, shift, _) => u128::from(self.words[word] >> shift) & field.ones(),
+        }
+    }
+
+    /// Changes the key alone. [`Editor::set`](crate::Editor::set) changes the packet with it.
+    #[inline(always)]
+    pub fn set(&mut self, field: Field, value: u128) {
+        let (word, shift, bits) = field.place();
+        if bits == 128 {
+            self.set_word(word, (value >> 64) as u64);
+            self.set_word(word + 1, value as u64);
+        } else {
+            let mask = (field.ones() as u64) << shift;
+            self.set_word(word, self.words[word] & !mask | (value as u64) << shift & mask);
+        }
+    }
+
+    #[inline(always)]
+    pub fn in_port(&self) -> u32 {
+        self.get(Field::InPort) as u32
+    }
+
+    #[inline(always)]
+    pub fn eth_type(&self) -> u16 {
+        self.get(Field::EthType) as u16
+    }
+
+    #[inline(always)]
+    pub fn protocol(&self) -> u8 {
+        self.get(Field::IpProto) as u8
+    }
+
+    #[inline(always)]
+    pub fn is_ip(&self) -> bool {
+        matches!(self.eth_type(), ether::IPV4 | ether::IPV6)
+    }
+
+    #[inline(always)]
+    pub fn is_ipv6(&self) -> bool {
+        self.eth_type() == ether::IPV6
+    }
+
+    /// Zeroes the fields that connection tracking fills in.
+    #[inline(always)]
+    pub fn clear_tracking(&mut self) {
+        self.words[5..8].fill(0);
+        if self.rare_words_used {
+            self.words[17..21].fill(0);
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn set_word(&mut self, word: usize, value: u64) {
+        self.words[word] = value;
+        if word >= COMMON_WORDS {
+            self.rare_words_used = true;
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn clear(&mut self) {
+        self.words[..COMMON_WORDS].fill(0);
+        if self.rare_words_used {
+            self.words[COMMON_WORDS..].fill(0);
+            self.rare_words_used = false;
+        }
+    }
+}
