@@ -1,6 +1,48 @@
-//! Flow tables, connections and actions.
+//! Flow tables, connections and actions. No I/O: frames and the time go in, and outputs and events come out.
+//!
+//! [`Rule`]s compile into an immutable [`Pipeline`]. A [`Switch`] holds what threads share, and each thread drives one
+//! [`Worker`], which runs batches of frames through the pipeline and fills an [`Outbox`]. A reload builds a new
+//! pipeline and [installs](Worker::install) it. The [`security`] module is where detectors plug in.
 
+#![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
+
+mod action;
+mod cache;
 pub mod classifier;
+mod connections;
+mod event;
+mod folding;
+mod fragments;
+mod hash;
+mod learning;
 mod matching;
+mod outbox;
+mod owner;
+mod pipeline;
+mod reason;
+mod rule;
+mod run;
+pub mod security;
+mod stats;
+mod switch;
+mod trace;
+mod worker;
 
+pub use action::{Action, Ct, Nat, NatRange, ct_state, port};
+pub use connections::{Connection, Handle, Phase, Side};
+pub use event::{Alert, Ending, Event, Flow, Limit, Signature};
 pub use matching::{Match, Term};
+pub use outbox::{Destination, Outbox, Parcel};
+pub use pipeline::{BuildError, MAX_RULES, Pipeline};
+pub use reason::{Reason, Tally};
+pub use rule::{Origin, Rule};
+pub use stats::{Stats, Traffic};
+pub use switch::{Caching, MAX_CONNECTIONS, MAX_WORKERS, Ports, Settings, Switch};
+pub use trace::{Note, Trace, Verdict};
+pub use worker::{BATCH, Worker};
+
+/// All times and durations are in nanoseconds.
+pub const SECOND: u64 = 1_000_000_000;
+
+/// The deadline of something that is not waiting for anything.
+pub const NEVER: u64 = u64::MAX;

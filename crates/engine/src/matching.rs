@@ -1,5 +1,7 @@
 //! What a rule asks of a flow key.
 
+use weir_wire::Field;
+
 /// A condition on one 64-bit word of the key. `value` has no bit outside `mask`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Term {
@@ -26,6 +28,28 @@ impl Match {
             Err(at) if mask != 0 => self.terms.insert(at, Term { word, mask, value: value & mask }),
             Err(_) => {}
         }
+    }
+
+    /// Asks that the bits of `field` under `mask` equal `value`.
+    pub fn set(&mut self, field: Field, value: u128, mask: u128) {
+        for ((word, value), (_, mask)) in field.spread(value).zip(field.spread(mask)) {
+            self.set_bits(word, value, mask);
+        }
+    }
+
+    /// Also asks that `field` equal `value`.
+    pub fn with(mut self, field: Field, value: u128) -> Self {
+        self.set(field, value, u128::MAX);
+        self
+    }
+
+    /// The value and the mask that are asked of `field`.
+    pub fn get(&self, field: Field) -> (u128, u128) {
+        field.spread(u128::MAX).fold((0, 0), |(value, mask), (word, bits)| {
+            let term = self.terms.iter().find(|term| term.word == word);
+            let part = |of: u64| u128::from((of & bits) >> bits.trailing_zeros());
+            (value << 64 | term.map_or(0, |term| part(term.value)), mask << 64 | term.map_or(0, |term| part(term.mask)))
+        })
     }
 
     pub fn terms(&self) -> &[Term] {

@@ -1,0 +1,119 @@
+//! What a rule does to a packet.
+
+use std::net::IpAddr;
+use std::ops::RangeInclusive;
+
+use weir_wire::Field;
+use weir_wire::numbers::VLAN_PRESENT;
+
+use crate::security::SecurityAction;
+
+/// Port numbers with a meaning of their own, as OpenFlow 1.3 assigns them.
+pub mod port {
+    /// The highest number of an ordinary port.
+    pub const MAX: u32 = 0xffff_ff00;
+    /// The port that the packet came in on, which plain output never sends to.
+    pub const IN_PORT: u32 = 0xffff_fff8;
+    /// Wherever a learning switch would send the packet.
+    pub const NORMAL: u32 = 0xffff_fffa;
+    /// Every port but the one that the packet came in on.
+    pub const FLOOD: u32 = 0xffff_fffb;
+    /// The host's own stack.
+    pub const LOCAL: u32 = 0xffff_fffe;
+}
+
+/// The bits of [`Field::CtState`].
+pub mod ct_state {
+    pub const NEW: u8 = 0x01;
+    pub const ESTABLISHED: u8 = 0x02;
+    pub const RELATED: u8 = 0x04;
+    pub const REPLY: u8 = 0x08;
+    pub const INVALID: u8 = 0x10;
+    pub const TRACKED: u8 = 0x20;
+    pub const SOURCE_NAT: u8 = 0x40;
+    pub const DESTINATION_NAT: u8 = 0x80;
+
+    /// The names of the bits, from the lowest.
+    pub const NAMES: [&str; 8] = ["new", "est", "rel", "rpl", "inv", "trk", "snat", "dnat"];
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Action {
+    /// To an ordinary port, or one of those in [`port`].
+    Output(u32),
+    /// Sets the bits of a writable field under `mask`. `mod_vlan_vid` is this on `VlanTci`, with the present bit.
+    Set {
+        field: Field,
+        value: u128,
+        mask: u128,
+    },
+    PushVlan(u16),
+    PopVlan,
+    PushMpls(u16),
+    PopMpls(u16),
+    /// If the TTL runs out, the rule's remaining actions are skipped.
+    DecTtl,
+    DecMplsTtl,
+    /// Looks the packet up in a table and runs what it finds, then goes on. As the last action, this is `goto_table`.
+    Resubmit(u8),
+    Ct(Box<Ct>),
+    CtClear,
+    Security(SecurityAction),
+}
+
+/// Connection tracking.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Ct {
+    pub zone: u16,
+    pub commit: bool,
+    /// With `commit`: a connection for which this packet is a reply is replaced by one that starts with it.
+    pub force: bool,
+    /// Where a tracked copy of the packet goes on. The actions after this one see the packet untracked.
+    pub table: Option<u8>,
+    /// With `commit`: a value and a mask for the connection's mark.
+    pub mark: Option<(u32, u32)>,
+    pub nat: Option<Nat>,
+}
+
+/// All forms apply the mapping that a connection has. The last two choose one when they commit a new connection.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Nat {
+    Existing,
+    Source(NatRange),
+    Destination(NatRange),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct NatRange {
+    /// None keeps the address. Both ends are of one IP version, and packets of the other are not translated.
+    pub addresses: Option<RangeInclusive<IpAddr>>,
+    /// None keeps the port, unless a source port has to change to keep two connections apart.
+    pub ports: Option<RangeInclusive<u16>>,
+    /// Chooses the port at random, even if the packet's own is free.
+    pub random: bool,
+    /// Gives a client the same address whatever it connects to.
+    pub persistent: bool,
+}
+
+impl Action {
+    /// Whether the key after this action depends on more than the key before it. No cache entry spans such an action.
+    pub(crate) fn is_barrier(&self) -> bool {
+        use Field::*;
+        match *self {
+            Action::Output(_) | Action::Resubmit(_) | Action::CtClear | Action::Security(_) => false,
+            Action::Set { field: VlanTci, value, mask } => value & mask & u128::from(VLAN_PRESENT) == 0,
+            Action::Set { field, .. } => matches!(field, IcmpType | IcmpCode | NdTarget | NdSll | NdTll),
+            _ => true,
+        }
+    }
+
+    /// Whether a packet may belong to another connection after this action.
+    pub(crate) fn changes_tuple(&self) -> bool {
+        match self {
+            Action::Set { field, .. } => field.is_in_tuple(),
+            Action::Ct(ct) => ct.nat.is_some(),
+            Action::PushMpls(_) | Action::PopMpls(_) => true,
+            _ => false,
+        }
+    }
+}

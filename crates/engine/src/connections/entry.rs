@@ -1,0 +1,331 @@
+//! One connection.
+
+use std::any::Any;
+
+use weir_wire::numbers::ip;
+use weir_wire::{Address, Tuple};
+
+use super::key::as_in_packets;
+use super::tcp::Tcp;
+use crate::hash::Keys;
+use crate::owner::Listing;
+use crate::{Flow, SECOND, Traffic};
+
+/// An end of a connection. The first is the one that started it, as far as could be told when it was first seen.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Side {
+    #[default]
+    First,
+    Second,
+}
+
+impl Side {
+    #[inline(always)]
+    pub fn other(self) -> Self {
+        if self == Side::First { Side::Second } else { Side::First }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Phase {
+    /// Only TCP packets that cannot start a connection have been seen.
+    Stray,
+    /// There has been no answer, or the TCP handshake is not complete.
+    Opening,
+    Established,
+    /// There has been a FIN, and not yet an acknowledged one from both ends.
+    Closing,
+    Closed,
+    Reset,
+}
+
+impl Phase {
+    pub fn name(self) -> &'static str {
+        match self {
+            Phase::Stray => "stray",
+            Phase::Opening => "opening",
+            Phase::Established => "established",
+            Phase::Closing => "closing",
+            Phase::Closed => "closed",
+            Phase::Reset => "reset",
+        }
+    }
+}
+
+/// Names a connection without keeping it alive.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Handle {
+    pub(super) slot: u32,
+    id: u64,
+}
+
+const LIVE: u16 = 1;
+const COMMITTED: u16 = 1 << 1;
+/// It was committed by a packet from the second side, which `ct()` therefore takes for the initiator.
+const FLIPPED: u16 = 1 << 2;
+/// `ct()` has seen a reply.
+const REPLIED: u16 = 1 << 3;
+/// The second side's tuple is not the reverse of the first's.
+const REWRITTEN: u16 = 1 << 4;
+/// Whose quota it counts against.
+const CHARGED: [u16; 2] = [1 << 5, 1 << 6];
+
+/// What few connections have.
+#[derive(Default)]
+struct Extras {
+    /// Detectors' data, by cluster.
+    data: Vec<(u64, Box<dyn Any + Send>)>,
+    listings: Vec<Listing>,
+}
+
+/// The fields are in the order of their use: a cache line to find it, one to update it, and one for the rest.
+#[repr(C, align(64))]
+pub struct Connection {
+    first: Tuple,
+    pub(super) last_seen: u64,
+    timeout_seconds: u32,
+    pub(crate) mark: u32,
+    in_port: u32,
+    pub(super) zone: u16,
+    flags: u16,
+    pub(super) traffic: [Traffic; 2],
+    pub(super) tcp: Tcp,
+    second: Tuple,
+    started: u64,
+    extras: Option<Box<Extras>>,
+}
+
+const _: () = assert!(size_of::<Connection>() == 192);
+
+impl Connection {
+    #[inline]
+    pub(super) fn new(first: Tuple, zone: u16, in_port: u32, now: u64) -> Self {
+        Self {
+            first,
+            last_seen: now,
+            timeout_seconds: 0,
+            mark: 0,
+            in_port,
+            zone,
+            flags: LIVE,
+            traffic: Default::default(),
+            tcp: Tcp::default(),
+            second: first.reversed(),
+            started: now,
+            extras: None,
+        }
+    }
+
+    pub fn phase(&self) -> Phase {
+        match self.first.protocol {
+            ip::TCP => self.tcp.phase(),
+            _ if self.traffic.iter().all(|traffic| traffic.packets > 0) => Phase::Established,
+            _ => Phase::Opening,
+        }
+    }
+
+    /// The sequence number of the SYN that a side sent, if that was seen.
+    pub fn initial_seq(&self, side: Side) -> Option<u32> {
+        self.tcp.initial_seq(side)
+    }
+
+    /// The sequence number after the highest that a side has sent, if it has sent anything.
+    pub fn next_seq(&self, side: Side) -> Option<u32> {
+        self.tcp.next_seq(side)
+    }
+
+    /// Whether both SYNs were seen, and both were acknowledged.
+    pub fn completed_handshake(&self) -> bool {
+        self.tcp.completed_handshake()
+    }
+
+    /// What a side has sent.
+    pub fn traffic(&self, side: Side) -> Traffic {
+        self.traffic[side as usize]
+    }
+
+    /// The same in every run over the same packets.
+    pub fn flow_id(&self) -> u64 {
+        const KEYS: Keys = Keys::from_seed(0);
+        KEYS.word(KEYS.word(KEYS.tuple(&self.first), self.started), self.zone.into()) >> 13
+    }
+
+    pub(crate) fn handle(&self, slot: u32) -> Handle {
+        Handle { slot, id: self.flow_id() }
+    }
+
+    pub(super) fn flow(&self) -> Flow {
+        let (client, server) = (self.initiator(), self.initiator().other());
+        let translated = self.translation(client).map(as_in_packets);
+        Flow {
+            id: self.flow_id(),
+            zone: self.zone,
+            tuple: self.original(),
+            translated,
+            in_port: self.in_port,
+            start: self.started,
+            end: self.last_seen,
+            expires: self.expires(),
+            to_server: self.traffic(client),
+            to_client: self.traffic(server),
+            phase: self.phase(),
+            committed: self.is_committed(),
+            mark: self.mark,
+        }
+    }
+
+    #[inline(always)]
+    fn has(&self, flag: u16) -> bool {
+        self.flags & flag != 0
+    }
+
+    pub(super) fn is_live(&self) -> bool {
+        self.has(LIVE)
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_committed(&self) -> bool {
+        self.has(COMMITTED)
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_replied(&self) -> bool {
+        self.has(REPLIED)
+    }
+
+    #[inline(always)]
+    pub(crate) fn initiator(&self) -> Side {
+        if self.has(FLIPPED) { Side::Second } else { Side::First }
+    }
+
+    /// The initiator's tuple, as its packets have it.
+    #[inline(always)]
+    pub(crate) fn original(&self) -> Tuple {
+        as_in_packets(self.tuple(self.initiator()))
+    }
+
+    /// The tuple that a side's packets arrive with.
+    #[inline(always)]
+    pub(super) fn tuple(&self, side: Side) -> Tuple {
+        if side == Side::First { self.first } else { self.second }
+    }
+
+    #[inline(always)]
+    pub(super) fn rewritten_tuple(&self) -> Option<&Tuple> {
+        self.has(REWRITTEN).then_some(&self.second)
+    }
+
+    /// The tuple that a side's packets leave with, if that is another.
+    #[inline(always)]
+    pub(crate) fn translation(&self, side: Side) -> Option<Tuple> {
+        self.has(REWRITTEN).then(|| self.tuple(side.other()).reversed())
+    }
+
+    /// Chooses between the sides without a branch, since traffic alternates between them unpredictably.
+    #[inline(always)]
+    pub(super) fn side_of(&self, tuple: &Tuple, zone: u16) -> Option<Side> {
+        let is_first = same(tuple, &self.first);
+        let is_second =
+            if self.has(REWRITTEN) { same(tuple, &self.second) } else { same(tuple, &self.first.reversed()) };
+        let side = if is_first { Side::First } else { Side::Second };
+        ((is_first | is_second) & (zone == self.zone)).then_some(side)
+    }
+
+    /// The connection must be out of the index meanwhile.
+    pub(super) fn set_tuple(&mut self, side: Side, tuple: Tuple) {
+        *if side == Side::First { &mut self.first } else { &mut self.second } = tuple;
+        self.flags = self.flags & !REWRITTEN | if self.second == self.first.reversed() { 0 } else { REWRITTEN };
+    }
+
+    pub(super) fn commit(&mut self, initiator: Side) {
+        self.flags |= COMMITTED | if initiator == Side::Second { FLIPPED } else { 0 };
+    }
+
+    /// Counts a packet that belongs to the connection.
+    #[inline(always)]
+    pub(super) fn count(&mut self, side: Side, weight: Traffic) {
+        self.traffic[side as usize] += weight;
+        self.flags |= REPLIED * u16::from(self.is_committed() & (side != self.initiator()));
+    }
+
+    #[inline(always)]
+    pub(super) fn expires(&self) -> u64 {
+        self.last_seen + u64::from(self.timeout_seconds) * SECOND
+    }
+
+    #[inline(always)]
+    pub(super) fn has_expired(&self, now: u64) -> bool {
+        now >= self.expires()
+    }
+
+    /// Sets the timeout that goes with the phase. Returns that phase, and whether the timeout is shorter than before.
+    pub(super) fn retime(&mut self) -> (Phase, bool) {
+        let phase = self.phase();
+        let seconds = match (self.first.protocol, phase) {
+            (ip::TCP, _) if self.tcp.may_be_reset() => 10,
+            (ip::TCP, Phase::Established) => 24 * 3600,
+            (ip::TCP, Phase::Closing) => 15 * 60,
+            (ip::TCP, Phase::Opening) => 60,
+            (ip::UDP, Phase::Established) => 180,
+            (ip::TCP | ip::UDP | ip::ICMP | ip::ICMPV6, _) | (_, Phase::Opening) => 30,
+            _ => 600,
+        };
+        (phase, std::mem::replace(&mut self.timeout_seconds, seconds) > seconds)
+    }
+
+    pub(super) fn is_charged_to(&self, side: Side) -> bool {
+        self.has(CHARGED[side as usize])
+    }
+
+    pub(super) fn charge(&mut self, side: Side) {
+        self.flags |= CHARGED[side as usize];
+    }
+
+    /// The source whose quota it counted against until now.
+    pub(super) fn discharge(&mut self) -> Option<Address> {
+        let side = [Side::First, Side::Second].into_iter().find(|&side| self.is_charged_to(side))?;
+        self.flags &= !CHARGED[side as usize];
+        Some(self.tuple(side).src)
+    }
+
+    #[inline]
+    pub(crate) fn data<T: Any>(&mut self, cluster: u64) -> Option<&mut T> {
+        self.extras.as_mut()?.data.iter_mut().find(|(key, _)| *key == cluster)?.1.downcast_mut()
+    }
+
+    pub(crate) fn set_data(&mut self, cluster: u64, data: Box<dyn Any + Send>) {
+        let all = &mut self.extras.get_or_insert_default().data;
+        all.retain(|(key, _)| *key != cluster);
+        all.reserve_exact(1);
+        all.push((cluster, data));
+    }
+
+    pub(super) fn clear_data(&mut self) {
+        if let Some(extras) = &mut self.extras {
+            extras.data.clear();
+        }
+    }
+
+    pub(super) fn add_listing(&mut self, listing: Listing) {
+        self.extras.get_or_insert_default().listings.push(listing);
+    }
+
+    /// Leaves the slot empty, and returns what must be withdrawn from the owners' directory.
+    pub(super) fn retire(&mut self) -> Vec<Listing> {
+        self.flags = 0;
+        self.extras.take().map_or_else(Vec::new, |extras| extras.listings)
+    }
+
+    /// A copy that owns nothing.
+    pub(super) fn copy(&self) -> Self {
+        Self { extras: None, flags: self.flags & !(CHARGED[0] | CHARGED[1]), ..*self }
+    }
+}
+
+#[inline(always)]
+fn same(one: &Tuple, other: &Tuple) -> bool {
+    let address = |one: Address, other: Address| (one.high ^ other.high) | (one.low ^ other.low);
+    let ports = (one.src_port ^ other.src_port) | (one.dst_port ^ other.dst_port);
+    let kind = (one.protocol ^ other.protocol) | (u8::from(one.v6) ^ u8::from(other.v6));
+    address(one.src, other.src) | address(one.dst, other.dst) | u64::from(ports) | u64::from(kind) == 0
+}

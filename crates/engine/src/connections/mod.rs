@@ -1,0 +1,231 @@
+//! One worker's connections.
+//!
+//! A packet's [`Key`] is [looked up](Connections::visit) in a zone, which updates the connection that it finds and
+//! judges the packet against it. A connection is either *committed*, by `ct(commit)`, or only *observed*, because a
+//! security action or a report needs it. To `ct()` an observed connection does not exist, so observing never changes
+//! what a firewall lets through; a commit promotes it in place, with the data that detectors keep on it.
+//!
+//! Each connection has two [`Side`]s, and for each the tuple that its packets arrive with. Those are each other's
+//! reverse unless something rewrites them, and NAT is no more than that: a packet from one side is given the reverse of
+//! the other side's tuple.
+//!
+//! Connections lie in one array, at three cache lines each, of which an ordinary packet touches two. The [`index`] finds
+//! them, [`expiry`] ends them, and [`quota`] shares the room out.
+
+mod commit;
+mod entry;
+mod expiry;
+mod index;
+mod key;
+mod nat;
+mod quota;
+mod tcp;
+mod visit;
+
+use std::sync::Arc;
+
+use weir_wire::{Tuple, prefetch};
+
+pub use entry::{Connection, Handle, Phase, Side};
+pub use key::{Key, Role};
+pub use quota::Quota;
+pub use visit::{Arrival, Visit};
+
+use crate::hash::Keys;
+use crate::security::Revisit;
+use crate::{Ending, Event, Flow, Switch};
+use expiry::Expiry;
+use index::Index;
+
+pub struct Connections {
+    switch: Arc<Switch>,
+    worker: usize,
+    keys: Keys,
+    capacity: usize,
+    slots: Vec<Connection>,
+    free: Vec<u32>,
+    index: Index,
+    expiry: Expiry,
+    /// Where the search for a connection to evict goes on.
+    hand: usize,
+    removed_up_to: usize,
+    /// Counts NAT's choices, so that they differ.
+    choices: u64,
+    pub opened: u64,
+    pub evicted: u64,
+    /// For the worker to collect.
+    pub events: Vec<Event>,
+}
+
+impl Connections {
+    pub fn new(switch: Arc<Switch>, worker: usize) -> Self {
+        let capacity = switch.settings.max_connections.div_ceil(switch.settings.workers);
+        Self {
+            switch,
+            worker,
+            keys: Keys::random(),
+            capacity,
+            slots: Vec::new(),
+            free: Vec::new(),
+            index: Index::new(),
+            expiry: Expiry::new(),
+            hand: 0,
+            removed_up_to: 0,
+            choices: 0,
+            opened: 0,
+            evicted: 0,
+            events: Vec::new(),
+        }
+    }
+
+    /// An empty table that hashes as this one does, for a trace to work on.
+    pub fn scratch(&self, switch: Arc<Switch>) -> Self {
+        Self { keys: self.keys, ..Self::new(switch, 0) }
+    }
+
+    pub fn len(&self) -> usize {
+        self.slots.len() - self.free.len()
+    }
+
+    #[inline(always)]
+    pub fn get(&self, slot: u32) -> &Connection {
+        &self.slots[slot as usize]
+    }
+
+    #[inline(always)]
+    pub fn get_mut(&mut self, slot: u32) -> &mut Connection {
+        &mut self.slots[slot as usize]
+    }
+
+    /// The same for both directions, and for every zone.
+    #[inline(always)]
+    pub fn hash(&self, tuple: &Tuple) -> u64 {
+        self.keys.tuple(tuple)
+    }
+
+    /// The first of two steps that load what a lookup will need.
+    #[inline(always)]
+    pub fn prefetch_index(&self, hash: u64, zone: u16) {
+        self.index.prefetch(index::tag(hash, zone));
+    }
+
+    #[inline(always)]
+    pub fn prefetch_connection(&self, hash: u64, zone: u16) {
+        if let Some(connection) =
+            self.index.candidates(index::tag(hash, zone)).next().and_then(|at| self.slots.get(at as usize))
+        {
+            prefetch(connection);
+            prefetch(&connection.traffic);
+        }
+    }
+
+    #[inline(always)]
+    fn find(&self, tuple: &Tuple, hash: u64, zone: u16) -> Option<(u32, Side)> {
+        let mut candidates = self.index.candidates(index::tag(hash, zone));
+        candidates.find_map(|slot| Some((slot, self.get(slot).side_of(tuple, zone)?)))
+    }
+
+    /// Up to `limit` slots from `start` on, and where to go on if there are more.
+    pub fn page(&self, start: usize, limit: usize, now: u64) -> (Vec<Flow>, Option<usize>) {
+        let end = start.saturating_add(limit.max(1));
+        let page = self.slots.iter().take(end).skip(start);
+        let flows = page.filter(|one| one.is_live() && !one.has_expired(now)).map(Connection::flow).collect();
+        (flows, (end < self.slots.len()).then_some(end))
+    }
+
+    /// Copies the connection that `live` has for a key, unless this table has its own.
+    pub fn import(&mut self, live: &Connections, tuple: &Tuple, zone: u16) {
+        let hash = self.hash(tuple);
+        if let (None, Some((slot, _))) = (self.find(tuple, hash, zone), live.find(tuple, hash, zone)) {
+            self.insert(live.get(slot).copy(), hash);
+        }
+    }
+
+    pub fn deadline(&self) -> u64 {
+        self.expiry.deadline()
+    }
+
+    /// Ends connections whose time is up. It stops after a bounded amount of work, and the deadline then says so.
+    pub fn expire(&mut self, now: u64) {
+        for slot in self.expiry.take_due(now) {
+            match self.get(slot) {
+                connection if connection.has_expired(now) => self.remove(slot, Ending::Timeout),
+                connection => self.expiry.schedule(slot, connection.expires()),
+            }
+        }
+    }
+
+    /// Ends some thousands of connections, in the order of their slots. True if none is left.
+    pub fn remove_some(&mut self) -> bool {
+        let end = self.slots.len().min(self.removed_up_to + 4096);
+        for slot in self.removed_up_to as u32..end as u32 {
+            if self.get(slot).is_live() {
+                self.remove(slot, Ending::Shutdown);
+            }
+        }
+        self.removed_up_to = if end < self.slots.len() { end } else { 0 };
+        self.len() == 0
+    }
+
+    /// There must be room. `hash` is that of the connection's first tuple.
+    fn insert(&mut self, connection: Connection, hash: u64) -> u32 {
+        let expires = connection.expires();
+        let slot = match self.free.pop() {
+            Some(slot) => {
+                self.slots[slot as usize] = connection;
+                slot
+            }
+            None => {
+                if self.slots.is_empty() {
+                    // Memory that is never touched costs nothing, and the table then never has to move.
+                    let _ = self.slots.try_reserve_exact(self.capacity);
+                }
+                self.slots.push(connection);
+                self.slots.len() as u32 - 1
+            }
+        };
+        self.link(slot, hash);
+        self.expiry.schedule(slot, expires);
+        slot
+    }
+
+    fn remove(&mut self, slot: u32, ending: Ending) {
+        if self.switch.settings.flow_events {
+            self.events.push(Event::Flow(self.get(slot).flow(), ending));
+        }
+        self.unlink(slot);
+        self.release_quota(slot);
+        for listing in self.slots[slot as usize].retire() {
+            self.switch.owners.withdraw(listing);
+        }
+        self.expiry.cancel(slot);
+        self.free.push(slot);
+    }
+
+    fn link(&mut self, slot: u32, hash: u64) {
+        let connection = &self.slots[slot as usize];
+        self.index.insert(index::tag(hash, connection.zone), slot);
+        if let Some(second) = connection.rewritten_tuple() {
+            self.index.insert(index::tag(self.keys.tuple(second), connection.zone), slot);
+        }
+    }
+
+    fn unlink(&mut self, slot: u32) {
+        let connection = &self.slots[slot as usize];
+        for tuple in [Some(&connection.tuple(Side::First)), connection.rewritten_tuple()].into_iter().flatten() {
+            self.index.remove(index::tag(self.keys.tuple(tuple), connection.zone), slot);
+        }
+    }
+
+    fn release_quota(&mut self, slot: u32) {
+        if let Some(source) = self.slots[slot as usize].discharge() {
+            self.switch.quota.release(source);
+        }
+    }
+}
+
+impl Revisit for Connections {
+    fn connection(&self, handle: Handle) -> Option<&Connection> {
+        self.slots.get(handle.slot as usize).filter(|found| found.is_live() && found.handle(handle.slot) == handle)
+    }
+}

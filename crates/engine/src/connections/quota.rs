@@ -1,0 +1,61 @@
+//! How many open connections each source has, over all workers.
+//!
+//! The counts are a sketch: each source adds to one counter in each of two rows, and has at most the smaller. That
+//! takes no lock and no memory for each source, however many are forged. A source is refused wrongly only if it shares
+//! both its counters with sources that are at their quota, and the keys are random.
+
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
+
+use weir_wire::Address;
+
+use crate::SECOND;
+use crate::hash::Keys;
+
+const ROW: usize = 1 << 15;
+const REPORT_SLOTS: usize = 1024;
+const REPORT_INTERVAL: u64 = 60 * SECOND;
+
+pub struct Quota {
+    pub limit: usize,
+    keys: Keys,
+    counters: Box<[AtomicU32]>,
+    /// When a refusal may next be reported, for sources by their hash, and last for the full table.
+    quiet_until: Box<[AtomicU64]>,
+}
+
+impl Quota {
+    pub fn new(limit: usize) -> Self {
+        let counters = (0..2 * ROW).map(|_| AtomicU32::new(0)).collect();
+        let quiet_until = (0..=REPORT_SLOTS).map(|_| AtomicU64::new(0)).collect();
+        Self { limit, keys: Keys::random(), counters, quiet_until }
+    }
+
+    /// Counts one more connection for `source`, unless it has used up its quota.
+    #[inline]
+    pub fn take(&self, source: Address) -> bool {
+        let counters = self.counters_of(source);
+        let allowed = counters.iter().any(|counter| (counter.load(Relaxed) as usize) < self.limit);
+        if allowed {
+            counters.iter().for_each(|counter| _ = counter.fetch_add(1, Relaxed));
+        }
+        allowed
+    }
+
+    #[inline]
+    pub fn release(&self, source: Address) {
+        self.counters_of(source).iter().for_each(|counter| _ = counter.fetch_sub(1, Relaxed));
+    }
+
+    /// True once a minute for a source, or for the full table.
+    pub fn should_report(&self, source: Option<Address>, now: u64) -> bool {
+        let slot = source.map_or(REPORT_SLOTS, |source| (self.keys.address(source) >> 48) as usize % REPORT_SLOTS);
+        let next = |quiet_until: u64| (quiet_until <= now).then_some(now + REPORT_INTERVAL);
+        self.quiet_until[slot].fetch_update(Relaxed, Relaxed, next).is_ok()
+    }
+
+    #[inline]
+    fn counters_of(&self, source: Address) -> [&AtomicU32; 2] {
+        let hash = self.keys.address(source);
+        [&self.counters[hash as usize % ROW], &self.counters[ROW + (hash >> 24) as usize % ROW]]
+    }
+}

@@ -1,0 +1,121 @@
+//! Looks a packet up, and updates its connection.
+
+use weir_wire::Packet;
+use weir_wire::numbers::tcp::{ACK, SYN};
+
+use super::tcp::{self, Progress};
+use super::{Connections, Key, Phase, Role, Side};
+use crate::{Ending, Reason, Traffic};
+
+/// What tracking found for a packet in one zone.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Visit {
+    pub slot: Option<u32>,
+    pub side: Side,
+    pub zone: u16,
+    /// There was no connection before this packet.
+    pub unknown: bool,
+    pub bad_checksum: bool,
+    /// Why the packet does not fit its connection, or cannot start one.
+    pub invalid: Option<Reason>,
+}
+
+impl Key {
+    /// Why a packet with this key cannot be the first of a connection.
+    #[inline]
+    pub fn cannot_start(&self, packet: &Packet) -> Option<Reason> {
+        match self.role {
+            Role::Plain | Role::Query => packet.tcp().as_ref().and_then(tcp::cannot_start),
+            Role::Answer | Role::Error => Some(Reason::Unrelated),
+        }
+    }
+
+    /// The side that a packet is from if it is the first of its connection to be seen.
+    #[inline]
+    fn presumed_side(&self, packet: &Packet) -> Side {
+        let syn_ack = packet.tcp().is_some_and(|segment| segment.flags & (SYN | ACK) == SYN | ACK);
+        if syn_ack || matches!(self.role, Role::Answer | Role::Error) { Side::Second } else { Side::First }
+    }
+}
+
+/// A packet on its way through the tracker.
+#[derive(Clone, Copy)]
+pub struct Arrival<'a> {
+    pub packet: Packet<'a>,
+    pub key: &'a Key,
+    /// Of the key's tuple.
+    pub hash: u64,
+    pub weight: Traffic,
+    pub now: u64,
+}
+
+impl Connections {
+    /// A packet with a bad checksum finds no connection, or if that is `tolerated`, an observed one.
+    #[inline(always)]
+    pub fn visit(&mut self, arrival: &Arrival, zone: u16, bad_checksum: bool, tolerated: bool) -> Visit {
+        let Arrival { packet, key, hash, now, .. } = *arrival;
+        let mut visit = Visit { zone, bad_checksum, ..Visit::default() };
+        if bad_checksum && !tolerated {
+            return visit;
+        }
+        if let Some((slot, side)) = self.find(&key.tuple, hash, zone) {
+            (visit.slot, visit.side) = (Some(slot), side);
+            let connection = self.get(slot);
+            if connection.has_expired(now) {
+                self.remove(slot, Ending::Timeout);
+            } else if key.role == Role::Error || bad_checksum && connection.is_committed() {
+                return visit;
+            } else {
+                match self.update(slot, side, arrival) {
+                    Ok(Progress::Superseded) => self.remove(slot, Ending::Replaced),
+                    outcome => return Visit { invalid: outcome.err(), ..visit },
+                }
+            }
+        }
+        Visit {
+            slot: None,
+            side: key.presumed_side(&packet),
+            unknown: true,
+            invalid: key.cannot_start(&packet),
+            ..visit
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn update(&mut self, slot: u32, side: Side, arrival: &Arrival) -> Result<Progress, Reason> {
+        let connection = &mut self.slots[slot as usize];
+        let first_from_side = connection.traffic(side).packets == 0;
+        let outcome = match (arrival.packet.tcp(), arrival.key.role) {
+            (Some(segment), _) => connection.tcp.track(side, side == connection.initiator(), &segment),
+            // An identifier that equals the type would otherwise let a query pass as an answer.
+            (None, Role::Query) if side == Side::Second => Err(Reason::Unrelated),
+            (None, Role::Answer) if side == Side::First => Err(Reason::Unrelated),
+            (None, _) => Ok(Progress::Same),
+        };
+        // An observed connection is all that is known of its packets, so it lasts as long as even invalid ones come.
+        if outcome == Ok(Progress::Superseded) || outcome.is_err() && connection.is_committed() {
+            return outcome;
+        }
+        connection.last_seen = arrival.now;
+        connection.count(side, arrival.weight);
+        if first_from_side || outcome != Ok(Progress::Same) {
+            self.change_phase(slot, outcome == Ok(Progress::Restarted));
+        }
+        outcome
+    }
+
+    fn change_phase(&mut self, slot: u32, restarted: bool) {
+        let connection = &mut self.slots[slot as usize];
+        if restarted {
+            connection.clear_data();
+        }
+        let (phase, sooner) = connection.retime();
+        if sooner {
+            self.expiry.schedule(slot, connection.expires());
+        }
+        // A busy client is not charged for what it has finished with. Such connections give way in a full table.
+        if matches!(phase, Phase::Closed | Phase::Reset) {
+            self.release_quota(slot);
+        }
+    }
+}

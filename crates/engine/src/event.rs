@@ -1,0 +1,95 @@
+//! What the engine reports.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use weir_wire::Tuple;
+
+use crate::{Origin, Phase, Traffic};
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Event {
+    Alert(Alert),
+    /// A connection has ended.
+    Flow(Flow, Ending),
+    /// New connections are being refused. It is reported once a minute while that lasts.
+    Limit(Limit),
+}
+
+/// What an alert is about.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Signature {
+    pub gid: u32,
+    pub id: u32,
+    pub revision: u32,
+    pub name: String,
+    pub category: String,
+    pub severity: u8,
+}
+
+/// An alert that stands for several describes the last of them.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Alert {
+    pub time: u64,
+    /// The packet's number in its capture, or 0.
+    pub packet_number: u64,
+    pub in_port: u32,
+    /// None for a frame that is not IP.
+    pub tuple: Option<Tuple>,
+    pub flow_id: Option<u64>,
+    pub signature: Arc<Signature>,
+    /// The name of the security action.
+    pub detector: &'static str,
+    pub cluster: Option<u32>,
+    pub cookie: u64,
+    pub origin: Origin,
+    /// What the detector measured, in the unit of its threshold.
+    pub value: f64,
+    /// The packet was discarded or redirected.
+    pub blocked: bool,
+    /// How many alerts this one stands for.
+    pub count: u64,
+}
+
+/// A connection, as its initiator sees it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Flow {
+    /// Below 2^51, so that JSON readers keep it exact.
+    pub id: u64,
+    pub zone: u16,
+    pub tuple: Tuple,
+    /// What the initiator's packets become, if NAT changes them.
+    pub translated: Option<Tuple>,
+    /// Where the first packet came in.
+    pub in_port: u32,
+    pub start: u64,
+    /// The time of the last packet.
+    pub end: u64,
+    pub expires: u64,
+    pub to_server: Traffic,
+    pub to_client: Traffic,
+    pub phase: Phase,
+    /// False if the connection is only observed: `ct()` does not know it.
+    pub committed: bool,
+    pub mark: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ending {
+    Timeout,
+    /// A new connection took its addresses and ports.
+    Replaced,
+    /// It made room in a full table.
+    Evicted,
+    Shutdown,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Limit {
+    pub time: u64,
+    pub in_port: u32,
+    /// The source that has used up its quota, or None if the whole table is full.
+    pub source: Option<IpAddr>,
+    /// The number of connections that was reached.
+    pub limit: usize,
+}

@@ -1,0 +1,196 @@
+//! Holds fragments until their datagram is whole.
+//!
+//! Only fragments whose rules need more than an IP header come here. The datagram then meets the tables once, and
+//! leaves in new fragments, so that a host cannot put together anything other than what was judged. Fragments may
+//! repeat and overlap while they agree. If they do not, the whole datagram is dropped, and remembered until its
+//! timeout so that what comes later is dropped too.
+
+use std::collections::BTreeMap;
+use std::num::NonZeroU16;
+
+use foldhash::HashMap;
+use weir_wire::fragment::{Fragment, Head};
+use weir_wire::{Address, Checksum, Field, Meta, Packet, Reassembled, Tuple};
+
+use crate::{NEVER, Reason, SECOND, Tally};
+
+const TIMEOUT: u64 = 30 * SECOND;
+const MAX_PIECES: usize = 256;
+const MAX_BYTES: usize = 16 << 20;
+const MAX_BYTES_PER_SOURCE: usize = MAX_BYTES / 4;
+/// What the bookkeeping for a datagram or a piece is taken to cost.
+const OVERHEAD: usize = 256;
+
+/// The port and VLAN are part of it, so that no host can add to a datagram from elsewhere.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Name {
+    tuple: Tuple,
+    id: u32,
+    in_port: u32,
+    vlan: u16,
+}
+
+#[derive(Default)]
+struct Datagram {
+    /// Its place in the order of arrival, with its deadline.
+    ticket: (u64, u64),
+    pieces: Vec<(usize, Vec<u8>)>,
+    head: Option<Head>,
+    length: Option<usize>,
+    wire_bytes: usize,
+    cost: usize,
+    condemned: Option<Reason>,
+}
+
+#[derive(Default)]
+pub struct Fragments {
+    datagrams: HashMap<Name, Datagram>,
+    by_age: BTreeMap<(u64, u64), Name>,
+    cost_by_source: HashMap<Address, usize>,
+    cost: usize,
+    arrivals: u64,
+    held: u64,
+}
+
+impl Fragments {
+    pub fn held(&self) -> u64 {
+        self.held
+    }
+
+    pub fn deadline(&self) -> u64 {
+        self.by_age.first_key_value().map_or(NEVER, |(&(deadline, _), _)| deadline)
+    }
+
+    /// Takes a fragment, and returns the frame of its datagram if that is now whole.
+    pub fn add(&mut self, packet: &Packet, now: u64, dropped: &mut Tally) -> Option<(Vec<u8>, Meta)> {
+        let (fragment, tuple) = (Fragment::of(packet)?, packet.tuple()?);
+        let cost =
+            fragment.data.len() + 2 * OVERHEAD + if fragment.offset == 0 { packet.layout.transport.into() } else { 0 };
+        if let Some(reason) = self.refusal(packet, tuple.src, cost) {
+            dropped.add(reason, 1);
+            return None;
+        }
+        while self.cost + cost > MAX_BYTES && self.drop_oldest(Reason::FragmentLimit, dropped) {}
+
+        // IPv6 takes the protocol from the first fragment alone.
+        let tuple = Tuple { protocol: if tuple.v6 { 0 } else { tuple.protocol }, ..tuple };
+        let vlan = packet.key.get(Field::VlanTci) as u16 & 0xfff;
+        let name = Name { tuple, id: fragment.id, in_port: packet.meta.in_port, vlan };
+        let datagram = self.datagrams.entry(name).or_insert_with(|| {
+            self.arrivals += 1;
+            self.by_age.insert((now + TIMEOUT, self.arrivals), name);
+            Datagram { ticket: (now + TIMEOUT, self.arrivals), ..Datagram::default() }
+        });
+        if let Some(reason) = datagram.condemned {
+            dropped.add(reason, 1);
+            return None;
+        }
+        datagram.cost += cost;
+        self.cost += cost;
+        *self.cost_by_source.entry(tuple.src).or_default() += cost;
+        if let Err(reason) = datagram.add(packet, &fragment) {
+            let pieces = std::mem::take(&mut datagram.pieces).len() as u64;
+            datagram.condemned = Some(reason);
+            self.held -= pieces;
+            dropped.add(reason, pieces + 1);
+            return None;
+        }
+        self.held += 1;
+        if !datagram.is_whole() {
+            return None;
+        }
+        let datagram = self.remove(&name)?;
+        let whole = datagram.join(packet.meta, fragment.id);
+        if whole.is_none() {
+            dropped.add(Reason::FragmentInvalid, datagram.pieces.len() as u64);
+        }
+        whole
+    }
+
+    pub fn expire(&mut self, now: u64, dropped: &mut Tally) {
+        while self.deadline() <= now && self.drop_oldest(Reason::FragmentTimeout, dropped) {}
+    }
+
+    fn refusal(&self, packet: &Packet, source: Address, cost: usize) -> Option<Reason> {
+        if packet.is_cut_short() {
+            Some(if packet.meta.missing > 0 { Reason::Truncated } else { Reason::MalformedLength })
+        } else if !packet.header_checksum_ok() {
+            Some(Reason::BadChecksum)
+        } else {
+            let used = self.cost_by_source.get(&source).copied().unwrap_or(0);
+            (used + cost > MAX_BYTES_PER_SOURCE).then_some(Reason::FragmentLimit)
+        }
+    }
+
+    fn drop_oldest(&mut self, reason: Reason, dropped: &mut Tally) -> bool {
+        let oldest = self.by_age.values().next().copied().and_then(|name| self.remove(&name));
+        oldest.inspect(|datagram| dropped.add(reason, datagram.pieces.len() as u64)).is_some()
+    }
+
+    fn remove(&mut self, name: &Name) -> Option<Datagram> {
+        let datagram = self.datagrams.remove(name)?;
+        self.by_age.remove(&datagram.ticket);
+        self.held -= datagram.pieces.len() as u64;
+        self.cost -= datagram.cost;
+        let left = self.cost_by_source.remove(&name.tuple.src).unwrap_or(0) - datagram.cost;
+        if left > 0 {
+            self.cost_by_source.insert(name.tuple.src, left);
+        }
+        Some(datagram)
+    }
+}
+
+impl Datagram {
+    fn add(&mut self, packet: &Packet, fragment: &Fragment) -> Result<(), Reason> {
+        let &Fragment { offset, data, more, .. } = fragment;
+        let end = offset + data.len();
+        if end > usize::from(u16::MAX) || more && (data.is_empty() || data.len() % 8 != 0) {
+            return Err(Reason::FragmentInvalid);
+        }
+        if self.pieces.len() == MAX_PIECES {
+            return Err(Reason::FragmentLimit);
+        }
+        let length = if more { self.length } else { Some(end) };
+        let beyond = |end: usize| length.is_some_and(|length| end > length);
+        let contradicts = |(start, held): &(usize, Vec<u8>)| {
+            let shared = offset.max(*start)..end.min(start + held.len());
+            beyond(start + held.len())
+                || !shared.is_empty()
+                    && held[shared.start - start..][..shared.len()] != data[shared.start - offset..][..shared.len()]
+        };
+        if beyond(end) || self.length.is_some() && self.length != length || self.pieces.iter().any(contradicts) {
+            return Err(Reason::FragmentOverlap);
+        }
+        if offset == 0 && self.head.is_none() {
+            self.head = Head::of(packet);
+        }
+        self.length = length;
+        self.wire_bytes += packet.bytes.len();
+        let at = self.pieces.partition_point(|&(start, _)| start <= offset);
+        self.pieces.insert(at, (offset, data.to_vec()));
+        Ok(())
+    }
+
+    fn is_whole(&self) -> bool {
+        let reach = |so_far: usize, (start, data): &(usize, Vec<u8>)| {
+            (*start <= so_far).then(|| so_far.max(start + data.len()))
+        };
+        self.length.is_some() && self.pieces.iter().try_fold(0, reach) == self.length
+    }
+
+    fn join(&self, last: &Meta, id: u32) -> Option<(Vec<u8>, Meta)> {
+        let mut data = vec![0; self.length?];
+        for (start, piece) in &self.pieces {
+            data.get_mut(*start..start + piece.len())?.copy_from_slice(piece);
+        }
+        let reassembled = Reassembled {
+            fragments: NonZeroU16::new(self.pieces.len() as u16)?,
+            fragment_size: self.pieces.iter().map(|(_, piece)| piece.len()).max()? as u16,
+            bytes: self.wire_bytes as u32,
+            id,
+        };
+        // No NIC checks or finishes the sum of a fragmented datagram.
+        let meta = Meta { checksum: Checksum::Unverified, segment_size: 0, reassembled: Some(reassembled), ..*last };
+        Some((self.head.as_ref()?.join(&data)?, meta))
+    }
+}

@@ -1,0 +1,97 @@
+//! Rules compiled for running. A pipeline never changes; a reload builds another.
+
+mod needs;
+mod program;
+mod stage;
+mod table;
+
+use std::cmp::Reverse;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use foldhash::{HashMap, HashMapExt};
+
+pub(crate) use needs::Needs;
+pub(crate) use program::Step;
+pub(crate) use stage::{Shape, Stage};
+pub(crate) use table::Table;
+
+use crate::security::Cluster;
+use crate::{Origin, Rule};
+
+pub const MAX_RULES: usize = 1_000_000;
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{origin}: {message}")]
+pub struct BuildError {
+    pub origin: Origin,
+    pub message: String,
+}
+
+pub struct Pipeline {
+    pub(crate) epoch: u64,
+    rules: Vec<Rule>,
+    /// The actions of each rule. Rules with the same actions share them.
+    pub(crate) programs: Vec<Arc<[Step]>>,
+    /// Every table up to the last that has a rule or is named by one.
+    pub(crate) tables: Vec<Table>,
+    pub(crate) stages: Vec<Stage>,
+    pub(crate) clusters: Vec<Cluster>,
+    pub(crate) needs: Needs,
+    /// The epoch of the pipeline before this one, and for each rule its number there.
+    pub(crate) ancestry: Option<(u64, Vec<Option<u32>>)>,
+}
+
+impl Pipeline {
+    /// Among rules of equal priority the earlier wins, but a rule with the same match as an earlier one replaces it.
+    /// What `previous` has in common with the new rules is carried over: counters, and what detectors have seen.
+    pub fn build(rules: Vec<Rule>, previous: Option<&Pipeline>) -> Result<Self, BuildError> {
+        static EPOCHS: AtomicU64 = AtomicU64::new(1);
+        if let Some(rule) = rules.get(MAX_RULES) {
+            return Err(BuildError { origin: rule.origin.clone(), message: format!("more than {MAX_RULES} rules") });
+        }
+        let mut rules = without_replaced(rules);
+        rules.sort_by_key(|rule| (rule.table, Reverse(rule.priority)));
+        let ancestors = previous.map(|previous| previous.numbers_of(&rules));
+        let (programs, clusters) = program::compile(&rules, previous.zip(ancestors.as_deref()))?;
+        let tables = table::build(&rules);
+        Ok(Self {
+            epoch: EPOCHS.fetch_add(1, Ordering::Relaxed),
+            stages: stage::plan(&rules, tables.len()),
+            needs: Needs::of(&rules),
+            ancestry: previous.map(|previous| previous.epoch).zip(ancestors),
+            rules,
+            programs,
+            tables,
+            clusters,
+        })
+    }
+
+    /// By table, then by precedence. A rule's position here is its number in counters and traces.
+    pub fn rules(&self) -> &[Rule] {
+        &self.rules
+    }
+
+    /// Whether packets can change addresses or ports on their way, so that one connection has several tuples.
+    pub fn changes_tuples(&self) -> bool {
+        self.needs.changes_tuples
+    }
+
+    fn numbers_of(&self, rules: &[Rule]) -> Vec<Option<u32>> {
+        let numbers: HashMap<_, u32> = self.rules.iter().map(Rule::identity).zip(0..).collect();
+        rules.iter().map(|rule| numbers.get(&rule.identity()).copied()).collect()
+    }
+}
+
+fn without_replaced(mut rules: Vec<Rule>) -> Vec<Rule> {
+    let mut latest = HashMap::with_capacity(rules.len());
+    let mut keep = vec![true; rules.len()];
+    for (at, rule) in rules.iter().enumerate() {
+        if let Some(earlier) = latest.insert(rule.identity(), at) {
+            keep[earlier] = false;
+        }
+    }
+    let mut keep = keep.into_iter();
+    rules.retain(|_| keep.next().unwrap_or(true));
+    rules
+}

@@ -1,0 +1,63 @@
+//! What a pipeline's actions need of the engine, so that it does no work that no rule uses.
+
+use weir_wire::Field;
+
+use crate::{Action, Rule, ct_state};
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Needs {
+    /// Some action uses connections.
+    pub connections: bool,
+    /// A security action may need the connection of a packet that `ct()` has not tracked. Replies may then pass
+    /// through rules that know nothing of it, so every packet is tracked as it comes in.
+    pub observation: bool,
+    pub changes_tuples: bool,
+    pub tolerates_bad_checksums: bool,
+    /// The zone that a packet is most likely to be looked up in first.
+    pub likely_zone: u16,
+}
+
+impl Needs {
+    pub fn of(rules: &[Rule]) -> Self {
+        let mut needs = Self::default();
+        let mut first_zone = None;
+        for action in rules.iter().flat_map(|rule| &rule.actions) {
+            needs.changes_tuples |= action.changes_tuple();
+            match action {
+                Action::Ct(ct) => {
+                    needs.connections = true;
+                    first_zone.get_or_insert(ct.zone);
+                }
+                Action::Security(action) => {
+                    needs.connections |= action.effects().tracks;
+                    needs.tolerates_bad_checksums |= action.effects().tolerates_bad_checksums;
+                }
+                _ => {}
+            }
+        }
+        needs.observation = needs.connections && inspects_untracked(rules);
+        needs.likely_zone = first_zone.filter(|_| !needs.observation).unwrap_or(0);
+        needs
+    }
+}
+
+/// Follows every way that a packet can take from the first table before it meets a `ct()`.
+fn inspects_untracked(rules: &[Rule]) -> bool {
+    let mut reached = vec![0];
+    let mut visited = 0;
+    while let Some(&table) = reached.get(visited) {
+        visited += 1;
+        let start = rules.partition_point(|rule| rule.table < table);
+        let in_table = rules[start..].iter().take_while(|rule| rule.table == table);
+        for rule in in_table.filter(|rule| rule.matches.get(Field::CtState).0 as u8 & ct_state::TRACKED == 0) {
+            for action in rule.actions.iter().take_while(|action| !matches!(action, Action::Ct(_))) {
+                match action {
+                    Action::Security(action) if action.effects().tracks => return true,
+                    Action::Resubmit(next) if !reached.contains(next) => reached.push(*next),
+                    _ => {}
+                }
+            }
+        }
+    }
+    false
+}

@@ -1,0 +1,72 @@
+//! The actions that change a packet.
+
+use weir_wire::{EditError, Editor, Field, Layer};
+
+use super::{Recorder, Run, Stop};
+use crate::cache::Cursor;
+use crate::{Action, Note, Reason};
+
+impl<'buffer, R: Recorder> Run<'_, 'buffer, R> {
+    /// False if the rest of the rule's actions are to be skipped.
+    pub(super) fn edit(&mut self, action: &Action) -> Result<bool, Stop> {
+        if action.is_barrier() {
+            self.cursor = Cursor::default();
+        }
+        let key = &self.prepared.headers.key;
+        let edited = match *action {
+            Action::Set { field, value, mask } => {
+                let new = key.get(field) & !mask | value & mask;
+                self.editor().set(field, new)
+            }
+            Action::PushVlan(kind) => self.editor().push_vlan(kind),
+            Action::PopVlan => self.editor().pop_vlan(),
+            Action::PushMpls(kind) => self.editor().push_mpls(kind),
+            Action::PopMpls(kind) => self.editor().pop_mpls(kind),
+            Action::DecTtl if key.is_ip() => return self.decrement(Field::IpTtl),
+            Action::DecMplsTtl if self.editor().is_mpls() => return self.decrement(Field::MplsTtl),
+            Action::CtClear => {
+                self.prepared.headers.key.clear_tracking();
+                Ok(())
+            }
+            _ => Ok(()),
+        };
+        self.check(edited)?;
+        if action.changes_tuple() {
+            self.tuple_changed();
+        }
+        Ok(true)
+    }
+
+    fn decrement(&mut self, field: Field) -> Result<bool, Stop> {
+        if let Some(flaw) = self.prepared.headers.layout.lacks(Layer::Network) {
+            return Err(self.stop_for(flaw));
+        }
+        let ttl = self.prepared.headers.key.get(field);
+        if ttl <= 1 {
+            self.fate.reason = Reason::TtlExpired;
+            self.recorder.note(|| Note::NotSent(Reason::TtlExpired));
+            return Ok(false);
+        }
+        let edited = self.editor().set(field, ttl - 1);
+        self.check(edited).map(|()| true)
+    }
+
+    fn check(&mut self, edited: Result<(), EditError>) -> Result<(), Stop> {
+        edited.map_err(|error| match error {
+            EditError::Lacks(flaw) => self.stop_for(flaw),
+            EditError::NoHeadroom => self.stop(Reason::NoHeadroom),
+        })
+    }
+
+    pub(super) fn editor(&mut self) -> Editor<'_, 'buffer> {
+        self.before_edit();
+        Editor { frame: self.frame, headers: &mut self.prepared.headers }
+    }
+
+    /// Keeps what has been sent as it was.
+    pub(super) fn before_edit(&mut self) {
+        if let (true, Some(position)) = (self.fate.sent, self.position) {
+            self.outbox.detach(self.frame, position);
+        }
+    }
+}

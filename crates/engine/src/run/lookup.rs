@@ -1,0 +1,57 @@
+//! Finds the rule for a packet in one table.
+
+use super::{FirstLookup, MAX_LOOKUPS, Mode, Recorder, Run, Stop};
+use crate::{Note, Reason};
+
+impl<R: Recorder> Run<'_, '_, R> {
+    #[inline(always)]
+    pub(super) fn lookup(&mut self, table: u8) -> Result<Option<u32>, Stop> {
+        self.lookups += 1;
+        if self.lookups > MAX_LOOKUPS {
+            return Err(self.stop(Reason::TooManyLookups));
+        }
+        let found = match self.prepared.headers.layout.flaw {
+            None => self.search(table),
+            Some(_) => self.search_for_flawed(table)?,
+        };
+        self.recorder.note(|| Note::Lookup { table, rule: found });
+        self.fate.reason = if found.is_some() { Reason::Rule } else { Reason::NoRule };
+        if let (Some(rule), Mode::Forward) = (found, R::MODE) {
+            self.state.rule_counters[rule as usize] += self.fate.weight;
+        }
+        Ok(found)
+    }
+
+    #[inline(always)]
+    fn search(&mut self, id: u8) -> Option<u32> {
+        let (table, key) = (&self.pipeline.tables[usize::from(id)], &self.prepared.headers.key);
+        let (cache, stage) = (&mut self.state.cache, &self.pipeline.stages[usize::from(id)]);
+        if self.cursor.is_spent() {
+            let known = if self.lookups == 1 { self.prepared.first_lookup } else { FirstLookup::Unknown };
+            let hash = match known {
+                FirstLookup::Found(found) => return found,
+                FirstLookup::CacheHash(hash) => hash,
+                FirstLookup::Unknown if R::MODE == Mode::Forward && cache.serves(stage) => {
+                    cache.hash(stage.shape(key), key)
+                }
+                FirstLookup::Unknown => return table.search(key),
+            };
+            (self.cursor, self.cursor_depth) = (cache.open(stage.shape(key), key, hash), self.depth);
+        }
+        cache.next(&mut self.cursor, || table.search(key))
+    }
+
+    /// The fields that the packet lacks are zero in its key, so the result holds only if no rule could tell.
+    #[cold]
+    fn search_for_flawed(&mut self, id: u8) -> Result<Option<u32>, Stop> {
+        let (table, headers) = (&self.pipeline.tables[usize::from(id)], &self.prepared.headers);
+        let found = table.search(&headers.key);
+        match headers.layout.flaw.filter(|flaw| table.needs(flaw.layer(), &headers.key, found)) {
+            None => Ok(found),
+            Some(flaw) => {
+                self.recorder.note(|| Note::Undecidable { table: id });
+                Err(self.stop_for(flaw))
+            }
+        }
+    }
+}

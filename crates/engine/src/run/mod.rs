@@ -1,0 +1,296 @@
+//! The interpreter: takes one packet through the tables.
+//!
+//! It is the only code that runs actions. A [`Recorder`] decides what for: forwarding, probing whether a fragment's
+//! rules need its whole datagram, or tracing. The recorder is a type parameter, so forwarding pays for neither of the
+//! others.
+
+mod edit;
+mod inspect;
+mod lookup;
+mod output;
+mod track;
+
+use std::sync::Arc;
+
+use weir_wire::{Flaw, Frame, Headers, Packet, Tuple};
+
+pub use track::Tracks;
+
+use crate::cache::{Cache, Cursor};
+use crate::connections::{Connections, Key};
+use crate::folding::Folder;
+use crate::pipeline::Step;
+use crate::security::{Findings, Inspectors};
+use crate::{Action, Note, Outbox, Pipeline, Ports, Reason, Stats, Switch, Traffic};
+
+const MAX_LOOKUPS: u32 = 4096;
+const MAX_DEPTH: u32 = 64;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Mode {
+    Forward,
+    /// Changes nothing but the frame, which is a copy.
+    Probe,
+    /// Changes nothing but the frame and a scratch table of connections.
+    Trace,
+}
+
+pub trait Recorder {
+    const MODE: Mode;
+
+    #[inline(always)]
+    fn note(&mut self, _note: impl FnOnce() -> Note) {}
+
+    /// Called before a tuple is looked up.
+    #[inline(always)]
+    fn prepare(&mut self, _connections: &mut Connections, _tuple: &Tuple, _zone: u16) {}
+
+    /// A `ct_state` to use in place of what tracking says.
+    #[inline(always)]
+    fn assumed_state(&self) -> Option<u8> {
+        None
+    }
+}
+
+pub struct Forward;
+
+impl Recorder for Forward {
+    const MODE: Mode = Mode::Forward;
+}
+
+pub struct Probe;
+
+impl Recorder for Probe {
+    const MODE: Mode = Mode::Probe;
+}
+
+/// What packets change in a worker.
+pub struct State {
+    pub switch: Arc<Switch>,
+    pub ports: Ports,
+    pub now: u64,
+    /// Counts the packets that security actions have seen.
+    pub serial: u64,
+    pub cache: Cache,
+    pub connections: Connections,
+    pub tracks: Tracks,
+    pub inspectors: Inspectors,
+    pub findings: Findings,
+    pub folder: Folder,
+    pub rule_counters: Vec<Traffic>,
+    pub stats: Stats,
+}
+
+/// What is worked out for a whole batch before any of its packets runs.
+#[derive(Clone, Default)]
+#[repr(align(64))]
+pub struct Prepared {
+    pub headers: Headers,
+    /// Where the packet is tracked, with the hash of that tuple. Filled in only if the pipeline has connections.
+    pub key: Key,
+    pub hash: u64,
+    /// Why there is no such key.
+    pub keyless: Option<Reason>,
+    pub first_lookup: FirstLookup,
+}
+
+impl AsRef<[u64]> for Prepared {
+    fn as_ref(&self) -> &[u64] {
+        self.headers.key.words()
+    }
+}
+
+impl Prepared {
+    #[inline(always)]
+    pub fn find_key(&mut self, frame: &Frame, connections: &Connections) {
+        match Key::of(&Packet::new(frame, &self.headers)) {
+            Ok(key) => (self.key, self.hash, self.keyless) = (key, connections.hash(&key.tuple), None),
+            Err(reason) => self.keyless = Some(reason),
+        }
+    }
+}
+
+/// What the batch already knows of a packet's lookup in the first table.
+#[derive(Clone, Copy, Default)]
+pub enum FirstLookup {
+    #[default]
+    Unknown,
+    CacheHash(u64),
+    Found(Option<u32>),
+}
+
+/// Ends the packet's run at once. What was already sent stays sent.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Stop {
+    Done,
+    /// The packet is a fragment, and a rule or an action needs more than it has.
+    NeedsDatagram,
+}
+
+/// What became of a packet.
+#[derive(Clone, Copy)]
+pub struct Fate {
+    pub sent: bool,
+    pub needs_datagram: bool,
+    /// Why it was not sent.
+    pub reason: Reason,
+    /// The security action that discarded it.
+    pub culprit: &'static str,
+    pub weight: Traffic,
+}
+
+pub struct Run<'a, 'buffer, R> {
+    pipeline: &'a Pipeline,
+    state: &'a mut State,
+    outbox: &'a mut Outbox,
+    recorder: &'a mut R,
+    frame: &'a mut Frame<'buffer>,
+    prepared: &'a mut Prepared,
+    /// The frame's position in the caller's batch. A reassembled datagram has none.
+    position: Option<u32>,
+    lookups: u32,
+    depth: u32,
+    /// The open cache entry, and the depth at which it was opened.
+    cursor: Cursor,
+    cursor_depth: u32,
+    /// The packet's number among those that security actions have seen, or 0.
+    serial: u64,
+    /// Why `ct()` last found the packet invalid.
+    invalid: Option<Reason>,
+    fate: Fate,
+}
+
+impl<'a, 'buffer, R: Recorder> Run<'a, 'buffer, R> {
+    #[inline(always)]
+    pub fn packet(
+        pipeline: &'a Pipeline,
+        state: &'a mut State,
+        outbox: &'a mut Outbox,
+        recorder: &'a mut R,
+        frame: &'a mut Frame<'buffer>,
+        prepared: &'a mut Prepared,
+        position: Option<u32>,
+    ) -> Fate {
+        let (packets, bytes) = Packet::new(frame, &prepared.headers).weight();
+        let weight = Traffic { packets, bytes };
+        let fate = Fate { sent: false, needs_datagram: false, reason: Reason::NoRule, culprit: "", weight };
+        let mut run = Self {
+            pipeline,
+            state,
+            outbox,
+            recorder,
+            frame,
+            prepared,
+            position,
+            lookups: 0,
+            depth: 0,
+            cursor: Cursor::default(),
+            cursor_depth: 0,
+            serial: 0,
+            invalid: None,
+            fate,
+        };
+        let tracking = run.state.tracks.enabled && R::MODE != Mode::Probe;
+        if tracking {
+            run.begin_tracking();
+        }
+        run.fate.needs_datagram = run.tables(0, true) == Err(Stop::NeedsDatagram);
+        if tracking {
+            run.end_tracking();
+        }
+        if let (Reason::Rule | Reason::NoRule, Some(invalid)) = (run.fate.reason, run.invalid) {
+            run.fate.reason = invalid;
+        }
+        run.fate
+    }
+
+    /// Runs the rule that matches in a table, and whatever it leads to. `last` says that no action is left after that.
+    #[inline(always)]
+    fn tables(&mut self, mut table: u8, last: bool) -> Result<(), Stop> {
+        let pipeline = self.pipeline;
+        'lookups: while let Some(rule) = self.lookup(table)? {
+            let mut steps = pipeline.programs[rule as usize].iter();
+            while let Some(step) = steps.next() {
+                let ends_rule = steps.len() == 0;
+                match step {
+                    Step::Act(Action::Output(port)) => self.output(*port),
+                    Step::Act(Action::Resubmit(next)) if ends_rule => {
+                        table = *next;
+                        continue 'lookups;
+                    }
+                    Step::Act(Action::Resubmit(next)) => self.nested(*next)?,
+                    Step::Act(Action::Ct(ct)) => {
+                        self.cursor = Cursor::default();
+                        self.track(ct)?;
+                        match ct.table {
+                            Some(next) if ends_rule && last => {
+                                table = next;
+                                continue 'lookups;
+                            }
+                            Some(next) => self.fork(next)?,
+                            None => {}
+                        }
+                        self.prepared.headers.key.clear_tracking();
+                    }
+                    Step::Inspect(checks) => self.inspect(rule, checks)?,
+                    Step::Act(action) => {
+                        if !self.edit(action)? {
+                            break;
+                        }
+                    }
+                }
+            }
+            break;
+        }
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn nested(&mut self, table: u8) -> Result<(), Stop> {
+        if self.depth == MAX_DEPTH {
+            return Err(self.stop(Reason::TooManyLookups));
+        }
+        self.depth += 1;
+        self.tables(table, false)?;
+        // An entry knows only what follows from the table at which it was opened.
+        if self.cursor_depth == self.depth {
+            self.cursor = Cursor::default();
+        }
+        self.depth -= 1;
+        Ok(())
+    }
+
+    /// Runs a table on a copy of the packet.
+    #[inline(never)]
+    fn fork(&mut self, table: u8) -> Result<(), Stop> {
+        let (bytes, meta, prepared) = (self.frame.bytes().to_vec(), self.frame.meta, self.prepared.clone());
+        let version = self.state.tracks.version();
+        self.nested(table)?;
+        self.before_edit();
+        self.frame.restore(&bytes, meta);
+        *self.prepared = prepared;
+        self.state.tracks.rewind(version);
+        Ok(())
+    }
+
+    fn stop(&mut self, reason: Reason) -> Stop {
+        self.fate.reason = reason;
+        Stop::Done
+    }
+
+    /// Stops a packet that lacks something that a rule or an action needs.
+    #[cold]
+    fn stop_for(&mut self, flaw: Flaw) -> Stop {
+        self.fate.reason = self.reason_for(flaw);
+        if flaw.is_fragment() { Stop::NeedsDatagram } else { Stop::Done }
+    }
+
+    fn reason_for(&self, flaw: Flaw) -> Reason {
+        if self.frame.meta.missing > 0 && flaw != Flaw::HeaderChain { Reason::Truncated } else { flaw.into() }
+    }
+
+    #[inline(always)]
+    fn packet_view(&self) -> Packet<'_> {
+        Packet::new(self.frame, &self.prepared.headers)
+    }
+}

@@ -1,0 +1,283 @@
+//! The `ct()` action, and a packet's visits to its connections.
+//!
+//! A packet updates a connection once, however often `ct()` and security actions ask for it. So its visits are kept
+//! while it runs, each for a zone and for the tuple that the packet then had.
+
+use weir_wire::{Field, FlowKey, Packet, Tuple};
+
+use super::{Mode, Prepared, Recorder, Run, Stop};
+use crate::connections::{Arrival, Connection, Key, Role, Visit};
+use crate::{Ct, Note, Reason, Side, ct_state};
+
+/// The visits of the packet that is running.
+#[derive(Default)]
+pub struct Tracks {
+    /// The pipeline or the settings need connections.
+    pub enabled: bool,
+    /// Every packet is tracked in zone 0 as it comes in.
+    pub observing: bool,
+    visits: Vec<Stay>,
+    /// The latest visit, which security actions use.
+    latest: usize,
+    /// Names the packet's tuple as it now is. Each change gets a new number.
+    version: u32,
+    versions: u32,
+    checksums_ok: Option<bool>,
+}
+
+#[derive(Clone, Copy)]
+struct Stay {
+    visit: Visit,
+    /// The version of the tuple for which the visit holds.
+    version: u32,
+    /// The bits of `ct_state` that say what its NAT has changed.
+    translated: u8,
+    key: Key,
+    hash: u64,
+}
+
+impl Tracks {
+    pub(super) fn version(&self) -> (u32, usize) {
+        (self.version, self.latest)
+    }
+
+    pub(super) fn rewind(&mut self, to: (u32, usize)) {
+        (self.version, self.latest) = to;
+    }
+}
+
+/// Borrows the fields of a run one by one, so that the table of connections can be borrowed beside them.
+macro_rules! arrival {
+    ($run:expr, $key:expr, $hash:expr) => {
+        Arrival {
+            packet: Packet::new($run.frame, &$run.prepared.headers),
+            key: $key,
+            hash: $hash,
+            weight: $run.fate.weight,
+            now: $run.state.now,
+        }
+    };
+}
+
+impl<R: Recorder> Run<'_, '_, R> {
+    #[inline(always)]
+    pub(super) fn begin_tracking(&mut self) {
+        let tracks = &mut self.state.tracks;
+        tracks.visits.clear();
+        (tracks.version, tracks.versions, tracks.checksums_ok) = (0, 0, None);
+        if tracks.observing {
+            let _ = self.visit(0);
+        }
+    }
+
+    /// Remembers the connection of a packet that went out, and how its replies will look.
+    #[inline(always)]
+    pub(super) fn end_tracking(&mut self) {
+        let tracks = &self.state.tracks;
+        if self.fate.sent
+            && (tracks.observing || tracks.version != 0)
+            && tracks.visits.iter().any(|stay| stay.visit.unknown)
+        {
+            self.remember();
+        }
+    }
+
+    fn remember(&mut self) {
+        if self.state.tracks.observing {
+            let _ = self.observe(0);
+        }
+        let (tracks, Prepared { key, keyless, .. }) = (&self.state.tracks, &*self.prepared);
+        if tracks.version != 0 && keyless.is_none() {
+            let started = tracks.visits.iter().filter(|stay| stay.visit.unknown && stay.visit.side == Side::First);
+            for slot in started.filter_map(|stay| stay.visit.slot) {
+                self.state.connections.expect_replies(slot, &key.tuple);
+            }
+        }
+    }
+
+    pub(super) fn tuple_changed(&mut self) {
+        let tracks = &mut self.state.tracks;
+        if tracks.enabled {
+            tracks.versions += 1;
+            tracks.version = tracks.versions;
+            self.prepared.find_key(self.frame, &self.state.connections);
+        }
+    }
+
+    /// The position of the packet's visit to a zone, which it makes now unless it has before.
+    #[inline(always)]
+    fn visit(&mut self, zone: u16) -> Result<usize, Reason> {
+        let tracks = &mut self.state.tracks;
+        if let Some(at) =
+            tracks.visits.iter().position(|stay| stay.visit.zone == zone && stay.version == tracks.version)
+        {
+            tracks.latest = at;
+            return Ok(at);
+        }
+        let Prepared { key, hash, keyless, .. } = &*self.prepared;
+        if let Some(reason) = *keyless {
+            return Err(reason);
+        }
+        let arrival = arrival!(self, key, *hash);
+        let ignore_checksums = self.state.switch.settings.ignore_checksums;
+        let checksums_ok =
+            *tracks.checksums_ok.get_or_insert_with(|| ignore_checksums || arrival.packet.checksums_ok());
+        self.recorder.prepare(&mut self.state.connections, &key.tuple, zone);
+        let visit =
+            self.state.connections.visit(&arrival, zone, !checksums_ok, self.pipeline.needs.tolerates_bad_checksums);
+        tracks.latest = tracks.visits.len();
+        tracks.visits.push(Stay { visit, version: tracks.version, translated: 0, key: *key, hash: *hash });
+        Ok(tracks.latest)
+    }
+
+    #[inline(always)]
+    fn observe(&mut self, at: usize) -> Result<u32, Reason> {
+        let Stay { visit, key, hash, .. } = &mut self.state.tracks.visits[at];
+        self.state.connections.observe(visit, &arrival!(self, key, *hash))
+    }
+
+    /// The visit and the connection for a security action: those of the last `ct()`, or else of zone 0.
+    #[inline(always)]
+    pub(super) fn current_connection(&mut self) -> Result<(Visit, Role, Result<u32, Reason>), Reason> {
+        let at = if self.state.tracks.visits.is_empty() { self.visit(0)? } else { self.state.tracks.latest };
+        let slot = self.observe(at);
+        let stay = &self.state.tracks.visits[at];
+        Ok((stay.visit, stay.key.role, slot))
+    }
+
+    #[inline(always)]
+    pub(super) fn track(&mut self, ct: &Ct) -> Result<(), Stop> {
+        if let Some(flaw) = self.prepared.headers.layout.flaw {
+            return Err(self.stop_for(flaw));
+        }
+        if R::MODE == Mode::Probe {
+            return Err(Stop::NeedsDatagram);
+        }
+        let outcome = match self.visit(ct.zone) {
+            Ok(at) => self.judge(at, ct)?,
+            Err(reason) => Err(reason),
+        };
+        self.invalid = outcome.err();
+        let (state, slot) = outcome.unwrap_or((ct_state::INVALID, None));
+        let state = self.recorder.assumed_state().unwrap_or(state) | ct_state::TRACKED;
+        self.recorder.note(|| Note::Tracked {
+            zone: ct.zone,
+            state,
+            invalid: outcome.err(),
+            committed: ct.commit && slot.is_some(),
+        });
+        let key = &mut self.prepared.headers.key;
+        key.set(Field::IpFrag, 0);
+        if ct.table.is_none() {
+            return Ok(());
+        }
+        key.clear_tracking();
+        key.set(Field::CtState, state.into());
+        key.set(Field::CtZone, ct.zone.into());
+        match slot.map(|slot| self.state.connections.get(slot)) {
+            Some(connection) => set_original(key, &connection.original(), connection.mark),
+            None if outcome.is_ok() => {
+                if let Some(tuple) = self.packet_view().tuple() {
+                    set_original(&mut self.prepared.headers.key, &tuple, 0);
+                }
+            }
+            None => {}
+        }
+        Ok(())
+    }
+
+    /// Commits and translates as `ct` asks. Gives the packet's `ct_state` and its committed connection, or the reason
+    /// why it is invalid.
+    #[inline(always)]
+    fn judge(&mut self, at: usize, ct: &Ct) -> Result<Result<(u8, Option<u32>), Reason>, Stop> {
+        let Stay { visit, key: Key { role, .. }, .. } = self.state.tracks.visits[at];
+        if visit.bad_checksum {
+            return Ok(Err(Reason::BadChecksum));
+        }
+        let committed = visit.slot.map(|slot| (slot, self.state.connections.get(slot)));
+        let (slot, state) = match committed.filter(|(_, connection)| connection.is_committed()) {
+            Some((slot, connection))
+                if !(ct.force && ct.commit && visit.side != connection.initiator() && role != Role::Error) =>
+            {
+                match visit.invalid {
+                    Some(reason) => return Ok(Err(reason)),
+                    None => (slot, state_of(connection, visit.side, role)),
+                }
+            }
+            known => {
+                let replaces = known.is_some();
+                match (self.state.tracks.visits[at].key.cannot_start(&self.packet_view()), ct.commit) {
+                    (Some(reason), _) => return Ok(Err(reason)),
+                    (None, false) => return Ok(Ok((ct_state::NEW, None))),
+                    (None, true) => (self.commit(at, ct, replaces)?, ct_state::NEW),
+                }
+            }
+        };
+        let connection = self.state.connections.get_mut(slot);
+        if let (true, Some((value, mask))) = (ct.commit, ct.mark) {
+            connection.mark = connection.mark & !mask | value & mask;
+        }
+        if ct.nat.is_some() {
+            self.translate(at, slot);
+        }
+        Ok(Ok((state | self.state.tracks.visits[at].translated, Some(slot))))
+    }
+
+    fn commit(&mut self, at: usize, ct: &Ct, replaces: bool) -> Result<u32, Stop> {
+        let Stay { visit, key, hash, .. } = &mut self.state.tracks.visits[at];
+        if replaces {
+            self.state.connections.replace(visit);
+        }
+        let committed = self.state.connections.commit(visit, &arrival!(self, key, *hash), ct.nat.as_ref());
+        committed.map_err(|reason| self.stop(reason))
+    }
+
+    fn translate(&mut self, at: usize, slot: u32) {
+        let Stay { visit, key: Key { tuple: from, role }, translated, .. } = self.state.tracks.visits[at];
+        let Some(to) = self.state.connections.get(slot).translation(visit.side).filter(|_| translated == 0) else {
+            return;
+        };
+        let id = to.is_icmp().then_some(if visit.side == Side::First { to.src_port } else { to.dst_port });
+        if role == Role::Error {
+            let Some(outer) = self.packet_view().tuple() else { return };
+            // A router behind source NAT is hidden like the host. One on the open side keeps its address.
+            let outer = Tuple { src: if to.src == from.src { outer.src } else { to.src }, dst: to.dst, ..outer };
+            self.editor().translate_quote(&to.reversed(), id);
+            self.editor().translate(&outer, None);
+        } else {
+            self.editor().translate(&to, id);
+        }
+        self.tuple_changed();
+        let source = (to.src, to.src_port) != (from.src, from.src_port);
+        let tracks = &mut self.state.tracks;
+        tracks.visits[at].version = tracks.version;
+        tracks.visits[at].translated = if source { ct_state::SOURCE_NAT } else { ct_state::DESTINATION_NAT };
+        let now = Packet::new(self.frame, &self.prepared.headers);
+        self.recorder.note(|| Note::Translated(now.tuple().unwrap_or(to)));
+    }
+}
+
+#[inline(always)]
+fn state_of(connection: &Connection, side: Side, role: Role) -> u8 {
+    let kind = match role {
+        Role::Error => ct_state::RELATED,
+        _ if connection.is_replied() => ct_state::ESTABLISHED,
+        _ => ct_state::NEW,
+    };
+    kind | (ct_state::REPLY * u8::from(side != connection.initiator()))
+}
+
+#[inline(always)]
+fn set_original(key: &mut FlowKey, tuple: &Tuple, mark: u32) {
+    if tuple.v6 {
+        key.set(Field::CtIpv6Src, tuple.src.bits());
+        key.set(Field::CtIpv6Dst, tuple.dst.bits());
+    } else {
+        key.set(Field::CtIpv4Src, tuple.src.bits());
+        key.set(Field::CtIpv4Dst, tuple.dst.bits());
+    }
+    key.set(Field::CtMark, mark.into());
+    key.set(Field::CtIpProto, tuple.protocol.into());
+    key.set(Field::CtTpSrc, tuple.src_port.into());
+    key.set(Field::CtTpDst, tuple.dst_port.into());
+}

@@ -1,0 +1,180 @@
+//! A security action in a rule: a detector's settings, and the parameters that all kinds take.
+
+use std::any::Any;
+use std::fmt;
+use std::hash::{Hash, Hasher};
+use std::sync::Arc;
+
+use super::clusters::{Shared, share};
+use super::parameters::unexpected;
+use super::{Detector, Effects, Files, Member, ParameterError, Parameters};
+use crate::port;
+
+/// The clusters that one action may feed.
+const MAX_IDS: usize = 16;
+
+/// What happens to a packet that an action fires on, from the weakest to the strongest.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Policy {
+    #[default]
+    Alert,
+    Discard,
+    Redirect(u32),
+}
+
+impl Policy {
+    pub(crate) fn strength(self) -> u8 {
+        match self {
+            Policy::Alert => 0,
+            Policy::Discard => 1,
+            Policy::Redirect(_) => 2,
+        }
+    }
+}
+
+/// Whether a cluster keeps separate data for each address.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum By {
+    #[default]
+    All,
+    Source,
+    Destination,
+}
+
+/// A kind of security action, as a parser needs to know it.
+#[derive(Clone, Copy)]
+pub struct Registration {
+    pub name: &'static str,
+    own_parameters: &'static [&'static str],
+    configure: Configure,
+}
+
+type Configure = fn(&Parameters, By, &mut Files) -> Result<(Box<dyn Configured>, Effects), ParameterError>;
+
+impl Registration {
+    pub const fn of<D: Detector>() -> Self {
+        Self {
+            name: D::NAME,
+            own_parameters: D::PARAMETERS,
+            configure: |parameters, by, files| {
+                let settings = D::settings(parameters, files)?;
+                let effects = D::effects(&settings, by);
+                Ok((Box::new(Settings::<D>(settings)), effects))
+            },
+        }
+    }
+
+    pub fn parameters(&self) -> impl Iterator<Item = &'static str> {
+        self.own_parameters.iter().copied().chain(["policy", "id", "by"])
+    }
+
+    pub fn action(&self, parameters: &Parameters, files: &mut Files) -> Result<SecurityAction, ParameterError> {
+        for (at, &(name, _)) in parameters.0.iter().enumerate() {
+            if !self.parameters().any(|known| known == name) {
+                return Err(ParameterError::of(
+                    name,
+                    format!("{} has no parameter `{}`", self.name, name.escape_debug()),
+                ));
+            }
+            if parameters.0[..at].iter().any(|&(earlier, _)| earlier == name) {
+                return Err(ParameterError::of(name, format!("`{name}` is given twice")));
+            }
+        }
+        let policy = parameters.text("policy").map_or(Ok(Policy::Alert), policy)?;
+        let ids = parameters.text("id").map_or(Ok(Vec::new()), ids)?;
+        let by = match parameters.text("by") {
+            None => By::All,
+            Some("src") => By::Source,
+            Some("dst") => By::Destination,
+            Some(other) => return Err(unexpected("by", "src or dst", other)),
+        };
+        let (settings, effects) = (self.configure)(parameters, by, files)?;
+        Ok(SecurityAction(Arc::new(Parts { name: self.name, policy, ids, by, effects, settings })))
+    }
+}
+
+fn policy(text: &str) -> Result<Policy, ParameterError> {
+    let redirect = match text.strip_prefix("redirect:") {
+        Some(name) if name.eq_ignore_ascii_case("local") => Some(port::LOCAL),
+        Some(number) => number.parse().ok().filter(|number| (1..=port::MAX).contains(number)),
+        None if text == "alert" => return Ok(Policy::Alert),
+        None if text == "discard" => return Ok(Policy::Discard),
+        None => None,
+    };
+    redirect.map(Policy::Redirect).ok_or_else(|| unexpected("policy", "alert, discard or redirect:PORT", text))
+}
+
+fn ids(text: &str) -> Result<Vec<u32>, ParameterError> {
+    let ids: Option<Vec<u32>> = text.split('+').map(|id| id.parse().ok()).collect();
+    let expected = format!("a number, or up to {MAX_IDS} joined by +");
+    ids.filter(|ids| ids.len() <= MAX_IDS).ok_or_else(|| unexpected("id", &expected, text))
+}
+
+#[derive(Clone)]
+pub struct SecurityAction(pub(super) Arc<Parts>);
+
+pub(super) struct Parts {
+    pub name: &'static str,
+    pub policy: Policy,
+    /// The clusters that it feeds. It is a member of the last. None at all means a private cluster.
+    pub ids: Vec<u32>,
+    pub by: By,
+    pub effects: Effects,
+    pub settings: Box<dyn Configured>,
+}
+
+impl SecurityAction {
+    pub fn name(&self) -> &'static str {
+        self.0.name
+    }
+
+    pub fn policy(&self) -> Policy {
+        self.0.policy
+    }
+
+    pub fn effects(&self) -> Effects {
+        self.0.effects
+    }
+}
+
+impl PartialEq for SecurityAction {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl Eq for SecurityAction {}
+
+impl Hash for SecurityAction {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        Arc::as_ptr(&self.0).hash(state);
+    }
+}
+
+impl fmt::Debug for SecurityAction {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let Parts { name, policy, ids, by, .. } = &*self.0;
+        out.debug_struct(name).field("policy", policy).field("ids", ids).field("by", by).finish_non_exhaustive()
+    }
+}
+
+/// A detector's settings, with its type erased.
+pub(super) trait Configured: Any + Send + Sync {
+    /// Makes a cluster of this kind. All the members are of this kind too.
+    fn cluster(&self, members: &[SecurityAction], previous: Option<&dyn Shared>) -> Result<Box<dyn Shared>, String>;
+}
+
+struct Settings<D: Detector>(D::Settings);
+
+impl<D: Detector> Configured for Settings<D> {
+    fn cluster(&self, members: &[SecurityAction], previous: Option<&dyn Shared>) -> Result<Box<dyn Shared>, String> {
+        let members: Vec<Member<D::Settings>> = members
+            .iter()
+            .filter_map(|SecurityAction(parts)| {
+                let Self(settings) = (&*parts.settings as &dyn Any).downcast_ref()?;
+                Some(Member { settings, by: parts.by, policy: parts.policy })
+            })
+            .collect();
+        share::<D>(&members, previous)
+    }
+}

@@ -1,0 +1,129 @@
+//! Gathers the security actions of all rules into clusters.
+
+use std::any::Any;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use foldhash::HashMap;
+
+use super::inspectors::Running;
+use super::{Detector, Effects, Member, Policy, Seat, SecurityAction};
+use crate::Action;
+
+/// One security action, ready to run.
+pub struct Check {
+    pub name: &'static str,
+    pub policy: Policy,
+    pub effects: Effects,
+    /// The `id` that its alerts report.
+    pub id: Option<u32>,
+    /// The cluster that it judges, and its place among that cluster's members.
+    pub cluster: u32,
+    pub member: u32,
+    pub also_feeds: Box<[u32]>,
+}
+
+/// What makes a cluster the same one after a reload.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Identity {
+    Named(&'static str, u32),
+    /// The `nth` private cluster of its kind in a rule.
+    Private {
+        kind: &'static str,
+        rule: u32,
+        nth: u32,
+    },
+}
+
+pub struct Cluster {
+    identity: Identity,
+    /// Unique, and kept through reloads. Connections file the cluster's data under it.
+    pub(super) key: u64,
+    /// None if actions feed the cluster but none judges it.
+    pub(super) shared: Option<Box<dyn Shared>>,
+}
+
+struct Planned {
+    identity: Identity,
+    first_rule: u32,
+    members: Vec<SecurityAction>,
+}
+
+#[derive(Default)]
+pub struct ClusterPlan {
+    clusters: Vec<Planned>,
+    numbers: HashMap<Identity, u32>,
+}
+
+impl ClusterPlan {
+    /// Enters the security actions among `actions`, which belong to the rule numbered `rule`.
+    pub fn checks(&mut self, rule: u32, actions: &[Action]) -> Box<[Check]> {
+        let check =
+            |action: &Action| if let Action::Security(action) = action { Some(self.check(rule, action)) } else { None };
+        actions.iter().filter_map(check).collect()
+    }
+
+    fn check(&mut self, rule: u32, action: &SecurityAction) -> Check {
+        let (kind, ids) = (action.name(), &action.0.ids);
+        let identity = ids.last().map(|&id| Identity::Named(kind, id)).or_else(|| {
+            (0..).map(|nth| Identity::Private { kind, rule, nth }).find(|taken| !self.numbers.contains_key(taken))
+        });
+        let cluster = identity.map_or(0, |identity| self.number(identity, rule));
+        let others = ids.iter().rev().skip(1);
+        let also_feeds = others.map(|&id| self.number(Identity::Named(kind, id), rule)).collect();
+        let members = &mut self.clusters[cluster as usize].members;
+        members.push(action.clone());
+        let (policy, effects, member) = (action.policy(), action.effects(), members.len() as u32 - 1);
+        Check { name: kind, policy, effects, id: ids.last().copied(), cluster, member, also_feeds }
+    }
+
+    fn number(&mut self, identity: Identity, first_rule: u32) -> u32 {
+        *self.numbers.entry(identity).or_insert_with(|| {
+            self.clusters.push(Planned { identity, first_rule, members: Vec::new() });
+            self.clusters.len() as u32 - 1
+        })
+    }
+
+    /// `previous` is the clusters before a reload, and each rule's number then. An error names a rule by its number.
+    pub fn build(self, previous: Option<(&[Cluster], &[Option<u32>])>) -> Result<Vec<Cluster>, (u32, String)> {
+        static KEYS: AtomicU64 = AtomicU64::new(1);
+        let (earlier, ancestors) = previous.unwrap_or_default();
+        let earlier: HashMap<Identity, &Cluster> = earlier.iter().map(|cluster| (cluster.identity, cluster)).collect();
+        let ancestor = |identity: Identity| match identity {
+            Identity::Named(..) => earlier.get(&identity),
+            Identity::Private { kind, rule, nth } => {
+                earlier.get(&Identity::Private { kind, rule: (*ancestors.get(rule as usize)?)?, nth })
+            }
+        };
+        let build = |Planned { identity, first_rule, members }| {
+            let ancestor = ancestor(identity);
+            let before = ancestor.and_then(|cluster| cluster.shared.as_deref());
+            let shared = members.first().map(|first| first.0.settings.cluster(&members, before)).transpose();
+            let key = ancestor.map_or_else(|| KEYS.fetch_add(1, Ordering::Relaxed), |cluster| cluster.key);
+            Ok(Cluster { identity, key, shared: shared.map_err(|message| (first_rule, message))? })
+        };
+        self.clusters.into_iter().map(build).collect()
+    }
+}
+
+/// What workers share of a cluster, with its type erased.
+pub trait Shared: Any + Send + Sync {
+    fn start(&self, seat: Seat, previous: Option<Box<dyn Running>>) -> Box<dyn Running>;
+}
+
+struct SharedBy<D: Detector>(Arc<D::Cluster>);
+
+pub fn share<D: Detector>(
+    members: &[Member<D::Settings>],
+    previous: Option<&dyn Shared>,
+) -> Result<Box<dyn Shared>, String> {
+    let previous = previous.and_then(|previous| (previous as &dyn Any).downcast_ref::<SharedBy<D>>());
+    Ok(Box::new(SharedBy::<D>(Arc::new(D::cluster(members, previous.map(|shared| &*shared.0))?))))
+}
+
+impl<D: Detector> Shared for SharedBy<D> {
+    fn start(&self, seat: Seat, previous: Option<Box<dyn Running>>) -> Box<dyn Running> {
+        let previous = previous.and_then(|previous| (previous as Box<dyn Any>).downcast::<D>().ok());
+        Box::new(D::start(self.0.clone(), seat, previous.map(|previous| *previous)))
+    }
+}

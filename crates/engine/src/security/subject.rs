@@ -1,0 +1,98 @@
+//! A packet as a detector sees it, and what the detector says about it.
+
+use std::any::Any;
+use std::sync::Arc;
+
+use weir_wire::{Packet, Tuple};
+
+use crate::{Connection, Handle, Reason, Side, Signature, Traffic};
+
+/// How a packet relates to its connection. All false or None if no action next to this one tracks connections.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Tracking {
+    /// No connection was known before this packet, and the packet is not plainly an answer, as a SYN-ACK is. If the
+    /// table has no room for its connection, each packet is a first one.
+    pub first: bool,
+    /// Which end sent it.
+    pub side: Side,
+    /// It is an ICMP error about the connection.
+    pub related: bool,
+    /// Why tracking rejects it. `BadChecksum` goes before all others.
+    pub invalid: Option<Reason>,
+    /// Why there is no connection, if the packet should have had one.
+    pub refused: Option<Reason>,
+}
+
+/// What the detectors have said since the engine last looked.
+#[derive(Default)]
+pub struct Findings {
+    /// The position of the action among its neighbours, its signature, and the value that it measured.
+    pub alerts: Vec<(usize, Arc<Signature>, f64)>,
+    pub action: usize,
+    pub enforce: bool,
+    pub blind: Option<Reason>,
+}
+
+pub struct Subject<'a> {
+    pub packet: Packet<'a>,
+    /// None for a frame that is not IP.
+    pub tuple: Option<Tuple>,
+    /// Never goes back, as a packet's own time may.
+    pub now: u64,
+    /// What the packet stands for on the wire.
+    pub weight: Traffic,
+    pub tracking: Tracking,
+    /// The packet is not real, and its connection is a copy without any detector's data.
+    pub is_trace: bool,
+    pub(crate) connection: Option<(u32, &'a mut Connection)>,
+    pub(crate) findings: &'a mut Findings,
+    pub(crate) cluster_key: u64,
+    pub(crate) wake: u64,
+}
+
+impl Subject<'_> {
+    /// The packet's connection, already updated by it.
+    #[inline]
+    pub fn connection(&self) -> Option<&Connection> {
+        self.connection.as_ref().map(|(_, connection)| &**connection)
+    }
+
+    pub fn handle(&self) -> Option<Handle> {
+        self.connection.as_ref().map(|(slot, connection)| connection.handle(*slot))
+    }
+
+    /// This cluster's data for the connection. It is dropped when the connection ends or starts again.
+    #[inline]
+    pub fn data<T: Any + Send>(&mut self) -> Option<&mut T> {
+        self.connection.as_mut()?.1.data(self.cluster_key)
+    }
+
+    /// Does nothing if the packet has no connection.
+    pub fn set_data<T: Any + Send>(&mut self, data: T) {
+        if let Some((_, connection)) = &mut self.connection {
+            connection.set_data(self.cluster_key, Box::new(data));
+        }
+    }
+
+    /// Raises an alert, and applies the action's policy. `value` is what was measured, in the threshold's unit.
+    pub fn fire(&mut self, signature: &Arc<Signature>, value: f64) {
+        self.findings.alerts.push((self.findings.action, signature.clone(), value));
+        self.enforce();
+    }
+
+    /// Applies the action's policy without an alert, as for the rest of a stream that has matched.
+    pub fn enforce(&mut self) {
+        self.findings.enforce = true;
+    }
+
+    /// Says that the packet could not be inspected. It is dropped unless the action's policy is only to alert.
+    pub fn blind(&mut self, reason: Reason) {
+        self.findings.blind = Some(reason);
+    }
+
+    /// Asks for [`Detector::tick`](super::Detector::tick) at this time or before.
+    #[inline]
+    pub fn wake_at(&mut self, time: u64) {
+        self.wake = self.wake.min(time);
+    }
+}

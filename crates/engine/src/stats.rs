@@ -1,0 +1,57 @@
+//! What a worker has counted.
+
+use crate::Tally;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Traffic {
+    pub packets: u64,
+    pub bytes: u64,
+}
+
+impl std::ops::AddAssign for Traffic {
+    #[inline(always)]
+    fn add_assign(&mut self, other: Self) {
+        self.packets += other.packets;
+        self.bytes += other.bytes;
+    }
+}
+
+/// A packet is counted once, by the worker that decides its fate, when it does. An offloaded segment counts as the
+/// packets that it stands for.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Stats {
+    pub forwarded: u64,
+    pub dropped: Tally,
+    /// Packets that went on although a security action could not inspect them.
+    pub uninspected: Tally,
+    /// Every alert, whether it was written by itself or folded into another.
+    pub alerts: u64,
+    /// Frames passed to the worker that owns their connection.
+    pub handed_over: u64,
+    /// Connections ever tracked.
+    pub connections: u64,
+    /// Connections tracked now.
+    pub open_connections: u64,
+    /// Unanswered or closed connections that made room for new ones.
+    pub evicted_connections: u64,
+    /// Fragments that wait for the rest of their datagram.
+    pub held_fragments: u64,
+    pub cache_hits: u64,
+    pub cache_misses: u64,
+}
+
+impl Stats {
+    pub fn merge(&mut self, other: &Stats) {
+        self.forwarded += other.forwarded;
+        self.dropped.merge(&other.dropped);
+        self.uninspected.merge(&other.uninspected);
+        self.alerts += other.alerts;
+        self.handed_over += other.handed_over;
+        self.connections += other.connections;
+        self.open_connections += other.open_connections;
+        self.evicted_connections += other.evicted_connections;
+        self.held_fragments += other.held_fragments;
+        self.cache_hits += other.cache_hits;
+        self.cache_misses += other.cache_misses;
+    }
+}

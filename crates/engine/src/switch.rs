@@ -1,0 +1,116 @@
+//! The settings of a switch, and the state that its workers share.
+
+use std::sync::Arc;
+
+use weir_wire::{Frame, Headers, Packet};
+
+use crate::connections::{Key, Quota};
+use crate::learning::MacTable;
+use crate::owner::Owners;
+
+pub const MAX_WORKERS: usize = 64;
+pub const MAX_CONNECTIONS: usize = 1 << 25;
+
+/// When lookups go through the action cache. The result is the same either way, which tests check.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Caching {
+    /// Except where the tables are so small that searching them is faster.
+    #[default]
+    WhereFaster,
+    Always,
+    Never,
+}
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    /// From 1 to [`MAX_WORKERS`].
+    pub workers: usize,
+    /// At most [`MAX_CONNECTIONS`]. Each worker gets an equal part.
+    pub max_connections: usize,
+    /// The open connections that one source address may have. None means a quarter of the table.
+    pub connections_per_source: Option<usize>,
+    /// Observes the connections of all forwarded packets, even if no rule needs them.
+    pub track: bool,
+    /// For watching captures: tracking does not check checksums.
+    pub ignore_checksums: bool,
+    /// Folds repeated alerts into summaries, and caps their rate.
+    pub fold_alerts: bool,
+    /// Reports each connection when it ends.
+    pub flow_events: bool,
+    pub caching: Caching,
+    /// Decides which worker owns a connection and which ports NAT picks. Fix it to make a run repeatable.
+    pub seed: u64,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            workers: 1,
+            max_connections: 1 << 20,
+            connections_per_source: None,
+            track: false,
+            ignore_checksums: false,
+            fold_alerts: true,
+            flow_events: false,
+            caching: Caching::default(),
+            seed: crate::hash::random(),
+        }
+    }
+}
+
+/// The ports that packets can leave by.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Ports {
+    /// Every number exists, and a flood is one output to [`FLOOD`](crate::port::FLOOD).
+    #[default]
+    Any,
+    Only(Vec<u32>),
+}
+
+pub struct Switch {
+    pub(crate) settings: Settings,
+    pub(crate) owners: Owners,
+    pub(crate) quota: Quota,
+    pub(crate) macs: MacTable,
+}
+
+impl Switch {
+    /// Settings outside their limits are brought within them.
+    pub fn new(mut settings: Settings) -> Arc<Self> {
+        settings.workers = settings.workers.clamp(1, MAX_WORKERS);
+        settings.max_connections = settings.max_connections.clamp(1, MAX_CONNECTIONS);
+        let per_source = settings.connections_per_source.unwrap_or(settings.max_connections.div_ceil(4));
+        Arc::new(Self {
+            owners: Owners::new(&settings),
+            quota: Quota::new(per_source),
+            macs: MacTable::new(),
+            settings,
+        })
+    }
+
+    pub fn settings(&self) -> &Settings {
+        &self.settings
+    }
+
+    /// The worker to give a frame to, so that it need not be handed over. None if any worker will do.
+    pub fn owner_of(&self, frame: &Frame) -> Option<usize> {
+        let headers = Headers::of(frame);
+        let packet = Packet::new(frame, &headers);
+        match Key::of(&packet) {
+            Ok(key) => Some(self.owners.of(&key.tuple)),
+            Err(_) => packet.tuple().map(|tuple| self.owners.of_fragments(&tuple)),
+        }
+    }
+
+    /// The odd multiplier of the hash that finds a connection's owner, for a kernel program that does the same:
+    /// `((src ^ dst ^ src_port ^ dst_port) * key >> 16) % workers` in 32 bits, with an IPv6 address as the xor of its
+    /// four words, and no ports for fragments or for protocols that have none.
+    pub fn owner_key(&self) -> u32 {
+        self.owners.key()
+    }
+
+    /// Forgets the MAC addresses that were learned on a port.
+    pub fn forget_port(&self, port: u32) {
+        self.macs.forget_port(port);
+    }
+}

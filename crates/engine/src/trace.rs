@@ -1,0 +1,113 @@
+//! Explains a packet, by running the interpreter on it with a recorder attached.
+//!
+//! A trace changes nothing. It works on a scratch table, into which the live connections that it meets are copied.
+//! Detectors judge the packet by what they have seen so far, without being fed it.
+
+use std::sync::Arc;
+
+use weir_wire::{Frame, Meta, Tuple};
+
+use crate::connections::Connections;
+use crate::run::{Mode, Prepared, Recorder, Run};
+use crate::security::Policy;
+use crate::{Outbox, Pipeline, Reason, Settings, Switch, Worker};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Note {
+    /// `rule` is a position in [`Pipeline::rules`], or None for a miss.
+    Lookup {
+        table: u8,
+        rule: Option<u32>,
+    },
+    /// A rule in this table needs a header that the packet lacks.
+    Undecidable {
+        table: u8,
+    },
+    Tracked {
+        zone: u16,
+        state: u8,
+        invalid: Option<Reason>,
+        committed: bool,
+    },
+    /// NAT gave the packet this tuple. It comes before the note of its `ct()`.
+    Translated(Tuple),
+    Inspected {
+        action: &'static str,
+        policy: Policy,
+        fired: bool,
+        blind: Option<Reason>,
+    },
+    /// The frame as it left.
+    Sent {
+        port: u32,
+        frame: Vec<u8>,
+    },
+    NotSent(Reason),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    Forwarded,
+    Dropped(Reason),
+    /// By the security action of this name.
+    Discarded(&'static str),
+    /// It is a fragment that would wait for the rest of its datagram.
+    Held,
+}
+
+pub struct Trace {
+    pub pipeline: Arc<Pipeline>,
+    pub notes: Vec<Note>,
+    pub verdict: Verdict,
+}
+
+struct Tracer {
+    live: Connections,
+    assumed_state: Option<u8>,
+    notes: Vec<Note>,
+}
+
+impl Recorder for Tracer {
+    const MODE: Mode = Mode::Trace;
+
+    fn note(&mut self, note: impl FnOnce() -> Note) {
+        self.notes.push(note());
+    }
+
+    fn prepare(&mut self, connections: &mut Connections, tuple: &Tuple, zone: u16) {
+        connections.import(&self.live, tuple, zone);
+    }
+
+    fn assumed_state(&self) -> Option<u8> {
+        self.assumed_state
+    }
+}
+
+impl Worker {
+    /// What would happen to a frame now. Ask the frame's [owner](Switch::owner_of), which has its connections.
+    /// With `assumed_state`, every `ct()` gives that state.
+    pub fn trace(&mut self, bytes: &[u8], in_port: u32, assumed_state: Option<u8>) -> Trace {
+        let state = &mut self.state;
+        let settings =
+            Settings { workers: 1, max_connections: 1 << 14, flow_events: false, ..state.switch.settings.clone() };
+        let scratch = state.connections.scratch(Switch::new(settings));
+        let live = std::mem::replace(&mut state.connections, scratch);
+        let mut tracer = Tracer { live, assumed_state, notes: Vec::new() };
+
+        let (mut storage, mut prepared) = (Vec::new(), Prepared::default());
+        let mut frame = Frame::copy_into(&mut storage, bytes, Meta { time: state.now, in_port, ..Meta::default() });
+        prepared.headers.parse(&frame);
+        prepared.find_key(&frame, &state.connections);
+        let fate =
+            Run::packet(&self.pipeline, state, &mut Outbox::default(), &mut tracer, &mut frame, &mut prepared, None);
+        state.connections = tracer.live;
+
+        let verdict = match fate.reason {
+            _ if fate.needs_datagram => Verdict::Held,
+            _ if fate.sent => Verdict::Forwarded,
+            Reason::Discarded => Verdict::Discarded(fate.culprit),
+            reason => Verdict::Dropped(reason),
+        };
+        Trace { pipeline: self.pipeline.clone(), notes: tracer.notes, verdict }
+    }
+}
