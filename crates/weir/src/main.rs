@@ -1,6 +1,8 @@
 //! The `weir` binary: its commands and their exit codes.
 
 mod commands;
+mod engine_args;
+mod events;
 
 use std::process::ExitCode;
 

@@ -1,0 +1,265 @@
+//! Events as lines of JSON. Names that Suricata has mean the same here, and all others are under `weir`.
+
+use std::borrow::Cow;
+use std::net::IpAddr;
+use std::time::{Duration, SystemTime};
+
+use serde::{Serialize, Serializer};
+use serde_json::Number;
+use weir_engine::{Alert, Ending, Event, Flow, Limit, Phase, Reason, SECOND};
+use weir_wire::Tuple;
+use weir_wire::numbers::ip;
+
+use super::community_id::community_id;
+use super::queue::Loss;
+
+#[derive(Serialize)]
+struct Line<'a> {
+    timestamp: Time,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    flow_id: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    community_id: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pcap_cnt: Option<u64>,
+    event_type: &'static str,
+    #[serde(flatten)]
+    ends: Option<Ends>,
+    #[serde(flatten)]
+    body: Body<'a>,
+}
+
+#[derive(Serialize)]
+struct Ends {
+    src_ip: IpAddr,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    src_port: Option<u16>,
+    dest_ip: IpAddr,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    dest_port: Option<u16>,
+    proto: Cow<'static, str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    icmp_type: Option<u16>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    icmp_code: Option<u16>,
+}
+
+#[derive(Serialize)]
+#[serde(untagged)]
+enum Body<'a> {
+    Alert {
+        alert: Signature<'a>,
+        weir: Detection<'a>,
+    },
+    Flow {
+        app_proto: &'static str,
+        flow: Counters,
+        weir: Tracking,
+    },
+    Limit {
+        #[serde(skip_serializing_if = "Option::is_none")]
+        src_ip: Option<IpAddr>,
+        weir: Refusal,
+    },
+    Lost {
+        weir: Loss,
+    },
+}
+
+#[derive(Serialize)]
+struct Signature<'a> {
+    action: &'static str,
+    gid: u32,
+    signature_id: u32,
+    rev: u32,
+    signature: &'a str,
+    category: &'a str,
+    severity: u8,
+}
+
+#[derive(Serialize)]
+struct Detection<'a> {
+    detector: &'static str,
+    cookie: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    cluster: Option<u32>,
+    in_port: u32,
+    value: Option<Number>,
+    count: u64,
+    file: &'a str,
+    line: u32,
+}
+
+#[derive(Serialize)]
+struct Counters {
+    start: Time,
+    end: Time,
+    pkts_toserver: u64,
+    pkts_toclient: u64,
+    bytes_toserver: u64,
+    bytes_toclient: u64,
+    age: u64,
+    state: &'static str,
+    reason: &'static str,
+}
+
+#[derive(Serialize)]
+struct Tracking {
+    in_port: u32,
+    zone: u16,
+    mark: u32,
+    committed: bool,
+    phase: &'static str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    nat: Option<Ends>,
+}
+
+#[derive(Serialize)]
+struct Refusal {
+    reason: &'static str,
+    limit: usize,
+    in_port: u32,
+}
+
+struct Time(SystemTime);
+
+pub fn write_event(event: &Event, out: &mut Vec<u8>) {
+    match event {
+        Event::Alert(alert) => alert_line(alert),
+        Event::Flow(flow, ending) => flow_line(flow, *ending),
+        Event::Limit(limit) => limit_line(limit),
+    }
+    .write(out);
+}
+
+pub fn write_loss(loss: Loss, now: SystemTime, out: &mut Vec<u8>) {
+    Line::new(Time(now), "lost", None, Body::Lost { weir: loss }).write(out);
+}
+
+fn alert_line(alert: &Alert) -> Line<'_> {
+    let signature = &alert.signature;
+    let body = Body::Alert {
+        alert: Signature {
+            action: if alert.blocked { "blocked" } else { "allowed" },
+            gid: signature.gid,
+            signature_id: signature.id,
+            rev: signature.revision,
+            signature: &signature.name,
+            category: &signature.category,
+            severity: signature.severity,
+        },
+        weir: Detection {
+            detector: alert.detector,
+            cookie: alert.cookie,
+            cluster: alert.cluster,
+            in_port: alert.in_port,
+            value: measurement(alert.value),
+            count: alert.count,
+            file: &alert.origin.file,
+            line: alert.origin.line,
+        },
+    };
+    Line {
+        flow_id: alert.flow_id,
+        pcap_cnt: Some(alert.packet_number).filter(|&number| number > 0),
+        ..Line::new(alert.time.into(), "alert", alert.tuple.as_ref(), body)
+    }
+}
+
+fn flow_line(flow: &Flow, ending: Ending) -> Line<'static> {
+    let body = Body::Flow {
+        app_proto: "unknown",
+        flow: Counters {
+            start: flow.start.into(),
+            end: flow.end.into(),
+            pkts_toserver: flow.to_server.packets,
+            pkts_toclient: flow.to_client.packets,
+            bytes_toserver: flow.to_server.bytes,
+            bytes_toclient: flow.to_client.bytes,
+            age: flow.end.saturating_sub(flow.start) / SECOND,
+            state: match flow.phase {
+                Phase::Stray | Phase::Opening => "new",
+                Phase::Established | Phase::Closing => "established",
+                Phase::Closed | Phase::Reset => "closed",
+            },
+            reason: match ending {
+                Ending::Timeout => "timeout",
+                Ending::Replaced => "tcp_reuse",
+                Ending::Evicted => "forced",
+                Ending::Shutdown => "shutdown",
+            },
+        },
+        weir: Tracking {
+            in_port: flow.in_port,
+            zone: flow.zone,
+            mark: flow.mark,
+            committed: flow.committed,
+            phase: flow.phase.name(),
+            nat: flow.translated.as_ref().map(Ends::of),
+        },
+    };
+    Line { flow_id: Some(flow.id), ..Line::new(flow.end.into(), "flow", Some(&flow.tuple), body) }
+}
+
+fn limit_line(&Limit { time, in_port, source, limit }: &Limit) -> Line<'static> {
+    let reason = if source.is_some() { Reason::SourceQuota } else { Reason::TableFull }.name();
+    Line::new(time.into(), "limit", None, Body::Limit { src_ip: source, weir: Refusal { reason, limit, in_port } })
+}
+
+/// Rounded to three places, and a whole number without a point.
+fn measurement(value: f64) -> Option<Number> {
+    let rounded = (value * 1000.0).round() / 1000.0;
+    if rounded as u64 as f64 == rounded { Some((rounded as u64).into()) } else { Number::from_f64(rounded) }
+}
+
+impl<'a> Line<'a> {
+    fn new(timestamp: Time, event_type: &'static str, tuple: Option<&Tuple>, body: Body<'a>) -> Self {
+        let (community_id, ends) = (tuple.map(community_id), tuple.map(Ends::of));
+        Self { timestamp, flow_id: None, community_id, pcap_cnt: None, event_type, ends, body }
+    }
+
+    fn write(&self, out: &mut Vec<u8>) {
+        serde_json::to_writer(&mut *out, self).expect("every key is a string, and memory takes every write");
+        out.push(b'\n');
+    }
+}
+
+impl Ends {
+    fn of(tuple: &Tuple) -> Self {
+        let (ports, icmp) = (tuple.has_ports(), tuple.is_icmp());
+        Self {
+            src_ip: tuple.src_ip(),
+            src_port: ports.then_some(tuple.src_port),
+            dest_ip: tuple.dst_ip(),
+            dest_port: ports.then_some(tuple.dst_port),
+            proto: match tuple.protocol {
+                ip::TCP => "TCP".into(),
+                ip::UDP => "UDP".into(),
+                ip::SCTP => "SCTP".into(),
+                ip::ICMP => "ICMP".into(),
+                ip::ICMPV6 => "IPv6-ICMP".into(),
+                2 => "IGMP".into(),
+                47 => "GRE".into(),
+                50 => "ESP".into(),
+                other => format!("{other:03}").into(),
+            },
+            icmp_type: icmp.then_some(tuple.src_port),
+            icmp_code: icmp.then_some(tuple.dst_port),
+        }
+    }
+}
+
+impl From<u64> for Time {
+    fn from(nanos: u64) -> Self {
+        Self(SystemTime::UNIX_EPOCH + Duration::from_nanos(nanos))
+    }
+}
+
+impl Serialize for Time {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut text = humantime::format_rfc3339_micros(self.0.max(SystemTime::UNIX_EPOCH)).to_string();
+        // EVE spells the zone as an offset.
+        text.pop();
+        serializer.serialize_str(&(text + "+0000"))
+    }
+}
