@@ -113,7 +113,7 @@ mod tests {
         /// The tags crowd around the end of the table, so that runs are long and wrap.
         #[test]
         fn finds_what_a_list_finds(changes in prop::collection::vec((1000u32..1040, 0u32..40), 0..2000)) {
-            let (mut index, mut list) = (Index::new(), Vec::new());
+            let (mut index, mut list) = (Index::new(), Vec::<(u32, u32)>::new());
             for change in changes {
                 match list.iter().position(|&present| present == change) {
                     Some(at) => index.remove(list.swap_remove(at).0, change.1),
