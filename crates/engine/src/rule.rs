@@ -33,7 +33,7 @@ pub struct Rule {
 
 impl Rule {
     /// Two rules with one identity are the same entry: the later replaces the earlier.
-    pub(crate) fn identity(&self) -> (u8, u16, &Match) {
+    pub fn identity(&self) -> (u8, u16, &Match) {
         (self.table, self.priority, &self.matches)
     }
 }

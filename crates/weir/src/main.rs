@@ -3,6 +3,7 @@
 mod commands;
 mod engine_args;
 mod events;
+mod load;
 
 use std::process::ExitCode;
 
@@ -20,13 +21,18 @@ struct Cli {
 }
 
 #[derive(Subcommand)]
-enum Command {}
+enum Command {
+    /// Validate a flow file
+    Check(commands::check::Args),
+}
 
 /// The exit code for input that cannot be used. A finding, such as a failed demo step, is 1.
 const UNUSABLE: u8 = 2;
 
 fn main() -> ExitCode {
-    let outcome: anyhow::Result<ExitCode> = match Cli::parse().command {};
+    let outcome = match Cli::parse().command {
+        Command::Check(args) => commands::check::run(args),
+    };
     outcome.unwrap_or_else(|error| {
         eprintln!("weir: {error:#}");
         ExitCode::from(UNUSABLE)

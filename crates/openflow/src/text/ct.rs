@@ -1,0 +1,128 @@
+//! `ct()`, and the `nat()` and `exec()` within it.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::ops::RangeInclusive;
+
+use weir_engine::{Ct, Nat, NatRange, ct_state};
+use weir_wire::Field;
+
+use super::assignment::Assignment;
+use super::error::{Fault, Parsed, quoted};
+use super::needs::{Known, Need};
+use super::rule::once;
+use super::scan::{Item, Items, split};
+use super::{unsupported, value};
+
+const ARGUMENTS: [&str; 6] = ["commit", "force", "table", "zone", "exec", "nat"];
+const NAT_ARGUMENTS: [&str; 5] = ["src", "dst", "random", "hash", "persistent"];
+
+pub fn parse<'a>(action: Item<'a>, known: &Known) -> Parsed<'a, Ct> {
+    known.require(Need::Ip, action.key)?;
+    let (mut ct, mut zone, mut needs_commit) = (Ct::default(), None, None);
+    for item in Items::of(action.value) {
+        let item = item?;
+        match item.key {
+            "commit" => ct.commit = item.bare().map(|()| true)?,
+            "force" => ct.force = item.bare().map(|()| true)?,
+            "table" => once(&mut ct.table, value::table(item.value)?, item)?,
+            "zone" if item.value.starts_with(char::is_alphabetic) => {
+                let message = format!("a zone from a field, {}, is not supported", quoted(item.value));
+                return Err(Fault::new(item.value, message).help("write the zone's number"));
+            }
+            "zone" => once(&mut zone, value::number(item.value, 16)? as u16, item)?,
+            "exec" => exec(item.value, &mut ct.mark)?,
+            "nat" => once(&mut ct.nat, nat(item, known)?, item)?,
+            "alg" => return Err(Fault::new(item.whole, "`alg` is not supported: weir has no protocol helpers")),
+            other => return Err(Fault::unknown(other, "argument", ARGUMENTS)),
+        }
+        if ct.force || ct.mark.is_some() || ct.nat.as_ref().is_some_and(|nat| *nat != Nat::Existing) {
+            needs_commit.get_or_insert(item.whole);
+        }
+    }
+    match needs_commit {
+        Some(at) if !ct.commit => {
+            Err(Fault::new(at, format!("{} needs `commit`", quoted(at))).help("write ct(commit,…)"))
+        }
+        _ if ct.commit && known.ct_set & ct_state::INVALID != 0 => {
+            Err(Fault::new(action.whole, "the rule matches invalid packets, which cannot be committed"))
+        }
+        _ => Ok(Ct { zone: zone.unwrap_or(0), ..ct }),
+    }
+}
+
+fn exec<'a>(text: &'a str, mark: &mut Option<(u32, u32)>) -> Parsed<'a, ()> {
+    let only_marks = |at| Fault::new(at, "`exec` can only set ct_mark").help("write exec(set_field:1->ct_mark)");
+    for item in Items::of(text) {
+        let item = item?;
+        let assignment = match item.key.to_ascii_lowercase().as_str() {
+            "set_field" => Assignment::set_field(item.value)?,
+            "load" => Assignment::load(item.value)?,
+            _ => return Err(unsupported::action(item.key).unwrap_or_else(|| only_marks(item.key))),
+        };
+        if assignment.name.field != Field::CtMark {
+            return Err(only_marks(assignment.target));
+        }
+        let ((value, mask), (old_value, old_mask)) =
+            ((assignment.value as u32, assignment.mask as u32), mark.unwrap_or_default());
+        *mark = Some((old_value & !mask | value, old_mask | mask));
+    }
+    Ok(())
+}
+
+fn nat<'a>(nat: Item<'a>, known: &Known) -> Parsed<'a, Nat> {
+    let (mut range, mut side, mut hash) = (NatRange::default(), None, false);
+    for item in Items::of(nat.value) {
+        let item = item?;
+        match item.key {
+            "src" | "dst" if side.is_some() => {
+                return Err(
+                    Fault::new(item.key, "`nat` takes one `src` or `dst`").help("use a second zone for the other")
+                );
+            }
+            "src" | "dst" => {
+                side = Some(item.key);
+                read_range(item.value, known, &mut range)?;
+            }
+            "random" => range.random = item.bare().map(|()| true)?,
+            "hash" => hash = item.bare().map(|()| true)?,
+            "persistent" => range.persistent = item.bare().map(|()| true)?,
+            other => return Err(Fault::unknown(other, "argument", NAT_ARGUMENTS)),
+        }
+    }
+    match side {
+        _ if hash && range.random => Err(Fault::new(nat.whole, "`hash` and `random` exclude each other")),
+        Some("src") => Ok(Nat::Source(range)),
+        Some(_) => Ok(Nat::Destination(range)),
+        None if hash || range != NatRange::default() => Err(Fault::new(nat.whole, "these flags need `src` or `dst`")),
+        None => Ok(Nat::Existing),
+    }
+}
+
+/// `address[-address][:port[-port]]`, where IPv6 addresses are in brackets if ports follow.
+fn read_range<'a>(text: &'a str, known: &Known, range: &mut NatRange) -> Parsed<'a, ()> {
+    if text.is_empty() {
+        return Ok(());
+    }
+    let v6 = text.starts_with('[') || text.matches(':').nth(1).is_some();
+    let (addresses, ports) = match text.rfind("]:") {
+        Some(at) => (&text[..=at], Some(&text[at + 2..])),
+        None if v6 => (text, None),
+        None => split(text, b':'),
+    };
+    let address = |text: &'a str| match text.strip_prefix('[').and_then(|inner| inner.strip_suffix(']')) {
+        inner if v6 => value::ipv6(inner.unwrap_or(text)).map(|bits| IpAddr::from(Ipv6Addr::from_bits(bits))),
+        _ => value::ipv4(text).map(|bits| IpAddr::from(Ipv4Addr::from_bits(bits as u32))),
+    };
+    // The address of all zeros asks for no change of address.
+    range.addresses = Some(span(addresses, address)?).filter(|addresses| !addresses.end().is_unspecified());
+    known.require(if v6 { Need::Ipv6 } else { Need::Ipv4 }, addresses)?;
+    let port = |text| value::number(text, 16).map(|port| port as u16);
+    range.ports = ports.map(|ports| span(ports, port)).transpose()?.filter(|ports| *ports.end() != 0);
+    Ok(())
+}
+
+fn span<'a, T: PartialOrd>(text: &'a str, read: impl Fn(&'a str) -> Parsed<'a, T>) -> Parsed<'a, RangeInclusive<T>> {
+    let (first, last) = split(text, b'-');
+    let span = read(first)?..=read(last.unwrap_or(first))?;
+    if span.is_empty() { Err(Fault::new(text, "the range ends before it starts")) } else { Ok(span) }
+}
