@@ -1,0 +1,33 @@
+//! Thin, safe wrappers around what the kernel offers to ports.
+
+pub mod doorbell;
+pub mod filter;
+pub mod isolation;
+pub mod link;
+pub mod mapping;
+mod netlink;
+pub mod poll;
+pub mod redirect;
+pub mod socket;
+pub mod tun;
+
+use std::io;
+
+/// Turns the -1 of a failed system call into its error.
+pub fn check<T: Default + PartialOrd>(result: T) -> io::Result<T> {
+    if result < T::default() { Err(io::Error::last_os_error()) } else { Ok(result) }
+}
+
+/// Names the step that failed, since an error number alone seldom tells which.
+pub trait During<T> {
+    fn during(self, step: &str) -> io::Result<T>;
+}
+
+impl<T> During<T> for io::Result<T> {
+    fn during(self, step: &str) -> io::Result<T> {
+        self.map_err(|error| {
+            let hint = if error.kind() == io::ErrorKind::PermissionDenied { "; this needs root" } else { "" };
+            io::Error::new(error.kind(), format!("cannot {step}: {error}{hint}"))
+        })
+    }
+}

@@ -1,0 +1,85 @@
+//! What a port counts.
+
+use std::io;
+use std::ops::AddAssign;
+
+use weir_engine::Traffic;
+
+/// Why a port lost a frame that the engine never saw, or had already let pass.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PortDrop {
+    /// It arrived while the receive ring was full.
+    RxOverrun,
+    /// It was longer than any frame that weir takes.
+    RxOversize,
+    /// It was offloaded in a way that cannot be carried or finished.
+    Offload,
+    LinkDown,
+    /// It was longer than the link's MTU allows.
+    TxOversize,
+    TxQueueFull,
+    TxError,
+}
+
+impl PortDrop {
+    const ALL: [Self; 7] = [
+        Self::RxOverrun,
+        Self::RxOversize,
+        Self::Offload,
+        Self::LinkDown,
+        Self::TxOversize,
+        Self::TxQueueFull,
+        Self::TxError,
+    ];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::RxOverrun => "rx_overrun",
+            Self::RxOversize => "rx_oversize",
+            Self::Offload => "unsupported_offload",
+            Self::LinkDown => "link_down",
+            Self::TxOversize => "tx_oversize",
+            Self::TxQueueFull => "tx_queue_full",
+            Self::TxError => "tx_error",
+        }
+    }
+
+    /// The reason behind a failed send.
+    pub(crate) fn of(error: &io::Error) -> Self {
+        match error.raw_os_error() {
+            Some(libc::EAGAIN | libc::ENOBUFS | libc::ENOMEM) => Self::TxQueueFull,
+            Some(libc::EMSGSIZE) => Self::TxOversize,
+            Some(libc::ENETDOWN | libc::ENXIO | libc::EIO | libc::EBADFD) => Self::LinkDown,
+            _ => Self::TxError,
+        }
+    }
+}
+
+/// Packets and bytes are as a wire would carry them: an offloaded frame counts as the segments that it stands for.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct PortCounters {
+    pub received: Traffic,
+    pub sent: Traffic,
+    drops: [u64; PortDrop::ALL.len()],
+}
+
+impl PortCounters {
+    pub(crate) fn lose(&mut self, reason: PortDrop, packets: u64) {
+        self.drops[reason as usize] += packets;
+    }
+
+    /// The reasons that have occurred, and how often.
+    pub fn drops(&self) -> impl Iterator<Item = (PortDrop, u64)> {
+        PortDrop::ALL.into_iter().zip(self.drops).filter(|&(_, count)| count > 0)
+    }
+}
+
+impl AddAssign for PortCounters {
+    fn add_assign(&mut self, other: Self) {
+        self.received += other.received;
+        self.sent += other.sent;
+        for (reason, count) in other.drops() {
+            self.lose(reason, count);
+        }
+    }
+}

@@ -1,0 +1,113 @@
+//! The way out of a port: checks the size, and finishes whatever offloads the link cannot take.
+
+use arrayvec::ArrayVec;
+use weir_engine::Traffic;
+use weir_wire::checksum::{finish_partial, sctp};
+use weir_wire::numbers::ether;
+use weir_wire::{Checksum, Meta};
+
+use super::segment::Segmentation;
+use super::{BURST, Outgoing, PortCounters, PortDrop, Transmitter, one_packet, virtio};
+
+const ETHERNET_HEADER: usize = 14;
+const VLAN_TAG: usize = 4;
+/// Where SCTP keeps its CRC. A virtio header cannot tell that from an Internet checksum, so it is always finished here.
+const SCTP_CHECKSUM: u16 = 8;
+
+/// One worker's way out of one port.
+#[derive(Default)]
+pub struct Egress {
+    pub transmitter: Option<Box<dyn Transmitter>>,
+    /// None while the link cannot carry anything.
+    pub mtu: Option<u32>,
+    /// Packets that were finished in software.
+    finished: Vec<u8>,
+}
+
+impl Egress {
+    /// Sends frames in order, in as few system calls as the link allows.
+    pub fn send<'a>(&mut self, frames: impl Iterator<Item = (&'a [u8], &'a Meta)>, counters: &mut PortCounters) {
+        let (Some(link), Some(mtu)) = (self.transmitter.as_deref_mut(), self.mtu) else {
+            return frames.for_each(|(bytes, meta)| counters.lose(PortDrop::LinkDown, traffic(bytes, meta).packets));
+        };
+        let takes_offloads = link.takes_offloads();
+        let mut batch = ArrayVec::<Outgoing, BURST>::new();
+        for (bytes, meta) in frames {
+            let plan = Segmentation::of(bytes, meta);
+            let (longest, traffic) = match &plan {
+                Some(plan) => (plan.longest(bytes), plan.traffic(bytes)),
+                None => (bytes.len(), one_packet(bytes)),
+            };
+            if longest > longest_frame(bytes, mtu) {
+                let reason =
+                    if plan.is_none() && meta.segment_size > 0 { PortDrop::Offload } else { PortDrop::TxOversize };
+                counters.lose(reason, traffic.packets);
+                continue;
+            }
+            let header = match meta.checksum {
+                Checksum::Partial { start, offset } => {
+                    (takes_offloads && offset != SCTP_CHECKSUM && plan.as_ref().is_none_or(|plan| plan.is_plain))
+                        .then(|| virtio::write(start, offset, plan.as_ref()))
+                }
+                _ => plan.is_none().then(virtio::Header::default),
+            };
+            if header.is_none() || batch.is_full() {
+                link.send(&batch, counters);
+                batch.clear();
+            }
+            match (header, plan) {
+                (Some(header), _) => batch.push(Outgoing { header, bytes, traffic }),
+                (None, Some(plan)) => send_segments(link, bytes, &plan, &mut self.finished, counters),
+                (None, None) => {
+                    bytes.clone_into(&mut self.finished);
+                    finish_checksum(&mut self.finished, meta.checksum);
+                    link.send(&[Outgoing::finished(&self.finished)], counters);
+                }
+            }
+        }
+        link.send(&batch, counters);
+        link.flush();
+    }
+}
+
+/// What a frame amounts to on a wire.
+#[inline]
+pub fn traffic(bytes: &[u8], meta: &Meta) -> Traffic {
+    Segmentation::of(bytes, meta).map_or_else(|| one_packet(bytes), |plan| plan.traffic(bytes))
+}
+
+/// As on a Linux bridge, one VLAN tag does not count against the MTU.
+fn longest_frame(bytes: &[u8], mtu: u32) -> usize {
+    let kind = bytes.get(12..).and_then(<[u8]>::first_chunk).map(|&kind| u16::from_be_bytes(kind));
+    let tag = if matches!(kind, Some(ether::VLAN | ether::SERVICE_VLAN)) { VLAN_TAG } else { 0 };
+    mtu as usize + ETHERNET_HEADER + tag
+}
+
+fn send_segments(
+    link: &mut dyn Transmitter,
+    bytes: &[u8],
+    plan: &Segmentation,
+    out: &mut Vec<u8>,
+    counters: &mut PortCounters,
+) {
+    let count = plan.traffic(bytes).packets as usize;
+    for first in (0..count).step_by(BURST) {
+        out.clear();
+        (first..count.min(first + BURST)).for_each(|index| plan.cut(bytes, index, out));
+        let batch: ArrayVec<_, BURST> = out.chunks(plan.longest(bytes)).map(Outgoing::finished).collect();
+        link.send(&batch, counters);
+    }
+}
+
+fn finish_checksum(frame: &mut [u8], checksum: Checksum) {
+    match checksum {
+        Checksum::Partial { start, offset: SCTP_CHECKSUM } => {
+            if let Some(packet) = frame.get_mut(start.into()..).filter(|packet| packet.len() >= 12) {
+                let crc = sctp(packet);
+                packet[SCTP_CHECKSUM.into()..][..crc.len()].copy_from_slice(&crc);
+            }
+        }
+        Checksum::Partial { start, offset } => finish_partial(frame, start.into(), offset.into()),
+        _ => {}
+    }
+}

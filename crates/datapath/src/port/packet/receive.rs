@@ -1,0 +1,143 @@
+//! A packet socket's receive ring.
+//!
+//! The ring is `TPACKET_V2`, which shows each frame at once; version 3 holds frames back until a block is full or
+//! times out. Its slots fit an ordinary frame, so a small ring rides out a long burst. For a longer frame the kernel
+//! marks the slot and queues the frame on the socket, uncopied. The slot keeps its place in the order, and one
+//! `recv` for up to 64 KB fetches it.
+//!
+//! A slot is the kernel's while its status word is zero, and wholly ours from then until we zero it again.
+#![allow(unsafe_code)]
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use libc::{SOL_PACKET, tpacket2_hdr};
+use weir_wire::numbers::ether;
+use weir_wire::{Frame, Meta};
+
+use crate::kernel::mapping::Mapping;
+use crate::kernel::socket::Socket;
+use crate::port::{BURST, Burst, PortCounters, PortDrop, Receiver, Spill, virtio};
+
+const SLOT: usize = 2048;
+/// A multiple of every page size.
+const BLOCK: usize = 64 << 10;
+/// The status word, at the start of a slot. The rest of the slot's header, once read, serves as headroom.
+const STATUS: usize = size_of::<u32>();
+
+pub struct RingReceiver {
+    socket: Arc<Socket>,
+    ring: Mapping,
+    /// A power of two.
+    slots: usize,
+    /// The oldest slot that was not given back, and how many from there on are taken.
+    oldest: usize,
+    taken: usize,
+}
+
+impl RingReceiver {
+    pub fn new(socket: Arc<Socket>, slots: usize) -> io::Result<Self> {
+        let request = libc::tpacket_req {
+            tp_block_size: BLOCK as u32,
+            tp_block_nr: (slots * SLOT / BLOCK) as u32,
+            tp_frame_size: SLOT as u32,
+            tp_frame_nr: slots as u32,
+        };
+        socket.set(SOL_PACKET, libc::PACKET_VERSION, &(libc::tpacket_versions::TPACKET_V2 as u32))?;
+        socket.set(SOL_PACKET, libc::PACKET_COPY_THRESH, &1u32)?;
+        socket.set(SOL_PACKET, libc::PACKET_RX_RING, &request)?;
+        Ok(Self { ring: Mapping::of_socket(&socket, 0, slots * SLOT)?, socket, slots, oldest: 0, taken: 0 })
+    }
+
+    /// Where the slot `ahead` of the oldest starts.
+    fn offset(&self, ahead: usize) -> usize {
+        ((self.oldest + ahead) & (self.slots - 1)) * SLOT
+    }
+
+    fn status(&self, ahead: usize) -> &AtomicU32 {
+        // SAFETY: the word is aligned and in the ring, and both sides use it only atomically.
+        unsafe { AtomicU32::from_ptr(self.ring.at(self.offset(ahead))) }
+    }
+
+    /// Takes the queued frame that a marked slot stands for.
+    fn fetch(&self, room: &mut [u8]) -> io::Result<usize> {
+        // If the link went down meanwhile, the first call reports that instead and leaves the frame queued.
+        self.socket.receive(room).or_else(|_| self.socket.receive(room))
+    }
+}
+
+impl Receiver for RingReceiver {
+    fn receive<'a>(
+        &'a mut self,
+        spill: &'a mut [u8],
+        meta: Meta,
+        burst: &mut Burst<'a>,
+        counters: &mut PortCounters,
+    ) -> f64 {
+        let mut spill = Spill::new(spill);
+        while self.taken < BURST && self.status(self.taken).load(Ordering::Acquire) & libc::TP_STATUS_USER != 0 {
+            let offset = self.offset(self.taken);
+            // SAFETY: the slot is ours, and is lent only once before `release`, which ends every loan by taking
+            // `self` mutably. The slice leaves out the status word.
+            let (header, slot) = unsafe {
+                let header = self.ring.at::<tpacket2_hdr>(offset).read();
+                (header, std::slice::from_raw_parts_mut(self.ring.at::<u8>(offset + STATUS), SLOT - STATUS))
+            };
+            let frame = if header.tp_status & libc::TP_STATUS_COPY == 0 {
+                in_slot(&header, slot, meta)
+            } else if let Some(room) = spill.next() {
+                self.fetch(room).map_err(|_| PortDrop::RxOverrun).and_then(|length| spill.keep(length, meta))
+            } else {
+                break;
+            };
+            self.taken += 1;
+            match frame.and_then(|frame| restore_tag(&header, frame)) {
+                Ok(frame) => burst.push(frame),
+                Err(reason) => counters.lose(reason, 1),
+            }
+        }
+        spill.fullness(burst)
+    }
+
+    fn release(&mut self) {
+        for ahead in 0..self.taken {
+            self.status(ahead).store(libc::TP_STATUS_KERNEL, Ordering::Release);
+        }
+        self.oldest = (self.oldest + std::mem::take(&mut self.taken)) & (self.slots - 1);
+    }
+
+    fn overruns(&mut self) -> u64 {
+        let statistics = self.socket.get::<libc::tpacket_stats>(SOL_PACKET, libc::PACKET_STATISTICS);
+        statistics.map_or(0, |statistics| statistics.tp_drops.into())
+    }
+}
+
+impl AsFd for RingReceiver {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.socket.as_fd()
+    }
+}
+
+#[inline]
+fn in_slot<'a>(header: &tpacket2_hdr, slot: &'a mut [u8], meta: Meta) -> Result<Frame<'a>, PortDrop> {
+    let start = usize::from(header.tp_mac).saturating_sub(STATUS);
+    // A frame that is cut off and not queued either found the socket's buffer full.
+    let buffer = slot.get_mut(..start + header.tp_len as usize).ok_or(PortDrop::RxOverrun)?;
+    let meta = buffer[..start].last_chunk().and_then(|header| virtio::read(header, meta)).ok_or(PortDrop::Offload)?;
+    Ok(Frame::new(buffer, start, meta))
+}
+
+/// Puts back the outer VLAN tag, which the kernel keeps beside a frame.
+#[inline]
+fn restore_tag<'a>(header: &tpacket2_hdr, mut frame: Frame<'a>) -> Result<Frame<'a>, PortDrop> {
+    if header.tp_status & libc::TP_STATUS_VLAN_VALID != 0 {
+        let kind =
+            if header.tp_status & libc::TP_STATUS_VLAN_TPID_VALID != 0 { header.tp_vlan_tpid } else { ether::VLAN };
+        if !frame.insert(12, (u32::from(kind) << 16 | u32::from(header.tp_vlan_tci)).to_be_bytes()) {
+            return Err(PortDrop::Offload);
+        }
+    }
+    Ok(frame)
+}

@@ -1,0 +1,91 @@
+//! Receiving on an AF_XDP socket.
+#![allow(unsafe_code)]
+
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::Arc;
+
+use arrayvec::ArrayVec;
+use weir_wire::numbers::ip;
+use weir_wire::{Checksum, Frame, Headers, Meta, Packet};
+
+use super::ring::Ring;
+use super::{BUFFER, Endpoint};
+use crate::kernel::socket::Socket;
+use crate::port::{BURST, Burst, PortCounters, Receiver};
+
+pub struct XdpReceiver {
+    endpoint: Arc<Endpoint>,
+    fill: Ring<u64>,
+    received: Ring<libc::xdp_desc>,
+    lent: ArrayVec<u64, BURST>,
+    is_veth: bool,
+    overruns: u64,
+}
+
+impl XdpReceiver {
+    pub(super) fn new(endpoint: Arc<Endpoint>, fill: Ring<u64>, received: Ring<libc::xdp_desc>, is_veth: bool) -> Self {
+        Self { endpoint, fill, received, lent: ArrayVec::new(), is_veth, overruns: 0 }
+    }
+
+    pub fn socket(&self) -> &Socket {
+        &self.endpoint.socket
+    }
+}
+
+impl Receiver for XdpReceiver {
+    fn receive<'a>(&'a mut self, _: &'a mut [u8], meta: Meta, burst: &mut Burst<'a>, _: &mut PortCounters) -> f64 {
+        while !self.lent.is_full()
+            && let Some(descriptor) = self.received.pop()
+        {
+            let start = descriptor.addr as usize % BUFFER;
+            let (buffer, end) = (descriptor.addr as usize - start, BUFFER.min(start + descriptor.len as usize));
+            self.lent.push(buffer as u64);
+            // SAFETY: the kernel returns only buffers that we gave it, each once. This one is ours until `release`,
+            // which ends every loan by taking `self` mutably.
+            let bytes = unsafe { std::slice::from_raw_parts_mut(self.endpoint.memory.at(buffer), end) };
+            let mut frame = Frame::new(bytes, start, meta);
+            if self.is_veth {
+                frame.meta.checksum = unfinished_checksum(&mut frame).unwrap_or_default();
+            }
+            burst.push(frame);
+        }
+        burst.len() as f64 / BURST as f64
+    }
+
+    fn release(&mut self) {
+        self.lent.drain(..).for_each(|buffer| self.fill.push(buffer));
+    }
+
+    fn overruns(&mut self) -> u64 {
+        let statistics = self.socket().get::<libc::xdp_statistics>(libc::SOL_XDP, libc::XDP_STATISTICS);
+        let total = statistics.map_or(self.overruns, |statistics| statistics.rx_dropped + statistics.rx_ring_full);
+        total - std::mem::replace(&mut self.overruns, total)
+    }
+}
+
+impl AsFd for XdpReceiver {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.socket().as_fd()
+    }
+}
+
+/// The far end of a veth leaves checksums for a NIC to finish, and XDP loses the note that says so. Such a checksum is
+/// known as it is in a capture: it is wrong, and is just what a sender would leave.
+fn unfinished_checksum(frame: &mut Frame) -> Option<Checksum> {
+    let headers = Headers::of(frame);
+    let offset = match headers.key.protocol() {
+        _ if !headers.key.is_ip() || headers.layout.flaw.is_some() => return None,
+        ip::TCP => 16,
+        ip::UDP => 6,
+        ip::SCTP => 8,
+        _ => return None,
+    };
+    let mut passes_as = |checksum| {
+        frame.meta.checksum = checksum;
+        Packet::new(frame, &headers).checksums_ok()
+    };
+    if passes_as(Checksum::Unverified) {
+        return Some(Checksum::Valid);
+    }
+    passes_as(Checksum::Captured).then_some(Checksum::Partial { start: headers.layout.transport, offset })
+}

@@ -1,0 +1,147 @@
+//! The table of ports: adds and removes them, and keeps the workers' queues in step with their interfaces.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::sync::Arc;
+
+use weir_engine::{Switch, port};
+
+use crate::port::{Device, Interface, LinkState, PortKind, Queue, Steering};
+use crate::worker::{Crew, Thread};
+
+pub const MAX_PORTS: usize = 1024;
+
+#[derive(Debug, thiserror::Error)]
+pub enum PortError {
+    #[error("that number is taken by {0}")]
+    NumberTaken(Interface),
+    #[error("that interface is already a port of this switch")]
+    InterfaceTaken,
+    #[error("there is no interface named {0} in this network namespace")]
+    NoInterface(String),
+    #[error("LOCAL is a TAP interface that weir makes, so it cannot be an xdp port")]
+    LocalKind,
+    #[error("there is no such port")]
+    NoPort,
+    #[error("a switch has at most {MAX_PORTS} ports")]
+    TooMany,
+    #[error("the switch is stopping")]
+    Stopping,
+    #[error(transparent)]
+    Io(#[from] io::Error),
+}
+
+/// A port and its link, as last seen.
+#[derive(Clone, Debug)]
+pub struct PortLink {
+    pub number: u32,
+    pub interface: Interface,
+    pub state: LinkState,
+    pub mtu: Option<u32>,
+}
+
+pub struct PortTable {
+    devices: BTreeMap<u32, Device>,
+    crew: Crew,
+    switch: Arc<Switch>,
+    is_closed: bool,
+}
+
+impl PortTable {
+    pub fn new(crew: Crew, switch: Arc<Switch>) -> Self {
+        Self { devices: BTreeMap::new(), crew, switch, is_closed: false }
+    }
+
+    pub fn add(&mut self, number: u32, mut interface: Interface) -> Result<PortLink, PortError> {
+        self.check_room(number, &interface)?;
+        if number == port::LOCAL {
+            interface.kind = PortKind::Tap;
+        }
+        let steering = Steering { workers: self.crew.desks.len(), key: self.switch.owner_key() };
+        self.devices.insert(number, Device::new(interface, number == port::LOCAL, steering));
+        self.crew.ask_each(|| move |thread| thread.add_port(number));
+        let error = match self.refresh(number, false) {
+            Ok(link) if link.state == LinkState::Missing => PortError::NoInterface(link.interface.name),
+            Ok(link) => return Ok(link),
+            Err(error) => error,
+        };
+        self.remove(number)?;
+        Err(error)
+    }
+
+    fn check_room(&self, number: u32, interface: &Interface) -> Result<(), PortError> {
+        if self.is_closed {
+            Err(PortError::Stopping)
+        } else if let Some(device) = self.devices.get(&number) {
+            Err(PortError::NumberTaken(device.interface.clone()))
+        } else if self.devices.values().any(|device| device.interface.name == interface.name) {
+            Err(PortError::InterfaceTaken)
+        } else if self.devices.len() == MAX_PORTS {
+            Err(PortError::TooMany)
+        } else if number == port::LOCAL && interface.kind == PortKind::Xdp {
+            Err(PortError::LocalKind)
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Gives the interface back to the host as it was found.
+    pub fn remove(&mut self, number: u32) -> Result<PortLink, PortError> {
+        let device = self.devices.remove(&number).ok_or(PortError::NoPort)?;
+        install(&self.crew, number, Vec::new());
+        self.crew.ask_each(|| move |thread| thread.remove_port(number));
+        self.switch.forget_port(number);
+        Ok(link_of(number, &device))
+    }
+
+    /// Removes every port, and takes no more.
+    pub fn close(&mut self) {
+        self.is_closed = true;
+        while let Some(&number) = self.devices.keys().next()
+            && self.remove(number).is_ok()
+        {}
+    }
+
+    pub fn links(&self) -> impl Iterator<Item = PortLink> {
+        self.devices.iter().map(|(&number, device)| link_of(number, device))
+    }
+
+    /// Catches up with every interface, and returns the ports whose state has changed.
+    pub fn refresh_all(&mut self) -> Vec<PortLink> {
+        let broken = self.crew.ask_each(|| Thread::broken_ports).concat();
+        let before: Vec<_> = self.links().collect();
+        for link in &before {
+            // A failure is kept as the port's state.
+            let _ = self.refresh(link.number, broken.contains(&link.number));
+        }
+        self.links().zip(before).filter(|(now, before)| now.state != before.state).map(|(now, _)| now).collect()
+    }
+
+    fn refresh(&mut self, number: u32, is_broken: bool) -> Result<PortLink, PortError> {
+        let device = self.devices.get_mut(&number).ok_or(PortError::NoPort)?;
+        let old_mtu = device.usable_mtu();
+        let outcome = device.refresh(is_broken, &mut |queues| install(&self.crew, number, queues));
+        let mtu = device.usable_mtu();
+        if mtu != old_mtu {
+            self.crew.ask_each(|| move |thread| thread.set_mtu(number, mtu));
+            if mtu.is_none() {
+                self.switch.forget_port(number);
+            }
+        }
+        outcome?;
+        Ok(link_of(number, device))
+    }
+}
+
+/// Gives each worker its queue, and closes the old ones on this thread.
+fn install(crew: &Crew, number: u32, queues: Vec<Queue>) {
+    let mut queues = queues.into_iter();
+    crew.ask_each(|| {
+        let queue = queues.next();
+        move |thread| thread.replace_queue(number, queue)
+    });
+}
+
+fn link_of(number: u32, device: &Device) -> PortLink {
+    PortLink { number, interface: device.interface.clone(), state: device.state.clone(), mtu: device.mtu }
+}

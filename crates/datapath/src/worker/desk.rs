@@ -1,0 +1,69 @@
+//! The one place where other threads reach a worker.
+
+use std::io;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::{Mutex, mpsc};
+
+use super::Thread;
+use super::parcels::Parcels;
+use crate::kernel::doorbell::Doorbell;
+use crate::lock;
+
+type Job = Box<dyn FnOnce(&mut Thread) + Send>;
+
+/// Jobs from the control side and frames from other workers. While there are none it costs the worker one load for
+/// each round, and while the worker is awake it costs the others no system call.
+#[repr(align(128))]
+pub struct Desk {
+    pub(super) jobs: Mutex<Vec<Job>>,
+    pub(super) parcels: Mutex<Parcels>,
+    pub(super) doorbell: Doorbell,
+    has_mail: AtomicBool,
+    is_asleep: AtomicBool,
+}
+
+/// The result of a job, once the worker has done it.
+pub struct Pending<T>(mpsc::Receiver<T>);
+
+impl<T> Pending<T> {
+    pub fn wait(self) -> T {
+        self.0.recv().expect("a worker ends only with the process")
+    }
+}
+
+impl Desk {
+    pub fn new() -> io::Result<Self> {
+        let (jobs, parcels, has_mail, is_asleep) = Default::default();
+        Ok(Self { jobs, parcels, doorbell: Doorbell::new()?, has_mail, is_asleep })
+    }
+
+    /// Has the worker do something between two bursts. It forwards nothing meanwhile, so a job must be short.
+    pub fn ask<T: Send + 'static>(&self, job: impl FnOnce(&mut Thread) -> T + Send + 'static) -> Pending<T> {
+        let (result, pending) = mpsc::sync_channel(1);
+        lock(&self.jobs).push(Box::new(move |thread| drop(result.send(job(thread)))));
+        self.notify();
+        Pending(pending)
+    }
+
+    /// Each side sets its own flag before it reads the other's, so at least one of them sees that both are set.
+    pub(super) fn notify(&self) {
+        self.has_mail.store(true, SeqCst);
+        if self.is_asleep.swap(false, SeqCst) {
+            self.doorbell.ring();
+        }
+    }
+
+    /// Calls `sleep`, which must watch the doorbell, unless there is mail.
+    pub(super) fn doze(&self, sleep: impl FnOnce()) {
+        self.is_asleep.store(true, SeqCst);
+        if !self.has_mail.load(SeqCst) {
+            sleep();
+        }
+        self.is_asleep.store(false, SeqCst);
+    }
+
+    pub(super) fn take_mail(&self) -> bool {
+        self.has_mail.load(Relaxed) && self.has_mail.swap(false, SeqCst)
+    }
+}

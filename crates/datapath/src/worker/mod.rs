@@ -1,0 +1,232 @@
+//! A worker thread: takes bursts from its queues, runs each through the engine, and sends the results.
+//!
+//! A worker with nothing to do sleeps until a frame, a job or one of the engine's deadlines comes, so an idle switch
+//! uses no CPU. Being woken takes longer than forwarding a burst, though. So while its pauses keep turning out to be
+//! short, it polls through them instead; the first long pause ends that.
+
+mod desk;
+mod load;
+mod outputs;
+mod parcels;
+
+use std::os::fd::AsFd;
+use std::sync::Arc;
+use std::time::Duration;
+use std::{iter, mem};
+
+use weir_engine::{Event, NEVER, Outbox, Ports, Worker};
+use weir_wire::Meta;
+
+pub use self::desk::Desk;
+use self::desk::Pending;
+use self::load::LoadMeter;
+pub use self::outputs::EventSink;
+use self::outputs::{Outlet, Outputs};
+use self::parcels::Parcels;
+use crate::clock::Clock;
+use crate::kernel::doorbell::Doorbell;
+use crate::kernel::poll::{Poller, Readiness};
+use crate::lock;
+use crate::port::{BURST, Burst, PortCounters, PortDrop, Queue, Receiver, traffic};
+
+/// In nanoseconds, the longest pause that is worth polling through.
+const SHORT_PAUSE: u64 = 50_000;
+/// Room for the long frames of one burst. Small enough that they are still in the cache when they are sent.
+const SPILL: usize = 320 << 10;
+
+struct Input {
+    port: u32,
+    receiver: Box<dyn Receiver>,
+    is_broken: bool,
+}
+
+/// What all the workers have in common.
+#[derive(Clone)]
+pub struct Crew {
+    pub desks: Arc<[Desk]>,
+    pub clock: Clock,
+    /// Rung when a queue has to be opened again.
+    pub alarm: Arc<Doorbell>,
+}
+
+pub struct Thread {
+    pub engine: Worker,
+    pub outputs: Outputs,
+    index: usize,
+    crew: Crew,
+    inputs: Vec<Input>,
+    spill: Box<[u8]>,
+    parcels: Parcels,
+    load: LoadMeter,
+    poller: Poller,
+}
+
+impl Thread {
+    pub fn new(index: usize, engine: Worker, crew: Crew, events: EventSink) -> Self {
+        let (inputs, parcels, load, poller) = Default::default();
+        let (outputs, spill) = (Outputs::new(Arc::clone(&crew.desks), events), vec![0; SPILL].into());
+        let mut thread = Self { engine, outputs, index, crew, inputs, spill, parcels, load, poller };
+        thread.announce_ports();
+        thread
+    }
+
+    pub fn run(mut self) -> ! {
+        let (mut paused_since, mut is_loaded) = (None, false);
+        loop {
+            let now = self.crew.clock.now();
+            if now >= self.engine.next_deadline() {
+                self.engine_now();
+            }
+            if self.read_mail() | self.read_ports() {
+                if let Some(since) = paused_since.take() {
+                    is_loaded = now - since < SHORT_PAUSE;
+                }
+            } else if now - *paused_since.get_or_insert(now) < SHORT_PAUSE && is_loaded {
+                // The sender may be waiting for this very core.
+                std::thread::yield_now();
+            } else {
+                self.sleep(now);
+            }
+        }
+    }
+
+    /// The engine, with its clock moved on and what was due done.
+    pub fn engine_now(&mut self) -> &mut Worker {
+        self.engine.advance(self.crew.clock.now(), &mut self.outputs.outbox);
+        self.outputs.report_events();
+        &mut self.engine
+    }
+
+    /// Ends some of the connections. Returns whether they were the last, and their events.
+    pub fn finish(&mut self) -> (bool, Vec<Event>) {
+        let mut outbox = Outbox::default();
+        self.engine.advance(self.crew.clock.now(), &mut outbox);
+        (self.engine.finish(&mut outbox), outbox.events)
+    }
+
+    /// Takes one burst from each queue, so that none can starve another. True if there was any.
+    fn read_ports(&mut self) -> bool {
+        let (mut start, mut has_worked) = (self.crew.clock.now(), false);
+        for Input { port, receiver, .. } in &mut self.inputs {
+            let (mut burst, mut counters) = (Burst::new(), PortCounters::default());
+            let meta = Meta { time: start, in_port: *port, ..Meta::default() };
+            let fullness = receiver.receive(&mut self.spill, meta, &mut burst, &mut counters);
+            if burst.is_empty() && counters.drops().next().is_none() {
+                continue;
+            }
+            burst.iter().for_each(|frame| counters.received += traffic(frame.bytes(), &frame.meta));
+            self.outputs.forward(&mut self.engine, &mut burst);
+            drop(burst);
+            receiver.release();
+            if let Some(outlet) = self.outputs.ports.get_mut(port) {
+                outlet.counters += counters;
+            }
+            let end = self.crew.clock.now();
+            self.load.record(start, end, fullness);
+            (start, has_worked) = (end, true);
+        }
+        has_worked
+    }
+
+    /// True if other workers had left frames.
+    fn read_mail(&mut self) -> bool {
+        let desk = &self.crew.desks[self.index];
+        if !desk.take_mail() {
+            return false;
+        }
+        let jobs = mem::take(&mut *lock(&desk.jobs));
+        mem::swap(&mut self.parcels, &mut lock(&desk.parcels));
+        let mut has_worked = false;
+        {
+            let mut frames = self.parcels.frames().peekable();
+            while frames.peek().is_some() {
+                let (start, mut burst) = (self.crew.clock.now(), Burst::from_iter(frames.by_ref().take(BURST)));
+                self.outputs.forward(&mut self.engine, &mut burst);
+                self.load.record(start, self.crew.clock.now(), burst.len() as f64 / BURST as f64);
+                has_worked = true;
+            }
+        }
+        self.parcels.clear();
+        jobs.into_iter().for_each(|job| job(self));
+        has_worked
+    }
+
+    fn sleep(&mut self, now: u64) {
+        let deadline = Some(self.engine.next_deadline()).filter(|&deadline| deadline != NEVER);
+        let timeout = deadline.map(|deadline| Duration::from_nanos(deadline.saturating_sub(now)));
+        let desk = &self.crew.desks[self.index];
+        desk.doze(|| {
+            let working = self.inputs.iter().filter(|input| !input.is_broken).map(|input| input.receiver.as_fd());
+            let mut news = self.poller.wait(iter::once(desk.doorbell.as_fd()).chain(working), timeout).iter();
+            if news.next() == Some(&Readiness::Readable) {
+                desk.doorbell.silence();
+            }
+            for (input, news) in self.inputs.iter_mut().filter(|input| !input.is_broken).zip(news) {
+                if *news == Readiness::Failed {
+                    input.is_broken = true;
+                    self.crew.alarm.ring();
+                }
+            }
+        });
+    }
+
+    pub fn add_port(&mut self, port: u32) {
+        self.outputs.ports.insert(port, Outlet::default());
+        self.announce_ports();
+    }
+
+    /// The port's queue must have been taken first.
+    pub fn remove_port(&mut self, port: u32) {
+        self.outputs.ports.remove(&port);
+        self.announce_ports();
+    }
+
+    fn announce_ports(&mut self) {
+        self.engine.set_ports(Ports::Only(self.outputs.ports.keys().copied().collect()));
+    }
+
+    /// Returns the old queue. Closing one takes the kernel tens of milliseconds, which a worker does not have.
+    pub fn replace_queue(&mut self, port: u32, queue: Option<Queue>) -> Option<Queue> {
+        self.count_overruns();
+        let (receivers, transmitter) = queue.map(|queue| (queue.receivers, queue.transmitter)).unzip();
+        let old = self.inputs.extract_if(.., |input| input.port == port).map(|input| input.receiver).collect();
+        self.inputs.extend(receivers.into_iter().flatten().map(|receiver| Input { port, receiver, is_broken: false }));
+        let transmitter = mem::replace(&mut self.outputs.ports.get_mut(&port)?.egress.transmitter, transmitter)?;
+        Some(Queue { receivers: old, transmitter })
+    }
+
+    /// None stops sending.
+    pub fn set_mtu(&mut self, port: u32, mtu: Option<u32>) {
+        if let Some(outlet) = self.outputs.ports.get_mut(&port) {
+            outlet.egress.mtu = mtu;
+        }
+    }
+
+    pub fn broken_ports(&mut self) -> Vec<u32> {
+        self.inputs.iter().filter(|input| input.is_broken).map(|input| input.port).collect()
+    }
+
+    /// Brings the ports' counters up to date with what only the kernel has counted.
+    pub fn count_overruns(&mut self) {
+        for Input { port, receiver, .. } in &mut self.inputs {
+            if let Some(outlet) = self.outputs.ports.get_mut(port) {
+                outlet.counters.lose(PortDrop::RxOverrun, receiver.overruns());
+            }
+        }
+    }
+
+    pub fn util_plus(&mut self) -> f64 {
+        self.load.util_plus(self.crew.clock.now())
+    }
+}
+
+impl Crew {
+    /// Gives each worker the job that `job` makes for it, and waits until all have done theirs.
+    pub fn ask_each<T: Send + 'static, Job>(&self, mut job: impl FnMut() -> Job) -> Vec<T>
+    where
+        Job: FnOnce(&mut Thread) -> T + Send + 'static,
+    {
+        let pending: Vec<_> = self.desks.iter().map(|desk| desk.ask(job())).collect();
+        pending.into_iter().map(Pending::wait).collect()
+    }
+}

@@ -1,0 +1,74 @@
+//! Carries out what the engine decided: frames to ports and to other workers, and events to their sink.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use weir_engine::{Destination, Event, Outbox, Worker};
+use weir_wire::Frame;
+
+use super::Desk;
+use crate::lock;
+use crate::port::{Egress, PortCounters, traffic};
+
+/// Takes all the events out of the list, without ever waiting.
+pub type EventSink = Box<dyn FnMut(&mut Vec<Event>) + Send>;
+
+/// One worker's side of a port. It outlasts the port's queues.
+#[derive(Default)]
+pub struct Outlet {
+    pub egress: Egress,
+    pub counters: PortCounters,
+}
+
+pub struct Outputs {
+    pub ports: BTreeMap<u32, Outlet>,
+    /// Packets whose owner had no room for them.
+    pub lost_in_hand_over: u64,
+    pub outbox: Outbox,
+    desks: Arc<[Desk]>,
+    events: EventSink,
+    destinations: Vec<Destination>,
+}
+
+impl Outputs {
+    pub fn new(desks: Arc<[Desk]>, events: EventSink) -> Self {
+        let (ports, lost_in_hand_over, outbox, destinations) = Default::default();
+        Self { ports, lost_in_hand_over, outbox, desks, events, destinations }
+    }
+
+    /// Runs a burst to completion. Each destination gets all its frames at once, in order.
+    pub fn forward(&mut self, engine: &mut Worker, frames: &mut [Frame]) {
+        engine.process(frames, &mut self.outbox);
+        for parcel in self.outbox.parcels(frames) {
+            if !self.destinations.contains(&parcel.to) {
+                self.destinations.push(parcel.to);
+            }
+        }
+        for to in self.destinations.drain(..) {
+            let share =
+                self.outbox.parcels(frames).filter(|parcel| parcel.to == to).map(|parcel| (parcel.bytes, parcel.meta));
+            match to {
+                Destination::Port(number) => {
+                    if let Some(Outlet { egress, counters }) = self.ports.get_mut(&number) {
+                        egress.send(share, counters);
+                    }
+                }
+                Destination::Worker(owner) => {
+                    let desk = &self.desks[owner as usize];
+                    let mut parcels = lock(&desk.parcels);
+                    let lost = share.filter(|&(bytes, meta)| !parcels.push(bytes, *meta));
+                    self.lost_in_hand_over += lost.map(|(bytes, meta)| traffic(bytes, meta).packets).sum::<u64>();
+                    drop(parcels);
+                    desk.notify();
+                }
+            }
+        }
+        self.report_events();
+    }
+
+    pub fn report_events(&mut self) {
+        if !self.outbox.events.is_empty() {
+            (self.events)(&mut self.outbox.events);
+        }
+    }
+}
