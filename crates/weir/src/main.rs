@@ -1,9 +1,12 @@
 //! The `weir` binary: its commands and their exit codes.
 
 mod commands;
+mod control;
+mod daemon;
 mod engine_args;
 mod events;
 mod load;
+mod output;
 
 use std::process::ExitCode;
 
@@ -24,6 +27,16 @@ struct Cli {
 enum Command {
     /// Validate a flow file
     Check(commands::check::Args),
+    /// Switch live traffic between interfaces
+    Run(commands::run::Args),
+    /// Show the ports, workers and counters of a running switch
+    Status(commands::status::Args),
+    /// List the connections that a running switch tracks
+    Connections(commands::connections::Args),
+    /// Have a running switch read its flow file again
+    Reload(commands::reload::Args),
+    /// Add or remove a port of a running switch
+    Port(commands::port::Args),
 }
 
 /// The exit code for input that cannot be used. A finding, such as a failed demo step, is 1.
@@ -32,6 +45,11 @@ const UNUSABLE: u8 = 2;
 fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
         Command::Check(args) => commands::check::run(args),
+        Command::Run(args) => commands::run::run(args),
+        Command::Status(args) => commands::status::run(args),
+        Command::Connections(args) => commands::connections::run(args),
+        Command::Reload(args) => commands::reload::run(args),
+        Command::Port(args) => commands::port::run(args),
     };
     outcome.unwrap_or_else(|error| {
         eprintln!("weir: {error:#}");

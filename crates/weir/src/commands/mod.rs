@@ -1,3 +1,8 @@
 //! One module for each command.
 
 pub mod check;
+pub mod connections;
+pub mod port;
+pub mod reload;
+pub mod run;
+pub mod status;

@@ -232,20 +232,25 @@ impl Ends {
             src_port: ports.then_some(tuple.src_port),
             dest_ip: tuple.dst_ip(),
             dest_port: ports.then_some(tuple.dst_port),
-            proto: match tuple.protocol {
-                ip::TCP => "TCP".into(),
-                ip::UDP => "UDP".into(),
-                ip::SCTP => "SCTP".into(),
-                ip::ICMP => "ICMP".into(),
-                ip::ICMPV6 => "IPv6-ICMP".into(),
-                2 => "IGMP".into(),
-                47 => "GRE".into(),
-                50 => "ESP".into(),
-                other => format!("{other:03}").into(),
-            },
+            proto: protocol_name(tuple.protocol),
             icmp_type: icmp.then_some(tuple.src_port),
             icmp_code: icmp.then_some(tuple.dst_port),
         }
+    }
+}
+
+/// An IP protocol as Suricata spells it.
+pub fn protocol_name(protocol: u8) -> Cow<'static, str> {
+    match protocol {
+        ip::TCP => "TCP".into(),
+        ip::UDP => "UDP".into(),
+        ip::SCTP => "SCTP".into(),
+        ip::ICMP => "ICMP".into(),
+        ip::ICMPV6 => "IPv6-ICMP".into(),
+        2 => "IGMP".into(),
+        47 => "GRE".into(),
+        50 => "ESP".into(),
+        other => format!("{other:03}").into(),
     }
 }
 

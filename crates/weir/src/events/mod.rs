@@ -17,6 +17,7 @@ use std::thread;
 use anyhow::Context;
 use weir_engine::Event;
 
+pub use eve::protocol_name;
 use file::LogFile;
 use queue::Queue;
 use writer::Writer;

@@ -1,0 +1,125 @@
+//! `weir status`: the ports, workers, tables and counters of a running switch.
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use anyhow::Result;
+use weir_openflow::printable;
+
+use crate::control::{Drops, Instance, Request, Status};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    instance: Instance,
+    /// Also list every rule with its counters
+    #[arg(long)]
+    rules: bool,
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    let status: Status = args.instance.ask(Request::Status { rules: args.rules })?;
+    crate::output::report(args.json, &status, |out| {
+        summary(out, &status)?;
+        ports(out, &status)?;
+        workers(out, &status)?;
+        rules(out, &status)
+    })
+}
+
+fn summary(out: &mut dyn Write, status: &Status) -> io::Result<()> {
+    let Status { name, pid, uptime, connections, .. } = status;
+    writeln!(
+        out,
+        "switch       {name}, process {pid}, up {}:{:02}:{:02}",
+        uptime / 3600,
+        uptime / 60 % 60,
+        uptime % 60
+    )?;
+    let tables = status.tables.iter().map(|table| format!(", {} in table {}", table.rules, table.table));
+    writeln!(out, "rules        {}{}", printable(&status.flows), tables.collect::<String>())?;
+    if let Some(error) = &status.reload_error {
+        writeln!(out, "             the last reload was refused: {}", error.lines().next().unwrap_or_default())?;
+    }
+    writeln!(out, "forwarded    {}", status.forwarded)?;
+    writeln!(out, "dropped      {}", by_reason(&status.drops))?;
+    if !status.uninspected.is_empty() {
+        writeln!(out, "uninspected  {}", by_reason(&status.uninspected))?;
+    }
+    writeln!(out, "alerts       {}", status.alerts)?;
+    if status.events_lost > 0 || status.events_error.is_some() {
+        let cause = status.events_error.as_ref().map(|error| format!(" ({error})"));
+        writeln!(out, "events lost  {}{}", status.events_lost, cause.unwrap_or_default())?;
+    }
+    let (open, limit, total, evicted) = (connections.open, connections.limit, connections.total, connections.evicted);
+    writeln!(out, "connections  {open} open of at most {limit}, {total} in all, {evicted} evicted")
+}
+
+fn ports(out: &mut dyn Write, status: &Status) -> io::Result<()> {
+    let rows = status.ports.iter().map(|port| {
+        let link = &port.link;
+        let mtu = link.mtu.map_or("-".into(), |mtu| mtu.to_string());
+        let [a, b, c, d] = [port.rx_packets, port.rx_bytes, port.tx_packets, port.tx_bytes].map(|n| n.to_string());
+        let (interface, kind, state) = (link.interface.clone(), link.kind.clone(), link.link.clone());
+        [link.port.to_string(), interface, kind, state, mtu, a, b, c, d, by_reason(&port.drops)]
+    });
+    let titles =
+        ["PORT", "INTERFACE", "KIND", "LINK", "MTU", "RX PACKETS", "RX BYTES", "TX PACKETS", "TX BYTES", "LOST"];
+    table(out, titles, 4..9, rows)?;
+    let mut failed = status.ports.iter().filter(|port| port.link.error.is_some());
+    failed.try_for_each(|port| writeln!(out, "{}", port.link))
+}
+
+fn workers(out: &mut dyn Write, status: &Status) -> io::Result<()> {
+    let rows = status.workers.iter().map(|worker| {
+        let [a, b, c] = [worker.packets, worker.handed_over, worker.connections].map(|number| number.to_string());
+        [worker.worker.to_string(), format!("{:.1}%", worker.util_plus * 100.0), a, b, c]
+    });
+    table(out, ["WORKER", "UTIL+", "PACKETS", "HANDED OVER", "CONNECTIONS"], 1..5, rows)
+}
+
+fn rules(out: &mut dyn Write, status: &Status) -> io::Result<()> {
+    let Some(rules) = &status.rules else { return Ok(()) };
+    let rows = rules.iter().map(|rule| {
+        let [a, b, c] = [rule.table.into(), rule.packets, rule.bytes].map(|number| number.to_string());
+        [
+            a,
+            b,
+            c,
+            format!("{:#x}", rule.cookie),
+            format!("{}:{}", printable(&rule.file), rule.line),
+            printable(&rule.text),
+        ]
+    });
+    table(out, ["TABLE", "PACKETS", "BYTES", "COOKIE", "FROM", "RULE"], 1..3, rows)
+}
+
+/// A total, and what it is made of.
+fn by_reason(drops: &Drops) -> String {
+    let reasons: Vec<_> = drops.iter().map(|(reason, packets)| format!("{reason} {packets}")).collect();
+    if reasons.is_empty() { "0".into() } else { format!("{} ({})", drops.values().sum::<u64>(), reasons.join(", ")) }
+}
+
+/// After an empty line. The columns in `numbers` are aligned to the right.
+fn table<const N: usize>(
+    out: &mut dyn Write,
+    titles: [&str; N],
+    numbers: std::ops::Range<usize>,
+    rows: impl Iterator<Item = [String; N]>,
+) -> io::Result<()> {
+    let rows: Vec<_> = std::iter::once(titles.map(String::from)).chain(rows).collect();
+    let widths: [usize; N] = std::array::from_fn(|at| rows.iter().map(|row| row[at].len()).max().unwrap_or(0));
+    writeln!(out)?;
+    for row in &rows {
+        let cells = row.iter().zip(widths).enumerate().map(|(at, (cell, width))| match at {
+            _ if numbers.contains(&at) => format!("{cell:>width$}"),
+            _ if at == N - 1 => cell.clone(),
+            _ => format!("{cell:width$}"),
+        });
+        writeln!(out, "{}", cells.collect::<Vec<_>>().join("  "))?;
+    }
+    Ok(())
+}

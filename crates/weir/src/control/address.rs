@@ -1,0 +1,117 @@
+//! Where a switch's control socket is.
+//!
+//! Every switch on a machine has a name of its own and listens on `NAME.sock` in one directory, so any of them can be
+//! reached from any network namespace. One that was given no name is named after its namespace.
+
+use std::fs::{self, DirBuilder, File, Permissions};
+use std::io;
+use std::os::fd::OwnedFd;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+use socket2::{Domain, SockAddr, Socket, Type};
+
+const BACKLOG: i32 = 128;
+
+/// The flag that picks one of a machine's switches.
+#[derive(clap::Args)]
+pub struct Instance {
+    /// The switch's name, when several run on this machine [default: one for each network namespace]
+    #[arg(long, global = true, value_parser = parse_name)]
+    name: Option<String>,
+}
+
+fn parse_name(text: &str) -> Result<String, &'static str> {
+    let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"-_".contains(&byte);
+    let is_name = (1..=48).contains(&text.len()) && text.bytes().all(is_allowed);
+    is_name.then(|| text.into()).ok_or("a name has 1 to 48 letters, digits, '-' and '_'")
+}
+
+impl Instance {
+    pub fn name(&self) -> Result<String> {
+        if let Some(name) = &self.name {
+            return Ok(name.clone());
+        }
+        let namespace = fs::metadata("/proc/self/ns/net").context("cannot tell the network namespace; give --name")?;
+        Ok(format!("netns-{}", namespace.ino()))
+    }
+
+    pub fn connect(&self) -> Result<UnixStream> {
+        let path = socket_path(&self.name()?);
+        match UnixStream::connect(&path) {
+            Err(error) if is_nobody(&error) => {
+                let missing = match &self.name {
+                    Some(name) => format!("no switch named {name} is running"),
+                    None => "no unnamed switch is running in this network namespace".into(),
+                };
+                match running().as_slice() {
+                    [] => bail!(missing),
+                    others => bail!("{missing}; --name can choose {}", others.join(", ")),
+                }
+            }
+            stream => stream.with_context(|| format!("cannot connect to {}", path.display())),
+        }
+    }
+
+    /// Takes the name, also from a switch that was killed.
+    pub fn listen(&self) -> Result<(UnixListener, SocketFile)> {
+        let (name, directory) = (self.name()?, directory());
+        let path = socket_path(&name);
+        let _turn = take_turn(&directory).with_context(|| format!("cannot use {}", directory.display()))?;
+        if UnixStream::connect(&path).is_ok() {
+            bail!("a switch named {name} is already running; give this one another --name");
+        }
+        let listener = bind(&path).with_context(|| format!("cannot listen on {}", path.display()))?;
+        Ok((listener, SocketFile(path)))
+    }
+}
+
+/// Removes the socket's file on drop.
+pub struct SocketFile(PathBuf);
+
+impl Drop for SocketFile {
+    fn drop(&mut self) {
+        // A file that stays is replaced by the next switch of this name.
+        let _ = fs::remove_file(&self.0);
+    }
+}
+
+fn directory() -> PathBuf {
+    std::env::var_os("WEIR_RUN_DIR").filter(|path| !path.is_empty()).map_or_else(|| "/run/weir".into(), PathBuf::from)
+}
+
+fn socket_path(name: &str) -> PathBuf {
+    directory().join(format!("{name}.sock"))
+}
+
+/// Locks the directory, so that two switches that start together cannot both find a name free.
+fn take_turn(directory: &Path) -> io::Result<File> {
+    DirBuilder::new().recursive(true).mode(0o700).create(directory)?;
+    let handle = File::open(directory)?;
+    handle.lock()?;
+    Ok(handle)
+}
+
+fn bind(path: &Path) -> io::Result<UnixListener> {
+    let socket = Socket::new(Domain::UNIX, Type::STREAM, None)?;
+    // The file is born with the socket's own mode, so it is never open to others.
+    File::from(OwnedFd::from(socket.try_clone()?)).set_permissions(Permissions::from_mode(0o600))?;
+    fs::remove_file(path).or_else(|error| if is_nobody(&error) { Ok(()) } else { Err(error) })?;
+    socket.bind(&SockAddr::unix(path)?)?;
+    socket.listen(BACKLOG)?;
+    Ok(OwnedFd::from(socket).into())
+}
+
+fn is_nobody(error: &io::Error) -> bool {
+    matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::ConnectionRefused)
+}
+
+fn running() -> Vec<String> {
+    let files = fs::read_dir(directory()).into_iter().flatten().flatten();
+    let names = files.filter_map(|file| parse_name(file.file_name().to_str()?.strip_suffix(".sock")?).ok());
+    let mut names: Vec<_> = names.filter(|name| UnixStream::connect(socket_path(name)).is_ok()).collect();
+    names.sort();
+    names
+}

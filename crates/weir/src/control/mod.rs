@@ -1,0 +1,54 @@
+//! The control socket, by which commands ask and steer a running switch.
+//!
+//! A connection carries one request and one answer, each a line of JSON. The answer is `{"Ok": …}` or
+//! `{"Err": "why"}`. The protocol is private: users get the commands and their `--json`.
+
+mod address;
+mod client;
+mod connection;
+mod port;
+pub mod server;
+mod status;
+
+use serde::{Deserialize, Serialize};
+
+pub use self::address::Instance;
+pub use self::connection::{Connection, Endpoints, Page};
+pub use self::port::{Assignment, Link, PortNumber};
+pub use self::status::{Drops, Facts, Status};
+
+const VERSION: u32 = 1;
+
+#[derive(Serialize, Deserialize)]
+struct Envelope<T> {
+    version: u32,
+    request: T,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Request {
+    /// Answered with a [`Status`].
+    Status { rules: bool },
+    /// Answered with a [`Page`].
+    Connections { from: weir_datapath::Cursor },
+    /// Answered with [`Reloaded`].
+    Reload,
+    /// Answered with a [`Link`].
+    AddPort { port: PortNumber, interface: String },
+    /// Answered with a [`Link`].
+    DeletePort { port: PortNumber },
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Reloaded {
+    pub file: String,
+    pub rules: usize,
+}
+
+impl std::fmt::Display for Reloaded {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        let plural = if self.rules == 1 { "" } else { "s" };
+        write!(out, "reloaded {}: {} rule{plural}", weir_openflow::printable(&self.file), self.rules)
+    }
+}

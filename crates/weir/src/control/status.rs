@@ -1,0 +1,167 @@
+//! What `weir status --json` prints.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use weir_datapath::{PortCounters, PortLink, Report, WorkerReport};
+use weir_engine::{Stats, Tally, Traffic};
+
+use super::Link;
+
+/// Packets by the name of a reason.
+pub type Drops = BTreeMap<String, u64>;
+
+#[derive(Serialize, Deserialize)]
+pub struct Status {
+    pub name: String,
+    pub pid: u32,
+    /// In seconds.
+    pub uptime: u64,
+    pub flows: String,
+    /// Why the last reload was refused, if it was.
+    pub reload_error: Option<String>,
+    pub forwarded: u64,
+    pub dropped: u64,
+    pub drops: Drops,
+    pub uninspected: Drops,
+    pub alerts: u64,
+    pub events_lost: u64,
+    /// Why the event file cannot be written just now.
+    pub events_error: Option<String>,
+    pub connections: Connections,
+    pub ports: Vec<Port>,
+    pub workers: Vec<Worker>,
+    pub tables: Vec<Table>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rules: Option<Vec<Rule>>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Connections {
+    pub open: u64,
+    pub limit: usize,
+    pub total: u64,
+    pub evicted: u64,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Port {
+    #[serde(flatten)]
+    pub link: Link,
+    pub rx_packets: u64,
+    pub rx_bytes: u64,
+    pub tx_packets: u64,
+    pub tx_bytes: u64,
+    pub drops: Drops,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Worker {
+    pub worker: usize,
+    pub util_plus: f64,
+    pub packets: u64,
+    pub handed_over: u64,
+    pub connections: u64,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Table {
+    pub table: u8,
+    pub rules: usize,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Rule {
+    pub table: u8,
+    pub priority: u16,
+    pub cookie: u64,
+    pub packets: u64,
+    pub bytes: u64,
+    pub file: String,
+    pub line: u32,
+    pub text: String,
+}
+
+/// What the daemon knows, and its workers do not.
+pub struct Facts {
+    pub name: String,
+    pub uptime: Duration,
+    pub flows: String,
+    pub reload_error: Option<String>,
+    pub events_lost: u64,
+    pub events_error: Option<String>,
+    pub max_connections: usize,
+}
+
+impl Status {
+    pub fn new(facts: Facts, report: &Report, with_rules: bool) -> Self {
+        let mut stats = Stats::default();
+        report.workers.iter().for_each(|worker| stats.merge(&worker.stats));
+        let mut drops = named(&stats.dropped);
+        let lost = report.workers.iter().map(|worker| worker.lost_in_hand_over).sum();
+        drops.extend((lost > 0).then(|| ("hand_over_full".into(), lost)));
+        let rules = report.pipeline.rules();
+        let tables = rules.chunk_by(|one, next| one.table == next.table);
+        Self {
+            name: facts.name,
+            pid: std::process::id(),
+            uptime: facts.uptime.as_secs(),
+            flows: facts.flows,
+            reload_error: facts.reload_error,
+            forwarded: stats.forwarded,
+            dropped: drops.values().sum(),
+            drops,
+            uninspected: named(&stats.uninspected),
+            alerts: stats.alerts,
+            events_lost: facts.events_lost,
+            events_error: facts.events_error,
+            connections: Connections {
+                open: stats.open_connections,
+                limit: facts.max_connections,
+                total: stats.connections,
+                evicted: stats.evicted_connections,
+            },
+            ports: report.ports.iter().map(Port::new).collect(),
+            workers: report.workers.iter().enumerate().map(Worker::new).collect(),
+            tables: tables.map(|rules| Table { table: rules[0].table, rules: rules.len() }).collect(),
+            rules: with_rules.then(|| rules.iter().zip(&report.rules).map(Rule::new).collect()),
+        }
+    }
+}
+
+impl Port {
+    fn new((link, counters): &(PortLink, PortCounters)) -> Self {
+        Self {
+            link: link.into(),
+            rx_packets: counters.received.packets,
+            rx_bytes: counters.received.bytes,
+            tx_packets: counters.sent.packets,
+            tx_bytes: counters.sent.bytes,
+            drops: counters.drops().map(|(reason, count)| (reason.name().into(), count)).collect(),
+        }
+    }
+}
+
+impl Worker {
+    fn new((worker, WorkerReport { stats, util_plus, .. }): (usize, &WorkerReport)) -> Self {
+        Self {
+            worker,
+            util_plus: (util_plus * 1e4).round() / 1e4,
+            packets: stats.forwarded + stats.dropped.total(),
+            handed_over: stats.handed_over,
+            connections: stats.open_connections,
+        }
+    }
+}
+
+impl Rule {
+    fn new((rule, &Traffic { packets, bytes }): (&weir_engine::Rule, &Traffic)) -> Self {
+        let (file, line, text) = (rule.origin.file.to_string(), rule.origin.line, rule.text.to_string());
+        Self { table: rule.table, priority: rule.priority, cookie: rule.cookie, packets, bytes, file, line, text }
+    }
+}
+
+fn named(tally: &Tally) -> Drops {
+    tally.iter().map(|(name, packets)| (name.into(), packets)).collect()
+}

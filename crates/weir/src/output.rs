@@ -1,0 +1,25 @@
+//! A command's result on standard output.
+
+use std::io::{self, BufWriter, Write};
+use std::process::ExitCode;
+
+use anyhow::Result;
+use serde::Serialize;
+
+/// Prints `value` as a line of JSON, or else what `text` writes.
+pub fn report(
+    json: bool,
+    value: &impl Serialize,
+    text: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+) -> Result<ExitCode> {
+    stream(|out| Ok(if json { writeln!(out, "{}", serde_json::to_string(value)?) } else { text(out) }?))
+}
+
+/// A reader that has seen enough, such as `head`, is no error.
+pub fn stream(write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<ExitCode> {
+    let mut out = BufWriter::new(io::stdout().lock());
+    match write(&mut out).and_then(|()| Ok(out.flush()?)) {
+        Err(error) if error.downcast_ref().map(io::Error::kind) != Some(io::ErrorKind::BrokenPipe) => Err(error),
+        _ => Ok(ExitCode::SUCCESS),
+    }
+}
