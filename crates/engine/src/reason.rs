@@ -61,6 +61,11 @@ reasons! {
     FragmentInvalid "fragment_invalid" "a fragment of its datagram has an impossible offset or length",
     FragmentLimit "fragment_limit" "too many fragments are waiting",
     NoHandshake "no_handshake" "the start of its TCP connection was not seen",
+    StreamGap "stream_gap" "bytes of its TCP stream went by unseen",
+    StreamConflict "stream_conflict" "it repeats a part of its TCP stream with other bytes",
+    StreamLimit "stream_limit" "there is no room to keep its TCP stream until that is acknowledged",
+    UrgentData "urgent_data" "it marks urgent data, which receivers may or may not take out of the stream",
+    MatcherFailed "matcher_failed" "the pattern matcher ran out of memory",
 }
 
 impl From<Flaw> for Reason {

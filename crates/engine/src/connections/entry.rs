@@ -3,10 +3,11 @@
 use std::any::Any;
 
 use weir_wire::numbers::ip;
-use weir_wire::{Address, Tuple};
+use weir_wire::numbers::tcp::{ACK, RST};
+use weir_wire::{Address, Segment, Tuple};
 
 use super::key::as_in_packets;
-use super::tcp::Tcp;
+use super::tcp::{Tcp, after, later};
 use crate::hash::Keys;
 use crate::owner::Listing;
 use crate::{Flow, SECOND, Traffic};
@@ -69,6 +70,8 @@ const REPLIED: u16 = 1 << 3;
 const REWRITTEN: u16 = 1 << 4;
 /// Whose quota it counts against.
 const CHARGED: [u16; 2] = [1 << 5, 1 << 6];
+/// A detector wants to know how much each side has had acknowledged.
+const FOLLOWS_ACKS: u16 = 1 << 15;
 
 /// What few connections have.
 #[derive(Default)]
@@ -76,6 +79,7 @@ struct Extras {
     /// Detectors' data, by cluster.
     data: Vec<(u64, Box<dyn Any + Send>)>,
     listings: Vec<Listing>,
+    acknowledged: [Option<u32>; 2],
 }
 
 /// The fields are in the order of their use: a cache line to find it, one to update it, and one for the rest.
@@ -132,6 +136,31 @@ impl Connection {
     /// The sequence number after the highest that a side has sent, if it has sent anything.
     pub fn next_seq(&self, side: Side) -> Option<u32> {
         self.tcp.next_seq(side)
+    }
+
+    /// The sequence number up to which a side's data has been acknowledged. It is kept only after
+    /// [`Subject::follow_acknowledgements`](crate::security::Subject::follow_acknowledgements).
+    #[inline]
+    pub fn acknowledged(&self, side: Side) -> Option<u32> {
+        self.extras.as_ref()?.acknowledged[side as usize]
+    }
+
+    pub(crate) fn follow_acknowledgements(&mut self) {
+        self.extras.get_or_insert_default();
+        self.flags |= FOLLOWS_ACKS;
+    }
+
+    /// Takes note of what a valid segment from `side` acknowledges, if that was ever sent.
+    #[inline(always)]
+    pub(super) fn note_acknowledgement(&mut self, side: Side, segment: &Segment) {
+        if self.has(FOLLOWS_ACKS)
+            && segment.flags & (ACK | RST) == ACK
+            && self.next_seq(side.other()).is_some_and(|sent| !after(segment.ack, sent))
+            && let Some(extras) = &mut self.extras
+        {
+            let known = &mut extras.acknowledged[side.other() as usize];
+            *known = Some(known.map_or(segment.ack, |known| later(known, segment.ack)));
+        }
     }
 
     /// Whether both SYNs were seen, and both were acknowledged.
@@ -293,6 +322,11 @@ impl Connection {
         self.extras.as_mut()?.data.iter_mut().find(|(key, _)| *key == cluster)?.1.downcast_mut()
     }
 
+    #[inline]
+    pub(crate) fn shared_data<T: Any>(&self, cluster: u64) -> Option<&T> {
+        self.extras.as_ref()?.data.iter().find(|(key, _)| *key == cluster)?.1.downcast_ref()
+    }
+
     pub(crate) fn set_data(&mut self, cluster: u64, data: Box<dyn Any + Send>) {
         let all = &mut self.extras.get_or_insert_default().data;
         all.retain(|(key, _)| *key != cluster);
@@ -303,6 +337,7 @@ impl Connection {
     pub(super) fn clear_data(&mut self) {
         if let Some(extras) = &mut self.extras {
             extras.data.clear();
+            extras.acknowledged = [None; 2];
         }
     }
 

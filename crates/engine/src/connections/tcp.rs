@@ -78,12 +78,12 @@ pub fn cannot_start(segment: &Segment) -> Option<Reason> {
 }
 
 #[inline(always)]
-fn after(one: u32, other: u32) -> bool {
+pub fn after(one: u32, other: u32) -> bool {
     (one.wrapping_sub(other) as i32) > 0
 }
 
 #[inline(always)]
-fn later(one: u32, other: u32) -> u32 {
+pub fn later(one: u32, other: u32) -> u32 {
     if after(one, other) { one } else { other }
 }
 

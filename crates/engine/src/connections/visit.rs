@@ -86,7 +86,10 @@ impl Connections {
         let connection = &mut self.slots[slot as usize];
         let first_from_side = connection.traffic(side).packets == 0;
         let outcome = match (arrival.packet.tcp(), arrival.key.role) {
-            (Some(segment), _) => connection.tcp.track(side, side == connection.initiator(), &segment),
+            (Some(segment), _) => {
+                let outcome = connection.tcp.track(side, side == connection.initiator(), &segment);
+                outcome.inspect(|_| connection.note_acknowledgement(side, &segment))
+            }
             // An identifier that equals the type would otherwise let a query pass as an answer.
             (None, Role::Query) if side == Side::Second => Err(Reason::Unrelated),
             (None, Role::Answer) if side == Side::First => Err(Reason::Unrelated),

@@ -67,10 +67,24 @@ impl Subject<'_> {
         self.connection.as_mut()?.1.data(self.cluster_key)
     }
 
+    /// The connection, and this cluster's data for it, to be read together.
+    #[inline]
+    pub fn connection_and_data<T: Any + Send>(&self) -> Option<(&Connection, &T)> {
+        let connection = self.connection()?;
+        Some((connection, connection.shared_data(self.cluster_key)?))
+    }
+
     /// Does nothing if the packet has no connection.
     pub fn set_data<T: Any + Send>(&mut self, data: T) {
         if let Some((_, connection)) = &mut self.connection {
             connection.set_data(self.cluster_key, Box::new(data));
+        }
+    }
+
+    /// Has the tracker keep [`Connection::acknowledged`] from the next packet on, whichever rules packets meet.
+    pub fn follow_acknowledgements(&mut self) {
+        if let Some((_, connection)) = &mut self.connection {
+            connection.follow_acknowledgements();
         }
     }
 
