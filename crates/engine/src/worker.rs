@@ -92,7 +92,8 @@ impl Worker {
             let mut deadline = self.next_deadline();
             for (at, (frame, prepared)) in frames.iter_mut().zip(prepared).enumerate() {
                 self.state.now = self.state.now.max(frame.meta.time);
-                if self.state.now >= deadline {
+                // A detector may have asked for a tick within this batch.
+                if self.state.now >= deadline.min(self.state.inspectors.deadline()) {
                     self.advance(self.state.now, outbox);
                     // Work that is left over waits for the next batch.
                     deadline = self.next_deadline().max(self.state.now + 1);
