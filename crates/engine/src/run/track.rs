@@ -150,10 +150,9 @@ impl<R: Recorder> Run<'_, '_, R> {
         if let Some(flaw) = self.prepared.headers.layout.flaw {
             return Err(self.stop_for(flaw));
         }
-        if R::MODE == Mode::Probe {
-            return Err(Stop::NeedsDatagram);
-        }
-        let outcome = match self.visit(ct.zone) {
+        // A probed fragment gets this far only under an MPLS label.
+        let visit = if R::MODE == Mode::Probe { Err(Reason::Untrackable) } else { self.visit(ct.zone) };
+        let outcome = match visit {
             Ok(at) => self.judge(at, ct)?,
             Err(reason) => Err(reason),
         };

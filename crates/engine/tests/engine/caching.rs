@@ -1,0 +1,187 @@
+//! The cached, batched path against the plain interpreter, one packet at a time.
+
+use std::sync::Arc;
+
+use proptest::prelude::*;
+use proptest::sample::select;
+use weir_engine::*;
+use weir_wire::build::Draft;
+use weir_wire::numbers::tcp::{ACK, FIN, RST, SYN};
+use weir_wire::numbers::{VLAN_PRESENT, ether};
+use weir_wire::{Address, Field, Frame, Meta, fragment};
+
+use crate::rig::*;
+
+/// Few values for each field, so that packets, matches and actions meet.
+fn field_values() -> impl Strategy<Value = (Field, u128, u128)> {
+    let address = |net: Net, host| Address::from(net.host(host)).bits();
+    let tag = u128::from(VLAN_PRESENT);
+    let choices = vec![
+        (Field::InPort, [1, 2]),
+        (Field::EthType, [ether::IPV4.into(), ether::IPV6.into()]),
+        (Field::IpProto, [6, 17]),
+        (Field::IpFrag, [0, 1]),
+        (Field::Ipv4Src, [address(V4, 1), address(V4, 2)]),
+        (Field::Ipv4Dst, [address(V4, 1), address(V4, 3)]),
+        (Field::Ipv6Dst, [address(BOTH[1], 1), address(BOTH[1], 3)]),
+        (Field::TpSrc, [1, 2]),
+        (Field::TpDst, [1, 3]),
+        (Field::IcmpType, [0, 8]),
+        (Field::IpTtl, [1, 2]),
+        (Field::VlanTci, [0, tag | 1]),
+        (Field::VlanTci, [tag | 2, 1]),
+        (Field::MplsLabel, [0, 2]),
+        (Field::Metadata, [0, 1]),
+        (Field::CtState, [0x21, 0x22]),
+        (Field::CtMark, [0, 1]),
+    ];
+    (select(choices), 0..2usize, select(vec![u128::MAX, u128::MAX, 1, 2, tag | 1]))
+        .prop_map(|((field, values), which, mask)| (field, values[which] & field.ones(), mask & field.ones()))
+}
+
+fn actions() -> impl Strategy<Value = Action> {
+    let tracking =
+        (any::<bool>(), prop::option::of(1..4u8), 0..2u16, 0..3usize).prop_map(|(commit, table, zone, nat)| {
+            let nat = [None, Some(Nat::Existing), Some(masquerade(V4.host(3)))][nat].clone();
+            ct(Ct { commit, table, zone, nat, mark: commit.then_some((1, 1)), force: false })
+        });
+    let fixed = vec![
+        Action::PopVlan,
+        Action::PushVlan(ether::VLAN),
+        Action::DecTtl,
+        Action::CtClear,
+        Action::PushMpls(ether::MPLS),
+        Action::PopMpls(ether::IPV4),
+    ];
+    prop_oneof![
+        3 => select(vec![1, 2, 3, port::NORMAL]).prop_map(Action::Output),
+        5 => (1..4u8).prop_map(Action::Resubmit),
+        5 => field_values().prop_map(|(field, value, mask)| {
+            Action::Set { field: if field.is_writable() { field } else { Field::Metadata }, value, mask }
+        }),
+        2 => select(fixed),
+        1 => tracking,
+    ]
+}
+
+fn rules() -> impl Strategy<Value = Vec<Rule>> {
+    let one = (0..4u8, 0..4u16, prop::collection::vec(field_values(), 0..3), prop::collection::vec(actions(), 0..4));
+    let one = one.prop_map(|(table, priority, conditions, mut actions)| {
+        let mut matches = all();
+        conditions.into_iter().for_each(|(field, value, mask)| matches.set(field, value, mask));
+        // Loops would only make the test slow.
+        actions.retain(|action| match action {
+            Action::Resubmit(next) => *next > table,
+            Action::Ct(ct) => ct.table.is_none_or(|next| next > table),
+            _ => true,
+        });
+        rule(table, priority, matches, actions)
+    });
+    prop::collection::vec(one, 1..24)
+}
+
+fn frames() -> impl Strategy<Value = Vec<(u32, Vec<u8>)>> {
+    let ends = (select(&BOTH[..]), 1..4u16, 1..4u16, 1..3u16, 1..4u16);
+    let flags = select(vec![SYN, SYN | ACK, ACK, FIN | ACK, RST]);
+    let one = (1..3u32, ends, 0..4, flags, 1..4u8, prop::collection::vec(1..3u16, 0..3), 0..20);
+    let one = one.prop_map(|(in_port, (net, src, dst, from, to), kind, flags, ttl, tags, damage)| {
+        let draft = match kind {
+            0 => Draft::tcp(net.at(src, from), net.at(dst, to)).flags(flags).ack(1),
+            1 => Draft::echo_request(net.host(src), net.host(dst), from),
+            _ => Draft::udp(net.at(src, from), net.at(dst, to)),
+        };
+        let frame =
+            tags.into_iter().fold(draft, |draft, tag| draft.vlan(ether::VLAN, tag)).ttl(ttl).payload(&[7; 24]).finish();
+        let frames = match damage {
+            0 => vec![frame[..frame.len() - 30].to_vec()],
+            1 => fragment::split(&frame, 24, 1),
+            _ => vec![frame],
+        };
+        frames.into_iter().map(|frame| (in_port, frame)).collect::<Vec<_>>()
+    });
+    prop::collection::vec(one, 1..150).prop_map(|frames| frames.concat())
+}
+
+type Outcome = (Vec<(Destination, Vec<u8>)>, Stats, Vec<Traffic>, Vec<Flow>);
+
+fn run(generations: &[Vec<Rule>], frames: &[(u32, Vec<u8>)], caching: Caching, batch: usize) -> Outcome {
+    let mut rig = Rig::with(Settings { caching, ..Settings::default() }, Vec::new());
+    let (mut sent, mut time) = (Vec::new(), rig.now);
+    for rules in generations {
+        rig.reload(rules.clone());
+        for part in [frames, frames].concat().chunks(batch) {
+            let mut storage = vec![Vec::new(); part.len()];
+            let frame = |((in_port, bytes), storage): (&(u32, Vec<u8>), _)| {
+                time += SECOND / 4;
+                Frame::copy_into(storage, bytes, Meta { time, in_port: *in_port, ..Meta::default() })
+            };
+            let mut batch: Vec<Frame> = part.iter().zip(&mut storage).map(frame).collect();
+            rig.workers[0].process(&mut batch, &mut rig.outbox);
+            sent.extend(rig.outbox.parcels(&batch).map(|parcel| (parcel.to, parcel.bytes.to_vec())));
+        }
+    }
+    let mut connections = rig.connections();
+    connections.sort_by_key(|flow| flow.id);
+    // When an expired connection is cleared away depends on the batches, so it is not compared.
+    let stats = Stats { cache_hits: 0, cache_misses: 0, open_connections: 0, ..rig.stats() };
+    (sent, stats, rig.workers[0].rule_counters().to_vec(), connections)
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig::with_cases(600))]
+
+    #[test]
+    fn the_cache_changes_nothing(generations in prop::collection::vec(rules(), 1..3), frames in frames(), batch in 1..100usize) {
+        let plain = run(&generations, &frames, Caching::Never, 1);
+        prop_assert_eq!(plain.1.forwarded + plain.1.dropped.total() + plain.1.held_fragments, (2 * frames.len() * generations.len()) as u64);
+        prop_assert_eq!(&run(&generations, &frames, Caching::Always, batch), &plain);
+        prop_assert_eq!(&run(&generations, &frames, Caching::WhereFaster, batch), &plain);
+    }
+
+    #[test]
+    fn a_trace_foretells_and_changes_nothing(rules in rules(), frames in frames()) {
+        let (mut traced, mut untouched) = (Rig::new(rules.clone()), Rig::new(rules));
+        for (in_port, frame) in &frames {
+            let trace = traced.workers[0].trace(frame, *in_port, None);
+            let sent = traced.send(*in_port, frame);
+            prop_assert_eq!(&sent, &untouched.send(*in_port, frame));
+            let uses = |wanted: fn(&Note) -> bool| trace.notes.iter().any(wanted);
+            // A trace does not learn addresses, and cannot know which ports other connections have taken.
+            let learns = traced.workers[0].pipeline().rules().iter().any(|rule| rule.actions.contains(&Action::Output(port::NORMAL)));
+            if trace.verdict != Verdict::Held && !learns && !uses(|note| matches!(note, Note::Tracked { committed: true, .. })) {
+                let foretold = trace.notes.iter().filter_map(|note| match note {
+                    Note::Sent { port, frame } => Some((*port, frame.clone())),
+                    _ => None,
+                });
+                prop_assert_eq!(foretold.collect::<Sent>(), sent);
+            }
+        }
+        // Each cache has its own random keys.
+        let counted = |rig: &Rig| Stats { cache_hits: 0, cache_misses: 0, ..rig.stats() };
+        prop_assert_eq!(counted(&traced), counted(&untouched));
+    }
+}
+
+#[test]
+fn known_packets_search_no_table() {
+    let in_table = |table, port: u16| {
+        rule(
+            table,
+            1,
+            all().with(Field::TpDst, port.into()),
+            [if table == 0 { Action::Resubmit(1) } else { Action::Output(2) }],
+        )
+    };
+    let rules: Vec<Rule> = (0..5000).flat_map(|port| [in_table(0, port), in_table(1, port)]).collect();
+    let pipeline = Arc::new(Pipeline::build(rules, None).unwrap());
+    let mut rig = Rig::new(Vec::new());
+    rig.workers[0].install(pipeline);
+    let mut misses_in_round = |source: u16| {
+        let before = rig.stats().cache_misses;
+        (0..5000).for_each(|port| assert_eq!(rig.ports(1, &Draft::udp(V4.at(source, 9), V4.at(2, port))), [2]));
+        rig.stats().cache_misses - before
+    };
+    // No rule looks at the source, so packets from a new one are known too.
+    let misses: Vec<u64> = (1..9).map(&mut misses_in_round).collect();
+    assert!(misses[0] == 10_000 && misses[7] < 1500, "{misses:?}");
+}

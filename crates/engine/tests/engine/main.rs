@@ -1,0 +1,14 @@
+//! The engine through its interface: frames and the time in, outputs and events out.
+
+#![cfg(test)]
+
+mod alerts;
+mod caching;
+mod firewall;
+mod fragments;
+mod limits;
+mod nat;
+mod rig;
+mod switching;
+mod tcp;
+mod workers;
