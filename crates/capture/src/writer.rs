@@ -29,11 +29,12 @@ pub struct Writer<W> {
     format: Format,
     /// The pcapng interface that stands for each port.
     interfaces: HashMap<u32, u32>,
+    port_names: HashMap<u32, &'static str>,
 }
 
 impl<W: Write> Writer<W> {
     pub fn new(out: W, format: Format) -> io::Result<Self> {
-        let mut writer = Self { out, format, interfaces: HashMap::new() };
+        let mut writer = Self { out, format, interfaces: HashMap::new(), port_names: HashMap::new() };
         let ethernet = u32::from(LinkType::ETHERNET.0);
         match format {
             Format::Pcap => writer.words(&[pcap::NANOSECOND_MAGIC, halves(2, 4), 0, 0, SNAPSHOT_LEN, ethernet])?,
@@ -44,6 +45,12 @@ impl<W: Write> Writer<W> {
             }
         }
         Ok(writer)
+    }
+
+    /// Gives a port's interface a name in place of its number.
+    pub fn name_port(mut self, port: u32, name: &'static str) -> Self {
+        self.port_names.insert(port, name);
+        self
     }
 
     /// Records a frame, of which a snapshot has cut `cut` more bytes, as sent out of `ports`. pcap has no place for
@@ -84,7 +91,8 @@ impl<W: Write> Writer<W> {
         if let Some(&id) = self.interfaces.get(&port) {
             return Ok(id);
         }
-        self.describe_interface(&format!("port {port}"))?;
+        let name = self.port_names.get(&port).map_or_else(|| format!("port {port}"), |&name| name.into());
+        self.describe_interface(&name)?;
         let id = self.interfaces.len() as u32;
         self.interfaces.insert(port, id);
         Ok(id)

@@ -36,6 +36,7 @@ pub struct Outbox {
     parcels: Vec<(Destination, Content)>,
     copies: Vec<(Range<usize>, Meta)>,
     copied_bytes: Vec<u8>,
+    pub(crate) hands_over: bool,
     /// These stay until the caller takes them.
     pub events: Vec<Event>,
 }
@@ -56,7 +57,14 @@ impl Outbox {
         })
     }
 
+    /// Whether any parcel of the last batch is for another worker.
+    #[inline]
+    pub fn hands_over(&self) -> bool {
+        self.hands_over
+    }
+
     pub(crate) fn clear_parcels(&mut self) {
+        self.hands_over = false;
         self.parcels.clear();
         self.copies.clear();
         self.copied_bytes.clear();

@@ -40,6 +40,8 @@ reasons! {
     TooManyLookups "too_many_lookups" "the rules loop, or nest too deeply",
     NoHeadroom "no_headroom" "there is no room for another tag or label",
     ReservedAddress "reserved_address" "a learning switch does not forward its MAC addresses",
+    UnknownLink "unknown_link" "its link type has no form on Ethernet",
+    Filtered "filtered" "the capture filter left it out",
     MalformedEthernet "malformed_ethernet" "its Ethernet header is cut off, or has too many tags",
     MalformedNetwork "malformed_network" "its IP, ARP or MPLS header is cut off or impossible",
     MalformedTransport "malformed_transport" "its TCP, UDP, SCTP or ICMP header is cut off or impossible",

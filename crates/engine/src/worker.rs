@@ -276,6 +276,7 @@ impl Worker {
     #[inline(never)]
     fn hand_over(&mut self, owner: usize, frame: &Frame, position: Option<u32>, outbox: &mut Outbox) {
         self.state.stats.handed_over += 1;
+        outbox.hands_over = true;
         outbox.send(Destination::Worker(owner as u32), frame, position);
     }
 

@@ -27,6 +27,8 @@ struct Cli {
 enum Command {
     /// Validate a flow file
     Check(commands::check::Args),
+    /// Run captures through the engine, on their own clock
+    Replay(commands::replay::Args),
     /// Switch live traffic between interfaces
     Run(commands::run::Args),
     /// Show the ports, workers and counters of a running switch
@@ -45,6 +47,7 @@ const UNUSABLE: u8 = 2;
 fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
         Command::Check(args) => commands::check::run(args),
+        Command::Replay(args) => commands::replay::run(args),
         Command::Run(args) => commands::run::run(args),
         Command::Status(args) => commands::status::run(args),
         Command::Connections(args) => commands::connections::run(args),

@@ -4,5 +4,6 @@ pub mod check;
 pub mod connections;
 pub mod port;
 pub mod reload;
+pub mod replay;
 pub mod run;
 pub mod status;

@@ -1,0 +1,220 @@
+//! `weir replay`: runs captures through the engine on their own clock.
+//!
+//! Records come from the [`files`], get a time from the [`timeline`] and a worker from the [`intake`], and gather in a
+//! [`store`]. The [`crew`] plays a store through its [`lane`]s, one for each worker, and what comes out goes to the
+//! [`results`]. Streaming fills and plays a small store over and over; `--loop` fills it once.
+
+mod crew;
+mod files;
+mod intake;
+mod lane;
+mod report;
+mod results;
+mod store;
+mod talkers;
+mod timeline;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, bail, ensure};
+use clap::value_parser;
+use indicatif::ProgressStyle;
+use signal_hook::consts::SIGINT;
+use weir_capture::{Filter, MAX_TIME};
+use weir_engine::{Action, Pipeline, Rule, Switch, port};
+
+use crate::engine_args::EngineArgs;
+use crate::events::{EventArgs, Mode};
+use crate::{load, output};
+use crew::Crew;
+use files::{Captures, Progress};
+use intake::{Intake, Sharing};
+use report::Report;
+use results::Results;
+use store::{Shift, Store};
+
+/// Any fixed number: the same captures give the same results.
+const SEED: u64 = 0x7765_6972;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// pcap or pcapng files, plain or gzipped, played one after another; - is standard input
+    #[arg(required = true, value_name = "CAPTURE")]
+    captures: Vec<PathBuf>,
+    /// The flow file [default: forward everything]
+    #[arg(long, value_name = "FILE")]
+    flows: Option<PathBuf>,
+    #[arg(long, hide = true)]
+    policy: Option<PathBuf>,
+    #[arg(long, hide = true)]
+    rules: Option<PathBuf>,
+    /// Play only the packets that match this expression, in tcpdump's syntax
+    #[arg(long, value_name = "EXPR")]
+    filter: Option<String>,
+    /// Save the forwarded packets: as pcap if the name ends in .pcap, or else as pcapng
+    #[arg(long, value_name = "FILE")]
+    out: Option<PathBuf>,
+    /// The port that every packet comes in on
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u32).range(1..=i64::from(port::MAX)))]
+    in_port: u32,
+    /// Load the captures into memory, and play them N times with time running on
+    #[arg(long = "loop", value_name = "N", value_parser = value_parser!(u32).range(1..))]
+    rounds: Option<u32>,
+    /// Print one JSON object instead of the report
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    engine: EngineArgs,
+    #[command(flatten)]
+    events: EventArgs,
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let mut replay = Replay::new(&args)?;
+    let interrupted = replay.interrupted.clone();
+    // The first Ctrl-C ends the replay with its files whole and a report. A second one does not wait for that.
+    signal_hook::flag::register_conditional_default(SIGINT, interrupted.clone())?;
+    signal_hook::flag::register(SIGINT, interrupted.clone())?;
+    let rounds = match args.rounds {
+        Some(rounds) => replay.repeat(rounds)?,
+        None => replay.stream().map(|()| 1)?,
+    };
+    let report = replay.finish(rounds)?;
+    let code = output::report(args.json, &report.summary(), |out| report.write(out, args.flows.is_some()))?;
+    if interrupted.load(Ordering::Relaxed) {
+        eprintln!("weir: interrupted: the report covers what was played until then");
+        signal_hook::low_level::emulate_default_handler(SIGINT)?;
+    }
+    Ok(code)
+}
+
+struct Replay {
+    captures: Captures,
+    pipeline: Arc<Pipeline>,
+    intake: Intake,
+    store: Arc<Store>,
+    crew: Crew,
+    results: Results,
+    playing: Duration,
+    interrupted: Arc<AtomicBool>,
+}
+
+impl Replay {
+    /// Everything that can be refused is, before any output file is touched.
+    fn new(args: &Args) -> anyhow::Result<Self> {
+        for (option, given) in [("--policy", &args.policy), ("--rules", &args.rules)] {
+            ensure!(given.is_none(), "{option} is not supported yet: give the rules as a flow file, with --flows");
+        }
+        let mut settings = args.engine.settings()?;
+        settings.seed = SEED;
+        settings.flow_events = args.events.path().is_some();
+        settings.ignore_checksums = args.flows.is_none();
+        settings.track |= settings.flow_events || args.flows.is_none();
+        let pipeline = match &args.flows {
+            Some(path) => load::pipeline(path, None)?,
+            None => {
+                Pipeline::build(vec![Rule { actions: vec![Action::Output(port::FLOOD)], ..Rule::default() }], None)?
+                    .into()
+            }
+        };
+        let compile = |text: &str| Filter::new(text).with_context(|| format!("--filter {text:?}"));
+        let filter = args.filter.as_deref().map(compile).transpose()?;
+        let outputs = [("--out", args.out.as_deref()), ("--events", args.events.path())];
+        files::refuse_overwriting(args.captures.iter().chain(&args.flows), outputs)?;
+        let captures = Captures::open(&args.captures)?;
+
+        let results = Results::new(args.out.as_deref(), args.events.open(Mode::Replay)?)?;
+        let switch = Switch::new(settings);
+        let sharing = Sharing::of(&pipeline, args.rounds.is_some());
+        Ok(Self {
+            captures,
+            store: Arc::new(Store::new(switch.settings().workers, sharing.max_skew())),
+            crew: Crew::new(&switch, &pipeline, args.in_port, args.out.is_some())?,
+            intake: Intake::new(switch, sharing, filter, !args.json),
+            pipeline,
+            results,
+            playing: Duration::ZERO,
+            interrupted: Arc::default(),
+        })
+    }
+
+    fn stream(&mut self) -> anyhow::Result<()> {
+        while self.read()? {
+            let began = Instant::now();
+            self.play(Shift::default())?;
+            self.playing += began.elapsed();
+            self.results.flush()?;
+            Arc::make_mut(&mut self.store).clear();
+        }
+        Ok(())
+    }
+
+    /// Returns how many rounds were played.
+    fn repeat(&mut self, rounds: u32) -> anyhow::Result<u32> {
+        while self.read()? {
+            ensure!(!self.store.is_full(), "--loop holds at most {} GiB of packets", store::MAX_SIZE >> 30);
+        }
+        let (period, records) = (self.intake.period(), self.intake.seen.traffic.packets);
+        if period.saturating_mul(rounds.into()) > MAX_TIME - self.intake.timeline.now() + period {
+            bail!("--loop {rounds} would take the clock past the year 2262");
+        }
+        let bar = self.captures.bar();
+        bar.set_style(ProgressStyle::with_template("{wide_bar} round {pos} of {len}, {eta} left")?);
+        bar.set_length(rounds.into());
+        bar.reset();
+        let (began, mut played) = (Instant::now(), 0);
+        while played == 0 || (played < rounds && !self.interrupted.load(Ordering::Relaxed)) {
+            self.play(Shift { time: u64::from(played) * period, number: u64::from(played) * records })?;
+            played += 1;
+            self.captures.bar().inc(1);
+        }
+        self.playing = began.elapsed();
+        Ok(played)
+    }
+
+    /// Adds some records to the store. False once there are no more.
+    fn read(&mut self) -> anyhow::Result<bool> {
+        let store = Arc::make_mut(&mut self.store);
+        let stop = self.interrupted.load(Ordering::Relaxed);
+        let progress = self.captures.read(stop, |record| self.intake.add(record, store))?;
+        if progress == Progress::EndOfFile {
+            self.intake.end_file(store);
+        }
+        Ok(progress != Progress::Done)
+    }
+
+    fn play(&mut self, shift: Shift) -> anyhow::Result<()> {
+        for slice in 0..self.store.slices().len() {
+            self.crew.play(&self.store, slice, shift)?;
+            self.results.save_frames(self.crew.lanes(), &self.store, shift)?;
+            self.results.take_events(self.crew.lanes(), &self.intake.timeline)?;
+        }
+        Ok(())
+    }
+
+    fn finish(mut self, rounds: u32) -> anyhow::Result<Report> {
+        let mut finished = false;
+        while !finished {
+            finished = self.crew.finish();
+            self.results.take_events(self.crew.lanes(), &self.intake.timeline)?;
+        }
+        self.captures.bar().finish_and_clear();
+        self.intake.timeline.warnings().for_each(|warning| eprintln!("weir: warning: {warning}"));
+        let mut actions = self.pipeline.rules().iter().flat_map(|rule| &rule.actions);
+        Ok(Report {
+            rounds: rounds.into(),
+            playing: self.playing,
+            start: self.intake.timeline.first_stamp(),
+            span: self.intake.timeline.span(),
+            seen: self.intake.seen,
+            stats: self.crew.stats(),
+            alerts: self.results.finish()?,
+            damaged_files: self.captures.damaged(),
+            inspects: actions.any(|action| matches!(action, Action::Security(_))),
+        })
+    }
+}
