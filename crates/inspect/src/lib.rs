@@ -4,6 +4,7 @@
 
 mod anomaly;
 mod dos;
+pub mod dpi;
 mod hit;
 mod hscan;
 mod monitor;
@@ -21,4 +22,5 @@ pub const ACTIONS: &[Registration] = &[
     Registration::of::<Monitor<vscan::VerticalScan>>(),
     Registration::of::<Monitor<hscan::HorizontalScan>>(),
     Registration::of::<Monitor<session::Session>>(),
+    Registration::of::<dpi::Dpi>(),
 ];

@@ -1,0 +1,74 @@
+//! Frees what quiet connections hold.
+//!
+//! A session learns of acknowledgements when its next packet comes. If the action sees one direction only, or the
+//! receiver has gone, there may be none. So sessions that hold bytes are also visited in turn.
+
+use std::collections::VecDeque;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+
+use weir_engine::security::Revisit;
+use weir_engine::{Handle, NEVER, SECOND};
+
+use super::session::{Session, Tools};
+
+const INTERVAL: u64 = SECOND / 4;
+/// TCP retransmits every two minutes at the slowest, so after this long no sender waits for an acknowledgement.
+const PATIENCE: u64 = 300 * SECOND;
+/// Few enough not to hold up packets.
+const MAX_AT_ONCE: usize = 256;
+
+/// A session, which its connection owns. Only that connection's worker ever locks it.
+pub struct Shared(Arc<Mutex<Session>>);
+
+impl Shared {
+    pub fn new(session: Session) -> Self {
+        Self(Arc::new(Mutex::new(session)))
+    }
+
+    #[inline]
+    pub fn lock(&self) -> MutexGuard<'_, Session> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+struct Entry {
+    due: u64,
+    connection: Handle,
+    session: Weak<Mutex<Session>>,
+}
+
+/// The sessions that hold bytes, in the order in which they are due.
+#[derive(Default)]
+pub struct Watch(VecDeque<Entry>);
+
+impl Watch {
+    /// Returns when the session is due.
+    pub fn add(&mut self, connection: Handle, session: &Shared, now: u64) -> u64 {
+        // Connections may come and go while the clock stands still, as it can in a capture.
+        if self.0.len() == self.0.capacity() {
+            self.0.retain(|entry| entry.session.strong_count() > 0);
+            self.0.reserve(self.0.len());
+        }
+        self.0.push_back(Entry { due: now + INTERVAL, connection, session: Arc::downgrade(&session.0) });
+        now + INTERVAL
+    }
+
+    /// Visits some of the sessions that are due, and returns when to go on.
+    pub fn visit(&mut self, tools: &mut Tools, now: u64, connections: &dyn Revisit) -> u64 {
+        for _ in 0..MAX_AT_ONCE {
+            let Some(entry) = self.0.pop_front_if(|entry| entry.due <= now) else { break };
+            let Some(shared) = entry.session.upgrade().map(Shared) else { continue };
+            let Some(connection) = connections.connection(entry.connection) else { continue };
+            let mut session = shared.lock();
+            session.update(tools, connection);
+            if now >= session.last_data + PATIENCE {
+                session.forget_all(tools);
+            }
+            session.is_watched = session.is_holding();
+            if session.is_watched {
+                self.0.push_back(Entry { due: now + INTERVAL, ..entry });
+            }
+        }
+        self.0.front().map_or(NEVER, |entry| entry.due)
+    }
+}
