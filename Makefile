@@ -1,0 +1,37 @@
+# Needs Rust. Each target first installs the Debian packages that it lacks, and says so.
+
+CARGO ?= cargo
+
+BUILD_PACKAGES := gcc libc6-dev libpcap-dev libvectorscan-dev
+DEMO_PACKAGES := $(BUILD_PACKAGES) iproute2
+TEST_PACKAGES := $(DEMO_PACKAGES) ethtool iputils-ping openvswitch-switch
+BENCH_PACKAGES := $(DEMO_PACKAGES) openvswitch-switch
+LINT_PACKAGES := $(BUILD_PACKAGES) shellcheck
+
+# The property tests try the same cases every time, unless given another seed.
+export PROPTEST_RNG_SEED ?= 1
+
+.PHONY: build demo test bench lint
+
+build:
+	@scripts/need-packages $(BUILD_PACKAGES)
+	$(CARGO) build --release --locked -p weir
+
+demo:
+	@scripts/need-packages $(DEMO_PACKAGES)
+	$(CARGO) run --release --locked -p weir -- demo
+
+test:
+	@scripts/need-packages $(TEST_PACKAGES)
+	$(CARGO) test --profile checked --locked --workspace --no-fail-fast
+
+bench:
+	@scripts/need-packages $(BENCH_PACKAGES)
+	$(CARGO) build --release --locked -p weir
+	$(CARGO) run --release --locked -p weir-bench
+
+lint:
+	@scripts/need-packages $(LINT_PACKAGES)
+	$(CARGO) fmt --all --check
+	$(CARGO) clippy --locked --workspace --all-targets -- -D warnings
+	shellcheck .ci/run scripts/*
