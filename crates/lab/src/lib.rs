@@ -7,23 +7,29 @@
 //! # fn main() -> anyhow::Result<()> {
 //! let lab = weir_lab::Lab::new()?;
 //! let (client, server) = (lab.host(1)?, lab.host(2)?);
-//! let mut command = lab.switch.command("weir");
-//! command.args(["run", "--port", "1=p1", "--port", "2=p2"]);
-//! let weir = weir_lab::Process::spawn(command)?;
-//! weir.wait_for_output("weir: ready")?;
+//! let weir = weir_lab::Weir::start(&lab, "target/release/weir", "--port 1=p1 --port 2=p2")?;
 //! client.run(&format!("ping -c 1 {}", server.ipv4))?;
+//! assert_ne!(weir.ask("status")?["forwarded"], 0);
 //! # Ok(()) }
 //! ```
 
+mod disk;
 mod namespace;
 mod process;
+mod raw;
+mod skip;
 mod topology;
+mod weir;
 
 use std::time::{Duration, Instant};
 
+pub use disk::SmallDisk;
 pub use namespace::{Namespace, is_root};
-pub use process::Process;
+pub use process::{Process, output_of};
+pub use raw::RawSocket;
+pub use skip::skip;
 pub use topology::{Host, Lab};
+pub use weir::{Weir, read_events};
 
 /// How long to wait for something that should happen at once. Generous, because the machine may be busy.
 pub const PATIENCE: Duration = Duration::from_secs(20);
@@ -36,4 +42,9 @@ pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) -> anyhow::Re
         std::thread::sleep(Duration::from_millis(10));
     }
     Ok(())
+}
+
+/// The outcome of a system call that returns 0 on success.
+fn check(result: libc::c_int) -> std::io::Result<()> {
+    if result == 0 { Ok(()) } else { Err(std::io::Error::last_os_error()) }
 }

@@ -10,9 +10,9 @@ use std::process::{Command, Stdio};
 use std::sync::Arc;
 use std::thread;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 
-use crate::Process;
+use crate::{Process, check, output_of};
 
 /// Whether this process may build a lab.
 pub fn is_root() -> bool {
@@ -21,6 +21,7 @@ pub fn is_root() -> bool {
 }
 
 /// A network namespace. The kernel removes it, with its interfaces, once this and every process in it are gone.
+#[derive(Clone)]
 pub struct Namespace {
     handle: Arc<File>,
 }
@@ -47,7 +48,8 @@ impl Namespace {
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
         let handle = Arc::clone(&self.handle);
         let mut command = Command::new(program);
-        command.stdin(Stdio::null());
+        // In a group of its own, Ctrl-C does not reach it: its owner decides when it ends.
+        command.stdin(Stdio::null()).process_group(0);
         // SAFETY: the closure makes two system calls and allocates nothing, as code between fork and exec must.
         unsafe {
             command.pre_exec(move || {
@@ -60,11 +62,7 @@ impl Namespace {
 
     /// Runs a command line, split at white space and with no shell. Returns its output if it succeeds.
     pub fn run(&self, line: &str) -> Result<String> {
-        let output = self.command_line(line)?.output().with_context(|| format!("cannot run `{line}`"))?;
-        let stdout = String::from_utf8_lossy(&output.stdout).into_owned();
-        let stderr = String::from_utf8_lossy(&output.stderr);
-        ensure!(output.status.success(), "`{line}` failed ({}): {stderr}{stdout}", output.status);
-        Ok(stdout)
+        output_of(&mut self.command_line(line)?)
     }
 
     /// Starts a command line in the background.
@@ -101,10 +99,6 @@ impl Namespace {
 fn join(handle: &File) -> io::Result<()> {
     // SAFETY: the descriptor is open, and no memory is involved.
     check(unsafe { libc::setns(handle.as_raw_fd(), libc::CLONE_NEWNET) })
-}
-
-fn check(result: libc::c_int) -> io::Result<()> {
-    if result == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
 }
 
 /// A namespace belongs to a thread, so the caller's own is never changed.

@@ -1,55 +1,70 @@
 //! A background process that cannot outlive its owner.
 
+use std::fs::File;
+use std::os::fd::AsRawFd;
 use std::process::{Child, Command, ExitStatus};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use anyhow::{Context, Result, ensure};
-use tempfile::NamedTempFile;
 
-use crate::wait_until;
+use crate::{check, wait_until};
+
+/// Runs a command to its end. Returns its standard output if it succeeds, and else an error with all that it printed.
+pub fn output_of(command: &mut Command) -> Result<String> {
+    let words = std::iter::once(command.get_program()).chain(command.get_args());
+    let line = words.map(|word| word.to_string_lossy()).collect::<Vec<_>>().join(" ");
+    let output = command.output().with_context(|| format!("cannot run `{line}`"))?;
+    let stdout = String::from_utf8_lossy(&output.stdout).into_owned();
+    let stderr = String::from_utf8_lossy(&output.stderr);
+    ensure!(output.status.success(), "`{line}` failed ({}): {stderr}{stdout}", output.status);
+    Ok(stdout)
+}
 
 /// A running command whose standard output and error are collected. Dropping it kills it.
 pub struct Process {
-    child: Child,
-    log: NamedTempFile,
+    child: Mutex<Child>,
+    /// It has no name, so it cannot be left behind.
+    log: File,
 }
 
 impl Process {
     pub fn spawn(mut command: Command) -> Result<Self> {
-        let log = NamedTempFile::new()?;
-        command.stdout(log.as_file().try_clone()?).stderr(log.as_file().try_clone()?);
+        let log = tempfile::tempfile()?;
+        command.stdout(log.try_clone()?).stderr(log.try_clone()?);
         let child = command.spawn().with_context(|| format!("cannot start {}", command.get_program().display()))?;
-        Ok(Self { child, log })
+        Ok(Self { child: Mutex::new(child), log })
     }
 
     pub fn id(&self) -> u32 {
-        self.child.id()
+        self.child().id()
     }
 
     /// All that it has printed so far.
     pub fn output(&self) -> String {
-        String::from_utf8_lossy(&std::fs::read(self.log.path()).unwrap_or_default()).into_owned()
+        // Opened anew, so that reading does not move the offset at which the process writes.
+        let path = format!("/proc/self/fd/{}", self.log.as_raw_fd());
+        String::from_utf8_lossy(&std::fs::read(path).unwrap_or_default()).into_owned()
     }
 
     pub fn wait_for_output(&self, text: &str) -> Result<()> {
-        wait_until(&format!("it prints {text:?}"), || self.output().contains(text))
-            .with_context(|| format!("it printed: {}", self.output()))
+        wait_until(&format!("it prints {text:?}"), || self.has_ended() || self.output().contains(text))
+            .with_context(|| format!("it printed: {}", self.output()))?;
+        ensure!(self.output().contains(text), "it ended before it printed {text:?}: {}", self.output().trim_end());
+        Ok(())
     }
 
     /// Sends a signal, such as `libc::SIGHUP`.
     #[allow(unsafe_code)]
     pub fn signal(&mut self, signal: i32) -> Result<()> {
-        ensure!(self.child.try_wait()?.is_none(), "it has already ended, and printed: {}", self.output());
+        ensure!(!self.has_ended(), "it has already ended, and printed: {}", self.output());
         // SAFETY: no memory is involved. The child has not been reaped, so the id is still its own.
-        let result = unsafe { libc::kill(self.id() as libc::pid_t, signal) };
-        ensure!(result == 0, std::io::Error::last_os_error());
-        Ok(())
+        Ok(check(unsafe { libc::kill(self.id() as libc::pid_t, signal) })?)
     }
 
     /// Waits for it to end by itself.
     pub fn wait(&mut self) -> Result<ExitStatus> {
-        wait_until("it ends", || !matches!(self.child.try_wait(), Ok(None)))
-            .with_context(|| format!("it printed: {}", self.output()))?;
-        Ok(self.child.wait()?)
+        wait_until("it ends", || self.has_ended()).with_context(|| format!("it printed: {}", self.output()))?;
+        Ok(self.child().wait()?)
     }
 
     /// Asks it to end, and waits until it has.
@@ -57,12 +72,20 @@ impl Process {
         self.signal(libc::SIGTERM)?;
         self.wait()
     }
+
+    fn has_ended(&self) -> bool {
+        !matches!(self.child().try_wait(), Ok(None))
+    }
+
+    fn child(&self) -> MutexGuard<'_, Child> {
+        self.child.lock().unwrap_or_else(PoisonError::into_inner)
+    }
 }
 
 impl Drop for Process {
     fn drop(&mut self) {
         // Both fail only when it is gone already.
-        let _ = self.child.kill();
-        let _ = self.child.wait();
+        let _ = self.child().kill();
+        let _ = self.child().wait();
     }
 }

@@ -62,6 +62,12 @@ impl Lab {
     }
 }
 
+impl Host {
+    pub fn mac(&self) -> [u8; 6] {
+        [2, 0, 0, 0, 0, self.ipv4.octets()[3]]
+    }
+}
+
 impl Deref for Host {
     type Target = Namespace;
 
@@ -78,10 +84,7 @@ mod tests {
 
     #[test]
     fn hosts_reach_each_other_only_through_the_switch() -> Result<()> {
-        if !crate::is_root() {
-            eprintln!("skipped: needs root");
-            return Ok(());
-        }
+        crate::needs_root!();
         let lab = Lab::new()?;
         let (client, server) = (lab.host(1)?, lab.host(2)?);
         assert!(client.run(&format!("ping -c 1 -W 0.2 {}", server.ipv4)).is_err());

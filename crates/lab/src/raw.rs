@@ -1,0 +1,73 @@
+//! Whole Ethernet frames on an interface, for what no ordinary socket would send or show.
+#![allow(unsafe_code)]
+
+use std::ffi::CString;
+use std::io::{self, Read};
+use std::os::fd::AsRawFd;
+
+use anyhow::{Context, Result};
+use socket2::{Domain, Socket, Type};
+
+use crate::{Namespace, PATIENCE, check};
+
+const BUFFER: libc::c_int = 16 << 20;
+const LONGEST_FRAME: usize = 1 << 17;
+
+/// A packet socket. It sees what arrives from the moment that it is opened, and takes nothing from the host's stack.
+pub struct RawSocket(Socket);
+
+impl RawSocket {
+    pub fn open(namespace: &Namespace, interface: &str) -> Result<Self> {
+        let name = CString::new(interface)?;
+        let open = || {
+            let socket = Self(Socket::new(Domain::PACKET, Type::RAW, None)?);
+            socket.set(libc::SOL_SOCKET, libc::SO_RCVBUFFORCE, BUFFER)?;
+            socket.set(libc::SOL_PACKET, libc::PACKET_IGNORE_OUTGOING, 1)?;
+            socket.0.set_read_timeout(Some(PATIENCE))?;
+            socket.bind(&name).map(|()| socket)
+        };
+        namespace.enter(open)?.with_context(|| format!("cannot open a packet socket on {interface}"))
+    }
+
+    pub fn send(&self, frame: &[u8]) -> Result<()> {
+        self.0.send(frame).map(drop).context("cannot send a frame")
+    }
+
+    /// The next frame to arrive that `wanted` accepts.
+    pub fn receive(&self, mut wanted: impl FnMut(&[u8]) -> bool) -> Result<Vec<u8>> {
+        let (mut buffer, start) = (vec![0; LONGEST_FRAME], std::time::Instant::now());
+        while start.elapsed() < PATIENCE {
+            let length = (&self.0).read(&mut buffer).context("the frame that was expected did not arrive")?;
+            if wanted(&buffer[..length]) {
+                return Ok(buffer[..length].to_vec());
+            }
+        }
+        anyhow::bail!("frames arrived, but not the one that was expected")
+    }
+
+    fn set(&self, level: libc::c_int, name: libc::c_int, value: libc::c_int) -> io::Result<()> {
+        let length = size_of_val(&value) as libc::socklen_t;
+        // SAFETY: the pointer and the length are those of `value`, which outlives the call.
+        check(unsafe { libc::setsockopt(self.0.as_raw_fd(), level, name, (&raw const value).cast(), length) })
+    }
+
+    fn bind(&self, interface: &CString) -> io::Result<()> {
+        // SAFETY: the name ends with a zero, and outlives the call.
+        let index = unsafe { libc::if_nametoindex(interface.as_ptr()) };
+        if index == 0 {
+            return Err(io::Error::last_os_error());
+        }
+        let address = libc::sockaddr_ll {
+            sll_family: libc::AF_PACKET as u16,
+            sll_protocol: (libc::ETH_P_ALL as u16).to_be(),
+            sll_ifindex: index as i32,
+            sll_hatype: 0,
+            sll_pkttype: 0,
+            sll_halen: 0,
+            sll_addr: [0; 8],
+        };
+        let length = size_of_val(&address) as libc::socklen_t;
+        // SAFETY: the pointer and the length are those of `address`, which outlives the call.
+        check(unsafe { libc::bind(self.0.as_raw_fd(), (&raw const address).cast(), length) })
+    }
+}

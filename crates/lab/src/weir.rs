@@ -1,0 +1,58 @@
+//! The real `weir run` in a lab, and what it reports.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result};
+use serde_json::Value;
+
+use crate::{Lab, Namespace, Process, output_of};
+
+/// A running switch. Its working directory and its control socket are in the lab's directory.
+pub struct Weir {
+    pub process: Process,
+    launcher: Launcher,
+}
+
+struct Launcher {
+    namespace: Namespace,
+    binary: PathBuf,
+    directory: PathBuf,
+}
+
+impl Weir {
+    /// Starts `weir run` with these arguments, and waits until it forwards.
+    pub fn start(lab: &Lab, binary: impl AsRef<Path>, arguments: &str) -> Result<Self> {
+        let binary = std::path::absolute(binary)?;
+        let launcher = Launcher { namespace: lab.switch.clone(), binary, directory: lab.directory().into() };
+        let process = Process::spawn(launcher.command(&format!("run {arguments}")))?;
+        process.wait_for_output("weir: ready")?;
+        Ok(Self { process, launcher })
+    }
+
+    /// A command that reaches this switch. The arguments are split at white space.
+    pub fn command(&self, arguments: &str) -> Command {
+        self.launcher.command(arguments)
+    }
+
+    /// The JSON answer to a command such as `status --rules`.
+    pub fn ask(&self, arguments: &str) -> Result<Value> {
+        Ok(serde_json::from_str(&output_of(self.command(arguments).arg("--json"))?)?)
+    }
+}
+
+impl Launcher {
+    fn command(&self, arguments: &str) -> Command {
+        let mut command = self.namespace.command(&self.binary);
+        // A relative path keeps the socket's address short, however long the directory's name is.
+        command.args(arguments.split_whitespace()).current_dir(&self.directory).env("WEIR_RUN_DIR", ".");
+        command
+    }
+}
+
+/// The events in a file, less a last line that is still being written.
+pub fn read_events(path: &Path) -> Result<Vec<Value>> {
+    let text = std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
+    let lines = text.split_inclusive('\n').filter(|line| line.ends_with('\n'));
+    lines.map(|line| serde_json::from_str(line).with_context(|| format!("not an event: {line}"))).collect()
+}
