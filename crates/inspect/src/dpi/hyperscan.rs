@@ -11,7 +11,7 @@
 
 #![allow(unsafe_code)]
 
-use std::ffi::{CStr, c_char, c_int, c_uint, c_ulonglong, c_void};
+use std::ffi::{CStr, CString, c_char, c_int, c_uint, c_ulonglong, c_void};
 use std::ops::ControlFlow;
 use std::ptr::{self, NonNull};
 use std::sync::Arc;
@@ -32,11 +32,10 @@ type OnMatch = extern "C" fn(c_uint, c_ulonglong, c_ulonglong, c_uint, *mut c_vo
 
 #[link(name = "hs")]
 unsafe extern "C" {
-    fn hs_compile_lit_multi(
-        literals: *const *const c_char,
+    fn hs_compile_multi(
+        expressions: *const *const c_char,
         flags: *const c_uint,
         ids: *const c_uint,
-        lengths: *const usize,
         count: c_uint,
         mode: c_uint,
         platform: *const c_void,
@@ -82,19 +81,16 @@ unsafe impl Send for Compiled {}
 unsafe impl Sync for Compiled {}
 
 impl Compiled {
-    fn new(literals: &[&[u8]], mode: c_uint) -> Result<Self, String> {
-        let count = c_uint::try_from(literals.len()).map_err(|_| "there are too many patterns")?;
-        // The library looks at the byte behind a literal in places, so each gets a terminator.
-        let terminated: Vec<Vec<u8>> = literals.iter().map(|literal| [literal, &[0][..]].concat()).collect();
-        let starts: Vec<*const c_char> = terminated.iter().map(|literal| literal.as_ptr().cast()).collect();
-        let lengths: Vec<usize> = literals.iter().map(|literal| literal.len()).collect();
+    fn new(expressions: &[CString], mode: c_uint) -> Result<Self, String> {
+        let count = c_uint::try_from(expressions.len()).map_err(|_| "there are too many patterns")?;
+        let starts: Vec<*const c_char> = expressions.iter().map(|expression| expression.as_ptr()).collect();
         let (flags, ids): (Vec<c_uint>, Vec<c_uint>) = (0..count).map(|id| (0, id)).unzip();
         let (mut database, mut error) = (ptr::null_mut(), ptr::null_mut());
-        // SAFETY: the four arrays have `count` elements, and each start is followed by its length in bytes. An error
-        // that the call returns has a terminated message, and is freed once.
+        // SAFETY: the three arrays have `count` elements, and each expression is terminated. An error that the call
+        // returns has a terminated message, and is freed once.
         unsafe {
-            let (starts, flags, ids, lengths) = (starts.as_ptr(), flags.as_ptr(), ids.as_ptr(), lengths.as_ptr());
-            hs_compile_lit_multi(starts, flags, ids, lengths, count, mode, ptr::null(), &mut database, &mut error);
+            let (starts, flags, ids) = (starts.as_ptr(), flags.as_ptr(), ids.as_ptr());
+            hs_compile_multi(starts, flags, ids, count, mode, ptr::null(), &mut database, &mut error);
             let message = error.as_ref().map(|error| CStr::from_ptr(error.message).to_string_lossy().into_owned());
             hs_free_compile_error(error);
             NonNull::new(database).map(Self).ok_or_else(|| message.unwrap_or_else(|| ScanError.to_string()))
@@ -119,7 +115,11 @@ pub struct Database {
 impl Database {
     pub fn new(literals: &[&[u8]]) -> Result<Self, String> {
         static SERIALS: AtomicU64 = AtomicU64::new(0);
-        let (block, stream) = (Compiled::new(literals, MODE_BLOCK)?, Compiled::new(literals, MODE_STREAM)?);
+        // The library's own call for literals takes one that starts with a zero byte for empty.
+        let escape = |literal: &&[u8]| literal.iter().map(|byte| format!("\\x{byte:02x}")).collect::<String>();
+        let expressions: Result<Vec<_>, _> = literals.iter().map(escape).map(CString::new).collect();
+        let expressions = expressions.map_err(|error| error.to_string())?;
+        let (block, stream) = (Compiled::new(&expressions, MODE_BLOCK)?, Compiled::new(&expressions, MODE_STREAM)?);
         Ok(Self { block, stream, serial: SERIALS.fetch_add(1, Ordering::Relaxed) })
     }
 }

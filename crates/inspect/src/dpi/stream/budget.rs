@@ -47,7 +47,11 @@ impl Budget {
     }
 
     pub fn account(self: &Arc<Self>, source: Address) -> Account {
-        Account { budget: self.clone(), source: self.hasher.hash_one(source) as usize % SOURCES, used: 0 }
+        Account { budget: self.clone(), source: self.counter_of(source), used: 0 }
+    }
+
+    pub fn counter_of(&self, source: Address) -> usize {
+        self.hasher.hash_one(source) as usize % SOURCES
     }
 
     #[cfg(test)]

@@ -196,7 +196,10 @@ impl Stream {
         account.has_room(needed)
             || match mode {
                 // The receiver waits for the oldest segment, and acknowledges nothing until it has that.
-                Mode::Guard => self.store.first_end().is_none_or(|end| start <= end) && account.has_reserve(needed),
+                Mode::Guard => {
+                    let is_oldest = start <= self.store.first_end().map_or(self.next, |end| end.min(self.next));
+                    is_oldest && account.has_reserve(needed)
+                }
                 Mode::GuardOneWay => continues,
                 Mode::Watch => true,
             }
