@@ -111,7 +111,13 @@ impl Datapath {
     /// What would happen to a frame now, by the live connections of the worker that would get it.
     pub fn trace(&self, mut frame: Vec<u8>, in_port: u32, assumed_state: Option<u8>) -> Trace {
         let owner = self.switch.owner_of(&Frame::new(&mut frame, 0, Meta::default())).unwrap_or(0);
-        self.crew.desks[owner].ask(move |thread| thread.engine_now().trace(&frame, in_port, assumed_state)).wait()
+        self.crew.desks[owner]
+            .ask(move |thread| {
+                let engine = thread.engine_now();
+                engine.fit_sequence(&mut frame);
+                engine.trace(&frame, in_port, assumed_state)
+            })
+            .wait()
     }
 
     /// The time on the clock of flows and events.

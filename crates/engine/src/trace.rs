@@ -5,12 +5,13 @@
 
 use std::sync::Arc;
 
-use weir_wire::{Frame, Meta, Tuple};
+use weir_wire::numbers::tcp;
+use weir_wire::{Editor, Frame, Headers, Meta, Packet, Tuple};
 
 use crate::connections::Connections;
 use crate::run::{Mode, Prepared, Recorder, Run};
 use crate::security::Policy;
-use crate::{Outbox, Pipeline, Reason, Settings, Switch, Worker};
+use crate::{Action, Outbox, Pipeline, Reason, Settings, Switch, Worker};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Note {
@@ -57,6 +58,9 @@ pub enum Verdict {
 
 pub struct Trace {
     pub pipeline: Arc<Pipeline>,
+    /// As it came in.
+    pub frame: Vec<u8>,
+    pub in_port: u32,
     pub notes: Vec<Note>,
     pub verdict: Verdict,
 }
@@ -84,6 +88,28 @@ impl Recorder for Tracer {
 }
 
 impl Worker {
+    /// Nobody can guess the sequence numbers of a live connection. So a TCP segment in which both are zero gets those
+    /// that its connection expects next.
+    pub fn fit_sequence(&self, bytes: &mut [u8]) {
+        let mut frame = Frame::new(bytes, 0, Meta::default());
+        let mut headers = Headers::of(&frame);
+        let packet = Packet::new(&frame, &headers);
+        let (Some(tuple), Some(segment)) = (packet.tuple(), packet.tcp().filter(|tcp| (tcp.seq, tcp.ack) == (0, 0)))
+        else {
+            return;
+        };
+        let (connections, actions) =
+            (&self.state.connections, self.pipeline.rules().iter().flat_map(|rule| &rule.actions));
+        let zones = actions.filter_map(|action| if let Action::Ct(ct) = action { Some(ct.zone) } else { None });
+        let hash = connections.hash(&tuple);
+        if let Some((slot, side)) = [0].into_iter().chain(zones).find_map(|zone| connections.find(&tuple, hash, zone)) {
+            let connection = connections.get(slot);
+            let seq = if segment.has(tcp::SYN) { connection.initial_seq(side) } else { connection.next_seq(side) };
+            let ack = connection.next_seq(side.other()).filter(|_| segment.has(tcp::ACK));
+            Editor { frame: &mut frame, headers: &mut headers }.set_sequence(seq.unwrap_or(0), ack.unwrap_or(0));
+        }
+    }
+
     /// What would happen to a frame now. Ask the frame's [owner](Switch::owner_of), which has its connections.
     /// With `assumed_state`, every `ct()` gives that state.
     pub fn trace(&mut self, bytes: &[u8], in_port: u32, assumed_state: Option<u8>) -> Trace {
@@ -108,6 +134,6 @@ impl Worker {
             Reason::Discarded => Verdict::Discarded(fate.culprit),
             reason => Verdict::Dropped(reason),
         };
-        Trace { pipeline: self.pipeline.clone(), notes: tracer.notes, verdict }
+        Trace { pipeline: self.pipeline.clone(), frame: bytes.to_vec(), in_port, notes: tracer.notes, verdict }
     }
 }

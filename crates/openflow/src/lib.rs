@@ -4,4 +4,7 @@
 
 mod text;
 
-pub use text::{Error, Errors, parse_flows, printable};
+pub use text::{
+    Error, Errors, Sample, describe_ct_state, describe_packet, packet_fields, parse_ct_state, parse_flows,
+    parse_packet, port_name, printable,
+};

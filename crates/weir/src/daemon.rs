@@ -13,6 +13,7 @@ use weir_engine::{Action, Origin, Pipeline, Rule, Settings, Switch, port};
 use crate::control::server::{Answer, answer};
 use crate::control::{Connection, Facts, Link, Page, PortNumber, Reloaded, Request, Status};
 use crate::events::Log;
+use crate::explanation::Explanation;
 use crate::load;
 
 const BUILT_IN: &str = "(built in)";
@@ -61,6 +62,9 @@ impl Daemon {
             Request::Connections { from } => {
                 let ((flows, next), now) = (self.datapath.connections(from), self.datapath.now());
                 answer(Page { connections: flows.iter().map(|flow| Connection::new(flow, now)).collect(), next })
+            }
+            Request::Trace { frame, in_port, ct_state } => {
+                answer(Explanation::new(&self.datapath.trace(frame, in_port, ct_state)))
             }
             Request::Reload => answer(self.reload()?),
             Request::AddPort { port, interface } => {

@@ -5,6 +5,7 @@ mod control;
 mod daemon;
 mod engine_args;
 mod events;
+mod explanation;
 mod load;
 mod output;
 
@@ -27,6 +28,8 @@ struct Cli {
 enum Command {
     /// Validate a flow file
     Check(commands::check::Args),
+    /// Show every table and rule that a packet meets, and what becomes of it
+    Trace(commands::trace::Args),
     /// Run captures through the engine, on their own clock
     Replay(commands::replay::Args),
     /// Switch live traffic between interfaces
@@ -47,6 +50,7 @@ const UNUSABLE: u8 = 2;
 fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
         Command::Check(args) => commands::check::run(args),
+        Command::Trace(args) => commands::trace::run(args),
         Command::Replay(args) => commands::replay::run(args),
         Command::Run(args) => commands::run::run(args),
         Command::Status(args) => commands::status::run(args),

@@ -123,6 +123,13 @@ impl Draft {
         self.field(13, &[flags])
     }
 
+    /// All twelve bits of the TCP flags.
+    pub fn all_flags(self, flags: u16) -> Self {
+        let [high, low] = flags.to_be_bytes();
+        let length = self.transport.get(12).map_or(0, |byte| byte & 0xf0);
+        self.field(12, &[length | high & 0x0f, low])
+    }
+
     pub fn seq(self, seq: u32) -> Self {
         self.field(4, &seq.to_be_bytes())
     }

@@ -74,6 +74,11 @@ impl Editor<'_, '_> {
         outer.covered_changed((before, sum(outer.bytes)));
     }
 
+    /// Gives a TCP segment without flaws these sequence and acknowledgement numbers.
+    pub fn set_sequence(&mut self, seq: u32, ack: u32) {
+        self.rewriter().transport(4, [seq.to_be_bytes(), ack.to_be_bytes()].as_flattened());
+    }
+
     /// Adds an outermost tag with identifier and priority zero.
     pub fn push_vlan(&mut self, kind: u16) -> Result<(), EditError> {
         self.need(Layer::Link)?;

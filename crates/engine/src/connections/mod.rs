@@ -120,7 +120,7 @@ impl Connections {
     }
 
     #[inline(always)]
-    fn find(&self, tuple: &Tuple, hash: u64, zone: u16) -> Option<(u32, Side)> {
+    pub fn find(&self, tuple: &Tuple, hash: u64, zone: u16) -> Option<(u32, Side)> {
         let mut candidates = self.index.candidates(index::tag(hash, zone));
         candidates.find_map(|slot| Some((slot, self.get(slot).side_of(tuple, zone)?)))
     }

@@ -5,12 +5,13 @@
 
 use weir_engine::Match;
 use weir_wire::Field;
-use weir_wire::numbers::VLAN_PRESENT;
+use weir_wire::numbers::{VLAN_PRESENT, ether, ip};
 
 use super::error::{Fault, Parsed, quoted};
 use super::names::{Form, Name, SHORTHANDS};
 use super::needs::{Known, Need};
 use super::scan::Item;
+use super::value::ones;
 
 /// More than there are fields.
 const MAX_CONDITIONS: usize = 128;
@@ -70,6 +71,10 @@ impl<'a> Conditions<'a> {
             let help = format!("write dl_vlan={value} or vlan_vid={:#x}", value as u16 | VLAN_PRESENT);
             return Err(Fault::new(item.value, "`vlan_vid` without the bit 0x1000 matches no tagged frame").help(help));
         }
+        if name.field == Field::EthType && matches!(value as u16, ether::VLAN | ether::SERVICE_VLAN) {
+            return Err(Fault::new(item.whole, "this matches nothing: `dl_type` is the type behind all VLAN tags")
+                .help("vlan_tci=0x1000/0x1000 matches tagged frames"));
+        }
         self.known.learn(name.field, value, mask);
         self.all.push(condition);
         Ok(())
@@ -83,6 +88,10 @@ impl<'a> Conditions<'a> {
             let later = &self.all[at];
             if later.mask != 0 {
                 self.known.require(need, later.item.key)?;
+            }
+            if field == Field::IpProto && later.value == ip::FRAGMENT.into() && self.known.meets(Need::Ipv6) {
+                return Err(Fault::new(later.item.whole, "in weir, every fragment has the protocol of its datagram")
+                    .help("nw_frag=later matches what this does in Open vSwitch"));
             }
             if let Some(earlier) = self.all[..at].iter().find(|earlier| later.undoes(earlier)) {
                 let message = format!("{} conflicts with {}", quoted(later.item.whole), quoted(earlier.item.whole));
@@ -127,7 +136,7 @@ impl<'a> Conditions<'a> {
 impl Condition<'_> {
     /// Whether Open vSwitch, where the last word wins, would forget a part of `earlier`.
     fn undoes(&self, earlier: &Condition) -> bool {
-        let replaced = || self.name.place(super::value::ones(self.name.bits()));
+        let replaced = || self.name.place(ones(self.name.bits()));
         self.name.field == earlier.name.field
             && ((self.value ^ earlier.value) & self.mask & earlier.mask != 0
                 || earlier.mask & replaced() & !self.mask != 0)

@@ -10,9 +10,11 @@ mod actions;
 mod assignment;
 mod conditions;
 mod ct;
+mod describe;
 mod error;
 mod names;
 mod needs;
+mod packet;
 mod rule;
 mod scan;
 mod unsupported;
@@ -23,8 +25,10 @@ use std::sync::Arc;
 use weir_engine::security::{Files, Registration};
 use weir_engine::{MAX_RULES, Origin, Rule};
 
+pub use describe::{describe_ct_state, describe_packet, packet_fields, port_name};
 use error::Fault;
 pub use error::{Error, Errors, printable};
+pub use packet::{Sample, parse_ct_state, parse_packet};
 
 const MAX_LINE_BYTES: usize = 65_536;
 const MAX_ERRORS: usize = 20;

@@ -14,9 +14,10 @@ const VLAN_PRIORITY: u128 = 0xe000;
 /// What `dl_vlan` is for a frame without a tag.
 const UNTAGGED: u128 = 0xffff;
 
-const TCP_FLAGS: [&str; 12] = ["fin", "syn", "rst", "psh", "ack", "urg", "ece", "cwr", "ns", "[200]", "[400]", "[800]"];
+pub const TCP_FLAGS: [&str; 12] =
+    ["fin", "syn", "rst", "psh", "ack", "urg", "ece", "cwr", "ns", "[200]", "[400]", "[800]"];
 
-const FRAGMENTS: [(&str, u8, u8); 5] = [
+pub const FRAGMENTS: [(&str, u8, u8); 5] = [
     ("no", 0, frag::ANY | frag::LATER),
     ("yes", frag::ANY, frag::ANY),
     ("first", frag::ANY, frag::ANY | frag::LATER),

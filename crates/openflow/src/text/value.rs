@@ -162,8 +162,12 @@ pub fn reserved_port(name: &str) -> Option<u32> {
     RESERVED_PORTS.iter().find(|(known, _)| known.eq_ignore_ascii_case(name)).map(|&(_, number)| number)
 }
 
+pub fn reserved_name(number: u32) -> Option<&'static str> {
+    RESERVED_PORTS.iter().find(|(_, known)| *known == number).map(|&(name, _)| name)
+}
+
 /// Any port that OpenFlow can name.
-pub fn any_port(text: &str) -> Parsed<'_, u32> {
+fn any_port(text: &str) -> Parsed<'_, u32> {
     if !is_decimal(text) {
         return reserved_port(text).ok_or_else(|| match text {
             "" => Fault::expected(text, "a port number"),
@@ -199,6 +203,6 @@ pub fn egress_port(text: &str) -> Parsed<'_, u32> {
 }
 
 fn unsupported_port(text: &str, number: u32) -> Box<Fault<'_>> {
-    let name = RESERVED_PORTS.iter().find(|(_, known)| *known == number).map_or(text, |(name, _)| name);
+    let name = reserved_name(number).unwrap_or(text);
     Fault::new(text, format!("the reserved port {} is not supported here", quoted(name)))
 }

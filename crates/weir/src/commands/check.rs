@@ -1,6 +1,7 @@
 //! `weir check`: validates a file without running it.
 
 use std::collections::HashMap;
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
@@ -9,7 +10,7 @@ use serde_json::{Value, json};
 use weir_engine::{Action, Origin, Pipeline, Rule};
 use weir_openflow::Errors;
 
-use crate::load;
+use crate::{load, output};
 
 /// How many warnings are printed for people. JSON has them all.
 const SHOWN_WARNINGS: usize = 20;
@@ -58,11 +59,13 @@ struct Summary {
 
 pub fn run(args: Args) -> Result<ExitCode> {
     let outcome = check(&args);
-    if args.json {
-        println!("{}", as_json(&outcome));
-    }
-    let Summary { rules, tables, warnings } = outcome?;
-    if !args.json {
+    output::report(args.json, &as_json(&outcome), |out| outcome.iter().try_for_each(|summary| summary.print(out)))?;
+    outcome.map(|_| ExitCode::SUCCESS)
+}
+
+impl Summary {
+    fn print(&self, out: &mut dyn Write) -> io::Result<()> {
+        let Self { rules, tables, warnings } = self;
         for Warning { origin, message } in warnings.iter().take(SHOWN_WARNINGS) {
             eprintln!("{origin}: warning: {message}");
         }
@@ -71,9 +74,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
         }
         let cautions =
             if warnings.is_empty() { String::new() } else { format!(", {}", counted(warnings.len(), "warning")) };
-        println!("ok: {} in {}{cautions}", counted(rules, "rule"), counted(tables, "table"));
+        writeln!(out, "ok: {} in {}{cautions}", counted(*rules, "rule"), counted(*tables, "table"))
     }
-    Ok(ExitCode::SUCCESS)
 }
 
 fn check(args: &Args) -> Result<Summary> {

@@ -32,6 +32,8 @@ pub enum Request {
     Status { rules: bool },
     /// Answered with a [`Page`].
     Connections { from: weir_datapath::Cursor },
+    /// Answered with an [`Explanation`](crate::explanation::Explanation).
+    Trace { frame: Vec<u8>, in_port: u32, ct_state: Option<u8> },
     /// Answered with [`Reloaded`].
     Reload,
     /// Answered with a [`Link`].

@@ -1,0 +1,163 @@
+//! A trace as plain data. It is what `weir trace --json` prints, and what a running switch answers.
+
+mod text;
+
+use serde::{Deserialize, Serialize};
+use weir_engine::security::Policy;
+use weir_engine::{Note, Reason, Rule, Trace, Verdict};
+use weir_openflow::{describe_ct_state, describe_packet, packet_fields, port_name};
+use weir_wire::{Frame, Headers, Meta};
+
+#[derive(Serialize, Deserialize)]
+pub struct Explanation {
+    /// In flow syntax.
+    packet: String,
+    /// In hexadecimal.
+    frame: String,
+    steps: Vec<Step>,
+    verdict: Outcome,
+    /// Why it is dropped: the name under which such drops are counted.
+    reason: Option<String>,
+    meaning: Option<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Outcome {
+    Forwarded,
+    Dropped,
+    Held,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(tag = "step", rename_all = "snake_case")]
+enum Step {
+    /// No rule means a miss.
+    Lookup {
+        table: u8,
+        rule: Option<Entry>,
+    },
+    Undecidable {
+        table: u8,
+    },
+    Ct {
+        zone: u16,
+        state: String,
+        committed: bool,
+        invalid: Option<String>,
+    },
+    Nat {
+        tuple: String,
+    },
+    Inspect {
+        action: String,
+        policy: String,
+        fired: bool,
+        uninspected: Option<String>,
+    },
+    Output {
+        port: u32,
+        changes: Vec<Change>,
+        frame: String,
+    },
+    NoOutput {
+        reason: String,
+    },
+}
+
+#[derive(Serialize, Deserialize)]
+struct Entry {
+    file: String,
+    line: u32,
+    priority: u16,
+    cookie: u64,
+    text: String,
+}
+
+/// A field that differs from the frame as it came in. None stands for a header that is not there.
+#[derive(Serialize, Deserialize)]
+struct Change {
+    field: String,
+    from: Option<String>,
+    to: Option<String>,
+}
+
+impl Explanation {
+    pub fn new(trace: &Trace) -> Self {
+        let frame = &trace.frame;
+        let mut steps: Vec<Step> = trace.notes.iter().map(|note| step(note, trace.pipeline.rules(), frame)).collect();
+        // The engine learns of a translation before it knows the state, but people expect the cause first.
+        for at in (1..steps.len()).rev() {
+            if let [Step::Nat { .. }, Step::Ct { .. }] = steps[at - 1..=at] {
+                steps.swap(at - 1, at);
+            }
+        }
+        let (verdict, reason, meaning) = match trace.verdict {
+            Verdict::Forwarded => (Outcome::Forwarded, None, None),
+            Verdict::Dropped(reason) => (Outcome::Dropped, Some(reason.name()), Some(reason.meaning())),
+            Verdict::Discarded(action) => (Outcome::Dropped, Some(action), Some(Reason::Discarded.meaning())),
+            Verdict::Held => (Outcome::Held, None, Some("it is a fragment, and the rules need its whole datagram")),
+        };
+        Self {
+            packet: describe_packet(&headers(frame, trace.in_port)),
+            frame: hex(frame),
+            steps,
+            verdict,
+            reason: reason.map(str::to_owned),
+            meaning: meaning.map(str::to_owned),
+        }
+    }
+}
+
+fn step(note: &Note, rules: &[Rule], original: &[u8]) -> Step {
+    let name = |reason: Reason| reason.name().to_owned();
+    match *note {
+        Note::Lookup { table, rule } => Step::Lookup { table, rule: rule.map(|number| entry(&rules[number as usize])) },
+        Note::Undecidable { table } => Step::Undecidable { table },
+        Note::Tracked { zone, state, invalid, committed } => {
+            Step::Ct { zone, state: describe_ct_state(state), committed, invalid: invalid.map(name) }
+        }
+        Note::Translated(tuple) => Step::Nat { tuple: tuple.to_string() },
+        Note::Inspected { action, policy, fired, blind } => {
+            let policy = match policy {
+                Policy::Alert => "alert".to_owned(),
+                Policy::Discard => "discard".to_owned(),
+                Policy::Redirect(port) => format!("redirect:{}", port_name(port)),
+            };
+            Step::Inspect { action: action.to_owned(), policy, fired, uninspected: blind.map(name) }
+        }
+        Note::Sent { port, ref frame } => Step::Output { port, changes: changes(original, frame), frame: hex(frame) },
+        Note::NotSent(reason) => Step::NoOutput { reason: name(reason) },
+    }
+}
+
+fn entry(Rule { origin, priority, cookie, text, .. }: &Rule) -> Entry {
+    Entry {
+        file: origin.file.to_string(),
+        line: origin.line,
+        priority: *priority,
+        cookie: *cookie,
+        text: text.to_string(),
+    }
+}
+
+fn changes(before: &[u8], after: &[u8]) -> Vec<Change> {
+    let [before, after] = [before, after].map(|frame| {
+        let mut fields = packet_fields(&headers(frame, 0));
+        fields.push(("length", frame.len().to_string()));
+        fields
+    });
+    let value =
+        |fields: &[(&str, String)], name| fields.iter().find(|field| field.0 == name).map(|field| field.1.clone());
+    let removed = before.iter().filter(|&&(name, _)| value(&after, name).is_none());
+    let change = |&(name, _)| Change { field: String::from(name), from: value(&before, name), to: value(&after, name) };
+    removed.chain(&after).map(change).filter(|change| change.from != change.to).collect()
+}
+
+fn headers(frame: &[u8], in_port: u32) -> Headers {
+    Headers::of(&Frame::copy_into(&mut Vec::new(), frame, Meta { in_port, ..Meta::default() }))
+}
+
+fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+}

@@ -1,0 +1,94 @@
+//! An explanation for people.
+
+use std::fmt::{self, Display, Formatter};
+
+use weir_engine::{Reason, port};
+use weir_openflow::{port_name, printable};
+
+use super::{Change, Entry, Explanation, Outcome, Step};
+
+/// Only rules that loop take more steps than this.
+const SHOWN_STEPS: usize = 100;
+
+impl Display for Explanation {
+    fn fmt(&self, out: &mut Formatter) -> fmt::Result {
+        writeln!(out, "packet: {}", self.packet)?;
+        self.steps.iter().take(SHOWN_STEPS).try_for_each(|step| writeln!(out, "{step}"))?;
+        if self.steps.len() > SHOWN_STEPS {
+            writeln!(out, "\n… and {} more steps; --json lists them all", self.steps.len() - SHOWN_STEPS)?;
+        }
+        let meaning = self.meaning.as_deref().unwrap_or_default();
+        match self.verdict {
+            Outcome::Forwarded => write!(out, "\nverdict: forwarded to {}", self.destinations().join(", ")),
+            Outcome::Dropped => {
+                write!(out, "\nverdict: dropped: {meaning} ({})", self.reason.as_deref().unwrap_or_default())
+            }
+            Outcome::Held => write!(out, "\nverdict: held: {meaning}"),
+        }
+    }
+}
+
+impl Explanation {
+    fn destinations(&self) -> Vec<String> {
+        let mut destinations = Vec::new();
+        for step in &self.steps {
+            if let Step::Output { port, .. } = step
+                && !destinations.contains(&destination(*port))
+            {
+                destinations.push(destination(*port));
+            }
+        }
+        destinations
+    }
+}
+
+impl Display for Step {
+    fn fmt(&self, out: &mut Formatter) -> fmt::Result {
+        match self {
+            Step::Lookup { table, rule: Some(Entry { file, line, text, .. }) } => {
+                write!(out, "\ntable {table}: {}:{line}\n    {}", printable(file), printable(text))
+            }
+            Step::Lookup { table, rule: None } => write!(out, "\ntable {table}: no rule matches"),
+            Step::Undecidable { table } => write!(out, "\ntable {table}: a rule needs a header that the packet lacks"),
+            Step::Ct { zone, state, committed, invalid } => {
+                write!(out, "    -> ct in zone {zone}: {state}{}", if *committed { ", committed" } else { "" })?;
+                invalid.iter().try_for_each(|reason| write!(out, ": {}", because(reason)))
+            }
+            Step::Nat { tuple } => write!(out, "    -> nat: now {tuple}"),
+            Step::Inspect { action, policy, fired: true, .. } => write!(out, "    -> {action} fires: {policy}"),
+            Step::Inspect { action, uninspected: Some(reason), .. } => {
+                write!(out, "    -> {action} cannot inspect it: {}", because(reason))
+            }
+            Step::Inspect { action, .. } => write!(out, "    -> {action} lets it pass"),
+            Step::Output { port, changes, .. } => {
+                write!(
+                    out,
+                    "    -> sent to {}{}",
+                    destination(*port),
+                    if changes.is_empty() { ", unchanged" } else { "" }
+                )?;
+                changes.iter().try_for_each(|change| write!(out, "\n         {change}"))
+            }
+            Step::NoOutput { reason } if reason == Reason::IngressPort.name() => {
+                write!(out, "    -> not sent back to the port that it came in on")
+            }
+            Step::NoOutput { reason } => write!(out, "    -> not sent: {}", because(reason)),
+        }
+    }
+}
+
+impl Display for Change {
+    fn fmt(&self, out: &mut Formatter) -> fmt::Result {
+        let [from, to] = [&self.from, &self.to].map(|value| value.as_deref().unwrap_or("none"));
+        write!(out, "{}: {from} -> {to}", self.field)
+    }
+}
+
+fn destination(number: u32) -> String {
+    if number == port::FLOOD { "every other port".to_owned() } else { format!("port {}", port_name(number)) }
+}
+
+fn because(name: &str) -> String {
+    let reason = Reason::ALL.iter().find(|reason| reason.name() == name);
+    reason.map_or_else(|| name.to_owned(), |reason| format!("{} ({name})", reason.meaning()))
+}
