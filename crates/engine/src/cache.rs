@@ -6,7 +6,8 @@
 //! there is no second code path to keep in step, and a list that is cut short is still right.
 //!
 //! Each worker has its own cache, and drops it at a reload. Entries own nothing, so any can be overwritten. Sets have
-//! two entries. A store starts small, and grows while it keeps evicting.
+//! two entries. A store starts small, and grows while it keeps evicting. If it can grow no more and most lookups
+//! still miss, as under a flood of new flows, the first table is searched directly for a while.
 
 use weir_wire::{FlowKey, prefetch};
 
@@ -17,6 +18,8 @@ use crate::pipeline::{Shape, Stage};
 const FIRST_SETS: usize = 64;
 const MAX_STORE_BYTES: usize = 16 << 20;
 const MAX_TOTAL_BYTES: usize = 64 << 20;
+/// The packets for which a cache that only misses is left alone.
+const REST: usize = 1 << 20;
 const LINE_WORDS: usize = 8;
 
 /// An answer is 32 bits: one of these, or a rule's number plus [`FIRST_RULE`].
@@ -47,6 +50,8 @@ struct Store {
     base: usize,
     sets: usize,
     evictions: usize,
+    /// The hits of the whole cache when `evictions` was last 0.
+    hits_before: u64,
 }
 
 impl Store {
@@ -61,18 +66,29 @@ pub struct Cache {
     keys: Keys,
     stores: Vec<Store>,
     bytes: usize,
+    rest: usize,
     pub hits: u64,
     pub misses: u64,
 }
 
 impl Cache {
     pub fn new(caching: Caching) -> Self {
-        Self { caching, keys: Keys::random(), stores: Vec::new(), bytes: 0, hits: 0, misses: 0 }
+        Self { caching, keys: Keys::random(), stores: Vec::new(), bytes: 0, rest: 0, hits: 0, misses: 0 }
     }
 
     #[inline(always)]
     pub fn serves(&self, stage: &Stage) -> bool {
         self.caching == Caching::Always || self.caching == Caching::WhereFaster && stage.worth_caching
+    }
+
+    #[inline(always)]
+    pub fn is_resting(&self) -> bool {
+        self.rest > 0
+    }
+
+    #[inline(always)]
+    pub fn count_down(&mut self, packets: usize) {
+        self.rest = self.rest.saturating_sub(packets);
     }
 
     pub fn reset(&mut self, shapes: usize) {
@@ -137,13 +153,15 @@ impl Cache {
         if store.sets == 0 || store.evictions > store.sets / 4 {
             let sets = (store.sets * 4).max(FIRST_SETS);
             let (old, new) = (store.sets * stride * 16, sets * stride * 16);
-            store.evictions = 0;
             if store.sets == 0 || new <= MAX_STORE_BYTES && self.bytes + new - old <= MAX_TOTAL_BYTES {
                 self.bytes += new - old;
                 let words = vec![0; sets * stride * 2 + LINE_WORDS];
                 let base = words.as_ptr().addr().wrapping_neg() / 8 % LINE_WORDS;
-                *store = Store { words, base, sets, evictions: 0 };
+                (store.words, store.base, store.sets) = (words, base, sets);
+            } else if self.hits - store.hits_before < store.evictions as u64 {
+                self.rest = REST;
             }
+            (store.evictions, store.hits_before) = (0, self.hits);
         }
         let set = store.set(shape, hash);
         let (newer, older) = store.words[set..set + 2 * stride].split_at_mut(stride);

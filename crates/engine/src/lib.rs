@@ -23,6 +23,7 @@ mod reason;
 mod rule;
 mod run;
 pub mod security;
+mod shortcuts;
 mod stats;
 mod switch;
 mod trace;

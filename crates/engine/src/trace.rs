@@ -9,7 +9,7 @@ use weir_wire::numbers::tcp;
 use weir_wire::{Editor, Frame, Headers, Meta, Packet, Tuple};
 
 use crate::connections::Connections;
-use crate::run::{Mode, Prepared, Recorder, Run};
+use crate::run::{Job, Mode, Prepared, Recorder, Run};
 use crate::security::Policy;
 use crate::{Action, Outbox, Pipeline, Reason, Settings, Switch, Worker};
 
@@ -124,8 +124,8 @@ impl Worker {
         let mut frame = Frame::copy_into(&mut storage, bytes, Meta { time: state.now, in_port, ..Meta::default() });
         prepared.headers.parse(&frame);
         prepared.find_key(&frame, &state.connections);
-        let fate =
-            Run::packet(&self.pipeline, state, &mut Outbox::default(), &mut tracer, &mut frame, &mut prepared, None);
+        let job = Job { frame: &mut frame, prepared: &mut prepared, position: None };
+        let fate = Run::packet(&self.pipeline, state, &mut Outbox::default(), &mut tracer, job);
         state.connections = tracer.live;
 
         let verdict = match fate.reason {

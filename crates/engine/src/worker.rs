@@ -13,8 +13,9 @@ use crate::cache::Cache;
 use crate::connections::Connections;
 use crate::folding::Folder;
 use crate::fragments::Fragments;
-use crate::run::{Fate, FirstLookup, Forward, Prepared, Probe, Run, State};
+use crate::run::{self, Fate, FirstLookup, Job, Prepared, Probe, Run, State};
 use crate::security::{Inspectors, Seat};
+use crate::shortcuts::Shortcuts;
 use crate::{Destination, Flow, NEVER, Outbox, Pipeline, Ports, Reason, Stats, Switch, Traffic};
 
 /// The number of frames that are worked on together. A longer batch is taken in parts of this size.
@@ -26,6 +27,9 @@ pub struct Worker {
     pub(crate) state: State,
     prepared: Box<[Prepared]>,
     fragments: Fragments,
+    shortcuts: Shortcuts,
+    /// Other workers exist, and packets must go to the one that has their connection.
+    steers: bool,
 }
 
 impl Worker {
@@ -46,7 +50,9 @@ impl Worker {
             stats: Stats::default(),
         };
         let prepared = vec![Prepared::default(); BATCH].into();
-        let mut worker = Self { index, pipeline: pipeline.clone(), state, prepared, fragments: Fragments::default() };
+        let (fragments, shortcuts) = (Fragments::default(), Shortcuts::new());
+        let mut worker =
+            Self { index, pipeline: pipeline.clone(), state, prepared, fragments, shortcuts, steers: false };
         worker.install(pipeline);
         worker
     }
@@ -66,6 +72,11 @@ impl Worker {
         state.inspectors.install(&pipeline.clusters);
         state.tracks.observing = pipeline.needs.observation || state.switch.settings.track;
         state.tracks.enabled = pipeline.needs.connections || state.tracks.observing;
+        state.tracks.ignores_checksums = state.switch.settings.ignore_checksums;
+        self.steers = state.tracks.enabled && state.switch.settings.workers > 1;
+        if self.shortcuts.reset() {
+            state.connections.forget_shortcuts();
+        }
         std::mem::replace(&mut self.pipeline, pipeline)
     }
 
@@ -88,6 +99,7 @@ impl Worker {
         let pipeline = self.pipeline.clone();
         for (part, frames) in frames.chunks_mut(BATCH).enumerate() {
             let prepared = &mut prepared[..frames.len()];
+            self.state.cache.count_down(frames.len());
             self.prepare(frames, prepared);
             let mut deadline = self.next_deadline();
             for (at, (frame, prepared)) in frames.iter_mut().zip(prepared).enumerate() {
@@ -98,12 +110,9 @@ impl Worker {
                     // Work that is left over waits for the next batch.
                     deadline = self.next_deadline().max(self.state.now + 1);
                 }
-                let position = Some((part * BATCH + at) as u32);
-                if prepared.headers.layout.flaw.is_some() || frame.meta.reassembled.is_some() {
-                    self.run_unusual(&pipeline, frame, prepared, position, outbox);
-                } else {
-                    self.run(&pipeline, frame, prepared, position, outbox);
-                }
+                let unusual = prepared.headers.layout.flaw.is_some() || frame.meta.reassembled.is_some();
+                let job = Job { frame, prepared, position: Some((part * BATCH + at) as u32) };
+                if unusual { self.run_unusual(&pipeline, job, outbox) } else { self.run(&pipeline, job, outbox) }
             }
         }
         self.prepared = prepared;
@@ -171,105 +180,96 @@ impl Worker {
         self.state.connections.page(start, limit, self.state.now)
     }
 
-    #[inline(always)]
+    #[inline(never)]
     fn prepare(&self, frames: &[Frame], prepared: &mut [Prepared]) {
-        let State { cache, connections, tracks, .. } = &self.state;
-        let (stage, zone) =
-            (&self.pipeline.stages[0], if tracks.observing { 0 } else { self.pipeline.needs.likely_zone });
-        let cached = cache.serves(stage);
+        let State { connections, tracks, .. } = &self.state;
+        if !tracks.enabled {
+            frames.iter().zip(&mut *prepared).for_each(|(frame, prepared)| prepared.headers.parse(frame));
+            return self.prepare_first_lookups(prepared);
+        }
         for (frame, prepared) in frames.iter().zip(&mut *prepared) {
             prepared.headers.parse(frame);
+            prepared.find_key(frame, connections);
+            connections.prefetch_index(prepared.hash, tracks.likely_zone(frame.meta.in_port));
+        }
+        let mut unknown = 0;
+        for (frame, prepared) in frames.iter().zip(&mut *prepared) {
+            prepared.candidate = connections.prefetch_connection(prepared.hash, tracks.likely_zone(frame.meta.in_port));
             prepared.first_lookup = FirstLookup::Unknown;
-            if cached {
-                let key = &prepared.headers.key;
-                let hash = cache.hash(stage.shape(key), key);
-                cache.prefetch(stage.shape(key), hash);
-                prepared.first_lookup = FirstLookup::CacheHash(hash);
-            }
-            if tracks.enabled {
-                prepared.find_key(frame, connections);
-                connections.prefetch_index(prepared.hash, zone);
-            }
+            unknown += usize::from(prepared.candidate.is_none());
         }
-        if !cached {
-            let found = &mut [None; BATCH][..prepared.len()];
-            self.pipeline.tables[0].search_many(prepared, found);
-            prepared.iter_mut().zip(found).for_each(|(one, found)| one.first_lookup = FirstLookup::Found(*found));
-        }
-        if tracks.enabled {
-            prepared.iter().for_each(|prepared| connections.prefetch_connection(prepared.hash, zone));
+        // Packets of known connections mostly have shortcuts, and look nothing up.
+        if unknown * 2 > prepared.len() {
+            self.prepare_first_lookups(prepared);
         }
     }
 
     #[inline(always)]
-    fn run(
-        &mut self,
-        pipeline: &Pipeline,
-        frame: &mut Frame,
-        prepared: &mut Prepared,
-        position: Option<u32>,
-        outbox: &mut Outbox,
-    ) {
-        let state = &mut self.state;
-        if state.switch.settings.workers > 1 && state.tracks.enabled && prepared.keyless.is_none() {
-            let owner = state.switch.owners.of(&prepared.key.tuple);
+    fn prepare_first_lookups(&self, prepared: &mut [Prepared]) {
+        let (cache, stage, table) = (&self.state.cache, &self.pipeline.stages[0], &self.pipeline.tables[0]);
+        if cache.serves(stage) && !cache.is_resting() {
+            for Prepared { headers, first_lookup, .. } in prepared {
+                let shape = stage.shape(&headers.key);
+                let hash = cache.hash(shape, &headers.key);
+                cache.prefetch(shape, hash);
+                *first_lookup = FirstLookup::CacheHash(hash);
+            }
+        } else if stage.worth_caching {
+            let found = &mut [None; BATCH][..prepared.len()];
+            table.search_many(prepared, found);
+            prepared.iter_mut().zip(found).for_each(|(one, found)| one.first_lookup = FirstLookup::Found(*found));
+        } else {
+            prepared.iter_mut().for_each(|one| one.first_lookup = FirstLookup::Found(table.search(&one.headers.key)));
+        }
+    }
+
+    #[inline(always)]
+    fn run(&mut self, pipeline: &Pipeline, job: Job, outbox: &mut Outbox) {
+        if self.steers && job.prepared.keyless.is_none() {
+            let owner = self.state.switch.owners.of(&job.prepared.key.tuple);
             if owner != self.index {
-                return self.hand_over(owner, frame, position, outbox);
+                return self.hand_over(owner, job.frame, job.position, outbox);
             }
         }
-        let fate = Run::packet(pipeline, state, outbox, &mut Forward, frame, prepared, position);
+        let fate = run::forward(pipeline, &mut self.shortcuts, &mut self.state, outbox, job);
         self.count(fate);
     }
 
     #[inline(never)]
-    fn run_unusual(
-        &mut self,
-        pipeline: &Pipeline,
-        frame: &mut Frame,
-        prepared: &mut Prepared,
-        position: Option<u32>,
-        outbox: &mut Outbox,
-    ) {
-        let is_fragment = prepared.headers.layout.flaw.is_some_and(|flaw| flaw.is_fragment());
-        prepared.first_lookup = FirstLookup::Unknown;
-        if let Some(whole) = frame.meta.reassembled {
+    fn run_unusual(&mut self, pipeline: &Pipeline, job: Job, outbox: &mut Outbox) {
+        let is_fragment = job.prepared.headers.layout.flaw.is_some_and(|flaw| flaw.is_fragment());
+        (job.prepared.first_lookup, job.prepared.candidate) = (FirstLookup::Unknown, None);
+        if let Some(whole) = job.frame.meta.reassembled {
             if is_fragment {
                 return self.state.stats.dropped.add(Reason::FragmentInvalid, whole.fragments.get().into());
             }
             // Until `ct()` has had it, the datagram matches the rules that its first fragment would.
-            prepared.headers.key.set(Field::IpFrag, frag::ANY.into());
-        } else if is_fragment && self.needs_datagram(pipeline, frame, prepared, outbox) {
-            return self.hold(pipeline, frame, prepared, position, outbox);
+            job.prepared.headers.key.set(Field::IpFrag, frag::ANY.into());
+        } else if is_fragment && self.needs_datagram(pipeline, &job, outbox) {
+            return self.hold(pipeline, &job, outbox);
         }
-        self.run(pipeline, frame, prepared, position, outbox);
+        self.run(pipeline, job, outbox);
     }
 
-    fn needs_datagram(&mut self, pipeline: &Pipeline, frame: &Frame, prepared: &Prepared, outbox: &mut Outbox) -> bool {
+    fn needs_datagram(&mut self, pipeline: &Pipeline, job: &Job, outbox: &mut Outbox) -> bool {
         let mut storage = Vec::new();
-        let mut copy = Frame::copy_into(&mut storage, frame.bytes(), frame.meta);
-        Run::packet(pipeline, &mut self.state, outbox, &mut Probe, &mut copy, &mut prepared.clone(), None)
-            .needs_datagram
+        let frame = &mut Frame::copy_into(&mut storage, job.frame.bytes(), job.frame.meta);
+        let copy = Job { frame, prepared: &mut job.prepared.clone(), position: None };
+        Run::packet(pipeline, &mut self.state, outbox, &mut Probe, copy).needs_datagram
     }
 
-    fn hold(
-        &mut self,
-        pipeline: &Pipeline,
-        frame: &Frame,
-        prepared: &Prepared,
-        position: Option<u32>,
-        outbox: &mut Outbox,
-    ) {
-        let packet = Packet::new(frame, &prepared.headers);
+    fn hold(&mut self, pipeline: &Pipeline, job: &Job, outbox: &mut Outbox) {
+        let packet = Packet::new(job.frame, &job.prepared.headers);
         let owner = packet.tuple().map_or(self.index, |tuple| self.state.switch.owners.of_fragments(&tuple));
         if owner != self.index {
-            return self.hand_over(owner, frame, position, outbox);
+            return self.hand_over(owner, job.frame, job.position, outbox);
         }
         if let Some((bytes, meta)) = self.fragments.add(&packet, self.state.now, &mut self.state.stats.dropped) {
-            let (mut storage, mut prepared) = (Vec::new(), Prepared::default());
-            let mut whole = Frame::copy_into(&mut storage, &bytes, meta);
-            prepared.headers.parse(&whole);
-            prepared.find_key(&whole, &self.state.connections);
-            self.run_unusual(pipeline, &mut whole, &mut prepared, None, outbox);
+            let (mut storage, prepared) = (Vec::new(), &mut Prepared::default());
+            let frame = &mut Frame::copy_into(&mut storage, &bytes, meta);
+            prepared.headers.parse(frame);
+            prepared.find_key(frame, &self.state.connections);
+            self.run_unusual(pipeline, Job { frame, prepared, position: None }, outbox);
         }
     }
 

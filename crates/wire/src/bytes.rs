@@ -2,7 +2,7 @@
 
 #[inline(always)]
 pub fn array<const N: usize>(bytes: &[u8], at: usize) -> Option<&[u8; N]> {
-    bytes.get(at..)?.first_chunk()
+    bytes.get(at..at + N)?.first_chunk()
 }
 
 #[inline(always)]

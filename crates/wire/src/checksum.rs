@@ -17,26 +17,30 @@ impl Sum {
     /// Adds bytes that start at an even offset. An odd byte at the end is padded with zero.
     #[inline(always)]
     pub fn bytes(self, bytes: &[u8]) -> Self {
-        let (words, rest) = bytes.as_chunks::<4>();
-        let whole: u64 = words.iter().map(|&word| u64::from(u32::from_le_bytes(word))).sum();
-        let rest = match *rest {
-            [a] => u32::from(a),
-            [a, b] => u32::from_le_bytes([a, b, 0, 0]),
-            [a, b, c] => u32::from_le_bytes([a, b, c, 0]),
-            _ => 0,
+        let (words, rest) = bytes.as_chunks::<8>();
+        let whole: u128 = words.iter().map(|&word| u128::from(u64::from_le_bytes(word))).sum();
+        let rest = match bytes.last_chunk() {
+            Some(&last) => u64::from_le_bytes(last).unbounded_shr(64 - 8 * rest.len() as u32),
+            None => rest.iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte)),
         };
-        Self(self.0 + whole + u64::from(rest))
+        self.add(whole as u64).add((whole >> 64) as u64).add(rest)
     }
 
     #[inline(always)]
-    pub fn number(self, number: u32) -> Self {
-        Self(self.0 + u64::from(number.swap_bytes()))
+    pub fn number(self, number: u64) -> Self {
+        self.add(number.swap_bytes())
+    }
+
+    #[inline(always)]
+    fn add(self, word: u64) -> Self {
+        let (sum, carry) = self.0.overflowing_add(word);
+        Self(sum + u64::from(carry))
     }
 
     /// The sum of the pseudo-header of either IP version.
     #[inline(always)]
     pub fn pseudo_header(src: &[u8], dst: &[u8], protocol: u8, length: usize) -> Self {
-        Self::of(src).bytes(dst).number(protocol.into()).number(length as u32)
+        Self::of(src).bytes(dst).number(u64::from(protocol) + length as u64)
     }
 
     /// The sum in 16 bits. Data that includes its own right checksum gives `0xffff`.

@@ -48,6 +48,7 @@ pub struct Meta {
 pub struct Frame<'a> {
     /// Ends where the frame ends.
     buffer: &'a mut [u8],
+    /// Never past the end of the buffer.
     start: usize,
     pub meta: Meta,
 }
@@ -68,12 +69,12 @@ impl<'a> Frame<'a> {
 
     #[inline(always)]
     pub fn bytes(&self) -> &[u8] {
-        self.buffer.get(self.start..).unwrap_or_default()
+        &self.buffer[self.start..]
     }
 
     #[inline(always)]
     pub fn bytes_mut(&mut self) -> &mut [u8] {
-        self.buffer.get_mut(self.start..).unwrap_or_default()
+        &mut self.buffer[self.start..]
     }
 
     /// Where the frame now starts in its buffer.

@@ -10,9 +10,10 @@ pub const KEY_WORDS: usize = 22;
 const COMMON_WORDS: usize = 8;
 
 #[derive(Clone, Debug, Default)]
+#[repr(C)]
 pub struct FlowKey {
-    words: [u64; KEY_WORDS],
     rare_words_used: bool,
+    words: [u64; KEY_WORDS],
 }
 
 impl PartialEq for FlowKey {

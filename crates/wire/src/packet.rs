@@ -167,13 +167,12 @@ impl<'a> Packet<'a> {
 
     #[inline(always)]
     fn pseudo_header(&self, length: usize) -> Sum {
-        fn addresses<const N: usize>(packet: &Packet, src: u16, length: usize) -> Option<Sum> {
-            let src = array::<N>(packet.bytes, (packet.layout.network + src).into())?;
-            let dst = array::<N>(packet.bytes, packet.layout.final_destination.into())?;
-            Some(Sum::pseudo_header(src, dst, packet.key.protocol(), length))
+        if !self.key.is_ipv6() {
+            return Sum::default().number(self.key.words()[1]).number(u64::from(self.key.protocol()) + length as u64);
         }
-        if self.key.is_ipv6() { addresses::<16>(self, 8, length) } else { addresses::<4>(self, 12, length) }
-            .unwrap_or_default()
+        let address = |at: u16| array::<16>(self.bytes, at.into()).unwrap_or(&[0; 16]);
+        let (src, dst) = (address(self.layout.network + 8), address(self.layout.final_destination));
+        Sum::pseudo_header(src, dst, self.key.protocol(), length)
     }
 
     /// The bytes from an offset to the end of the datagram.

@@ -14,9 +14,10 @@ const SNAP_WITH_ETHER_TYPE: [u8; 6] = [0xaa, 0xaa, 3, 0, 0, 0];
 
 /// What parsing a frame found. One value serves frame after frame.
 #[derive(Clone, Debug, Default, PartialEq)]
+#[repr(C)]
 pub struct Headers {
-    pub key: FlowKey,
     pub layout: Layout,
+    pub key: FlowKey,
 }
 
 impl Headers {
@@ -28,10 +29,42 @@ impl Headers {
 
     #[inline(always)]
     pub fn parse(&mut self, frame: &Frame) {
-        self.parse_bytes(frame.bytes(), frame.wire_len(), frame.meta.in_port);
+        if self.plain_ipv4(frame.bytes(), frame.meta.in_port).is_none() {
+            self.parse_bytes(frame.bytes(), frame.wire_len(), frame.meta.in_port);
+        }
     }
 
+    /// Whole, untagged TCP or UDP over IPv4 without options, where every offset is a constant.
     #[inline(always)]
+    fn plain_ipv4(&mut self, bytes: &[u8], in_port: u32) -> Option<()> {
+        let start: &[u8; 42] = bytes.first_chunk()?;
+        let end = 14 + usize::from(be16(start, 16)?);
+        if be32(start, 12)? >> 8 != 0x08_0045 || be16(start, 20)? & 0x3fff != 0 || end > bytes.len() {
+            return None;
+        }
+        let (payload, flags) = match start[23] {
+            ip::TCP => {
+                be16(bytes, 46).filter(|word| word >> 12 >= 5).map(|word| (34 + (word >> 12) * 4, word & 0xfff))?
+            }
+            ip::UDP if 34 + usize::from(be16(start, 38)?) == end => (42, 0),
+            _ => return None,
+        };
+        if usize::from(payload) > end {
+            return None;
+        }
+        self.key.clear();
+        self.key.set_word(0, u64::from(in_port) << 32 | u64::from(ether::IPV4) << 16 | u64::from(start[23]) << 8);
+        self.key.set_word(1, be64(start, 26)?);
+        let class_and_ttl = u64::from(start[15]) << 8 | u64::from(start[22]);
+        self.key.set_word(2, u64::from(be32(start, 34)?) << 32 | u64::from(flags) << 16 | class_and_ttl);
+        self.key.set_word(3, be64(start, 6)? & !0xffff);
+        self.key.set_word(4, be64(start, 0)? & !0xffff);
+        let (network, transport, final_destination, end) = (14, 34, 30, end as u32);
+        self.layout = Layout { network, transport, payload, final_destination, last_link: 0, end, flaw: None };
+        Some(())
+    }
+
+    #[inline(never)]
     pub(crate) fn parse_bytes(&mut self, bytes: &[u8], wire_len: usize, in_port: u32) {
         self.key.clear();
         self.key.set(Field::InPort, in_port.into());
@@ -263,6 +296,34 @@ pub(crate) fn link_address_option(bytes: &[u8], message: usize, field: Field) ->
             [_, 0, ..] => return None,
             &[kind, 1, ..] if kind == wanted => return Some(at + 2),
             &[_, units, ..] => at += usize::from(units) * 8,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::Meta;
+    use crate::build::Draft;
+
+    proptest! {
+        #![proptest_config(ProptestConfig::with_cases(20_000))]
+
+        #[test]
+        fn the_plain_case_is_parsed_like_any_other(
+            tcp: bool,
+            damage in prop::collection::vec((12..48usize, any::<u8>()), 0..3),
+            length in 36..70usize,
+        ) {
+            let (src, dst) = ("10.1.2.3:4567".parse().unwrap(), "10.8.9.10:80".parse().unwrap());
+            let mut bytes = if tcp { Draft::tcp(src, dst) } else { Draft::udp(src, dst) }.payload(b"12345678").finish();
+            damage.into_iter().for_each(|(at, byte)| bytes[at] = byte);
+            bytes.resize(length, 0);
+            let mut general = Headers::default();
+            general.parse_bytes(&bytes, length, 7);
+            prop_assert_eq!(Headers::of(&Frame::new(&mut bytes, 0, Meta { in_port: 7, ..Meta::default() })), general);
         }
     }
 }

@@ -111,7 +111,7 @@ impl Graph {
     }
 
     /// The strongest rule that accepts `key`.
-    #[inline]
+    #[inline(always)]
     pub fn walk(&self, mut link: Link, key: &[u64]) -> Rank {
         let mut best = NO_RULE;
         loop {

@@ -70,7 +70,7 @@ impl Classifier {
     }
 
     /// The position of the first match that accepts `key`, which is not empty and has every word that a match names.
-    #[inline]
+    #[inline(always)]
     pub fn lookup(&self, key: &[u64]) -> Option<u32> {
         position(self.graph.walk(self.root, key))
     }

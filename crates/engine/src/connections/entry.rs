@@ -70,8 +70,26 @@ const REPLIED: u16 = 1 << 3;
 const REWRITTEN: u16 = 1 << 4;
 /// Whose quota it counts against.
 const CHARGED: [u16; 2] = [1 << 5, 1 << 6];
+/// Which of the [`TIMEOUTS`] applies.
+const TIMEOUT_SHIFT: u32 = 8;
+const TIMEOUT: u16 = 7 << TIMEOUT_SHIFT;
 /// A detector wants to know how much each side has had acknowledged.
 const FOLLOWS_ACKS: u16 = 1 << 15;
+
+#[derive(Clone, Copy)]
+enum Timeout {
+    Reset,
+    Brief,
+    Opening,
+    Udp,
+    Other,
+    Closing,
+    Established,
+}
+
+/// By [`Timeout`], from the shortest.
+const TIMEOUTS: [u64; 8] =
+    [10 * SECOND, 30 * SECOND, 60 * SECOND, 180 * SECOND, 600 * SECOND, 900 * SECOND, 24 * 3600 * SECOND, 0];
 
 /// What few connections have.
 #[derive(Default)]
@@ -87,8 +105,8 @@ struct Extras {
 pub struct Connection {
     first: Tuple,
     pub(super) last_seen: u64,
-    timeout_seconds: u32,
-    pub(crate) mark: u32,
+    shortcuts: [u16; 2],
+    mark: u32,
     in_port: u32,
     pub(super) zone: u16,
     flags: u16,
@@ -107,7 +125,7 @@ impl Connection {
         Self {
             first,
             last_seen: now,
-            timeout_seconds: 0,
+            shortcuts: [0; 2],
             mark: 0,
             in_port,
             zone,
@@ -250,36 +268,75 @@ impl Connection {
         self.has(REWRITTEN).then(|| self.tuple(side.other()).reversed())
     }
 
-    /// Chooses between the sides without a branch, since traffic alternates between them unpredictably.
     #[inline(always)]
-    pub(super) fn side_of(&self, tuple: &Tuple, zone: u16) -> Option<Side> {
-        let is_first = same(tuple, &self.first);
-        let is_second =
-            if self.has(REWRITTEN) { same(tuple, &self.second) } else { same(tuple, &self.first.reversed()) };
-        let side = if is_first { Side::First } else { Side::Second };
-        ((is_first | is_second) & (zone == self.zone)).then_some(side)
+    pub(crate) fn side_of(&self, tuple: &Tuple, zone: u16) -> Option<Side> {
+        let first = &self.first;
+        if (tuple.protocol, tuple.v6, zone) != (first.protocol, first.v6, self.zone) {
+            return None;
+        }
+        let goes = |src: (&Address, u16), dst: (&Address, u16)| {
+            (tuple.src_port, tuple.dst_port) == (src.1, dst.1) && tuple.src == *src.0 && tuple.dst == *dst.0
+        };
+        if goes((&first.src, first.src_port), (&first.dst, first.dst_port)) {
+            Some(Side::First)
+        } else if let Some(second) = self.rewritten_tuple() {
+            (tuple == second).then_some(Side::Second)
+        } else {
+            goes((&first.dst, first.dst_port), (&first.src, first.src_port)).then_some(Side::Second)
+        }
+    }
+
+    /// The number of a side's shortcut.
+    #[inline(always)]
+    pub(crate) fn shortcut(&self, side: Side) -> u16 {
+        self.shortcuts[side as usize]
+    }
+
+    pub(crate) fn set_shortcut(&mut self, side: Side, number: u16) {
+        self.shortcuts[side as usize] = number;
+    }
+
+    /// Called whenever something changes that rules can see.
+    pub(super) fn forget_shortcuts(&mut self) {
+        self.shortcuts = [0; 2];
+    }
+
+    #[inline(always)]
+    pub(crate) fn mark(&self) -> u32 {
+        self.mark
+    }
+
+    pub(crate) fn set_mark(&mut self, mark: u32) {
+        if std::mem::replace(&mut self.mark, mark) != mark {
+            self.forget_shortcuts();
+        }
     }
 
     /// The connection must be out of the index meanwhile.
     pub(super) fn set_tuple(&mut self, side: Side, tuple: Tuple) {
         *if side == Side::First { &mut self.first } else { &mut self.second } = tuple;
         self.flags = self.flags & !REWRITTEN | if self.second == self.first.reversed() { 0 } else { REWRITTEN };
+        self.forget_shortcuts();
     }
 
     pub(super) fn commit(&mut self, initiator: Side) {
         self.flags |= COMMITTED | if initiator == Side::Second { FLIPPED } else { 0 };
+        self.forget_shortcuts();
     }
 
     /// Counts a packet that belongs to the connection.
     #[inline(always)]
     pub(super) fn count(&mut self, side: Side, weight: Traffic) {
         self.traffic[side as usize] += weight;
-        self.flags |= REPLIED * u16::from(self.is_committed() & (side != self.initiator()));
+        if self.flags & (COMMITTED | REPLIED) == COMMITTED && side != self.initiator() {
+            self.flags |= REPLIED;
+            self.forget_shortcuts();
+        }
     }
 
     #[inline(always)]
     pub(super) fn expires(&self) -> u64 {
-        self.last_seen + u64::from(self.timeout_seconds) * SECOND
+        self.last_seen + TIMEOUTS[usize::from((self.flags & TIMEOUT) >> TIMEOUT_SHIFT)]
     }
 
     #[inline(always)]
@@ -290,16 +347,18 @@ impl Connection {
     /// Sets the timeout that goes with the phase. Returns that phase, and whether the timeout is shorter than before.
     pub(super) fn retime(&mut self) -> (Phase, bool) {
         let phase = self.phase();
-        let seconds = match (self.first.protocol, phase) {
-            (ip::TCP, _) if self.tcp.may_be_reset() => 10,
-            (ip::TCP, Phase::Established) => 24 * 3600,
-            (ip::TCP, Phase::Closing) => 15 * 60,
-            (ip::TCP, Phase::Opening) => 60,
-            (ip::UDP, Phase::Established) => 180,
-            (ip::TCP | ip::UDP | ip::ICMP | ip::ICMPV6, _) | (_, Phase::Opening) => 30,
-            _ => 600,
+        let timeout = match (self.first.protocol, phase) {
+            (ip::TCP, _) if self.tcp.may_be_reset() => Timeout::Reset,
+            (ip::TCP, Phase::Established) => Timeout::Established,
+            (ip::TCP, Phase::Closing) => Timeout::Closing,
+            (ip::TCP, Phase::Opening) => Timeout::Opening,
+            (ip::UDP, Phase::Established) => Timeout::Udp,
+            (ip::TCP | ip::UDP | ip::ICMP | ip::ICMPV6, _) | (_, Phase::Opening) => Timeout::Brief,
+            _ => Timeout::Other,
         };
-        (phase, std::mem::replace(&mut self.timeout_seconds, seconds) > seconds)
+        let (old, new) = (self.flags & TIMEOUT, (timeout as u16) << TIMEOUT_SHIFT);
+        self.flags = self.flags & !TIMEOUT | new;
+        (phase, new < old)
     }
 
     pub(super) fn is_charged_to(&self, side: Side) -> bool {
@@ -348,6 +407,7 @@ impl Connection {
     /// Leaves the slot empty, and returns what must be withdrawn from the owners' directory.
     pub(super) fn retire(&mut self) -> Vec<Listing> {
         self.flags = 0;
+        self.forget_shortcuts();
         self.extras.take().map_or_else(Vec::new, |extras| extras.listings)
     }
 
@@ -355,12 +415,4 @@ impl Connection {
     pub(super) fn copy(&self) -> Self {
         Self { extras: None, flags: self.flags & !(CHARGED[0] | CHARGED[1]), ..*self }
     }
-}
-
-#[inline(always)]
-fn same(one: &Tuple, other: &Tuple) -> bool {
-    let address = |one: Address, other: Address| (one.high ^ other.high) | (one.low ^ other.low);
-    let ports = (one.src_port ^ other.src_port) | (one.dst_port ^ other.dst_port);
-    let kind = (one.protocol ^ other.protocol) | (u8::from(one.v6) ^ u8::from(other.v6));
-    address(one.src, other.src) | address(one.dst, other.dst) | u64::from(ports) | u64::from(kind) == 0
 }

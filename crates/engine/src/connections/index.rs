@@ -28,22 +28,22 @@ impl Index {
         prefetch(&self.buckets[self.wrap(tag as usize)]);
     }
 
-    /// The slots that were inserted with this tag.
+    /// Offers the slots that were inserted with this tag, until one is accepted.
     #[inline(always)]
-    pub fn candidates(&self, tag: u32) -> impl Iterator<Item = u32> {
+    pub fn search<T>(&self, tag: u32, mut accept: impl FnMut(u32) -> Option<T>) -> Option<T> {
         let mut at = tag as usize;
-        std::iter::from_fn(move || {
-            loop {
-                let bucket = self.buckets[self.wrap(at)];
-                at += 1;
-                if bucket == EMPTY {
-                    return None;
-                }
-                if tag_in(bucket) == tag {
-                    return Some(bucket as u32 - 1);
-                }
+        loop {
+            let bucket = self.buckets[self.wrap(at)];
+            if bucket == EMPTY {
+                return None;
             }
-        })
+            if tag_in(bucket) == tag
+                && let Some(found) = accept(bucket as u32 - 1)
+            {
+                return Some(found);
+            }
+            at += 1;
+        }
     }
 
     #[inline]
@@ -123,7 +123,13 @@ mod tests {
                     }
                 }
             }
-            let mut found: Vec<_> = (1000..1040).flat_map(|tag| index.candidates(tag).map(move |slot| (tag, slot))).collect();
+            let mut found = Vec::new();
+            for tag in 1000..1040 {
+                index.search(tag, |slot| {
+                    found.push((tag, slot));
+                    None::<()>
+                });
+            }
             found.sort_unstable();
             list.sort_unstable();
             prop_assert_eq!(found, list);

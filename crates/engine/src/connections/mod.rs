@@ -109,20 +109,23 @@ impl Connections {
         self.index.prefetch(index::tag(hash, zone));
     }
 
+    /// The second step. Returns the slot that most likely holds the connection.
     #[inline(always)]
-    pub fn prefetch_connection(&self, hash: u64, zone: u16) {
-        if let Some(connection) =
-            self.index.candidates(index::tag(hash, zone)).next().and_then(|at| self.slots.get(at as usize))
-        {
-            prefetch(connection);
-            prefetch(&connection.traffic);
-        }
+    pub fn prefetch_connection(&self, hash: u64, zone: u16) -> Option<u32> {
+        let slot = self.index.search(index::tag(hash, zone), Some)?;
+        let connection = self.slots.get(slot as usize)?;
+        prefetch(connection);
+        prefetch(&connection.traffic);
+        Some(slot)
     }
 
     #[inline(always)]
     pub fn find(&self, tuple: &Tuple, hash: u64, zone: u16) -> Option<(u32, Side)> {
-        let mut candidates = self.index.candidates(index::tag(hash, zone));
-        candidates.find_map(|slot| Some((slot, self.get(slot).side_of(tuple, zone)?)))
+        self.index.search(index::tag(hash, zone), |slot| Some((slot, self.get(slot).side_of(tuple, zone)?)))
+    }
+
+    pub fn forget_shortcuts(&mut self) {
+        self.slots.iter_mut().for_each(Connection::forget_shortcuts);
     }
 
     /// Up to `limit` slots from `start` on, and where to go on if there are more.

@@ -117,7 +117,7 @@ impl Tcp {
     }
 
     /// A segment that is rejected changes nothing, except that a lone SYN-ACK is remembered.
-    #[inline]
+    #[inline(always)]
     pub fn track(&mut self, side: Side, is_initiator: bool, segment: &Segment) -> Result<Progress, Reason> {
         let (me, peer, before) = (side as usize, side.other() as usize, self.flags);
         let progress = match segment.flags & (SYN | ACK | FIN | RST) {
@@ -136,6 +136,7 @@ impl Tcp {
         self.flags[end] & flag != 0
     }
 
+    #[inline(never)]
     fn syn(&mut self, me: usize, peer: usize, is_initiator: bool, segment: &Segment) -> Result<Progress, Reason> {
         if self.flags == [0, 0] {
             self.open(me, segment);
@@ -157,6 +158,7 @@ impl Tcp {
         Ok(Progress::Same)
     }
 
+    #[inline(never)]
     fn syn_ack(&mut self, me: usize, peer: usize, segment: &Segment) -> Result<Progress, Reason> {
         let mut progress = Progress::Same;
         if self.has(peer, RESTARTING) && segment.ack == self.restart_seq.wrapping_add(1) {
@@ -208,6 +210,7 @@ impl Tcp {
     }
 
     /// An acknowledgement before both ends are confirmed: the end of the handshake, or a pickup.
+    #[inline(never)]
     fn early_data(&mut self, me: usize, peer: usize, segment: &Segment) -> Result<Progress, Reason> {
         if self.has(me, SENT_SYN) && !self.has(peer, SEEN) {
             return Err(Reason::OneWay);
@@ -256,6 +259,7 @@ impl Tcp {
         Ok(Progress::Same)
     }
 
+    #[inline(never)]
     fn reset(&mut self, me: usize, peer: usize, segment: &Segment) -> Result<Progress, Reason> {
         let exact = if self.has(me, SEEN) {
             if !self.in_window(me, peer, segment) {

@@ -1,10 +1,10 @@
 //! Looks a packet up, and updates its connection.
 
-use weir_wire::Packet;
 use weir_wire::numbers::tcp::{ACK, SYN};
+use weir_wire::{Packet, Segment};
 
 use super::tcp::{self, Progress};
-use super::{Connections, Key, Phase, Role, Side};
+use super::{Connection, Connections, Key, Phase, Role, Side};
 use crate::{Ending, Reason, Traffic};
 
 /// What tracking found for a packet in one zone.
@@ -81,15 +81,32 @@ impl Connections {
         }
     }
 
+    /// Updates a connection with an ordinary packet of it. For any other packet it is false, and changes nothing.
+    #[inline(always)]
+    pub fn continue_with(&mut self, slot: u32, side: Side, arrival: &Arrival) -> bool {
+        let connection = &mut self.slots[slot as usize];
+        let progress = match arrival.packet.tcp() {
+            _ if connection.has_expired(arrival.now) => return false,
+            None => Ok(Progress::Same),
+            Some(segment) if segment.has(SYN) => return false,
+            Some(segment) => follow(connection, side, &segment),
+        };
+        if progress.is_ok() {
+            connection.last_seen = arrival.now;
+            connection.count(side, arrival.weight);
+        }
+        if progress == Ok(Progress::Changed) {
+            self.change_phase(slot, false);
+        }
+        progress.is_ok()
+    }
+
     #[inline(always)]
     pub(super) fn update(&mut self, slot: u32, side: Side, arrival: &Arrival) -> Result<Progress, Reason> {
         let connection = &mut self.slots[slot as usize];
         let first_from_side = connection.traffic(side).packets == 0;
         let outcome = match (arrival.packet.tcp(), arrival.key.role) {
-            (Some(segment), _) => {
-                let outcome = connection.tcp.track(side, side == connection.initiator(), &segment);
-                outcome.inspect(|_| connection.note_acknowledgement(side, &segment))
-            }
+            (Some(segment), _) => follow(connection, side, &segment),
             // An identifier that equals the type would otherwise let a query pass as an answer.
             (None, Role::Query) if side == Side::Second => Err(Reason::Unrelated),
             (None, Role::Answer) if side == Side::First => Err(Reason::Unrelated),
@@ -121,4 +138,11 @@ impl Connections {
             self.release_quota(slot);
         }
     }
+}
+
+#[inline(always)]
+fn follow(connection: &mut Connection, side: Side, segment: &Segment) -> Result<Progress, Reason> {
+    let progress = connection.tcp.track(side, side == connection.initiator(), segment)?;
+    connection.note_acknowledgement(side, segment);
+    Ok(progress)
 }

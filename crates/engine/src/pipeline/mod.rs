@@ -17,6 +17,7 @@ pub(crate) use stage::{Shape, Stage};
 pub(crate) use table::Table;
 
 use crate::security::Cluster;
+use crate::shortcuts::Context;
 use crate::{Origin, Rule};
 
 pub const MAX_RULES: usize = 1_000_000;
@@ -38,6 +39,7 @@ pub struct Pipeline {
     pub(crate) stages: Vec<Stage>,
     pub(crate) clusters: Vec<Cluster>,
     pub(crate) needs: Needs,
+    pub(crate) context_mask: Context,
     /// The epoch of the pipeline before this one, and for each rule its number there.
     pub(crate) ancestry: Option<(u64, Vec<Option<u32>>)>,
 }
@@ -59,6 +61,7 @@ impl Pipeline {
             epoch: EPOCHS.fetch_add(1, Ordering::Relaxed),
             stages: stage::plan(&rules, tables.len()),
             needs: Needs::of(&rules),
+            context_mask: Context::mask(&rules),
             ancestry: previous.map(|previous| previous.epoch).zip(ancestors),
             rules,
             programs,

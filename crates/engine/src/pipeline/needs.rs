@@ -13,21 +13,15 @@ pub struct Needs {
     pub observation: bool,
     pub changes_tuples: bool,
     pub tolerates_bad_checksums: bool,
-    /// The zone that a packet is most likely to be looked up in first.
-    pub likely_zone: u16,
 }
 
 impl Needs {
     pub fn of(rules: &[Rule]) -> Self {
         let mut needs = Self::default();
-        let mut first_zone = None;
         for action in rules.iter().flat_map(|rule| &rule.actions) {
             needs.changes_tuples |= action.changes_tuple();
             match action {
-                Action::Ct(ct) => {
-                    needs.connections = true;
-                    first_zone.get_or_insert(ct.zone);
-                }
+                Action::Ct(_) => needs.connections = true,
                 Action::Security(action) => {
                     needs.connections |= action.effects().tracks;
                     needs.tolerates_bad_checksums |= action.effects().tolerates_bad_checksums;
@@ -36,7 +30,6 @@ impl Needs {
             }
         }
         needs.observation = needs.connections && inspects_untracked(rules);
-        needs.likely_zone = first_zone.filter(|_| !needs.observation).unwrap_or(0);
         needs
     }
 }

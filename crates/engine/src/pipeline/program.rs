@@ -5,14 +5,13 @@ use std::sync::Arc;
 use foldhash::HashMap;
 
 use super::{BuildError, Pipeline};
-use crate::security::{Check, Cluster, ClusterPlan};
+use crate::security::{Cluster, ClusterPlan, Inspection};
 use crate::{Action, Rule};
 
 pub enum Step {
     /// Never a security action.
     Act(Action),
-    /// Adjacent security actions, which all see the packet before any policy applies.
-    Inspect(Box<[Check]>),
+    Inspect(Arc<Inspection>),
 }
 
 type Compiled = (Vec<Arc<[Step]>>, Vec<Cluster>);
@@ -36,7 +35,7 @@ pub fn compile(rules: &[Rule], previous: Option<(&Pipeline, &[Option<u32>])>) ->
         };
         let mut steps = Vec::new();
         for run in actions.chunk_by(|one, next| is_security(one) && is_security(next)) {
-            steps.push(step(run).unwrap_or_else(|| Step::Inspect(plan.checks(number, run))));
+            steps.push(step(run).unwrap_or_else(|| Step::Inspect(Arc::new(plan.inspection(number, run)))));
         }
         programs.push(steps.into());
     }

@@ -1,16 +1,18 @@
 //! Runs adjacent security actions, and applies the strongest policy of those that fired.
 
-use weir_wire::{Layer, Packet};
+use weir_wire::{Flaw, Packet};
 
-use super::{Mode, Recorder, Run, Stop};
+use super::{Mode, Recorder, Run, Settled, Stop};
 use crate::connections::Role;
 use crate::folding::Kind;
-use crate::security::{Check, Effects, Policy, Subject, Tracking};
+use crate::security::{Check, Findings, Inspection, Inspectors, Policy, Subject, Tracking};
 use crate::{Alert, Event, NEVER, Note, Reason, Side};
 
 /// The strongest thing that the actions have asked for so far.
 #[derive(Clone, Copy, Default)]
 struct Ruling {
+    /// Some action has fired, or could not inspect the packet.
+    any: bool,
     policy: Policy,
     culprit: &'static str,
     /// Why an action could not inspect the packet, and whether that action may drop it.
@@ -18,40 +20,43 @@ struct Ruling {
 }
 
 impl Ruling {
-    #[cold]
-    fn take(&mut self, check: &Check, enforce: bool, blind: Option<Reason>) {
-        if enforce && check.policy.strength() > self.policy.strength() {
+    /// Takes in what the action at `at` among its neighbours has found.
+    #[inline(never)]
+    fn take(&mut self, at: usize, check: &Check, findings: &mut Findings, inspectors: &mut Inspectors) {
+        inspectors.wake_at(check.cluster, std::mem::replace(&mut findings.wake, NEVER));
+        findings.alerts.iter_mut().for_each(|(_, _, action)| _ = action.get_or_insert(at));
+        self.any |= findings.enforce || findings.blind.is_some();
+        if findings.enforce && check.policy.strength() > self.policy.strength() {
             (self.policy, self.culprit) = (check.policy, check.name);
         }
-        if let (Some(reason), None | Some((_, false))) = (blind, self.blind) {
+        if let (Some(reason), None | Some((_, false))) = (findings.blind, self.blind) {
             self.blind = Some((reason, check.policy != Policy::Alert));
         }
+        (findings.any, findings.enforce, findings.blind) = (false, false, None);
     }
 }
 
-fn needed(effects: Effects) -> Option<Layer> {
-    if effects.tracks { Some(Layer::Payload) } else { effects.reads }
+fn lacks(flaw: Flaw, check: &Check) -> bool {
+    check.effects.tracks || check.effects.reads.is_some_and(|layer| flaw.layer() <= layer)
 }
 
 impl<R: Recorder> Run<'_, '_, R> {
-    pub(super) fn inspect(&mut self, rule: u32, checks: &[Check]) -> Result<(), Stop> {
-        let flaw = self.prepared.headers.layout.flaw;
-        let lacking =
-            |check: &Check| flaw.filter(|flaw| needed(check.effects).is_some_and(|layer| flaw.layer() <= layer));
-        if flaw.is_some_and(|flaw| flaw.is_fragment()) && checks.iter().any(|check| lacking(check).is_some()) {
+    #[inline(always)]
+    pub(super) fn inspect(&mut self, inspection: &Inspection) -> Result<(), Stop> {
+        let Inspection { checks, tracks, .. } = inspection;
+        let flaw = self.flaw().map(|flaw| (flaw, self.reason_for(flaw)));
+        if flaw.is_some_and(|(flaw, _)| flaw.is_fragment() && checks.iter().any(|check| lacks(flaw, check))) {
             return Err(Stop::NeedsDatagram);
         }
         if R::MODE == Mode::Probe {
             return Ok(());
         }
-        let flaw_reason = flaw.map(|flaw| self.reason_for(flaw));
-        let tracks = flaw.is_none() && checks.iter().any(|check| check.effects.tracks);
-        let (tracking, slot) = if tracks { self.tracking() } else { Default::default() };
-        if self.serial == 0 {
+        let (tracking, slot) = if *tracks && flaw.is_none() { self.tracking() } else { Default::default() };
+        if self.serial == 0 && R::MODE == Mode::Forward {
             self.state.serial += 1;
             self.serial = self.state.serial;
         }
-        let state = &mut *self.state;
+        let (state, serial, clusters) = (&mut *self.state, self.serial, &self.pipeline.clusters);
         let packet = Packet::new(self.frame, &self.prepared.headers);
         let mut subject = Subject {
             packet,
@@ -63,30 +68,27 @@ impl<R: Recorder> Run<'_, '_, R> {
             connection: slot.map(|slot| (slot, state.connections.get_mut(slot))),
             findings: &mut state.findings,
             cluster_key: 0,
-            wake: NEVER,
         };
         let mut ruling = Ruling::default();
         for (at, check) in checks.iter().enumerate() {
-            subject.findings.action = at;
-            match lacking(check) {
-                None => state.inspectors.check(&self.pipeline.clusters, check, self.serial, &mut subject),
-                Some(_) => subject.findings.blind = flaw_reason,
+            match flaw {
+                Some((flaw, reason)) if lacks(flaw, check) => subject.blind(reason),
+                _ => state.inspectors.check(clusters, check, serial, &mut subject),
             }
-            let (fired, blind) = (subject.findings.enforce, subject.findings.blind);
+            let Findings { enforce: fired, blind, .. } = *subject.findings;
             self.recorder.note(|| Note::Inspected { action: check.name, policy: check.policy, fired, blind });
-            if fired || blind.is_some() {
-                ruling.take(check, fired, blind);
-                (subject.findings.enforce, subject.findings.blind) = (false, None);
+            if subject.findings.any {
+                ruling.take(at, check, subject.findings, &mut state.inspectors);
             }
         }
-        if ruling.policy == Policy::Alert && ruling.blind.is_none() && state.findings.alerts.is_empty() {
-            return Ok(());
-        }
-        self.enforce(rule, checks, slot, ruling)
+        if ruling.any { self.enforce(inspection, slot, ruling) } else { Ok(()) }
     }
 
     #[inline(always)]
     fn tracking(&mut self) -> (Tracking, Option<u32>) {
+        if let Some(Settled { slot, side }) = self.recorder.settled() {
+            return (Tracking { side, ..Tracking::default() }, Some(slot));
+        }
         match self.current_connection() {
             Err(reason) => (Tracking { invalid: Some(reason), ..Tracking::default() }, None),
             Ok((visit, role, slot)) => {
@@ -103,9 +105,9 @@ impl<R: Recorder> Run<'_, '_, R> {
     }
 
     #[inline(never)]
-    fn enforce(&mut self, rule: u32, checks: &[Check], slot: Option<u32>, ruling: Ruling) -> Result<(), Stop> {
+    fn enforce(&mut self, inspection: &Inspection, slot: Option<u32>, ruling: Ruling) -> Result<(), Stop> {
         let blocked = ruling.policy != Policy::Alert || matches!(ruling.blind, Some((_, true)));
-        self.raise_alerts(rule, checks, slot, blocked);
+        self.raise_alerts(inspection, slot, blocked);
         match (ruling.policy, ruling.blind) {
             (Policy::Redirect(port), _) => {
                 self.output(port);
@@ -124,10 +126,12 @@ impl<R: Recorder> Run<'_, '_, R> {
         }
     }
 
-    fn raise_alerts(&mut self, number: u32, checks: &[Check], slot: Option<u32>, blocked: bool) {
+    fn raise_alerts(&mut self, inspection: &Inspection, slot: Option<u32>, blocked: bool) {
+        let (number, checks) = (inspection.rule, &inspection.checks);
         let (state, rule) = (&mut *self.state, &self.pipeline.rules()[number as usize]);
         let (meta, tuple) = (&self.frame.meta, Packet::new(self.frame, &self.prepared.headers).tuple());
-        for (at, signature, value) in state.findings.alerts.drain(..).filter(|_| R::MODE == Mode::Forward) {
+        for (signature, value, at) in state.findings.alerts.drain(..).filter(|_| R::MODE == Mode::Forward) {
+            let at = at.unwrap_or(0);
             let kind = Kind { rule: (self.pipeline.epoch, number), signature: (signature.gid, signature.id) };
             let alert = Alert {
                 time: meta.time,

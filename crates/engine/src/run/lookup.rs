@@ -14,6 +14,7 @@ impl<R: Recorder> Run<'_, '_, R> {
             None => self.search(table),
             Some(_) => self.search_for_flawed(table)?,
         };
+        self.recorder.met(found);
         self.recorder.note(|| Note::Lookup { table, rule: found });
         self.fate.reason = if found.is_some() { Reason::Rule } else { Reason::NoRule };
         if let (Some(rule), Mode::Forward) = (found, R::MODE) {

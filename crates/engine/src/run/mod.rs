@@ -8,12 +8,15 @@ mod edit;
 mod inspect;
 mod lookup;
 mod output;
+mod shortcut;
 mod track;
 
 use std::sync::Arc;
 
 use weir_wire::{Flaw, Frame, Headers, Packet, Tuple};
 
+use shortcut::Settled;
+pub use shortcut::forward;
 pub use track::Tracks;
 
 use crate::cache::{Cache, Cursor};
@@ -41,6 +44,20 @@ pub trait Recorder {
     #[inline(always)]
     fn note(&mut self, _note: impl FnOnce() -> Note) {}
 
+    /// Called with what each lookup finds.
+    #[inline(always)]
+    fn met(&mut self, _rule: Option<u32>) {}
+
+    /// Called if any action of a rule that was met is not run.
+    #[inline(always)]
+    fn cut_short(&mut self) {}
+
+    /// The packet's connection, if the packet is on a shortcut.
+    #[inline(always)]
+    fn settled(&self) -> Option<Settled> {
+        None
+    }
+
     /// Called before a tuple is looked up.
     #[inline(always)]
     fn prepare(&mut self, _connections: &mut Connections, _tuple: &Tuple, _zone: u16) {}
@@ -52,7 +69,7 @@ pub trait Recorder {
     }
 }
 
-pub struct Forward;
+struct Forward;
 
 impl Recorder for Forward {
     const MODE: Mode = Mode::Forward;
@@ -83,15 +100,17 @@ pub struct State {
 
 /// What is worked out for a whole batch before any of its packets runs.
 #[derive(Clone, Default)]
-#[repr(align(64))]
+#[repr(C, align(64))]
 pub struct Prepared {
-    pub headers: Headers,
     /// Where the packet is tracked, with the hash of that tuple. Filled in only if the pipeline has connections.
     pub key: Key,
     pub hash: u64,
-    /// Why there is no such key.
+    /// The slot in which its connection most likely is.
+    pub candidate: Option<u32>,
+    /// Why there is no key.
     pub keyless: Option<Reason>,
     pub first_lookup: FirstLookup,
+    pub headers: Headers,
 }
 
 impl AsRef<[u64]> for Prepared {
@@ -139,6 +158,14 @@ pub struct Fate {
     pub weight: Traffic,
 }
 
+/// A packet to run.
+pub struct Job<'a, 'buffer> {
+    pub frame: &'a mut Frame<'buffer>,
+    pub prepared: &'a mut Prepared,
+    /// The frame's position in the caller's batch. A reassembled datagram has none.
+    pub position: Option<u32>,
+}
+
 pub struct Run<'a, 'buffer, R> {
     pipeline: &'a Pipeline,
     state: &'a mut State,
@@ -146,7 +173,6 @@ pub struct Run<'a, 'buffer, R> {
     recorder: &'a mut R,
     frame: &'a mut Frame<'buffer>,
     prepared: &'a mut Prepared,
-    /// The frame's position in the caller's batch. A reassembled datagram has none.
     position: Option<u32>,
     lookups: u32,
     depth: u32,
@@ -162,19 +188,16 @@ pub struct Run<'a, 'buffer, R> {
 
 impl<'a, 'buffer, R: Recorder> Run<'a, 'buffer, R> {
     #[inline(always)]
-    pub fn packet(
+    fn new(
         pipeline: &'a Pipeline,
         state: &'a mut State,
         outbox: &'a mut Outbox,
         recorder: &'a mut R,
-        frame: &'a mut Frame<'buffer>,
-        prepared: &'a mut Prepared,
-        position: Option<u32>,
-    ) -> Fate {
+        Job { frame, prepared, position }: Job<'a, 'buffer>,
+    ) -> Self {
         let (packets, bytes) = Packet::new(frame, &prepared.headers).weight();
         let weight = Traffic { packets, bytes };
-        let fate = Fate { sent: false, needs_datagram: false, reason: Reason::NoRule, culprit: "", weight };
-        let mut run = Self {
+        Self {
             pipeline,
             state,
             outbox,
@@ -188,13 +211,27 @@ impl<'a, 'buffer, R: Recorder> Run<'a, 'buffer, R> {
             cursor_depth: 0,
             serial: 0,
             invalid: None,
-            fate,
-        };
+            fate: Fate { sent: false, needs_datagram: false, reason: Reason::NoRule, culprit: "", weight },
+        }
+    }
+
+    #[inline(always)]
+    pub fn packet(
+        pipeline: &'a Pipeline,
+        state: &'a mut State,
+        outbox: &'a mut Outbox,
+        recorder: &'a mut R,
+        job: Job<'a, 'buffer>,
+    ) -> Fate {
+        let mut run = Self::new(pipeline, state, outbox, recorder, job);
         let tracking = run.state.tracks.enabled && R::MODE != Mode::Probe;
         if tracking {
             run.begin_tracking();
         }
-        run.fate.needs_datagram = run.tables(0, true) == Err(Stop::NeedsDatagram);
+        if let Err(stop) = run.tables(0, true) {
+            run.fate.needs_datagram = stop == Stop::NeedsDatagram;
+            run.recorder.cut_short();
+        }
         if tracking {
             run.end_tracking();
         }
@@ -232,9 +269,10 @@ impl<'a, 'buffer, R: Recorder> Run<'a, 'buffer, R> {
                         }
                         self.prepared.headers.key.clear_tracking();
                     }
-                    Step::Inspect(checks) => self.inspect(rule, checks)?,
+                    Step::Inspect(inspection) => self.inspect(inspection)?,
                     Step::Act(action) => {
                         if !self.edit(action)? {
+                            self.recorder.cut_short();
                             break;
                         }
                     }
@@ -287,6 +325,11 @@ impl<'a, 'buffer, R: Recorder> Run<'a, 'buffer, R> {
 
     fn reason_for(&self, flaw: Flaw) -> Reason {
         if self.frame.meta.missing > 0 && flaw != Flaw::HeaderChain { Reason::Truncated } else { flaw.into() }
+    }
+
+    #[inline(always)]
+    fn flaw(&self) -> Option<Flaw> {
+        self.prepared.headers.layout.flaw.filter(|_| self.recorder.settled().is_none())
     }
 
     #[inline(always)]

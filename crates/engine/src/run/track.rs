@@ -16,6 +16,9 @@ pub struct Tracks {
     pub enabled: bool,
     /// Every packet is tracked in zone 0 as it comes in.
     pub observing: bool,
+    pub ignores_checksums: bool,
+    /// The zone in which the last packet from a port was first looked up, by the port's number.
+    zones: [u16; 32],
     visits: Vec<Stay>,
     /// The latest visit, which security actions use.
     latest: usize,
@@ -37,6 +40,18 @@ struct Stay {
 }
 
 impl Tracks {
+    /// A guess, for prefetching and for finding shortcuts.
+    #[inline(always)]
+    pub fn likely_zone(&self, in_port: u32) -> u16 {
+        self.zones[in_port as usize % self.zones.len()]
+    }
+
+    /// The packet's visit, if it made just one, and that was valid.
+    pub(super) fn only_visit(&self) -> Option<Visit> {
+        let [Stay { visit, .. }] = self.visits[..] else { return None };
+        (visit.invalid.is_none() && !visit.bad_checksum && !visit.unknown).then_some(visit)
+    }
+
     pub(super) fn version(&self) -> (u32, usize) {
         (self.version, self.latest)
     }
@@ -97,7 +112,7 @@ impl<R: Recorder> Run<'_, '_, R> {
 
     pub(super) fn tuple_changed(&mut self) {
         let tracks = &mut self.state.tracks;
-        if tracks.enabled {
+        if tracks.enabled && self.recorder.settled().is_none() {
             tracks.versions += 1;
             tracks.version = tracks.versions;
             self.prepared.find_key(self.frame, &self.state.connections);
@@ -119,9 +134,13 @@ impl<R: Recorder> Run<'_, '_, R> {
             return Err(reason);
         }
         let arrival = arrival!(self, key, *hash);
-        let ignore_checksums = self.state.switch.settings.ignore_checksums;
-        let checksums_ok =
-            *tracks.checksums_ok.get_or_insert_with(|| ignore_checksums || arrival.packet.checksums_ok());
+        let checksums_ok = match tracks.checksums_ok {
+            Some(known) => known,
+            None => *tracks.checksums_ok.insert(tracks.ignores_checksums || arrival.packet.checksums_ok()),
+        };
+        if tracks.visits.is_empty() && R::MODE == Mode::Forward {
+            tracks.zones[arrival.packet.meta.in_port as usize % tracks.zones.len()] = zone;
+        }
         self.recorder.prepare(&mut self.state.connections, &key.tuple, zone);
         let visit =
             self.state.connections.visit(&arrival, zone, !checksums_ok, self.pipeline.needs.tolerates_bad_checksums);
@@ -174,7 +193,7 @@ impl<R: Recorder> Run<'_, '_, R> {
         key.set(Field::CtState, state.into());
         key.set(Field::CtZone, ct.zone.into());
         match slot.map(|slot| self.state.connections.get(slot)) {
-            Some(connection) => set_original(key, &connection.original(), connection.mark),
+            Some(connection) => set_original(key, &connection.original(), connection.mark()),
             None if outcome.is_ok() => {
                 if let Some(tuple) = self.packet_view().tuple() {
                     set_original(&mut self.prepared.headers.key, &tuple, 0);
@@ -214,7 +233,7 @@ impl<R: Recorder> Run<'_, '_, R> {
         };
         let connection = self.state.connections.get_mut(slot);
         if let (true, Some((value, mask))) = (ct.commit, ct.mark) {
-            connection.mark = connection.mark & !mask | value & mask;
+            connection.set_mark(connection.mark() & !mask | value & mask);
         }
         if ct.nat.is_some() {
             self.translate(at, slot);

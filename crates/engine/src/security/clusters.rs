@@ -10,6 +10,14 @@ use super::inspectors::Running;
 use super::{Detector, Effects, Member, Policy, Seat, SecurityAction};
 use crate::Action;
 
+/// Adjacent security actions, which all see the packet before any policy applies.
+pub struct Inspection {
+    pub rule: u32,
+    pub checks: Box<[Check]>,
+    /// One of them needs the packet's connection.
+    pub tracks: bool,
+}
+
 /// One security action, ready to run.
 pub struct Check {
     pub name: &'static str,
@@ -57,10 +65,11 @@ pub struct ClusterPlan {
 
 impl ClusterPlan {
     /// Enters the security actions among `actions`, which belong to the rule numbered `rule`.
-    pub fn checks(&mut self, rule: u32, actions: &[Action]) -> Box<[Check]> {
+    pub fn inspection(&mut self, rule: u32, actions: &[Action]) -> Inspection {
         let check =
             |action: &Action| if let Action::Security(action) = action { Some(self.check(rule, action)) } else { None };
-        actions.iter().filter_map(check).collect()
+        let checks: Box<[Check]> = actions.iter().filter_map(check).collect();
+        Inspection { rule, tracks: checks.iter().any(|check| check.effects.tracks), checks }
     }
 
     fn check(&mut self, rule: u32, action: &SecurityAction) -> Check {

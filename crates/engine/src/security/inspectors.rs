@@ -9,18 +9,25 @@ use crate::NEVER;
 
 /// A detector, with its type erased.
 pub trait Running: Any + Send {
-    fn inspect(&mut self, feed: bool, member: Option<u32>, subject: &mut Subject);
+    /// What nearly every packet gets, in one call.
+    fn feed_and_judge(&mut self, member: u32, subject: &mut Subject);
+    fn feed(&mut self, subject: &mut Subject);
+    fn judge(&mut self, member: u32, subject: &mut Subject);
     fn tick(&mut self, now: u64, connections: &dyn Revisit) -> u64;
 }
 
 impl<D: Detector> Running for D {
-    fn inspect(&mut self, feed: bool, member: Option<u32>, subject: &mut Subject) {
-        if feed {
-            self.feed(subject);
-        }
-        if let Some(member) = member {
-            self.judge(member as usize, subject);
-        }
+    fn feed_and_judge(&mut self, member: u32, subject: &mut Subject) {
+        Detector::feed(self, subject);
+        Detector::judge(self, member as usize, subject);
+    }
+
+    fn feed(&mut self, subject: &mut Subject) {
+        Detector::feed(self, subject);
+    }
+
+    fn judge(&mut self, member: u32, subject: &mut Subject) {
+        Detector::judge(self, member as usize, subject);
     }
 
     fn tick(&mut self, now: u64, connections: &dyn Revisit) -> u64 {
@@ -31,7 +38,7 @@ impl<D: Detector> Running for D {
 struct Inspector {
     detector: Option<Box<dyn Running>>,
     key: u64,
-    /// The serial number of the last packet that it was fed.
+    /// The serial number of the last packet that it was fed. A traced packet has 0, and so is never fed.
     fed: u64,
     due: u64,
 }
@@ -68,31 +75,41 @@ impl Inspectors {
     /// Feeds the packet numbered `serial` to the action's clusters, and has the action judge it.
     #[inline(always)]
     pub fn check(&mut self, clusters: &[Cluster], check: &Check, serial: u64, subject: &mut Subject) {
-        for &cluster in &check.also_feeds {
-            self.inspect(clusters, cluster, None, serial, subject);
+        match &mut self.by_cluster[check.cluster as usize] {
+            Inspector { detector: Some(detector), key, fed, .. } if *fed < serial && check.also_feeds.is_empty() => {
+                (*fed, subject.cluster_key) = (serial, *key);
+                detector.feed_and_judge(check.member, subject);
+            }
+            _ => self.check_in_steps(clusters, check, serial, subject),
         }
-        self.inspect(clusters, check.cluster, Some(check.member), serial, subject);
     }
 
-    #[inline(always)]
-    fn inspect(&mut self, clusters: &[Cluster], cluster: u32, member: Option<u32>, serial: u64, subject: &mut Subject) {
-        let inspector = &mut self.by_cluster[cluster as usize];
-        let detector = match &mut inspector.detector {
-            Some(detector) => detector,
-            unstarted => {
-                let Some(shared) = &clusters[cluster as usize].shared else { return };
-                unstarted.insert(shared.start(self.seat, None))
+    #[inline(never)]
+    fn check_in_steps(&mut self, clusters: &[Cluster], check: &Check, serial: u64, subject: &mut Subject) {
+        for (at, &cluster) in check.also_feeds.iter().chain([&check.cluster]).enumerate() {
+            let Some(shared) = &clusters[cluster as usize].shared else { continue };
+            let Inspector { detector, key, fed, .. } = &mut self.by_cluster[cluster as usize];
+            let detector = detector.get_or_insert_with(|| shared.start(self.seat, None));
+            subject.cluster_key = *key;
+            if *fed < serial {
+                *fed = serial;
+                detector.feed(subject);
             }
-        };
-        let feed = std::mem::replace(&mut inspector.fed, serial) != serial && !subject.is_trace;
-        (subject.cluster_key, subject.wake) = (inspector.key, inspector.due);
-        detector.inspect(feed, member, subject);
-        if subject.wake < inspector.due {
-            if inspector.due == NEVER {
+            if at == check.also_feeds.len() {
+                detector.judge(check.member, subject);
+            }
+            self.wake_at(cluster, std::mem::replace(&mut subject.findings.wake, NEVER));
+        }
+    }
+
+    pub fn wake_at(&mut self, cluster: u32, time: u64) {
+        let due = &mut self.by_cluster[cluster as usize].due;
+        if time < *due {
+            if *due == NEVER {
                 self.waiting.push(cluster);
             }
-            inspector.due = subject.wake;
-            self.deadline = self.deadline.min(subject.wake);
+            *due = time;
+            self.deadline = self.deadline.min(time);
         }
     }
 

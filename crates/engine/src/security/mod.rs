@@ -20,7 +20,7 @@ use std::sync::Arc;
 use weir_wire::Layer;
 
 pub use action::{By, Policy, Registration, SecurityAction};
-pub(crate) use clusters::{Check, Cluster, ClusterPlan};
+pub(crate) use clusters::{Check, Cluster, ClusterPlan, Inspection};
 pub(crate) use inspectors::Inspectors;
 pub use parameters::{Files, ParameterError, Parameters};
 pub(crate) use subject::Findings;

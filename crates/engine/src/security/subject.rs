@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use weir_wire::{Packet, Tuple};
 
-use crate::{Connection, Handle, Reason, Side, Signature, Traffic};
+use crate::{Connection, Handle, NEVER, Reason, Side, Signature, Traffic};
 
 /// How a packet relates to its connection. All false or None if no action next to this one tracks connections.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -24,13 +24,20 @@ pub struct Tracking {
 }
 
 /// What the detectors have said since the engine last looked.
-#[derive(Default)]
 pub struct Findings {
-    /// The position of the action among its neighbours, its signature, and the value that it measured.
-    pub alerts: Vec<(usize, Arc<Signature>, f64)>,
-    pub action: usize,
+    /// Any of the rest has changed.
+    pub any: bool,
+    /// A signature, the value that was measured, and once the engine has looked, the action's place among its neighbours.
+    pub alerts: Vec<(Arc<Signature>, f64, Option<usize>)>,
     pub enforce: bool,
     pub blind: Option<Reason>,
+    pub wake: u64,
+}
+
+impl Default for Findings {
+    fn default() -> Self {
+        Self { any: false, alerts: Vec::new(), enforce: false, blind: None, wake: NEVER }
+    }
 }
 
 pub struct Subject<'a> {
@@ -47,7 +54,6 @@ pub struct Subject<'a> {
     pub(crate) connection: Option<(u32, &'a mut Connection)>,
     pub(crate) findings: &'a mut Findings,
     pub(crate) cluster_key: u64,
-    pub(crate) wake: u64,
 }
 
 impl Subject<'_> {
@@ -90,23 +96,23 @@ impl Subject<'_> {
 
     /// Raises an alert, and applies the action's policy. `value` is what was measured, in the threshold's unit.
     pub fn fire(&mut self, signature: &Arc<Signature>, value: f64) {
-        self.findings.alerts.push((self.findings.action, signature.clone(), value));
+        self.findings.alerts.push((signature.clone(), value, None));
         self.enforce();
     }
 
     /// Applies the action's policy without an alert, as for the rest of a stream that has matched.
     pub fn enforce(&mut self) {
-        self.findings.enforce = true;
+        (self.findings.any, self.findings.enforce) = (true, true);
     }
 
     /// Says that the packet could not be inspected. It is dropped unless the action's policy is only to alert.
     pub fn blind(&mut self, reason: Reason) {
-        self.findings.blind = Some(reason);
+        (self.findings.any, self.findings.blind) = (true, Some(reason));
     }
 
     /// Asks for [`Detector::tick`](super::Detector::tick) at this time or before.
     #[inline]
     pub fn wake_at(&mut self, time: u64) {
-        self.wake = self.wake.min(time);
+        (self.findings.any, self.findings.wake) = (true, self.findings.wake.min(time));
     }
 }

@@ -50,7 +50,7 @@ impl Detector for Openings {
     }
 }
 
-fn openings(parameters: &[(&str, &str)]) -> Action {
+pub fn openings(parameters: &[(&str, &str)]) -> Action {
     let mut files = Files::new(|_| Err(String::new()));
     Action::Security(Registration::of::<Openings>().action(&Parameters(parameters), &mut files).unwrap())
 }

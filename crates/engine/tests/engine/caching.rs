@@ -10,6 +10,7 @@ use weir_wire::numbers::tcp::{ACK, FIN, RST, SYN};
 use weir_wire::numbers::{VLAN_PRESENT, ether};
 use weir_wire::{Address, Field, Frame, Meta, fragment};
 
+use crate::alerts::openings;
 use crate::rig::*;
 
 /// Few values for each field, so that packets, matches and actions meet.
@@ -26,6 +27,7 @@ fn field_values() -> impl Strategy<Value = (Field, u128, u128)> {
         (Field::Ipv6Dst, [address(BOTH[1], 1), address(BOTH[1], 3)]),
         (Field::TpSrc, [1, 2]),
         (Field::TpDst, [1, 3]),
+        (Field::TcpFlags, [0x10, 0x11]),
         (Field::IcmpType, [0, 8]),
         (Field::IpTtl, [1, 2]),
         (Field::VlanTci, [0, tag | 1]),
@@ -60,7 +62,9 @@ fn actions() -> impl Strategy<Value = Action> {
             Action::Set { field: if field.is_writable() { field } else { Field::Metadata }, value, mask }
         }),
         2 => select(fixed),
-        1 => tracking,
+        3 => tracking,
+        1 => (select(vec!["3", "9", "99"]), select(vec!["alert", "discard", "redirect:3"]))
+            .prop_map(|(over, policy)| openings(&[("over", over), ("policy", policy)])),
     ]
 }
 
@@ -77,12 +81,19 @@ fn rules() -> impl Strategy<Value = Vec<Rule>> {
         });
         rule(table, priority, matches, actions)
     });
-    prop::collection::vec(one, 1..24)
+    // Half of the pipelines are firewalls, so that connections settle and get shortcuts.
+    (prop::collection::vec(one, 1..24), any::<bool>(), select(vec![None, Some(masquerade(V4.host(3)))])).prop_map(
+        |(mut rules, stateful, nat)| {
+            let entry = rule(0, 3, all(), [ct(Ct { commit: true, table: Some(1), nat, ..Ct::default() })]);
+            rules.extend(stateful.then_some(entry));
+            rules
+        },
+    )
 }
 
 fn frames() -> impl Strategy<Value = Vec<(u32, Vec<u8>)>> {
-    let ends = (select(&BOTH[..]), 1..4u16, 1..4u16, 1..3u16, 1..4u16);
-    let flags = select(vec![SYN, SYN | ACK, ACK, FIN | ACK, RST]);
+    let ends = (select(&BOTH[..]), 1..3u16, 1..4u16, 1..3u16, 1..3u16);
+    let flags = select(vec![SYN, SYN | ACK, ACK, ACK, ACK, FIN | ACK, RST]);
     let one = (1..3u32, ends, 0..4, flags, 1..4u8, prop::collection::vec(1..3u16, 0..3), 0..20);
     let one = one.prop_map(|(in_port, (net, src, dst, from, to), kind, flags, ttl, tags, damage)| {
         let draft = match kind {
@@ -109,7 +120,7 @@ fn run(generations: &[Vec<Rule>], frames: &[(u32, Vec<u8>)], caching: Caching, b
     let (mut sent, mut time) = (Vec::new(), rig.now);
     for rules in generations {
         rig.reload(rules.clone());
-        for part in [frames, frames].concat().chunks(batch) {
+        for part in [frames; 4].concat().chunks(batch) {
             let mut storage = vec![Vec::new(); part.len()];
             let frame = |((in_port, bytes), storage): (&(u32, Vec<u8>), _)| {
                 time += SECOND / 4;
@@ -133,7 +144,7 @@ proptest! {
     #[test]
     fn the_cache_changes_nothing(generations in prop::collection::vec(rules(), 1..3), frames in frames(), batch in 1..100usize) {
         let plain = run(&generations, &frames, Caching::Never, 1);
-        prop_assert_eq!(plain.1.forwarded + plain.1.dropped.total() + plain.1.held_fragments, (2 * frames.len() * generations.len()) as u64);
+        prop_assert_eq!(plain.1.forwarded + plain.1.dropped.total() + plain.1.held_fragments, (4 * frames.len() * generations.len()) as u64);
         prop_assert_eq!(&run(&generations, &frames, Caching::Always, batch), &plain);
         prop_assert_eq!(&run(&generations, &frames, Caching::WhereFaster, batch), &plain);
     }
@@ -146,8 +157,9 @@ proptest! {
             let sent = traced.send(*in_port, frame);
             prop_assert_eq!(&sent, &untouched.send(*in_port, frame));
             let uses = |wanted: fn(&Note) -> bool| trace.notes.iter().any(wanted);
-            // A trace does not learn addresses, and cannot know which ports other connections have taken.
-            let learns = traced.workers[0].pipeline().rules().iter().any(|rule| rule.actions.contains(&Action::Output(port::NORMAL)));
+            // A trace feeds no detector, learns no address, and cannot know which ports other connections have taken.
+            let mut actions = traced.workers[0].pipeline().rules().iter().flat_map(|rule| &rule.actions);
+ let learns = actions.any(|action| matches!(action, Action::Output(port::NORMAL) | Action::Security(_)));
             if trace.verdict != Verdict::Held && !learns && !uses(|note| matches!(note, Note::Tracked { committed: true, .. })) {
                 let foretold = trace.notes.iter().filter_map(|note| match note {
                     Note::Sent { port, frame } => Some((*port, frame.clone())),
@@ -184,4 +196,22 @@ fn known_packets_search_no_table() {
     // No rule looks at the source, so packets from a new one are known too.
     let misses: Vec<u64> = (1..9).map(&mut misses_in_round).collect();
     assert!(misses[0] == 10_000 && misses[7] < 1500, "{misses:?}");
+}
+
+#[test]
+fn a_shortcut_does_not_outlive_its_rules_however_often_they_change() {
+    let to_port = |port| vec![rule(0, 1, from_port(1), [commit(None), Action::Output(port)])];
+    let mut rig = Rig::new(to_port(2));
+    let (idle, busy) = (Draft::udp(V4.at(1, 1), V4.at(2, 53)), Draft::udp(V4.at(1, 2), V4.at(2, 53)));
+    (0..9).for_each(|_| assert_eq!(rig.ports(1, &idle), [2]));
+    assert!(rig.stats().cache_hits > 0);
+    // Enough reloads to use up the numbers, so that the idle connection's comes round again.
+    for port in 3..35_538 {
+        rig.reload(to_port(port));
+        assert_eq!(rig.ports(1, &busy), [port]);
+    }
+    for port in 3..20 {
+        rig.reload([to_port(port), vec![rule(0, 9, all().with(Field::TpSrc, 1), [])]].concat());
+        assert_eq!((rig.ports(1, &busy), rig.ports(1, &idle)), (vec![port], vec![]));
+    }
 }

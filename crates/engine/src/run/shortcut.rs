@@ -1,0 +1,150 @@
+//! Takes a packet of a settled connection along its [shortcut](crate::shortcuts).
+
+use weir_wire::Packet;
+
+use super::{Fate, Forward, Job, Mode, Prepared, Recorder, Run, State, Stop};
+use crate::connections::{Arrival, Role};
+use crate::shortcuts::{Context, LEARNING, MAX_RULES_MET, Op, Shortcut, Shortcuts, Way};
+use crate::{Caching, Outbox, Pipeline, Reason, Side, Traffic};
+
+/// A side that has sent fewer packets than this may never send enough to repay learning its way.
+const PACKETS_TO_SETTLE: u64 = 4;
+
+/// The connection of a packet that is on a shortcut, and has already updated it.
+#[derive(Clone, Copy)]
+pub struct Settled {
+    pub slot: u32,
+    pub side: Side,
+}
+
+impl Recorder for Settled {
+    const MODE: Mode = Mode::Forward;
+
+    #[inline(always)]
+    fn settled(&self) -> Option<Settled> {
+        Some(*self)
+    }
+}
+
+/// Notes the way of a packet that is interpreted.
+struct Learner {
+    way: Way,
+    lookups: usize,
+    complete: bool,
+}
+
+impl Recorder for Learner {
+    const MODE: Mode = Mode::Forward;
+
+    fn met(&mut self, rule: Option<u32>) {
+        match self.way.rules.get_mut(self.lookups) {
+            Some(place) => *place = rule,
+            None => self.complete = false,
+        }
+        self.lookups += 1;
+    }
+
+    fn cut_short(&mut self) {
+        self.complete = false;
+    }
+}
+
+/// Runs a packet for real: by its shortcut if it has one, and else through the tables.
+#[inline(always)]
+pub fn forward(
+    pipeline: &Pipeline,
+    shortcuts: &mut Shortcuts,
+    state: &mut State,
+    outbox: &mut Outbox,
+    job: Job,
+) -> Fate {
+    if !state.tracks.enabled {
+        return Run::packet(pipeline, state, outbox, &mut Forward, job);
+    }
+    let Some(mut settled) = known_connection(state, &job) else { return interpret(pipeline, state, outbox, job) };
+    let (headers, connection) = (&job.prepared.headers, state.connections.get(settled.slot));
+    let context = Context::of(&headers.key, &pipeline.context_mask);
+    let Some(shortcut) = shortcuts.get(connection.shortcut(settled.side)).filter(|found| found.is_for(&context)) else {
+        return learn(pipeline, shortcuts, state, outbox, job, settled);
+    };
+    let packet = Packet::new(job.frame, headers);
+    let (packets, bytes) = packet.weight();
+    let Prepared { key, hash, .. } = &*job.prepared;
+    let arrival = Arrival { packet, key, hash: *hash, weight: Traffic { packets, bytes }, now: state.now };
+    let sound = shortcut.admits(headers) && (state.tracks.ignores_checksums || packet.checksums_ok());
+    if !sound || !state.connections.continue_with(settled.slot, settled.side, &arrival) {
+        return interpret(pipeline, state, outbox, job);
+    }
+    state.cache.hits += 1;
+    let mut run = Run::new(pipeline, state, outbox, &mut settled, job);
+    let _ = run.follow(shortcut);
+    run.fate
+}
+
+#[inline(always)]
+fn known_connection(state: &State, Job { frame, prepared, .. }: &Job) -> Option<Settled> {
+    let slot = prepared.candidate.filter(|_| prepared.keyless.is_none() && prepared.key.role == Role::Plain)?;
+    let zone = state.tracks.likely_zone(frame.meta.in_port);
+    Some(Settled { slot, side: state.connections.get(slot).side_of(&prepared.key.tuple, zone)? })
+}
+
+#[inline(never)]
+fn interpret(pipeline: &Pipeline, state: &mut State, outbox: &mut Outbox, job: Job) -> Fate {
+    Run::packet(pipeline, state, outbox, &mut Forward, job)
+}
+
+#[inline(never)]
+fn learn(
+    pipeline: &Pipeline,
+    shortcuts: &mut Shortcuts,
+    state: &mut State,
+    outbox: &mut Outbox,
+    job: Job,
+    Settled { slot, side }: Settled,
+) -> Fate {
+    let connection = state.connections.get_mut(slot);
+    let worth_it = match state.switch.settings.caching {
+        Caching::WhereFaster => connection.traffic(side).packets >= PACKETS_TO_SETTLE,
+        caching => caching == Caching::Always,
+    };
+    if !worth_it || !Shortcuts::can_learn_from(&job.prepared.headers) {
+        return interpret(pipeline, state, outbox, job);
+    }
+    // If the packet changes what rules see of the connection, the connection forgets this, and nothing is learned.
+    connection.set_shortcut(side, LEARNING);
+    let context = Context::of(&job.prepared.headers.key, &pipeline.context_mask);
+    let way = Way { context, rules: [None; MAX_RULES_MET], committed: connection.is_committed() };
+    let mut learner = Learner { way, lookups: 0, complete: true };
+    let fate = Run::packet(pipeline, state, outbox, &mut learner, job);
+    let visited = state.tracks.only_visit().is_some_and(|visit| (visit.slot, visit.side) == (Some(slot), side));
+    let connection = state.connections.get_mut(slot);
+    if learner.complete && visited && connection.shortcut(side) == LEARNING {
+        connection.set_shortcut(side, shortcuts.learn(&learner.way, pipeline, state.tracks.observing));
+    }
+    fate
+}
+
+impl Run<'_, '_, Settled> {
+    #[inline(always)]
+    fn follow(&mut self, shortcut: &Shortcut) -> Result<(), Stop> {
+        for op in &shortcut.ops {
+            match op {
+                Op::Matched(rule) => {
+                    self.state.rule_counters[*rule as usize] += self.fate.weight;
+                    self.fate.reason = Reason::Rule;
+                }
+                Op::Output(port) => self.output(*port),
+                Op::Missed => self.fate.reason = Reason::NoRule,
+                Op::Translate => {
+                    let Settled { slot, side } = *self.recorder;
+                    if let Some(to) = self.state.connections.get(slot).translation(side) {
+                        self.editor().translate(&to, None);
+                    }
+                }
+                Op::Edit(action) => _ = self.edit(action)?,
+                Op::Inspect(inspection) => self.inspect(inspection)?,
+            }
+        }
+        Ok(())
+    }
+}

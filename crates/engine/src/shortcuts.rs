@@ -1,0 +1,202 @@
+//! Shortcuts: for a connection that has settled, everything that the pipeline does to it, as one flat list.
+//!
+//! A packet's way through the tables depends on its tuple, its connection, and its *context*: the other fields that
+//! some rule looks at, such as the port, the VLAN or the TCP flags. Once a side of a connection has sent a few packets,
+//! the rules that one of them met are flattened into a shortcut, and the connection remembers its number. A later
+//! packet with the same context costs the one hash lookup that finds its connection. It is still tracked, counted and
+//! inspected.
+//!
+//! A connection forgets its shortcuts whenever anything changes that `ct()` shows to rules. Connections that go the
+//! same way share one. Numbers are not reused after a reload, so the old ones are stale without a connection being
+//! touched; only when the numbers run out are all connections made to forget theirs.
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use weir_wire::{Field, FlowKey, Headers};
+
+use crate::pipeline::Step;
+use crate::security::Inspection;
+use crate::{Action, Pipeline, Rule};
+
+/// The lookups that a shortcut can stand for.
+pub const MAX_RULES_MET: usize = 16;
+/// For one pipeline. Further ways through it go on being interpreted.
+const MAX_SHORTCUTS: usize = 30_000;
+/// In place of a number while a way is being learned. No shortcut has it.
+pub const LEARNING: u16 = u16::MAX;
+const MAX_OPS: usize = 64;
+
+/// The words of a key that hold fields outside the tuple, and the bits of those fields.
+const CONTEXT: [(usize, u64); 5] = [(0, !0 << 32), (2, !0 >> 32), (3, !0), (4, !0), (12, !0)];
+
+/// With a second tag, taking one off would show the rules a field that is not in the context.
+const LONGEST_LINK_HEADER: u16 = 18;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Context([u64; CONTEXT.len()]);
+
+impl Context {
+    /// The bits of the context on which rules depend.
+    pub fn mask(rules: &[Rule]) -> Self {
+        let mut mask = Self::default();
+        let mut include = |word: u8, bits: u64| {
+            let places = mask.0.iter_mut().zip(CONTEXT).filter(|(_, (at, _))| *at == usize::from(word));
+            places.for_each(|(mask, (_, outside_tuple))| *mask |= bits & outside_tuple);
+        };
+        for rule in rules {
+            rule.matches.terms().iter().for_each(|term| include(term.word, term.mask));
+            // Actions carry bits of these two from one place to another.
+            for field in [Field::IpTtl, Field::VlanTci].into_iter().filter(|&field| rule.matches.get(field).1 != 0) {
+                field.spread(u128::MAX).for_each(|(word, bits)| include(word, bits));
+            }
+        }
+        mask
+    }
+
+    #[inline(always)]
+    pub fn of(key: &FlowKey, mask: &Context) -> Self {
+        Self(std::array::from_fn(|at| key.words()[CONTEXT[at].0] & mask.0[at]))
+    }
+}
+
+pub enum Op {
+    Matched(u32),
+    Missed,
+    Output(u32),
+    /// Applies the connection's NAT.
+    Translate,
+    Edit(Action),
+    Inspect(Arc<Inspection>),
+}
+
+pub struct Shortcut {
+    context: Context,
+    /// A packet with a lower TTL would not get to the end. Above any TTL if the way cannot be flattened.
+    least_ttl: u16,
+    pub ops: Box<[Op]>,
+}
+
+impl Shortcut {
+    #[inline(always)]
+    pub fn is_for(&self, context: &Context) -> bool {
+        self.context.0.iter().zip(context.0).fold(0, |differs, (ours, theirs)| differs | ours ^ theirs) == 0
+    }
+
+    #[inline(always)]
+    pub fn admits(&self, headers: &Headers) -> bool {
+        headers.key.get(Field::IpTtl) as u16 >= self.least_ttl && headers.layout.network <= LONGEST_LINK_HEADER
+    }
+}
+
+/// A way through the pipeline.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Way {
+    pub context: Context,
+    /// What each lookup found.
+    pub rules: [Option<u32>; MAX_RULES_MET],
+    /// The connection is committed, not only observed.
+    pub committed: bool,
+}
+
+pub struct Shortcuts {
+    /// The number of the first of `all`. Connections without a shortcut have 0.
+    first: u16,
+    all: Vec<Shortcut>,
+    numbers: HashMap<Way, u16>,
+}
+
+impl Shortcuts {
+    pub fn new() -> Self {
+        Self { first: 1, all: Vec::new(), numbers: HashMap::default() }
+    }
+
+    /// Makes every number stale. Returns true if they start again, so that connections must forget the ones they have.
+    pub fn reset(&mut self) -> bool {
+        let next = usize::from(self.first) + self.all.len();
+        let exhausted = next + MAX_SHORTCUTS > usize::from(u16::MAX);
+        *self = Self { first: if exhausted { 1 } else { next as u16 }, ..Self::new() };
+        exhausted
+    }
+
+    #[inline(always)]
+    pub fn get(&self, number: u16) -> Option<&Shortcut> {
+        self.all.get(usize::from(number.wrapping_sub(self.first)))
+    }
+
+    /// The number of the shortcut for a way that a packet has gone to its end, or 0.
+    /// `observing` says that packets are tracked as they come in.
+    pub fn learn(&mut self, way: &Way, pipeline: &Pipeline, observing: bool) -> u16 {
+        if let Some(&number) = self.numbers.get(way) {
+            return number;
+        }
+        if self.all.len() == MAX_SHORTCUTS {
+            return 0;
+        }
+        let mut flat = Flattener { pipeline, way, lookups: 0, tracked: observing, ops: Vec::new() };
+        let least_ttl = flat.table(true).and_then(|()| flat.least_ttl());
+        let ops = if least_ttl.is_some() { flat.ops.into() } else { Box::default() };
+        self.all.push(Shortcut { context: way.context, least_ttl: least_ttl.unwrap_or(u16::MAX), ops });
+        let number = self.first + self.all.len() as u16 - 1;
+        self.numbers.insert(*way, number);
+        number
+    }
+
+    /// Whether a way can be learned from a packet.
+    pub fn can_learn_from(headers: &Headers) -> bool {
+        headers.layout.network <= LONGEST_LINK_HEADER
+    }
+}
+
+/// Follows the actions of the rules that were met, as the interpreter did. It gives up on whatever a flat list cannot do.
+struct Flattener<'a> {
+    pipeline: &'a Pipeline,
+    way: &'a Way,
+    lookups: usize,
+    /// The packet has been to its connection. A shortcut goes there first, so nothing before may be able to stop it.
+    tracked: bool,
+    ops: Vec<Op>,
+}
+
+impl Flattener<'_> {
+    fn table(&mut self, last: bool) -> Option<()> {
+        let found = *self.way.rules.get(self.lookups)?;
+        self.lookups += 1;
+        self.ops.push(found.map_or(Op::Missed, Op::Matched));
+        let steps = found.map_or(&[][..], |rule| &self.pipeline.programs[rule as usize]);
+        for (at, step) in steps.iter().enumerate() {
+            let last = last && at + 1 == steps.len();
+            match step {
+                _ if self.ops.len() >= MAX_OPS => return None,
+                Step::Act(Action::Output(port)) => self.ops.push(Op::Output(*port)),
+                Step::Act(Action::Resubmit(_)) => self.table(last)?,
+                Step::Act(Action::Ct(ct)) if self.way.committed && !ct.force && (last || ct.table.is_none()) => {
+                    self.tracked = true;
+                    if ct.nat.is_some() && !self.ops.iter().any(|op| matches!(op, Op::Translate)) {
+                        self.ops.push(Op::Translate);
+                    }
+                    if ct.table.is_some() {
+                        self.table(last)?;
+                    }
+                }
+                Step::Act(Action::Ct(_) | Action::PushMpls(_) | Action::PopMpls(_)) => return None,
+                Step::Act(Action::CtClear) => {}
+                Step::Act(action) => self.ops.push(Op::Edit(action.clone())),
+                Step::Inspect(inspection) if self.tracked => self.ops.push(Op::Inspect(inspection.clone())),
+                Step::Inspect(_) => return None,
+            }
+        }
+        Some(())
+    }
+
+    fn least_ttl(&self) -> Option<u16> {
+        let count = |wanted: fn(&Action) -> bool| {
+            self.ops.iter().filter(|op| matches!(op, Op::Edit(action) if wanted(action))).count()
+        };
+        match count(|action| *action == Action::DecTtl) {
+            0 => Some(0),
+            _ if count(|action| matches!(action, Action::Set { field: Field::IpTtl, .. })) > 0 => None,
+            decrements => Some(decrements as u16 + 1),
+        }
+    }
+}
