@@ -20,6 +20,10 @@ pub enum Note {
         table: u8,
         rule: Option<u32>,
     },
+    /// This rule goes on with its actions, after one of them has run another table.
+    Resumed {
+        rule: u32,
+    },
     /// A rule in this table needs a header that the packet lacks.
     Undecidable {
         table: u8,

@@ -28,7 +28,7 @@ pub fn rules(path: &Path) -> Result<Vec<Rule>> {
     Ok(weir_openflow::parse_flows(&name, &text, weir_inspect::ACTIONS, &mut files)?)
 }
 
-fn shown(path: &Path) -> String {
+pub fn shown(path: &Path) -> String {
     weir_openflow::printable(&path.to_string_lossy())
 }
 

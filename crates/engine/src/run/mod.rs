@@ -255,7 +255,10 @@ impl<'a, 'buffer, R: Recorder> Run<'a, 'buffer, R> {
                         table = *next;
                         continue 'lookups;
                     }
-                    Step::Act(Action::Resubmit(next)) => self.nested(*next)?,
+                    Step::Act(Action::Resubmit(next)) => {
+                        self.nested(*next)?;
+                        self.recorder.note(|| Note::Resumed { rule });
+                    }
                     Step::Act(Action::Ct(ct)) => {
                         self.cursor = Cursor::default();
                         self.track(ct)?;
@@ -264,7 +267,11 @@ impl<'a, 'buffer, R: Recorder> Run<'a, 'buffer, R> {
                                 table = next;
                                 continue 'lookups;
                             }
-                            Some(next) => self.fork(next)?,
+                            Some(next) if ends_rule => self.fork(next)?,
+                            Some(next) => {
+                                self.fork(next)?;
+                                self.recorder.note(|| Note::Resumed { rule });
+                            }
                             None => {}
                         }
                         self.prepared.headers.key.clear_tracking();

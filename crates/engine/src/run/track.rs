@@ -175,9 +175,11 @@ impl<R: Recorder> Run<'_, '_, R> {
             Ok(at) => self.judge(at, ct)?,
             Err(reason) => Err(reason),
         };
+        let assumed = self.recorder.assumed_state();
+        let outcome = assumed.map_or(outcome, |state| Ok((state, outcome.ok().and_then(|(_, slot)| slot))));
         self.invalid = outcome.err();
         let (state, slot) = outcome.unwrap_or((ct_state::INVALID, None));
-        let state = self.recorder.assumed_state().unwrap_or(state) | ct_state::TRACKED;
+        let state = state | ct_state::TRACKED;
         self.recorder.note(|| Note::Tracked {
             zone: ct.zone,
             state,
@@ -196,7 +198,8 @@ impl<R: Recorder> Run<'_, '_, R> {
             Some(connection) => set_original(key, &connection.original(), connection.mark()),
             None if outcome.is_ok() => {
                 if let Some(tuple) = self.packet_view().tuple() {
-                    set_original(&mut self.prepared.headers.key, &tuple, 0);
+                    let is_reply = assumed.is_some_and(|state| state & ct_state::REPLY != 0);
+                    set_original(&mut self.prepared.headers.key, &if is_reply { tuple.reversed() } else { tuple }, 0);
                 }
             }
             None => {}

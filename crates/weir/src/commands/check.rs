@@ -89,6 +89,10 @@ fn check(args: &Args) -> Result<Summary> {
     let pipeline = Pipeline::build(rules, None)?;
     let rules = pipeline.rules();
     warnings.extend(empty_tables(rules));
+    if rules.is_empty() {
+        let origin = Origin { file: load::shown(&args.file).into(), line: 1 };
+        warnings.push(Warning { origin, message: "every packet is dropped: there are no rules".to_owned() });
+    }
     warnings.sort_by_key(|warning| warning.origin.line);
     Ok(Summary { rules: rules.len(), tables: rules.chunk_by(|a, b| a.table == b.table).count(), warnings })
 }

@@ -37,6 +37,11 @@ enum Step {
         table: u8,
         rule: Option<Entry>,
     },
+    /// Back at an earlier rule, for the rest of its actions.
+    Resume {
+        table: u8,
+        rule: Entry,
+    },
     Undecidable {
         table: u8,
     },
@@ -113,6 +118,9 @@ fn step(note: &Note, rules: &[Rule], original: &[u8]) -> Step {
     let name = |reason: Reason| reason.name().to_owned();
     match *note {
         Note::Lookup { table, rule } => Step::Lookup { table, rule: rule.map(|number| entry(&rules[number as usize])) },
+        Note::Resumed { rule } => {
+            Step::Resume { table: rules[rule as usize].table, rule: entry(&rules[rule as usize]) }
+        }
         Note::Undecidable { table } => Step::Undecidable { table },
         Note::Tracked { zone, state, invalid, committed } => {
             Step::Ct { zone, state: describe_ct_state(state), committed, invalid: invalid.map(name) }

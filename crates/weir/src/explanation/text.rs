@@ -49,6 +49,9 @@ impl Display for Step {
                 write!(out, "\ntable {table}: {}:{line}\n    {}", printable(file), printable(text))
             }
             Step::Lookup { table, rule: None } => write!(out, "\ntable {table}: no rule matches"),
+            Step::Resume { table, rule } => {
+                write!(out, "\nback in table {table}: {}:{}", printable(&rule.file), rule.line)
+            }
             Step::Undecidable { table } => write!(out, "\ntable {table}: a rule needs a header that the packet lacks"),
             Step::Ct { zone, state, committed, invalid } => {
                 write!(out, "    -> ct in zone {zone}: {state}{}", if *committed { ", committed" } else { "" })?;
