@@ -28,7 +28,7 @@ impl Kind for Anomaly {
 
     #[inline(always)]
     fn feed(&mut self, subject: &Subject, views: &mut Views<Surge>) -> u64 {
-        views.add(subject, |_| subject.weight.bytes)
+        views.add(subject)
     }
 }
 

@@ -37,6 +37,6 @@ impl Kind for Dos {
 
     #[inline(always)]
     fn feed(&mut self, subject: &Subject, views: &mut Views<Ring>) -> u64 {
-        views.add(subject, |shape| if shape.packets { subject.weight.packets } else { subject.weight.bytes })
+        views.add(subject)
     }
 }

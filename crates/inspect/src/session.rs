@@ -103,6 +103,7 @@ impl Session {
         self.watched.len() * size_of::<(u64, u64, Handshake)>()
     }
 
+    #[inline(never)]
     fn follow(&mut self, subject: &Subject, tuple: &Tuple, views: &mut Views<Distinct>) -> u64 {
         let Some(flags) = subject.packet.tcp().map(|segment| segment.flags & (SYN | ACK | FIN | RST)) else {
             return NEVER;

@@ -1,5 +1,6 @@
 //! What is kept for one address.
 
+use weir_engine::Traffic;
 use weir_engine::security::By;
 
 use super::SLOTS;
@@ -17,6 +18,11 @@ pub struct Shape {
 }
 
 impl Shape {
+    #[inline(always)]
+    pub(super) fn amount(&self, weight: Traffic) -> u64 {
+        if self.packets { weight.packets } else { weight.bytes }
+    }
+
     /// Slots are the same on all workers. Their numbers start a whole window up, so that one can always be subtracted.
     pub(super) fn slot_at(&self, time: u64) -> u64 {
         time / self.slot + SLOTS

@@ -74,12 +74,22 @@ pub struct Report {
 pub struct Views<G>(Box<[View<G>]>);
 
 impl<G: Gauge> Views<G> {
-    /// Adds to each view the amount that goes with its shape. Returns when to be ticked.
+    /// Adds the packet's weight. Returns when to be ticked.
     #[inline(always)]
-    pub fn add(&mut self, subject: &Subject, amount: impl Fn(&Shape) -> u64) -> u64 {
+    pub fn add(&mut self, subject: &Subject) -> u64 {
+        if let [view] = &mut *self.0
+            && view.batch(subject.now, view.shape.amount(subject.weight))
+        {
+            return NEVER;
+        }
+        self.add_to_each(subject)
+    }
+
+    #[inline(never)]
+    fn add_to_each(&mut self, subject: &Subject) -> u64 {
         let mut wake = NEVER;
         for view in &mut self.0 {
-            let amount = amount(&view.shape);
+            let amount = view.shape.amount(subject.weight);
             if !view.batch(subject.now, amount) {
                 wake = wake.min(view.record(subject.now, subject.tuple.as_ref(), None, Sample { item: 0, amount }));
             }
@@ -89,6 +99,7 @@ impl<G: Gauge> Views<G> {
 
     /// Notes that an item was seen between two addresses, and on a port if each is counted apart. Returns when to be
     /// ticked.
+    #[inline(never)]
     pub fn note(&mut self, time: u64, tuple: &Tuple, port: Option<u16>, item: u64) -> u64 {
         let record = |view: &mut View<G>| view.record(time, Some(tuple), port, Sample { item, amount: 1 });
         self.0.iter_mut().map(record).min().unwrap_or(NEVER)
@@ -199,8 +210,7 @@ impl<K: Kind> Detector for Monitor<K> {
 
     #[inline(always)]
     fn judge(&mut self, member: usize, subject: &mut Subject) {
-        let test = &self.tests[member];
-        if !self.views.0[test.view].is_calm(subject.now, test.threshold) {
+        if !matches!(&*self.views.0, [view] if view.is_calm(subject.now, 0.0)) {
             self.judge_closely(member, subject);
         }
     }
@@ -212,11 +222,13 @@ impl<K: Kind> Detector for Monitor<K> {
 }
 
 impl<K: Kind> Monitor<K> {
-    #[cold]
     #[inline(never)]
     fn judge_closely(&mut self, member: usize, subject: &mut Subject) {
         let test = &self.tests[member];
         let view = &mut self.views.0[test.view];
+        if view.is_calm(subject.now, test.threshold) {
+            return;
+        }
         subject.wake_at(view.refresh(subject.now));
         let key = Key::of(view.shape.by, subject.tuple.as_ref(), test.port);
         let Some(level) = key.and_then(|key| view.alarm(&key)).filter(|&level| level > test.threshold) else { return };
