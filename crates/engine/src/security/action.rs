@@ -135,6 +135,11 @@ impl SecurityAction {
     pub fn effects(&self) -> Effects {
         self.0.effects
     }
+
+    /// See [`Detector::SPANS_CONNECTIONS`].
+    pub fn spans_connections(&self) -> bool {
+        self.0.settings.spans_connections()
+    }
 }
 
 impl PartialEq for SecurityAction {
@@ -160,6 +165,8 @@ impl fmt::Debug for SecurityAction {
 
 /// A detector's settings, with its type erased.
 pub(super) trait Configured: Any + Send + Sync {
+    fn spans_connections(&self) -> bool;
+
     /// Makes a cluster of this kind. All the members are of this kind too.
     fn cluster(&self, members: &[SecurityAction], previous: Option<&dyn Shared>) -> Result<Box<dyn Shared>, String>;
 }
@@ -167,6 +174,10 @@ pub(super) trait Configured: Any + Send + Sync {
 struct Settings<D: Detector>(D::Settings);
 
 impl<D: Detector> Configured for Settings<D> {
+    fn spans_connections(&self) -> bool {
+        D::SPANS_CONNECTIONS
+    }
+
     fn cluster(&self, members: &[SecurityAction], previous: Option<&dyn Shared>) -> Result<Box<dyn Shared>, String> {
         let members: Vec<Member<D::Settings>> = members
             .iter()

@@ -66,6 +66,8 @@ pub trait Detector: Sized + Send + 'static {
     const NAME: &'static str;
     /// The names of its own parameters. Any other is refused before [`Detector::settings`] is called.
     const PARAMETERS: &'static [&'static str];
+    /// False if it judges each connection by that connection's packets alone, so that workers need not keep in step.
+    const SPANS_CONNECTIONS: bool = true;
 
     /// One action's own parameters.
     type Settings: Send + Sync + 'static;

@@ -8,6 +8,8 @@ mod community_id;
 mod eve;
 mod file;
 mod queue;
+#[cfg(test)]
+mod tests;
 mod writer;
 
 use std::path::{Path, PathBuf};

@@ -22,13 +22,11 @@ pub enum Sharing {
 }
 
 impl Sharing {
-    /// Only a run for speed gives up any of its repeatability.
-    pub fn of(pipeline: &Pipeline, for_speed: bool) -> Self {
-        let uses = |wanted: fn(&Action) -> bool| pipeline.rules().iter().flat_map(|rule| &rule.actions).any(wanted);
-        if pipeline.changes_tuples() || uses(|action| *action == Action::Output(port::NORMAL)) {
+    pub fn of(pipeline: &Pipeline) -> Self {
+        if pipeline.changes_tuples() || has_action(pipeline, |action| *action == Action::Output(port::NORMAL)) {
             Self::InTurn
-        } else if uses(|action| matches!(action, Action::Security(_))) {
-            if for_speed { Self::InStep } else { Self::InTurn }
+        } else if merges_counts(pipeline) {
+            Self::InStep
         } else {
             Self::Apart
         }
@@ -37,6 +35,15 @@ impl Sharing {
     pub fn max_skew(self) -> u64 {
         if self == Self::InStep { SECOND / 100 } else { u64::MAX }
     }
+}
+
+/// Whether workers pool what their detectors count. That takes some milliseconds, in which verdicts are not exact.
+pub fn merges_counts(pipeline: &Pipeline) -> bool {
+    has_action(pipeline, |action| matches!(action, Action::Security(action) if action.spans_connections()))
+}
+
+pub fn has_action(pipeline: &Pipeline, wanted: impl Fn(&Action) -> bool) -> bool {
+    pipeline.rules().iter().flat_map(|rule| &rule.actions).any(wanted)
 }
 
 /// What the records were, before the engine saw any.

@@ -128,8 +128,12 @@ impl Replay {
         let captures = Captures::open(&args.captures)?;
 
         let results = Results::new(args.out.as_deref(), args.events.open(Mode::Replay)?)?;
+        if settings.workers > 1 && args.rounds.is_none() && intake::merges_counts(&pipeline) {
+            eprintln!("weir: using one worker, so that the detectors are exact; with --loop, all are used");
+            settings.workers = 1;
+        }
         let switch = Switch::new(settings);
-        let sharing = Sharing::of(&pipeline, args.rounds.is_some());
+        let sharing = Sharing::of(&pipeline);
         Ok(Self {
             captures,
             store: Arc::new(Store::new(switch.settings().workers, sharing.max_skew())),
@@ -204,17 +208,15 @@ impl Replay {
         }
         self.captures.bar().finish_and_clear();
         self.intake.timeline.warnings().for_each(|warning| eprintln!("weir: warning: {warning}"));
-        let mut actions = self.pipeline.rules().iter().flat_map(|rule| &rule.actions);
         Ok(Report {
             rounds: rounds.into(),
             playing: self.playing,
-            start: self.intake.timeline.first_stamp(),
-            span: self.intake.timeline.span(),
+            stamps: self.intake.timeline.stamps(),
             seen: self.intake.seen,
             stats: self.crew.stats(),
             alerts: self.results.finish()?,
             damaged_files: self.captures.damaged(),
-            inspects: actions.any(|action| matches!(action, Action::Security(_))),
+            inspects: intake::has_action(&self.pipeline, |action| matches!(action, Action::Security(_))),
         })
     }
 }

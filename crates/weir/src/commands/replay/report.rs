@@ -26,8 +26,8 @@ pub struct Report {
     pub damaged_files: u64,
     /// Some rule has a security action.
     pub inspects: bool,
-    pub start: Option<u64>,
-    pub span: u64,
+    /// The earliest and the latest.
+    pub stamps: Option<(u64, u64)>,
     pub playing: Duration,
 }
 
@@ -105,13 +105,17 @@ impl Report {
             write!(out, ", {}", counted(summary.connections, "connection"))?;
         }
         writeln!(out)?;
-        let Some(start) = self.start else { return Ok(()) };
-        let start = humantime::format_rfc3339_seconds(SystemTime::UNIX_EPOCH + Duration::from_nanos(start));
-        write!(out, "{} of traffic from {start}, played ", duration(self.span))?;
+        let Some((first, last)) = self.stamps else { return Ok(()) };
+        let date = |nanos| humantime::format_rfc3339_seconds(SystemTime::UNIX_EPOCH + Duration::from_nanos(nanos));
+        if last - first < 60 * SECOND {
+            write!(out, "{:.1?} of traffic from {}, played ", Duration::from_nanos(last - first), date(first))?;
+        } else {
+            write!(out, "Traffic from {} to {}, played ", date(first), date(last))?;
+        }
         if self.rounds > 1 {
             write!(out, "{} times ", HumanCount(self.rounds))?;
         }
-        writeln!(out, "in {} ({:.2} Mpps)", duration(self.playing.as_nanos() as u64), summary.mpps)
+        writeln!(out, "in {:.1?} ({:.2} Mpps)", self.playing, summary.mpps)
     }
 
     fn write_talkers(&self, out: &mut dyn Write) -> io::Result<()> {
@@ -203,12 +207,5 @@ fn share(part: u64, whole: u64) -> String {
         0 => "0 %".into(),
         _ if part >= whole => "100 %".into(),
         _ => format!("{:.1} %", (100.0 * part as f64 / whole as f64).clamp(0.1, 99.9)),
-    }
-}
-
-fn duration(nanos: u64) -> String {
-    match nanos / SECOND {
-        0..60 => format!("{:.1?}", Duration::from_nanos(nanos)),
-        seconds => humantime::format_duration(Duration::from_secs(seconds)).to_string(),
     }
 }

@@ -31,8 +31,9 @@ struct Stretch {
 #[derive(Default)]
 pub struct Timeline {
     stretches: VecDeque<Stretch>,
-    /// The first stamp, and its time.
-    first: Option<(u64, u64)>,
+    start: u64,
+    /// The earliest and the latest stamp of all, wild ones aside.
+    stamps: Option<(u64, u64)>,
     /// The latest stamp of this stretch, and its time.
     latest: u64,
     now: u64,
@@ -45,10 +46,9 @@ impl Timeline {
     /// The engine's time for a stamp, or None if it jumps and is for [`Timeline::place_jump`].
     #[inline]
     pub fn place(&mut self, stamp: u64) -> Option<u64> {
-        if self.first.is_none() {
-            let time = stamp.min(LATEST_START);
-            self.first = Some((stamp, time));
-            self.begin_stretch(0, stamp, time);
+        if self.stretches.is_empty() {
+            self.start = stamp.min(LATEST_START);
+            self.begin_stretch(0, stamp, self.start);
         }
         let disorder = if std::mem::take(&mut self.between_files) { DISORDER_BETWEEN_FILES } else { DISORDER };
         (self.latest.saturating_sub(disorder)..=self.latest + USUAL_PAUSE).contains(&stamp).then(|| self.follow(stamp))
@@ -84,21 +84,25 @@ impl Timeline {
         self.now
     }
 
-    pub fn first_stamp(&self) -> Option<u64> {
-        self.first.map(|(stamp, _)| stamp)
+    pub fn stamps(&self) -> Option<(u64, u64)> {
+        self.stamps
     }
 
     /// How far the engine's clock has run.
     pub fn span(&self) -> u64 {
-        self.first.map_or(0, |(_, time)| self.now - time)
+        self.now - self.start
     }
 
     pub fn warnings(&self) -> impl Iterator<Item = String> {
         let cases = [
-            (self.wild, "packets with a timestamp far from their neighbours', played at the time of the one before"),
-            (self.setbacks, "places where the timestamps go back, played as if they followed at once"),
+            (self.wild, "a wild timestamp was replaced by the one before it"),
+            (self.setbacks, "the timestamps went back, and the packets were played as if they followed at once"),
         ];
-        cases.into_iter().filter(|&(count, _)| count > 0).map(|(count, what)| format!("{what}: {count}"))
+        cases.into_iter().filter_map(|(count, what)| match count {
+            0 => None,
+            1 => Some(what.into()),
+            _ => Some(format!("{count} times, {what}")),
+        })
     }
 
     #[inline]
@@ -106,6 +110,7 @@ impl Timeline {
         let stretch = self.stretches.back().copied().unwrap_or_default();
         let time = ((i128::from(stamp) + stretch.offset).max(stretch.from.into())).min(MAX_TIME.into()) as u64;
         (self.latest, self.now) = (self.latest.max(stamp), self.now.max(time));
+        self.stamps = Some(self.stamps.map_or((stamp, stamp), |(first, last)| (first.min(stamp), last.max(stamp))));
         time
     }
 
