@@ -241,7 +241,7 @@ fn a_pipe_is_played_as_it_comes_and_ctrl_c_still_reports() {
     let mut weir = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
     let mut pipe = weir.stdin.take().unwrap();
     pipe.write_all(&bench.read("in.pcap")).unwrap();
-    wait_until("the alert is written while the pipe is open", || bench.read("eve.json").ends_with(b"\n"));
+    wait_until("the alert is written while the pipe is open", || bench.read("eve.json").ends_with(b"\n")).unwrap();
     assert!(Command::new("sh").args(["-c", &format!("kill -INT {}", weir.id())]).status().unwrap().success());
     drop(pipe);
     let mut summary = String::new();

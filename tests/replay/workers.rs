@@ -50,6 +50,7 @@ fn a_firewall_with_fragments_gives_the_same_packets_in_the_same_order() {
     bench.write("f", FIREWALL.replace(",nat(src=192.0.2.1)", "").replace(",nat", ""));
     assert_eq!(agreed(&bench, "")["dropped"], 12);
     assert_eq!(agreed(&bench, "--loop 3")["dropped"], 36);
+    assert_eq!(bench.succeed("in.pcap --flows f --workers 2").1, "", "both workers are used");
 }
 
 #[test]
@@ -58,6 +59,19 @@ fn replies_find_their_connection_through_nat() {
     bench.write("f", FIREWALL);
     assert_eq!(agreed(&bench, "")["dropped"], 12);
     assert_eq!(agreed(&bench, "--loop 2")["dropped"], 24);
+    assert!(bench.succeed("in.pcap --flows f --workers 2").1.contains("using one worker"));
+}
+
+#[test]
+fn payloads_are_inspected_by_all_workers() {
+    let frames = (0..2000).map(|at| {
+        udp(&format!("10.0.0.1:{}", 1000 + at), "10.0.0.2:53").payload(format!("<{}>", at % 100).as_bytes()).finish()
+    });
+    let bench = Bench::with(MILLISECOND, frames);
+    bench.write("patterns", "<42>\n");
+    bench.write("f", "udp,actions=sec_dpi(patterns=patterns,policy=discard),output:2");
+    assert_eq!(agreed(&bench, "")["drops"]["sec_dpi"], 20);
+    assert_eq!(bench.succeed("in.pcap --flows f --workers 2").1, "", "both workers are used");
 }
 
 #[test]

@@ -57,6 +57,7 @@ pub(crate) struct Dpi {
 impl Detector for Dpi {
     const NAME: &'static str = "sec_dpi";
     const PARAMETERS: &'static [&'static str] = &["patterns", "rules", "midstream", "checksums"];
+    const SPANS_CONNECTIONS: bool = false;
 
     type Settings = Settings;
     type Cluster = Cluster;

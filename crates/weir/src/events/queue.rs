@@ -56,7 +56,7 @@ impl Queue {
     pub fn send(&self, events: &mut Vec<Event>) {
         let mut events = events.drain(..);
         while events.len() > 0 {
-            let is_full = |state: &mut State| state.events.len() > 2 * WORTH_WRITING && state.failure.is_none();
+            let is_full = |state: &State| state.events.len() > 2 * WORTH_WRITING && state.failure.is_none();
             self.admit(self.await_writer(self.lock(), is_full), events.by_ref().take(WORTH_WRITING));
         }
     }
@@ -131,15 +131,19 @@ impl Queue {
         }
     }
 
+    /// The writer signals every step, so patience runs out only if it is stuck.
     fn await_writer<'a>(
         &self,
-        state: MutexGuard<'a, State>,
-        waiting: impl FnMut(&mut State) -> bool,
+        mut state: MutexGuard<'a, State>,
+        waiting: impl Fn(&State) -> bool,
     ) -> MutexGuard<'a, State> {
-        let (mut state, wait) =
-            self.for_senders.wait_timeout_while(state, self.patience, waiting).unwrap_or_else(PoisonError::into_inner);
-        if wait.timed_out() {
-            state.failure.get_or_insert_with(|| "the events file takes no data".into());
+        while waiting(&state) {
+            let wait;
+            (state, wait) = self.for_senders.wait_timeout(state, self.patience).unwrap_or_else(PoisonError::into_inner);
+            if wait.timed_out() && waiting(&state) {
+                state.failure.get_or_insert_with(|| "the events file takes no data".into());
+                break;
+            }
         }
         state
     }

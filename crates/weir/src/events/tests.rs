@@ -5,7 +5,7 @@ use std::process::Command;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use weir_engine::{Alert, Ending, Flow, Limit, Origin, Phase, Signature, Traffic};
-use weir_lab::wait_until;
+use weir_lab::{read_events, wait_until};
 use weir_wire::Tuple;
 
 use super::queue::{CAPACITY, ROOM_FOR_FLOWS};
@@ -72,13 +72,8 @@ fn live(path: &Path, events_max_size: Option<u64>) -> Log {
     EventArgs { events: Some(path.into()), events_max_size }.open(Mode::Live).unwrap().unwrap()
 }
 
-fn read(path: &Path) -> Vec<Value> {
-    let text = fs::read_to_string(path).unwrap_or_default();
-    text.split_inclusive('\n').filter(|line| line.ends_with('\n')).map(|line| line.parse().unwrap()).collect()
-}
-
 fn numbers(path: &Path) -> Vec<u64> {
-    read(path).iter().filter_map(|event| event["pcap_cnt"].as_u64()).collect()
+    read_events(path).unwrap_or_default().iter().filter_map(|event| event["pcap_cnt"].as_u64()).collect()
 }
 
 fn scratch() -> (TempDir, PathBuf) {
@@ -132,7 +127,7 @@ fn the_log_follows_a_file_that_is_renamed_removed_or_truncated() {
     let (log, old) = (live(&path, None), folder.path().join("old"));
     let appears = |number| {
         log.offer(&mut alerts(number..number + 1));
-        wait_until("the event is alone in the file", || numbers(&path) == [number]);
+        wait_until("the event is alone in the file", || numbers(&path) == [number]).unwrap();
     };
     appears(1);
     fs::rename(&path, &old).unwrap();
@@ -175,7 +170,7 @@ fn after_an_outage_the_log_has_the_alerts_and_says_what_it_lost() {
     let log = live(&path, None);
     fs::remove_dir_all(&folder).unwrap();
     log.offer(&mut alerts(1..2));
-    wait_until("the log fails", || log.failure().is_some());
+    wait_until("the log fails", || log.failure().is_some()).unwrap();
 
     let room_for_alerts = (CAPACITY - ROOM_FOR_FLOWS) as u64;
     log.offer(&mut vec![flow(); ROOM_FOR_FLOWS + 10]);
@@ -183,13 +178,12 @@ fn after_an_outage_the_log_has_the_alerts_and_says_what_it_lost() {
     assert_eq!(log.lost(), 13);
 
     fs::create_dir(&folder).unwrap();
-    wait_until("the log resumes", || log.failure().is_none());
-    log.queue.close();
-    wait_until("the loss is reported", || fs::read_to_string(&path).unwrap().ends_with("\"alerts\":6}}\n"));
+    wait_until("the log resumes", || log.failure().is_none()).unwrap();
+    log.close().unwrap();
     let text = fs::read_to_string(&path).unwrap();
     assert_eq!(text.matches("\"event_type\":\"alert\"").count() as u64, 1 + room_for_alerts);
     let last: Value = text.lines().last().unwrap().parse().unwrap();
-    assert_eq!((&last["event_type"], &last["weir"]["events"]), (&json!("lost"), &json!(13)));
+    assert_eq!((&last["event_type"], &last["weir"]), (&json!("lost"), &json!({"events": 13, "alerts": 6})));
 }
 
 #[test]

@@ -98,7 +98,7 @@ impl Crew {
         Some(())
     }
 
-    /// Each packet's owner is found only now, because the packet before it may have decided that.
+    /// One packet at a time, so that a datagram reaches its owner before the packets that follow it.
     fn play_in_turn(&mut self, store: &Store, slice: usize, shift: Shift) {
         let number = store.in_turn_queue();
         let queue = store.queue(number);

@@ -3,48 +3,12 @@
 use std::sync::Arc;
 
 use weir_capture::{Ethernet, Filter, LinkError, Record};
-use weir_engine::{Action, Pipeline, SECOND, Switch, Traffic, port};
+use weir_engine::{Switch, Traffic};
 use weir_wire::{Frame, Headers, Meta, Packet};
 
 use super::store::{Arrival, Store};
 use super::talkers::Talkers;
 use super::timeline::Timeline;
-
-/// How far several workers may run ahead of each other.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Sharing {
-    /// No packet depends on another worker's, so as far as they like.
-    Apart,
-    /// As far as detectors allow for on a live switch.
-    InStep,
-    /// Not at all: one packet at a time, in capture order.
-    InTurn,
-}
-
-impl Sharing {
-    pub fn of(pipeline: &Pipeline) -> Self {
-        if pipeline.changes_tuples() || has_action(pipeline, |action| *action == Action::Output(port::NORMAL)) {
-            Self::InTurn
-        } else if merges_counts(pipeline) {
-            Self::InStep
-        } else {
-            Self::Apart
-        }
-    }
-
-    pub fn max_skew(self) -> u64 {
-        if self == Self::InStep { SECOND / 100 } else { u64::MAX }
-    }
-}
-
-/// Whether workers pool what their detectors count. That takes some milliseconds, in which verdicts are not exact.
-pub fn merges_counts(pipeline: &Pipeline) -> bool {
-    has_action(pipeline, |action| matches!(action, Action::Security(action) if action.spans_connections()))
-}
-
-pub fn has_action(pipeline: &Pipeline, wanted: impl Fn(&Action) -> bool) -> bool {
-    pipeline.rules().iter().flat_map(|rule| &rule.actions).any(wanted)
-}
 
 /// What the records were, before the engine saw any.
 #[derive(Default)]
@@ -62,7 +26,6 @@ pub struct Intake {
     pub seen: Seen,
     pub timeline: Timeline,
     switch: Arc<Switch>,
-    sharing: Sharing,
     filter: Option<Filter>,
     /// A record whose stamp jumps, and its data. It waits for the next.
     held: Option<(Record<'static>, Vec<u8>)>,
@@ -71,10 +34,10 @@ pub struct Intake {
 }
 
 impl Intake {
-    pub fn new(switch: Arc<Switch>, sharing: Sharing, filter: Option<Filter>, count_talkers: bool) -> Self {
+    pub fn new(switch: Arc<Switch>, filter: Option<Filter>, count_talkers: bool) -> Self {
         let seen = Seen { talkers: count_talkers.then(Talkers::default), ..Seen::default() };
         let (timeline, reframed, parsed) = Default::default();
-        Self { seen, timeline, switch, sharing, filter, held: None, reframed, parsed }
+        Self { seen, timeline, switch, filter, held: None, reframed, parsed }
     }
 
     #[inline]
@@ -123,15 +86,14 @@ impl Intake {
         };
         seen.cut_short += u64::from(frame.cut > 0);
         let (number, workers) = (seen.traffic.packets, self.switch.settings().workers);
-        let mut worker = (workers == 1 || self.sharing != Sharing::InTurn).then_some(0);
-        let to_share = workers > 1 && worker.is_some();
-        if to_share || seen.talkers.is_some() {
+        let mut worker = Some(0);
+        if workers > 1 || seen.talkers.is_some() {
             let copy = copy_of(frame, &mut self.parsed);
             let headers = Headers::of(&copy);
             if let (Some(talkers), Some(tuple)) = (&mut seen.talkers, Packet::new(&copy, &headers).tuple()) {
                 talkers.add(tuple.src_ip(), record.original_len.into());
             }
-            if to_share {
+            if workers > 1 {
                 // A datagram may be put together on one worker and belong to another, among whose packets it has a place.
                 let is_fragment = headers.layout.flaw.is_some_and(|flaw| flaw.is_fragment());
                 worker = (!is_fragment).then(|| self.switch.owner_of(&copy).unwrap_or(number as usize % workers));

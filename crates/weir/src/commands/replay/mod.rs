@@ -10,6 +10,7 @@ mod intake;
 mod lane;
 mod report;
 mod results;
+mod sharing;
 mod store;
 mod talkers;
 mod timeline;
@@ -32,7 +33,7 @@ use crate::events::{EventArgs, Mode};
 use crate::{load, output};
 use crew::Crew;
 use files::{Captures, Progress};
-use intake::{Intake, Sharing};
+use intake::Intake;
 use report::Report;
 use results::Results;
 use store::{Shift, Store};
@@ -128,17 +129,18 @@ impl Replay {
         let captures = Captures::open(&args.captures)?;
 
         let results = Results::new(args.out.as_deref(), args.events.open(Mode::Replay)?)?;
-        if settings.workers > 1 && args.rounds.is_none() && intake::merges_counts(&pipeline) {
-            eprintln!("weir: using one worker, so that the detectors are exact; with --loop, all are used");
+        if settings.workers > 1
+            && let Some(why) = sharing::needs_one_worker(&pipeline, settings.track, args.rounds.is_some())
+        {
+            eprintln!("weir: using one worker: {why}");
             settings.workers = 1;
         }
         let switch = Switch::new(settings);
-        let sharing = Sharing::of(&pipeline);
         Ok(Self {
             captures,
-            store: Arc::new(Store::new(switch.settings().workers, sharing.max_skew())),
+            store: Arc::new(Store::new(switch.settings().workers, sharing::max_skew(&pipeline))),
             crew: Crew::new(&switch, &pipeline, args.in_port, args.out.is_some())?,
-            intake: Intake::new(switch, sharing, filter, !args.json),
+            intake: Intake::new(switch, filter, !args.json),
             pipeline,
             results,
             playing: Duration::ZERO,
@@ -216,7 +218,7 @@ impl Replay {
             stats: self.crew.stats(),
             alerts: self.results.finish()?,
             damaged_files: self.captures.damaged(),
-            inspects: intake::has_action(&self.pipeline, |action| matches!(action, Action::Security(_))),
+            inspects: sharing::has_action(&self.pipeline, |action| matches!(action, Action::Security(_))),
         })
     }
 }

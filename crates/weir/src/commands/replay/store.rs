@@ -1,6 +1,6 @@
 //! Packets in memory, laid out for playing.
 //!
-//! Each worker has a queue of its own, as on a NIC, and one more queue holds the packets that must be played in turn.
+//! Each worker has a queue of its own, as on a NIC, and one more queue holds fragments, which are played in turn.
 //! The whole is cut into *slices*, in capture order. A slice has either a part of each worker's queue, which the
 //! workers may play side by side, or a part of that last queue.
 
