@@ -2,17 +2,15 @@
 
 use arrayvec::ArrayVec;
 use weir_engine::Traffic;
-use weir_wire::checksum::{finish_partial, sctp};
 use weir_wire::numbers::ether;
 use weir_wire::{Checksum, Meta};
 
+use super::checksum::{SCTP_CHECKSUM, finish_checksum};
 use super::segment::Segmentation;
 use super::{BURST, Outgoing, PortCounters, PortDrop, Transmitter, one_packet, virtio};
 
 const ETHERNET_HEADER: usize = 14;
 const VLAN_TAG: usize = 4;
-/// Where SCTP keeps its CRC. A virtio header cannot tell that from an Internet checksum, so it is always finished here.
-const SCTP_CHECKSUM: u16 = 8;
 
 /// One worker's way out of one port.
 #[derive(Default)]
@@ -39,9 +37,7 @@ impl Egress {
                 None => (bytes.len(), one_packet(bytes)),
             };
             if longest > longest_frame(bytes, mtu) {
-                let reason =
-                    if plan.is_none() && meta.segment_size > 0 { PortDrop::Offload } else { PortDrop::TxOversize };
-                counters.lose(reason, traffic.packets);
+                counters.lose(PortDrop::TxOversize, traffic.packets);
                 continue;
             }
             let header = match meta.checksum {
@@ -96,18 +92,5 @@ fn send_segments(
         (first..count.min(first + BURST)).for_each(|index| plan.cut(bytes, index, out));
         let batch: ArrayVec<_, BURST> = out.chunks(plan.longest(bytes)).map(Outgoing::finished).collect();
         link.send(&batch, counters);
-    }
-}
-
-fn finish_checksum(frame: &mut [u8], checksum: Checksum) {
-    match checksum {
-        Checksum::Partial { start, offset: SCTP_CHECKSUM } => {
-            if let Some(packet) = frame.get_mut(start.into()..).filter(|packet| packet.len() >= 12) {
-                let crc = sctp(packet);
-                packet[SCTP_CHECKSUM.into()..][..crc.len()].copy_from_slice(&crc);
-            }
-        }
-        Checksum::Partial { start, offset } => finish_partial(frame, start.into(), offset.into()),
-        _ => {}
     }
 }

@@ -4,9 +4,11 @@
 //! holds all that is attached to it. Each time the interface becomes usable, the device opens one [`Queue`] for each
 //! worker, which the worker then uses with no lock and without asking anyone.
 
+mod checksum;
 mod counters;
 mod device;
 mod egress;
+mod ingress;
 mod packet;
 mod segment;
 mod spec;
@@ -23,6 +25,7 @@ use weir_wire::{Frame, HEADROOM, Meta};
 pub use counters::{PortCounters, PortDrop};
 pub use device::{Device, LinkState};
 pub use egress::{Egress, traffic};
+pub use ingress::admit;
 pub use packet::Steering;
 pub use spec::{Interface, InterfaceError, PortKind};
 

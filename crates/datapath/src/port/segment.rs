@@ -6,17 +6,21 @@
 
 use weir_engine::Traffic;
 use weir_wire::checksum::{Sum, finish_partial, seal_ipv4};
-use weir_wire::numbers::{ip, tcp};
-use weir_wire::{Checksum, Frame, Headers, Layer, Meta};
+use weir_wire::numbers::{ether, ip, tcp};
+use weir_wire::{Checksum, Frame, Headers, Meta};
+
+use super::checksum::{TCP_CHECKSUM, UDP_CHECKSUM, own_checksum};
 
 /// How far into an offloaded frame its outer headers may reach.
 const MAX_HEADERS: usize = 512;
+const MPLS_LABEL: usize = 4;
 const IPV6_HEADER: usize = 40;
 const UDP_HEADER: usize = 8;
-const UDP_CHECKSUM: usize = 6;
+const GRE_HEADER: usize = 4;
 const TCP_HEADER: usize = 20;
 const TCP_FLAGS: usize = 13;
-const TCP_CHECKSUM: usize = 16;
+const IPV4_IN_IP: u8 = 4;
+const IPV6_IN_IP: u8 = 41;
 const GRE: u8 = 47;
 
 /// An IP header and the transport header behind it, by their offsets in the frame.
@@ -46,17 +50,18 @@ impl Segmentation {
     /// None if the frame is not offloaded, or its headers are not what that takes.
     pub fn of(bytes: &[u8], meta: &Meta) -> Option<Self> {
         let size = Some(usize::from(meta.segment_size)).filter(|&size| size > 0)?;
-        let outer = outer_datagram(bytes);
-        let (inner, tunnel, is_plain) = match (meta.checksum, outer) {
-            (Checksum::Partial { start, offset }, _) if outer.is_none_or(|outer| outer.transport != start.into()) => {
-                let protocol = if usize::from(offset) == UDP_CHECKSUM { ip::UDP } else { ip::TCP };
-                (inner_datagram(bytes, start.into(), protocol)?, outer, false)
+        let headers = outer_headers(bytes);
+        let outer = outer_datagram(&headers, bytes.len());
+        let (inner, tunnel, is_plain) = match meta.checksum {
+            Checksum::Partial { start, offset } if own_checksum(&headers) != Some(meta.checksum) => {
+                let protocol = if offset == UDP_CHECKSUM { ip::UDP } else { ip::TCP };
+                let inner = inner_datagram(bytes, start.into(), protocol)?;
+                let is_labelled = matches!(headers.key.eth_type(), ether::MPLS | ether::MPLS_MULTICAST)
+                    && inner.network >= usize::from(headers.layout.network) + MPLS_LABEL;
+                (is_labelled || outer?.can_carry(bytes, &inner)).then_some((inner, outer, false))?
             }
             _ => (outer?, None, true),
         };
-        if tunnel.is_some_and(|tunnel| !tunnel.can_carry(bytes, &inner)) {
-            return None;
-        }
         let header = bytes.get(inner.transport..)?;
         let (length, flags) = match inner.protocol {
             ip::TCP => {
@@ -103,7 +108,7 @@ impl Segmentation {
         }
         self.inner.seal(packet, index, true);
         if let Some(tunnel) = self.tunnel {
-            tunnel.seal(packet, index, get(packet, tunnel.transport + UDP_CHECKSUM) != 0);
+            tunnel.seal(packet, index, get(packet, tunnel.transport + usize::from(UDP_CHECKSUM)) != 0);
         }
     }
 }
@@ -113,8 +118,9 @@ impl Datagram {
     fn can_carry(&self, bytes: &[u8], inner: &Datagram) -> bool {
         match self.protocol {
             ip::UDP => self.transport + UDP_HEADER <= inner.network,
-            GRE => self.transport < inner.network && bytes[self.transport] & 0x90 == 0,
-            _ => self.transport == inner.network && self.protocol != ip::TCP,
+            GRE => self.transport + GRE_HEADER <= inner.network && bytes[self.transport] & 0x90 == 0,
+            IPV4_IN_IP | IPV6_IN_IP => self.transport == inner.network,
+            _ => false,
         }
     }
 
@@ -131,29 +137,33 @@ impl Datagram {
             (self.network + 12, 4)
         };
         let length = packet.len() - self.transport;
-        let field = match self.protocol {
-            ip::TCP => self.transport + TCP_CHECKSUM,
+        let field: usize = match self.protocol {
+            ip::TCP => TCP_CHECKSUM.into(),
             ip::UDP => {
                 set(packet, self.transport + 4, length as u16);
-                self.transport + UDP_CHECKSUM
+                UDP_CHECKSUM.into()
             }
             _ => return,
         };
         if with_checksum {
             let (source, destination) = (&packet[source..][..width], &packet[self.destination..][..width]);
-            set(packet, field, Sum::pseudo_header(source, destination, self.protocol, length).fold());
-            finish_partial(packet, self.transport, field - self.transport);
+            set(packet, self.transport + field, Sum::pseudo_header(source, destination, self.protocol, length).fold());
+            finish_partial(packet, self.transport, field);
         }
     }
 }
 
 /// What the engine's parser sees.
-fn outer_datagram(bytes: &[u8]) -> Option<Datagram> {
+fn outer_headers(bytes: &[u8]) -> Headers {
     let (mut copy, length) = ([0; MAX_HEADERS], bytes.len().min(MAX_HEADERS));
     copy[..length].copy_from_slice(&bytes[..length]);
     let meta = Meta { missing: (bytes.len() - length) as u32, ..Meta::default() };
-    let Headers { key, layout } = Headers::of(&Frame::new(&mut copy[..length], 0, meta));
-    (key.is_ip() && layout.lacks(Layer::Transport).is_none()).then(|| Datagram {
+    Headers::of(&Frame::new(&mut copy[..length], 0, meta))
+}
+
+/// None if anything follows the datagram: no rule has looked at that, and cutting would turn it into payload.
+fn outer_datagram(Headers { key, layout }: &Headers, length: usize) -> Option<Datagram> {
+    (key.is_ip() && layout.flaw.is_none() && layout.end as usize == length).then(|| Datagram {
         network: layout.network.into(),
         destination: layout.final_destination.into(),
         transport: layout.transport.into(),
@@ -194,7 +204,6 @@ mod tests {
 
     use proptest::prelude::*;
     use weir_wire::build::Draft;
-    use weir_wire::numbers::ether;
 
     use super::*;
 

@@ -27,7 +27,7 @@ use crate::clock::Clock;
 use crate::kernel::doorbell::Doorbell;
 use crate::kernel::poll::{Poller, Readiness};
 use crate::lock;
-use crate::port::{BURST, Burst, PortCounters, PortDrop, Queue, Receiver, traffic};
+use crate::port::{BURST, Burst, PortCounters, PortDrop, Queue, Receiver, admit};
 
 /// In nanoseconds, the longest pause that is worth polling through.
 const SHORT_PAUSE: u64 = 50_000;
@@ -114,7 +114,12 @@ impl Thread {
             if burst.is_empty() && counters.drops().next().is_none() {
                 continue;
             }
-            burst.iter().for_each(|frame| counters.received += traffic(frame.bytes(), &frame.meta));
+            burst.retain(|frame| {
+                admit(frame)
+                    .map(|traffic| counters.received += traffic)
+                    .map_err(|reason| counters.lose(reason, 1))
+                    .is_ok()
+            });
             self.outputs.forward(&mut self.engine, &mut burst);
             drop(burst);
             receiver.release();

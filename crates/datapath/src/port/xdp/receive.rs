@@ -5,12 +5,12 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 
 use arrayvec::ArrayVec;
-use weir_wire::numbers::ip;
 use weir_wire::{Checksum, Frame, Headers, Meta, Packet};
 
 use super::ring::Ring;
 use super::{BUFFER, Endpoint};
 use crate::kernel::socket::Socket;
+use crate::port::checksum::own_checksum;
 use crate::port::{BURST, Burst, PortCounters, Receiver};
 
 pub struct XdpReceiver {
@@ -73,13 +73,7 @@ impl AsFd for XdpReceiver {
 /// known as it is in a capture: it is wrong, and is just what a sender would leave.
 fn unfinished_checksum(frame: &mut Frame) -> Option<Checksum> {
     let headers = Headers::of(frame);
-    let offset = match headers.key.protocol() {
-        _ if !headers.key.is_ip() || headers.layout.flaw.is_some() => return None,
-        ip::TCP => 16,
-        ip::UDP => 6,
-        ip::SCTP => 8,
-        _ => return None,
-    };
+    let partial = own_checksum(&headers)?;
     let mut passes_as = |checksum| {
         frame.meta.checksum = checksum;
         Packet::new(frame, &headers).checksums_ok()
@@ -87,5 +81,5 @@ fn unfinished_checksum(frame: &mut Frame) -> Option<Checksum> {
     if passes_as(Checksum::Unverified) {
         return Some(Checksum::Valid);
     }
-    passes_as(Checksum::Captured).then_some(Checksum::Partial { start: headers.layout.transport, offset })
+    passes_as(Checksum::Captured).then_some(partial)
 }
