@@ -5,7 +5,8 @@ CARGO ?= cargo
 BUILD_PACKAGES := gcc libc6-dev libpcap-dev libvectorscan-dev
 DEMO_PACKAGES := $(BUILD_PACKAGES) iproute2
 TEST_PACKAGES := $(DEMO_PACKAGES) ethtool iputils-ping openvswitch-switch
-BENCH_PACKAGES := $(DEMO_PACKAGES) openvswitch-switch
+BENCH_PACKAGES := $(DEMO_PACKAGES) iperf3 iputils-ping openvswitch-switch openvswitch-switch-dpdk \
+	librte-mempool-ring23 librte-net-null23 librte-net-pcap23
 LINT_PACKAGES := $(BUILD_PACKAGES) shellcheck
 
 # The property tests try the same cases every time, unless given another seed.
@@ -28,7 +29,7 @@ test:
 bench:
 	@scripts/need-packages $(BENCH_PACKAGES)
 	$(CARGO) build --release --locked -p weir
-	$(CARGO) run --release --locked -p weir-bench
+	$(CARGO) run --release --locked -p weir-bench -- $(BENCH)
 
 lint:
 	@scripts/need-packages $(LINT_PACKAGES)

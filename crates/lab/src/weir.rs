@@ -23,9 +23,16 @@ struct Launcher {
 impl Weir {
     /// Starts `weir run` with these arguments, and waits until it forwards.
     pub fn start(lab: &Lab, binary: impl AsRef<Path>, arguments: &str) -> Result<Self> {
+        Self::start_with(lab, binary, |command| _ = command.args(arguments.split_whitespace()))
+    }
+
+    /// For arguments that may hold white space.
+    pub fn start_with(lab: &Lab, binary: impl AsRef<Path>, add_arguments: impl FnOnce(&mut Command)) -> Result<Self> {
         let binary = std::path::absolute(binary)?;
         let launcher = Launcher { namespace: lab.switch.clone(), binary, directory: lab.directory().into() };
-        let process = Process::spawn(launcher.command(&format!("run {arguments}")))?;
+        let mut command = launcher.command("run");
+        add_arguments(&mut command);
+        let process = Process::spawn(command)?;
         process.wait_for_output("weir: ready")?;
         Ok(Self { process, launcher })
     }

@@ -3,6 +3,7 @@
 mod commands;
 mod control;
 mod daemon;
+mod demo;
 mod engine_args;
 mod events;
 mod explanation;
@@ -26,6 +27,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// See weir at work in a throwaway lab, in ten seconds
+    Demo(commands::demo::Args),
     /// Validate a flow file
     Check(commands::check::Args),
     /// Show every table and rule that a packet meets, and what becomes of it
@@ -49,6 +52,7 @@ const UNUSABLE: u8 = 2;
 
 fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
+        Command::Demo(args) => commands::demo::run(args),
         Command::Check(args) => commands::check::run(args),
         Command::Trace(args) => commands::trace::run(args),
         Command::Replay(args) => commands::replay::run(args),

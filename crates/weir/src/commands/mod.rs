@@ -2,6 +2,7 @@
 
 pub mod check;
 pub mod connections;
+pub mod demo;
 pub mod port;
 pub mod reload;
 pub mod replay;

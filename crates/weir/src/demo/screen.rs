@@ -1,0 +1,108 @@
+//! The demo as a person reads it, line by line as it happens.
+
+use std::io::{self, IsTerminal, Write};
+
+use anyhow::Result;
+use weir_openflow::printable;
+
+use super::story::{Check, Step};
+use super::{Mode, Report, Rules};
+use crate::output;
+
+const BOLD: u8 = 1;
+const DIM: u8 = 2;
+const RED: u8 = 31;
+const GREEN: u8 = 32;
+
+const WIDTH: usize = 100;
+/// Of a longer flow file, only the start is shown.
+const MAX_LINES: usize = 40;
+
+const DIAGRAM: &str = "
+    laptop --1--+------+--2-- web
+                | weir |
+  intruder --4--+------+--3-- db
+";
+
+pub struct Screen {
+    silent: bool,
+    colour: bool,
+}
+
+impl Screen {
+    pub fn new(silent: bool) -> Self {
+        let is_plain = std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty())
+            || std::env::var_os("TERM").is_some_and(|name| name == "dumb");
+        Self { silent, colour: io::stdout().is_terminal() && !is_plain }
+    }
+
+    pub fn opening(&self, mode: Mode, rules: &Rules) -> Result<()> {
+        let setting = match mode {
+            Mode::Live => "four hosts in throwaway network namespaces, with `weir run` between them",
+            Mode::Replay => "four hosts in a generated capture, with `weir replay` judging each packet",
+        };
+        self.show(|out| {
+            writeln!(out, "{}: {setting}\n{DIAGRAM}", self.paint(BOLD, "weir demo"))?;
+            writeln!(out, "{}", self.paint(BOLD, &printable(&rules.name)))?;
+            for (line, number) in rules.text.lines().take(MAX_LINES).zip(1..) {
+                let line = printable(line);
+                let line = if line.starts_with('#') { self.paint(DIM, &line) } else { folded(&line) };
+                writeln!(out, "{} {line}", self.paint(DIM, &format!("{number:4}")))?;
+            }
+            match rules.text.lines().skip(MAX_LINES).count() {
+                0 => Ok(()),
+                more => writeln!(out, "     and {more} more lines"),
+            }
+        })
+    }
+
+    pub fn begin(&self, number: usize, title: &str) -> Result<()> {
+        self.show(|out| writeln!(out, "\n{}", self.paint(BOLD, &format!("{number}. {title}"))))
+    }
+
+    pub fn step(&self, step: &Step) -> Result<()> {
+        self.show(|out| {
+            step.checks.iter().try_for_each(|Check { passed, witness, saw }| {
+                let mark = if *passed { self.paint(GREEN, "ok  ") } else { self.paint(RED, "FAIL") };
+                writeln!(out, "   {mark} {witness:9} {}", printable(saw))
+            })
+        })
+    }
+
+    pub fn closing(&self, out: &mut dyn Write, report: &Report) -> io::Result<()> {
+        let summary = match (report.steps.iter().filter(|step| !step.passed).count(), report.steps.len()) {
+            (0, all) => self.paint(GREEN, &format!("All {all} steps passed.")),
+            (failed, all) => self.paint(RED, &format!("{failed} of {all} steps failed.")),
+        };
+        let weir = std::env::args_os().next().map_or("weir".into(), |name| name.display().to_string());
+        let weir = printable(&weir);
+        let example = "--flows examples/demo/office.flows";
+        let next = [
+            ("See this with real hosts", format!("sudo {weir} demo")),
+            ("Change a rule, and see a step fail", format!("{weir} demo {example}")),
+            ("Ask what happens to a packet", format!("{weir} trace {example} in_port=2,tcp,nw_dst=198.18.0.3")),
+            ("Look into a capture of your own", format!("{weir} replay CAPTURE")),
+        ];
+        writeln!(out, "\n{summary} Next, in weir's source directory:")?;
+        for (aim, command) in &next[usize::from(report.mode == Mode::Live)..] {
+            writeln!(out, "   {}\n   {command}", self.paint(DIM, &format!("# {aim}")))?;
+        }
+        Ok(())
+    }
+
+    fn show(&self, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
+        if self.silent { Ok(()) } else { output::stream(|out| Ok(write(out)?)).map(drop) }
+    }
+
+    fn paint(&self, style: u8, text: &str) -> String {
+        if self.colour { format!("\x1b[{style}m{text}\x1b[0m") } else { text.into() }
+    }
+}
+
+/// Breaks a long rule before its actions, and between security actions.
+fn folded(rule: &str) -> String {
+    if rule.len() + 5 <= WIDTH {
+        return rule.into();
+    }
+    rule.replace("actions=", "\n         actions=").replace("),sec_", "),\n                 sec_").replace(" \n", "\n")
+}

@@ -1,0 +1,170 @@
+//! `weir demo`, with real hosts and on its capture.
+
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::{Context, Result};
+use serde_json::Value;
+use tempfile::TempDir;
+use weir_lab::{Process, is_root, needs_root, output_of};
+
+const FLOWS: &str = include_str!("../examples/demo/office.flows");
+const STEPS: [&str; 5] = ["web", "lateral", "scan", "payload", "flood"];
+const NOBODY: u32 = 65534;
+
+/// A directory with a copy of the binary that any user can run, and a temporary directory of its own.
+struct Stage {
+    directory: TempDir,
+    mode: &'static str,
+}
+
+impl Stage {
+    fn new(mode: &'static str) -> Result<Self> {
+        let directory = tempfile::Builder::new().prefix("with space ").tempdir()?;
+        // Not copied by this process: a child that another test starts meanwhile would keep the file busy.
+        output_of(Command::new("install").arg(env!("CARGO_BIN_EXE_weir")).arg(directory.path()))?;
+        fs::create_dir(directory.path().join("tmp"))?;
+        fs::set_permissions(directory.path(), Permissions::from_mode(0o755))?;
+        fs::set_permissions(directory.path().join("tmp"), Permissions::from_mode(0o777))?;
+        Ok(Self { directory, mode })
+    }
+
+    fn demo(&self) -> Command {
+        let directory = self.directory.path();
+        let mut command = Command::new(directory.join("weir"));
+        command.arg("demo").current_dir(directory).env("TMPDIR", directory.join("tmp"));
+        if self.mode == "replay" && is_root() {
+            command.uid(NOBODY).gid(NOBODY);
+        }
+        command
+    }
+
+    /// Runs the demo on other rules, and returns the steps that failed.
+    fn failures_with(&self, flows: &str) -> Result<Vec<String>> {
+        for (name, text) in [("own.flows", flows), ("attacks.txt", "/etc/passwd")] {
+            fs::write(self.directory.path().join(name), text)?;
+            fs::set_permissions(self.directory.path().join(name), Permissions::from_mode(0o644))?;
+        }
+        let output = self.demo().args(["--flows", "own.flows", "--json"]).output()?;
+        let report: Value = serde_json::from_slice(&output.stdout).with_context(|| format!("{output:?}"))?;
+        assert_eq!(report["mode"], self.mode);
+        let failed = report["steps"].as_array().context("no steps")?.iter().filter(|step| step["passed"] != true);
+        // Each step's first witness is a host, so none fails only by weir's word.
+        assert!(failed.clone().all(|step| step["checks"][0]["passed"] == false), "{report:#}");
+        let failed: Vec<_> = failed.map(|step| step["name"].as_str().unwrap_or_default().to_owned()).collect();
+        assert_eq!(report["passed"], failed.is_empty());
+        assert_eq!(output.status.code(), Some(i32::from(!failed.is_empty())));
+        Ok(failed)
+    }
+
+    /// The processes that run this copy of the binary.
+    fn processes(&self) -> Result<usize> {
+        let binary = self.directory.path().join("weir").canonicalize()?;
+        let runs_it = |process: &Path| fs::read_link(process.join("exe")).is_ok_and(|path| path == binary);
+        Ok(fs::read_dir("/proc")?.flatten().filter(|entry| runs_it(&entry.path())).count())
+    }
+
+    /// The namespaces have no names, so they are gone with the processes.
+    fn assert_nothing_is_left(&self) -> Result<()> {
+        assert_eq!(self.processes()?, 0);
+        let files: Vec<_> = fs::read_dir(self.directory.path().join("tmp"))?.collect();
+        assert!(files.is_empty(), "{files:?}");
+        Ok(())
+    }
+}
+
+fn tells_the_story(stage: &Stage, setting: &str) -> Result<()> {
+    let text = output_of(&mut stage.demo())?;
+    let (denial, line) = FLOWS.lines().zip(1..).find(|(rule, _)| rule.ends_with("drop")).context("no denial")?;
+    for expected in [
+        setting,
+        &format!("{line:4} {denial}"),
+        "read \"HTTP/1.0 200 OK\"",
+        &format!("dropped by office.flows:{line}: {denial}"),
+        "got answers from 20 of 100 ports",
+        "read \"GET /../../etc/pas\" and no more",
+        "blocked by sec_dos",
+        "All 5 steps passed.",
+    ] {
+        assert!(text.contains(expected), "no {expected:?} in:\n{text}");
+    }
+    assert!(!text.contains('\x1b'), "colour in a pipe");
+    assert_eq!(text.contains("sudo"), stage.mode == "replay");
+    stage.assert_nothing_is_left()
+}
+
+fn fails_on_rules_that_only_alert(stage: &Stage) -> Result<()> {
+    let flows = FLOWS.replace("policy=discard", "policy=alert").replace("actions=drop", "actions=ct(commit),output:3");
+    assert_eq!(stage.failures_with(&flows)?, STEPS[1..]);
+    Ok(())
+}
+
+#[test]
+fn live_tells_the_story() -> Result<()> {
+    needs_root!();
+    tells_the_story(&Stage::new("live")?, "weir run")
+}
+
+#[test]
+fn replay_tells_the_story() -> Result<()> {
+    tells_the_story(&Stage::new("replay")?, "weir replay")
+}
+
+#[test]
+fn live_fails_on_rules_that_only_alert() -> Result<()> {
+    needs_root!();
+    fails_on_rules_that_only_alert(&Stage::new("live")?)
+}
+
+#[test]
+fn replay_fails_on_rules_that_only_alert() -> Result<()> {
+    fails_on_rules_that_only_alert(&Stage::new("replay")?)
+}
+
+#[test]
+fn json_reports_success() -> Result<()> {
+    assert_eq!(Stage::new("replay")?.failures_with(FLOWS)?, [""; 0]);
+    Ok(())
+}
+
+#[test]
+fn a_switch_that_drops_everything_passes_no_step() -> Result<()> {
+    let output = Stage::new("replay")?.demo().args(["--flows", "/dev/null"]).output()?;
+    assert_eq!(output.status.code(), Some(1), "{output:?}");
+    assert!(String::from_utf8(output.stdout)?.contains("5 of 5 steps failed."));
+    Ok(())
+}
+
+#[test]
+fn ctrl_c_leaves_nothing_behind() -> Result<()> {
+    needs_root!();
+    let stage = Stage::new("live")?;
+    for (moment, signal) in [("office.flows", libc::SIGINT), ("3. ", libc::SIGINT), ("2. ", libc::SIGTERM)] {
+        let mut demo = Process::spawn(stage.demo())?;
+        demo.wait_for_output(moment)?;
+        assert!(moment == "office.flows" || stage.processes()? >= 2, "no switch is running");
+        demo.signal(signal)?;
+        assert_eq!(demo.wait()?.signal(), Some(signal), "{}", demo.output());
+        assert!(!demo.output().contains("FAIL") && !demo.output().contains("5. "), "{}", demo.output());
+        stage.assert_nothing_is_left()?;
+    }
+    Ok(())
+}
+
+#[test]
+fn other_tours_are_refused_by_name() -> Result<()> {
+    for (tour, message) in [
+        ("chain", "the chain demo is not supported yet"),
+        ("fabric", "the fabric demo is not supported yet"),
+        ("wan", "the wan demo is not supported yet"),
+        ("lan", "there is no demo named \"lan\""),
+    ] {
+        let output = Command::new(env!("CARGO_BIN_EXE_weir")).args(["demo", tour]).output()?;
+        assert_eq!(output.status.code(), Some(2));
+        assert!(String::from_utf8(output.stderr)?.contains(message));
+    }
+    Ok(())
+}
