@@ -4,7 +4,7 @@ CARGO ?= cargo
 
 BUILD_PACKAGES := gcc libc6-dev libpcap-dev libvectorscan-dev
 DEMO_PACKAGES := $(BUILD_PACKAGES) iproute2
-TEST_PACKAGES := $(DEMO_PACKAGES) ethtool iputils-ping openvswitch-switch
+TEST_PACKAGES := $(DEMO_PACKAGES) ethtool iputils-ping nftables openvswitch-switch
 BENCH_PACKAGES := $(DEMO_PACKAGES) iperf3 iputils-ping openvswitch-switch openvswitch-switch-dpdk \
 	librte-mempool-ring23 librte-net-null23 librte-net-pcap23
 LINT_PACKAGES := $(BUILD_PACKAGES) shellcheck

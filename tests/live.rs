@@ -6,32 +6,23 @@ mod control;
 mod isolation;
 #[path = "live/ports.rs"]
 mod ports;
-#[path = "support/traffic.rs"]
-mod traffic;
+#[path = "support/switch.rs"]
+mod switch;
 #[path = "live/workers.rs"]
 mod workers;
 
-use std::net::{IpAddr, UdpSocket};
-
 use anyhow::{Result, ensure};
-use serde_json::Value;
-use weir_lab::{Host, Lab, Namespace, Process, Weir, output_of, wait_until};
+use weir_lab::traffic::udp_socket;
+use weir_lab::{Host, Lab, Process, Weir, output_of};
+
+use crate::switch::{BINARY, TWO_PORTS, start, wait_for_status};
 
 const NORMAL: &str = "actions=normal";
-const TWO_PORTS: &str = "--port 1=p1 --port 2=p2";
 /// Commits every IP packet and forwards it between ports 1 and 2.
 const TRACKING: &str = "arp,actions=flood
 icmp6,priority=40000,actions=flood
 ip,actions=ct(commit),flood
 ipv6,actions=ct(commit),flood";
-
-const BINARY: &str = env!("CARGO_BIN_EXE_weir");
-
-/// Starts a switch with `flows` as `test.flows`.
-fn start(lab: &Lab, flows: &str, arguments: &str) -> Result<Weir> {
-    lab.write("test.flows", flows)?;
-    Weir::start(lab, BINARY, &format!("--flows test.flows {arguments}"))
-}
 
 /// What a command that must succeed prints.
 fn text(weir: &Weir, arguments: &str) -> Result<String> {
@@ -54,23 +45,6 @@ fn silent_hosts(lab: &Lab) -> Result<(Host, Host)> {
         host.run(&format!("ip neighbour add {} lladdr 02:00:00:00:00:0{number} dev eth0", other.ipv4))?;
     }
     Ok((one, two))
-}
-
-fn udp_socket(namespace: &Namespace, address: impl Into<IpAddr>, port: u16) -> Result<UdpSocket> {
-    let address = address.into();
-    let socket = namespace.enter(|| UdpSocket::bind((address, port)))??;
-    socket.set_read_timeout(Some(weir_lab::PATIENCE))?;
-    Ok(socket)
-}
-
-/// Waits until `weir status --json` has `expected` at a JSON pointer.
-fn wait_for_status(weir: &Weir, pointer: &str, expected: impl Into<Value>) -> Result<()> {
-    let (expected, mut status) = (expected.into(), Value::Null);
-    let outcome = wait_until(&format!("{pointer} is {expected}"), || {
-        status = weir.ask("status").unwrap_or_default();
-        status.pointer(pointer) == Some(&expected)
-    });
-    outcome.map_err(|error| error.context(status))
 }
 
 #[track_caller]

@@ -11,10 +11,10 @@ use anyhow::Result;
 use serde_json::{Value, json};
 use weir_lab::{Host, Lab, Namespace, Process, Weir, needs_root};
 
-use crate::traffic::{echo, pings};
 use crate::{
     BINARY, NORMAL, TRACKING, TWO_PORTS, assert_says, refusal, silent_hosts, start, text, udp_socket, wait_for_status,
 };
+use weir_lab::traffic::{echo, pings};
 
 /// Opens a UDP connection to each of the server's first `count` ports.
 fn open_connections(weir: &Weir, client: &Host, server: &Host, count: u16) -> Result<()> {
@@ -34,7 +34,7 @@ fn reloads_good_and_bad_lose_no_packet() -> Result<()> {
     needs_root!();
     let lab = Lab::new()?;
     let (client, server) = silent_hosts(&lab)?;
-    let mut weir = start(&lab, NORMAL, &format!("{TWO_PORTS} --workers 2"))?;
+    let weir = start(&lab, NORMAL, &format!("{TWO_PORTS} --workers 2"))?;
     let (near, far) = (udp_socket(&client, client.ipv4, 7)?, udp_socket(&server, server.ipv4, 7)?);
     let is_done = AtomicBool::new(false);
     // A ping of our own, which waits for each answer however busy the machine is, and never sends twice.
@@ -47,7 +47,7 @@ fn reloads_good_and_bad_lose_no_packet() -> Result<()> {
         }
         anyhow::Ok(())
     };
-    let mut reload = || {
+    let reload = || {
         for rules in (1..=10).map(|round| round * 200) {
             let others: String = (1000..1000 + rules).map(|port| format!("tcp,tp_dst={port},actions=drop\n")).collect();
             lab.write("test.flows", format!("{others}priority=1,actions=flood"))?;
@@ -61,7 +61,7 @@ fn reloads_good_and_bad_lose_no_packet() -> Result<()> {
         weir.process.wait_for_output("reloaded test.flows: 2 rules")
     };
     std::thread::scope(|scope| {
-        let (pinging, reloaded) = (scope.spawn(ping), scope.spawn(&mut reload).join());
+        let (pinging, reloaded) = (scope.spawn(ping), scope.spawn(reload).join());
         is_done.store(true, Ordering::Relaxed);
         reloaded.unwrap().and(pinging.join().unwrap())
     })?;

@@ -5,8 +5,8 @@ use std::net::Ipv4Addr;
 use anyhow::Result;
 use weir_lab::{Host, Lab, Namespace, needs_root};
 
-use crate::traffic::{echo, pings, wait_for_ping};
 use crate::{NORMAL, assert_says, start, text, udp_socket};
+use weir_lab::traffic::{echo, pings, wait_for_ping};
 
 const SWITCH: Ipv4Addr = Ipv4Addr::new(198, 18, 0, 100);
 

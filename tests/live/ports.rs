@@ -5,10 +5,10 @@ use std::net::Ipv4Addr;
 use anyhow::Result;
 use weir_lab::{Lab, Namespace, needs_root, wait_until};
 
-use crate::traffic::{echo, pings, wait_for_ping};
 use crate::{
     NORMAL, TRACKING, TWO_PORTS, assert_says, refusal, silent_hosts, start, text, udp_socket, wait_for_status,
 };
+use weir_lab::traffic::{echo, pings, wait_for_ping};
 
 const MEGABYTES: usize = 3 << 20;
 
@@ -213,7 +213,7 @@ fn every_frame_that_overruns_a_ring_is_counted() -> Result<()> {
     for interface in ["p1", "xdp:p1"] {
         let lab = Lab::new()?;
         let (client, server) = silent_hosts(&lab)?;
-        let mut weir = start(&lab, "udp,actions=drop", &format!("--port 1={interface}"))?;
+        let weir = start(&lab, "udp,actions=drop", &format!("--port 1={interface}"))?;
         let sender = udp_socket(&client, client.ipv4, 9)?;
         weir.process.signal(libc::SIGSTOP)?;
         (0..SENT).try_for_each(|_| sender.send_to(b"x", (server.ipv4, 9)).map(drop))?;

@@ -8,8 +8,8 @@ use anyhow::Result;
 use serde_json::Value;
 use weir_lab::{Lab, Weir, needs_root, wait_until};
 
-use crate::traffic::{echo, wait_for_ping};
 use crate::{NORMAL, TRACKING, TWO_PORTS, silent_hosts, start, udp_socket, wait_for_status};
+use weir_lab::traffic::{echo, wait_for_ping};
 
 /// Enough that no worker of three is left without one, except once in millions of runs.
 const CONNECTIONS: usize = 40;

@@ -19,6 +19,7 @@ mod process;
 mod raw;
 mod skip;
 mod topology;
+pub mod traffic;
 mod weir;
 
 use std::time::{Duration, Instant};

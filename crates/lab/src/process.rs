@@ -55,7 +55,7 @@ impl Process {
 
     /// Sends a signal, such as `libc::SIGHUP`.
     #[allow(unsafe_code)]
-    pub fn signal(&mut self, signal: i32) -> Result<()> {
+    pub fn signal(&self, signal: i32) -> Result<()> {
         ensure!(!self.has_ended(), "it has already ended, and printed: {}", self.output());
         // SAFETY: no memory is involved. The child has not been reaped, so the id is still its own.
         Ok(check(unsafe { libc::kill(self.id() as libc::pid_t, signal) })?)

@@ -73,8 +73,8 @@ impl<'a> Fault<'a> {
             column,
             message: printable(&self.message),
             help: self.help.map(|help| printable(&help)),
-            excerpt: format!("{lead}{}{cut}", escaped(rest.chars().take(CONTEXT))),
-            marker: format!("{}{}", " ".repeat(lead.chars().count()), "^".repeat(width)),
+            excerpt: format!("{lead}{}{cut}", escaped(rest.chars().take(CONTEXT))).into(),
+            marker: format!("{}{}", " ".repeat(lead.chars().count()), "^".repeat(width)).into(),
         }
     }
 }
@@ -110,8 +110,8 @@ pub struct Error {
     pub column: usize,
     pub message: String,
     pub help: Option<String>,
-    excerpt: String,
-    marker: String,
+    excerpt: Box<str>,
+    marker: Box<str>,
 }
 
 impl fmt::Display for Error {

@@ -3,8 +3,8 @@
 use std::io::{Read, Write};
 use std::net::{IpAddr, Shutdown, TcpListener, TcpStream};
 
+use crate::{Namespace, PATIENCE, wait_until};
 use anyhow::{Result, ensure};
-use weir_lab::{Namespace, PATIENCE, wait_until};
 
 pub fn pings(from: &Namespace, to: impl Into<IpAddr>) -> bool {
     from.run(&format!("ping -n -c 1 -W 0.3 {}", to.into())).is_ok()
@@ -34,4 +34,11 @@ pub fn echo(client: &Namespace, server: &Namespace, address: impl Into<IpAddr>, 
         ensure!(received == data, "the {} bytes that arrived are not the {length} that were sent", received.len());
     }
     Ok(source.ip().to_canonical())
+}
+
+pub fn udp_socket(namespace: &Namespace, address: impl Into<IpAddr>, port: u16) -> Result<std::net::UdpSocket> {
+    let address = address.into();
+    let socket = namespace.enter(|| std::net::UdpSocket::bind((address, port)))??;
+    socket.set_read_timeout(Some(PATIENCE))?;
+    Ok(socket)
 }

@@ -1,0 +1,70 @@
+//! The benchmarks, by name.
+
+mod dpi;
+mod live;
+mod load;
+mod memory;
+mod rates;
+
+use std::fmt;
+
+use anyhow::{Result, ensure};
+use clap::ValueEnum;
+
+use crate::report::{Figure, Target};
+use crate::rig::Rig;
+
+/// As many flows as ClassBench's `acl1_10K` makes.
+const ACL_FLOWS: usize = 13_500;
+const LARGE_ACL_FLOWS: usize = 100_000;
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Benchmark {
+    /// One rule, in memory
+    Forward,
+    /// An access list of 13,500 flows, with warm caches
+    Acl,
+    /// 100,000 tracked connections, without and with five detectors
+    Firewall,
+    /// TCP connections opened and closed
+    Connections,
+    /// The access list, with every packet a new flow
+    NewFlows,
+    /// The same with 100,000 flows
+    NewFlowsLarge,
+    /// Two workers against one (needs no root)
+    Workers,
+    /// sec_dpi against the bare matcher (needs no root)
+    Dpi,
+    /// Bytes for each of a million connections
+    Memory,
+    /// The time to load 100,000 flows
+    Load,
+    /// TCP throughput and ping between namespaces
+    Live,
+}
+
+impl Benchmark {
+    pub fn run(self, rig: &Rig) -> Result<Vec<Figure>> {
+        ensure!(matches!(self, Self::Workers | Self::Dpi) || weir_lab::is_root(), "needs root");
+        match self {
+            Self::Forward => rates::forward(rig),
+            Self::Acl => rates::acl(rig, ACL_FLOWS),
+            Self::Firewall => rates::firewall(rig),
+            Self::Connections => rates::connections(rig),
+            Self::NewFlows => rates::new_flows(rig, ACL_FLOWS, Target::RatioAtLeast(10.0)),
+            Self::NewFlowsLarge => rates::new_flows(rig, LARGE_ACL_FLOWS, Target::None),
+            Self::Workers => rates::workers(rig),
+            Self::Dpi => dpi::run(rig),
+            Self::Memory => memory::run(rig),
+            Self::Load => load::run(rig, LARGE_ACL_FLOWS),
+            Self::Live => live::run(rig),
+        }
+    }
+}
+
+impl fmt::Display for Benchmark {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.write_str(self.to_possible_value().ok_or(fmt::Error)?.get_name())
+    }
+}

@@ -1,0 +1,81 @@
+//! What every benchmark needs: the binary, the cores, scratch files, and taking turns.
+
+use std::fs;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use anyhow::{Context, Result, ensure};
+use signal_hook::consts::{SIGINT, SIGTERM};
+use tempfile::TempDir;
+
+use crate::machine;
+use crate::weir::Weir;
+
+/// The time between two packets of a capture, in nanoseconds.
+const PACKET_GAP: u64 = 500;
+
+/// Takes one sample each time that it is called.
+pub type Contender<'a> = &'a mut dyn FnMut() -> Result<f64>;
+
+pub struct Rig {
+    pub weir: Weir,
+    /// Never empty. Whatever is measured on one core runs on the first of these.
+    pub cores: Vec<usize>,
+    rounds: usize,
+    scratch: TempDir,
+    interrupted: Arc<AtomicBool>,
+}
+
+/// A capture file.
+pub struct Capture {
+    pub path: PathBuf,
+    pub packets: u64,
+}
+
+impl Rig {
+    pub fn new(rounds: usize) -> Result<Self> {
+        // A signal only sets a flag, so that peers are ended and files removed on the way out.
+        let interrupted = Arc::default();
+        for signal in [SIGINT, SIGTERM] {
+            signal_hook::flag::register(signal, Arc::clone(&interrupted))?;
+        }
+        let scratch = tempfile::Builder::new().prefix("weir-bench-").tempdir()?;
+        Ok(Self { weir: Weir::find()?, cores: machine::cores()?, rounds, scratch, interrupted })
+    }
+
+    pub fn interrupted(&self) -> bool {
+        self.interrupted.load(Ordering::Relaxed)
+    }
+
+    /// Writes a scratch file, in place of any earlier one of that name.
+    pub fn write(&self, name: &str, text: &str) -> Result<PathBuf> {
+        let path = self.scratch.path().join(name);
+        fs::write(&path, text).with_context(|| format!("cannot write {}", path.display()))?;
+        Ok(path)
+    }
+
+    /// Writes a capture, in place of any earlier one of that name.
+    pub fn capture(&self, name: &str, frames: impl IntoIterator<Item = impl AsRef<[u8]>>) -> Result<Capture> {
+        let (path, mut packets) = (self.scratch.path().join(name).with_extension("pcap"), 0);
+        let timed = frames.into_iter().map(|frame| {
+            packets += 1;
+            (packets * PACKET_GAP, frame)
+        });
+        weir_capture::save(&path, timed).with_context(|| format!("cannot write {}", path.display()))?;
+        Ok(Capture { path, packets })
+    }
+
+    /// Lets the contenders take turns, so that a busy spell of the machine hits them alike. Returns each one's samples.
+    pub fn interleave<const N: usize>(&self, contenders: [Contender; N]) -> Result<[Vec<f64>; N]> {
+        let mut samples = [const { Vec::new() }; N];
+        for round in 0..self.rounds {
+            // Nobody always goes first.
+            for turn in (0..N).map(|turn| (turn + round) % N) {
+                ensure!(!self.interrupted(), "interrupted");
+                samples[turn].push(contenders[turn]()?);
+            }
+        }
+        Ok(samples)
+    }
+}

@@ -1,0 +1,164 @@
+//! What the parser says about wrong rules, and that no text makes it panic. `tests/flows.rs` at the top of the
+//! project compares the meaning of right ones with Open vSwitch.
+
+use proptest::prelude::*;
+use proptest::sample::{Index, select};
+use weir_engine::security::Files;
+use weir_engine::{Action, Match, Rule, port};
+use weir_openflow::{Errors, describe_packet, parse_flows, parse_packet};
+use weir_wire::{Field, Frame, Headers, Meta, Packet};
+
+fn parse(text: &str) -> Result<Vec<Rule>, Errors> {
+    parse_flows("f", text, &[], &mut Files::new(|_| Err(String::new())))
+}
+
+#[test]
+fn a_dump_is_read_as_it_is() {
+    let dump = "NXST_FLOW reply (xid=0x4): flags=[more]\n \
+        cookie=0x2a, duration=3.1s, table=1, n_packets=0, n_bytes=0, idle_age=3, priority=5,arp,nw_src=0.0.0.9 actions=NORMAL\n\
+        OFPST_FLOW reply (OF1.3) (xid=0x2):\n\
+        add reset_counts actions= # nothing";
+    let [first, second] = &parse(dump).unwrap()[..] else { panic!("not two rules") };
+    let matches = Match::default().with(Field::EthType, 0x806).with(Field::ArpSpa, 9);
+    assert_eq!((first.identity(), first.cookie, first.origin.line), ((1, 5, &matches), 42, 2));
+    assert_eq!(first.actions, [Action::Output(port::NORMAL)]);
+    assert_eq!((second.priority, second.actions.len(), &*second.text), (32_768, 0, "reset_counts actions="));
+}
+
+/// A rule with `^` before the place of its error, and a part of what is said about it.
+const REFUSALS: &[(&str, &str)] = &[
+    ("ip^", "has no actions"),
+    ("^tp_dst=80,actions=1", "put `tcp`, `udp`"),
+    ("ipv6,^nw_src=1.1.1.1,actions=1", "only IPv4"),
+    ("ip,^arp_spa=1.1.1.1,actions=1", "only ARP"),
+    ("udp,^tcp_flags=+syn,actions=1", "only TCP"),
+    ("tcp,^icmp_type=8,actions=1", "only ICMP"),
+    ("icmp,^tp_dst=256,actions=1", "only TCP, UDP or SCTP"),
+    ("icmp6,icmp_type=136,^nd_sll=0:0:0:0:0:1,actions=1", "icmp_type=135"),
+    ("tcp,nw_frag=later,^tp_dst=1,actions=1", "no later fragment"),
+    ("ip,ct_state=+trk,^ct_nw_src=1.1.1.1,actions=1", "+trk-inv"),
+    ("tcp,ct_state=+new,^ct_tp_dst=1,actions=1", "ct_nw_proto=6"),
+    ("tcp,^udp,actions=1", "conflicts with `tcp`"),
+    ("ip,nw_src=10.1.0.0/16,^nw_src=10.0.0.0/8,actions=1", "conflicts"),
+    ("dl_vlan=0xffff,^dl_vlan_pcp=1,actions=1", "conflicts"),
+    ("priority=1,^priority=2,actions=1", "given twice"),
+    ("vlan_vid=^5,actions=1", "dl_vlan=5 or vlan_vid=0x1005"),
+    ("ip,nw_src=^1.2.3.256,actions=1", "an IPv4 address"),
+    ("dl_vlan=^4096,actions=1", "the most is 4095"),
+    ("^dl_type=0x8100,actions=1", "behind all VLAN tags"),
+    ("ipv6,^nw_proto=44,actions=1", "nw_frag=later"),
+    ("ip,nw_tos=^5,actions=1", "write 4"),
+    ("tcp,tp_dst=^010,actions=1", "octal"),
+    ("tcp,tp_dst=^80-90,actions=1", "no ranges"),
+    ("ip,nw_src=^fd00::1/64,actions=1", "ipv6_src"),
+    ("tcp,tp_dst^ = 80,actions=1", "expected a number"),
+    ("ct_state=+trk+^esta,actions=1", "`est`?"),
+    ("ip,^output:1", "behind actions="),
+    ("actions=^outptu:1", "`output`?"),
+    ("actions=1,^priority=5", "before actions="),
+    ("actions=output:^0", "no port 0"),
+    ("ip,actions=ct^(commit,nat(src=1.1.1.1)", "never closed"),
+    ("ip,actions=ct(^comit)", "`commit`?"),
+    ("ip,actions=ct(^nat(src=1.1.1.1))", "needs `commit`"),
+    ("udp,actions=set_field:1->^tp_dst", "udp_dst"),
+    ("^reg0=1,actions=1", "no registers"),
+    ("^ct_label=1,actions=1", "not supported"),
+    ("^idle_timeout=5,actions=1", "do not expire"),
+    ("^delete ip", "not supported"),
+    ("in_port=^eth0,actions=1", "port names"),
+    ("actions=^CONTROLLER:65535", "no controller"),
+    ("actions=output:^CONTROLLER", "`CONTROLLER` is not supported"),
+    ("actions=^learn(table=1,NXM_OF_ETH_DST[]=NXM_OF_ETH_SRC[])", "`learn` is not supported"),
+    ("actions=load:1->^NXM_NX_REG0[]", "no registers"),
+    ("actions=resubmit(^3)", "resubmit(,TABLE)"),
+    ("ip,actions=ct(commit,^alg=ftp)", "`alg` is not supported"),
+    ("ip,actions=ct(zone=^NXM_NX_REG0[0..15])", "not supported"),
+];
+
+#[test]
+fn errors_name_their_place_and_their_cause() {
+    for (marked, said) in REFUSALS {
+        let error = &parse(&marked.replace('^', "")).expect_err(marked).errors[0];
+        let words = format!("{} {}", error.message, error.help.as_deref().unwrap_or_default());
+        assert!(words.contains(said) && Some(error.column - 1) == marked.find('^'), "{marked}: {error}");
+    }
+}
+
+#[test]
+fn limits_are_refused_briefly() {
+    for (text, said) in [
+        (format!("actions={}", "1,".repeat(1025)), "more than 1024 actions"),
+        (format!("{}actions=1", "ip,".repeat(129)), "more than 128 conditions"),
+        (format!("actions=ct{}", "(".repeat(60_000)), "nest more than 8"),
+        ("é".repeat(40_000), "longer than 65536 bytes"),
+        ("x".repeat(60_000), "unknown field"),
+        ("wrong\n".repeat(100_000), "stopped after 20 errors"),
+    ] {
+        let shown = parse(&text).unwrap_err().to_string();
+        assert!(shown.contains(said) && shown.len() < 2000, "{shown}");
+    }
+}
+
+const PACKETS: &[&str] = &[
+    "tcp,dl_vlan=5,dl_vlan_pcp=3,nw_src=10.0.0.1,nw_tos=184,nw_ecn=1,nw_ttl=3,tp_src=1,tcp_flags=fin|ack|ns",
+    "udp6,dl_src=02:00:00:00:00:07,ipv6_dst=fd00::1,ipv6_label=9,tp_dst=53",
+    "sctp,nw_dst=10.0.0.2,tp_dst=7",
+    "icmp,icmp_type=3,icmp_code=4",
+    "icmp6,icmp_type=136,nd_target=fe80::1,nd_tll=02:00:00:00:00:08",
+    "ipv6,nw_proto=47,nw_frag=first",
+    "udp,nw_frag=later",
+    "rarp,arp_op=3,arp_spa=10.0.0.1,arp_tha=02:00:00:00:00:09",
+    "mplsm,mpls_label=7,mpls_tc=1,mpls_bos=0,mpls_ttl=2",
+    "dl_type=0x88cc",
+    "dl_type=0x05ff",
+];
+
+#[test]
+fn a_described_packet_has_what_was_asked_for_and_right_checksums() {
+    for text in PACKETS {
+        let mut bytes = parse_packet(text, b"data").unwrap().frame;
+        let frame = Frame::new(&mut bytes, 0, Meta::default());
+        let headers = Headers::of(&frame);
+        let described = describe_packet(&headers);
+        assert!(text.split(',').all(|asked| described.split(',').any(|has| has == asked)), "{text}: {described}");
+        assert!(parse(&format!("{text},actions=1")).unwrap()[0].matches.accepts(headers.key.words()), "{text}");
+        assert!(
+            !headers.key.is_ip() || text.contains("frag") || Packet::new(&frame, &headers).checksums_ok(),
+            "{text}"
+        );
+    }
+}
+
+/// A rule or a packet, with pieces of others and stray characters put in.
+fn mutated() -> impl Strategy<Value = String> {
+    const RIGHT: [&str; 2] = [
+        "ipv6,actions=ct(commit,zone=1,exec(load:1->NXM_NX_CT_MARK[0..3]),nat(src=[::1]-[::2]:5-6,random)),goto_table:1",
+        "tcp,tp_dst=1/3,actions=push_vlan:0x8100,set_field:4097->vlan_vid,load:1->NXM_OF_IP_TOS[2],resubmit(,2)",
+    ];
+    let seeds: Vec<&str> =
+        REFUSALS.iter().map(|(rule, _)| *rule).chain(PACKETS.iter().copied()).chain([RIGHT; 10].concat()).collect();
+    let pieces: Vec<String> =
+        seeds.iter().flat_map(|seed| seed.split_inclusive([',', '=', '(', ':'])).map(Into::into).collect();
+    let insertion = prop_oneof![select(pieces), "[-+|/:=(),.>\\[\\]# 0-9fx]{0,3}", "(?s).", "[0-9]{1,45}"];
+    (select(seeds), prop::collection::vec((any::<Index>(), 0..6usize, insertion), 0..4)).prop_map(|(seed, edits)| {
+        let mut text: Vec<char> = seed.replace('^', "").chars().collect();
+        for (at, removed, inserted) in edits {
+            let at = at.index(text.len() + 1);
+            text.splice(at..text.len().min(at + removed), inserted.chars());
+        }
+        text.into_iter().collect()
+    })
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 5000, failure_persistence: None, ..ProptestConfig::default() })]
+
+    #[test]
+    fn no_text_panics_and_errors_are_safe_to_print(text in prop_oneof![9 => mutated(), 1 => "(?s).*"]) {
+        let errors = parse(&text).err().map(|errors| errors.errors).unwrap_or_default();
+        for error in errors.into_iter().chain(parse_packet(&text, b"").err()) {
+            prop_assert!(error.column <= text.chars().count() + 1);
+            prop_assert!(!error.to_string().contains(|shown: char| shown.is_control() && shown != '\n'));
+        }
+    }
+}

@@ -1,0 +1,14 @@
+//! Faults that users of other switches and firewalls have met, each tried on `weir run` between real hosts.
+
+#[macro_use]
+mod family;
+
+mod extension_headers;
+mod fragments;
+mod log_flood;
+mod offloads;
+mod path_mtu;
+mod rig;
+#[path = "../support/switch.rs"]
+mod switch;
+mod table_full;

@@ -1,0 +1,113 @@
+//! A client on port 1 and a server on port 2, with `weir run` between them.
+
+use std::net::IpAddr;
+
+use anyhow::{Context, Result};
+use serde_json::Value;
+use weir_lab::{Host, Lab, RawSocket, Weir};
+use weir_wire::build::{Draft, ethernet};
+use weir_wire::{Frame, Headers, Meta, Packet, Tuple};
+
+use crate::family::Family;
+use crate::switch::{self, TWO_PORTS};
+
+pub const CLIENT: u16 = 1;
+pub const SERVER: u16 = 2;
+/// The address that NAT gives the client.
+pub const PUBLIC: u16 = 100;
+
+/// An EtherType for experiments.
+const MARKER: u16 = 0x88b5;
+/// Few enough frames for every queue on the way, so that none is lost however late weir gets to run.
+pub const WINDOW: usize = 100;
+
+/// Lets neighbours find each other, and markers pass.
+const BASICS: &str = "priority=100,arp,actions=flood
+priority=100,icmp6,icmp_type=135,actions=flood
+priority=100,icmp6,icmp_type=136,actions=flood
+priority=100,dl_type=0x88b5,actions=flood";
+
+pub struct Rig {
+    pub lab: Lab,
+    pub client: Host,
+    pub server: Host,
+}
+
+impl Rig {
+    pub fn new() -> Result<Self> {
+        let lab = Lab::new()?;
+        Ok(Self { client: lab.host(CLIENT as u8)?, server: lab.host(SERVER as u8)?, lab })
+    }
+
+    pub fn start(&self, flows: &str, arguments: &str) -> Result<Weir> {
+        switch::start(&self.lab, &format!("{BASICS}\n{flows}"), &format!("{TWO_PORTS} {arguments}"))
+    }
+
+    /// Starts a firewall that denies by default. The client may open what matches one of `allowed`, and goes out as
+    /// [`PUBLIC`] from another port.
+    pub fn start_nat(&self, family: Family, allowed: &[&str], arguments: &str) -> Result<Weir> {
+        let (ip, public) = (family.ip, family.address(PUBLIC));
+        self.server.run(&format!("ip neighbour add {public} lladdr 02:00:00:00:00:01 dev eth0"))?;
+        let public = if family.v6 { format!("[{public}]") } else { public.to_string() };
+        let mut flows = format!(
+            "priority=1,{ip},actions=ct(table=1,nat)
+             table=1,{ip},ct_state=+trk+est,actions=flood
+             table=1,{ip},ct_state=+trk+rel,actions=flood\n"
+        );
+        for what in allowed {
+            let commit = format!("ct(commit,nat(src={public}:20000-20999))");
+            flows += &format!("table=1,in_port=1,{what},ct_state=+trk+new,actions={commit},output:2\n");
+        }
+        self.start(&flows, arguments)
+    }
+}
+
+/// One direction through weir, for frames that a test builds itself.
+pub struct Path {
+    near: RawSocket,
+    far: RawSocket,
+    macs: ([u8; 6], [u8; 6]),
+}
+
+impl Path {
+    pub fn new(from: &Host, to: &Host) -> Result<Self> {
+        let (near, far) = (RawSocket::open(from, "eth0")?, RawSocket::open(to, "eth0")?);
+        Ok(Self { near, far, macs: (from.mac(), to.mac()) })
+    }
+
+    pub fn frame(&self, packet: Draft) -> Vec<u8> {
+        packet.macs(self.macs.0, self.macs.1).finish()
+    }
+
+    /// Sends frames, and returns all that has arrived since the last call. A marker follows the frames, so what has
+    /// not arrived before it never will, and no test has to guess how long to wait.
+    pub fn send(&self, frames: &[Vec<u8>]) -> Result<Vec<Vec<u8>>> {
+        let marker = ethernet(self.macs.0, self.macs.1, MARKER, &[0; 46]);
+        let mut arrived = Vec::new();
+        // The empty window at the end is for what weir sends at the end of a batch, behind that batch's marker.
+        for window in frames.chunks(WINDOW).chain([&[][..]]) {
+            window.iter().chain([&marker]).try_for_each(|frame| self.near.send(frame))?;
+            self.far.receive(|frame| {
+                arrived.extend((frame != marker).then(|| frame.to_vec()));
+                frame == marker
+            })?;
+        }
+        Ok(arrived)
+    }
+}
+
+pub fn tuple_of(frame: &[u8]) -> Option<Tuple> {
+    let mut storage = Vec::new();
+    let frame = Frame::copy_into(&mut storage, frame, Meta::default());
+    Packet::new(&frame, &Headers::of(&frame)).tuple()
+}
+
+/// The source addresses of the frames that carry a protocol.
+pub fn sources(frames: &[Vec<u8>], protocol: u8) -> Vec<IpAddr> {
+    let tuples = frames.iter().filter_map(|frame| tuple_of(frame));
+    tuples.filter(|tuple| tuple.protocol == protocol).map(|tuple| tuple.src_ip()).collect()
+}
+
+pub fn number(value: &Value) -> Result<u64> {
+    value.as_u64().with_context(|| format!("{value} is not a count"))
+}
