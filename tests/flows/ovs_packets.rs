@@ -30,14 +30,14 @@ const MATCHES: &str = "in_port=1 dl_dst=1:0:0:0:0:0/1:0:0:0:0:0 dl_type=0x88cc d
 
 /// A flow file on each line, with `;` between its rules.
 const FILES: &str = "\
-    actions=mod_dl_src:2:1:1:1:1:1,2,set_field:0:0:0:0:0:5/0:0:0:0:0:f->eth_dst,2
+    actions=mod_dl_src:2:1:1:1:1:1,2,load:5->NXM_OF_ETH_DST[0..3],2
     actions=mod_vlan_vid:9,2
     actions=mod_vlan_pcp:5,2
     actions=strip_vlan,2
     actions=set_field:0x3007->vlan_tci,2
     actions=load:0->NXM_OF_VLAN_TCI[],2
     actions=mod_nw_src:10.9.8.7,mod_nw_dst:255.255.0.0,2
-    actions=mod_nw_tos:40,mod_nw_ecn:2,mod_nw_ttl:200,2
+    ip,actions=mod_nw_tos:40,mod_nw_ecn:2,mod_nw_ttl:200,2; ipv6,actions=mod_nw_tos:40,mod_nw_ecn:2,mod_nw_ttl:200,2
     actions=dec_ttl,2
     actions=resubmit(,1),mod_dl_src:2:1:1:1:1:1,2; table=1,actions=dec_ttl,2
     tcp,actions=mod_tp_src:1,2; udp,actions=mod_tp_dst:2,2; sctp,actions=mod_tp_src:3,2; arp,actions=mod_tp_src:4,2
@@ -61,6 +61,7 @@ const FILES: &str = "\
 /// The same, for what OpenFlow 1.0 cannot say.
 const NEWER_FILES: &str = "\
     actions=push_vlan:0x8100,2
+    actions=set_field:0:0:0:0:0:5/0:0:0:0:0:f->eth_dst,2
     actions=push_vlan:0x88a8,set_field:4106->vlan_vid,set_field:2->vlan_pcp,2
     dl_vlan=5,actions=push_vlan:0x8100,set_field:4097->vlan_vid,2,pop_vlan,pop_vlan,2";
 

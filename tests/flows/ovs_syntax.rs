@@ -112,7 +112,12 @@ fn normalised(rules: &str, version: &str) -> Result<String, String> {
     if !output.status.success() || printed.contains("decode error") {
         return Err(String::from_utf8(output.stderr).unwrap());
     }
-    Ok(printed.lines().filter_map(|line| Some(format!("{}\n", line.split_once(": ADD ")?.1))).collect())
+    Ok(printed
+        .lines()
+        .filter_map(|line| Some(format!("{}\n", line.split_once(": ADD ")?.1)))
+        .collect::<String>()
+        // How it prints a rule that names no table. The switch puts such a rule in the first.
+        .replace("table:255 ", ""))
 }
 
 #[test]
@@ -122,8 +127,9 @@ fn rules_mean_what_they_mean_to_open_vswitch() {
     }
     for version in ["OpenFlow10", "OpenFlow13", "OpenFlow15"] {
         let mut rules = rules();
-        // Open vSwitch cannot read back how it encodes these two together for OpenFlow 1.0.
-        rules.retain(|rule| version != "OpenFlow10" || !rule.contains("write_metadata:4,goto_table"));
+        // For OpenFlow 1.0, Open vSwitch cannot read back the first, loses the mask of the second, and splits the third.
+        let lossy = ["write_metadata:4,goto_table", ":0->eth_dst", "->ipv6_src"];
+        rules.retain(|rule| version != "OpenFlow10" || !lossy.iter().any(|part| rule.contains(part)));
         let rules = rules.join("\n");
         let ours = compile(&rules).unwrap_or_else(|errors| panic!("{errors}"));
         let theirs = compile(&normalised(&rules, version).unwrap()).unwrap_or_else(|errors| panic!("{errors}"));

@@ -98,7 +98,8 @@ impl Cache {
 
     #[inline(always)]
     pub fn hash(&self, shape: &Shape, key: &FlowKey) -> u64 {
-        shape.masked(key).fold(0, |hash, word| self.keys.word(hash, word))
+        // One multiplication spreads a run of ports badly under some keys, so the last word gets a second.
+        self.keys.word(shape.masked(key).fold(0, |hash, word| self.keys.word(hash, word)), 0)
     }
 
     #[inline(always)]

@@ -21,6 +21,8 @@ pub enum Event {
 pub struct Signature {
     pub gid: u32,
     pub id: u32,
+    /// Tells apart signatures that share an id, such as the patterns of a file, so that their alerts do not fold.
+    pub variant: u32,
     pub revision: u32,
     pub name: String,
     pub category: String,

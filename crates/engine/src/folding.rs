@@ -20,7 +20,7 @@ const OVERALL_RATE: Rate = Rate { per_second: 1000, burst: 5000 };
 pub struct Kind {
     /// The pipeline's epoch, and the rule's number in it.
     pub rule: (u64, u32),
-    pub signature: (u32, u32),
+    pub signature: (u32, u32, u32),
 }
 
 #[derive(Clone, Copy)]

@@ -24,6 +24,8 @@ impl<'buffer, R: Recorder> Run<'_, 'buffer, R> {
             Action::PopMpls(kind) => self.editor().pop_mpls(kind),
             Action::DecTtl if key.is_ip() => return self.decrement(Field::IpTtl),
             Action::DecMplsTtl if self.editor().is_mpls() => return self.decrement(Field::MplsTtl),
+            // As in Open vSwitch.
+            Action::DecMplsTtl => return Ok(false),
             Action::CtClear => {
                 self.prepared.headers.key.clear_tracking();
                 Ok(())

@@ -132,7 +132,10 @@ impl<R: Recorder> Run<'_, '_, R> {
         let (meta, tuple) = (&self.frame.meta, Packet::new(self.frame, &self.prepared.headers).tuple());
         for (signature, value, at) in state.findings.alerts.drain(..).filter(|_| R::MODE == Mode::Forward) {
             let at = at.unwrap_or(0);
-            let kind = Kind { rule: (self.pipeline.epoch, number), signature: (signature.gid, signature.id) };
+            let kind = Kind {
+                rule: (self.pipeline.epoch, number),
+                signature: (signature.gid, signature.id, signature.variant),
+            };
             let alert = Alert {
                 time: meta.time,
                 packet_number: meta.number,

@@ -61,13 +61,14 @@ impl Patterns {
         self.list[pattern as usize].bytes.len()
     }
 
-    /// What an alert says of a pattern, and its line. All patterns have one signature id, so their alerts fold.
+    /// What an alert says of a pattern, and its line.
     pub(super) fn describe(&self, pattern: u32) -> (Arc<Signature>, u32) {
         let Pattern { line, bytes } = &self.list[pattern as usize];
         let more = if bytes.len() > QUOTED_LENGTH { "..." } else { "" };
         let signature = Signature {
             gid: 900,
             id: 900_000_006,
+            variant: *line,
             revision: 1,
             name: format!("pattern match: {}{more}", escaped(&bytes[..bytes.len().min(QUOTED_LENGTH)])),
             category: "A suspicious string was detected".to_owned(),

@@ -234,7 +234,15 @@ impl<K: Kind> Monitor<K> {
         let Some(level) = key.and_then(|key| view.alarm(&key)).filter(|&level| level > test.threshold) else { return };
         let signature = self.signature.get_or_insert_with(|| {
             let Report { id, name, category, severity } = K::REPORT;
-            Arc::new(Signature { gid: GID, id, revision: 1, name: name.into(), category: category.into(), severity })
+            Arc::new(Signature {
+                gid: GID,
+                id,
+                variant: 0,
+                revision: 1,
+                name: name.into(),
+                category: category.into(),
+                severity,
+            })
         });
         subject.fire(signature, (level * test.scale * 1e6).round() / 1e6);
         if test.blocks && !subject.is_trace {

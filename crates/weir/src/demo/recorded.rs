@@ -36,7 +36,8 @@ impl<'a> Recorded<'a> {
     fn record(&mut self, packet: Draft) -> u64 {
         self.clock += GAP;
         let time = self.clock.as_nanos() as u64;
-        self.packets.push((time, packet.finish()));
+        // A replay has one ingress port. If `normal` learned the destination there, it would not forward to it.
+        self.packets.push((time, packet.macs([2, 0, 0, 0, 0, 1], [2, 0, 0, 0, 0, 2]).finish()));
         time
     }
 
