@@ -62,16 +62,28 @@ impl<'a> Dpdk<'a> {
         self.play(capture, ",infinite_rx=1")
     }
 
-    /// Plays a capture from its file, and waits until every packet is forwarded.
+    /// Plays a capture from its file, and waits until it is over. The first packets are lost while the port is set up.
     pub fn play_once(&self, capture: &Capture) -> Result<()> {
         self.play(capture, "")?;
-        let mut sent = 0;
-        while sent < capture.packets {
+        let (mut before, mut sent) = (None, 0);
+        while before != Some(sent) {
             thread::sleep(Duration::from_secs(1));
-            let before = std::mem::replace(&mut sent, self.counters()?.sent);
-            ensure!(sent > before, "Open vSwitch forwarded only {sent} of {} packets", capture.packets);
+            (before, sent) = (Some(sent), self.counters()?.sent);
         }
+        let lost = capture.packets.saturating_sub(sent);
+        ensure!(lost < capture.packets / 1000, "Open vSwitch forwarded only {sent} of {} packets", capture.packets);
         Ok(())
+    }
+
+    /// Changes its settings. It does not get to that while every packet misses its caches.
+    pub(super) fn configure(&self, arguments: &str) -> Result<()> {
+        self.ovs.ofctl("mod-port br0 1 down")?;
+        self.ovs.vsctl(arguments)?;
+        self.ovs.ofctl("mod-port br0 1 up").map(drop)
+    }
+
+    pub fn connections(&self) -> Result<usize> {
+        Ok(self.ovs.appctl("dpctl/ct-get-nconns")?.trim().parse()?)
     }
 
     pub fn sample(&self, span: Duration) -> Result<Sample> {
@@ -88,7 +100,7 @@ impl<'a> Dpdk<'a> {
     }
 
     pub fn expect_connections(&self, wanted: usize) -> Result<()> {
-        let tracked: usize = self.ovs.appctl("dpctl/ct-get-nconns")?.trim().parse()?;
+        let tracked = self.connections()?;
         ensure!(tracked == wanted, "Open vSwitch tracks {tracked} connections instead of {wanted}");
         Ok(())
     }

@@ -47,7 +47,7 @@ impl<'a> Ovs<'a> {
         }
         output_of(&mut configure)?;
 
-        let mut daemon = command(lab, &format!("{SWITCH_DAEMON} --pidfile=ovs-vswitchd.pid -vsyslog:off"));
+        let mut daemon = command(lab, &format!("{SWITCH_DAEMON} --unixctl=./control -vsyslog:off"));
         if let Heap::Fast = heap {
             daemon.env("GLIBC_TUNABLES", "glibc.malloc.hugetlb=1");
         }
@@ -86,7 +86,7 @@ impl<'a> Ovs<'a> {
     }
 
     fn appctl(&self, arguments: &str) -> Result<String> {
-        self.tool("ovs-appctl", arguments)
+        self.tool("ovs-appctl", &format!("--target={} {arguments}", self.lab.directory().join("control").display()))
     }
 
     fn tool(&self, tool: &str, arguments: &str) -> Result<String> {

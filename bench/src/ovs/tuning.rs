@@ -53,7 +53,7 @@ impl<'a> Tuned<'a> {
 
     /// Every packet goes to the classifier. Nothing is cached, which costs less than caching what never comes again.
     pub fn uncached(dpdk: Dpdk<'a>) -> Result<Self> {
-        dpdk.ovs.vsctl("set Open_vSwitch . other_config:flow-limit=0")?;
+        dpdk.configure("set Open_vSwitch . other_config:flow-limit=0")?;
         Self::new(dpdk, 0, &[NO_EXACT_CACHE, NO_PREFIX_TRACKING])
     }
 
@@ -81,14 +81,14 @@ impl<'a> Tuned<'a> {
         let mut tuned = Self { dpdk, cached_flows, kept: Vec::new() };
         let mut best = tuned.trial()?;
         for tweak in tweaks {
-            tuned.dpdk.ovs.vsctl(tweak.on)?;
+            tuned.dpdk.configure(tweak.on)?;
             let rate = tuned.trial()?;
             eprintln!("  Open vSwitch: {best:.3} Mpps, and {rate:.3} with {}", tweak.name);
             if rate > best {
                 best = rate;
                 tuned.kept.push(tweak.name);
             } else {
-                tuned.dpdk.ovs.vsctl(tweak.off)?;
+                tuned.dpdk.configure(tweak.off)?;
             }
         }
         tuned.warm_up()?;

@@ -13,7 +13,7 @@ use crate::cache::Cache;
 use crate::connections::Connections;
 use crate::folding::Folder;
 use crate::fragments::Fragments;
-use crate::run::{self, Fate, FirstLookup, Job, Prepared, Probe, Run, State};
+use crate::run::{self, FirstLookup, Job, Prepared, Probe, Run, State};
 use crate::security::{Inspectors, Seat};
 use crate::shortcuts::Shortcuts;
 use crate::{Destination, Flow, NEVER, Outbox, Pipeline, Ports, Reason, Stats, Switch, Traffic};
@@ -231,8 +231,7 @@ impl Worker {
                 return self.hand_over(owner, job.frame, job.position, outbox);
             }
         }
-        let fate = run::forward(pipeline, &mut self.shortcuts, &mut self.state, outbox, job);
-        self.count(fate);
+        run::forward(pipeline, &mut self.shortcuts, &mut self.state, outbox, job);
     }
 
     #[inline(never)]
@@ -278,15 +277,5 @@ impl Worker {
         self.state.stats.handed_over += 1;
         outbox.hands_over = true;
         outbox.send(Destination::Worker(owner as u32), frame, position);
-    }
-
-    #[inline(always)]
-    fn count(&mut self, fate: Fate) {
-        let (stats, packets) = (&mut self.state.stats, fate.weight.packets);
-        match fate.reason {
-            _ if fate.sent => stats.forwarded += packets,
-            Reason::Discarded => stats.dropped.add_discarded(fate.culprit, packets),
-            reason => stats.dropped.add(reason, packets),
-        }
     }
 }

@@ -18,7 +18,10 @@ impl Sum {
     #[inline(always)]
     pub fn bytes(self, bytes: &[u8]) -> Self {
         let (words, rest) = bytes.as_chunks::<8>();
-        let whole: u128 = words.iter().map(|&word| u128::from(u64::from_le_bytes(word))).sum();
+        let whole = match words.len() {
+            ..16 => words.iter().map(|&word| u128::from(u64::from_le_bytes(word))).sum(),
+            _ => sum_of_many(words),
+        };
         let rest = match bytes.last_chunk() {
             Some(&last) => u64::from_le_bytes(last).unbounded_shr(64 - 8 * rest.len() as u32),
             None => rest.iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte)),
@@ -55,6 +58,24 @@ impl Sum {
     pub fn checksum(self) -> u16 {
         !self.fold()
     }
+}
+
+/// Without a chain of carries, so that it compiles to vector instructions. The wrapped sum of the words, less that of
+/// their upper halves, is the exact sum of their lower halves.
+#[inline(never)]
+fn sum_of_many(words: &[[u8; 8]]) -> u128 {
+    const LANES: usize = 8;
+    let (mut wrapped, mut upper) = ([0u64; LANES], [0u64; LANES]);
+    let (blocks, rest) = words.as_chunks::<LANES>();
+    for block in blocks {
+        for (lane, word) in block.iter().map(|&word| u64::from_le_bytes(word)).enumerate() {
+            wrapped[lane] = wrapped[lane].wrapping_add(word);
+            upper[lane] = upper[lane].wrapping_add(word >> 32);
+        }
+    }
+    let [wrapped, upper] = [wrapped, upper].map(|lanes| lanes.into_iter().fold(0, u64::wrapping_add));
+    let rest: u128 = rest.iter().map(|&word| u128::from(u64::from_le_bytes(word))).sum();
+    rest + u128::from(wrapped.wrapping_sub(upper << 32)) + u128::from(upper)
 }
 
 /// A sum after data that summed to `old` was replaced by data that sums to `new`.

@@ -20,7 +20,7 @@ pub use shortcut::forward;
 pub use track::Tracks;
 
 use crate::cache::{Cache, Cursor};
-use crate::connections::{Connections, Key};
+use crate::connections::{Connections, Key, Role};
 use crate::folding::Folder;
 use crate::pipeline::Step;
 use crate::security::{Findings, Inspectors};
@@ -122,6 +122,18 @@ impl AsRef<[u64]> for Prepared {
 impl Prepared {
     #[inline(always)]
     pub fn find_key(&mut self, frame: &Frame, connections: &Connections) {
+        // Apart from the rest, the usual tuple stays in registers until it is hashed.
+        match Packet::new(frame, &self.headers).tuple() {
+            Some(tuple) if self.headers.layout.flaw.is_none() && !tuple.is_icmp() => {
+                (self.hash, self.keyless) = (connections.hash(&tuple), None);
+                self.key = Key { tuple, role: Role::Plain };
+            }
+            _ => self.find_any_key(frame, connections),
+        }
+    }
+
+    #[inline(never)]
+    fn find_any_key(&mut self, frame: &Frame, connections: &Connections) {
         match Key::of(&Packet::new(frame, &self.headers)) {
             Ok(key) => (self.key, self.hash, self.keyless) = (key, connections.hash(&key.tuple), None),
             Err(reason) => self.keyless = Some(reason),
@@ -156,6 +168,17 @@ pub struct Fate {
     /// The security action that discarded it.
     pub culprit: &'static str,
     pub weight: Traffic,
+}
+
+impl Fate {
+    #[inline(always)]
+    fn count(&self, stats: &mut Stats) {
+        match self.reason {
+            _ if self.sent => stats.forwarded += self.weight.packets,
+            Reason::Discarded => stats.dropped.add_discarded(self.culprit, self.weight.packets),
+            reason => stats.dropped.add(reason, self.weight.packets),
+        }
+    }
 }
 
 /// A packet to run.

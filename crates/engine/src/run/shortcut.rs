@@ -2,7 +2,7 @@
 
 use weir_wire::Packet;
 
-use super::{Fate, Forward, Job, Mode, Prepared, Recorder, Run, State, Stop};
+use super::{Forward, Job, Mode, Prepared, Recorder, Run, State, Stop};
 use crate::connections::{Arrival, Role};
 use crate::shortcuts::{Context, LEARNING, MAX_RULES_MET, Op, Shortcut, Shortcuts, Way};
 use crate::{Caching, Outbox, Pipeline, Reason, Side, Traffic};
@@ -51,15 +51,9 @@ impl Recorder for Learner {
 
 /// Runs a packet for real: by its shortcut if it has one, and else through the tables.
 #[inline(always)]
-pub fn forward(
-    pipeline: &Pipeline,
-    shortcuts: &mut Shortcuts,
-    state: &mut State,
-    outbox: &mut Outbox,
-    job: Job,
-) -> Fate {
+pub fn forward(pipeline: &Pipeline, shortcuts: &mut Shortcuts, state: &mut State, outbox: &mut Outbox, job: Job) {
     if !state.tracks.enabled {
-        return Run::packet(pipeline, state, outbox, &mut Forward, job);
+        return Run::packet(pipeline, state, outbox, &mut Forward, job).count(&mut state.stats);
     }
     let Some(mut settled) = known_connection(state, &job) else { return interpret(pipeline, state, outbox, job) };
     let (headers, connection) = (&job.prepared.headers, state.connections.get(settled.slot));
@@ -78,7 +72,7 @@ pub fn forward(
     state.cache.hits += 1;
     let mut run = Run::new(pipeline, state, outbox, &mut settled, job);
     let _ = run.follow(shortcut);
-    run.fate
+    run.fate.count(&mut run.state.stats);
 }
 
 #[inline(always)]
@@ -89,8 +83,8 @@ fn known_connection(state: &State, Job { frame, prepared, .. }: &Job) -> Option<
 }
 
 #[inline(never)]
-fn interpret(pipeline: &Pipeline, state: &mut State, outbox: &mut Outbox, job: Job) -> Fate {
-    Run::packet(pipeline, state, outbox, &mut Forward, job)
+fn interpret(pipeline: &Pipeline, state: &mut State, outbox: &mut Outbox, job: Job) {
+    Run::packet(pipeline, state, outbox, &mut Forward, job).count(&mut state.stats);
 }
 
 #[inline(never)]
@@ -101,7 +95,7 @@ fn learn(
     outbox: &mut Outbox,
     job: Job,
     Settled { slot, side }: Settled,
-) -> Fate {
+) {
     let connection = state.connections.get_mut(slot);
     let worth_it = match state.switch.settings.caching {
         Caching::WhereFaster => connection.traffic(side).packets >= PACKETS_TO_SETTLE,
@@ -115,22 +109,22 @@ fn learn(
     let context = Context::of(&job.prepared.headers.key, &pipeline.context_mask);
     let way = Way { context, rules: [None; MAX_RULES_MET], committed: connection.is_committed() };
     let mut learner = Learner { way, lookups: 0, complete: true };
-    let fate = Run::packet(pipeline, state, outbox, &mut learner, job);
+    Run::packet(pipeline, state, outbox, &mut learner, job).count(&mut state.stats);
     let visited = state.tracks.only_visit().is_some_and(|visit| (visit.slot, visit.side) == (Some(slot), side));
     let connection = state.connections.get_mut(slot);
     if learner.complete && visited && connection.shortcut(side) == LEARNING {
         connection.set_shortcut(side, shortcuts.learn(&learner.way, pipeline, state.tracks.observing));
     }
-    fate
 }
 
 impl Run<'_, '_, Settled> {
     #[inline(always)]
     fn follow(&mut self, shortcut: &Shortcut) -> Result<(), Stop> {
+        let weight = self.fate.weight;
         for op in &shortcut.ops {
             match op {
                 Op::Matched(rule) => {
-                    self.state.rule_counters[*rule as usize] += self.fate.weight;
+                    self.state.rule_counters[*rule as usize] += weight;
                     self.fate.reason = Reason::Rule;
                 }
                 Op::Output(port) => self.output(*port),

@@ -201,7 +201,9 @@ impl Dpi {
             due = self.watch.add(handle, shared, subject.now);
         }
         drop(session);
-        subject.wake_at(due);
+        if due != NEVER {
+            subject.wake_at(due);
+        }
         if is_remark {
             self.feed_alone(subject);
         }

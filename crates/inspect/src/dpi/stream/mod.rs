@@ -11,6 +11,7 @@
 //! Sequence numbers are widened to 64-bit offsets, so only [`Stream::offset`] knows that they wrap.
 
 mod budget;
+mod spares;
 mod store;
 #[cfg(test)]
 mod tests;
@@ -98,8 +99,9 @@ impl Stream {
         let start = self.offset(seq);
         let in_order = start == self.next && self.store.last_end().is_none_or(|end| end <= start);
         let outcome = if in_order && self.store.account.has_room(cost(bytes.len())) {
-            consumer.ordered(bytes, false);
+            // In this order, the copy's writes finish while the consumer works.
             self.store.insert(start, bytes);
+            consumer.ordered(bytes, false);
             self.next += bytes.len() as u64;
             Ok(())
         } else {

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::ops::Range;
 
 use super::budget::Account;
+use super::spares;
 
 /// What a piece is charged beyond its bytes. It is more than a piece takes, to keep their number low.
 const PIECE_COST: usize = 256;
@@ -106,9 +107,8 @@ impl Store {
                 self.account.charge(before.cost() - cost);
             }
             _ => {
-                let piece = Piece { start, bytes: bytes.to_vec() };
-                self.account.charge(piece.cost());
-                self.pieces.insert(at, piece);
+                self.account.charge(cost(bytes.len()));
+                self.pieces.insert(at, Piece { start, bytes: spares::copy_of(bytes) });
             }
         }
     }
@@ -127,6 +127,7 @@ impl Store {
             bytes.extend_from_slice(new);
             *start = piece.end() - bytes.len() as u64;
             freed += piece.cost();
+            spares::keep(piece.bytes);
         }
         if freed > 0 {
             self.account.refund(freed);
