@@ -2,10 +2,12 @@
 
 use std::net::IpAddr;
 use std::ops::RangeInclusive;
+use std::sync::Arc;
 
 use weir_wire::Field;
 use weir_wire::numbers::VLAN_PRESENT;
 
+use crate::balance::Pool;
 use crate::security::SecurityAction;
 
 /// Port numbers with a meaning of their own, as OpenFlow 1.3 assigns them.
@@ -75,12 +77,13 @@ pub struct Ct {
     pub nat: Option<Nat>,
 }
 
-/// All forms apply the mapping that a connection has. The last two choose one when they commit a new connection.
+/// All forms apply the mapping that a connection has. All but the first choose one when they commit a new connection.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Nat {
     Existing,
     Source(NatRange),
     Destination(NatRange),
+    Balance(Arc<Pool>),
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]

@@ -1,6 +1,6 @@
 //! What the engine reports.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
 use weir_wire::Tuple;
@@ -14,6 +14,8 @@ pub enum Event {
     Flow(Flow, Ending),
     /// New connections are being refused. It is reported once a minute while that lasts.
     Limit(Limit),
+    /// A backend has gone down or come up. Only whoever checks backends reports this.
+    Health(Health),
 }
 
 /// What an alert is about.
@@ -94,4 +96,12 @@ pub struct Limit {
     pub source: Option<IpAddr>,
     /// The number of connections that was reached.
     pub limit: usize,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Health {
+    pub time: u64,
+    pub backend: SocketAddr,
+    /// Why it is down, or None if it is up.
+    pub failure: Option<String>,
 }

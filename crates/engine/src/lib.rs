@@ -7,6 +7,7 @@
 #![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
 mod action;
+pub mod balance;
 mod cache;
 pub mod classifier;
 mod connections;
@@ -31,7 +32,7 @@ mod worker;
 
 pub use action::{Action, Ct, Nat, NatRange, ct_state, port};
 pub use connections::{Connection, Handle, Phase, Side};
-pub use event::{Alert, Ending, Event, Flow, Limit, Signature};
+pub use event::{Alert, Ending, Event, Flow, Health, Limit, Signature};
 pub use matching::{Match, Term};
 pub use outbox::{Destination, Outbox, Parcel};
 pub use pipeline::{BuildError, MAX_RULES, Pipeline};

@@ -58,6 +58,7 @@ reasons! {
     TableFull "table_full" "the connection table is full",
     SourceQuota "source_quota" "its source has as many connections as one source may",
     TupleInUse "tuple_in_use" "its replies could not be told from another connection's: NAT has no free port",
+    NoBackend "no_backend" "every backend of its pool is down or draining",
     FragmentTimeout "fragment_timeout" "the rest of its datagram never came",
     FragmentOverlap "fragment_overlap" "fragments of its datagram contradict each other",
     FragmentInvalid "fragment_invalid" "a fragment of its datagram has an impossible offset or length",

@@ -3,6 +3,7 @@
 //! A trace changes nothing. It works on a scratch table, into which the live connections that it meets are copied.
 //! Detectors judge the packet by what they have seen so far, without being fed it.
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 
 use weir_wire::numbers::tcp;
@@ -33,6 +34,12 @@ pub enum Note {
         state: u8,
         invalid: Option<Reason>,
         committed: bool,
+    },
+    /// `balance()` chose this backend, when `available` of the pool's `backends` took new connections.
+    Balanced {
+        backend: SocketAddr,
+        available: usize,
+        backends: usize,
     },
     /// NAT gave the packet this tuple. It comes before the note of its `ct()`.
     Translated(Tuple),

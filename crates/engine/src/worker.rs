@@ -9,6 +9,7 @@ use std::sync::Arc;
 use weir_wire::numbers::frag;
 use weir_wire::{Field, Frame, Packet};
 
+use crate::balance::Lanes;
 use crate::cache::Cache;
 use crate::connections::Connections;
 use crate::folding::Folder;
@@ -25,6 +26,7 @@ pub struct Worker {
     pub(crate) index: usize,
     pub(crate) pipeline: Arc<Pipeline>,
     pub(crate) state: State,
+    pub(crate) lanes: Lanes,
     prepared: Box<[Prepared]>,
     fragments: Fragments,
     shortcuts: Shortcuts,
@@ -51,8 +53,16 @@ impl Worker {
         };
         let prepared = vec![Prepared::default(); BATCH].into();
         let (fragments, shortcuts) = (Fragments::default(), Shortcuts::new());
-        let mut worker =
-            Self { index, pipeline: pipeline.clone(), state, prepared, fragments, shortcuts, steers: false };
+        let mut worker = Self {
+            index,
+            pipeline: pipeline.clone(),
+            state,
+            lanes: Lanes::default(),
+            prepared,
+            fragments,
+            shortcuts,
+            steers: false,
+        };
         worker.install(pipeline);
         worker
     }
@@ -100,7 +110,10 @@ impl Worker {
         for (part, frames) in frames.chunks_mut(BATCH).enumerate() {
             let prepared = &mut prepared[..frames.len()];
             self.state.cache.count_down(frames.len());
-            self.prepare(frames, prepared);
+            if !self.lanes.prepare(&self.state, frames, prepared) {
+                self.prepare(frames, prepared);
+            }
+            self.lanes.sample(&self.state, frames, prepared);
             let mut deadline = self.next_deadline();
             for (at, (frame, prepared)) in frames.iter_mut().zip(prepared).enumerate() {
                 self.state.now = self.state.now.max(frame.meta.time);

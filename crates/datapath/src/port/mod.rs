@@ -59,6 +59,11 @@ pub trait Receiver: AsFd + Send {
         counters: &mut PortCounters,
     ) -> f64;
 
+    /// The number of the NIC's queue that it reads, if it reads just one.
+    fn queue(&self) -> Option<u32> {
+        None
+    }
+
     /// Gives the last burst's buffers back to the kernel.
     fn release(&mut self) {}
 

@@ -37,6 +37,7 @@ const SPILL: usize = 320 << 10;
 struct Input {
     port: u32,
     receiver: Box<dyn Receiver>,
+    queue: Option<u32>,
     is_broken: bool,
 }
 
@@ -107,7 +108,7 @@ impl Thread {
     /// Takes one burst from each queue, so that none can starve another. True if there was any.
     fn read_ports(&mut self) -> bool {
         let (mut start, mut has_worked) = (self.crew.clock.now(), false);
-        for Input { port, receiver, .. } in &mut self.inputs {
+        for Input { port, receiver, queue, .. } in &mut self.inputs {
             let (mut burst, mut counters) = (Burst::new(), PortCounters::default());
             let meta = Meta { time: start, in_port: *port, ..Meta::default() };
             let fullness = receiver.receive(&mut self.spill, meta, &mut burst, &mut counters);
@@ -120,6 +121,9 @@ impl Thread {
                     .map_err(|reason| counters.lose(reason, 1))
                     .is_ok()
             });
+            if let Some(queue) = *queue {
+                self.engine.expect_from(*port, queue);
+            }
             self.outputs.forward(&mut self.engine, &mut burst);
             drop(burst);
             receiver.release();
@@ -195,7 +199,12 @@ impl Thread {
         self.count_overruns();
         let (receivers, transmitter) = queue.map(|queue| (queue.receivers, queue.transmitter)).unzip();
         let old = self.inputs.extract_if(.., |input| input.port == port).map(|input| input.receiver).collect();
-        self.inputs.extend(receivers.into_iter().flatten().map(|receiver| Input { port, receiver, is_broken: false }));
+        self.inputs.extend(receivers.into_iter().flatten().map(|receiver| Input {
+            port,
+            queue: receiver.queue(),
+            receiver,
+            is_broken: false,
+        }));
         let transmitter = mem::replace(&mut self.outputs.ports.get_mut(&port)?.egress.transmitter, transmitter)?;
         Some(Queue { receivers: old, transmitter })
     }
@@ -205,6 +214,11 @@ impl Thread {
         if let Some(outlet) = self.outputs.ports.get_mut(&port) {
             outlet.egress.mtu = mtu;
         }
+    }
+
+    /// The queues of a port's NIC that this worker reads.
+    pub fn queues_of(&self, port: u32) -> Vec<u32> {
+        self.inputs.iter().filter(|input| input.port == port).filter_map(|input| input.queue).collect()
     }
 
     pub fn broken_ports(&mut self) -> Vec<u32> {

@@ -56,7 +56,7 @@ impl Phase {
 /// Names a connection without keeping it alive.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Handle {
-    pub(super) slot: u32,
+    pub(crate) slot: u32,
     id: u64,
 }
 
@@ -201,7 +201,7 @@ impl Connection {
         Handle { slot, id: self.flow_id() }
     }
 
-    pub(super) fn flow(&self) -> Flow {
+    pub(crate) fn flow(&self) -> Flow {
         let (client, server) = (self.initiator(), self.initiator().other());
         let translated = self.translation(client).map(as_in_packets);
         Flow {

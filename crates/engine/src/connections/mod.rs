@@ -113,6 +113,11 @@ impl Connections {
     #[inline(always)]
     pub fn prefetch_connection(&self, hash: u64, zone: u16) -> Option<u32> {
         let slot = self.index.search(index::tag(hash, zone), Some)?;
+        self.prefetch_slot(slot)
+    }
+
+    #[inline(always)]
+    pub fn prefetch_slot(&self, slot: u32) -> Option<u32> {
         let connection = self.slots.get(slot as usize)?;
         prefetch(connection);
         prefetch(&connection.traffic);

@@ -10,6 +10,7 @@ use std::ops::RangeInclusive;
 use weir_wire::{Address, Tuple};
 
 use super::{Connections, Visit};
+use crate::balance::Pool;
 use crate::hash::Keys;
 use crate::owner::Listing;
 use crate::{Nat, NatRange, Reason};
@@ -17,6 +18,7 @@ use crate::{Nat, NatRange, Reason};
 /// The ports that are tried on one address. A range of this size or less is used to its last port.
 const PORT_TRIES: u64 = 256;
 const ADDRESS_TRIES: u128 = 8;
+const BACKEND_TRIES: usize = 8;
 
 impl Connections {
     /// The tuple for replies to a new connection. If it is a mapping and other workers exist, it is now listed.
@@ -32,6 +34,7 @@ impl Connections {
         match nat {
             Some(Nat::Source(range)) if applies(range) => self.choose_mapping(tuple, visit, range, true),
             Some(Nat::Destination(range)) if applies(range) => self.choose_mapping(tuple, visit, range, false),
+            Some(Nat::Balance(pool)) => self.choose_backend(tuple, visit, pool),
             _ if self.is_free(&tuple.reversed(), hash, visit) => Ok((tuple.reversed(), None)),
             _ => Err(Reason::TupleInUse),
         }
@@ -39,6 +42,26 @@ impl Connections {
 
     fn is_free(&self, reply: &Tuple, hash: u64, visit: &Visit) -> bool {
         self.find(reply, hash, visit.zone).is_none_or(|(slot, _)| Some(slot) == visit.slot)
+    }
+
+    /// A client that reaches one backend through two virtual addresses from one port gets its second choice.
+    #[inline(never)]
+    fn choose_backend(
+        &mut self,
+        tuple: &Tuple,
+        visit: &Visit,
+        pool: &Pool,
+    ) -> Result<(Tuple, Option<Listing>), Reason> {
+        let mut outcome = Err(Reason::NoBackend);
+        for backend in pool.choices(tuple).take(BACKEND_TRIES) {
+            let (ip, port) = (backend.address.ip(), backend.address.port());
+            let range = NatRange { addresses: Some(ip..=ip), ports: Some(port..=port), ..NatRange::default() };
+            outcome = self.choose_mapping(tuple, visit, &range, false);
+            if outcome.is_ok() {
+                break;
+            }
+        }
+        outcome
     }
 
     fn choose_mapping(

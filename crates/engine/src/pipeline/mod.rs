@@ -16,6 +16,7 @@ pub(crate) use program::Step;
 pub(crate) use stage::{Shape, Stage};
 pub(crate) use table::Table;
 
+use crate::balance::Pools;
 use crate::security::Cluster;
 use crate::shortcuts::Context;
 use crate::{Origin, Rule};
@@ -38,6 +39,7 @@ pub struct Pipeline {
     pub(crate) tables: Vec<Table>,
     pub(crate) stages: Vec<Stage>,
     pub(crate) clusters: Vec<Cluster>,
+    pools: Pools,
     pub(crate) needs: Needs,
     pub(crate) context_mask: Context,
     /// The epoch of the pipeline before this one, and for each rule its number there.
@@ -60,6 +62,7 @@ impl Pipeline {
         Ok(Self {
             epoch: EPOCHS.fetch_add(1, Ordering::Relaxed),
             stages: stage::plan(&rules, tables.len()),
+            pools: Pools::of(&rules),
             needs: Needs::of(&rules),
             context_mask: Context::mask(&rules),
             ancestry: previous.map(|previous| previous.epoch).zip(ancestors),
@@ -73,6 +76,10 @@ impl Pipeline {
     /// By table, then by precedence. A rule's position here is its number in counters and traces.
     pub fn rules(&self) -> &[Rule] {
         &self.rules
+    }
+
+    pub fn pools(&self) -> &Pools {
+        &self.pools
     }
 
     /// Whether packets can change addresses or ports on their way, so that one connection has several tuples.

@@ -7,7 +7,7 @@ use weir_wire::{Field, FlowKey, Packet, Tuple};
 
 use super::{Mode, Prepared, Recorder, Run, Stop};
 use crate::connections::{Arrival, Connection, Key, Role, Visit};
-use crate::{Ct, Note, Reason, Side, ct_state};
+use crate::{Ct, Nat, Note, Reason, Side, ct_state};
 
 /// The visits of the packet that is running.
 #[derive(Default)]
@@ -250,6 +250,9 @@ impl<R: Recorder> Run<'_, '_, R> {
             self.state.connections.replace(visit);
         }
         let committed = self.state.connections.commit(visit, &arrival!(self, key, *hash), ct.nat.as_ref());
+        if let (Mode::Trace, Ok(slot), Some(Nat::Balance(pool))) = (R::MODE, committed, &ct.nat) {
+            self.recorder.note(|| pool.explain(self.state.connections.get(slot)));
+        }
         committed.map_err(|reason| self.stop(reason))
     }
 

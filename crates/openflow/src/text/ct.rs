@@ -11,9 +11,9 @@ use super::error::{Fault, Parsed, quoted};
 use super::needs::{Known, Need};
 use super::rule::once;
 use super::scan::{Item, Items, split};
-use super::{unsupported, value};
+use super::{balance, unsupported, value};
 
-const ARGUMENTS: [&str; 6] = ["commit", "force", "table", "zone", "exec", "nat"];
+const ARGUMENTS: [&str; 7] = ["commit", "force", "table", "zone", "exec", "nat", "balance"];
 const NAT_ARGUMENTS: [&str; 5] = ["src", "dst", "random", "hash", "persistent"];
 
 pub fn parse<'a>(action: Item<'a>, known: &Known) -> Parsed<'a, Ct> {
@@ -31,7 +31,14 @@ pub fn parse<'a>(action: Item<'a>, known: &Known) -> Parsed<'a, Ct> {
             }
             "zone" => once(&mut zone, value::number(item.value, 16)? as u16, item)?,
             "exec" => exec(item.value, &mut ct.mark)?,
+            "nat" | "balance"
+                if ct.nat.as_ref().is_some_and(|nat| matches!(nat, Nat::Balance(_)) != (item.key == "balance")) =>
+            {
+                let fault = Fault::new(item.key, "`nat` and `balance` exclude each other");
+                return Err(fault.help("`balance` translates by itself; to change the source too, use a second zone"));
+            }
             "nat" => once(&mut ct.nat, nat(item, known)?, item)?,
+            "balance" => once(&mut ct.nat, Nat::Balance(balance::parse(item, known)?.into()), item)?,
             "alg" => return Err(Fault::new(item.whole, "`alg` is not supported: weir has no protocol helpers")),
             other => return Err(Fault::unknown(other, "argument", ARGUMENTS)),
         }

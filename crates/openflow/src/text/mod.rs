@@ -8,6 +8,7 @@
 
 mod actions;
 mod assignment;
+mod balance;
 mod conditions;
 mod ct;
 mod describe;

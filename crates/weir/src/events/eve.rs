@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 
 use serde::{Serialize, Serializer};
 use serde_json::Number;
-use weir_engine::{Alert, Ending, Event, Flow, Limit, Phase, Reason, SECOND};
+use weir_engine::{Alert, Ending, Event, Flow, Health, Limit, Phase, Reason, SECOND};
 use weir_wire::Tuple;
 use weir_wire::numbers::ip;
 
@@ -60,6 +60,11 @@ enum Body<'a> {
         #[serde(skip_serializing_if = "Option::is_none")]
         src_ip: Option<IpAddr>,
         weir: Refusal,
+    },
+    Health {
+        dest_ip: IpAddr,
+        dest_port: u16,
+        weir: Finding<'a>,
     },
     Lost {
         weir: Loss,
@@ -121,6 +126,13 @@ struct Refusal {
     in_port: u32,
 }
 
+#[derive(Serialize)]
+struct Finding<'a> {
+    health: &'static str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    failure: Option<&'a str>,
+}
+
 struct Time(SystemTime);
 
 pub fn write_event(event: &Event, out: &mut Vec<u8>) {
@@ -128,6 +140,7 @@ pub fn write_event(event: &Event, out: &mut Vec<u8>) {
         Event::Alert(alert) => alert_line(alert),
         Event::Flow(flow, ending) => flow_line(flow, *ending),
         Event::Limit(limit) => limit_line(limit),
+        Event::Health(health) => health_line(health),
     }
     .write(out);
 }
@@ -204,6 +217,11 @@ fn flow_line(flow: &Flow, ending: Ending) -> Line<'static> {
 fn limit_line(&Limit { time, in_port, source, limit }: &Limit) -> Line<'static> {
     let reason = if source.is_some() { Reason::SourceQuota } else { Reason::TableFull }.name();
     Line::new(time.into(), "limit", None, Body::Limit { src_ip: source, weir: Refusal { reason, limit, in_port } })
+}
+
+fn health_line(Health { time, backend, failure }: &Health) -> Line<'_> {
+    let weir = Finding { health: if failure.is_some() { "down" } else { "up" }, failure: failure.as_deref() };
+    Line::new((*time).into(), "health", None, Body::Health { dest_ip: backend.ip(), dest_port: backend.port(), weir })
 }
 
 /// Rounded to three places, and a whole number without a point.

@@ -51,6 +51,11 @@ enum Step {
         committed: bool,
         invalid: Option<String>,
     },
+    Balance {
+        backend: String,
+        available: usize,
+        backends: usize,
+    },
     Nat {
         tuple: String,
     },
@@ -124,6 +129,9 @@ fn step(note: &Note, rules: &[Rule], original: &[u8]) -> Step {
         Note::Undecidable { table } => Step::Undecidable { table },
         Note::Tracked { zone, state, invalid, committed } => {
             Step::Ct { zone, state: describe_ct_state(state), committed, invalid: invalid.map(name) }
+        }
+        Note::Balanced { backend, available, backends } => {
+            Step::Balance { backend: backend.to_string(), available, backends }
         }
         Note::Translated(tuple) => Step::Nat { tuple: tuple.to_string() },
         Note::Inspected { action, policy, fired, blind } => {

@@ -57,6 +57,9 @@ impl Display for Step {
                 write!(out, "    -> ct in zone {zone}: {state}{}", if *committed { ", committed" } else { "" })?;
                 invalid.iter().try_for_each(|reason| write!(out, ": {}", because(reason)))
             }
+            Step::Balance { backend, available, backends } => {
+                write!(out, "    -> balance: chose {backend}, with {available} of {backends} backends available")
+            }
             Step::Nat { tuple } => write!(out, "    -> nat: now {tuple}"),
             Step::Inspect { action, policy, fired: true, .. } => write!(out, "    -> {action} fires: {policy}"),
             Step::Inspect { action, uninspected: Some(reason), .. } => {

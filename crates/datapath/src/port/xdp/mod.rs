@@ -35,6 +35,7 @@ const MAX_MTU: u32 = BUFFER as u32 - 256 - 18;
 struct Endpoint {
     socket: Socket,
     memory: Mapping,
+    queue: u32,
 }
 
 pub fn open(link: &Link, workers: usize) -> io::Result<(Redirect, Vec<Queue>)> {
@@ -88,7 +89,7 @@ fn open_queue(link: &Link, queue: u32) -> io::Result<(XdpReceiver, SendRings)> {
     let mut buffers = (0..length as u64).step_by(BUFFER);
     buffers.by_ref().take(RECEIVE_BUFFERS as usize).for_each(|address| fill.push(address));
     bind(&socket, link.index, queue).during("bind an AF_XDP socket")?;
-    let endpoint = Arc::new(Endpoint { socket, memory });
+    let endpoint = Arc::new(Endpoint { socket, memory, queue });
     let receiver = XdpReceiver::new(Arc::clone(&endpoint), fill, received, link.is_veth);
     Ok((receiver, SendRings { endpoint, outgoing, completed, free: buffers.collect() }))
 }

@@ -52,6 +52,10 @@ impl Receiver for XdpReceiver {
         burst.len() as f64 / BURST as f64
     }
 
+    fn queue(&self) -> Option<u32> {
+        Some(self.endpoint.queue)
+    }
+
     fn release(&mut self) {
         self.lent.drain(..).for_each(|buffer| self.fill.push(buffer));
     }

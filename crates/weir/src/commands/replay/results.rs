@@ -86,6 +86,7 @@ impl Results {
                 Event::Alert(alert) => alert.time,
                 Event::Flow(flow, _) => flow.end,
                 Event::Limit(limit) => limit.time,
+                Event::Health(health) => health.time,
             });
         }
         let restamp = |time: &mut u64| *time = timeline.stamp_at(*time);
@@ -97,6 +98,7 @@ impl Results {
                 }
                 Event::Flow(flow, _) => [&mut flow.start, &mut flow.end].into_iter().for_each(restamp),
                 Event::Limit(limit) => restamp(&mut limit.time),
+                Event::Health(health) => restamp(&mut health.time),
             }
         }
         if let Some(log) = &self.log {
