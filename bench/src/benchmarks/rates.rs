@@ -24,7 +24,7 @@ pub fn forward(rig: &Rig) -> Result<Vec<Figure>> {
     let (lab, flows) = (Lab::new()?, rig.write("rules", flows::FORWARD)?);
     let weir = Looped::new(rig, &capture, flows.clone(), 1)?;
     ensure!(weir.run()?.forwarded_share() == 1.0, "weir dropped packets");
-    let peer = Tuned::cached(looping(rig, &lab, &capture, &flows)?)?;
+    let peer = Tuned::cached(&|| start_peer(rig, &lab, &capture, &flows))?;
     stateless(rig, "One rule, 10,000 flows".into(), &weir, peer, Target::RatioAtLeast(2.0))
 }
 
@@ -33,7 +33,7 @@ pub fn acl(rig: &Rig, size: usize) -> Result<Vec<Figure>> {
     let capture = rig.capture("packets", acl.packets().take(100_000))?;
     let (lab, flows) = (Lab::new()?, rig.write("rules", &acl.flows())?);
     let weir = Looped::new(rig, &capture, flows.clone(), 1)?;
-    let peer = Tuned::cached(looping(rig, &lab, &capture, &flows)?)?;
+    let peer = Tuned::cached(&|| start_peer(rig, &lab, &capture, &flows))?;
     stateless(rig, format!("{size} rules, warm caches"), &weir, peer, Target::RatioAtLeast(4.0))
 }
 
@@ -43,7 +43,7 @@ pub fn new_flows(rig: &Rig, size: usize, target: Target) -> Result<Vec<Figure>> 
     let first = rig.capture("first-packets", acl.packets().take(Dpdk::MAX_LOOPED))?;
     let (lab, flows) = (Lab::new()?, rig.write("rules", &(acl.flows() + SOURCE_PORT_RULE))?);
     let weir = Looped::new(rig, &all, flows.clone(), 1)?;
-    let peer = Tuned::uncached(looping(rig, &lab, &first, &flows)?)?;
+    let peer = Tuned::uncached(&|| start_peer(rig, &lab, &first, &flows))?;
     stateless(rig, format!("{size} rules, every packet a new flow"), &weir, peer, target)
 }
 
@@ -52,7 +52,7 @@ pub fn firewall(rig: &Rig) -> Result<Vec<Figure>> {
     let (lab, flows) = (Lab::new()?, rig.write("rules", &flows::firewall(""))?);
     let plain = Looped::new(rig, &capture, flows.clone(), 1)?;
     let watching = Looped::new(rig, &capture, rig.write("detectors", &flows::firewall(flows::DETECTORS))?, 1)?;
-    let peer = Tuned::cached(looping(rig, &lab, &capture, &flows)?)?;
+    let peer = Tuned::cached(&|| start_peer(rig, &lab, &capture, &flows))?;
     let [plain, watching, theirs] =
         rig.interleave([&mut || firewall_rate(&plain), &mut || firewall_rate(&watching), &mut || {
             peer.rate(TURN, 1.0, |dpdk| dpdk.expect_connections(FIREWALL_CONNECTIONS))
@@ -78,7 +78,7 @@ pub fn connections(rig: &Rig) -> Result<Vec<Figure>> {
     let capture = rig.capture("packets", traffic::tcp_connections(&pairs, &steps))?;
     let (lab, flows) = (Lab::new()?, rig.write("rules", &flows::strict_tcp(false))?);
     let weir = Looped::new(rig, &capture, flows.clone(), 1)?;
-    let peer = Tuned::cached(looping(rig, &lab, &capture, &flows)?)?;
+    let peer = Tuned::cached(&|| start_peer(rig, &lab, &capture, &flows))?;
     let per_second = |mpps: f64| mpps / steps.len() as f64;
     let [ours, theirs] = rig.interleave([
         &mut || {
@@ -108,10 +108,8 @@ fn stateless(rig: &Rig, title: String, weir: &Looped, peer: Tuned, target: Targe
     Ok(vec![Figure::new(title, "Mpps", ours, Series::new(peer.name(), theirs), target)])
 }
 
-fn looping<'a>(rig: &Rig, lab: &'a Lab, capture: &Capture, flows: &Path) -> Result<Dpdk<'a>> {
-    let dpdk = Dpdk::start(lab, Heap::Fast, rig.cores[0], flows)?;
-    dpdk.play_looped(capture)?;
-    Ok(dpdk)
+fn start_peer<'a, 'b>(rig: &Rig, lab: &'a Lab, capture: &'b Capture, flows: &Path) -> Result<(Dpdk<'a>, &'b Capture)> {
+    Ok((Dpdk::start(lab, Heap::Fast, rig.cores[0], flows)?, capture))
 }
 
 fn firewall_traffic(rig: &Rig) -> Result<Capture> {

@@ -75,13 +75,6 @@ impl<'a> Dpdk<'a> {
         Ok(())
     }
 
-    /// Changes its settings. It does not get to that while every packet misses its caches.
-    pub(super) fn configure(&self, arguments: &str) -> Result<()> {
-        self.ovs.ofctl("mod-port br0 1 down")?;
-        self.ovs.vsctl(arguments)?;
-        self.ovs.ofctl("mod-port br0 1 up").map(drop)
-    }
-
     pub fn connections(&self) -> Result<usize> {
         Ok(self.ovs.appctl("dpctl/ct-get-nconns")?.trim().parse()?)
     }

@@ -38,6 +38,10 @@ impl<'a> Ovs<'a> {
     /// `settings` are `key=value` pairs of `other_config`. The bridge is `br0`, and has no ports and no rules.
     pub fn start(lab: &'a Lab, heap: Heap, settings: &[&str]) -> Result<Self> {
         ensure!(Path::new(SWITCH_DAEMON).exists(), "{SWITCH_DAEMON} is missing: install openvswitch-switch-dpdk");
+        for leftover in ["conf.db", "db.sock", "source.pcap"] {
+            // An earlier switch in this lab may have left it.
+            let _ = fs::remove_file(lab.directory().join(leftover));
+        }
         output_of(&mut command(lab, &format!("ovsdb-tool create conf.db {SCHEMA}")))?;
         let database = Process::spawn(command(lab, "ovsdb-server conf.db --remote=punix:db.sock"))?;
         weir_lab::wait_until("the database listens", || lab.directory().join("db.sock").exists())?;

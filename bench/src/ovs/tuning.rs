@@ -9,6 +9,7 @@ use std::time::Duration;
 use anyhow::{Result, bail, ensure};
 
 use super::dpdk::{Dpdk, Sample};
+use crate::rig::Capture;
 
 const TRIAL: Duration = Duration::from_millis(200);
 const MAX_WARM_UP_TRIALS: usize = 200;
@@ -32,11 +33,11 @@ const NO_EXACT_CACHE: Tweak = Tweak {
     on: "set Open_vSwitch . other_config:emc-insert-inv-prob=0",
     off: "remove Open_vSwitch . other_config emc-insert-inv-prob",
 };
-const NO_PREFIX_TRACKING: Tweak = Tweak {
-    name: "no prefix tracking",
-    on: "set Bridge br0 flow_tables:0=@table -- --id=@table create Flow_Table prefixes=none",
-    off: "clear Bridge br0 flow_tables",
-};
+/// This one is made before the traffic starts. Made later, it can hang the switch.
+const NO_PREFIX_TRACKING: &str = "set Bridge br0 flow_tables:0=@table -- --id=@table create Flow_Table prefixes=none";
+
+/// Starts a switch with its rules, and returns it with the capture that it is to play.
+pub type Start<'a, 'b> = &'b dyn Fn() -> Result<(Dpdk<'a>, &'b Capture)>;
 
 /// A switch with looped traffic and its best settings, which runs only in its turns.
 pub struct Tuned<'a> {
@@ -47,14 +48,13 @@ pub struct Tuned<'a> {
 
 impl<'a> Tuned<'a> {
     /// With the best choice of caches, all warm.
-    pub fn cached(dpdk: Dpdk<'a>) -> Result<Self> {
-        Self::new(dpdk, Dpdk::CACHED_FLOWS, &[SIGNATURE_CACHE, NO_EXACT_CACHE, NO_PREFIX_TRACKING])
+    pub fn cached(start: Start<'a, '_>) -> Result<Self> {
+        Self::best(start, Dpdk::CACHED_FLOWS, &[SIGNATURE_CACHE, NO_EXACT_CACHE])
     }
 
     /// Every packet goes to the classifier. Nothing is cached, which costs less than caching what never comes again.
-    pub fn uncached(dpdk: Dpdk<'a>) -> Result<Self> {
-        dpdk.configure("set Open_vSwitch . other_config:flow-limit=0")?;
-        Self::new(dpdk, 0, &[NO_EXACT_CACHE, NO_PREFIX_TRACKING])
+    pub fn uncached(start: Start<'a, '_>) -> Result<Self> {
+        Self::best(start, 0, &[NO_EXACT_CACHE])
     }
 
     pub fn name(&self) -> String {
@@ -77,23 +77,42 @@ impl<'a> Tuned<'a> {
         Ok(sample.mpps)
     }
 
-    fn new(dpdk: Dpdk<'a>, cached_flows: usize, tweaks: &[Tweak]) -> Result<Self> {
+    fn best(start: Start<'a, '_>, cached_flows: usize, tweaks: &[Tweak]) -> Result<Self> {
+        let (_, without) = Self::new(start, cached_flows, false, tweaks)?;
+        match Self::new(start, cached_flows, true, tweaks)? {
+            (tuned, with) if with >= without => return Ok(tuned),
+            slower => drop(slower),
+        }
+        Ok(Self::new(start, cached_flows, false, tweaks)?.0)
+    }
+
+    /// Also returns its best rate.
+    fn new(start: Start<'a, '_>, cached_flows: usize, prefixes: bool, tweaks: &[Tweak]) -> Result<(Self, f64)> {
+        let (dpdk, capture) = start()?;
         let mut tuned = Self { dpdk, cached_flows, kept: Vec::new() };
+        if cached_flows == 0 {
+            tuned.dpdk.ovs.vsctl("set Open_vSwitch . other_config:flow-limit=0")?;
+        }
+        if !prefixes {
+            tuned.dpdk.ovs.vsctl(NO_PREFIX_TRACKING)?;
+            tuned.kept.push("no prefix tracking");
+        }
+        tuned.dpdk.play_looped(capture)?;
         let mut best = tuned.trial()?;
         for tweak in tweaks {
-            tuned.dpdk.configure(tweak.on)?;
+            tuned.dpdk.ovs.vsctl(tweak.on)?;
             let rate = tuned.trial()?;
             eprintln!("  Open vSwitch: {best:.3} Mpps, and {rate:.3} with {}", tweak.name);
             if rate > best {
                 best = rate;
                 tuned.kept.push(tweak.name);
             } else {
-                tuned.dpdk.configure(tweak.off)?;
+                tuned.dpdk.ovs.vsctl(tweak.off)?;
             }
         }
         tuned.warm_up()?;
         tuned.dpdk.ovs.switch.signal(libc::SIGSTOP)?;
-        Ok(tuned)
+        Ok((tuned, best))
     }
 
     /// The best of a few short samples, since disturbances only ever lower one.
