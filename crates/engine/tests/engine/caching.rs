@@ -113,9 +113,9 @@ fn frames() -> impl Strategy<Value = Vec<(u32, Vec<u8>)>> {
     prop::collection::vec(one, 1..150).prop_map(|frames| frames.concat())
 }
 
-type Outcome = (Vec<(Destination, Vec<u8>)>, Stats, Vec<Traffic>, Vec<Flow>);
+pub type Outcome = (Vec<(Destination, Vec<u8>)>, Stats, Vec<Traffic>, Vec<Flow>);
 
-fn run(generations: &[Vec<Rule>], frames: &[(u32, Vec<u8>)], caching: Caching, batch: usize) -> Outcome {
+pub fn run(generations: &[Vec<Rule>], frames: &[(u32, Vec<u8>)], caching: Caching, batch: usize) -> Outcome {
     let mut rig = Rig::with(Settings { caching, ..Settings::default() }, Vec::new());
     let (mut sent, mut time) = (Vec::new(), rig.now);
     for rules in generations {

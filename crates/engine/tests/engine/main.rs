@@ -9,6 +9,7 @@ mod fragments;
 mod limits;
 mod nat;
 mod rig;
+mod shortcuts;
 mod switching;
 mod tcp;
 mod workers;

@@ -1,0 +1,146 @@
+//! Shortcuts against the plain interpreter, on a few long connections whose packets differ outside their tuple.
+
+use proptest::prelude::*;
+use proptest::sample::select;
+use weir_engine::*;
+use weir_wire::Field;
+use weir_wire::build::Draft;
+use weir_wire::numbers::tcp::{ACK, FIN, RST, SYN};
+use weir_wire::numbers::{VLAN_PRESENT, ether};
+
+use crate::alerts::openings;
+use crate::caching::run;
+use crate::rig::*;
+
+const TABLES: u8 = 3;
+const TAG: u128 = VLAN_PRESENT as u128;
+
+/// What can differ between two packets of one side of a connection.
+fn conditions() -> impl Strategy<Value = Match> {
+    let choices = vec![
+        (Field::InPort, 1, !0),
+        (Field::TcpFlags, FIN.into(), FIN.into()),
+        (Field::IpTtl, 0, 2),
+        (Field::VlanTci, TAG | 2, !0),
+        (Field::VlanTci, 0, TAG),
+        (Field::EthSrc, 1, 1),
+        (Field::CtState, ct_state::NEW.into(), ct_state::NEW.into()),
+        (Field::CtState, ct_state::ESTABLISHED.into(), ct_state::ESTABLISHED.into()),
+        (Field::CtMark, 1, 1),
+    ];
+    select(choices).prop_map(|(field, value, mask): (Field, u128, u128)| {
+        let mut matches = all();
+        matches.set(field, value, mask & field.ones());
+        matches
+    })
+}
+
+fn tracking() -> impl Strategy<Value = Ct> {
+    let nat = select(vec![None, Some(Nat::Existing), Some(masquerade(V4.host(3)))]);
+    let (seldom, often) = (prop::bool::weighted(0.1), prop::bool::weighted(0.7));
+    (often, seldom, seldom, nat, prop::option::of(0..2u32)).prop_map(|(commit, force, other_zone, nat, mark)| Ct {
+        commit,
+        force: commit && force,
+        zone: other_zone.into(),
+        nat,
+        mark: mark.filter(|_| commit).map(|mark| (mark, 1)),
+        table: None,
+    })
+}
+
+fn actions() -> impl Strategy<Value = Vec<Action>> {
+    let edits = vec![
+        Action::PopVlan,
+        Action::DecTtl,
+        Action::DecTtl,
+        Action::CtClear,
+        Action::Set { field: Field::IpTtl, value: 0, mask: 4 },
+        set(Field::TpDst, 2),
+    ];
+    let one = prop_oneof![
+        3 => (1..4u32).prop_map(Action::Output),
+        4 => select(edits),
+        2 => tracking().prop_map(ct),
+        1 => (select(vec!["1", "3"]), select(vec!["alert", "discard"]))
+            .prop_map(|(over, policy)| openings(&[("over", over), ("policy", policy)])),
+    ];
+    prop::collection::vec(one, 0..3)
+}
+
+/// Every table takes every packet, and all but the last pass it on.
+fn rules() -> impl Strategy<Value = Vec<Rule>> {
+    let program = |table: u8| {
+        let after = prop_oneof![3 => Just(Vec::new()), 1 => actions()];
+        (actions(), prop::option::of(tracking()), after).prop_map(move |(before, tracked, after)| {
+            let onward = match tracked {
+                _ if table + 1 == TABLES => Action::Output(4),
+                Some(tracked) => ct(Ct { table: Some(table + 1), ..tracked }),
+                None => Action::Resubmit(table + 1),
+            };
+            [before, vec![onward], after].concat()
+        })
+    };
+    let table = |table| {
+        (program(table), prop::option::of((conditions(), program(table)))).prop_map(move |(usual, special)| {
+            let special = special.map(|(matches, actions)| rule(table, 1, matches, actions));
+            special.into_iter().chain([rule(table, 0, all(), usual)]).collect::<Vec<_>>()
+        })
+    };
+    (0..TABLES).map(table).collect::<Vec<_>>().prop_map(|tables| tables.concat())
+}
+
+/// Mostly the first of the choices.
+fn usually<T: Clone + std::fmt::Debug + 'static>(choices: Vec<T>) -> impl Strategy<Value = T> {
+    prop_oneof![3 => Just(choices[0].clone()), 1 => select(choices)]
+}
+
+/// A TCP and a UDP connection.
+fn frames() -> impl Strategy<Value = Vec<(u32, Vec<u8>)>> {
+    let segments = usually(vec![(ACK, 1), (ACK, 1 << 30), (FIN | ACK, 1), (RST, 1), (SYN, 0), (SYN, 7)]);
+    let tags = usually(vec![vec![], vec![1], vec![2], vec![1, 2], vec![2, 1]]);
+    let outside = (usually(vec![0, 1]), usually(vec![4, 3, 2, 1]), tags, prop::bool::weighted(0.05));
+    let one = (any::<bool>(), prop::bool::weighted(0.3), segments, outside);
+    (select(&BOTH[..]), prop::collection::vec(one, 1..40)).prop_map(|(net, packets)| {
+        let frame = |(tcp, reply, (flags, seq), (detour, ttl, tags, damaged)): (_, bool, _, (u32, _, Vec<u16>, _))| {
+            let (client, server) = (net.at(1, 1), net.at(2, 2));
+            let (src, dst) = if reply { (server, client) } else { (client, server) };
+            let draft = if tcp { Draft::tcp(src, dst).flags(flags).seq(seq).ack(1) } else { Draft::udp(src, dst) };
+            let draft = draft.ttl(ttl).macs([2, 0, 0, 0, 0, ttl], [2; 6]);
+            let mut frame = tags.into_iter().fold(draft, |draft, tag| draft.vlan(ether::VLAN, tag)).finish();
+            *frame.last_mut().unwrap() ^= u8::from(damaged);
+            (1 + (u32::from(reply) ^ detour), frame)
+        };
+        packets.into_iter().map(frame).collect()
+    })
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig::with_cases(2000))]
+
+    #[test]
+    fn a_shortcut_changes_nothing(rules in rules(), frames in frames(), batch in select(vec![1, 1, 7])) {
+        let rules = [rules];
+        let plain = run(&rules, &frames, Caching::Never, 1);
+        prop_assert_eq!(&run(&rules, &frames, Caching::Always, batch), &plain);
+    }
+}
+
+#[test]
+fn an_inner_tag_is_seen_although_only_the_outer_one_is_known() {
+    let mut rig = Rig::new(vec![
+        rule(0, 0, all(), [commit(None), Action::PopVlan, Action::Resubmit(1)]),
+        rule(1, 0, all().with(Field::VlanTci, 0), [Action::Output(2)]),
+    ]);
+    let tagged = || Draft::udp(V4.at(1, 1), V4.at(2, 53)).vlan(ether::VLAN, 1);
+    (0..9).for_each(|_| assert_eq!(rig.fate(1, &tagged()), "passed"));
+    assert_eq!(rig.fate(1, &tagged().vlan(ether::VLAN, 1)), "no_rule");
+}
+
+#[test]
+fn a_ttl_that_an_action_has_lowered_still_runs_out() {
+    let lower = Action::Set { field: Field::IpTtl, value: 0, mask: 64 };
+    let mut rig = Rig::new(vec![rule(0, 0, all(), [commit(None), lower, Action::DecTtl, Action::Output(2)])]);
+    let packet = |ttl| Draft::udp(V4.at(1, 1), V4.at(2, 53)).ttl(ttl);
+    (0..9).for_each(|_| assert_eq!(rig.fate(1, &packet(70)), "passed"));
+    assert_eq!(rig.fate(1, &packet(65)), "ttl_expired");
+}
