@@ -12,27 +12,33 @@ LINT_PACKAGES := $(BUILD_PACKAGES) shellcheck
 # The property tests try the same cases every time, unless given another seed.
 export PROPTEST_RNG_SEED ?= 1
 
-.PHONY: build demo test bench lint
+.PHONY: build demo test bench lint rust
 
-build:
+build: rust
 	@scripts/need-packages $(BUILD_PACKAGES)
 	$(CARGO) build --release --locked -p weir
 
-demo:
+demo: rust
 	@scripts/need-packages $(DEMO_PACKAGES)
 	$(CARGO) run --release --locked -p weir -- demo
 
-test:
+test: rust
 	@scripts/need-packages $(TEST_PACKAGES)
 	$(CARGO) test --profile checked --locked --workspace --no-fail-fast
 
-bench:
+bench: rust
 	@scripts/need-packages $(BENCH_PACKAGES)
 	$(CARGO) build --release --locked -p weir
 	$(CARGO) run --release --locked -p weir-bench -- $(BENCH)
 
-lint:
+lint: rust
 	@scripts/need-packages $(LINT_PACKAGES)
 	$(CARGO) fmt --all --check
 	$(CARGO) clippy --locked --workspace --all-targets -- -D warnings
 	shellcheck .ci/run scripts/*
+
+rust:
+	@command -v $(firstword $(CARGO)) >/dev/null || { \
+		echo 'weir: cargo is not on the PATH. Install Rust from https://rustup.rs' >&2; \
+		echo 'weir: under sudo, write: sudo env HOME="$$HOME" PATH="$$PATH" make $(MAKECMDGOALS)' >&2; \
+		exit 1; }
