@@ -55,6 +55,8 @@ const REFUSALS: &[(&str, &str)] = &[
     ("ct_state=+trk+^esta,actions=1", "`est`?"),
     ("ip,^output:1", "behind actions="),
     ("actions=^outptu:1", "`output`?"),
+    ("actions=^accept", "`normal`"),
+    ("actions=^deny", "`drop`"),
     ("actions=1,^priority=5", "before actions="),
     ("actions=output:^0", "no port 0"),
     ("ip,actions=ct^(commit,nat(src=1.1.1.1)", "never closed"),

@@ -142,6 +142,8 @@ impl ActionParser<'_, '_> {
             let fault = Fault::unknown(key, "action", NAMES.into_iter().chain(self.kinds.iter().map(|kind| kind.name)));
             match key {
                 "nat" => fault.help("write it inside ct(), as in ct(commit,nat(src=192.0.2.1))"),
+                "accept" | "allow" | "permit" | "pass" => fault.help("say where it goes: `normal`, or `output:N`"),
+                "deny" | "reject" | "block" => fault.help("write `drop`"),
                 "priority" | "table" | "cookie" => fault.help("put it before actions="),
                 _ if Name::find(key).is_some() => {
                     fault.help(format!("put it before actions=, or use set_field:…->{key}"))
