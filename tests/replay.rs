@@ -113,6 +113,20 @@ fn the_report_has_talkers_verdicts_and_alerts() {
 }
 
 #[test]
+fn the_report_tells_patterns_apart_and_says_when_only_some_alerts_were_blocked() {
+    let says = |word: &str| udp("10.0.0.9:1", "10.0.0.1:2").payload(word.as_bytes()).finish();
+    let bench = Bench::with(MILLISECOND, ["common", "common", "rare", "common"].map(says));
+    bench.write("words", "common\nrare\n");
+    bench.write("f", "udp,actions=sec_dpi(patterns=words),sec_dos(pps=3,policy=discard),output:2");
+    let report = bench.succeed("in.pcap --flows f").0;
+    for expected in
+        ["3  pattern match: common from 10.0.0.9, partly blocked", "1  pattern match: rare from 10.0.0.9, allowed"]
+    {
+        assert!(report.contains(expected), "{expected:?} is not in\n{report}");
+    }
+}
+
+#[test]
 fn alerts_are_folded_unless_asked_not_to_and_the_file_starts_empty() {
     let bench = Bench::with(MILLISECOND, scan(150));
     bench.write("f", STOP_SCANS);
@@ -185,12 +199,14 @@ fn unusable_input_is_refused_before_any_file_is_touched() {
     let bench = Bench::with(MILLISECOND, scan(3));
     let files = [("f", "actions=output:2"), ("wrong", "actions=outptu:2"), ("kept", "precious"), ("empty", "")];
     files.iter().for_each(|(name, text)| bench.write(name, text));
+    bench.write("dpi", "ip,actions=sec_dpi(patterns=kept)");
     bench.write("z", b"\x28\xb5\x2f\xfd");
     fs::hard_link(bench.0.path().join("in.pcap"), bench.0.path().join("link")).unwrap();
     for (args, message) in [
         ("in.pcap --out link", "--out \"link\" would overwrite the input \"in.pcap\""),
         ("- --events in.pcap < link", "would overwrite the input standard input"),
         ("in.pcap --flows f --out ./f", "would overwrite the input \"f\""),
+        ("in.pcap --flows dpi --events kept", "would overwrite the input \"kept\""),
         ("in.pcap --out new --events ./new", "would overwrite the file of --out"),
         ("in.pcap --out -", "--out needs a file"),
         ("in.pcap missing --out kept", "cannot read \"missing\": No such file"),

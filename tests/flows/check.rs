@@ -49,6 +49,16 @@ f.flows:2: warning: this rule leads to table 4, which has no rules
 }
 
 #[test]
+fn patterns_that_look_like_slips_draw_warnings() {
+    let desk = Desk::new("ip,actions=sec_dpi(patterns=words),2\nipv6,actions=sec_dpi(patterns=words),2");
+    desk.write("words", "#\r\nGET|20|\r\n  \r\n/etc/passwd \r\n|23|a b\r\n\tx");
+    let outcome = desk.weir("check f.flows");
+    let places = Vec::from_iter(outcome.stderr.lines().map(|line| line.split_once(": warning").unwrap().0));
+    assert_eq!(places, ["words:1", "words:4", "words:6"]);
+    assert_eq!(outcome.success(), "ok: 2 rules in 1 table, 3 warnings\n");
+}
+
+#[test]
 fn encodings_and_line_endings_change_nothing() {
     let text = "# Büro\npriority=5,\tarp actions=normal  \n\n ip,actions=2 # why\nbad";
     let utf16 = |unit: fn(u16) -> [u8; 2]| format!("\u{feff}{text}").encode_utf16().flat_map(unit).collect();
@@ -132,4 +142,12 @@ fn the_examples_are_valid_and_their_traces_forward() {
         }
     }
     assert!(traces > 0);
+}
+
+#[test]
+fn the_manual_shows_a_real_trace() {
+    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..");
+    let page = fs::read_to_string(root.join("docs/flows.md")).unwrap();
+    let (arguments, rest) = page.split_once("\n$ weir ").unwrap().1.split_once('\n').unwrap();
+    assert_eq!(weir_in(&root, arguments).success(), rest.split_once("```").unwrap().0);
 }

@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::Read;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -13,16 +13,17 @@ const MAX_FILE_BYTES: u64 = 256 << 20;
 
 /// What `previous` has in common with the file is carried over: counters, and what detectors have seen.
 pub fn pipeline(path: &Path, previous: Option<&Pipeline>) -> Result<Arc<Pipeline>> {
-    Ok(Arc::new(Pipeline::build(rules(path)?, previous)?))
+    Ok(Arc::new(Pipeline::build(rules(path, &mut Vec::new())?, previous)?))
 }
 
-/// The rules as they are written, before any replaces another.
-pub fn rules(path: &Path) -> Result<Vec<Rule>> {
+/// The rules as they are written, before any replaces another. Each file that they name is added to `inputs`.
+pub fn rules(path: &Path, inputs: &mut Vec<PathBuf>) -> Result<Vec<Rule>> {
     let name = shown(path);
     let text = read(path).and_then(decode).with_context(|| format!("cannot read {name}"))?;
     let directory = path.parent().unwrap_or(Path::new(""));
     let mut files = Files::new(|named| {
         let path = directory.join(named);
+        inputs.push(path.clone());
         read_regular(&path).map_err(|error| format!("cannot read {}: {error}", shown(&path)))
     });
     Ok(weir_openflow::parse_flows(&name, &text, weir_inspect::ACTIONS, &mut files)?)
@@ -33,7 +34,7 @@ pub fn shown(path: &Path) -> String {
 }
 
 /// A rule must not make a reload wait on a pipe or a terminal.
-fn read_regular(path: &Path) -> Result<Vec<u8>> {
+pub fn read_regular(path: &Path) -> Result<Vec<u8>> {
     ensure!(path.metadata()?.is_file(), "it is not a regular file");
     read(path)
 }

@@ -28,7 +28,7 @@ use weir_wire::numbers::{ether, ip};
 use weir_wire::{Layer, Segment};
 
 pub use hyperscan::{Scan, ScanError, Scanner};
-pub use patterns::{PatternError, Patterns};
+pub use patterns::{PatternError, Patterns, doubtful_patterns};
 
 use cluster::{Cluster, Doubts, Judge, Settings};
 use search::{Finding, Matcher};

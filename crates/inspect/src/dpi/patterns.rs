@@ -78,19 +78,32 @@ impl Patterns {
     }
 }
 
+/// The lines that are valid but may not mean what their writer thought, each with what to say about it.
+pub fn doubtful_patterns(file: &[u8]) -> impl Iterator<Item = (u32, &'static str)> {
+    lines(file).filter_map(|(line, text)| match text {
+        [b'#', ..] => Some((line, "this is a pattern, not a comment: remove it, or write `#` as |23|")),
+        [b' ' | b'\t', ..] | [.., b' ' | b'\t'] => {
+            Some((line, "the blank at an end of this pattern must match too: remove it, or write it as |20| or |09|"))
+        }
+        _ => None,
+    })
+}
+
+/// The lines that are not blank, with their numbers.
+fn lines(file: &[u8]) -> impl Iterator<Item = (u32, &[u8])> {
+    let lines = file.split(|&byte| byte == b'\n');
+    let lines = lines.flat_map(|line| line.strip_suffix(b"\r").unwrap_or(line).split(|&byte| byte == b'\r'));
+    // Files that were joined have a byte order mark where each began.
+    let lines = lines.map(|text| text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text));
+    (1..).zip(lines).filter(|(_, text)| !text.trim_ascii().is_empty())
+}
+
 fn parse(file: &[u8]) -> Result<Vec<Pattern>, PatternError> {
     if file.starts_with(&[0xff, 0xfe]) || file.starts_with(&[0xfe, 0xff]) {
         return Err(PatternError::Utf16);
     }
-    let lines = file.split(|&byte| byte == b'\n');
-    let lines = lines.flat_map(|line| line.strip_suffix(b"\r").unwrap_or(line).split(|&byte| byte == b'\r'));
     let (mut list, mut known, mut total) = (Vec::new(), HashSet::new(), 0);
-    for (line, text) in (1..).zip(lines) {
-        // Files that were joined have a byte order mark where each began.
-        let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text);
-        if text.trim_ascii().is_empty() {
-            continue;
-        }
+    for (line, text) in lines(file) {
         let error = |(at, problem): (usize, String)| PatternError::At {
             line,
             column: String::from_utf8_lossy(&text[..at]).chars().count() + 1,

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+use std::sync::Arc;
 
 use anyhow::{Result, bail};
 use serde_json::{Value, json};
@@ -14,6 +15,8 @@ use crate::{load, output};
 
 /// How many warnings are printed for people. JSON has them all.
 const SHOWN_WARNINGS: usize = 20;
+/// For one file.
+const MAX_PATTERN_WARNINGS: usize = 1000;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -84,7 +87,8 @@ fn check(args: &Args) -> Result<Summary> {
         Kind::Policy => bail!("policies are not supported; if this is a flow file, say --type flows"),
         Kind::Rules => bail!("signature files are not supported; if this is a flow file, say --type flows"),
     }
-    let rules = load::rules(&args.file)?;
+    let mut pattern_files = Vec::new();
+    let rules = load::rules(&args.file, &mut pattern_files)?;
     let mut warnings = replaced(&rules);
     let pipeline = Pipeline::build(rules, None)?;
     let rules = pipeline.rules();
@@ -94,6 +98,9 @@ fn check(args: &Args) -> Result<Summary> {
         warnings.push(Warning { origin, message: "every packet is dropped: there are no rules".to_owned() });
     }
     warnings.sort_by_key(|warning| warning.origin.line);
+    for path in pattern_files {
+        warnings.extend(doubts_about_patterns(&path)?);
+    }
     Ok(Summary { rules: rules.len(), tables: rules.chunk_by(|a, b| a.table == b.table).count(), warnings })
 }
 
@@ -129,6 +136,15 @@ fn empty_tables(rules: &[Rule]) -> Vec<Warning> {
         targets.for_each(|table| reach(table, rule, "this rule leads to"));
     }
     warnings
+}
+
+fn doubts_about_patterns(path: &Path) -> Result<Vec<Warning>> {
+    let (file, bytes) = (Arc::<str>::from(load::shown(path)), load::read_regular(path)?);
+    let warning = |(line, message): (u32, &str)| Warning {
+        origin: Origin { file: file.clone(), line },
+        message: message.to_owned(),
+    };
+    Ok(weir_inspect::dpi::doubtful_patterns(&bytes).take(MAX_PATTERN_WARNINGS).map(warning).collect())
 }
 
 fn as_json(outcome: &Result<Summary>) -> Value {

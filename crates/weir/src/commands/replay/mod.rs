@@ -115,17 +115,16 @@ impl Replay {
         settings.flow_events = args.events.path().is_some();
         settings.ignore_checksums = args.flows.is_none();
         settings.track |= settings.flow_events || args.flows.is_none();
-        let pipeline = match &args.flows {
-            Some(path) => load::pipeline(path, None)?,
-            None => {
-                Pipeline::build(vec![Rule { actions: vec![Action::Output(port::FLOOD)], ..Rule::default() }], None)?
-                    .into()
-            }
+        let mut named_files = Vec::new();
+        let rules = match &args.flows {
+            Some(path) => load::rules(path, &mut named_files)?,
+            None => vec![Rule { actions: vec![Action::Output(port::FLOOD)], ..Rule::default() }],
         };
+        let pipeline = Arc::new(Pipeline::build(rules, None)?);
         let compile = |text: &str| Filter::new(text).with_context(|| format!("--filter {text:?}"));
         let filter = args.filter.as_deref().map(compile).transpose()?;
         let outputs = [("--out", args.out.as_deref()), ("--events", args.events.path())];
-        files::refuse_overwriting(args.captures.iter().chain(&args.flows), outputs)?;
+        files::refuse_overwriting(args.captures.iter().chain(&args.flows).chain(&named_files), outputs)?;
         let captures = Captures::open(&args.captures)?;
 
         let results = Results::new(args.out.as_deref(), args.events.open(Mode::Replay)?)?;

@@ -143,7 +143,11 @@ impl Report {
             let alert = &kind.first;
             let others = if kind.other_sources { " and others" } else { "" };
             let from = kind.source().map(|source| format!(" from {source}{others}")).unwrap_or_default();
-            let action = if alert.blocked { "blocked" } else { "allowed" };
+            let action = match (kind.mixed, alert.blocked) {
+                (true, _) => "partly blocked",
+                (false, true) => "blocked",
+                (false, false) => "allowed",
+            };
             let line = format!(
                 "{}{from}, {action}: {} at {}, first in packet {}",
                 alert.signature.name, alert.detector, alert.origin, alert.packet_number

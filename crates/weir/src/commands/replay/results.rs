@@ -25,14 +25,18 @@ pub struct AlertKind {
     pub count: u64,
     /// Some came from another address than the first.
     pub other_sources: bool,
+    /// Some were blocked and some allowed.
+    pub mixed: bool,
 }
+
+/// By the rule's line, and the signature's generator, id and variant.
+type AlertKinds = BTreeMap<[u32; 4], AlertKind>;
 
 pub struct Results {
     out: Option<(PathBuf, Writer<BufWriter<File>>)>,
     log: Option<Log>,
     events: Vec<Event>,
-    /// By line, generator and signature.
-    alerts: BTreeMap<(u32, u32, u32), AlertKind>,
+    alerts: AlertKinds,
 }
 
 impl Results {
@@ -132,13 +136,14 @@ impl AlertKind {
     }
 }
 
-fn count(kinds: &mut BTreeMap<(u32, u32, u32), AlertKind>, alert: &Alert) {
-    let key = (alert.origin.line, alert.signature.gid, alert.signature.id);
+fn count(kinds: &mut AlertKinds, alert: &Alert) {
+    let key = [alert.origin.line, alert.signature.gid, alert.signature.id, alert.signature.variant];
     if let Some(kind) = kinds.get_mut(&key) {
         kind.count += alert.count;
         kind.other_sources |= kind.source() != alert.tuple.map(|tuple| tuple.src_ip());
+        kind.mixed |= kind.first.blocked != alert.blocked;
     } else if kinds.len() < MAX_ALERT_KINDS {
-        kinds.insert(key, AlertKind { first: alert.clone(), count: alert.count, other_sources: false });
+        kinds.insert(key, AlertKind { first: alert.clone(), count: alert.count, other_sources: false, mixed: false });
     }
 }
 
