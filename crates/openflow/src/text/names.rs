@@ -206,7 +206,8 @@ fn exact(text: &str, bits: u32) -> Parsed<'_, u128> {
 }
 
 fn tos(text: &str) -> Parsed<'_, u128> {
-    match exact(text, 8)? {
+    // An OpenFlow 1.5 dump has this mask, which leaves out only the ECN bits.
+    match exact(text.strip_suffix("/0xfc").unwrap_or(text), 8)? {
         tos if tos & 3 == 0 => Ok(tos),
         tos => Err(Fault::new(text, format!("the two lowest bits of {} are ECN, not TOS", quoted(text)))
             .help(format!("write {}, and nw_ecn for the rest", tos & !3))),
