@@ -1,12 +1,14 @@
 //! Which connections earn a slot in a faster table. No I/O and no clock: all times are arguments, in nanoseconds.
 //!
 //! An [`Admission`] is shown the packets of connections that have no slot, and answers by its [`Strategy`]. One
-//! strategy asks a [`Model`], which is learned from the [`Record`]s of connections that have ended.
+//! strategy asks a [`Model`], which is learned from the [`Record`]s of connections that have ended. An [`evaluation`] drives
+//! the same `Admission` from recorded traffic.
 
 #![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
 mod admission;
 mod budget;
+pub mod evaluation;
 mod heat;
 mod memo;
 mod model;
@@ -14,6 +16,7 @@ mod slots;
 mod strategy;
 
 use weir_wire::Tuple;
+use weir_wire::numbers::ip;
 
 pub use admission::{Admission, Config};
 pub use model::{Algorithm, LARGE, Model, ModelError, Record, SharedModel, WINDOW};
@@ -58,4 +61,9 @@ pub enum Decision {
     Install,
     /// Free that flow's slot, then install.
     Replace(FlowId),
+}
+
+/// Whether this is a protocol that slots are for.
+pub fn can_hold(tuple: &Tuple) -> bool {
+    matches!(tuple.protocol, ip::TCP | ip::UDP)
 }

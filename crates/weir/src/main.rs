@@ -8,7 +8,10 @@ mod engine_args;
 mod events;
 mod explanation;
 mod load;
+mod model_file;
 mod output;
+#[allow(dead_code)]
+mod retraining;
 
 use std::process::ExitCode;
 
@@ -45,6 +48,8 @@ enum Command {
     Reload(commands::reload::Args),
     /// Add or remove a port of a running switch
     Port(commands::port::Args),
+    /// Compare the ways of choosing connections for the fast path, or train a model for one
+    Offload(commands::offload::Args),
 }
 
 /// The exit code for input that cannot be used. A finding, such as a failed demo step, is 1.
@@ -61,6 +66,7 @@ fn main() -> ExitCode {
         Command::Connections(args) => commands::connections::run(args),
         Command::Reload(args) => commands::reload::run(args),
         Command::Port(args) => commands::port::run(args),
+        Command::Offload(args) => commands::offload::run(args),
     };
     outcome.unwrap_or_else(|error| {
         eprintln!("weir: {error:#}");

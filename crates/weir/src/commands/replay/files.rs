@@ -89,9 +89,9 @@ impl Captures {
 }
 
 /// Refuses an output that is an input or another output, by whatever name.
-pub fn refuse_overwriting<'a>(
+pub fn refuse_overwriting<'a, const N: usize>(
     inputs: impl Iterator<Item = &'a PathBuf>,
-    outputs: [(&str, Option<&Path>); 2],
+    outputs: [(&str, Option<&Path>); N],
 ) -> anyhow::Result<()> {
     let mut taken: Vec<_> = inputs.map(|path| (identity(path), format!("the input {}", name(path)))).collect();
     for (option, path) in outputs {
