@@ -5,6 +5,7 @@
 //! bursts. What is slow, such as opening a socket or freeing old rules, happens on the thread that asked. One more
 //! thread watches the links. All these threads last as long as the process.
 
+mod assist;
 mod clock;
 mod huge_pages;
 mod kernel;
@@ -21,6 +22,7 @@ use std::time::Duration;
 use weir_engine::{Event, Flow, Pipeline, Switch, Trace, Worker};
 use weir_wire::{Frame, Meta};
 
+pub use crate::assist::{AssistReport, NicAssist};
 use crate::clock::Clock;
 pub use crate::huge_pages::HugePages;
 use crate::kernel::doorbell::Doorbell;

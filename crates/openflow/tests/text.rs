@@ -62,6 +62,19 @@ const REFUSALS: &[(&str, &str)] = &[
     ("ip,actions=ct^(commit,nat(src=1.1.1.1)", "never closed"),
     ("ip,actions=ct(^comit)", "`commit`?"),
     ("ip,actions=ct(^nat(src=1.1.1.1))", "needs `commit`"),
+    ("tcp,actions=ct(^balance(backend=1.1.1.1:1))", "needs `commit`"),
+    ("ip,actions=ct(commit,^balance(backend=1.1.1.1:1))", "only TCP, UDP or SCTP"),
+    ("tcp,actions=ct(commit,nat,^balance(backend=1.1.1.1:1))", "exclude each other"),
+    ("tcp,actions=ct(commit,^balance(persistent))", "needs a backend"),
+    ("tcp,actions=ct(commit,balance(backend=^1.1.1.1))", "an address and a port"),
+    ("tcp,actions=ct(commit,balance(backend=^[::1]:1))", "only IPv6"),
+    ("tcp,actions=ct(commit,balance(backend=^0.0.0.0:1))", "no server can listen"),
+    ("tcp,actions=ct(commit,balance(backend=1.1.1.1:1*^65536))", "65535"),
+    ("udp6,actions=ct(commit,balance(backend=[::1]:1,backend=^[::1]:1*2))", "twice"),
+    ("tcp,actions=ct(commit,balance(backend=1.1.1.1:1,^check(rise=1)))", "needs `tcp` or `http`"),
+    ("tcp,actions=ct(commit,balance(backend=1.1.1.1:1,check(http=^health)))", "starts with `/`"),
+    ("tcp,actions=ct(commit,balance(backend=1.1.1.1:1,check(tcp,fall=^0)))", "1 or more"),
+    ("tcp,actions=ct(commit,balance(backend=1.1.1.1:1,check(tcp,interval=^nan)))", "seconds"),
     ("udp,actions=set_field:1->^tp_dst", "udp_dst"),
     ("^reg0=1,actions=1", "no registers"),
     ("^ct_label=1,actions=1", "not supported"),
@@ -88,10 +101,12 @@ fn errors_name_their_place_and_their_cause() {
 
 #[test]
 fn limits_are_refused_briefly() {
+    let backends: String = (1..=257).map(|port| format!("backend=1.1.1.1:{port},")).collect();
     for (text, said) in [
         (format!("actions={}", "1,".repeat(1025)), "more than 1024 actions"),
         (format!("{}actions=1", "ip,".repeat(129)), "more than 128 conditions"),
         (format!("actions=ct{}", "(".repeat(60_000)), "nest more than 8"),
+        (format!("tcp,actions=ct(commit,balance({backends}))"), "at most 256 backends"),
         ("é".repeat(40_000), "longer than 65536 bytes"),
         ("x".repeat(60_000), "unknown field"),
         ("wrong\n".repeat(100_000), "stopped after 20 errors"),

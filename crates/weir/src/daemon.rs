@@ -10,6 +10,7 @@ use anyhow::{Context, Result};
 use weir_datapath::{Datapath, EventSink, Interface};
 use weir_engine::{Action, Origin, Pipeline, Rule, Settings, Switch, port};
 
+use crate::balancer::Balancer;
 use crate::control::server::{Answer, answer};
 use crate::control::{Connection, Facts, Link, Page, PortNumber, Reloaded, Request, Status};
 use crate::events::Log;
@@ -24,6 +25,7 @@ pub struct Daemon {
     flows: Option<PathBuf>,
     max_connections: usize,
     datapath: Datapath,
+    balancer: Balancer,
     log: Option<Log>,
     /// Held through a reload, so that each builds on the one before.
     reloading: Mutex<()>,
@@ -50,10 +52,21 @@ impl Daemon {
                 None => Box::new(Vec::clear),
             }
         };
+        let balancer = Balancer::start(&pipeline, log.clone())?;
         let datapath = Datapath::start(switch, pipeline, events, |link| note(Link::from(link)))
             .context("cannot start the workers")?;
         let (reloading, reload_error) = Default::default();
-        Ok(Self { name, started: Instant::now(), flows, max_connections, datapath, log, reloading, reload_error })
+        Ok(Self {
+            name,
+            started: Instant::now(),
+            flows,
+            max_connections,
+            datapath,
+            balancer,
+            log,
+            reloading,
+            reload_error,
+        })
     }
 
     pub fn handle(&self, request: Request) -> Result<Answer> {
@@ -83,11 +96,16 @@ impl Daemon {
         Ok(Link::from(&link.with_context(|| format!("cannot add port {port}={interface}"))?))
     }
 
+    pub fn assist_nics(&self) -> Result<()> {
+        self.balancer.assist_nics(&self.datapath)
+    }
+
     /// Reads the flow file again, and says on standard error how that went. A bad file changes nothing.
     pub fn reload(&self) -> Result<Reloaded> {
         let _turn = self.reloading.lock().unwrap_or_else(PoisonError::into_inner);
         let outcome = self.flows.as_ref().context("the switch was started without --flows").and_then(|path| {
             let pipeline = load::pipeline(path, Some(&self.datapath.pipeline()))?;
+            self.balancer.prepare(&pipeline);
             self.datapath.install(&pipeline);
             Ok(Reloaded { file: path.display().to_string(), rules: pipeline.rules().len() })
         });
@@ -101,6 +119,7 @@ impl Daemon {
 
     /// Gives the interfaces back, and writes the last events.
     pub fn stop(&self) -> Result<()> {
+        self.balancer.stop();
         self.datapath.stop(|mut events| self.log.iter().for_each(|log| log.send(&mut events)));
         self.log.as_ref().map_or(Ok(()), Log::close)
     }
@@ -114,6 +133,7 @@ impl Daemon {
             events_lost: self.log.as_ref().map_or(0, Log::lost),
             events_error: self.log.as_ref().and_then(Log::failure),
             max_connections: self.max_connections,
+            balancing: self.balancer.status(&self.datapath),
         };
         Status::new(facts, &self.datapath.report(with_rules), with_rules)
     }

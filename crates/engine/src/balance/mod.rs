@@ -8,6 +8,8 @@
 
 mod lanes;
 mod rendezvous;
+#[cfg(test)]
+mod tests;
 
 use std::hash::{Hash, Hasher};
 use std::net::SocketAddr;

@@ -129,6 +129,11 @@ impl Connections {
         self.index.search(index::tag(hash, zone), |slot| Some((slot, self.get(slot).side_of(tuple, zone)?)))
     }
 
+    #[cfg(test)]
+    pub fn forget_index(&mut self) {
+        self.index = Index::new();
+    }
+
     pub fn forget_shortcuts(&mut self) {
         self.slots.iter_mut().for_each(Connection::forget_shortcuts);
     }

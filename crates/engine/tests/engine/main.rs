@@ -3,6 +3,7 @@
 #![cfg(test)]
 
 mod alerts;
+mod balance;
 mod caching;
 mod firewall;
 mod fragments;

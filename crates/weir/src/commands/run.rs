@@ -34,6 +34,9 @@ pub struct Args {
     /// Send every packet through the engine. There is no kernel path yet, so that is always so
     #[arg(long)]
     no_offload: bool,
+    /// Have the NICs of xdp ports steer balanced connections to queues. This adds rules to the NICs
+    #[arg(long)]
+    nic_assist: bool,
     #[command(flatten)]
     unsupported: Unsupported,
     #[command(flatten)]
@@ -80,6 +83,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let _state = args.state_dir.as_deref().map(lock_state).transpose()?;
     let (listener, _socket_file) = args.instance.listen()?;
     let daemon = Arc::new(Daemon::start(args.instance.name()?, args.flows, settings, args.events.open(Mode::Live)?)?);
+    if args.nic_assist {
+        daemon.assist_nics()?;
+    }
     let served = open(&daemon, args.ports, listener, reloads).map(|()| endings.forever().next());
     let stopped = daemon.stop();
     served.and(stopped).map(|()| ExitCode::SUCCESS)

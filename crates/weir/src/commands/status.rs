@@ -26,6 +26,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         summary(out, &status)?;
         ports(out, &status)?;
         workers(out, &status)?;
+        status.balancing.write(out)?;
         rules(out, &status)
     })
 }
@@ -104,7 +105,7 @@ fn by_reason(drops: &Drops) -> String {
 }
 
 /// After an empty line. The columns in `numbers` are aligned to the right.
-fn table<const N: usize>(
+pub fn table<const N: usize>(
     out: &mut dyn Write,
     titles: [&str; N],
     numbers: std::ops::Range<usize>,

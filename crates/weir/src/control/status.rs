@@ -8,6 +8,7 @@ use weir_datapath::{PortCounters, PortLink, Report, WorkerReport};
 use weir_engine::{Stats, Tally, Traffic};
 
 use super::Link;
+use crate::balancer::Balancing;
 
 /// Packets by the name of a reason.
 pub type Drops = BTreeMap<String, u64>;
@@ -33,6 +34,8 @@ pub struct Status {
     pub ports: Vec<Port>,
     pub workers: Vec<Worker>,
     pub tables: Vec<Table>,
+    #[serde(flatten)]
+    pub balancing: Balancing,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rules: Option<Vec<Rule>>,
 }
@@ -92,6 +95,7 @@ pub struct Facts {
     pub events_lost: u64,
     pub events_error: Option<String>,
     pub max_connections: usize,
+    pub balancing: Balancing,
 }
 
 impl Status {
@@ -125,6 +129,7 @@ impl Status {
             ports: report.ports.iter().map(Port::new).collect(),
             workers: report.workers.iter().enumerate().map(Worker::new).collect(),
             tables: tables.map(|rules| Table { table: rules[0].table, rules: rules.len() }).collect(),
+            balancing: facts.balancing,
             rules: with_rules.then(|| rules.iter().zip(&report.rules).map(Rule::new).collect()),
         }
     }
