@@ -76,6 +76,10 @@ pub struct Flow {
     /// False if the connection is only observed: `ct()` does not know it.
     pub committed: bool,
     pub mark: u32,
+    /// The bytes of its first frame.
+    pub first_packet: u16,
+    /// A faster tier holds it.
+    pub offloaded: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

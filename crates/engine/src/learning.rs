@@ -56,11 +56,17 @@ pub struct MacTable {
     sets: OnceLock<Box<[Set]>>,
     /// The slots that each port holds. Its lock is the writers'.
     held: Mutex<HashMap<u32, usize>>,
+    arrivals: AtomicU64,
 }
 
 impl MacTable {
     pub fn new() -> Self {
-        Self { keys: Keys::random(), sets: OnceLock::new(), held: Mutex::default() }
+        Self { keys: Keys::random(), sets: OnceLock::new(), held: Mutex::default(), arrivals: AtomicU64::new(0) }
+    }
+
+    /// How often a station has appeared or moved.
+    pub fn arrivals(&self) -> u64 {
+        self.arrivals.load(Ordering::Acquire)
     }
 
     #[inline]
@@ -112,6 +118,7 @@ impl MacTable {
         }
         slot.place.store(place, Ordering::Release);
         slot.station.store(station.0, Ordering::Release);
+        self.arrivals.fetch_add(1, Ordering::Release);
     }
 
     #[inline]

@@ -54,6 +54,15 @@ impl Context {
         mask
     }
 
+    /// The bits of a field of up to 64 that are set here.
+    pub fn get(&self, field: Field) -> u64 {
+        let within = |(word, bits): (u8, u64)| {
+            let at = CONTEXT.iter().position(|&(at, _)| at == usize::from(word));
+            at.map_or(0, |at| (self.0[at] & bits) >> bits.trailing_zeros())
+        };
+        field.spread(u128::MAX).map(within).sum()
+    }
+
     #[inline(always)]
     pub fn of(key: &FlowKey, mask: &Context) -> Self {
         Self(std::array::from_fn(|at| key.words()[CONTEXT[at].0] & mask.0[at]))
@@ -133,10 +142,8 @@ impl Shortcuts {
         if self.all.len() == MAX_SHORTCUTS {
             return 0;
         }
-        let mut flat = Flattener { pipeline, way, lookups: 0, tracked: observing, ops: Vec::new() };
-        let least_ttl = flat.table(true).and_then(|()| flat.least_ttl());
-        let ops = if least_ttl.is_some() { flat.ops.into() } else { Box::default() };
-        self.all.push(Shortcut { context: way.context, least_ttl: least_ttl.unwrap_or(u16::MAX), ops });
+        let (ops, least_ttl) = flatten(way, pipeline, observing).unwrap_or((Box::default(), u16::MAX));
+        self.all.push(Shortcut { context: way.context, least_ttl, ops });
         let number = self.first + self.all.len() as u16 - 1;
         self.numbers.insert(*way, number);
         number
@@ -146,6 +153,15 @@ impl Shortcuts {
     pub fn can_learn_from(headers: &Headers) -> bool {
         headers.layout.network <= LONGEST_LINK_HEADER
     }
+}
+
+/// What a way does to a packet, and the least TTL that gets to its end. `tracked` says that the packet has been to its
+/// connection before the first rule.
+pub fn flatten(way: &Way, pipeline: &Pipeline, tracked: bool) -> Option<(Box<[Op]>, u16)> {
+    let mut flat = Flattener { pipeline, way, lookups: 0, tracked, ops: Vec::new() };
+    flat.table(true)?;
+    let least_ttl = flat.least_ttl()?;
+    Some((flat.ops.into(), least_ttl))
 }
 
 /// Follows the actions of the rules that were met, as the interpreter did. It gives up on whatever a flat list cannot do.

@@ -16,11 +16,21 @@ impl std::ops::AddAssign for Traffic {
     }
 }
 
+impl std::ops::Sub for Traffic {
+    type Output = Self;
+
+    fn sub(self, other: Self) -> Self {
+        Self { packets: self.packets.saturating_sub(other.packets), bytes: self.bytes.saturating_sub(other.bytes) }
+    }
+}
+
 /// A packet is counted once, by the worker that decides its fate, when it does. An offloaded segment counts as the
 /// packets that it stands for.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Stats {
     pub forwarded: u64,
+    /// The part of `forwarded` that another tier took care of.
+    pub offloaded: u64,
     pub dropped: Tally,
     /// Packets that went on although a security action could not inspect them.
     pub uninspected: Tally,
@@ -43,6 +53,7 @@ pub struct Stats {
 impl Stats {
     pub fn merge(&mut self, other: &Stats) {
         self.forwarded += other.forwarded;
+        self.offloaded += other.offloaded;
         self.dropped.merge(&other.dropped);
         self.uninspected.merge(&other.uninspected);
         self.alerts += other.alerts;

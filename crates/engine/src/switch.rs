@@ -1,6 +1,7 @@
 //! The settings of a switch, and the state that its workers share.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use weir_wire::{Frame, Headers, Packet};
 
@@ -72,6 +73,8 @@ pub struct Switch {
     pub(crate) owners: Owners,
     pub(crate) quota: Quota,
     pub(crate) macs: MacTable,
+    /// When a detector last fired, to within some milliseconds.
+    pub(crate) last_alarm: AtomicU64,
 }
 
 impl Switch {
@@ -84,6 +87,7 @@ impl Switch {
             owners: Owners::new(&settings),
             quota: Quota::new(per_source),
             macs: MacTable::new(),
+            last_alarm: AtomicU64::new(0),
             settings,
         })
     }
@@ -107,6 +111,13 @@ impl Switch {
     /// four words, and no ports for fragments or for protocols that have none.
     pub fn owner_key(&self) -> u32 {
         self.owners.key()
+    }
+
+    /// Seldom writes, so that the workers do not fight over it in a flood.
+    pub(crate) fn note_alarm(&self, now: u64) {
+        if self.last_alarm.load(Relaxed) < now >> 23 {
+            self.last_alarm.store(now >> 23, Relaxed);
+        }
     }
 
     /// Forgets the MAC addresses that were learned on a port.

@@ -9,10 +9,10 @@ use std::sync::Arc;
 use weir_wire::numbers::tcp;
 use weir_wire::{Editor, Frame, Headers, Meta, Packet, Tuple};
 
-use crate::connections::Connections;
-use crate::run::{Job, Mode, Prepared, Recorder, Run};
+use crate::connections::{Connections, Standing};
+use crate::run::{Fate, Job, Mode, Prepared, Recorder, Run};
 use crate::security::Policy;
-use crate::{Action, Outbox, Pipeline, Reason, Settings, Switch, Worker};
+use crate::{Action, Outbox, Pipeline, Reason, Settings, Side, Switch, Worker};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Note {
@@ -80,6 +80,16 @@ struct Tracer {
     live: Connections,
     assumed_state: Option<u8>,
     notes: Vec<Note>,
+    complete: bool,
+}
+
+pub(crate) struct Rehearsal {
+    pub fate: Fate,
+    pub notes: Vec<Note>,
+    /// Every action of the rules that it met was run.
+    pub complete: bool,
+    /// Its zone and side, and the state in which it left its connection, if it fitted exactly one.
+    pub visited: Option<(u16, Side, Standing)>,
 }
 
 impl Recorder for Tracer {
@@ -87,6 +97,10 @@ impl Recorder for Tracer {
 
     fn note(&mut self, note: impl FnOnce() -> Note) {
         self.notes.push(note());
+    }
+
+    fn cut_short(&mut self) {
+        self.complete = false;
     }
 
     fn prepare(&mut self, connections: &mut Connections, tuple: &Tuple, zone: u16) {
@@ -124,27 +138,40 @@ impl Worker {
     /// What would happen to a frame now. Ask the frame's [owner](Switch::owner_of), which has its connections.
     /// With `assumed_state`, every `ct()` gives that state.
     pub fn trace(&mut self, bytes: &[u8], in_port: u32, assumed_state: Option<u8>) -> Trace {
-        let state = &mut self.state;
-        let settings =
-            Settings { workers: 1, max_connections: 1 << 14, flow_events: false, ..state.switch.settings.clone() };
-        let scratch = state.connections.scratch(Switch::new(settings));
-        let live = std::mem::replace(&mut state.connections, scratch);
-        let mut tracer = Tracer { live, assumed_state, notes: Vec::new() };
-
-        let (mut storage, mut prepared) = (Vec::new(), Prepared::default());
-        let mut frame = Frame::copy_into(&mut storage, bytes, Meta { time: state.now, in_port, ..Meta::default() });
-        prepared.headers.parse(&frame);
-        prepared.find_key(&frame, &state.connections);
-        let job = Job { frame: &mut frame, prepared: &mut prepared, position: None };
-        let fate = Run::packet(&self.pipeline, state, &mut Outbox::default(), &mut tracer, job);
-        state.connections = tracer.live;
-
+        let Rehearsal { fate, notes, .. } = self.rehearse(bytes, in_port, assumed_state);
         let verdict = match fate.reason {
             _ if fate.needs_datagram => Verdict::Held,
             _ if fate.sent => Verdict::Forwarded,
             Reason::Discarded => Verdict::Discarded(fate.culprit),
             reason => Verdict::Dropped(reason),
         };
-        Trace { pipeline: self.pipeline.clone(), frame: bytes.to_vec(), in_port, notes: tracer.notes, verdict }
+        Trace { pipeline: self.pipeline.clone(), frame: bytes.to_vec(), in_port, notes, verdict }
+    }
+
+    pub(crate) fn rehearse(&mut self, bytes: &[u8], in_port: u32, assumed_state: Option<u8>) -> Rehearsal {
+        let state = &mut self.state;
+        let scratch = self.scratch.take().unwrap_or_else(|| {
+            let settings = state.switch.settings.clone();
+            let settings = Settings { workers: 1, max_connections: 1 << 14, flow_events: false, ..settings };
+            state.connections.scratch(Switch::new(settings))
+        });
+        let live = std::mem::replace(&mut state.connections, scratch);
+        let mut tracer = Tracer { live, assumed_state, notes: Vec::new(), complete: true };
+
+        let (mut storage, mut prepared) = (Vec::new(), Prepared::default());
+        let mut frame = Frame::copy_into(&mut storage, bytes, Meta { time: state.now, in_port, ..Meta::default() });
+        prepared.headers.parse(&frame);
+        prepared.find_key(&frame, &state.connections);
+        let job = Job { frame: &mut frame, prepared: &mut prepared, position: None };
+        state.tracks.forget_visits();
+        let fate = Run::packet(&self.pipeline, state, &mut Outbox::default(), &mut tracer, job);
+
+        let mut scratch = std::mem::replace(&mut state.connections, tracer.live);
+        let visit = state.tracks.only_visit();
+        let visited = visit.and_then(|visit| Some((visit.zone, visit.side, scratch.get(visit.slot?).standing())));
+        while !scratch.remove_some() {}
+        scratch.events.clear();
+        self.scratch = Some(scratch);
+        Rehearsal { fate, notes: tracer.notes, complete: tracer.complete, visited }
     }
 }

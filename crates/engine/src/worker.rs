@@ -17,6 +17,7 @@ use crate::fragments::Fragments;
 use crate::run::{self, FirstLookup, Job, Prepared, Probe, Run, State};
 use crate::security::{Inspectors, Seat};
 use crate::shortcuts::Shortcuts;
+use crate::tier::Envelope;
 use crate::{Destination, Flow, NEVER, Outbox, Pipeline, Ports, Reason, Stats, Switch, Traffic};
 
 /// The number of frames that are worked on together. A longer batch is taken in parts of this size.
@@ -32,6 +33,10 @@ pub struct Worker {
     shortcuts: Shortcuts,
     /// Other workers exist, and packets must go to the one that has their connection.
     steers: bool,
+    /// Packets of settled connections are reported, for the sake of a faster tier.
+    lends: bool,
+    /// For traces, and empty between them.
+    pub(crate) scratch: Option<Connections>,
 }
 
 impl Worker {
@@ -62,6 +67,8 @@ impl Worker {
             fragments,
             shortcuts,
             steers: false,
+            lends: false,
+            scratch: None,
         };
         worker.install(pipeline);
         worker
@@ -80,14 +87,21 @@ impl Worker {
         };
         state.cache.reset(2 * pipeline.stages.len());
         state.inspectors.install(&pipeline.clusters);
-        state.tracks.observing = pipeline.needs.observation || state.switch.settings.track;
-        state.tracks.enabled = pipeline.needs.connections || state.tracks.observing;
-        state.tracks.ignores_checksums = state.switch.settings.ignore_checksums;
-        self.steers = state.tracks.enabled && state.switch.settings.workers > 1;
         if self.shortcuts.reset() {
             state.connections.forget_shortcuts();
         }
-        std::mem::replace(&mut self.pipeline, pipeline)
+        let old = std::mem::replace(&mut self.pipeline, pipeline);
+        self.configure_tracking();
+        old
+    }
+
+    pub(crate) fn configure_tracking(&mut self) {
+        let (State { tracks, switch, connections, .. }, needs) = (&mut self.state, self.pipeline.needs);
+        self.lends = connections.lending.tier.is_some();
+        tracks.observing = needs.observation || switch.settings.track || self.lends && !needs.connections;
+        tracks.enabled = needs.connections || tracks.observing;
+        tracks.ignores_checksums = switch.settings.ignore_checksums;
+        self.steers = tracks.enabled && switch.settings.workers > 1;
     }
 
     pub fn pipeline(&self) -> &Arc<Pipeline> {
@@ -129,6 +143,7 @@ impl Worker {
             }
         }
         self.prepared = prepared;
+        self.state.connections.share_visits();
         outbox.events.append(&mut self.state.connections.events);
     }
 
@@ -159,7 +174,7 @@ impl Worker {
             .min(self.fragments.deadline())
     }
 
-    /// Drops the fragments that still wait, writes the last summaries, and ends every connection. That can be many
+    /// Drops the fragments that still wait, writes the last summaries, and ends every connection that is not held. That can be many
     /// events, so it stops after some thousands: call it until it returns true, and take the events in between.
     pub fn finish(&mut self, outbox: &mut Outbox) -> bool {
         let state = &mut self.state;
@@ -244,7 +259,22 @@ impl Worker {
                 return self.hand_over(owner, job.frame, job.position, outbox);
             }
         }
-        run::forward(pipeline, &mut self.shortcuts, &mut self.state, outbox, job);
+        let before = if self.lends { self.before_sighting(&job) } else { None };
+        let Job { frame, prepared, position } = job;
+        run::forward(pipeline, &mut self.shortcuts, &mut self.state, outbox, Job { frame, prepared, position });
+        if let Some((envelope, weight, forwarded)) = before
+            && self.state.stats.forwarded > forwarded
+        {
+            self.sight(prepared, envelope, weight);
+        }
+    }
+
+    /// What the actions are about to change.
+    #[inline(never)]
+    fn before_sighting(&mut self, Job { frame, prepared, .. }: &Job) -> Option<(Envelope, Traffic, u64)> {
+        self.state.tracks.forget_visits();
+        let (packets, bytes) = Packet::new(frame, &prepared.headers).weight();
+        Some((Envelope::of(frame, &prepared.headers)?, Traffic { packets, bytes }, self.state.stats.forwarded))
     }
 
     #[inline(never)]
@@ -258,7 +288,7 @@ impl Worker {
             // Until `ct()` has had it, the datagram matches the rules that its first fragment would.
             job.prepared.headers.key.set(Field::IpFrag, frag::ANY.into());
         } else if is_fragment && self.needs_datagram(pipeline, &job, outbox) {
-            return self.hold(pipeline, &job, outbox);
+            return self.hold_fragment(pipeline, &job, outbox);
         }
         self.run(pipeline, job, outbox);
     }
@@ -270,7 +300,7 @@ impl Worker {
         Run::packet(pipeline, &mut self.state, outbox, &mut Probe, copy).needs_datagram
     }
 
-    fn hold(&mut self, pipeline: &Pipeline, job: &Job, outbox: &mut Outbox) {
+    fn hold_fragment(&mut self, pipeline: &Pipeline, job: &Job, outbox: &mut Outbox) {
         let packet = Packet::new(job.frame, &job.prepared.headers);
         let owner = packet.tuple().map_or(self.index, |tuple| self.state.switch.owners.of_fragments(&tuple));
         if owner != self.index {

@@ -71,6 +71,8 @@ impl Connections {
         }
         let first = if visit.side == Side::First { key.tuple } else { key.tuple.reversed() };
         let mut connection = Connection::new(first, visit.zone, packet.meta.in_port, now);
+        connection.first_packet =
+            u16::try_from(arrival.weight.bytes / arrival.weight.packets.max(1)).unwrap_or(u16::MAX);
         connection.charge(visit.side);
         if let Some(reply) = reply {
             connection.set_tuple(Side::Second, reply);

@@ -6,6 +6,7 @@ use weir_wire::numbers::ip;
 use weir_wire::numbers::tcp::{ACK, RST};
 use weir_wire::{Address, Segment, Tuple};
 
+use super::held::Holding;
 use super::key::as_in_packets;
 use super::tcp::{Tcp, after, later};
 use crate::hash::Keys;
@@ -21,6 +22,8 @@ pub enum Side {
 }
 
 impl Side {
+    pub const BOTH: [Side; 2] = [Side::First, Side::Second];
+
     #[inline(always)]
     pub fn other(self) -> Self {
         if self == Side::First { Side::Second } else { Side::First }
@@ -41,6 +44,10 @@ pub enum Phase {
 }
 
 impl Phase {
+    pub fn is_over(self) -> bool {
+        matches!(self, Phase::Closed | Phase::Reset)
+    }
+
     pub fn name(self) -> &'static str {
         match self {
             Phase::Stray => "stray",
@@ -73,8 +80,22 @@ const CHARGED: [u16; 2] = [1 << 5, 1 << 6];
 /// Which of the [`TIMEOUTS`] applies.
 const TIMEOUT_SHIFT: u32 = 8;
 const TIMEOUT: u16 = 7 << TIMEOUT_SHIFT;
+/// A detector that keeps data on it has applied a policy other than alerting.
+const CONDEMNED: u16 = 1 << 13;
+/// A faster tier has it too.
+const HELD: u16 = 1 << 14;
 /// A detector wants to know how much each side has had acknowledged.
 const FOLLOWS_ACKS: u16 = 1 << 15;
+/// The flags that a [`Record`](super::Record) keeps.
+const LASTING: u16 = COMMITTED | FLIPPED | REPLIED | TIMEOUT;
+
+/// All of a connection's state on which the fate of an ordinary packet depends, apart from its windows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Standing {
+    flags: u16,
+    mark: u32,
+    tcp_flags: [u8; 2],
+}
 
 #[derive(Clone, Copy)]
 enum Timeout {
@@ -98,6 +119,7 @@ struct Extras {
     data: Vec<(u64, Box<dyn Any + Send>)>,
     listings: Vec<Listing>,
     acknowledged: [Option<u32>; 2],
+    holding: Option<Holding>,
 }
 
 /// The fields are in the order of their use: a cache line to find it, one to update it, and one for the rest.
@@ -107,13 +129,15 @@ pub struct Connection {
     pub(super) last_seen: u64,
     shortcuts: [u16; 2],
     mark: u32,
-    in_port: u32,
+    /// As OpenFlow 1.0 numbers ports.
+    pub(super) in_port: u16,
+    pub(super) first_packet: u16,
     pub(super) zone: u16,
     flags: u16,
     pub(super) traffic: [Traffic; 2],
     pub(super) tcp: Tcp,
     second: Tuple,
-    started: u64,
+    pub(super) started: u64,
     extras: Option<Box<Extras>>,
 }
 
@@ -127,7 +151,8 @@ impl Connection {
             last_seen: now,
             shortcuts: [0; 2],
             mark: 0,
-            in_port,
+            in_port: in_port as u16,
+            first_packet: 0,
             zone,
             flags: LIVE,
             traffic: Default::default(),
@@ -209,7 +234,7 @@ impl Connection {
             zone: self.zone,
             tuple: self.original(),
             translated,
-            in_port: self.in_port,
+            in_port: u32::from(self.in_port) | if self.in_port >= 0xff00 { 0xffff_0000 } else { 0 },
             start: self.started,
             end: self.last_seen,
             expires: self.expires(),
@@ -218,7 +243,66 @@ impl Connection {
             phase: self.phase(),
             committed: self.is_committed(),
             mark: self.mark,
+            first_packet: self.first_packet,
+            offloaded: self.is_held(),
         }
+    }
+
+    pub(crate) fn zone(&self) -> u16 {
+        self.zone
+    }
+
+    pub(crate) fn delivered(&self, side: Side) -> u32 {
+        self.tcp.delivered(side as usize)
+    }
+
+    pub(crate) fn standing(&self) -> Standing {
+        Standing {
+            flags: self.flags & (LASTING | REWRITTEN | FOLLOWS_ACKS),
+            mark: self.mark,
+            tcp_flags: self.tcp.flags,
+        }
+    }
+
+    pub(super) fn lasting_flags(&self) -> u16 {
+        self.flags & LASTING
+    }
+
+    pub(super) fn restore_flags(&mut self, flags: u16) {
+        self.flags |= flags & LASTING;
+    }
+
+    pub(super) fn follows_acknowledgements(&self) -> bool {
+        self.has(FOLLOWS_ACKS)
+    }
+
+    pub(crate) fn condemn(&mut self) {
+        if self.extras.as_ref().is_some_and(|extras| !extras.data.is_empty()) {
+            self.flags |= CONDEMNED;
+        }
+    }
+
+    pub(super) fn is_condemned(&self) -> bool {
+        self.has(CONDEMNED)
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_held(&self) -> bool {
+        self.has(HELD)
+    }
+
+    #[inline]
+    pub(super) fn holding(&self) -> Option<&Holding> {
+        self.is_held().then(|| self.extras.as_ref()?.holding.as_ref())?
+    }
+
+    pub(super) fn holding_mut(&mut self) -> Option<&mut Holding> {
+        self.extras.as_mut()?.holding.as_mut()
+    }
+
+    pub(super) fn set_holding(&mut self, holding: Option<Holding>) {
+        self.flags = self.flags & !HELD | if holding.is_some() { HELD } else { 0 };
+        self.extras.get_or_insert_default().holding = holding;
     }
 
     #[inline(always)]
@@ -253,7 +337,7 @@ impl Connection {
 
     /// The tuple that a side's packets arrive with.
     #[inline(always)]
-    pub(super) fn tuple(&self, side: Side) -> Tuple {
+    pub(crate) fn tuple(&self, side: Side) -> Tuple {
         if side == Side::First { self.first } else { self.second }
     }
 
@@ -336,7 +420,12 @@ impl Connection {
 
     #[inline(always)]
     pub(super) fn expires(&self) -> u64 {
-        self.last_seen + TIMEOUTS[usize::from((self.flags & TIMEOUT) >> TIMEOUT_SHIFT)]
+        self.last_seen + self.timeout()
+    }
+
+    #[inline(always)]
+    pub(super) fn timeout(&self) -> u64 {
+        TIMEOUTS[usize::from((self.flags & TIMEOUT) >> TIMEOUT_SHIFT)]
     }
 
     #[inline(always)]
@@ -394,6 +483,7 @@ impl Connection {
     }
 
     pub(super) fn clear_data(&mut self) {
+        self.flags &= !CONDEMNED;
         if let Some(extras) = &mut self.extras {
             extras.data.clear();
             extras.acknowledged = [None; 2];
@@ -413,6 +503,6 @@ impl Connection {
 
     /// A copy that owns nothing.
     pub(super) fn copy(&self) -> Self {
-        Self { extras: None, flags: self.flags & !(CHARGED[0] | CHARGED[1]), ..*self }
+        Self { extras: None, flags: self.flags & !(CHARGED[0] | CHARGED[1] | HELD), ..*self }
     }
 }

@@ -15,10 +15,12 @@
 mod commit;
 mod entry;
 mod expiry;
+mod held;
 mod index;
 mod key;
 mod nat;
 mod quota;
+mod record;
 mod tcp;
 mod visit;
 
@@ -26,15 +28,18 @@ use std::sync::Arc;
 
 use weir_wire::{Tuple, prefetch};
 
-pub use entry::{Connection, Handle, Phase, Side};
+pub use entry::{Connection, Handle, Phase, Side, Standing};
 pub use key::{Key, Role};
 pub use quota::Quota;
+pub use record::{Record, Terms};
+pub use tcp::Window;
 pub use visit::{Arrival, Visit};
 
 use crate::hash::Keys;
 use crate::security::Revisit;
 use crate::{Ending, Event, Flow, Switch};
 use expiry::Expiry;
+use held::Lending;
 use index::Index;
 
 pub struct Connections {
@@ -55,6 +60,7 @@ pub struct Connections {
     pub evicted: u64,
     /// For the worker to collect.
     pub events: Vec<Event>,
+    pub lending: Lending,
 }
 
 impl Connections {
@@ -75,6 +81,7 @@ impl Connections {
             opened: 0,
             evicted: 0,
             events: Vec::new(),
+            lending: Lending::default(),
         }
     }
 
@@ -140,10 +147,14 @@ impl Connections {
 
     /// Up to `limit` slots from `start` on, and where to go on if there are more.
     pub fn page(&self, start: usize, limit: usize, now: u64) -> (Vec<Flow>, Option<usize>) {
+        let (page, next) = self.live_page(start, limit, now);
+        (page.map(Connection::flow).collect(), next)
+    }
+
+    fn live_page(&self, start: usize, limit: usize, now: u64) -> (impl Iterator<Item = &Connection>, Option<usize>) {
         let end = start.saturating_add(limit.max(1));
         let page = self.slots.iter().take(end).skip(start);
-        let flows = page.filter(|one| one.is_live() && !one.has_expired(now)).map(Connection::flow).collect();
-        (flows, (end < self.slots.len()).then_some(end))
+        (page.filter(move |one| one.is_live() && !one.has_expired(now)), (end < self.slots.len()).then_some(end))
     }
 
     /// Copies the connection that `live` has for a key, unless this table has its own.
@@ -161,6 +172,9 @@ impl Connections {
     /// Ends connections whose time is up. It stops after a bounded amount of work, and the deadline then says so.
     pub fn expire(&mut self, now: u64) {
         for slot in self.expiry.take_due(now) {
+            if self.get(slot).is_held() {
+                self.catch_up(slot);
+            }
             match self.get(slot) {
                 connection if connection.has_expired(now) => self.remove(slot, Ending::Timeout),
                 connection => self.expiry.schedule(slot, connection.expires()),
@@ -168,16 +182,16 @@ impl Connections {
         }
     }
 
-    /// Ends some thousands of connections, in the order of their slots. True if none is left.
+    /// Ends some thousands of connections, in the order of their slots, but none that is held. True after the last.
     pub fn remove_some(&mut self) -> bool {
         let end = self.slots.len().min(self.removed_up_to + 4096);
         for slot in self.removed_up_to as u32..end as u32 {
-            if self.get(slot).is_live() {
+            if self.get(slot).is_live() && !self.get(slot).is_held() {
                 self.remove(slot, Ending::Shutdown);
             }
         }
         self.removed_up_to = if end < self.slots.len() { end } else { 0 };
-        self.len() == 0
+        self.removed_up_to == 0
     }
 
     /// There must be room. `hash` is that of the connection's first tuple.
@@ -203,6 +217,7 @@ impl Connections {
     }
 
     fn remove(&mut self, slot: u32, ending: Ending) {
+        self.recall(slot);
         if self.switch.settings.flow_events {
             self.events.push(Event::Flow(self.get(slot).flow(), ending));
         }

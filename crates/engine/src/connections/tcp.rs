@@ -18,6 +18,7 @@ const SYN_ACK: u8 = SYN | ACK;
 const FIN_ACK: u8 = FIN | ACK;
 const RST_ACK: u8 = RST | ACK;
 
+// Stored records hold these bits.
 const SEEN: u8 = 1;
 const SENT_SYN: u8 = 1 << 1;
 /// The other end has acknowledged its SYN, or anything at all after a pickup.
@@ -47,24 +48,32 @@ pub enum Progress {
     Superseded,
 }
 
-#[derive(Clone, Copy, Debug, Default)]
-struct Window {
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Window {
     /// The sequence number after the highest that this end has sent.
-    end: u32,
+    pub end: u32,
     /// The highest that the other end has allowed it to send.
-    limit: u32,
+    pub limit: u32,
     /// The largest window that this end has offered.
-    largest_offer: u32,
+    pub largest_offer: u32,
+}
+
+impl Window {
+    /// What both know together.
+    pub fn merged(self, other: Self) -> Self {
+        let (end, limit) = (later(self.end, other.end), later(self.limit, other.limit));
+        Self { end, limit, largest_offer: self.largest_offer.max(other.largest_offer) }
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default)]
 #[repr(C)]
 pub struct Tcp {
-    windows: [Window; 2],
-    flags: [u8; 2],
-    scales: [u8; 2],
-    restart_seq: u32,
-    initial_seqs: [u32; 2],
+    pub(super) windows: [Window; 2],
+    pub(super) flags: [u8; 2],
+    pub(super) scales: [u8; 2],
+    pub(super) restart_seq: u32,
+    pub(super) initial_seqs: [u32; 2],
 }
 
 /// Why a segment cannot be the first of a connection.
@@ -102,6 +111,31 @@ impl Tcp {
 
     pub fn may_be_reset(&self) -> bool {
         (self.flags[0] | self.flags[1]) & (SENT_RST | DOUBTFUL_RST) != 0
+    }
+
+    /// Whether a segment with only ACK set can change nothing but the windows.
+    pub fn is_steady(&self) -> bool {
+        let awaits_ack = |flags: &u8| flags & (SENT_FIN | FIN_CONFIRMED) == SENT_FIN;
+        matches!(self.phase(), Phase::Established | Phase::Closing)
+            && !self.may_be_reset()
+            && !self.flags.iter().any(awaits_ack)
+    }
+
+    #[inline(always)]
+    pub fn is_picked_up(&self) -> bool {
+        self.flags[0] & self.flags[1] & SENT_SYN == 0
+    }
+
+    pub fn shifts(&self) -> [u8; 2] {
+        self.scales.map(|scale| scale.min(MAX_SCALE))
+    }
+
+    pub fn windows(&self) -> [Window; 2] {
+        self.windows
+    }
+
+    pub fn widen(&mut self, windows: [Window; 2]) {
+        self.windows = [0, 1].map(|end| self.windows[end].merged(windows[end]));
     }
 
     pub fn completed_handshake(&self) -> bool {
@@ -286,14 +320,13 @@ impl Tcp {
 
     #[inline(always)]
     fn acknowledges_sent(&self, me: usize, peer: usize, ack: u32) -> bool {
-        let picked_up = self.flags[0] & self.flags[1] & SENT_SYN == 0;
         let oldest = self.delivered(peer).wrapping_sub(self.windows[me].largest_offer.max(MIN_HISTORY));
-        picked_up || !after(ack, self.windows[peer].end) && !after(oldest, ack)
+        self.is_picked_up() || !after(ack, self.windows[peer].end) && !after(oldest, ack)
     }
 
     /// The end of what one end has sent and the other may have accepted.
     #[inline(always)]
-    fn delivered(&self, end: usize) -> u32 {
+    pub fn delivered(&self, end: usize) -> u32 {
         let Window { end, limit, .. } = self.windows[end];
         if after(end, limit) { limit } else { end }
     }

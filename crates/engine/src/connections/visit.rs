@@ -4,7 +4,7 @@ use weir_wire::numbers::tcp::{ACK, SYN};
 use weir_wire::{Packet, Segment};
 
 use super::tcp::{self, Progress};
-use super::{Connection, Connections, Key, Phase, Role, Side};
+use super::{Connection, Connections, Key, Role, Side};
 use crate::{Ending, Reason, Traffic};
 
 /// What tracking found for a packet in one zone.
@@ -60,6 +60,7 @@ impl Connections {
         }
         if let Some((slot, side)) = self.find(&key.tuple, hash, zone) {
             (visit.slot, visit.side) = (Some(slot), side);
+            self.consult_tier(slot);
             let connection = self.get(slot);
             if connection.has_expired(now) {
                 self.remove(slot, Ending::Timeout);
@@ -84,6 +85,7 @@ impl Connections {
     /// Updates a connection with an ordinary packet of it. For any other packet it is false, and changes nothing.
     #[inline(always)]
     pub fn continue_with(&mut self, slot: u32, side: Side, arrival: &Arrival) -> bool {
+        self.consult_tier(slot);
         let connection = &mut self.slots[slot as usize];
         let progress = match arrival.packet.tcp() {
             _ if connection.has_expired(arrival.now) => return false,
@@ -134,7 +136,7 @@ impl Connections {
             self.expiry.schedule(slot, connection.expires());
         }
         // A busy client is not charged for what it has finished with. Such connections give way in a full table.
-        if matches!(phase, Phase::Closed | Phase::Reset) {
+        if phase.is_over() {
             self.release_quota(slot);
         }
     }

@@ -106,6 +106,20 @@ impl<R: Recorder> Run<'_, '_, R> {
 
     #[inline(never)]
     fn enforce(&mut self, inspection: &Inspection, slot: Option<u32>, ruling: Ruling) -> Result<(), Stop> {
+        if R::IN_HINDSIGHT {
+            if self.fate.weight.packets > 0 {
+                self.state.switch.note_alarm(self.state.now);
+                self.raise_alerts(inspection, slot, false);
+            }
+            self.state.findings.alerts.clear();
+            return Err(Stop::Done);
+        }
+        if R::MODE == Mode::Forward && !self.state.findings.alerts.is_empty() {
+            self.state.switch.note_alarm(self.state.now);
+        }
+        if let (Mode::Forward, Some(slot), false) = (R::MODE, slot, ruling.policy == Policy::Alert) {
+            self.state.connections.get_mut(slot).condemn();
+        }
         let blocked = ruling.policy != Policy::Alert || matches!(ruling.blind, Some((_, true)));
         self.raise_alerts(inspection, slot, blocked);
         match (ruling.policy, ruling.blind) {

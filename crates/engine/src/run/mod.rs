@@ -4,6 +4,7 @@
 //! rules need its whole datagram, or tracing. The recorder is a type parameter, so forwarding pays for neither of the
 //! others.
 
+mod credit;
 mod edit;
 mod inspect;
 mod lookup;
@@ -15,8 +16,8 @@ use std::sync::Arc;
 
 use weir_wire::{Flaw, Frame, Headers, Packet, Tuple};
 
-use shortcut::Settled;
-pub use shortcut::forward;
+pub use credit::inspect_in_hindsight;
+pub use shortcut::{Settled, forward, only_connection};
 pub use track::Tracks;
 
 use crate::cache::{Cache, Cursor};
@@ -40,6 +41,8 @@ pub enum Mode {
 
 pub trait Recorder {
     const MODE: Mode;
+    /// The packet stands for others that have been forwarded already.
+    const IN_HINDSIGHT: bool = false;
 
     #[inline(always)]
     fn note(&mut self, _note: impl FnOnce() -> Note) {}

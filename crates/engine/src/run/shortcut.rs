@@ -55,7 +55,9 @@ pub fn forward(pipeline: &Pipeline, shortcuts: &mut Shortcuts, state: &mut State
     if !state.tracks.enabled {
         return Run::packet(pipeline, state, outbox, &mut Forward, job).count(&mut state.stats);
     }
-    let Some(mut settled) = known_connection(state, &job) else { return interpret(pipeline, state, outbox, job) };
+    let Some(mut settled) = known_connection(state, job.prepared, job.frame.meta.in_port) else {
+        return interpret(pipeline, state, outbox, job);
+    };
     let (headers, connection) = (&job.prepared.headers, state.connections.get(settled.slot));
     let context = Context::of(&headers.key, &pipeline.context_mask);
     let Some(shortcut) = shortcuts.get(connection.shortcut(settled.side)).filter(|found| found.is_for(&context)) else {
@@ -75,10 +77,18 @@ pub fn forward(pipeline: &Pipeline, shortcuts: &mut Shortcuts, state: &mut State
     run.fate.count(&mut run.state.stats);
 }
 
+/// The connection of the packet that has just run, if it has exactly one. Visits must have been forgotten before.
+pub fn only_connection(state: &State, prepared: &Prepared, in_port: u32) -> Option<Settled> {
+    if !state.tracks.has_visits() {
+        return known_connection(state, prepared, in_port);
+    }
+    state.tracks.only_visit().and_then(|visit| Some(Settled { slot: visit.slot?, side: visit.side }))
+}
+
 #[inline(always)]
-fn known_connection(state: &State, Job { frame, prepared, .. }: &Job) -> Option<Settled> {
+fn known_connection(state: &State, prepared: &Prepared, in_port: u32) -> Option<Settled> {
     let slot = prepared.candidate.filter(|_| prepared.keyless.is_none() && prepared.key.role == Role::Plain)?;
-    let zone = state.tracks.likely_zone(frame.meta.in_port);
+    let zone = state.tracks.likely_zone(in_port);
     Some(Settled { slot, side: state.connections.get(slot).side_of(&prepared.key.tuple, zone)? })
 }
 
@@ -129,16 +139,20 @@ impl Run<'_, '_, Settled> {
                 }
                 Op::Output(port) => self.output(*port),
                 Op::Missed => self.fate.reason = Reason::NoRule,
-                Op::Translate => {
-                    let Settled { slot, side } = *self.recorder;
-                    if let Some(to) = self.state.connections.get(slot).translation(side) {
-                        self.editor().translate(&to, None);
-                    }
-                }
+                Op::Translate => self.translate_settled(*self.recorder),
                 Op::Edit(action) => _ = self.edit(action)?,
                 Op::Inspect(inspection) => self.inspect(inspection)?,
             }
         }
         Ok(())
+    }
+}
+
+impl<R: Recorder> Run<'_, '_, R> {
+    #[inline(always)]
+    pub(super) fn translate_settled(&mut self, Settled { slot, side }: Settled) {
+        if let Some(to) = self.state.connections.get(slot).translation(side) {
+            self.editor().translate(&to, None);
+        }
     }
 }

@@ -47,9 +47,17 @@ impl Tracks {
     }
 
     /// The packet's visit, if it made just one, and that was valid.
-    pub(super) fn only_visit(&self) -> Option<Visit> {
-        let [Stay { visit, .. }] = self.visits[..] else { return None };
-        (visit.invalid.is_none() && !visit.bad_checksum && !visit.unknown).then_some(visit)
+    pub fn only_visit(&self) -> Option<Visit> {
+        let [Stay { visit, key, .. }] = self.visits[..] else { return None };
+        (visit.invalid.is_none() && !visit.bad_checksum && !visit.unknown && key.role != Role::Error).then_some(visit)
+    }
+
+    pub(super) fn has_visits(&self) -> bool {
+        !self.visits.is_empty()
+    }
+
+    pub fn forget_visits(&mut self) {
+        self.visits.clear();
     }
 
     pub(super) fn version(&self) -> (u32, usize) {

@@ -38,6 +38,9 @@ pub struct Effects {
     pub tracks: bool,
     /// It wants connections followed through packets with bad checksums.
     pub tolerates_bad_checksums: bool,
+    /// Once a connection has settled, it needs only the number and size of the packets, and may learn them late. It is
+    /// then fed one packet that stands for many. While it fires, it gets the real ones again.
+    pub counters_suffice: bool,
 }
 
 /// An action that tests its threshold on a cluster.

@@ -67,7 +67,8 @@ impl Detector for Dpi {
     }
 
     fn effects(settings: &Settings, _by: By) -> Effects {
-        Effects { reads: Some(Layer::Payload), tracks: true, tolerates_bad_checksums: settings.tolerance.bad_checksums }
+        let tolerates_bad_checksums = settings.tolerance.bad_checksums;
+        Effects { reads: Some(Layer::Payload), tracks: true, tolerates_bad_checksums, counters_suffice: false }
     }
 
     fn cluster(members: &[Member<Settings>], _previous: Option<&Cluster>) -> Result<Cluster, String> {

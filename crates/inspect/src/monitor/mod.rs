@@ -22,7 +22,7 @@ use std::sync::{Arc, OnceLock};
 use weir_engine::security::{
     By, Detector, Effects, Files, Member, ParameterError, Parameters, Policy, Revisit, Seat, Subject,
 };
-use weir_engine::{NEVER, Signature};
+use weir_engine::{NEVER, Signature, tier};
 use weir_wire::{Layer, Tuple};
 
 pub use budget::Lease;
@@ -38,6 +38,8 @@ use view::{Meeting, View};
 const GID: u32 = 900;
 /// Each view costs time on every packet that the cluster is fed.
 const MAX_VIEWS: usize = 32;
+/// Counters that come late come in lumps, which must not be more than a tenth of the window.
+const SHORTEST_LATE_WINDOW: u64 = 10 * tier::CREDIT_INTERVAL;
 
 /// One kind of detector, and what it remembers on one worker besides its gauges.
 pub trait Kind: Default + Send + 'static {
@@ -149,8 +151,14 @@ impl<K: Kind> Detector for Monitor<K> {
         K::limit(parameters)
     }
 
-    fn effects(_: &Limit, by: By) -> Effects {
-        Effects { reads: (by != By::All).then_some(Layer::Network), tracks: K::TRACKS, ..Effects::default() }
+    fn effects(limit: &Limit, by: By) -> Effects {
+        let counters_suffice = !K::Gauge::ADDS_UP || limit.shape.slot * SLOTS >= SHORTEST_LATE_WINDOW;
+        Effects {
+            reads: (by != By::All).then_some(Layer::Network),
+            tracks: K::TRACKS,
+            counters_suffice,
+            ..Effects::default()
+        }
     }
 
     fn cluster(members: &[Member<Limit>], previous: Option<&Self::Cluster>) -> Result<Self::Cluster, String> {

@@ -115,6 +115,7 @@ struct Tracking {
     mark: u32,
     committed: bool,
     phase: &'static str,
+    first_packet: u16,
     #[serde(skip_serializing_if = "Option::is_none")]
     nat: Option<Ends>,
 }
@@ -208,6 +209,7 @@ fn flow_line(flow: &Flow, ending: Ending) -> Line<'static> {
             mark: flow.mark,
             committed: flow.committed,
             phase: flow.phase.name(),
+            first_packet: flow.first_packet,
             nat: flow.translated.as_ref().map(Ends::of),
         },
     };

@@ -65,6 +65,8 @@ fn flow() -> Event {
         phase: Phase::Reset,
         committed: true,
         mark: 5,
+        first_packet: 74,
+        offloaded: false,
     };
     Event::Flow(flow, Ending::Timeout)
 }

@@ -60,7 +60,7 @@ pub struct Args {
     #[arg(long, value_name = "FILE")]
     out: Option<PathBuf>,
     /// The port that every packet comes in on
-    #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u32).range(1..=i64::from(port::MAX)))]
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u32).range(1..=0xfeff))]
     in_port: u32,
     /// Load the captures into memory, and play them N times with time running on
     #[arg(long = "loop", value_name = "N", value_parser = value_parser!(u32).range(1..))]

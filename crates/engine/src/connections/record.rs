@@ -1,0 +1,181 @@
+//! A connection as bytes that outlive the process.
+//!
+//! Users keep these in state files, so neither the layout nor the meaning of a flag may change without a new
+//! [`Record::VERSION`] and a way to read the old.
+
+use weir_wire::{Address, Tuple};
+use zerocopy::little_endian::{U16, U32, U64, U128};
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
+
+use super::tcp::{Tcp, Window};
+use super::{Connection, Connections, Side};
+use crate::tier::Progress;
+use crate::{Switch, Traffic};
+
+#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
+#[repr(C)]
+pub struct Record {
+    sides: [SideRecord; 2],
+    started: U64,
+    last_seen: U64,
+    mark: U32,
+    restart_seq: U32,
+    zone: U16,
+    in_port: U16,
+    first_packet: U16,
+    flags: U16,
+    protocol: u8,
+    v6: u8,
+}
+
+#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
+#[repr(C)]
+struct SideRecord {
+    addresses: [U128; 2],
+    ports: [U16; 2],
+    packets: U64,
+    bytes: U64,
+    window: [U32; 3],
+    initial_seq: U32,
+    tcp_flags: u8,
+    scale: u8,
+}
+
+const _: () = assert!(size_of::<Record>() == 174);
+
+/// What a tier must know of a connection to follow it.
+#[derive(Clone, Copy, Debug)]
+pub struct Terms {
+    pub timeout: u64,
+    /// By how much each side's TCP window field is shifted.
+    pub scales: [u8; 2],
+    /// It was not picked up in mid-stream.
+    pub checks_acknowledgements: bool,
+}
+
+impl Record {
+    pub const VERSION: u32 = 1;
+
+    pub(super) fn of(connection: &Connection) -> Self {
+        let tcp = &connection.tcp;
+        let side = |side: Side| {
+            let (tuple, traffic, at) = (connection.tuple(side), connection.traffic(side), side as usize);
+            let Window { end, limit, largest_offer } = tcp.windows[at];
+            SideRecord {
+                addresses: [tuple.src, tuple.dst].map(|address| address.bits().into()),
+                ports: [tuple.src_port, tuple.dst_port].map(Into::into),
+                packets: traffic.packets.into(),
+                bytes: traffic.bytes.into(),
+                window: [end, limit, largest_offer].map(Into::into),
+                initial_seq: tcp.initial_seqs[at].into(),
+                tcp_flags: tcp.flags[at],
+                scale: tcp.scales[at],
+            }
+        };
+        let first = connection.tuple(Side::First);
+        Self {
+            sides: Side::BOTH.map(side),
+            started: connection.started.into(),
+            last_seen: connection.last_seen.into(),
+            mark: connection.mark().into(),
+            restart_seq: tcp.restart_seq.into(),
+            zone: connection.zone.into(),
+            in_port: connection.in_port.into(),
+            first_packet: connection.first_packet.into(),
+            flags: connection.lasting_flags().into(),
+            protocol: first.protocol,
+            v6: first.v6.into(),
+        }
+    }
+
+    fn tuple(&self, side: Side) -> Tuple {
+        let SideRecord { addresses, ports, .. } = self.sides[side as usize];
+        let ([src, dst], [src_port, dst_port]) =
+            (addresses.map(|bits| Address::from_bits(bits.get())), ports.map(U16::get));
+        Tuple { src, dst, src_port, dst_port, protocol: self.protocol, v6: self.v6 != 0 }
+    }
+
+    fn connection(&self) -> Connection {
+        let (zone, in_port) = (self.zone.get(), self.in_port.get().into());
+        let mut connection = Connection::new(self.tuple(Side::First), zone, in_port, self.started.get());
+        connection.set_tuple(Side::Second, self.tuple(Side::Second));
+        connection.set_mark(self.mark.get());
+        connection.restore_flags(self.flags.get());
+        let Progress { traffic, windows, last_seen } = self.progress();
+        (connection.traffic, connection.last_seen, connection.first_packet) =
+            (traffic, last_seen, self.first_packet.get());
+        connection.tcp = Tcp {
+            windows,
+            flags: self.sides.map(|side| side.tcp_flags),
+            scales: self.sides.map(|side| side.scale),
+            restart_seq: self.restart_seq.get(),
+            initial_seqs: self.sides.map(|side| side.initial_seq.get()),
+        };
+        connection
+    }
+
+    pub fn progress(&self) -> Progress {
+        let window = |[end, limit, largest_offer]: [u32; 3]| Window { end, limit, largest_offer };
+        Progress {
+            traffic: self.sides.map(|side| Traffic { packets: side.packets.get(), bytes: side.bytes.get() }),
+            windows: self.sides.map(|side| window(side.window.map(U32::get))),
+            last_seen: self.last_seen.get(),
+        }
+    }
+
+    pub fn set_progress(&mut self, progress: &Progress) {
+        self.last_seen = progress.last_seen.into();
+        for ((side, traffic), window) in self.sides.iter_mut().zip(progress.traffic).zip(progress.windows) {
+            (side.packets, side.bytes) = (traffic.packets.into(), traffic.bytes.into());
+            side.window = [window.end, window.limit, window.largest_offer].map(Into::into);
+        }
+    }
+
+    pub fn terms(&self) -> Terms {
+        let connection = self.connection();
+        let (scales, checks_acknowledgements) = (connection.tcp.shifts(), !connection.tcp.is_picked_up());
+        Terms { timeout: connection.timeout(), scales, checks_acknowledgements }
+    }
+
+    /// For a connection whose packets may have gone by unseen. Its next segments are taken as they come.
+    pub fn forget_windows(&mut self) {
+        self.sides.iter_mut().for_each(|side| side.tcp_flags = 0);
+    }
+
+    pub fn owner(&self, switch: &Switch) -> usize {
+        switch.owners.by_hash(&self.tuple(Side::First))
+    }
+}
+
+impl Connections {
+    /// Up to `limit` slots from `start` on, and where to go on if there are more. A connection that a detector has
+    /// condemned is left out, since the detector's memory of that would not come back with it.
+    pub fn records(&self, start: usize, limit: usize, now: u64) -> (Vec<Record>, Option<usize>) {
+        let (page, next) = self.live_page(start, limit, now);
+        (page.filter(|connection| !connection.is_condemned()).map(Record::of).collect(), next)
+    }
+
+    pub fn record(&self, slot: u32) -> Record {
+        Record::of(self.get(slot))
+    }
+
+    /// None if it has expired, there is no room, or another connection has one of its tuples.
+    pub fn restore(&mut self, record: &Record, now: u64) -> Option<u32> {
+        let mut connection = record.connection();
+        connection.last_seen = connection.last_seen.min(now);
+        let [first, second] = Side::BOTH.map(|side| connection.tuple(side));
+        let is_taken = |tuple| self.find(tuple, self.hash(tuple), connection.zone).is_some();
+        if connection.has_expired(now) || self.len() >= self.capacity || is_taken(&first) || is_taken(&second) {
+            return None;
+        }
+        if connection.rewritten_tuple().is_some() && self.switch.settings.workers > 1 {
+            connection.add_listing(self.switch.owners.list(&second, self.worker)?);
+        }
+        let initiator = connection.initiator();
+        if !connection.phase().is_over() && self.switch.quota.take(connection.tuple(initiator).src) {
+            connection.charge(initiator);
+        }
+        self.opened += 1;
+        Some(self.insert(connection, self.hash(&first)))
+    }
+}

@@ -1,0 +1,115 @@
+//! A worker's side of lending connections to a [tier](crate::tier), and of keeping them over a restart.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use crate::run::{self, Prepared, Settled};
+use crate::shortcuts::Op;
+use crate::tier::{ConnectionId, Envelope, News, Route, Tier};
+use crate::{Outbox, Record, Side, Traffic, Worker};
+
+impl Worker {
+    /// A tier holds connections, so rules that track none have all of theirs observed from now on.
+    pub fn set_tier(&mut self, tier: Box<dyn Tier>) {
+        self.state.connections.lending.tier = Some(tier);
+        self.configure_tracking();
+    }
+
+    /// Swaps an empty list for what has happened since the last call.
+    #[inline]
+    pub fn take_news(&mut self, news: &mut Vec<News>) {
+        std::mem::swap(news, &mut self.state.connections.lending.news);
+    }
+
+    /// The place must have the connection's [record](Worker::record), and have counted nothing that is in that.
+    pub fn hold(&mut self, id: ConnectionId, place: u32) {
+        self.state.connections.hold(id, place);
+        self.state.connections.catch_up(id);
+    }
+
+    /// False once the connection has ended.
+    pub fn is_held_in(&self, id: ConnectionId, place: u32) -> bool {
+        self.state.connections.is_held_in(id, place)
+    }
+
+    /// Whether the connection is in any place. That of a sighting may have got one since.
+    pub fn is_held(&self, id: ConnectionId) -> bool {
+        self.state.connections.get(id).is_held()
+    }
+
+    /// Takes a connection back, once the tier has forwarded its last packet.
+    pub fn release(&mut self, id: ConnectionId) {
+        self.state.connections.release(id);
+    }
+
+    /// Whether a route was made from the rules that are now in force.
+    pub fn is_current(&self, route: &Route) -> bool {
+        route.epoch == self.pipeline.epoch
+    }
+
+    /// Counts what a tier has forwarded along a route, which may be nothing. `id` is None if the connection has ended.
+    /// False if the route no longer holds, because a detector fires or a station has moved.
+    pub fn credit(
+        &mut self,
+        id: Option<ConnectionId>,
+        (side, route): (Side, &Route),
+        traffic: Traffic,
+        outbox: &mut Outbox,
+    ) -> bool {
+        let (is_current, state) = (self.is_current(route), &mut self.state);
+        state.stats.forwarded += traffic.packets;
+        state.stats.offloaded += traffic.packets;
+        for op in route.ops.iter().filter(|_| is_current) {
+            if let Op::Matched(rule) = op {
+                state.rule_counters[*rule as usize] += traffic;
+            }
+        }
+        let Some(slot) = id.filter(|_| is_current) else { return false };
+        state.connections.catch_up(slot);
+        let is_calm =
+            run::inspect_in_hindsight(&self.pipeline, state, outbox, (Settled { slot, side }, route), traffic);
+        is_calm & (!route.is_learned || self.confirm_stations(route, traffic.packets > 0))
+    }
+
+    /// What is credited is old news, so it may keep a station where it is but must never move one back.
+    fn confirm_stations(&self, route: &Route, has_spoken: bool) -> bool {
+        let ([src, dst], macs, now) = (route.leaves.stations(), &self.state.switch.macs, self.state.now);
+        let is_elsewhere = |station, port| macs.port_of(station, now).is_some_and(|known| known != port);
+        let holds = !is_elsewhere(src, route.arrives.port) && !is_elsewhere(dst, route.leaves.port);
+        if holds && has_spoken {
+            macs.learn(src, route.arrives.port, now);
+        }
+        holds
+    }
+
+    /// Changes whenever a detector has fired or a station has appeared, on any worker.
+    pub fn disturbance(&self) -> (u64, u64) {
+        (self.state.switch.last_alarm.load(Relaxed), self.state.switch.macs.arrivals())
+    }
+
+    pub fn record(&self, id: ConnectionId) -> Record {
+        self.state.connections.record(id)
+    }
+
+    /// The connections in up to `limit` places of the table from `start` on, and where to go on if there are more.
+    pub fn records(&self, start: usize, limit: usize) -> (Vec<Record>, Option<usize>) {
+        self.state.connections.records(start, limit, self.state.now)
+    }
+
+    /// Give a record to its [owner](Record::owner). None if it has expired, or does not fit beside those that are here.
+    pub fn restore(&mut self, record: &Record) -> Option<ConnectionId> {
+        self.state.connections.restore(record, self.state.now)
+    }
+
+    /// Puts the sender of a packet into the MAC table.
+    pub fn learn_sender(&self, envelope: &Envelope) {
+        self.state.switch.macs.learn(envelope.stations()[0], envelope.port, self.state.now);
+    }
+
+    /// Reports a packet that has just been forwarded, if it has one connection.
+    #[inline(never)]
+    pub(crate) fn sight(&mut self, prepared: &Prepared, envelope: Envelope, weight: Traffic) {
+        if let Some(Settled { slot, side }) = run::only_connection(&self.state, prepared, envelope.port) {
+            self.state.connections.sight(slot, side, envelope, weight);
+        }
+    }
+}

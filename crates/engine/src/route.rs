@@ -1,0 +1,130 @@
+//! Works out a [`Route`], by tracing a packet that is typical of one side of a connection.
+//!
+//! The trace gives the frame that leaves, and so everything that is the same for all of the side's packets. The rules
+//! that it met are flattened as for a shortcut, which shows what happens to the fields that differ between them.
+
+use std::net::SocketAddr;
+
+use weir_wire::build::Draft;
+use weir_wire::numbers::{ip, tcp};
+use weir_wire::{Editor, Field, Frame, Headers, Meta, Packet, Tuple};
+
+use crate::connections::Connection;
+use crate::shortcuts::{self, MAX_RULES_MET, Op, Way};
+use crate::tier::{Bits, CLASS_FIELDS, ConnectionId, Envelope, Route};
+use crate::{Action, Note, Side, Worker, port};
+
+impl Worker {
+    /// None unless the side's ordinary packets are all sent to one port, change nothing that the engine keeps, and are
+    /// of no interest to any action beyond their number and size.
+    pub fn route(&mut self, id: ConnectionId, side: Side, arrives: &Envelope) -> Option<Route> {
+        self.state.connections.catch_up(id);
+        let connection = self.state.connections.get(id);
+        (connection.is_settled() && connection.traffic(side).packets > 0).then_some(())?;
+        let (sample, before) = (sample(connection, side, arrives), (connection.zone(), side, connection.standing()));
+        let committed = connection.is_committed();
+        let rehearsal = self.rehearse(&sample, arrives.port, None);
+        (rehearsal.complete && rehearsal.visited == Some(before)).then_some(())?;
+
+        let mut way = Way { context: Default::default(), rules: [None; MAX_RULES_MET], committed };
+        let (mut met, mut sent) = (way.rules.iter_mut(), None);
+        for note in rehearsal.notes {
+            match note {
+                Note::Lookup { rule, .. } => *met.next()? = rule,
+                Note::Sent { port, frame } if sent.is_none() => sent = Some(read(frame, port)?),
+                Note::Sent { .. } | Note::Inspected { fired: true, .. } | Note::Inspected { blind: Some(_), .. } => {
+                    return None;
+                }
+                _ => {}
+            }
+        }
+        let ((leaves, new_tuple), (_, tuple)) = (sent?, read(sample.clone(), arrives.port)?);
+        let (ops, _) = shortcuts::flatten(&way, &self.pipeline, true)?;
+        let effects = Effects::of(&ops)?;
+        let mask = |field| self.pipeline.context_mask.get(field);
+        let class = CLASS_FIELDS.iter().map(|&(field, shift)| (mask(field) as u32) << shift).sum();
+        Some(Route {
+            arrives: *arrives,
+            tuple,
+            matched: Bits { class, ttl: mask(Field::IpTtl) as u8 },
+            matched_flags: mask(Field::TcpFlags) as u16,
+            leaves,
+            new_tuple,
+            written: effects.written,
+            hops: effects.hops,
+            steered_to: self.state.switch.owners.by_hash(&tuple),
+            epoch: self.pipeline.epoch,
+            sample: effects.inspects.then_some(sample),
+            is_learned: effects.output == Some(port::NORMAL),
+            ops,
+        })
+    }
+}
+
+#[derive(Default)]
+struct Effects {
+    written: Bits,
+    hops: u8,
+    inspects: bool,
+    output: Option<u32>,
+}
+
+impl Effects {
+    /// None if the list does what a route cannot.
+    fn of(ops: &[Op]) -> Option<Self> {
+        let mut effects = Self::default();
+        for op in ops {
+            match *op {
+                Op::Output(port) if effects.output.is_none() => effects.output = Some(port),
+                Op::Inspect(ref inspection) if inspection.checks.iter().all(|check| check.effects.counters_suffice) => {
+                    effects.inspects = true;
+                }
+                Op::Output(_) | Op::Inspect(_) => return None,
+                Op::Edit(Action::Set { field: Field::IcmpType | Field::IcmpCode | Field::InPort, .. }) => return None,
+                Op::Edit(_) if effects.output.is_some() => return None,
+                Op::Edit(Action::DecTtl) => effects.hops += 1,
+                Op::Edit(Action::Set { field: Field::IpTtl, mask, .. }) => effects.written.ttl |= mask as u8,
+                Op::Edit(Action::Set { field, mask, .. }) => {
+                    let shifts = CLASS_FIELDS.iter().filter(|(known, _)| *known == field);
+                    shifts.for_each(|(_, shift)| effects.written.class |= ((mask & field.ones()) as u32) << shift);
+                }
+                Op::Edit(_) | Op::Matched(_) | Op::Missed | Op::Translate => {}
+            }
+        }
+        Some(effects)
+    }
+}
+
+/// The packet that a side would send next if it had no data.
+fn sample(connection: &Connection, side: Side, envelope: &Envelope) -> Vec<u8> {
+    let tuple = connection.tuple(side);
+    let (src, dst) = (SocketAddr::new(tuple.src_ip(), tuple.src_port), SocketAddr::new(tuple.dst_ip(), tuple.dst_port));
+    let next = |side| connection.next_seq(side).unwrap_or(0);
+    let draft = match (tuple.protocol, side) {
+        (ip::TCP, _) => Draft::tcp(src, dst).flags(tcp::ACK).seq(connection.delivered(side)).ack(next(side.other())),
+        (ip::UDP, _) => Draft::udp(src, dst),
+        (_, Side::First) => Draft::echo_request(src.ip(), dst.ip(), src.port()),
+        (_, Side::Second) => Draft::echo_reply(src.ip(), dst.ip(), dst.port()),
+    };
+    let draft = draft.macs(envelope.src, envelope.dst).ttl(envelope.ttl);
+    let tagged = if envelope.tag == 0 { draft } else { draft.vlan((envelope.tag >> 16) as u16, envelope.tag as u16) };
+    let mut bytes = tagged.finish();
+    let frame = &mut Frame::new(&mut bytes, 0, Meta::default());
+    let mut editor = Editor { headers: &mut Headers::of(frame), frame };
+    for (field, shift) in CLASS_FIELDS.into_iter().filter(|_| envelope.class != 0) {
+        // The frame has every header, so this cannot fail.
+        let _ = editor.set(field, (envelope.class >> shift).into());
+    }
+    bytes
+}
+
+fn read(mut bytes: Vec<u8>, in_port: u32) -> Option<(Envelope, Tuple)> {
+    let frame = Frame::new(&mut bytes, 0, Meta { in_port, ..Meta::default() });
+    let headers = Headers::of(&frame);
+    let packet = Packet::new(&frame, &headers);
+    let tuple = match packet.tuple()? {
+        tuple if tuple.is_icmp() => Tuple { src_port: packet.icmp_id(), dst_port: tuple.src_port, ..tuple },
+        tuple => tuple,
+    };
+    Some((Envelope::of(&frame, &headers)?, tuple))
+}
