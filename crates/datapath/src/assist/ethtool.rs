@@ -141,3 +141,28 @@ impl Nic for Ethtool {
         self.call(Request::new(SRXCLSRLDEL, 0).with(LOCATION, place)).map(drop)
     }
 }
+
+#[cfg(all(test, target_endian = "little"))]
+mod tests {
+    use std::net::IpAddr;
+
+    use weir_wire::Tuple;
+
+    use super::*;
+
+    /// The expected `ethtool_rx_flow_spec` is what `ethtool -N … src-port 5000 dst-port 80 action 2 loc 15` passes.
+    #[test]
+    fn a_rule_is_laid_out_as_ethtool_does_it() {
+        let v6 = "06000000fd000000000000000000000000000001fd00000000000000000000000000010013880050";
+        for (ends, values) in
+            [(["198.18.0.1", "198.18.0.100"], "02000000c6120001c612006413880050"), (["fd00::1", "fd00::100"], v6)]
+        {
+            let [src, dst] = ends.map(|end| end.parse::<IpAddr>().unwrap().into());
+            let tuple = Tuple { src, dst, src_port: 5000, dst_port: 80, protocol: ip::UDP, v6: values == v6 };
+            let request = Request::new(SRXCLSRLINS, 0).with_rule(&Steer { tuple, queue: 2 }).with(LOCATION, 15);
+            let bytes: String = request.0[16..180].iter().map(|byte| format!("{byte:02x}")).collect();
+            let masks = "f".repeat(values.len() - 8);
+            assert_eq!(bytes, format!("{values:0<152}{masks:0<152}02000000000000000f000000"));
+        }
+    }
+}
