@@ -29,7 +29,7 @@ pub struct Oracle<'a> {
     step: usize,
     ranks: Vec<Option<i128>>,
     held: BTreeSet<(i128, FlowId)>,
-    /// For each flow, the first step that an entry installed now would be in time for.
+    /// For each flow, where the search for the first step that a new entry is in time for has got to.
     in_time: Vec<u32>,
 }
 
@@ -63,6 +63,7 @@ impl<'a> Oracle<'a> {
             self.in_time[flow] = step;
             step = self.futures[step as usize].0;
         }
+        self.in_time[flow] = step;
         Some(step)
     }
 

@@ -13,7 +13,7 @@ mod vocabulary;
 use std::str::FromStr;
 use std::sync::Arc;
 
-use arc_swap::ArcSwapOption;
+use arc_swap::{ArcSwapOption, Cache};
 use serde::{Deserialize, Serialize};
 
 use crate::Features;
@@ -140,7 +140,10 @@ impl SharedModel {
         self.0.store(Some(model.into()));
     }
 
-    pub(crate) fn predicts_large(&self, features: &Features) -> Option<bool> {
-        self.0.load().as_ref().map(|model| model.predicts_large(features))
+    pub(crate) fn reader(self) -> ModelReader {
+        Cache::new(self.0)
     }
 }
+
+/// Reads a [`SharedModel`] at the cost of comparing a pointer, as long as that is not swapped.
+pub type ModelReader = Cache<Arc<ArcSwapOption<Model>>, Option<Arc<Model>>>;

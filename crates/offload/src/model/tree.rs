@@ -3,7 +3,7 @@
 //!
 //! C4.5 splits on the best gain ratio among the features of at least average gain. It prunes from the leaves up: a
 //! subtree becomes a leaf unless a pessimistic estimate of its errors is lower than the leaf's. A forest's tree splits
-//! on the best gain among three random features, and is not pruned.
+//! on the best gain among three random features, and is not pruned, but has no branch for too few examples.
 
 use std::collections::BTreeMap;
 
@@ -75,6 +75,9 @@ impl Grower<'_> {
         examples.sort_unstable_by_key(code);
         let (mut branches, mut errors) = (BTreeMap::new(), 0.0);
         for group in examples.chunk_by_mut(|a, b| code(a) == code(b)) {
+            if self.random.is_some() && (group.len() as f64) < self.min_leaf {
+                continue;
+            }
             let (branch, branch_errors) = self.grow(group);
             errors += branch_errors;
             if branch != leaf {

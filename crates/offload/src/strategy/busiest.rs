@@ -11,13 +11,13 @@ use crate::{Decision, FlowId, SECOND, Sighting};
 
 /// More than it takes to open and close a TCP connection.
 const ENOUGH_PACKETS: u64 = 8;
-const ENOUGH_BYTES: u64 = 2048;
+const ENOUGH_BYTES: u64 = 1024;
 /// A connection that lasts is worth keeping through a crash, however quiet.
 const LASTING: u64 = SECOND;
 const ENOUGH_PACKETS_IF_LASTING: u64 = 3;
 /// How many times busier than its victim a flow must be. A flow is judged just after a packet, and an entry by counters
 /// that lag, so without a margin equals would take turns.
-const MARGIN: f64 = 2.0;
+const MARGIN: f64 = 2.5;
 
 pub struct Busiest {
     heats: Memo<Heat>,

@@ -13,7 +13,7 @@ pub use sampling::{SamplePlus, Sampler};
 
 use crate::Sighting;
 
-const THRESHOLD_PACKETS: u64 = 16;
+const THRESHOLD_PACKETS: u64 = 12;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Strategy {

@@ -2,26 +2,26 @@
 
 use super::passes_threshold;
 use crate::memo::Memo;
+use crate::model::ModelReader;
 use crate::{SharedModel, Sighting};
 
 pub struct Predictor {
-    model: SharedModel,
+    model: ModelReader,
     verdicts: Memo<bool>,
 }
 
 impl Predictor {
     pub fn new(model: SharedModel, slots: usize, seed: u64) -> Self {
-        Self { model, verdicts: Memo::new(slots, seed) }
+        Self { model: model.reader(), verdicts: Memo::new(slots, seed) }
     }
 
     #[inline]
     pub fn wants(&mut self, sighting: &Sighting) -> bool {
-        self.verdicts.get(sighting).unwrap_or_else(|| self.ask(sighting))
-    }
-
-    fn ask(&mut self, sighting: &Sighting) -> bool {
-        let Some(large) = self.model.predicts_large(&sighting.features) else { return passes_threshold(sighting) };
-        self.verdicts.set(sighting, large);
-        large
+        let Some(model) = self.model.load() else { return passes_threshold(sighting) };
+        self.verdicts.get(sighting).unwrap_or_else(|| {
+            let large = model.predicts_large(&sighting.features);
+            self.verdicts.set(sighting, large);
+            large
+        })
     }
 }
