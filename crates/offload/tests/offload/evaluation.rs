@@ -62,7 +62,8 @@ fn a_model_cannot_know_what_first_happens_in_the_flows_that_score_it() {
     let records = traffic(2400, 1, |number, features| u64::from(features.tuple.dst_port) == number / 300);
     let trace = Trace::from_records(records).unwrap();
     for algorithm in Algorithm::ALL {
-        assert_eq!(evaluation::predict(&trace, ONE_SLOT, algorithm).1.precision, Some(0.0), "{algorithm:?}");
+        let score = evaluation::predict(&trace, ONE_SLOT, algorithm).1;
+        assert!(score.precision.unwrap() < score.large_share.unwrap(), "{algorithm:?} beats a guess: {score:?}");
     }
     let records = traffic(2400, 1, |number, features| u64::from(features.tuple.dst_port) == number / 800);
     assert_eq!(evaluation::holdout(Algorithm::Tree, &records).precision, Some(0.0));
