@@ -175,6 +175,8 @@ mod tests {
                 phase,
                 committed,
                 mark,
+                first_packet: features.first_packet,
+                offloaded: Default::default(),
             };
             retrainer.offer(&flow, features.first_packet);
         }
