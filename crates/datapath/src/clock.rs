@@ -1,22 +1,39 @@
 //! The time that the engine is given.
 
-use std::time::{Instant, SystemTime};
+use std::time::SystemTime;
+
+use rustix::time::{ClockId, clock_gettime};
+use weir_engine::SECOND;
 
 /// Nanoseconds since 1970. It is set once and then only runs, so that setting the system's clock ends no connection.
 #[derive(Clone, Copy)]
 pub struct Clock {
-    started: Instant,
+    /// From the kernel's monotonic clock.
     offset: u64,
 }
 
 impl Clock {
     pub fn new() -> Self {
-        let offset = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64;
-        Self { started: Instant::now(), offset }
+        Self { offset: (SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64).saturating_sub(monotonic()) }
     }
 
     #[inline]
-    pub fn now(&self) -> u64 {
-        self.offset + self.started.elapsed().as_nanos() as u64
+    pub fn now(self) -> u64 {
+        self.of_monotonic(monotonic())
     }
+
+    #[inline]
+    pub fn of_monotonic(self, time: u64) -> u64 {
+        time + self.offset
+    }
+
+    pub fn to_monotonic(self, time: u64) -> u64 {
+        time.saturating_sub(self.offset)
+    }
+}
+
+#[inline]
+fn monotonic() -> u64 {
+    let time = clock_gettime(ClockId::Monotonic);
+    time.tv_sec as u64 * SECOND + time.tv_nsec as u64
 }

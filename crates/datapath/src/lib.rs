@@ -9,9 +9,12 @@ mod assist;
 mod clock;
 mod huge_pages;
 mod kernel;
+mod leftovers;
+mod offload;
 mod port;
 mod ports;
 mod report;
+mod restart;
 mod worker;
 
 use std::io;
@@ -28,6 +31,12 @@ pub use crate::huge_pages::HugePages;
 use crate::kernel::doorbell::Doorbell;
 use crate::kernel::link::LinkMonitor;
 use crate::kernel::poll::Poller;
+pub use crate::leftovers::Leftover;
+use crate::leftovers::name_hash;
+use crate::offload::Lender;
+pub use crate::offload::MAX_SLOTS;
+use crate::port::{Setting, Steering};
+use crate::restart::{Adopted, Inheritance};
 pub use crate::port::{Interface, InterfaceError, LinkState, PortCounters, PortDrop, PortKind};
 use crate::ports::PortTable;
 pub use crate::ports::{PortError, PortLink};
@@ -44,37 +53,67 @@ const RETRY: Duration = Duration::from_secs(1);
 /// A place in the connection tables: a worker, and a slot of its table. The first is `(0, 0)`.
 pub type Cursor = (usize, usize);
 
+pub struct Options {
+    /// The ports carry it, so that a later daemon of the same name adopts them.
+    pub name: String,
+    /// For all workers together. None sends every packet through the engine.
+    pub offload: Option<weir_offload::Config>,
+    /// The ports pass everything while no daemon runs.
+    pub fails_open: bool,
+}
+
 pub struct Datapath {
     switch: Arc<Switch>,
     crew: Crew,
     ports: Arc<Mutex<PortTable>>,
     /// Locked while the workers may be running different ones.
     pipeline: Mutex<Arc<Pipeline>>,
+    fails_open: bool,
+    /// Until the switch has started.
+    adopted: Mutex<Adopted>,
+    /// Why there is no kernel path, if one was asked for.
+    pub offload_error: Option<String>,
+    /// Why the kernel table of an earlier daemon could not be read.
+    pub adoption_error: Option<String>,
 }
 
 impl Datapath {
     /// Starts the workers, with no ports. `events` makes each one's sink, and `on_link` hears of each change of state.
+    /// What an earlier daemon has left in the kernel goes on as it was until [`Datapath::finish_start`].
     pub fn start(
         switch: Arc<Switch>,
         pipeline: Arc<Pipeline>,
+        options: Options,
         events: impl Fn() -> EventSink,
         on_link: impl Fn(&PortLink) + Send + 'static,
     ) -> io::Result<Self> {
-        let desks = (0..switch.settings().workers).map(|_| Desk::new()).collect::<io::Result<_>>()?;
-        let crew = Crew { desks, clock: Clock::new(), alarm: Arc::new(Doorbell::new()?) };
-        for index in 0..crew.desks.len() {
-            let thread = Thread::new(index, Worker::new(&switch, index, Arc::clone(&pipeline)), crew.clone(), events());
+        libbpf_rs::set_print(None);
+        let (workers, clock) = (switch.settings().workers, Clock::new());
+        let Inheritance { leftovers, kernel, connections, offload_error, adoption_error } = Inheritance::take(&options, clock)?;
+        let desks = (0..workers).map(|_| Desk::new()).collect::<io::Result<_>>()?;
+        let crew = Crew { desks, clock, alarm: Arc::new(Doorbell::new()?) };
+        for index in 0..workers {
+            let mut engine = Worker::new(&switch, index, Arc::clone(&pipeline));
+            let lender = kernel.as_ref().zip(options.offload.clone()).map(|(kernel, all)| {
+                let (slots, rate) = ((all.slots + index) / workers, all.rate / workers as f64);
+                Lender::new(&kernel.table, weir_offload::Config { slots, rate, ..all }, &mut engine)
+            });
+            let thread = Thread::new(index, engine, lender, crew.clone(), events());
             spawn(format!("weir-worker-{index}"), move || thread.run())?;
         }
-        let ports = Arc::new(Mutex::new(PortTable::new(crew.clone(), Arc::clone(&switch))));
+        let adopted = Mutex::new(restart::restore(&crew, &switch, connections, kernel.as_deref()));
+        let steering = Steering { workers, key: switch.owner_key() };
+        let setting = Setting { steering, switch: name_hash(&options.name), kernel };
+        let ports = Arc::new(Mutex::new(PortTable::new(crew.clone(), Arc::clone(&switch), setting, leftovers)));
         let (monitor, alarm, watched) = (LinkMonitor::new()?, Arc::clone(&crew.alarm), Arc::clone(&ports));
         spawn("weir-links".into(), move || watch_links(&monitor, &alarm, &watched, on_link))?;
-        Ok(Self { switch, crew, ports, pipeline: Mutex::new(pipeline) })
+        let (pipeline, fails_open) = (Mutex::new(pipeline), options.fails_open);
+        Ok(Self { switch, crew, ports, pipeline, fails_open, adopted, offload_error, adoption_error })
     }
 
-    /// When this returns, the port forwards.
-    pub fn add_port(&self, number: u32, interface: Interface) -> Result<PortLink, PortError> {
-        lock(&self.ports).add(number, interface)
+    /// When this returns, the port forwards. `is_late` has a later daemon add it again without being told.
+    pub fn add_port(&self, number: u32, interface: Interface, is_late: bool) -> Result<PortLink, PortError> {
+        lock(&self.ports).add(number, interface, is_late)
     }
 
     pub fn remove_port(&self, number: u32) -> Result<PortLink, PortError> {
@@ -85,10 +124,11 @@ impl Datapath {
         Arc::clone(&lock(&self.pipeline))
     }
 
-    /// Each packet meets either the old rules or the new. When this returns, all that met the old have been sent.
+    /// Each packet meets either the old rules or the new. When this returns, all that met the old have been sent,
+    /// and the kernel forwards nothing that the new would not.
     pub fn install(&self, pipeline: &Arc<Pipeline>) {
         let mut current = lock(&self.pipeline);
-        self.crew.ask_each(|| {
+        self.crew.revise(|| {
             let pipeline = Arc::clone(pipeline);
             move |thread| thread.engine.install(pipeline)
         });
@@ -105,7 +145,13 @@ impl Datapath {
     /// One page of connections, which may be empty, and where the next begins if there is one.
     pub fn connections(&self, (worker, slot): Cursor) -> (Vec<Flow>, Option<Cursor>) {
         let Some(desk) = self.crew.desks.get(worker) else { return (Vec::new(), None) };
-        let (flows, next) = desk.ask(move |thread| thread.engine_now().connections(slot, PAGE)).wait();
+        let read = move |thread: &mut Thread| {
+            if slot == 0 {
+                thread.credit_kernel();
+            }
+            thread.engine_now().connections(slot, PAGE)
+        };
+        let (flows, next) = desk.ask(read).wait();
         let next_worker = (worker + 1 < self.crew.desks.len()).then_some((worker + 1, 0));
         (flows, next.map(|slot| (worker, slot)).or(next_worker))
     }
@@ -128,8 +174,14 @@ impl Datapath {
     }
 
     /// Gives every interface back and ends every connection. The last events go to `write`, which may take its time.
-    pub fn stop(&self, mut write: impl FnMut(Vec<Event>)) {
+    pub fn stop(&self, write: impl FnMut(Vec<Event>)) {
         lock(&self.ports).close();
+        self.crew.ask_each(|| Thread::end_loans);
+        self.finish(write);
+    }
+
+    /// Ends the connections that the kernel does not hold. The ports must be closed or [left](Datapath::leave).
+    pub fn finish(&self, mut write: impl FnMut(Vec<Event>)) {
         for desk in &*self.crew.desks {
             let mut is_finished = false;
             while !is_finished {

@@ -6,7 +6,8 @@ use std::sync::Arc;
 
 use weir_engine::{Switch, port};
 
-use crate::port::{Device, Interface, LinkState, PortKind, Queue, Steering};
+use crate::port::{Device, Interface, LinkState, PortKind, Queue, Setting};
+use crate::leftovers::Leftover;
 use crate::worker::{Crew, Thread};
 
 pub const MAX_PORTS: usize = 1024;
@@ -44,29 +45,57 @@ pub struct PortTable {
     devices: BTreeMap<u32, Device>,
     crew: Crew,
     switch: Arc<Switch>,
+    setting: Setting,
+    /// What an earlier daemon has left, until the switch has started.
+    pub leftovers: Vec<Leftover>,
+    /// Set once the switch has started: whether the ports pass everything while no daemon runs.
+    fails_open: Option<bool>,
     is_closed: bool,
 }
 
 impl PortTable {
-    pub fn new(crew: Crew, switch: Arc<Switch>) -> Self {
-        Self { devices: BTreeMap::new(), crew, switch, is_closed: false }
+    pub fn new(crew: Crew, switch: Arc<Switch>, setting: Setting, leftovers: Vec<Leftover>) -> Self {
+        Self { devices: BTreeMap::new(), crew, switch, setting, leftovers, fails_open: None, is_closed: false }
     }
 
-    pub fn add(&mut self, number: u32, mut interface: Interface) -> Result<PortLink, PortError> {
+    pub fn add(&mut self, number: u32, mut interface: Interface, is_late: bool) -> Result<PortLink, PortError> {
         self.check_room(number, &interface)?;
         if number == port::LOCAL {
             interface.kind = PortKind::Tap;
         }
-        let steering = Steering { workers: self.crew.desks.len(), key: self.switch.owner_key() };
-        self.devices.insert(number, Device::new(interface, number == port::LOCAL, steering));
+        let was_left = self.leftovers.extract_if(.., |leftover| leftover.interface.name == interface.name).count() > 0;
+        self.devices.insert(number, Device::new(number, interface, is_late, self.setting.clone()));
         self.crew.ask_each(|| move |thread| thread.add_port(number));
         let error = match self.refresh(number, false) {
             Ok(link) if link.state == LinkState::Missing => PortError::NoInterface(link.interface.name),
             Ok(link) => return Ok(link),
             Err(error) => error,
         };
+        if let Some(device) = self.devices.get_mut(&number).filter(|_| was_left) {
+            device.leave(&mut |queues| install(&self.crew, number, queues));
+        }
         self.remove(number)?;
         Err(error)
+    }
+
+    /// Ends the start. Returns the interfaces that an earlier daemon had and this one has not, which the host gets back.
+    pub fn finish_start(&mut self, fails_open: bool) -> io::Result<Vec<Interface>> {
+        self.fails_open = Some(fails_open);
+        self.configure()?;
+        Ok(self.leftovers.drain(..).map(Leftover::detach).collect())
+    }
+
+    fn configure(&self) -> io::Result<()> {
+        let (Some(kernel), Some(fails_open)) = (&self.setting.kernel, self.fails_open) else { return Ok(()) };
+        kernel.table.configure(fails_open, self.devices.values().filter_map(Device::attached_index))
+    }
+
+    /// Stops receiving and sending, takes no more ports, and leaves all that is attached to the next daemon.
+    pub fn leave(&mut self) {
+        self.is_closed = true;
+        for (number, mut device) in std::mem::take(&mut self.devices) {
+            device.leave(&mut |queues| install(&self.crew, number, queues));
+        }
     }
 
     fn check_room(&self, number: u32, interface: &Interface) -> Result<(), PortError> {
@@ -88,6 +117,9 @@ impl PortTable {
     /// Gives the interface back to the host as it was found.
     pub fn remove(&mut self, number: u32) -> Result<PortLink, PortError> {
         let device = self.devices.remove(&number).ok_or(PortError::NoPort)?;
+        // Taken out of the list first, or failing open would go on flooding to it.
+        let _ = self.configure();
+        self.crew.revise(|| move |thread| thread.set_exit(number, None));
         install(&self.crew, number, Vec::new());
         self.crew.ask_each(|| move |thread| thread.remove_port(number));
         self.switch.forget_port(number);
@@ -97,6 +129,7 @@ impl PortTable {
     /// Removes every port, and takes no more.
     pub fn close(&mut self) {
         self.is_closed = true;
+        self.leftovers.drain(..).for_each(|leftover| drop(leftover.detach()));
         while let Some(&number) = self.devices.keys().next()
             && self.remove(number).is_ok()
         {}
@@ -119,17 +152,25 @@ impl PortTable {
 
     fn refresh(&mut self, number: u32, is_broken: bool) -> Result<PortLink, PortError> {
         let device = self.devices.get_mut(&number).ok_or(PortError::NoPort)?;
-        let old_mtu = device.usable_mtu();
+        let (old_mtu, old_exit, old_index) = (device.usable_mtu(), device.exit, device.attached_index());
         let outcome = device.refresh(is_broken, &mut |queues| install(&self.crew, number, queues));
-        let mtu = device.usable_mtu();
-        if mtu != old_mtu {
-            self.crew.ask_each(|| move |thread| thread.set_mtu(number, mtu));
+        let (mtu, exit, index, link) = (device.usable_mtu(), device.exit, device.attached_index(), link_of(number, device));
+        if (mtu, exit) != (old_mtu, old_exit) {
+            self.crew.revise(|| {
+                move |thread| {
+                    thread.set_mtu(number, mtu);
+                    thread.set_exit(number, exit);
+                }
+            });
             if mtu.is_none() {
                 self.switch.forget_port(number);
             }
         }
+        if index != old_index {
+            self.configure()?;
+        }
         outcome?;
-        Ok(link_of(number, device))
+        Ok(link)
     }
 }
 

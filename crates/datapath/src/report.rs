@@ -22,6 +22,8 @@ pub struct WorkerReport {
     pub util_plus: f64,
     /// Packets that this worker had to hand over, and whose owner had no room for them.
     pub lost_in_hand_over: u64,
+    /// Its connections that the kernel holds.
+    pub in_kernel: usize,
 }
 
 /// One worker's part of a report.
@@ -34,10 +36,13 @@ pub(crate) struct Share {
 impl Share {
     pub fn of(thread: &mut Thread, with_rules: bool) -> Self {
         thread.count_overruns();
+        thread.credit_kernel();
         let (stats, lost_in_hand_over) = (thread.engine.stats(), thread.outputs.lost_in_hand_over);
+        let (in_kernel, mut ports) = thread.lender.as_ref().map(|lender| (lender.len(), lender.counters.clone())).unwrap_or_default();
+        thread.outputs.ports.iter().for_each(|(&number, outlet)| *ports.entry(number).or_default() += outlet.counters);
         Self {
-            worker: WorkerReport { stats, util_plus: thread.util_plus(), lost_in_hand_over },
-            ports: thread.outputs.ports.iter().map(|(&number, outlet)| (number, outlet.counters)).collect(),
+            worker: WorkerReport { stats, util_plus: thread.util_plus(), lost_in_hand_over, in_kernel },
+            ports,
             rules: if with_rules { thread.engine.rule_counters().to_vec() } else { Vec::new() },
         }
     }

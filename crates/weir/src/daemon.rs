@@ -7,23 +7,44 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Instant;
 
 use anyhow::{Context, Result};
-use weir_datapath::{Datapath, EventSink, Interface};
-use weir_engine::{Action, Origin, Pipeline, Rule, Settings, Switch, port};
+use weir_datapath::{Datapath, EventSink, Interface, LinkState, Options};
+use weir_engine::{Action, Ending, Event, Origin, Pipeline, Rule, Settings, Switch, port};
+use weir_offload::Strategy;
+use weir_openflow::printable;
 
 use crate::balancer::Balancer;
 use crate::control::server::{Answer, answer};
-use crate::control::{Connection, Facts, Link, Page, PortNumber, Reloaded, Request, Status};
+use crate::control::{Assignment, Connection, Facts, Guarantees, Kernel, Link, Outage, Page, PortNumber, Reloaded, Request, Status};
 use crate::events::Log;
 use crate::explanation::Explanation;
 use crate::load;
+use crate::retraining::Retrainer;
+use crate::state::StateDir;
 
 const BUILT_IN: &str = "(built in)";
+
+/// What a switch is started with.
+pub struct Plan {
+    pub name: String,
+    pub flows: Option<PathBuf>,
+    pub pipeline: Arc<Pipeline>,
+    pub settings: Settings,
+    pub offload: Option<weir_offload::Config>,
+    pub outage: Outage,
+    pub state: Option<StateDir>,
+    pub log: Option<Log>,
+}
 
 pub struct Daemon {
     name: String,
     started: Instant,
     flows: Option<PathBuf>,
     max_connections: usize,
+    offload: Option<weir_offload::Config>,
+    outage: Outage,
+    state: Option<StateDir>,
+    /// It has taken over ports or connections from an earlier daemon.
+    pub is_heir: bool,
     datapath: Datapath,
     balancer: Balancer,
     log: Option<Log>,
@@ -38,29 +59,38 @@ pub fn note(message: impl Display) {
 }
 
 impl Daemon {
-    /// Starts the workers, with no ports yet.
-    pub fn start(name: String, flows: Option<PathBuf>, settings: Settings, log: Option<Log>) -> Result<Self> {
-        let pipeline = match &flows {
-            Some(path) => load::pipeline(path, None)?,
-            None => Arc::new(learning_switch()?),
-        };
-        let max_connections = settings.max_connections;
-        let switch = Switch::new(Settings { flow_events: log.is_some(), ..settings });
-        let events = || -> EventSink {
-            match log.clone() {
-                Some(log) => Box::new(move |events| log.offer(events)),
-                None => Box::new(Vec::clear),
-            }
-        };
+    /// Starts the workers with the connections of an earlier daemon, and no ports yet.
+    pub fn start(Plan { name, flows, pipeline, settings, offload, outage, state, log }: Plan) -> Result<Self> {
+        let (max_connections, saved) = (settings.max_connections, state.as_ref().map(StateDir::load_connections).transpose()?);
+        let predicts = offload.as_ref().filter(|offload| matches!(offload.strategy, Strategy::Predict));
+        let model_file = state.as_ref().map(StateDir::model_file);
+        let retrainer = predicts.map(|offload| Retrainer::start(offload.model.clone(), model_file)).transpose()?;
+        let switch = Switch::new(Settings { flow_events: log.is_some() || retrainer.is_some(), ..settings });
+        let events = || sink(log.clone(), retrainer.clone());
         let balancer = Balancer::start(&pipeline, log.clone())?;
-        let datapath = Datapath::start(switch, pipeline, events, |link| note(Link::from(link)))
-            .context("cannot start the workers")?;
+        let options = Options { name: name.clone(), offload: offload.clone(), fails_open: outage == Outage::Open };
+        let datapath = Datapath::start(switch, pipeline, options, events, |link| note(Link::from(link))).context("cannot start")?;
+        if let Some(why) = &datapath.offload_error {
+            note(format_args!("no kernel path, so every packet goes through the engine: {why}"));
+        }
+        if let Some(why) = &datapath.adoption_error {
+            note(format_args!("cannot adopt the kernel's table of connections: {why}"));
+        }
+        let restored = saved.map_or(0, |saved| datapath.restore(saved));
+        if restored > 0 {
+            note(format_args!("restored {} from the state directory", connections(restored)));
+        }
+        let is_heir = restored > 0 || !datapath.leftovers().is_empty();
         let (reloading, reload_error) = Default::default();
         Ok(Self {
             name,
             started: Instant::now(),
             flows,
             max_connections,
+            offload,
+            outage,
+            state,
+            is_heir,
             datapath,
             balancer,
             log,
@@ -69,7 +99,8 @@ impl Daemon {
         })
     }
 
-    pub fn handle(&self, request: Request) -> Result<Answer> {
+    /// `stop` has the process detach everything and exit.
+    pub fn handle(&self, request: Request, stop: impl Fn()) -> Result<Answer> {
         match request {
             Request::Status { rules } => answer(self.status(rules)),
             Request::Connections { from } => {
@@ -79,9 +110,13 @@ impl Daemon {
             Request::Trace { frame, in_port, ct_state } => {
                 answer(Explanation::new(&self.datapath.trace(frame, in_port, ct_state)))
             }
+            Request::Stop => {
+                stop();
+                answer(())
+            }
             Request::Reload => answer(self.reload()?),
             Request::AddPort { port, interface } => {
-                answer(self.add_port(port, interface.parse()?).inspect(|link| note(format_args!("added {link}")))?)
+                answer(self.add_port(port, interface.parse()?, true).inspect(|link| note(format_args!("added {link}")))?)
             }
             Request::DeletePort { port } => {
                 let link = self.datapath.remove_port(port.0).with_context(|| format!("cannot remove port {port}"))?;
@@ -91,9 +126,36 @@ impl Daemon {
         }
     }
 
-    pub fn add_port(&self, port: PortNumber, interface: Interface) -> Result<Link> {
-        let link = self.datapath.add_port(port.0, interface.clone());
+    fn add_port(&self, port: PortNumber, interface: Interface, is_late: bool) -> Result<Link> {
+        let link = self.datapath.add_port(port.0, interface.clone(), is_late);
         Ok(Link::from(&link.with_context(|| format!("cannot add port {port}={interface}"))?))
+    }
+
+    /// Adds the ports, with those that were added to an earlier daemon while it ran, and takes over its connections.
+    pub fn open_ports(&self, ports: Vec<Assignment>) -> Result<()> {
+        let is_named = |number, name: &str| ports.iter().any(|one| one.port.0 == number || one.interface.name == name);
+        let mut late = self.datapath.leftovers();
+        late.retain(|(number, interface, is_late)| *is_late && !is_named(*number, &interface.name));
+        for Assignment { port, interface } in ports {
+            let link = self.add_port(port, interface, false)?;
+            if link.link != LinkState::Up.name() {
+                note(link);
+            }
+        }
+        for (number, interface, _) in late {
+            match self.add_port(PortNumber(number), interface, true) {
+                Ok(link) => note(format_args!("adopted {link}")),
+                Err(error) => note(format_args!("{error:#}")),
+            }
+        }
+        let (adopted, released) = self.datapath.finish_start()?;
+        if adopted > 0 {
+            note(format_args!("adopted {} from the kernel", connections(adopted)));
+        }
+        for Interface { name, .. } in released {
+            note(format_args!("{} is no longer a port, and goes back to the host", printable(&name)));
+        }
+        self.state.as_ref().map_or(Ok(()), StateDir::forget_connections)
     }
 
     pub fn assist_nics(&self) -> Result<()> {
@@ -124,8 +186,36 @@ impl Daemon {
         self.log.as_ref().map_or(Ok(()), Log::close)
     }
 
+    /// Leaves the ports attached, and the connections to the next daemon.
+    pub fn leave(&self) -> Result<()> {
+        self.balancer.stop();
+        self.datapath.leave();
+        let fails_open = self.outage == Outage::Open;
+        let saved = self.state.as_ref().map(|state| state.save_connections(self.datapath.records(), fails_open));
+        let go_on = matches!(saved, Some(Ok(_)));
+        self.datapath.finish(|mut events| {
+            events.retain(|event| !(go_on && matches!(event, Event::Flow(_, Ending::Shutdown))));
+            self.log.iter().for_each(|log| log.send(&mut events));
+        });
+        let closed = self.log.as_ref().map_or(Ok(()), Log::close);
+        let passing = if fails_open { "pass everything" } else { "stay closed to new connections" };
+        note(format_args!("the ports {passing} until the next `weir run`; `weir stop` gives them back to the host"));
+        saved.transpose()?.inspect(|&count| note(format_args!("saved {}", connections(count))));
+        closed
+    }
+
     fn status(&self, with_rules: bool) -> Status {
+        let offload = self.offload.as_ref().filter(|_| self.datapath.offload_error.is_none());
+        let reason = self.datapath.offload_error.clone().or_else(|| offload.is_none().then(|| "--no-offload".into()));
+        let (strategy, slots) = (offload.map(|offload| offload.strategy.to_string()), offload.map_or(0, |offload| offload.slots));
+        let stays = self.outage != Outage::Detached;
         let facts = Facts {
+            kernel: Kernel { active: offload.is_some(), reason, strategy, slots, connections: 0, forwarded: 0 },
+            guarantees: Guarantees {
+                on_failure: self.outage,
+                survives_crash: stays && offload.is_some(),
+                survives_restart: stays && self.state.is_some(),
+            },
             name: self.name.clone(),
             uptime: self.started.elapsed(),
             flows: self.flows.as_ref().map_or(BUILT_IN.into(), |path| path.display().to_string()),
@@ -139,7 +229,23 @@ impl Daemon {
     }
 }
 
-fn learning_switch() -> Result<Pipeline> {
+fn sink(log: Option<Log>, retrainer: Option<Retrainer>) -> EventSink {
+    Box::new(move |events| {
+        for event in events.iter() {
+            if let (Some(retrainer), Event::Flow(flow, _)) = (&retrainer, event) {
+                retrainer.offer(flow);
+            }
+        }
+        log.iter().for_each(|log| log.offer(events));
+        events.clear();
+    })
+}
+
+fn connections(count: usize) -> String {
+    format!("{count} connection{}", if count == 1 { "" } else { "s" })
+}
+
+pub fn learning_switch() -> Result<Pipeline> {
     note("no --flows: forwarding everything, as a learning switch");
     let (origin, text) = (Origin { file: BUILT_IN.into(), line: 1 }, "priority=0,actions=normal".into());
     Ok(Pipeline::build(

@@ -11,8 +11,8 @@ mod explanation;
 mod load;
 mod model_file;
 mod output;
-#[allow(dead_code)]
 mod retraining;
+mod state;
 
 use std::process::ExitCode;
 
@@ -41,6 +41,8 @@ enum Command {
     Replay(commands::replay::Args),
     /// Switch live traffic between interfaces
     Run(commands::run::Args),
+    /// End a switch, running or not, and give its interfaces back to the host
+    Stop(commands::stop::Args),
     /// Show the ports, workers and counters of a running switch
     Status(commands::status::Args),
     /// List the connections that a running switch tracks
@@ -63,6 +65,7 @@ fn main() -> ExitCode {
         Command::Trace(args) => commands::trace::run(args),
         Command::Replay(args) => commands::replay::run(args),
         Command::Run(args) => commands::run::run(args),
+        Command::Stop(args) => commands::stop::run(args),
         Command::Status(args) => commands::status::run(args),
         Command::Connections(args) => commands::connections::run(args),
         Command::Reload(args) => commands::reload::run(args),

@@ -42,10 +42,10 @@ impl Retrainer {
     }
 
     /// Takes a connection that has ended. It never waits.
-    pub fn offer(&self, flow: &Flow, first_packet: u16) {
+    pub fn offer(&self, flow: &Flow) {
         if weir_offload::can_hold(&flow.tuple) {
             let _ = self.records.try_send(Record {
-                features: Features { tuple: flow.tuple, first_packet },
+                features: Features { tuple: flow.tuple, first_packet: flow.first_packet },
                 start: flow.start,
                 end: flow.end,
                 packets: flow.to_server.packets + flow.to_client.packets,
@@ -63,9 +63,7 @@ fn adopt(path: &Path) -> Result<Option<Model>> {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
         Err(error) => return Err(error).with_context(|| format!("cannot read {path:?}")),
     };
-    let aside = path.with_added_extension("unusable");
-    fs::rename(path, &aside).with_context(|| format!("cannot set aside {path:?}, although {fault}"))?;
-    warn(&format!("cannot use {path:?}: {fault}; it is now {aside:?}"));
+    crate::state::set_aside(path, &fault.to_string())?;
     Ok(None)
 }
 

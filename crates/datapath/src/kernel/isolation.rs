@@ -1,23 +1,26 @@
 //! Keeps the host's own stack off a switch port.
 //!
 //! A packet socket only gets a copy of each frame, and the stack would get the original. Packet sockets see a frame
-//! before tc does, so a tc filter that drops everything on ingress leaves the switch as the only receiver. A second
-//! filter on egress drops whatever lacks the mark of weir's sockets, so the host cannot speak there either.
+//! before tc does, so a tc filter that lets nothing pass on ingress leaves the switch as the only receiver. That filter is
+//! the kernel path's forwarder, or else one that only drops. A second filter on egress drops whatever lacks weir's mark,
+//! so the host cannot speak there either.
 //!
-//! Both are classic BPF on a clsact qdisc, which every supported kernel has. They outlive a killed daemon, so the
-//! port stays closed; their fixed place lets the next daemon replace them and, in the end, remove them.
+//! Both hang on a clsact qdisc, which every supported kernel has, and which holds them without a process or a mount. So
+//! they outlive the daemon. The egress filter carries a [`Label`], by which the next daemon finds them.
 
 use std::io;
+use std::os::fd::{AsRawFd, BorrowedFd};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
 
 use libc::{NLM_F_CREATE, NLM_F_DUMP, NLM_F_REPLACE, TCA_KIND, TCA_OPTIONS};
 
 use super::During;
-use super::filter::{self, Instruction, answer, load_fact, skip_if};
-use super::netlink::{Request, attribute};
+use super::filter::{self, Instruction, answer, load_fact, skip_if, statement};
+use super::link::Link;
+use super::netlink::{self, Request, attribute};
 
-/// The mark on every frame that weir sends through a packet socket.
+/// The mark on every frame that weir sends.
 pub const MARK: u32 = 0x7700_0000;
 
 const CLSACT: u32 = 0xffff_fff1;
@@ -27,10 +30,15 @@ const EGRESS: u32 = 0xffff_fff3;
 const PRIORITY: u32 = 1;
 /// "weir" in ASCII.
 const HANDLE: u32 = 0x7765_6972;
+/// The size of `struct tcmsg`.
+const FIXED: usize = 20;
 
 const TCA_BPF_OPS_LEN: u16 = 4;
 const TCA_BPF_OPS: u16 = 5;
+const TCA_BPF_FD: u16 = 6;
+const TCA_BPF_NAME: u16 = 7;
 const TCA_BPF_FLAGS: u16 = 8;
+const TCA_BPF_ID: u16 = 11;
 const DIRECT_ACTION: u32 = 1;
 const DROP: u32 = 2;
 /// Goes on to the user's own filters.
@@ -53,32 +61,95 @@ impl Claim {
     }
 }
 
-/// The two filters on one interface, removed on drop. Only the holder of its [`Claim`] may add them.
+/// Whose port an interface is. It is kept as the constants of the egress filter's first instructions, which do nothing.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Label {
+    /// A hash of the switch's name.
+    pub switch: u32,
+    pub port: u32,
+    pub is_xdp: bool,
+    pub is_tap: bool,
+    /// It was added while the switch ran, so no command line names it.
+    pub is_late: bool,
+    pub was_promiscuous: bool,
+}
+
+impl Label {
+    const VERSION: u32 = 1;
+
+    fn instructions(self) -> [Instruction; 4] {
+        let flags = [self.is_xdp, self.is_tap, self.is_late, self.was_promiscuous];
+        let flags = flags.into_iter().rev().fold(0, |all, flag| all << 1 | u32::from(flag));
+        [Self::VERSION, self.switch, self.port, flags].map(|word| statement(libc::BPF_LD | libc::BPF_IMM, word))
+    }
+
+    /// Later versions may add words, and must keep these.
+    fn read(program: &[u8]) -> Option<Self> {
+        let word = |at: usize| netlink::word(program, at * size_of::<Instruction>() + 4);
+        let flags = word(3).filter(|_| program.starts_with(&[0; 4]))?;
+        let [is_xdp, is_tap, is_late, was_promiscuous] = [0, 1, 2, 3].map(|bit| flags >> bit & 1 != 0);
+        Some(Self { switch: word(1)?, port: word(2)?, is_xdp, is_tap, is_late, was_promiscuous })
+    }
+
+    pub fn on(index: u32) -> Option<Self> {
+        Self::read(&own_option(index, EGRESS, TCA_BPF_OPS)?)
+    }
+}
+
+/// The id of the eBPF program that weir has on an interface.
+pub fn program_on(index: u32) -> Option<u32> {
+    netlink::word(&own_option(index, INGRESS, TCA_BPF_ID)?, 0)
+}
+
+/// Whether something other than weir looks at what leaves by an interface.
+pub fn has_foreign_egress_filter(index: u32) -> bool {
+    filters(index, EGRESS).is_none_or(|all| all.iter().any(|filter| netlink::word(filter, 8).is_some_and(|handle| ![0, HANDLE].contains(&handle))))
+}
+
+/// The two filters on one interface, which also is promiscuous unless it is a TAP. All that is undone on drop.
 pub struct Isolation {
-    index: u32,
+    pub index: u32,
+    label: Label,
+    _claim: Claim,
+    /// Drop leaves everything in place.
+    pub stays: bool,
 }
 
 impl Isolation {
-    pub fn new(index: u32) -> io::Result<Self> {
+    /// Replaces, without a gap, what an earlier daemon has left.
+    pub fn new(link: &Link, mut label: Label, forwarder: Option<BorrowedFd>) -> io::Result<Self> {
+        let (index, _claim, earlier) = (link.index, Claim::new(link.index)?, Label::on(link.index));
         match qdisc(libc::RTM_NEWQDISC, NLM_F_CREATE, index).send() {
             Err(error) if error.raw_os_error() == Some(libc::EINVAL) => {
                 return Err(io::Error::new(error.kind(), "it has an ingress qdisc, where weir needs clsact"));
             }
             added => added.during("add a clsact qdisc")?,
         };
-        let isolation = Self { index };
-        isolation.attach(INGRESS, &[answer(DROP)])?;
-        isolation
-            .attach(EGRESS, &[load_fact(libc::SKF_AD_MARK), skip_if(MARK, 0, 1), answer(CONTINUE), answer(DROP)])?;
+        label.was_promiscuous = earlier.map_or(link.is_promiscuous, |earlier| earlier.was_promiscuous);
+        let mut isolation = Self { index, label, _claim, stays: earlier.is_some() };
+        let only_marked = [load_fact(libc::SKF_AD_MARK), skip_if(MARK, 0, 1), answer(CONTINUE), answer(DROP)];
+        isolation.attach(EGRESS, classic(&[label.instructions(), only_marked].concat()))?;
+        let extended = |program: BorrowedFd| [attribute(TCA_BPF_FD, &program.as_raw_fd().to_ne_bytes()), attribute(TCA_BPF_NAME, b"weir\0")];
+        isolation.attach(INGRESS, forwarder.map_or_else(|| classic(&[answer(DROP)]), extended))?;
+        if !label.is_tap {
+            Link::set_flag(index, libc::IFF_PROMISC, true).during("make it promiscuous")?;
+        }
+        isolation.stays = false;
         Ok(isolation)
     }
 
-    fn attach(&self, hook: u32, program: &[Instruction]) -> io::Result<()> {
-        let options = [
-            attribute(TCA_BPF_OPS_LEN, &(program.len() as u16).to_ne_bytes()),
-            attribute(TCA_BPF_OPS, &filter::to_bytes(program)),
-            attribute(TCA_BPF_FLAGS, &DIRECT_ACTION.to_ne_bytes()),
-        ];
+    /// Takes over what an earlier daemon has left, as it is. Fails if a running switch has the interface.
+    pub fn take(index: u32, label: Label) -> io::Result<Self> {
+        Ok(Self { index, label, _claim: Claim::new(index)?, stays: true })
+    }
+
+    /// From now on nothing at all passes.
+    pub fn shut(&self) -> io::Result<()> {
+        self.attach(INGRESS, classic(&[answer(DROP)]))
+    }
+
+    fn attach(&self, hook: u32, program: [Vec<u8>; 2]) -> io::Result<()> {
+        let options = [program.concat(), attribute(TCA_BPF_FLAGS, &DIRECT_ACTION.to_ne_bytes())];
         let request = self.filter(libc::RTM_NEWTFILTER, NLM_F_CREATE | NLM_F_REPLACE, hook);
         request.with(TCA_OPTIONS, &options.concat()).send().map(drop).during("add a tc bpf filter at priority 1")
     }
@@ -87,22 +158,38 @@ impl Isolation {
         let every_protocol = u32::from((libc::ETH_P_ALL as u16).to_be());
         request(kind, flags, [self.index, HANDLE, hook, PRIORITY << 16 | every_protocol]).with_text(TCA_KIND, "bpf")
     }
-
-    fn is_empty(&self, hook: u32) -> bool {
-        request(libc::RTM_GETTFILTER, NLM_F_DUMP, [self.index, 0, hook, 0]).send().is_ok_and(|found| found.is_empty())
-    }
 }
 
 impl Drop for Isolation {
     fn drop(&mut self) {
+        if self.stays {
+            return;
+        }
         // These fail when the interface is gone, and its filters with it.
+        if !self.label.was_promiscuous && !self.label.is_tap {
+            let _ = Link::set_flag(self.index, libc::IFF_PROMISC, false);
+        }
         for hook in [INGRESS, EGRESS] {
             let _ = self.filter(libc::RTM_DELTFILTER, 0, hook).send();
         }
-        if self.is_empty(INGRESS) && self.is_empty(EGRESS) {
+        if [INGRESS, EGRESS].into_iter().all(|hook| filters(self.index, hook).is_some_and(|found| found.is_empty())) {
             let _ = qdisc(libc::RTM_DELQDISC, 0, self.index).send();
         }
     }
+}
+
+fn classic(program: &[Instruction]) -> [Vec<u8>; 2] {
+    [attribute(TCA_BPF_OPS_LEN, &(program.len() as u16).to_ne_bytes()), attribute(TCA_BPF_OPS, &filter::to_bytes(program))]
+}
+
+fn filters(index: u32, hook: u32) -> Option<Vec<Vec<u8>>> {
+    request(libc::RTM_GETTFILTER, NLM_F_DUMP, [index, 0, hook, 0]).send().ok()
+}
+
+/// One of the options of weir's filter.
+fn own_option(index: u32, hook: u32, kind: u16) -> Option<Vec<u8>> {
+    let own = filters(index, hook)?.into_iter().find(|filter| netlink::word(filter, 8) == Some(HANDLE))?;
+    netlink::find(netlink::find(own.get(FIXED..)?, TCA_OPTIONS)?, kind).map(<[u8]>::to_vec)
 }
 
 fn qdisc(kind: u16, flags: i32, index: u32) -> Request {

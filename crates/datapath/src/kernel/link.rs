@@ -3,14 +3,20 @@
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 
+use weir_wire::build::Mac;
+
 use super::netlink::{self, Request};
 use super::socket::{Plain, Socket};
 
 /// The size of `struct ifinfomsg`.
 const FIXED: usize = 16;
+const IFLA_XDP_ATTACHED: u16 = 2;
+const XDP_IN_DRIVER: u8 = 1;
+/// The qdiscs that an interface may have without anyone having asked for one.
+const DEFAULT_QDISCS: [&[u8]; 6] = [b"noqueue\0", b"noop\0", b"mq\0", b"pfifo_fast\0", b"fq_codel\0", b"fq\0"];
 
 /// An interface as it was when it was looked up.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct Link {
     pub index: u32,
     pub mtu: u32,
@@ -20,6 +26,14 @@ pub struct Link {
     pub is_veth: bool,
     pub is_up: bool,
     pub has_carrier: bool,
+    pub is_promiscuous: bool,
+    pub has_qdisc: bool,
+    pub is_shaped: bool,
+    /// Its driver runs an XDP program itself.
+    pub has_native_xdp: bool,
+    pub mac: Option<Mac>,
+    /// The id of another namespace, and the index there of what it is linked to.
+    far_end: Option<(u32, u32)>,
 }
 
 impl Link {
@@ -33,12 +47,30 @@ impl Link {
         }
     }
 
+    /// Every interface of this namespace, with its name.
+    pub fn all() -> io::Result<Vec<(String, Self)>> {
+        let named = |reply: &Vec<u8>| {
+            let name = netlink::find(reply.get(FIXED..)?, libc::IFLA_IFNAME)?.strip_suffix(&[0])?;
+            Some((String::from_utf8(name.to_vec()).ok()?, Self::parse(reply)?))
+        };
+        Ok(Request::new(libc::RTM_GETLINK, libc::NLM_F_DUMP, &[0; FIXED]).send()?.iter().filter_map(named).collect())
+    }
+
+    /// The other end of a veth, if that is in another namespace.
+    pub fn peer(&self) -> Option<Self> {
+        let (namespace, index) = self.far_end.filter(|_| self.is_veth)?;
+        let request = Request::new(libc::RTM_GETLINK, 0, [0, index, 0, 0].map(u32::to_ne_bytes).as_flattened());
+        Self::parse(request.with(libc::IFLA_TARGET_NETNSID, &namespace.to_ne_bytes()).send().ok()?.first()?)
+    }
+
     fn parse(reply: &[u8]) -> Option<Self> {
         let (fixed, attributes) = reply.split_first_chunk::<FIXED>()?;
         let number = |kind| netlink::word(netlink::find(attributes, kind)?, 0);
         let flags = netlink::word(fixed, 8)? as i32;
         let driver =
             netlink::find(attributes, libc::IFLA_LINKINFO).and_then(|info| netlink::find(info, libc::IFLA_INFO_KIND));
+        let qdisc = netlink::find(attributes, libc::IFLA_QDISC).unwrap_or(DEFAULT_QDISCS[0]);
+        let xdp = netlink::find(attributes, libc::IFLA_XDP).and_then(|xdp| netlink::find(xdp, IFLA_XDP_ATTACHED));
         Some(Self {
             index: netlink::word(fixed, 4)?,
             mtu: number(libc::IFLA_MTU)?,
@@ -47,17 +79,22 @@ impl Link {
             is_veth: driver == Some(b"veth\0"),
             is_up: flags & libc::IFF_UP != 0,
             has_carrier: flags & libc::IFF_LOWER_UP != 0,
+            is_promiscuous: flags & libc::IFF_PROMISC != 0,
+            has_qdisc: qdisc != DEFAULT_QDISCS[0],
+            is_shaped: !DEFAULT_QDISCS.contains(&qdisc),
+            has_native_xdp: xdp == Some(&[XDP_IN_DRIVER]),
+            mac: netlink::find(attributes, libc::IFLA_ADDRESS).and_then(|address| address.try_into().ok()),
+            far_end: number(libc::IFLA_LINK_NETNSID).zip(number(libc::IFLA_LINK)),
         })
     }
 
-    pub fn set_up(&self) -> io::Result<()> {
-        let up = libc::IFF_UP as u32;
-        let fixed = [0, self.index, up, up].map(u32::to_ne_bytes);
+    pub fn set_flag(index: u32, flag: i32, is_set: bool) -> io::Result<()> {
+        let fixed = [0, index, flag as u32 * u32::from(is_set), flag as u32].map(u32::to_ne_bytes);
         Request::new(libc::RTM_NEWLINK, 0, fixed.as_flattened()).send().map(drop)
     }
 }
 
-/// Readable whenever any interface has changed.
+/// Readable whenever any interface, qdisc or tc filter has changed.
 ///
 /// The notices are thrown away unread and each port looks its interface up again, so a lost notice does no harm.
 pub struct LinkMonitor(Socket);
@@ -67,7 +104,7 @@ impl LinkMonitor {
         let socket = Socket::new(libc::AF_NETLINK, libc::NETLINK_ROUTE)?;
         let mut address = libc::sockaddr_nl::zeroed();
         address.nl_family = libc::AF_NETLINK as u16;
-        address.nl_groups = libc::RTMGRP_LINK as u32;
+        address.nl_groups = (libc::RTMGRP_LINK | libc::RTMGRP_TC) as u32;
         socket.bind(&address)?;
         Ok(Self(socket))
     }

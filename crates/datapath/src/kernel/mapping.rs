@@ -2,7 +2,11 @@
 #![allow(unsafe_code)]
 
 use std::io;
+use std::marker::PhantomData;
+use std::ops::Deref;
+use std::os::fd::{AsRawFd, BorrowedFd};
 use std::ptr;
+use std::sync::atomic::{AtomicU8, AtomicU64};
 
 use super::socket::Socket;
 
@@ -47,5 +51,39 @@ impl Drop for Mapping {
     fn drop(&mut self) {
         // SAFETY: the range is this mapping's own, and whatever borrowed from it has ended.
         unsafe { libc::munmap(self.start.cast(), self.length) };
+    }
+}
+
+/// What may lie in memory that the kernel changes at any time.
+///
+/// # Safety
+/// It must be made of atomic integers alone.
+pub unsafe trait Shareable: Sync {}
+
+// SAFETY: it is one.
+unsafe impl Shareable for AtomicU8 {}
+// SAFETY: it is one.
+unsafe impl Shareable for AtomicU64 {}
+
+/// The values of an eBPF array.
+pub struct SharedArray<T> {
+    memory: Mapping,
+    items: PhantomData<T>,
+}
+
+impl<T: Shareable> SharedArray<T> {
+    /// The kernel refuses a `count` that reaches past the array's last page.
+    pub fn new(map: BorrowedFd, count: usize) -> io::Result<Self> {
+        Ok(Self { memory: Mapping::new(count * size_of::<T>(), libc::MAP_SHARED, map.as_raw_fd(), 0)?, items: PhantomData })
+    }
+}
+
+impl<T: Shareable> Deref for SharedArray<T> {
+    type Target = [T];
+
+    #[inline]
+    fn deref(&self) -> &[T] {
+        // SAFETY: the mapping starts on a page and is this long, and any bytes are valid atomic integers.
+        unsafe { std::slice::from_raw_parts(self.memory.at(0), self.memory.length / size_of::<T>()) }
     }
 }

@@ -7,11 +7,21 @@ pub mod link;
 pub mod mapping;
 mod netlink;
 pub mod poll;
-pub mod redirect;
 pub mod socket;
 pub mod tun;
 
 use std::io;
+use std::time::Duration;
+
+use rustix::thread::{MembarrierCommand, membarrier};
+
+/// Returns once every eBPF program that was running has finished.
+pub fn outwait_programs() {
+    // This barrier is an RCU grace period. A kernel with tickless cores refuses it.
+    if membarrier(MembarrierCommand::Global).is_err() {
+        std::thread::sleep(Duration::from_millis(50));
+    }
+}
 
 /// Turns the -1 of a failed system call into its error.
 pub fn check<T: Default + PartialOrd>(result: T) -> io::Result<T> {

@@ -3,14 +3,18 @@
 //! Nothing here reacts to a particular event. [`Device::refresh`] looks at how things are, and mends the difference.
 
 use std::io;
+use std::os::fd::AsFd;
+use std::sync::Arc;
 
-use super::packet::{self, Promiscuity};
+use weir_engine::port;
+
 use super::tap::Tap;
-use super::{Interface, MAX_FRAME, PortKind, Queue, Steering, xdp};
+use super::{Interface, MAX_FRAME, PortKind, Queue, Steering, packet, xdp};
+use super::xdp::Redirect;
 use crate::kernel::During;
-use crate::kernel::isolation::{Claim, Isolation};
+use crate::kernel::isolation::{self, Claim, Isolation, Label};
 use crate::kernel::link::Link;
-use crate::kernel::redirect::Redirect;
+use crate::offload::{Exit, KernelPath};
 use crate::kernel::tun::Whereabouts;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -39,13 +43,20 @@ impl LinkState {
     }
 }
 
-/// What is attached to one interface for as long as it exists. The fields undo themselves on drop.
-struct Hold {
-    index: u32,
-    _promiscuity: Option<Promiscuity>,
-    _isolation: Option<Isolation>,
-    /// Outlasts the filters, so that they are never taken away from under a successor.
-    _claim: Claim,
+/// What is attached to one interface for as long as it exists. It undoes itself on drop.
+enum Hold {
+    /// For the one port that leads to the host's own stack.
+    Local(#[expect(dead_code, reason = "it is only held")] Claim),
+    Isolated(Isolation),
+}
+
+/// What all of a switch's ports are opened with.
+#[derive(Clone)]
+pub struct Setting {
+    pub steering: Steering,
+    /// The hash of the switch's name.
+    pub switch: u32,
+    pub kernel: Option<Arc<KernelPath>>,
 }
 
 pub struct Device {
@@ -53,20 +64,38 @@ pub struct Device {
     pub state: LinkState,
     /// Known while the interface is in this network namespace.
     pub mtu: Option<u32>,
-    /// Whether this is the one port that leads to the host's own stack.
-    is_local: bool,
-    steering: Steering,
-    is_open: bool,
+    /// Set while the kernel can forward from and to it.
+    pub exit: Option<Exit>,
+    label: Label,
+    setting: Setting,
+    /// The interface as it was when the queues were opened.
+    opened: Option<Link>,
     redirect: Option<Redirect>,
     tap: Option<Tap>,
     /// Last, so that the host's stack gets the interface back only after all else has let go.
-    hold: Option<Hold>,
+    hold: Option<(u32, Hold)>,
 }
 
 impl Device {
-    pub fn new(interface: Interface, is_local: bool, steering: Steering) -> Self {
-        let (state, mtu) = (LinkState::Missing, None);
-        Self { interface, state, mtu, is_local, steering, is_open: false, redirect: None, tap: None, hold: None }
+    /// `is_late` says that it is added to a running switch.
+    pub fn new(number: u32, interface: Interface, is_late: bool, setting: Setting) -> Self {
+        let (is_xdp, is_tap) = (interface.kind == PortKind::Xdp, interface.kind == PortKind::Tap);
+        let label = Label { switch: setting.switch, port: number, is_xdp, is_tap, is_late, was_promiscuous: false };
+        let (mtu, exit, opened, redirect, tap, hold) = Default::default();
+        Self { interface, state: LinkState::Missing, mtu, exit, label, setting, opened, redirect, tap, hold }
+    }
+
+    /// The index of its interface, if that has the kernel path's program.
+    pub fn attached_index(&self) -> Option<u32> {
+        self.hold.as_ref().filter(|_| !self.label.is_tap).map(|&(index, _)| index)
+    }
+
+    /// Closes the queues, and makes what is attached outlast this device.
+    pub fn leave(&mut self, install: &mut dyn FnMut(Vec<Queue>)) {
+        self.close(install);
+        if let Some((_, Hold::Isolated(isolation))) = &mut self.hold {
+            isolation.stays = true;
+        }
     }
 
     /// The MTU that frames must keep to, or None while none can be sent.
@@ -81,6 +110,7 @@ impl Device {
     /// Catches up with the interface. `is_broken` says that a worker has found its queue in error. `install` takes the
     /// old queues from the workers, closes them, and gives the workers the new ones, if there are any.
     pub fn refresh(&mut self, is_broken: bool, install: &mut dyn FnMut(Vec<Queue>)) -> io::Result<()> {
+        self.exit = None;
         if is_broken {
             self.close(install);
         }
@@ -94,21 +124,26 @@ impl Device {
 
     fn refresh_link(&mut self, install: &mut dyn FnMut(Vec<Queue>)) -> io::Result<LinkState> {
         let link = Link::find(&self.interface.name)?;
-        if link.is_none_or(|link| !link.is_up || !self.holds(&link)) {
+        let is_xdp = self.label.is_xdp;
+        let is_reshaped = |link: &Link| is_xdp && self.opened.is_some_and(|opened| opened.is_shaped != link.is_shaped);
+        if link.is_none_or(|link| !link.is_up || !self.holds(&link) || is_reshaped(&link)) {
             self.close(install);
         }
         self.follow(link.as_ref())?;
-        let Some(link) = link else { return Ok(LinkState::Missing) };
-        if link.is_up && !self.is_open {
-            install(if self.interface.kind == PortKind::Xdp {
-                let (redirect, queues) = xdp::open(&link, self.steering.workers)?;
+        let Some(mut link) = link else { return Ok(LinkState::Missing) };
+        let (Setting { steering, kernel, .. }, name) = (&self.setting, &self.interface.name);
+        if link.is_up && self.opened.is_none() {
+            install(if is_xdp {
+                let (redirect, queues) = xdp::open(&link, steering.workers, kernel.as_ref().map(|kernel| &kernel.table.maps))?;
                 self.redirect = Some(redirect);
+                link.has_native_xdp = Link::find(name)?.is_some_and(|link| link.has_native_xdp);
                 queues
             } else {
-                packet::open(link.index, self.steering)?
+                packet::open(link.index, *steering, kernel.as_ref().map(|kernel| kernel.programs.gatekeeper.as_fd()))?
             });
-            self.is_open = true;
+            self.opened = Some(link);
         }
+        self.exit = (link.is_up && link.has_carrier && kernel.is_some()).then(|| exit_of(&link, is_xdp));
         Ok(state_of(&link))
     }
 
@@ -122,9 +157,9 @@ impl Device {
             }
         };
         self.follow(link.as_ref())?;
-        if let Some(tap) = self.tap.as_ref().filter(|_| !self.is_open) {
-            install(tap.queues(self.steering.workers));
-            self.is_open = true;
+        if let Some(tap) = self.tap.as_ref().filter(|_| self.opened.is_none()) {
+            install(tap.queues(self.setting.steering.workers));
+            self.opened = Some(link.unwrap_or_default());
         }
         Ok(link.as_ref().map_or(LinkState::Moved, state_of))
     }
@@ -134,18 +169,18 @@ impl Device {
         let name = self.interface.name.clone();
         let tap = match Link::find(&name)? {
             Some(_) => Tap::join(&name)?,
-            None => Tap::create(&name, self.steering.workers).during("create a TAP interface")?,
+            None => Tap::create(&name, self.setting.steering.workers).during("create a TAP interface")?,
         };
         let link = Link::find(&name)?.ok_or(io::ErrorKind::NotFound)?;
         // Isolated before it is up, so that the host never speaks on it.
         self.follow(Some(&link))?;
-        link.set_up().during("bring it up")?;
+        Link::set_flag(link.index, libc::IFF_UP, true).during("bring it up")?;
         self.tap = Some(tap);
         Ok(Link { is_up: true, has_carrier: true, ..link })
     }
 
     fn holds(&self, link: &Link) -> bool {
-        self.hold.as_ref().is_some_and(|hold| hold.index == link.index)
+        self.hold.as_ref().is_some_and(|&(index, _)| index == link.index)
     }
 
     /// Takes hold of the interface that now has the port's name, and lets go of any other.
@@ -159,15 +194,17 @@ impl Device {
         if !link.is_ethernet {
             return Err(io::Error::other("it is not an Ethernet interface"));
         }
-        let _claim = Claim::new(link.index)?;
-        let _promiscuity = (self.interface.kind != PortKind::Tap).then(|| Promiscuity::new(link.index)).transpose()?;
-        let _isolation = (!self.is_local).then(|| Isolation::new(link.index)).transpose()?;
-        self.hold = Some(Hold { index: link.index, _promiscuity, _isolation, _claim });
+        let kernel = self.setting.kernel.as_ref().filter(|_| !self.label.is_tap);
+        let hold = match self.label.port {
+            port::LOCAL => Hold::Local(Claim::new(link.index)?),
+            _ => Hold::Isolated(Isolation::new(link, self.label, kernel.map(|kernel| kernel.programs.forwarder.as_fd()))?),
+        };
+        self.hold = Some((link.index, hold));
         Ok(())
     }
 
     fn close(&mut self, install: &mut dyn FnMut(Vec<Queue>)) {
-        if std::mem::take(&mut self.is_open) {
+        if self.opened.take().is_some() {
             self.redirect = None;
             install(Vec::new());
         }
@@ -179,5 +216,18 @@ fn state_of(link: &Link) -> LinkState {
         (false, _) => LinkState::Down,
         (true, false) => LinkState::NoCarrier,
         (true, true) => LinkState::Up,
+    }
+}
+
+fn exit_of(link: &Link, is_xdp: bool) -> Exit {
+    // The way straight into the peer passes by the qdisc and the filters.
+    let is_bare = !link.has_qdisc && !isolation::has_foreign_egress_filter(link.index);
+    Exit {
+        ifindex: link.index,
+        mtu: link.mtu,
+        peer: link.peer().filter(|peer| is_bare && peer.mtu >= link.mtu && !peer.has_native_xdp).and_then(|peer| peer.mac),
+        // A veth takes frames from XDP only if its peer is set up for that, and gives it unfinished checksums.
+        is_native_xdp: is_xdp && link.has_native_xdp && !link.is_veth,
+        is_shaped: link.is_shaped,
     }
 }

@@ -17,16 +17,17 @@ mod virtio;
 mod xdp;
 
 use std::os::fd::AsFd;
+use std::sync::Arc;
 
 use arrayvec::ArrayVec;
 use weir_engine::Traffic;
 use weir_wire::{Frame, HEADROOM, Meta};
 
 pub use counters::{PortCounters, PortDrop};
-pub use device::{Device, LinkState};
+pub use device::{Device, LinkState, Setting};
 pub use egress::{Egress, traffic};
 pub use ingress::admit;
-pub use packet::Steering;
+pub use packet::{RING_FRAMES, Steering};
 pub use spec::{Interface, InterfaceError, PortKind};
 
 /// The most frames that are taken from one queue at a time.
@@ -44,7 +45,22 @@ pub type Burst<'a> = ArrayVec<Frame<'a>, BURST>;
 pub struct Queue {
     pub receivers: Vec<Box<dyn Receiver>>,
     pub transmitter: Box<dyn Transmitter>,
+    /// By the worker that a frame's tuple hashes to, where that frame may wait. Empty for a TAP.
+    pub backlogs: Backlogs,
 }
+
+/// Rings, as any thread may see them.
+pub trait Backlog: Send + Sync {
+    /// Whether every frame that the kernel has put there has been dealt with.
+    fn is_empty(&self) -> bool;
+
+    /// Whether more than one worker reads them.
+    fn is_shared(&self) -> bool {
+        false
+    }
+}
+
+pub type Backlogs = Vec<Arc<dyn Backlog>>;
 
 /// A source of frames. Its descriptor is readable when it has some, and in error once it must be opened again.
 pub trait Receiver: AsFd + Send {

@@ -45,6 +45,7 @@ impl Tap {
         let queue = |worker: usize| Queue {
             receivers: Vec::from_iter(self.files.get(worker).map(|file| Box::new(TapQueue(Arc::clone(file))) as _)),
             transmitter: Box::new(TapQueue(Arc::clone(&self.files[worker % self.files.len()]))),
+            backlogs: Vec::new(),
         };
         (0..workers).map(queue).collect()
     }

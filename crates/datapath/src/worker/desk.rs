@@ -63,6 +63,10 @@ impl Desk {
         self.is_asleep.store(false, SeqCst);
     }
 
+    pub(super) fn has_parcels(&self) -> bool {
+        !lock(&self.parcels).is_empty()
+    }
+
     pub(super) fn take_mail(&self) -> bool {
         self.has_mail.load(Relaxed) && self.has_mail.swap(false, SeqCst)
     }

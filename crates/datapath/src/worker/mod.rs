@@ -5,6 +5,7 @@
 //! short, it polls through them instead; the first long pause ends that.
 
 mod desk;
+mod hand_over;
 mod load;
 mod outputs;
 mod parcels;
@@ -26,7 +27,9 @@ use self::parcels::Parcels;
 use crate::clock::Clock;
 use crate::kernel::doorbell::Doorbell;
 use crate::kernel::poll::{Poller, Readiness};
+use crate::kernel::outwait_programs;
 use crate::lock;
+use crate::offload::{Exit, Lender};
 use crate::port::{BURST, Burst, PortCounters, PortDrop, Queue, Receiver, admit};
 
 /// In nanoseconds, the longest pause that is worth polling through.
@@ -53,6 +56,8 @@ pub struct Crew {
 pub struct Thread {
     pub engine: Worker,
     pub outputs: Outputs,
+    /// None without a kernel path.
+    pub lender: Option<Lender>,
     index: usize,
     crew: Crew,
     inputs: Vec<Input>,
@@ -63,10 +68,10 @@ pub struct Thread {
 }
 
 impl Thread {
-    pub fn new(index: usize, engine: Worker, crew: Crew, events: EventSink) -> Self {
+    pub fn new(index: usize, engine: Worker, lender: Option<Lender>, crew: Crew, events: EventSink) -> Self {
         let (inputs, parcels, load, poller) = Default::default();
         let (outputs, spill) = (Outputs::new(Arc::clone(&crew.desks), events), vec![0; SPILL].into());
-        let mut thread = Self { engine, outputs, index, crew, inputs, spill, parcels, load, poller };
+        let mut thread = Self { engine, outputs, lender, index, crew, inputs, spill, parcels, load, poller };
         thread.announce_ports();
         thread
     }
@@ -78,7 +83,9 @@ impl Thread {
             if now >= self.engine.next_deadline() {
                 self.engine_now();
             }
-            if self.read_mail() | self.read_ports() {
+            let has_worked = self.read_mail() | (self.read_ports(None) > 0);
+            self.lend(now);
+            if has_worked {
                 if let Some(since) = paused_since.take() {
                     is_loaded = now - since < SHORT_PAUSE;
                 }
@@ -105,16 +112,18 @@ impl Thread {
         (self.engine.finish(&mut outbox), outbox.events)
     }
 
-    /// Takes one burst from each queue, so that none can starve another. True if there was any.
-    fn read_ports(&mut self) -> bool {
-        let (mut start, mut has_worked) = (self.crew.clock.now(), false);
-        for Input { port, receiver, queue, .. } in &mut self.inputs {
+    /// Takes one burst from each queue, of all ports or of one, so that none can starve another. Returns how many frames.
+    fn read_ports(&mut self, only: Option<u32>) -> usize {
+        let (mut start, mut frames) = (self.crew.clock.now(), 0);
+        let inputs = self.inputs.iter_mut().filter(|input| only.is_none_or(|only| only == input.port));
+        for Input { port, receiver, queue, .. } in inputs {
             let (mut burst, mut counters) = (Burst::new(), PortCounters::default());
             let meta = Meta { time: start, in_port: *port, ..Meta::default() };
             let fullness = receiver.receive(&mut self.spill, meta, &mut burst, &mut counters);
             if burst.is_empty() && counters.drops().next().is_none() {
                 continue;
             }
+            frames += burst.len().max(1);
             burst.retain(|frame| {
                 admit(frame)
                     .map(|traffic| counters.received += traffic)
@@ -132,9 +141,9 @@ impl Thread {
             }
             let end = self.crew.clock.now();
             self.load.record(start, end, fullness);
-            (start, has_worked) = (end, true);
+            start = end;
         }
-        has_worked
+        frames
     }
 
     /// True if other workers had left frames.
@@ -144,7 +153,13 @@ impl Thread {
             return false;
         }
         let jobs = mem::take(&mut *lock(&desk.jobs));
-        mem::swap(&mut self.parcels, &mut lock(&desk.parcels));
+        let has_worked = self.read_parcels();
+        jobs.into_iter().for_each(|job| job(self));
+        has_worked
+    }
+
+    fn read_parcels(&mut self) -> bool {
+        mem::swap(&mut self.parcels, &mut lock(&self.crew.desks[self.index].parcels));
         let mut has_worked = false;
         {
             let mut frames = self.parcels.frames().peekable();
@@ -156,12 +171,12 @@ impl Thread {
             }
         }
         self.parcels.clear();
-        jobs.into_iter().for_each(|job| job(self));
         has_worked
     }
 
     fn sleep(&mut self, now: u64) {
-        let deadline = Some(self.engine.next_deadline()).filter(|&deadline| deadline != NEVER);
+        let deadline = self.engine.next_deadline().min(self.lender.as_ref().map_or(NEVER, Lender::deadline));
+        let deadline = Some(deadline).filter(|&deadline| deadline != NEVER);
         let timeout = deadline.map(|deadline| Duration::from_nanos(deadline.saturating_sub(now)));
         let desk = &self.crew.desks[self.index];
         desk.doze(|| {
@@ -187,6 +202,7 @@ impl Thread {
     /// The port's queue must have been taken first.
     pub fn remove_port(&mut self, port: u32) {
         self.outputs.ports.remove(&port);
+        self.lender.iter_mut().for_each(|lender| _ = lender.counters.remove(&port));
         self.announce_ports();
     }
 
@@ -197,16 +213,22 @@ impl Thread {
     /// Returns the old queue. Closing one takes the kernel tens of milliseconds, which a worker does not have.
     pub fn replace_queue(&mut self, port: u32, queue: Option<Queue>) -> Option<Queue> {
         self.count_overruns();
-        let (receivers, transmitter) = queue.map(|queue| (queue.receivers, queue.transmitter)).unzip();
+        let (rings, transmitter) = queue.map(|queue| ((queue.receivers, queue.backlogs), queue.transmitter)).unzip();
+        let (receivers, backlogs) = rings.unwrap_or_default();
         let old = self.inputs.extract_if(.., |input| input.port == port).map(|input| input.receiver).collect();
-        self.inputs.extend(receivers.into_iter().flatten().map(|receiver| Input {
+        self.inputs.extend(receivers.into_iter().map(|receiver| Input {
             port,
             queue: receiver.queue(),
             receiver,
             is_broken: false,
         }));
-        let transmitter = mem::replace(&mut self.outputs.ports.get_mut(&port)?.egress.transmitter, transmitter)?;
-        Some(Queue { receivers: old, transmitter })
+        let outlet = self.outputs.ports.get_mut(&port)?;
+        let backlogs = mem::replace(&mut outlet.backlogs, backlogs);
+        Some(Queue { receivers: old, transmitter: mem::replace(&mut outlet.egress.transmitter, transmitter)?, backlogs })
+    }
+
+    pub fn set_exit(&mut self, port: u32, exit: Option<Exit>) {
+        self.lender.iter_mut().for_each(|lender| lender.set_exit(port, exit));
     }
 
     /// None stops sending.
@@ -240,6 +262,25 @@ impl Thread {
 }
 
 impl Crew {
+    /// As [`Crew::ask_each`], for a change that routes may depend on. When this returns, the kernel follows it too.
+    pub fn revise<T: Send + 'static, Job>(&self, mut job: impl FnMut() -> Job) -> Vec<T>
+    where
+        Job: FnOnce(&mut Thread) -> T + Send + 'static,
+    {
+        let changed = self.ask_each(|| {
+            let job = job();
+            move |thread| {
+                thread.credit_kernel();
+                (job(thread), thread.lender.as_mut().is_some_and(Lender::distrust_all))
+            }
+        });
+        if changed.iter().any(|&(_, has_loans)| has_loans) {
+            while self.ask_each(|| Thread::review_loans).contains(&true) {}
+            outwait_programs();
+        }
+        changed.into_iter().map(|(result, _)| result).collect()
+    }
+
     /// Gives each worker the job that `job` makes for it, and waits until all have done theirs.
     pub fn ask_each<T: Send + 'static, Job>(&self, mut job: impl FnMut() -> Job) -> Vec<T>
     where

@@ -8,7 +8,8 @@ use weir_wire::Frame;
 
 use super::Desk;
 use crate::lock;
-use crate::port::{Egress, PortCounters, traffic};
+use crate::offload::Lane;
+use crate::port::{Backlogs, Egress, PortCounters, traffic};
 
 /// Takes all the events out of the list, without ever waiting.
 pub type EventSink = Box<dyn FnMut(&mut Vec<Event>) + Send>;
@@ -18,6 +19,14 @@ pub type EventSink = Box<dyn FnMut(&mut Vec<Event>) + Send>;
 pub struct Outlet {
     pub egress: Egress,
     pub counters: PortCounters,
+    pub backlogs: Backlogs,
+}
+
+impl Outlet {
+    /// Whether a lane's frames come to this worker's ring and to no other.
+    pub fn is_own_lane(&self, lane: Lane, worker: usize) -> bool {
+        lane.worker == worker && self.backlogs.get(worker).is_some_and(|backlog| !backlog.is_shared())
+    }
 }
 
 pub struct Outputs {
@@ -49,7 +58,7 @@ impl Outputs {
                 self.outbox.parcels(frames).filter(|parcel| parcel.to == to).map(|parcel| (parcel.bytes, parcel.meta));
             match to {
                 Destination::Port(number) => {
-                    if let Some(Outlet { egress, counters }) = self.ports.get_mut(&number) {
+                    if let Some(Outlet { egress, counters, .. }) = self.ports.get_mut(&number) {
                         egress.send(share, counters);
                     }
                 }

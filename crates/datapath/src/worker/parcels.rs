@@ -35,6 +35,10 @@ impl Parcels {
             .map_while(move |&(length, meta)| Some(Frame::new(rest.split_off_mut(..length)?, HEADROOM, meta)))
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.frames.is_empty()
+    }
+
     pub fn clear(&mut self) {
         self.bytes.clear();
         self.frames.clear();

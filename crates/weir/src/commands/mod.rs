@@ -9,4 +9,5 @@ pub mod reload;
 pub mod replay;
 pub mod run;
 pub mod status;
+pub mod stop;
 pub mod trace;

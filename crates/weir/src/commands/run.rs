@@ -1,22 +1,30 @@
 //! `weir run`: the live switch, from its start to its last event.
 
-use std::fs::{DirBuilder, File, TryLockError};
 use std::io::{self, Write};
-use std::os::unix::fs::DirBuilderExt;
 use std::os::unix::net::UnixListener;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::thread;
 
 use anyhow::{Context, Result, bail};
+use clap::builder::RangedU64ValueParser;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
-use signal_hook::iterator::Signals;
+use signal_hook::iterator::{Handle, Signals};
+use weir_datapath::MAX_SLOTS;
+use weir_engine::{Pipeline, Settings};
+use weir_offload::Strategy;
 
-use crate::control::{Assignment, Instance, server};
-use crate::daemon::{Daemon, note};
+use super::stop;
+use crate::control::{Assignment, Instance, Outage, server};
+use crate::daemon::{self, Daemon, Plan};
 use crate::engine_args::EngineArgs;
 use crate::events::{EventArgs, Mode};
+use crate::state::StateDir;
+use crate::{load, overwriting};
+
+/// Each install takes a worker some microseconds.
+const INSTALLS_PER_SECOND: f64 = 10_000.0;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -28,21 +36,66 @@ pub struct Args {
     ports: Vec<Assignment>,
     #[command(flatten)]
     instance: Instance,
-    /// Create this directory and lock it against other switches. Nothing else is kept there yet
-    #[arg(long, value_name = "DIR")]
-    state_dir: Option<PathBuf>,
-    /// Send every packet through the engine. There is no kernel path yet, so that is always so
-    #[arg(long)]
-    no_offload: bool,
     /// Have the NICs of xdp ports steer balanced connections to queues. This adds rules to the NICs
     #[arg(long)]
     nic_assist: bool,
     #[command(flatten)]
     unsupported: Unsupported,
     #[command(flatten)]
+    kernel: KernelArgs,
+    #[command(flatten)]
     engine: EngineArgs,
     #[command(flatten)]
     events: EventArgs,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Kernel path and restarts")]
+struct KernelArgs {
+    /// Send every packet through the engine
+    #[arg(long)]
+    no_offload: bool,
+    /// The most connections that the kernel holds
+    #[arg(long, value_name = "N", default_value_t = 32_768, conflicts_with = "no_offload", value_parser = RangedU64ValueParser::<usize>::new().range(1..=MAX_SLOTS as u64))]
+    offload_slots: usize,
+    /// Which connections get a slot: default, threshold, sample, sample+ or predict
+    #[arg(long, value_name = "NAME", default_value_t, conflicts_with = "no_offload")]
+    offload_strategy: Strategy,
+    /// Keep every connection over a clean restart, in this directory
+    #[arg(long, value_name = "DIR")]
+    state_dir: Option<PathBuf>,
+    /// What the ports do while no daemon runs
+    #[arg(long, value_name = "MODE", default_value = "closed")]
+    on_failure: OnFailure,
+    /// Give the interfaces back to the host when this process ends, however it does
+    #[arg(long, conflicts_with = "on_failure")]
+    ephemeral: bool,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum OnFailure {
+    /// Pass the connections that the kernel holds, and nothing else
+    Closed,
+    /// Pass everything, unfiltered
+    Open,
+}
+
+impl KernelArgs {
+    fn outage(&self) -> Outage {
+        match self.on_failure {
+            _ if self.ephemeral => Outage::Detached,
+            OnFailure::Closed => Outage::Closed,
+            OnFailure::Open => Outage::Open,
+        }
+    }
+
+    fn offload(&self, settings: &Settings) -> Result<Option<weir_offload::Config>> {
+        let (strategy, slots, &Settings { workers, seed, .. }) = (self.offload_strategy, self.offload_slots, settings);
+        anyhow::ensure!(slots >= workers, "--offload-slots {slots} is less than one for each of {workers} workers");
+        // An idle connection stays in the kernel while there is room, because there it survives a crash.
+        let config = weir_offload::Config { strategy, slots, rate: INSTALLS_PER_SECOND, keep_idle: true, model: Default::default(), seed };
+        Ok((!self.no_offload).then_some(config))
+    }
 }
 
 /// Names that are reserved, and are parsed only to be refused with a reason.
@@ -78,44 +131,39 @@ impl Unsupported {
 pub fn run(args: Args) -> Result<ExitCode> {
     args.unsupported.refuse()?;
     let settings = args.engine.settings()?;
-    // Before anything is attached, so that a signal during the start also leaves nothing behind.
+    let (name, offload, outage) = (args.instance.name()?, args.kernel.offload(&settings)?, args.kernel.outage());
+    // Before anything is attached, so that a signal during the start is handled like any other.
     let (mut endings, reloads) = (Signals::new([SIGINT, SIGTERM])?, Signals::new([SIGHUP])?);
-    let _state = args.state_dir.as_deref().map(lock_state).transpose()?;
+    let state = args.kernel.state_dir.as_deref().map(StateDir::open).transpose()?;
     let (listener, _socket_file) = args.instance.listen()?;
-    let daemon = Arc::new(Daemon::start(args.instance.name()?, args.flows, settings, args.events.open(Mode::Live)?)?);
-    if args.nic_assist {
-        daemon.assist_nics()?;
-    }
-    let served = open(&daemon, args.ports, listener, reloads).map(|()| endings.forever().next());
-    let stopped = daemon.stop();
-    served.and(stopped).map(|()| ExitCode::SUCCESS)
+    let pipeline = Arc::new(first_pipeline(&args)?);
+    let _janitor = args.kernel.ephemeral.then(|| stop::arrange_for_death(&name)).transpose()?;
+    let log = args.events.open(Mode::Live)?;
+    let daemon = Arc::new(Daemon::start(Plan { name, flows: args.flows, pipeline, settings, offload, outage, state, log })?);
+    let opened = daemon.open_ports(args.ports).and_then(|()| if args.nic_assist { daemon.assist_nics() } else { Ok(()) });
+    // `weir stop` closes the signals, and so ends the wait without one.
+    let signal = opened.and_then(|()| serve(&daemon, listener, reloads, endings.handle())).map(|()| endings.forever().next());
+    // A start that fails leaves the ports as it found them.
+    let stays = outage != Outage::Detached && signal.as_ref().map_or(daemon.is_heir, Option::is_some);
+    let ended = if stays { daemon.leave() } else { daemon.stop() };
+    signal.and(ended).map(|()| ExitCode::SUCCESS)
 }
 
-fn open(daemon: &Arc<Daemon>, ports: Vec<Assignment>, listener: UnixListener, mut reloads: Signals) -> Result<()> {
-    for Assignment { port, interface } in ports {
-        let link = daemon.add_port(port, interface)?;
-        if link.link != weir_datapath::LinkState::Up.name() {
-            note(link);
-        }
-    }
+fn first_pipeline(args: &Args) -> Result<Pipeline> {
+    let Some(path) = &args.flows else { return daemon::learning_switch() };
+    let mut inputs = vec![path.clone()];
+    let rules = load::rules(path, &mut inputs)?;
+    overwriting::refuse(inputs.iter(), [("--events", args.events.path().filter(|&path| path != "-"))])?;
+    Ok(Pipeline::build(rules, None)?)
+}
+
+fn serve(daemon: &Arc<Daemon>, listener: UnixListener, mut reloads: Signals, endings: Handle) -> Result<()> {
     let (served, reloaded) = (Arc::clone(daemon), Arc::clone(daemon));
-    server::serve(listener, move |request| served.handle(request))?;
+    server::serve(listener, move |request| served.handle(request, || endings.close()))?;
     // A reload reports its own outcome. It has a thread of its own, so that a slow one does not delay the exit.
     let reload = move || reloads.forever().for_each(|_| drop(reloaded.reload()));
     thread::Builder::new().name("weir-reload".into()).spawn(reload).context("cannot start a thread")?;
     // The switch works whether or not anyone is reading.
     let _ = writeln!(io::stdout(), "weir: ready");
     Ok(())
-}
-
-fn lock_state(directory: &Path) -> Result<File> {
-    let open = || {
-        DirBuilder::new().recursive(true).mode(0o700).create(directory)?;
-        File::options().create(true).append(true).open(directory.join("lock"))
-    };
-    let file = open().with_context(|| format!("cannot use the state directory {directory:?}"))?;
-    match file.try_lock() {
-        Err(TryLockError::WouldBlock) => bail!("another switch is using the state directory {directory:?}"),
-        locked => locked.map(|()| file).with_context(|| format!("cannot lock the state directory {directory:?}")),
-    }
 }

@@ -56,7 +56,9 @@ fn summary(out: &mut dyn Write, status: &Status) -> io::Result<()> {
         writeln!(out, "events lost  {}{}", status.events_lost, cause.unwrap_or_default())?;
     }
     let (open, limit, total, evicted) = (connections.open, connections.limit, connections.total, connections.evicted);
-    writeln!(out, "connections  {open} open of at most {limit}, {total} in all, {evicted} evicted")
+    writeln!(out, "connections  {open} open of at most {limit}, {total} in all, {evicted} evicted")?;
+    status.kernel.write(out)?;
+    status.guarantees.write(out)
 }
 
 fn ports(out: &mut dyn Write, status: &Status) -> io::Result<()> {

@@ -55,6 +55,24 @@ impl Instance {
         }
     }
 
+    pub fn is_running(&self) -> Result<bool> {
+        let path = socket_path(&self.name()?);
+        match UnixStream::connect(&path) {
+            Err(error) if is_nobody(&error) => Ok(false),
+            stream => stream.map(|_| true).with_context(|| format!("cannot connect to {}", path.display())),
+        }
+    }
+
+    /// Removes the socket of a switch that was killed.
+    pub fn remove_stale_socket(&self) -> Result<()> {
+        let path = socket_path(&self.name()?);
+        if path.exists() {
+            let _turn = take_turn(&directory())?;
+            drop((!self.is_running()?).then(|| SocketFile(path)));
+        }
+        Ok(())
+    }
+
     /// Takes the name, also from a switch that was killed.
     pub fn listen(&self) -> Result<(UnixListener, SocketFile)> {
         let (name, directory) = (self.name()?, directory());

@@ -26,6 +26,8 @@ pub struct Connection {
     pub nat: Option<Endpoints>,
     pub state: String,
     pub committed: bool,
+    /// The kernel holds it.
+    pub offloaded: bool,
     pub zone: u16,
     pub mark: u32,
     pub in_port: PortNumber,
@@ -58,6 +60,7 @@ impl Connection {
             nat: flow.translated.as_ref().map(Endpoints::of),
             state: flow.phase.name().into(),
             committed: flow.committed,
+            offloaded: flow.offloaded,
             zone: flow.zone,
             mark: flow.mark,
             in_port: PortNumber(flow.in_port),

@@ -6,6 +6,7 @@
 mod address;
 mod client;
 mod connection;
+mod kernel;
 mod port;
 pub mod server;
 mod status;
@@ -14,6 +15,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::address::Instance;
 pub use self::connection::{Connection, Endpoints, Page};
+pub use self::kernel::{Guarantees, Kernel, Outage};
 pub use self::port::{Assignment, Link, PortNumber};
 pub use self::status::{Drops, Facts, Status};
 
@@ -40,6 +42,8 @@ pub enum Request {
     AddPort { port: PortNumber, interface: String },
     /// Answered with a [`Link`].
     DeletePort { port: PortNumber },
+    /// Answered at once, with nothing. The switch then detaches everything and exits.
+    Stop,
 }
 
 #[derive(Serialize, Deserialize)]

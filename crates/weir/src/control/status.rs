@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use weir_datapath::{PortCounters, PortLink, Report, WorkerReport};
 use weir_engine::{Stats, Tally, Traffic};
 
-use super::Link;
+use super::{Guarantees, Kernel, Link};
 use crate::balancer::Balancing;
 
 /// Packets by the name of a reason.
@@ -31,6 +31,8 @@ pub struct Status {
     /// Why the event file cannot be written just now.
     pub events_error: Option<String>,
     pub connections: Connections,
+    pub kernel: Kernel,
+    pub guarantees: Guarantees,
     pub ports: Vec<Port>,
     pub workers: Vec<Worker>,
     pub tables: Vec<Table>,
@@ -95,6 +97,9 @@ pub struct Facts {
     pub events_lost: u64,
     pub events_error: Option<String>,
     pub max_connections: usize,
+    /// Without its counts.
+    pub kernel: Kernel,
+    pub guarantees: Guarantees,
     pub balancing: Balancing,
 }
 
@@ -126,6 +131,8 @@ impl Status {
                 total: stats.connections,
                 evicted: stats.evicted_connections,
             },
+            kernel: Kernel { connections: report.workers.iter().map(|worker| worker.in_kernel).sum(), forwarded: stats.offloaded, ..facts.kernel },
+            guarantees: facts.guarantees,
             ports: report.ports.iter().map(Port::new).collect(),
             workers: report.workers.iter().enumerate().map(Worker::new).collect(),
             tables: tables.map(|rules| Table { table: rules[0].table, rules: rules.len() }).collect(),
@@ -153,7 +160,7 @@ impl Worker {
         Self {
             worker,
             util_plus: (util_plus * 1e4).round() / 1e4,
-            packets: stats.forwarded + stats.dropped.total(),
+            packets: stats.forwarded - stats.offloaded + stats.dropped.total(),
             handed_over: stats.handed_over,
             connections: stats.open_connections,
         }

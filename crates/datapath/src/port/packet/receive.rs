@@ -11,7 +11,7 @@
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering};
 
 use libc::{SOL_PACKET, tpacket2_hdr};
 use weir_wire::numbers::ether;
@@ -19,7 +19,7 @@ use weir_wire::{Frame, Meta};
 
 use crate::kernel::mapping::Mapping;
 use crate::kernel::socket::Socket;
-use crate::port::{BURST, Burst, PortCounters, PortDrop, Receiver, Spill, virtio};
+use crate::port::{BURST, Backlog, Burst, PortCounters, PortDrop, Receiver, Spill, virtio};
 
 const SLOT: usize = 2048;
 /// A multiple of every page size.
@@ -27,12 +27,39 @@ const BLOCK: usize = 64 << 10;
 /// The status word, at the start of a slot. The rest of the slot's header, once read, serves as headroom.
 const STATUS: usize = size_of::<u32>();
 
-pub struct RingReceiver {
-    socket: Arc<Socket>,
-    ring: Mapping,
+struct Ring {
+    memory: Mapping,
     /// A power of two.
     slots: usize,
-    /// The oldest slot that was not given back, and how many from there on are taken.
+    /// The oldest slot that was not given back. It only counts up.
+    oldest: AtomicUsize,
+    /// Each processor may be filling a slot while later ones are ready.
+    processors: usize,
+}
+
+impl Ring {
+    fn offset(&self, slot: usize) -> usize {
+        (slot & (self.slots - 1)) * SLOT
+    }
+
+    fn status(&self, slot: usize) -> &AtomicU32 {
+        // SAFETY: the word is aligned and in the ring, and both sides use it only atomically.
+        unsafe { AtomicU32::from_ptr(self.memory.at(self.offset(slot))) }
+    }
+}
+
+impl Backlog for Ring {
+    fn is_empty(&self) -> bool {
+        let oldest = self.oldest.load(Ordering::SeqCst);
+        (oldest..oldest + self.processors).all(|slot| self.status(slot).load(Ordering::SeqCst) == libc::TP_STATUS_KERNEL)
+            && self.oldest.load(Ordering::SeqCst) == oldest
+    }
+}
+
+pub struct RingReceiver {
+    socket: Arc<Socket>,
+    ring: Arc<Ring>,
+    /// The ring's oldest slot, and how many from there on are taken.
     oldest: usize,
     taken: usize,
 }
@@ -48,17 +75,13 @@ impl RingReceiver {
         socket.set(SOL_PACKET, libc::PACKET_VERSION, &(libc::tpacket_versions::TPACKET_V2 as u32))?;
         socket.set(SOL_PACKET, libc::PACKET_COPY_THRESH, &1u32)?;
         socket.set(SOL_PACKET, libc::PACKET_RX_RING, &request)?;
-        Ok(Self { ring: Mapping::of_socket(&socket, 0, slots * SLOT)?, socket, slots, oldest: 0, taken: 0 })
+        let processors = std::thread::available_parallelism().map_or(BURST, usize::from).min(BURST);
+        let ring = Ring { memory: Mapping::of_socket(&socket, 0, slots * SLOT)?, slots, oldest: 0.into(), processors };
+        Ok(Self { ring: Arc::new(ring), socket, oldest: 0, taken: 0 })
     }
 
-    /// Where the slot `ahead` of the oldest starts.
-    fn offset(&self, ahead: usize) -> usize {
-        ((self.oldest + ahead) & (self.slots - 1)) * SLOT
-    }
-
-    fn status(&self, ahead: usize) -> &AtomicU32 {
-        // SAFETY: the word is aligned and in the ring, and both sides use it only atomically.
-        unsafe { AtomicU32::from_ptr(self.ring.at(self.offset(ahead))) }
+    pub fn backlog(&self) -> Arc<dyn Backlog> {
+        self.ring.clone()
     }
 
     /// Takes the queued frame that a marked slot stands for.
@@ -77,13 +100,13 @@ impl Receiver for RingReceiver {
         counters: &mut PortCounters,
     ) -> f64 {
         let mut spill = Spill::new(spill);
-        while self.taken < BURST && self.status(self.taken).load(Ordering::Acquire) & libc::TP_STATUS_USER != 0 {
-            let offset = self.offset(self.taken);
+        while self.taken < BURST && self.ring.status(self.oldest + self.taken).load(Ordering::Acquire) & libc::TP_STATUS_USER != 0 {
+            let offset = self.ring.offset(self.oldest + self.taken);
             // SAFETY: the slot is ours, and is lent only once before `release`, which ends every loan by taking
             // `self` mutably. The slice leaves out the status word.
             let (header, slot) = unsafe {
-                let header = self.ring.at::<tpacket2_hdr>(offset).read();
-                (header, std::slice::from_raw_parts_mut(self.ring.at::<u8>(offset + STATUS), SLOT - STATUS))
+                let header = self.ring.memory.at::<tpacket2_hdr>(offset).read();
+                (header, std::slice::from_raw_parts_mut(self.ring.memory.at::<u8>(offset + STATUS), SLOT - STATUS))
             };
             let frame = if header.tp_status & libc::TP_STATUS_COPY == 0 {
                 in_slot(&header, slot, meta)
@@ -102,10 +125,11 @@ impl Receiver for RingReceiver {
     }
 
     fn release(&mut self) {
-        for ahead in 0..self.taken {
-            self.status(ahead).store(libc::TP_STATUS_KERNEL, Ordering::Release);
-        }
-        self.oldest = (self.oldest + std::mem::take(&mut self.taken)) & (self.slots - 1);
+        let taken = self.oldest..self.oldest + std::mem::take(&mut self.taken);
+        self.oldest = taken.end;
+        // First, so that nobody takes the slots that are given back for an empty ring.
+        self.ring.oldest.store(taken.end, Ordering::Release);
+        taken.for_each(|slot| self.ring.status(slot).store(libc::TP_STATUS_KERNEL, Ordering::Release));
     }
 
     fn overruns(&mut self) -> u64 {

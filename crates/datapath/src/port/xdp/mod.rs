@@ -4,24 +4,27 @@
 //! its own, cut into buffers: some go round through the fill and receive rings, the others through the transmit and
 //! completion rings. A buffer is ours from when we pop its address until we push it.
 
+mod program;
 mod receive;
 mod ring;
 mod transmit;
 
 use std::io;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use libc::SOL_XDP;
 
+pub use self::program::Redirect;
 use self::receive::XdpReceiver;
 use self::ring::Ring;
 use self::transmit::{SendRings, XdpTransmitter};
-use super::Queue;
+use super::{Backlog, Queue, packet};
+use crate::offload::Maps;
 use crate::kernel::During;
 use crate::kernel::link::Link;
-use crate::kernel::mapping::Mapping;
-use crate::kernel::redirect::Redirect;
+use crate::kernel::mapping::{Mapping, SharedArray};
 use crate::kernel::socket::{Plain, Socket};
 
 const BUFFER: usize = 2048;
@@ -36,9 +39,38 @@ struct Endpoint {
     socket: Socket,
     memory: Mapping,
     queue: u32,
+    /// The frames that have been received and dealt with.
+    done: AtomicU64,
 }
 
-pub fn open(link: &Link, workers: usize) -> io::Result<(Redirect, Vec<Queue>)> {
+impl Endpoint {
+    /// All the frames that the kernel has had no room for.
+    fn overruns(&self) -> io::Result<u64> {
+        let statistics: libc::xdp_statistics = self.socket.get(SOL_XDP, libc::XDP_STATISTICS)?;
+        Ok(statistics.rx_dropped + statistics.rx_ring_full)
+    }
+}
+
+/// The NIC chooses a frame's queue, so it may be in any.
+struct AllQueues {
+    endpoints: Vec<Arc<Endpoint>>,
+    given: SharedArray<AtomicU64>,
+}
+
+impl Backlog for AllQueues {
+    fn is_empty(&self) -> bool {
+        self.endpoints.iter().zip(&*self.given).all(|(endpoint, given)| {
+            let waiting = given.load(SeqCst).saturating_sub(endpoint.done.load(SeqCst));
+            waiting == 0 || endpoint.overruns().is_ok_and(|lost| lost > 0 && given.load(SeqCst) <= lost + endpoint.done.load(SeqCst))
+        })
+    }
+
+    fn is_shared(&self) -> bool {
+        true
+    }
+}
+
+pub fn open(link: &Link, workers: usize, maps: Option<&Maps>) -> io::Result<(Redirect, Vec<Queue>)> {
     if link.mtu > MAX_MTU {
         return Err(io::Error::other(format!("its MTU is {}, and an xdp port takes at most {MAX_MTU}", link.mtu)));
     }
@@ -54,9 +86,16 @@ pub fn open(link: &Link, workers: usize) -> io::Result<(Redirect, Vec<Queue>)> {
             }
         }
     }
-    let redirect = Redirect::attach(link.index, &receivers.iter().map(XdpReceiver::socket).collect::<Vec<_>>())?;
-    let queue = |sender| Queue { receivers: Vec::new(), transmitter: Box::new(XdpTransmitter(sender)) };
-    let mut queues: Vec<_> = senders.into_iter().cycle().take(workers).map(queue).collect();
+    let endpoints: Vec<_> = receivers.iter().map(XdpReceiver::endpoint).collect();
+    let sockets: Vec<_> = endpoints.iter().map(|endpoint| &endpoint.socket).collect();
+    let (redirect, given) = Redirect::attach(link.index, &sockets, maps).during("attach the XDP program")?;
+    let backlog: Arc<dyn Backlog> = Arc::new(AllQueues { endpoints, given });
+    let queue = |sender| {
+        // AF_XDP sends past the qdisc.
+        let transmitter = if link.is_shaped { packet::transmitter(link.index)? } else { Box::new(XdpTransmitter(sender)) };
+        Ok(Queue { receivers: Vec::new(), transmitter, backlogs: vec![backlog.clone(); workers] })
+    };
+    let mut queues = senders.into_iter().cycle().take(workers).map(queue).collect::<io::Result<Vec<_>>>()?;
     for (number, receiver) in receivers.into_iter().enumerate() {
         queues[number % workers].receivers.push(Box::new(receiver));
     }
@@ -89,7 +128,7 @@ fn open_queue(link: &Link, queue: u32) -> io::Result<(XdpReceiver, SendRings)> {
     let mut buffers = (0..length as u64).step_by(BUFFER);
     buffers.by_ref().take(RECEIVE_BUFFERS as usize).for_each(|address| fill.push(address));
     bind(&socket, link.index, queue).during("bind an AF_XDP socket")?;
-    let endpoint = Arc::new(Endpoint { socket, memory, queue });
+    let endpoint = Arc::new(Endpoint { socket, memory, queue, done: 0.into() });
     let receiver = XdpReceiver::new(Arc::clone(&endpoint), fill, received, link.is_veth);
     Ok((receiver, SendRings { endpoint, outgoing, completed, free: buffers.collect() }))
 }

@@ -3,13 +3,13 @@
 
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use arrayvec::ArrayVec;
 use weir_wire::{Checksum, Frame, Headers, Meta, Packet};
 
 use super::ring::Ring;
 use super::{BUFFER, Endpoint};
-use crate::kernel::socket::Socket;
 use crate::port::checksum::own_checksum;
 use crate::port::{BURST, Burst, PortCounters, Receiver};
 
@@ -27,8 +27,8 @@ impl XdpReceiver {
         Self { endpoint, fill, received, lent: ArrayVec::new(), is_veth, overruns: 0 }
     }
 
-    pub fn socket(&self) -> &Socket {
-        &self.endpoint.socket
+    pub(super) fn endpoint(&self) -> Arc<Endpoint> {
+        Arc::clone(&self.endpoint)
     }
 }
 
@@ -57,19 +57,19 @@ impl Receiver for XdpReceiver {
     }
 
     fn release(&mut self) {
+        self.endpoint.done.fetch_add(self.lent.len() as u64, Ordering::Release);
         self.lent.drain(..).for_each(|buffer| self.fill.push(buffer));
     }
 
     fn overruns(&mut self) -> u64 {
-        let statistics = self.socket().get::<libc::xdp_statistics>(libc::SOL_XDP, libc::XDP_STATISTICS);
-        let total = statistics.map_or(self.overruns, |statistics| statistics.rx_dropped + statistics.rx_ring_full);
+        let total = self.endpoint.overruns().unwrap_or(self.overruns);
         total - std::mem::replace(&mut self.overruns, total)
     }
 }
 
 impl AsFd for XdpReceiver {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.socket().as_fd()
+        self.endpoint.socket.as_fd()
     }
 }
 

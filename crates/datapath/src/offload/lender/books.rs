@@ -1,0 +1,116 @@
+//! Brings the kernel's counts back to the engine, and ends recalled loans.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use weir_engine::tier::{CREDIT_INTERVAL, Route};
+use weir_engine::{NEVER, Outbox, Side, Traffic, Worker};
+
+use super::{Afterwards, Lender};
+use crate::PortDrop;
+
+/// How many loans are dealt with between two bursts.
+const AT_ONCE: usize = 64;
+/// How many idle loans a tick looks at after a disturbance.
+const SWEEP: usize = 1024;
+const TAG: u64 = 4;
+
+impl Lender {
+    /// When [`Lender::work`] has something to do.
+    #[inline]
+    pub fn deadline(&self) -> u64 {
+        if self.to_credit.is_empty() { self.next_tick } else { 0 }
+    }
+
+    pub(super) fn start_ticking(&mut self, now: u64) {
+        self.next_tick = self.next_tick.min(now + CREDIT_INTERVAL);
+    }
+
+    /// Does some of what is due. True if a tick has begun.
+    pub fn work(&mut self, engine: &mut Worker, outbox: &mut Outbox, now: u64) -> bool {
+        let ticks = now >= self.next_tick && self.to_credit.is_empty();
+        if ticks {
+            self.tick(engine, now);
+        }
+        for place in self.to_credit.split_off(self.to_credit.len().saturating_sub(AT_ONCE)) {
+            self.credit(engine, outbox, place, now);
+        }
+        for _ in 0..AT_ONCE {
+            let Some((_, place)) = self.leaving.pop_front_if(|(since, _)| *since + CREDIT_INTERVAL <= now) else { break };
+            self.end(engine, outbox, place, now);
+        }
+        // One more round, if that was not all of them.
+        self.to_credit.extend(self.leaving.front().filter(|(since, _)| since + CREDIT_INTERVAL <= now).map(|&(_, place)| place));
+        ticks
+    }
+
+    fn tick(&mut self, engine: &Worker, now: u64) {
+        self.next_tick = if self.loans.is_empty() { NEVER } else { now + CREDIT_INTERVAL };
+        if self.to_sweep.is_empty() && std::mem::replace(&mut self.disturbance, engine.disturbance()) != self.disturbance {
+            let volatile = self.loans.iter().filter(|(_, loan)| loan.routes.iter().flatten().any(Route::is_volatile));
+            self.to_sweep.extend(volatile.map(|(&place, _)| place));
+        }
+        self.to_credit = self.to_sweep.split_off(self.to_sweep.len().saturating_sub(SWEEP));
+        self.collect_used();
+    }
+
+    /// A loan that awaits its review is left marked, since its rules have new numbers.
+    fn collect_used(&mut self) {
+        if self.to_review.is_empty() {
+            self.to_credit.extend(self.table.take_used(|place| self.loans.contains_key(&place)));
+        }
+    }
+
+    /// Brings every counter up to date.
+    pub fn credit_all(&mut self, engine: &mut Worker, outbox: &mut Outbox, now: u64) {
+        self.collect_used();
+        std::mem::take(&mut self.to_credit).into_iter().for_each(|place| self.credit(engine, outbox, place, now));
+    }
+
+    /// Takes every connection back. The ports must be gone.
+    pub fn end_all(&mut self, engine: &mut Worker, outbox: &mut Outbox, now: u64) {
+        self.loans.keys().copied().collect::<Vec<_>>().into_iter().for_each(|place| self.recall(place, Afterwards::Stay, now));
+        std::mem::take(&mut self.leaving).into_iter().for_each(|(_, place)| self.end(engine, outbox, place, now));
+    }
+
+    pub(super) fn read_counters(&self, place: u32) -> ([Traffic; 2], [u32; 2]) {
+        (self.table.progress(place).traffic, self.table.slot(place).sides.each_ref().map(|side| side.shed.load(Relaxed)))
+    }
+
+    fn credit(&mut self, engine: &mut Worker, outbox: &mut Outbox, place: u32, now: u64) {
+        let (counted, shed) = self.read_counters(place);
+        let Some(loan) = self.loans.get_mut(&place) else { return };
+        let (id, mut holds) = (Some(loan.id).filter(|&id| engine.is_held_in(id, place)), true);
+        for (at, side) in Side::BOTH.into_iter().enumerate() {
+            let is_due = |route: &&Route| engine.is_current(route) || loan.recall.is_some();
+            let Some(route) = loan.routes[at].as_ref().filter(is_due) else { continue };
+            let traffic = counted[at] - std::mem::replace(&mut loan.credited[at], counted[at]);
+            holds &= engine.credit(id, (side, route), traffic, outbox);
+            if loan.recall.is_none() {
+                self.admission.used(loan.id.into(), traffic.bytes, now);
+            }
+
+            let arrivals = self.counters.entry(route.arrives.port).or_default();
+            arrivals.received += traffic;
+            arrivals.lose(PortDrop::RxOverrun, shed[at].wrapping_sub(std::mem::replace(&mut loan.shed[at], shed[at])).into());
+            let tags = |tag: u32| if tag == 0 { 0 } else { TAG * traffic.packets };
+            let bytes = (traffic.bytes + tags(route.leaves.tag)).saturating_sub(tags(route.arrives.tag));
+            self.counters.entry(route.leaves.port).or_default().sent += Traffic { bytes, ..traffic };
+        }
+        if !holds {
+            self.recall(place, Afterwards::Return, now);
+        }
+    }
+
+    fn end(&mut self, engine: &mut Worker, outbox: &mut Outbox, place: u32, now: u64) {
+        self.credit(engine, outbox, place, now);
+        let Some(loan) = self.loans.remove(&place) else { return };
+        let is_alive = engine.is_held_in(loan.id, place);
+        if is_alive {
+            engine.release(loan.id);
+        }
+        self.table.vacate(place);
+        if is_alive && loan.recall == Some(Afterwards::Return) && self.len() < self.slots {
+            self.lend(engine, loan.id, loan.envelopes, now);
+        }
+    }
+}

@@ -1,0 +1,288 @@
+//! One worker's connections in the kernel: which go there, and when they come back.
+//!
+//! A *loan* begins when the admission strategy picks a connection and the engine has a route for it. It is *recalled* when
+//! the connection changes or ends, its route stops holding, or its slot is wanted. The kernel then forwards no more of it,
+//! but a frame may be under way. So the slot is vacated, and its last counts taken, only a tick later.
+
+mod books;
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use weir_engine::tier::{ConnectionId, Envelope, News, Route, Sighting};
+use weir_engine::{NEVER, SECOND, Side, Traffic, Worker};
+use weir_offload::{Admission, Config, Decision, Features};
+
+use super::Exit;
+use super::gates::{Gates, Lane};
+use super::layout::Entry;
+use super::table::{KernelTier, Table};
+use crate::PortCounters;
+
+/// A side gets a new route once this many of its packets in a row have not fitted the old one.
+const MAX_STRAYS: u8 = 3;
+/// How many loans one job reviews.
+const PAGE: usize = 128;
+
+struct Loan {
+    id: ConnectionId,
+    routes: [Option<Route>; 2],
+    /// How each side's packets arrive, as far as is known.
+    envelopes: [Option<Envelope>; 2],
+    /// What has been read of the slot's counters.
+    credited: [Traffic; 2],
+    shed: [u32; 2],
+    /// The packets that have not fitted, and what the kernel had forwarded before the first of them.
+    strays: [(u8, u64); 2],
+    recall: Option<Afterwards>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Afterwards {
+    Stay,
+    /// Only the route was wrong, so the connection keeps its claim to a slot.
+    Return,
+}
+
+type Plan = [Option<(Route, Entry)>; 2];
+
+pub struct Lender {
+    table: Arc<Table>,
+    admission: Admission,
+    slots: usize,
+    exits: BTreeMap<u32, Exit>,
+    loans: HashMap<u32, Loan>,
+    /// Of the loans that are not recalled.
+    places: HashMap<ConnectionId, u32>,
+    /// By connection, the second before which it is not tried again.
+    refusals: Vec<u32>,
+    gates: Gates,
+    /// Recalled places, each with the time of its recall.
+    leaving: VecDeque<(u64, u32)>,
+    to_review: Vec<u32>,
+    to_credit: Vec<u32>,
+    /// Idle loans that an alarm or a moved station may concern.
+    to_sweep: Vec<u32>,
+    disturbance: (u64, u64),
+    next_tick: u64,
+    news: Vec<News>,
+    /// What has gone through the kernel, by port.
+    pub counters: BTreeMap<u32, PortCounters>,
+}
+
+impl Lender {
+    pub fn new(table: &Arc<Table>, config: Config, engine: &mut Worker) -> Self {
+        let (slots, admission) = (config.slots, Admission::new(config));
+        engine.set_tier(Box::new(KernelTier(Arc::clone(table))));
+        let (exits, loans, places, refusals, gates, leaving) = Default::default();
+        let (to_review, to_credit, to_sweep, disturbance, news, counters) = Default::default();
+        let (table, next_tick) = (Arc::clone(table), NEVER);
+        Self { table, admission, slots, exits, loans, places, refusals, gates, leaving, to_review, to_credit, to_sweep, disturbance, next_tick, news, counters }
+    }
+
+    /// The connections that the kernel holds.
+    pub fn len(&self) -> usize {
+        self.places.len()
+    }
+
+    /// The loans must be [reviewed](Lender::distrust_all) afterwards.
+    pub fn set_exit(&mut self, port: u32, exit: Option<Exit>) {
+        self.exits.remove(&port);
+        self.exits.extend(exit.map(|exit| (port, exit)));
+    }
+
+    /// To be called after the engine has done anything, once its frames are sent.
+    #[inline]
+    pub fn hear(&mut self, engine: &mut Worker, now: u64) {
+        let mut news = std::mem::take(&mut self.news);
+        engine.take_news(&mut news);
+        for item in news.drain(..) {
+            match item {
+                News::Sighted(sighting) => match sighting.place {
+                    Some(place) => self.check_fit(engine, place, &sighting, now),
+                    None => self.consider(engine, &sighting, now),
+                },
+                News::Visited(place) => self.await_gates(place),
+                News::Recalled(place) => self.recall(place, Afterwards::Stay, now),
+            }
+        }
+        self.news = news;
+    }
+
+    #[inline]
+    fn consider(&mut self, engine: &mut Worker, sighting: &Sighting, now: u64) {
+        let &Sighting { connection: id, weight, total, started, tuple, first_packet, .. } = sighting;
+        if self.is_refused(id, now) || !self.exits.contains_key(&sighting.envelope.port) || engine.is_held(id) {
+            return;
+        }
+        let decision = self.admission.see(&weir_offload::Sighting {
+            flow: id.into(),
+            now,
+            started,
+            features: Features { tuple, first_packet },
+            packets: weight.packets,
+            bytes: weight.bytes,
+            total_packets: total.packets,
+            total_bytes: total.bytes,
+        });
+        if decision == Decision::Stay {
+            return;
+        }
+        let mut envelopes = [None; 2];
+        envelopes[sighting.side as usize] = Some(sighting.envelope);
+        if !self.lend(engine, id, envelopes, now) {
+            return self.refuse(id, now);
+        }
+        if let Decision::Replace(victim) = decision
+            && let Some(&place) = self.places.get(&(victim as ConnectionId))
+        {
+            self.recall(place, Afterwards::Stay, now);
+        }
+    }
+
+    fn is_refused(&self, id: ConnectionId, now: u64) -> bool {
+        self.refusals.get(id as usize).is_some_and(|&until| now / SECOND < until.into())
+    }
+
+    fn refuse(&mut self, id: ConnectionId, now: u64) {
+        self.refusals.resize(self.refusals.len().max(id as usize + 1), 0);
+        self.refusals[id as usize] = (now / SECOND + 1) as u32;
+    }
+
+    /// A side that has not been seen is taken to mirror the other.
+    fn lend(&mut self, engine: &mut Worker, id: ConnectionId, mut envelopes: [Option<Envelope>; 2], now: u64) -> bool {
+        let mut plan = Side::BOTH.map(|side| self.plan(engine, id, side, envelopes[side as usize]?));
+        for side in Side::BOTH {
+            if let (None, Some((route, _))) = (envelopes[side as usize], &plan[side.other() as usize]) {
+                let answer = *envelopes[side as usize].insert(route.answer());
+                plan[side as usize] = self.plan(engine, id, side, answer);
+            }
+        }
+        let entries = plan.each_ref().map(|side| side.as_ref().map(|&(_, entry)| entry));
+        let installed = (entries != [None; 2]).then(|| self.table.install(&engine.record(id), entries));
+        let Some(place) = installed.flatten() else { return false };
+        engine.hold(id, place);
+        self.begin(place, id, envelopes, now);
+        self.follow(place, plan);
+        true
+    }
+
+    fn plan(&self, engine: &mut Worker, id: ConnectionId, side: Side, envelope: Envelope) -> Option<(Route, Entry)> {
+        let route = engine.route(id, side, &envelope)?;
+        let exits = [self.exits.get(&route.arrives.port)?, self.exits.get(&route.leaves.port)?];
+        let entry = Entry::new(&route, engine.record(id).terms().scales[side as usize], exits);
+        Some((route, entry))
+    }
+
+    fn begin(&mut self, place: u32, id: ConnectionId, envelopes: [Option<Envelope>; 2], now: u64) {
+        let (credited, shed) = self.read_counters(place);
+        let loan = Loan { id, routes: [None, None], envelopes, credited, shed, strays: Default::default(), recall: None };
+        self.loans.insert(place, loan);
+        self.places.insert(id, place);
+        self.admission.installed(id.into(), now);
+        self.start_ticking(now);
+    }
+
+    fn follow(&mut self, place: u32, plan: Plan) {
+        self.forget_gates(place);
+        self.loans.entry(place).and_modify(|loan| loan.routes = plan.map(|side| Some(side?.0)));
+        self.await_gates(place);
+    }
+
+    /// Takes over a connection that an earlier daemon left in the kernel, and that the engine holds again. It must be
+    /// reviewed next. What it has carried meanwhile counts for the connection alone.
+    pub fn adopt(&mut self, engine: &Worker, id: ConnectionId, place: u32, now: u64) {
+        let port_of = |entry: Entry| self.exits.iter().find(|(_, exit)| exit.ifindex == entry.key.ifindex);
+        let envelopes = self.table.slot(place).entries().map(|entry| Some(entry?.envelope(*port_of(entry?)?.0)));
+        envelopes.iter().flatten().for_each(|envelope| engine.learn_sender(envelope));
+        self.begin(place, id, envelopes, now);
+    }
+
+    /// Notices a side whose packets no longer look as they did, or that the kernel does not have yet.
+    fn check_fit(&mut self, engine: &mut Worker, place: u32, &Sighting { side, envelope, .. }: &Sighting, now: u64) {
+        let Some(loan) = self.loans.get_mut(&place).filter(|loan| loan.recall.is_none()) else { return };
+        let (at, id) = (side as usize, loan.id);
+        let (strays, forwarded) = (&mut loan.strays[at], self.table.progress(place).traffic[at].packets);
+        if loan.routes[at].as_ref().is_some_and(|route| route.fits(&envelope)) {
+            return *strays = (0, forwarded);
+        }
+        *strays = (if strays.1 == forwarded { strays.0.saturating_add(1) } else { 1 }, forwarded);
+        if strays.0 < MAX_STRAYS || self.is_refused(id, now) || !engine.is_held_in(id, place) {
+            return;
+        }
+        self.refuse(id, now);
+        if self.plan(engine, id, side, envelope).is_some() {
+            self.loans.entry(place).and_modify(|loan| loan.envelopes[at] = Some(envelope));
+            self.recall(place, Afterwards::Return, now);
+        }
+    }
+
+    fn recall(&mut self, place: u32, afterwards: Afterwards, now: u64) {
+        let Some(loan) = self.loans.get_mut(&place).filter(|loan| loan.recall.is_none()) else { return };
+        self.table.recall(place);
+        loan.recall = Some(afterwards);
+        // An ended connection's id may have gone to another by now.
+        if self.places.get(&loan.id) == Some(&place) {
+            self.places.remove(&loan.id);
+            self.admission.freed(loan.id.into());
+        }
+        self.leaving.push_back((now, place));
+        self.forget_gates(place);
+    }
+
+    /// After the rules or the ports have changed. Until its review, a loan goes on as it was. False if there is none.
+    pub fn distrust_all(&mut self) -> bool {
+        self.to_review = self.loans.keys().copied().collect();
+        !self.to_review.is_empty()
+    }
+
+    /// Recalls the loans whose routes have changed. True while more are to be reviewed.
+    pub fn review_some(&mut self, engine: &mut Worker, now: u64) -> bool {
+        for place in self.to_review.split_off(self.to_review.len().saturating_sub(PAGE)) {
+            let Some(&Loan { id, envelopes, recall: None, .. }) = self.loans.get(&place) else { continue };
+            let (entries, is_held) = (self.table.slot(place).entries(), engine.is_held_in(id, place) && self.table.is_active(place));
+            let replan = |side: Side| self.plan(engine, id, side, entries[side as usize].and(envelopes[side as usize]).filter(|_| is_held)?);
+            let plan = Side::BOTH.map(replan);
+            if plan.each_ref().map(|side| side.as_ref().map(|&(_, entry)| entry)) == entries {
+                self.follow(place, plan);
+                self.to_credit.push(place);
+            } else {
+                self.recall(place, Afterwards::Return, now);
+            }
+        }
+        !self.to_review.is_empty()
+    }
+
+    fn lanes(&self, place: u32) -> [Option<Lane>; 2] {
+        let lane = |route: &Route| Lane { port: route.arrives.port, worker: route.steered_to };
+        self.loans.get(&place).map_or([None; 2], |loan| loan.routes.each_ref().map(|route| route.as_ref().map(lane)))
+    }
+
+    fn await_gates(&mut self, place: u32) {
+        for (side, lane) in self.lanes(place).into_iter().enumerate().filter(|_| self.table.is_active(place)) {
+            lane.inspect(|&lane| self.gates.add(&self.table, lane, (place, side)));
+        }
+    }
+
+    fn forget_gates(&mut self, place: u32) {
+        for (side, lane) in self.lanes(place).into_iter().enumerate() {
+            lane.inspect(|&lane| self.gates.remove(lane, (place, side)));
+        }
+    }
+
+    #[inline]
+    pub fn gates(&mut self) -> (&mut Gates, &Table) {
+        (&mut self.gates, &self.table)
+    }
+
+    /// Makes the acknowledgements of the connections that wait on a lane wait too, so that their senders pause.
+    pub fn hold_back_answers(&mut self, lane: Lane) {
+        for (place, side) in self.gates.waiting_on(lane).collect::<Vec<_>>() {
+            let traffic = self.table.record(place).progress().traffic;
+            if let Some(back) = self.lanes(place)[1 - side].filter(|_| traffic[1 - side].bytes < traffic[side].bytes) {
+                self.gates.close(&self.table, back, (place, 1 - side));
+            }
+        }
+    }
+}

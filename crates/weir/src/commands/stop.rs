@@ -1,0 +1,88 @@
+//! `weir stop`: ends a switch, and gives its interfaces back to the host.
+
+use std::io::{self, Read};
+use std::os::unix::process::{CommandExt, parent_id};
+use std::path::PathBuf;
+use std::process::{ChildStdin, Command, ExitCode, Stdio};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use serde::Serialize;
+use weir_datapath::Leftover;
+
+use crate::control::{Instance, Request, Status};
+use crate::state::StateDir;
+
+/// Long enough to write an event for each of the most connections that a switch can have.
+const PATIENCE: Duration = Duration::from_secs(120);
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    instance: Instance,
+    /// Also forget the connections that a switch has saved here
+    #[arg(long, value_name = "DIR")]
+    state_dir: Option<PathBuf>,
+    /// Print the result as JSON
+    #[arg(long)]
+    json: bool,
+    /// Wait for the death of this process, which is the parent, and only detach
+    #[arg(long, hide = true)]
+    after: Option<u32>,
+}
+
+#[derive(Serialize)]
+struct Stopped {
+    was_running: bool,
+    interfaces: Vec<String>,
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    let mut stopped = Stopped { was_running: false, interfaces: Vec::new() };
+    if let Some(parent) = args.after {
+        // The pipe closes a moment before the parent's last sockets do.
+        let _ = io::stdin().read(&mut [0]);
+        wait_until(|| parent_id() != parent)?;
+    } else if args.instance.is_running()? {
+        let status: Status = args.instance.ask(Request::Status { rules: false })?;
+        stopped = Stopped { was_running: true, interfaces: status.ports.into_iter().map(|port| port.link.interface).collect() };
+        // It may be gone before it has answered.
+        let _ = args.instance.ask::<()>(Request::Stop);
+        wait_until(|| args.instance.is_running().is_ok_and(|is_running| !is_running))?;
+    }
+    let name = args.instance.name()?;
+    let leftovers = Leftover::find(&name).context("cannot list the interfaces")?;
+    ensure!(leftovers.is_empty() || weir_lab::is_root(), "detaching {name} needs root");
+    stopped.interfaces.extend(leftovers.into_iter().map(|leftover| leftover.detach().name));
+    args.instance.remove_stale_socket()?;
+    if let Some(directory) = args.state_dir.filter(|directory| directory.exists()) {
+        StateDir::open(&directory)?.forget_connections()?;
+    }
+    crate::output::report(args.json, &stopped, |out| {
+        let interfaces = weir_openflow::printable(&stopped.interfaces.join(", "));
+        match (stopped.was_running, interfaces.is_empty()) {
+            (false, true) => writeln!(out, "{name} is not running, and has left nothing in this network namespace"),
+            (true, true) => writeln!(out, "stopped {name}"),
+            (_, false) => writeln!(out, "stopped {name}, and detached it from {interfaces}"),
+        }
+    })
+}
+
+fn wait_until(condition: impl Fn() -> bool) -> Result<()> {
+    let began = Instant::now();
+    while !condition() {
+        ensure!(began.elapsed() < PATIENCE, "the switch has not stopped after {} seconds", PATIENCE.as_secs());
+        thread::sleep(Duration::from_millis(5));
+    }
+    Ok(())
+}
+
+/// Starts a process that detaches the switch once this one has died, however that happens. It waits on the pipe.
+pub fn arrange_for_death(name: &str) -> Result<Option<ChildStdin>> {
+    let mut command = Command::new(std::env::current_exe()?);
+    command.args(["stop", &format!("--name={name}"), &format!("--after={}", std::process::id())]);
+    // In a group of its own, it is spared a signal that is meant for the switch.
+    let child = command.process_group(0).stdin(Stdio::piped()).stdout(Stdio::null()).spawn();
+    Ok(child.context("cannot start the process that cleans up after --ephemeral")?.stdin)
+}
