@@ -72,7 +72,7 @@ static __always_inline bool fits(struct frame *frame, const struct match *match)
 
 	if (frame->segment_size && segment < longest)
 		longest = segment;
-	if (READ(match->slot->state) != ACTIVE || !frame->is_plain || !has_macs(frame, route))
+	if (!frame->is_plain || !has_macs(frame, route))
 		return false;
 	if ((frame->class ^ route->class) & route->class_matched || (frame->ttl ^ route->ttl) & route->ttl_matched)
 		return false;
@@ -136,7 +136,7 @@ static __always_inline enum verdict judge(struct frame *frame, const struct matc
 {
 	u32 gate = READ(match->own->gate);
 
-	if ((gate != OPEN && gate != SHEDDING) || !fits(frame, match))
+	if ((gate != OPEN && gate != SHEDDING) || READ(match->slot->state) != ACTIVE || !fits(frame, match))
 		return FOR_ENGINE;
 	if (gate == OPEN)
 		return FOR_KERNEL;
@@ -150,9 +150,6 @@ static __always_inline void close_gate(const struct match *match)
 {
 	__sync_lock_test_and_set(&match->own->gate, CLOSED);
 }
-
-/* What XDP puts before a frame that it has judged to be for the kernel, and leaves to tc. */
-#define APPROVED 0x77656972
 
 /* Changes the copy of the IP header. */
 static __always_inline void edit_ip(struct frame *frame, const struct route *route)

@@ -17,7 +17,7 @@ typedef __u64 u64;
 
 #define MAX_PORTS 1024
 #define MAX_EXITS 32
-#define NOTES 328
+#define NOTES 320
 
 /* The mark without which nothing leaves a port. */
 #define MARK 0x77000000
@@ -64,7 +64,7 @@ struct route {
 	u8 ttl, ttl_matched, new_ttl, ttl_written, hops;
 	u8 edits, way;
 	u8 scale; /* Of the TCP windows that this side offers. */
-	u16 unused;
+	u8 is_from_xdp, unused;
 };
 
 /* Whether frames may pass the engine by. src/offload/gates.rs says how it opens. */
@@ -93,7 +93,7 @@ struct slot {
 	u32 state;
 	u32 checks_acknowledgements;
 	u64 timeout;
-	u64 last_seen; /* On the monotonic clock. */
+	u64 last_seen, recalled_at; /* On the monotonic clock. */
 	struct side sides[2];
 	u8 notes[NOTES]; /* For the next daemon. */
 };

@@ -2,7 +2,7 @@
  *
  * A packet socket sees a frame before tc does, and the frame must take exactly one path. So the socket's filter decides,
  * and leaves its verdict for the forwarder, which runs next on the same processor. If the forwarder finds no verdict,
- * there is no socket and so no daemon. It then decides by itself.
+ * there is no daemon, or XDP has passed the frame on. It then decides by itself.
  *
  * The forwarder lets nothing through to the host's own stack. */
 
@@ -10,6 +10,9 @@
 
 #include "connection.h"
 #include "outage.h"
+
+/* In nanoseconds, the longest that a frame may take from XDP to here. */
+#define XDP_TO_TC 5000000
 
 struct note {
 	u32 verdict;
@@ -41,16 +44,23 @@ int weir_gatekeeper(struct __sk_buff *skb)
 
 static __always_inline enum verdict take_verdict(struct __sk_buff *skb)
 {
-	u32 first = 0, *before = (void *)(long)skb->data_meta;
+	u32 first = 0;
 	struct note *note = bpf_map_lookup_elem(&weir_verdict, &first);
 
-	if (note && note->verdict != UNATTENDED) {
-		enum verdict verdict = note->verdict;
-		note->verdict = UNATTENDED;
-		if (note->ifindex == skb->ifindex && note->length == skb->len)
-			return verdict;
-	}
-	return (void *)(before + 1) <= (void *)(long)skb->data && *before == APPROVED ? FOR_KERNEL : UNATTENDED;
+	if (!note || note->verdict == UNATTENDED)
+		return UNATTENDED;
+	enum verdict verdict = note->verdict;
+	note->verdict = UNATTENDED;
+	return note->ifindex == skb->ifindex && note->length == skb->len ? verdict : UNATTENDED;
+}
+
+/* XDP has no way to leave a verdict. What it let pass just before a recall must still go on. */
+static __always_inline bool is_in_force(const struct match *match)
+{
+	u32 state = READ(match->slot->state);
+
+	return state == ACTIVE || (state == RECALLED && match->own->route.is_from_xdp &&
+				   bpf_ktime_get_ns() - READ(match->slot->recalled_at) < XDP_TO_TC);
 }
 
 /* The helpers know whether the checksum is finished yet, and keep a receiving NIC's sum of the frame right. */
@@ -99,7 +109,7 @@ static __always_inline int forward(struct __sk_buff *skb)
 		close_gate(&match);
 		return TC_ACT_SHOT;
 	}
-	if (verdict == UNATTENDED && !fits(&frame, &match))
+	if (verdict == UNATTENDED && !(is_in_force(&match) && fits(&frame, &match)))
 		return without_daemon(skb, &frame);
 
 	const struct route *route = &match.own->route;

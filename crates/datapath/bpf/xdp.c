@@ -30,17 +30,6 @@ static __always_inline int give_to_engine(struct xdp_md *xdp)
 	return action;
 }
 
-static __always_inline int leave_to_tc(struct xdp_md *xdp)
-{
-	/* Where the driver has no room for this, tc judges the frame again. */
-	if (bpf_xdp_adjust_meta(xdp, -(int)sizeof(u32)) == 0) {
-		u32 *before = (void *)(long)xdp->data_meta;
-		if ((void *)(before + 1) <= (void *)(long)xdp->data)
-			*before = APPROVED;
-	}
-	return XDP_PASS;
-}
-
 static __always_inline u16 adjusted(u16 checksum, const struct frame *frame, const struct route *route)
 {
 	bool is_udp = frame->key.protocol == IPPROTO_UDP;
@@ -114,7 +103,7 @@ int weir_xdp(struct xdp_md *xdp)
 
 	const struct route *route = &match.own->route;
 	if (route->way != BY_XDP)
-		return leave_to_tc(xdp);
+		return XDP_PASS;
 	count(&frame, &match, 0);
 	return edit(xdp, &frame, route) ? bpf_redirect(route->exit, 0) : XDP_DROP;
 }

@@ -14,7 +14,10 @@ pub struct Clock {
 
 impl Clock {
     pub fn new() -> Self {
-        Self { offset: (SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64).saturating_sub(monotonic()) }
+        Self {
+            offset: (SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64)
+                .saturating_sub(monotonic()),
+        }
     }
 
     #[inline]

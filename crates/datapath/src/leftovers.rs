@@ -27,7 +27,13 @@ impl Leftover {
                 _ => PortKind::Packet,
             };
             let (isolation, program) = (Isolation::take(link.index, label).ok()?, isolation::program_on(link.index));
-            Some(Self { number: label.port, interface: Interface { kind, name }, is_late: label.is_late, program, isolation })
+            Some(Self {
+                number: label.port,
+                interface: Interface { kind, name },
+                is_late: label.is_late,
+                program,
+                isolation,
+            })
         };
         Ok(Link::all()?.into_iter().filter_map(own).collect())
     }

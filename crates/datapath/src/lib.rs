@@ -35,13 +35,13 @@ pub use crate::leftovers::Leftover;
 use crate::leftovers::name_hash;
 use crate::offload::Lender;
 pub use crate::offload::MAX_SLOTS;
-use crate::port::{Setting, Steering};
-use crate::restart::{Adopted, Inheritance};
 pub use crate::port::{Interface, InterfaceError, LinkState, PortCounters, PortDrop, PortKind};
+use crate::port::{Setting, Steering};
 use crate::ports::PortTable;
 pub use crate::ports::{PortError, PortLink};
 use crate::report::Share;
 pub use crate::report::{Report, WorkerReport};
+use crate::restart::{Adopted, Inheritance};
 pub use crate::worker::EventSink;
 use crate::worker::{Crew, Desk, Thread};
 
@@ -89,7 +89,8 @@ impl Datapath {
     ) -> io::Result<Self> {
         libbpf_rs::set_print(None);
         let (workers, clock) = (switch.settings().workers, Clock::new());
-        let Inheritance { leftovers, kernel, connections, offload_error, adoption_error } = Inheritance::take(&options, clock)?;
+        let Inheritance { leftovers, kernel, connections, offload_error, adoption_error } =
+            Inheritance::take(&options, clock)?;
         let desks = (0..workers).map(|_| Desk::new()).collect::<io::Result<_>>()?;
         let crew = Crew { desks, clock, alarm: Arc::new(Doorbell::new()?) };
         for index in 0..workers {

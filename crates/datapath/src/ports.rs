@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use weir_engine::{Switch, port};
 
-use crate::port::{Device, Interface, LinkState, PortKind, Queue, Setting};
 use crate::leftovers::Leftover;
+use crate::port::{Device, Interface, LinkState, PortKind, Queue, Setting};
 use crate::worker::{Crew, Thread};
 
 pub const MAX_PORTS: usize = 1024;
@@ -154,7 +154,8 @@ impl PortTable {
         let device = self.devices.get_mut(&number).ok_or(PortError::NoPort)?;
         let (old_mtu, old_exit, old_index) = (device.usable_mtu(), device.exit, device.attached_index());
         let outcome = device.refresh(is_broken, &mut |queues| install(&self.crew, number, queues));
-        let (mtu, exit, index, link) = (device.usable_mtu(), device.exit, device.attached_index(), link_of(number, device));
+        let (mtu, exit, index, link) =
+            (device.usable_mtu(), device.exit, device.attached_index(), link_of(number, device));
         if (mtu, exit) != (old_mtu, old_exit) {
             self.crew.revise(|| {
                 move |thread| {

@@ -44,7 +44,9 @@ impl Inheritance {
             kernel.table.configure(options.fails_open, leftovers.iter().map(|leftover| leftover.isolation.index))?;
         }
         let connections = match kernel.as_ref().filter(|_| usable.is_some()) {
-            Some(kernel) => kernel.table.active_places().map(|place| (kernel.table.record(place), Some(place))).collect(),
+            Some(kernel) => {
+                kernel.table.active_places().map(|place| (kernel.table.record(place), Some(place))).collect()
+            }
             None => {
                 leftovers.iter().try_for_each(|leftover| leftover.isolation.shut())?;
                 let table = earlier.inspect(|_| outwait_programs()).map(|maps| Table::open(maps, clock)).transpose()?;
@@ -59,7 +61,12 @@ impl Inheritance {
 pub type Adopted = Vec<Vec<(ConnectionId, Option<u32>)>>;
 
 /// A connection that the engine cannot take loses its place.
-pub fn restore(crew: &Crew, switch: &Switch, connections: Vec<(Record, Option<u32>)>, kernel: Option<&KernelPath>) -> Adopted {
+pub fn restore(
+    crew: &Crew,
+    switch: &Switch,
+    connections: Vec<(Record, Option<u32>)>,
+    kernel: Option<&KernelPath>,
+) -> Adopted {
     let mut shares = vec![Vec::new(); crew.desks.len()];
     connections.into_iter().for_each(|connection| shares[connection.0.owner(switch)].push(connection));
     let mut shares = shares.into_iter();
@@ -68,7 +75,9 @@ pub fn restore(crew: &Crew, switch: &Switch, connections: Vec<(Record, Option<u3
         move |thread: &mut Thread| {
             let engine = thread.engine_now();
             let restore = |(mut record, place): (Record, Option<u32>)| {
-                let Some((table, place)) = table.as_ref().zip(place) else { return Some((engine.restore(&record)?, None)) };
+                let Some((table, place)) = table.as_ref().zip(place) else {
+                    return Some((engine.restore(&record)?, None));
+                };
                 // The engine adds the kernel's share when it holds the connection.
                 record.set_progress(&table.engine_progress(place));
                 let id = engine.restore(&record).or_else(|| {
@@ -103,7 +112,9 @@ impl Datapath {
         self.crew.revise(|| {
             let held = shares.next().into_iter().flatten().filter_map(|(id, place)| Some((id, place?)));
             move |Thread { lender, engine, .. }: &mut Thread| {
-                held.for_each(|(id, place)| lender.iter_mut().for_each(|lender| lender.adopt(engine, id, place, clock.now())));
+                held.for_each(|(id, place)| {
+                    lender.iter_mut().for_each(|lender| lender.adopt(engine, id, place, clock.now()))
+                });
             }
         });
         Ok((count, lock(&self.ports).finish_start(self.fails_open)?))

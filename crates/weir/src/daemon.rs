@@ -14,7 +14,9 @@ use weir_openflow::printable;
 
 use crate::balancer::Balancer;
 use crate::control::server::{Answer, answer};
-use crate::control::{Assignment, Connection, Facts, Guarantees, Kernel, Link, Outage, Page, PortNumber, Reloaded, Request, Status};
+use crate::control::{
+    Assignment, Connection, Facts, Guarantees, Kernel, Link, Outage, Page, PortNumber, Reloaded, Request, Status,
+};
 use crate::events::Log;
 use crate::explanation::Explanation;
 use crate::load;
@@ -61,7 +63,8 @@ pub fn note(message: impl Display) {
 impl Daemon {
     /// Starts the workers with the connections of an earlier daemon, and no ports yet.
     pub fn start(Plan { name, flows, pipeline, settings, offload, outage, state, log }: Plan) -> Result<Self> {
-        let (max_connections, saved) = (settings.max_connections, state.as_ref().map(StateDir::load_connections).transpose()?);
+        let (max_connections, saved) =
+            (settings.max_connections, state.as_ref().map(StateDir::load_connections).transpose()?);
         let predicts = offload.as_ref().filter(|offload| matches!(offload.strategy, Strategy::Predict));
         let model_file = state.as_ref().map(StateDir::model_file);
         let retrainer = predicts.map(|offload| Retrainer::start(offload.model.clone(), model_file)).transpose()?;
@@ -69,7 +72,8 @@ impl Daemon {
         let events = || sink(log.clone(), retrainer.clone());
         let balancer = Balancer::start(&pipeline, log.clone())?;
         let options = Options { name: name.clone(), offload: offload.clone(), fails_open: outage == Outage::Open };
-        let datapath = Datapath::start(switch, pipeline, options, events, |link| note(Link::from(link))).context("cannot start")?;
+        let datapath = Datapath::start(switch, pipeline, options, events, |link| note(Link::from(link)))
+            .context("cannot start")?;
         if let Some(why) = &datapath.offload_error {
             note(format_args!("no kernel path, so every packet goes through the engine: {why}"));
         }
@@ -115,9 +119,9 @@ impl Daemon {
                 answer(())
             }
             Request::Reload => answer(self.reload()?),
-            Request::AddPort { port, interface } => {
-                answer(self.add_port(port, interface.parse()?, true).inspect(|link| note(format_args!("added {link}")))?)
-            }
+            Request::AddPort { port, interface } => answer(
+                self.add_port(port, interface.parse()?, true).inspect(|link| note(format_args!("added {link}")))?,
+            ),
             Request::DeletePort { port } => {
                 let link = self.datapath.remove_port(port.0).with_context(|| format!("cannot remove port {port}"))?;
                 note(format_args!("removed port {port} ({})", link.interface.name));
@@ -207,7 +211,8 @@ impl Daemon {
     fn status(&self, with_rules: bool) -> Status {
         let offload = self.offload.as_ref().filter(|_| self.datapath.offload_error.is_none());
         let reason = self.datapath.offload_error.clone().or_else(|| offload.is_none().then(|| "--no-offload".into()));
-        let (strategy, slots) = (offload.map(|offload| offload.strategy.to_string()), offload.map_or(0, |offload| offload.slots));
+        let (strategy, slots) =
+            (offload.map(|offload| offload.strategy.to_string()), offload.map_or(0, |offload| offload.slots));
         let stays = self.outage != Outage::Detached;
         let facts = Facts {
             kernel: Kernel { active: offload.is_some(), reason, strategy, slots, connections: 0, forwarded: 0 },

@@ -11,6 +11,7 @@ mod explanation;
 mod load;
 mod model_file;
 mod output;
+mod paths;
 mod retraining;
 mod state;
 

@@ -7,8 +7,8 @@ use std::collections::VecDeque;
 use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::{self, Receiver, SyncSender, TryRecvError};
+use std::thread;
 use std::time::{Duration, Instant};
-use std::{fs, thread};
 
 use anyhow::{Context, Result};
 use weir_engine::Flow;
@@ -129,6 +129,8 @@ fn warn(message: &str) {
 
 #[cfg(test)]
 mod tests {
+    use std::fs;
+
     use weir_engine::{Phase, Traffic};
     use weir_wire::Tuple;
     use weir_wire::numbers::ip;
@@ -176,7 +178,7 @@ mod tests {
                 first_packet: features.first_packet,
                 offloaded: Default::default(),
             };
-            retrainer.offer(&flow, features.first_packet);
+            retrainer.offer(&Flow { first_packet: features.first_packet, ..flow });
         }
         weir_lab::wait_until("there is a model", || model.get().is_some()).unwrap();
         let restarted = SharedModel::default();

@@ -63,8 +63,11 @@ impl StateDir {
         let (path, mut count) = (self.connections_file(), 0);
         let draft = path.with_added_extension("new");
         let save = || -> io::Result<()> {
-            let mut out = BufWriter::new(File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft)?);
-            let header = [&MAGIC[..], &Record::VERSION.to_le_bytes(), &(FAILED_OPEN * u32::from(fails_open)).to_le_bytes()].concat();
+            let mut out =
+                BufWriter::new(File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft)?);
+            let header =
+                [&MAGIC[..], &Record::VERSION.to_le_bytes(), &(FAILED_OPEN * u32::from(fails_open)).to_le_bytes()]
+                    .concat();
             out.write_all(&header)?;
             let mut crc = crc32c::crc32c(&header);
             for page in pages {
@@ -75,7 +78,9 @@ impl StateDir {
             out.into_inner()?.sync_all()?;
             fs::rename(&draft, &path)
         };
-        save().inspect_err(|_| drop(fs::remove_file(&draft))).with_context(|| format!("cannot save the connections in {path:?}"))?;
+        save()
+            .inspect_err(|_| drop(fs::remove_file(&draft)))
+            .with_context(|| format!("cannot save the connections in {path:?}"))?;
         Ok(count)
     }
 
@@ -106,7 +111,8 @@ fn decode(file: &[u8]) -> Result<Vec<Record>, String> {
 
 /// Nothing in the directory is a reason not to start. The file is kept under a name that no other has.
 pub fn set_aside(path: &Path, fault: &str) -> Result<()> {
-    let name = |number| path.with_added_extension(if number == 0 { "unusable".into() } else { format!("unusable.{number}") });
+    let name =
+        |number| path.with_added_extension(if number == 0 { "unusable".into() } else { format!("unusable.{number}") });
     let aside = (0..100).map(name).find(|name| name.symlink_metadata().is_err()).unwrap_or_else(|| name(0));
     fs::rename(path, &aside).with_context(|| format!("cannot set aside {path:?}, although {fault}"))?;
     note(format_args!("cannot use {path:?}: {fault}; it is now {aside:?}"));

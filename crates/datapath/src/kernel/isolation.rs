@@ -103,7 +103,9 @@ pub fn program_on(index: u32) -> Option<u32> {
 
 /// Whether something other than weir looks at what leaves by an interface.
 pub fn has_foreign_egress_filter(index: u32) -> bool {
-    filters(index, EGRESS).is_none_or(|all| all.iter().any(|filter| netlink::word(filter, 8).is_some_and(|handle| ![0, HANDLE].contains(&handle))))
+    filters(index, EGRESS).is_none_or(|all| {
+        all.iter().any(|filter| netlink::word(filter, 8).is_some_and(|handle| ![0, HANDLE].contains(&handle)))
+    })
 }
 
 /// The two filters on one interface, which also is promiscuous unless it is a TAP. All that is undone on drop.
@@ -129,7 +131,9 @@ impl Isolation {
         let mut isolation = Self { index, label, _claim, stays: earlier.is_some() };
         let only_marked = [load_fact(libc::SKF_AD_MARK), skip_if(MARK, 0, 1), answer(CONTINUE), answer(DROP)];
         isolation.attach(EGRESS, classic(&[label.instructions(), only_marked].concat()))?;
-        let extended = |program: BorrowedFd| [attribute(TCA_BPF_FD, &program.as_raw_fd().to_ne_bytes()), attribute(TCA_BPF_NAME, b"weir\0")];
+        let extended = |program: BorrowedFd| {
+            [attribute(TCA_BPF_FD, &program.as_raw_fd().to_ne_bytes()), attribute(TCA_BPF_NAME, b"weir\0")]
+        };
         isolation.attach(INGRESS, forwarder.map_or_else(|| classic(&[answer(DROP)]), extended))?;
         if !label.is_tap {
             Link::set_flag(index, libc::IFF_PROMISC, true).during("make it promiscuous")?;
@@ -179,7 +183,10 @@ impl Drop for Isolation {
 }
 
 fn classic(program: &[Instruction]) -> [Vec<u8>; 2] {
-    [attribute(TCA_BPF_OPS_LEN, &(program.len() as u16).to_ne_bytes()), attribute(TCA_BPF_OPS, &filter::to_bytes(program))]
+    [
+        attribute(TCA_BPF_OPS_LEN, &(program.len() as u16).to_ne_bytes()),
+        attribute(TCA_BPF_OPS, &filter::to_bytes(program)),
+    ]
 }
 
 fn filters(index: u32, hook: u32) -> Option<Vec<Vec<u8>>> {

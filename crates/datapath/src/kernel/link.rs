@@ -33,7 +33,7 @@ pub struct Link {
     pub has_native_xdp: bool,
     pub mac: Option<Mac>,
     /// The id of another namespace, and the index there of what it is linked to.
-    far_end: Option<(u32, u32)>,
+    pub far_end: Option<(u32, u32)>,
 }
 
 impl Link {

@@ -74,7 +74,10 @@ pub struct SharedArray<T> {
 impl<T: Shareable> SharedArray<T> {
     /// The kernel refuses a `count` that reaches past the array's last page.
     pub fn new(map: BorrowedFd, count: usize) -> io::Result<Self> {
-        Ok(Self { memory: Mapping::new(count * size_of::<T>(), libc::MAP_SHARED, map.as_raw_fd(), 0)?, items: PhantomData })
+        Ok(Self {
+            memory: Mapping::new(count * size_of::<T>(), libc::MAP_SHARED, map.as_raw_fd(), 0)?,
+            items: PhantomData,
+        })
     }
 }
 

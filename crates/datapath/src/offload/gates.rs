@@ -72,7 +72,9 @@ impl Gates {
             if is_drained(lane) {
                 gates.iter().for_each(|&id| word(table, id).store(gate::ARMED, SeqCst));
                 if is_drained(lane) {
-                    gates.retain(|&id| word(table, id).compare_exchange(gate::ARMED, gate::OPEN, SeqCst, SeqCst).is_err());
+                    gates.retain(|&id| {
+                        word(table, id).compare_exchange(gate::ARMED, gate::OPEN, SeqCst, SeqCst).is_err()
+                    });
                 }
             }
             !gates.is_empty()
@@ -81,7 +83,8 @@ impl Gates {
 
     /// The lanes that have kept gates waiting since the last call.
     pub fn overdue(&mut self) -> Vec<Lane> {
-        let overdue = self.0.iter_mut().filter_map(|(&lane, queue)| std::mem::replace(&mut queue.is_old, true).then_some(lane));
+        let overdue =
+            self.0.iter_mut().filter_map(|(&lane, queue)| std::mem::replace(&mut queue.is_old, true).then_some(lane));
         overdue.collect()
     }
 

@@ -53,7 +53,10 @@ struct Ends {
 impl Ends {
     fn of(tuple: &Tuple) -> Self {
         let octets = |address: Address| if tuple.v6 { address.bits() } else { address.bits() << 96 }.to_be_bytes();
-        Self { addresses: [tuple.src, tuple.dst].map(octets), ports: [tuple.src_port, tuple.dst_port].map(u16::to_be_bytes) }
+        Self {
+            addresses: [tuple.src, tuple.dst].map(octets),
+            ports: [tuple.src_port, tuple.dst_port].map(u16::to_be_bytes),
+        }
     }
 }
 
@@ -93,7 +96,8 @@ pub struct Treatment {
     edits: u8,
     way: u8,
     scale: u8,
-    unused: u16,
+    is_from_xdp: u8,
+    unused: u8,
 }
 
 /// One side of a connection, as the kernel knows it.
@@ -140,6 +144,7 @@ impl Entry {
                 _ => way::QDISC,
             },
             scale,
+            is_from_xdp: from.is_xdp.into(),
             unused: 0,
         };
         let (ifindex, tag, protocol, v6) = (from.ifindex, arrives.tag, tuple.protocol, tuple.v6.into());
@@ -198,6 +203,7 @@ pub struct Slot {
     checks_acknowledgements: AtomicU32,
     timeout: AtomicU64,
     pub last_seen: AtomicU64,
+    pub recalled_at: AtomicU64,
     pub sides: [SlotSide; 2],
     /// What the engine has forwarded. The kernel reads nothing from here on.
     pub engine_share: [Counters; 2],

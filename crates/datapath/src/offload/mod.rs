@@ -34,6 +34,8 @@ pub struct Exit {
     pub mtu: u32,
     /// The address of a veth's far end, if frames for it can be put straight into its namespace.
     pub peer: Option<Mac>,
+    pub is_xdp: bool,
+    /// XDP can forward from and to its driver.
     pub is_native_xdp: bool,
     pub is_shaped: bool,
 }

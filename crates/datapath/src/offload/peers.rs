@@ -37,7 +37,11 @@ impl Peers {
     /// Removes from the map what no entry needs.
     pub fn remove_strangers(&mut self, map: &MapHandle) {
         let pairs: Vec<_> = map.keys().filter_map(|key| Pair::read_from_bytes(&key).ok()).collect();
-        pairs.into_iter().for_each(|pair| if !self.0.contains_key(&pair) { self.publish(map, pair) });
+        pairs.into_iter().for_each(|pair| {
+            if !self.0.contains_key(&pair) {
+                self.publish(map, pair)
+            }
+        });
     }
 
     /// If the kernel has no memory for a pair, the two go without discovery in an outage.
@@ -58,7 +62,14 @@ impl Peers {
 fn needs(Entry { key, treatment }: &Entry) -> impl Iterator<Item = (Pair, [u32; 2])> + use<> {
     let [dst, src] = treatment.macs;
     let (near, far) = ([key.ifindex, key.tag & !PRIORITY_BITS], [treatment.exit, treatment.new_tag & !PRIORITY_BITS]);
-    let ways = [(near, [dst, src], far), (near, [BROADCAST, src], far), (far, [src, dst], near), (far, [BROADCAST, dst], near)];
+    let ways = [
+        (near, [dst, src], far),
+        (near, [BROADCAST, src], far),
+        (far, [src, dst], near),
+        (far, [BROADCAST, dst], near),
+    ];
     let is_bridged = treatment.macs == treatment.new_macs && (dst[0] | src[0]) & 1 == 0;
-    ways.into_iter().filter(move |_| is_bridged).map(|([ifindex, vlan], macs, exit)| (Pair { ifindex, vlan, macs }, exit))
+    ways.into_iter()
+        .filter(move |_| is_bridged)
+        .map(|([ifindex, vlan], macs, exit)| (Pair { ifindex, vlan, macs }, exit))
 }

@@ -50,7 +50,8 @@ impl Maps {
         };
         let Self { index, slots, config, peers, .. } = &maps;
         let sizes = [index.key_size(), slots.value_size(), config.value_size(), peers.key_size(), peers.value_size()];
-        let expected = [size_of::<Key>(), size_of::<Slot>(), size_of::<Config>(), size_of::<Pair>(), size_of::<Exits>()];
+        let expected =
+            [size_of::<Key>(), size_of::<Slot>(), size_of::<Config>(), size_of::<Pair>(), size_of::<Exits>()];
         if sizes.map(|size| size as usize) == expected { Ok(maps) } else { Err(foreign()) }
     }
 
@@ -98,7 +99,12 @@ pub fn load_xdp(queues: u32, maps: Option<&Maps>) -> io::Result<Object> {
 }
 
 /// `entries` gives the size of each map that is not among `maps` and has none of its own.
-fn load(file: &[u8], maps: Option<&Maps>, programs: &[&str], entries: impl Fn(&str) -> Option<u32>) -> io::Result<Object> {
+fn load(
+    file: &[u8],
+    maps: Option<&Maps>,
+    programs: &[&str],
+    entries: impl Fn(&str) -> Option<u32>,
+) -> io::Result<Object> {
     let mut object = ObjectBuilder::default().open_memory(file).map_err(failure)?;
     for mut map in object.maps_mut() {
         let name = map.name().to_str().unwrap_or_default();

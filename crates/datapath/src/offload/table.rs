@@ -40,7 +40,8 @@ impl Table {
     /// Whatever an earlier daemon had half added or half removed is cleared away.
     pub fn open(maps: Maps, clock: Clock) -> io::Result<Self> {
         let places = maps.places() as usize;
-        let (slots, used) = (SharedArray::new(maps.slots.as_fd(), places)?, SharedArray::new(maps.used.as_fd(), places)?);
+        let (slots, used) =
+            (SharedArray::new(maps.slots.as_fd(), places)?, SharedArray::new(maps.used.as_fd(), places)?);
         let table = Self { maps, slots, used, clock, free: Mutex::default(), peers: Mutex::default() };
         let mut kept = HashSet::new();
         for (place, slot) in (0..).zip(&*table.slots) {
@@ -93,10 +94,13 @@ impl Table {
             store(&slot.engine_share[at], traffic[at]);
             store(&side.counters, Traffic::default());
             let words = side.window.iter().zip([window.end, window.limit, window.largest_offer]);
-            words.chain([(&side.gate, gate::CLOSED), (&side.shed, 0)]).for_each(|(word, value)| word.store(value, Relaxed));
+            words
+                .chain([(&side.gate, gate::CLOSED), (&side.shed, 0)])
+                .for_each(|(word, value)| word.store(value, Relaxed));
         }
         let mut added = Vec::new();
-        for (number, entry) in (2 * place..).zip(&entries).filter_map(|(number, entry)| Some((number, entry.as_ref()?))) {
+        for (number, entry) in (2 * place..).zip(&entries).filter_map(|(number, entry)| Some((number, entry.as_ref()?)))
+        {
             if self.maps.index.update(entry.key.as_bytes(), number.as_bytes(), MapFlags::NO_EXIST).is_err() {
                 added.into_iter().for_each(|entry| self.remove_key(entry));
                 lock(&self.free).push_back(place);
@@ -140,7 +144,9 @@ impl Table {
 
     /// The places that have counted a packet since they were last taken, and for which `is_own` holds.
     pub fn take_used(&self, is_own: impl Fn(u32) -> bool) -> impl Iterator<Item = u32> {
-        let is_taken = move |&(place, flag): &(u32, &AtomicU8)| flag.load(Relaxed) != 0 && is_own(place) && flag.swap(0, SeqCst) != 0;
+        let is_taken = move |&(place, flag): &(u32, &AtomicU8)| {
+            flag.load(Relaxed) != 0 && is_own(place) && flag.swap(0, SeqCst) != 0
+        };
         (0..).zip(&*self.used).filter(is_taken).map(|(place, _)| place)
     }
 
@@ -155,7 +161,10 @@ impl Table {
     }
 
     pub fn recall(&self, place: u32) {
-        self.slot(place).state.store(state::RECALLED, SeqCst);
+        if self.is_active(place) {
+            self.slot(place).recalled_at.store(self.clock.to_monotonic(self.clock.now()), SeqCst);
+            self.slot(place).state.store(state::RECALLED, SeqCst);
+        }
     }
 }
 
@@ -172,7 +181,10 @@ impl Tier for KernelTier {
         slot.last_seen.fetch_max(self.0.clock.to_monotonic(progress.last_seen), Relaxed);
         for (at, (side, window)) in slot.sides.iter().zip(progress.windows).enumerate() {
             store(&slot.engine_share[at], progress.traffic[at]);
-            side.window.iter().zip([window.end, window.limit, window.largest_offer]).for_each(|(word, to)| advance(word, to));
+            side.window
+                .iter()
+                .zip([window.end, window.limit, window.largest_offer])
+                .for_each(|(word, to)| advance(word, to));
         }
     }
 

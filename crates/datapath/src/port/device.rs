@@ -9,13 +9,13 @@ use std::sync::Arc;
 use weir_engine::port;
 
 use super::tap::Tap;
-use super::{Interface, MAX_FRAME, PortKind, Queue, Steering, packet, xdp};
 use super::xdp::Redirect;
+use super::{Interface, MAX_FRAME, PortKind, Queue, Steering, packet, xdp};
 use crate::kernel::During;
 use crate::kernel::isolation::{self, Claim, Isolation, Label};
 use crate::kernel::link::Link;
-use crate::offload::{Exit, KernelPath};
 use crate::kernel::tun::Whereabouts;
+use crate::offload::{Exit, KernelPath};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum LinkState {
@@ -134,7 +134,8 @@ impl Device {
         let (Setting { steering, kernel, .. }, name) = (&self.setting, &self.interface.name);
         if link.is_up && self.opened.is_none() {
             install(if is_xdp {
-                let (redirect, queues) = xdp::open(&link, steering.workers, kernel.as_ref().map(|kernel| &kernel.table.maps))?;
+                let (redirect, queues) =
+                    xdp::open(&link, steering.workers, kernel.as_ref().map(|kernel| &kernel.table.maps))?;
                 self.redirect = Some(redirect);
                 link.has_native_xdp = Link::find(name)?.is_some_and(|link| link.has_native_xdp);
                 queues
@@ -197,7 +198,11 @@ impl Device {
         let kernel = self.setting.kernel.as_ref().filter(|_| !self.label.is_tap);
         let hold = match self.label.port {
             port::LOCAL => Hold::Local(Claim::new(link.index)?),
-            _ => Hold::Isolated(Isolation::new(link, self.label, kernel.map(|kernel| kernel.programs.forwarder.as_fd()))?),
+            _ => Hold::Isolated(Isolation::new(
+                link,
+                self.label,
+                kernel.map(|kernel| kernel.programs.forwarder.as_fd()),
+            )?),
         };
         self.hold = Some((link.index, hold));
         Ok(())
@@ -225,7 +230,11 @@ fn exit_of(link: &Link, is_xdp: bool) -> Exit {
     Exit {
         ifindex: link.index,
         mtu: link.mtu,
-        peer: link.peer().filter(|peer| is_bare && peer.mtu >= link.mtu && !peer.has_native_xdp).and_then(|peer| peer.mac),
+        peer: link
+            .peer()
+            .filter(|peer| is_bare && peer.mtu >= link.mtu && !peer.has_native_xdp)
+            .and_then(|peer| peer.mac),
+        is_xdp,
         // A veth takes frames from XDP only if its peer is set up for that, and gives it unfinished checksums.
         is_native_xdp: is_xdp && link.has_native_xdp && !link.is_veth,
         is_shaped: link.is_shaped,

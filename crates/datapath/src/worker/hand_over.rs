@@ -2,9 +2,9 @@
 
 use super::Thread;
 use super::outputs::Outputs;
+use crate::PortDrop;
 use crate::offload::Lane;
 use crate::port::{BURST, RING_FRAMES};
-use crate::PortDrop;
 use crate::worker::Desk;
 
 /// In nanoseconds, how long other ports may have to wait while one is drained.
@@ -51,7 +51,11 @@ impl Thread {
 
     #[inline]
     fn open_gates(&mut self, only: Option<Lane>) {
-        let Some((gates, table)) = self.lender.as_mut().map(|lender| lender.gates()).filter(|(gates, _)| !gates.is_empty()) else { return };
+        let Some((gates, table)) =
+            self.lender.as_mut().map(|lender| lender.gates()).filter(|(gates, _)| !gates.is_empty())
+        else {
+            return;
+        };
         let desk = (self.index, &self.crew.desks[self.index]);
         gates.open(table, |lane| only.is_none_or(|only| only == lane) && is_drained(&self.outputs, desk, lane));
     }
@@ -61,7 +65,9 @@ impl Thread {
     fn force_open(&mut self, lane: Lane) {
         let overruns = self.overruns_of(lane.port);
         self.lender.iter_mut().for_each(|lender| lender.hold_back_answers(lane));
-        let is_waiting = |thread: &mut Self| thread.lender.as_mut().is_some_and(|lender| lender.gates().0.waiting_on(lane).next().is_some());
+        let is_waiting = |thread: &mut Self| {
+            thread.lender.as_mut().is_some_and(|lender| lender.gates().0.waiting_on(lane).next().is_some())
+        };
         let has_opened = self.read_only(lane.port, |thread, _| {
             thread.open_gates(Some(lane));
             !is_waiting(thread)
@@ -71,10 +77,15 @@ impl Thread {
         }
         self.lender.iter_mut().map(|lender| lender.gates()).for_each(|(gates, table)| gates.shed(table, lane));
         let is_flushed = self.read_only(lane.port, |thread, frames| {
-            let is_own = thread.outputs.ports.get(&lane.port).is_some_and(|outlet| outlet.is_own_lane(lane, thread.index));
-            is_own && frames > RING_FRAMES + BURST || is_drained(&thread.outputs, (thread.index, &thread.crew.desks[thread.index]), lane)
+            let is_own =
+                thread.outputs.ports.get(&lane.port).is_some_and(|outlet| outlet.is_own_lane(lane, thread.index));
+            is_own && frames > RING_FRAMES + BURST
+                || is_drained(&thread.outputs, (thread.index, &thread.crew.desks[thread.index]), lane)
         });
-        self.lender.iter_mut().map(|lender| lender.gates()).for_each(|(gates, table)| gates.stop_shedding(table, lane, is_flushed));
+        self.lender
+            .iter_mut()
+            .map(|lender| lender.gates())
+            .for_each(|(gates, table)| gates.stop_shedding(table, lane, is_flushed));
     }
 
     /// Reads one port, and what other workers hand over, until `is_done` with the frames so far. False if time runs out.
@@ -99,6 +110,7 @@ impl Thread {
 /// A worker gives a ring's frames back only after it has handed them over, so the desk is looked at second.
 fn is_drained(outputs: &Outputs, (index, desk): (usize, &Desk), lane: Lane) -> bool {
     outputs.ports.get(&lane.port).is_some_and(|outlet| {
-        outlet.backlogs.get(lane.worker).is_some_and(|backlog| backlog.is_empty()) && (outlet.is_own_lane(lane, index) || !desk.has_parcels())
+        outlet.backlogs.get(lane.worker).is_some_and(|backlog| backlog.is_empty())
+            && (outlet.is_own_lane(lane, index) || !desk.has_parcels())
     })
 }

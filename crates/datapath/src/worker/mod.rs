@@ -26,8 +26,8 @@ use self::outputs::{Outlet, Outputs};
 use self::parcels::Parcels;
 use crate::clock::Clock;
 use crate::kernel::doorbell::Doorbell;
-use crate::kernel::poll::{Poller, Readiness};
 use crate::kernel::outwait_programs;
+use crate::kernel::poll::{Poller, Readiness};
 use crate::lock;
 use crate::offload::{Exit, Lender};
 use crate::port::{BURST, Burst, PortCounters, PortDrop, Queue, Receiver, admit};
@@ -224,7 +224,11 @@ impl Thread {
         }));
         let outlet = self.outputs.ports.get_mut(&port)?;
         let backlogs = mem::replace(&mut outlet.backlogs, backlogs);
-        Some(Queue { receivers: old, transmitter: mem::replace(&mut outlet.egress.transmitter, transmitter)?, backlogs })
+        Some(Queue {
+            receivers: old,
+            transmitter: mem::replace(&mut outlet.egress.transmitter, transmitter)?,
+            backlogs,
+        })
     }
 
     pub fn set_exit(&mut self, port: u32, exit: Option<Exit>) {

@@ -21,7 +21,7 @@ use crate::daemon::{self, Daemon, Plan};
 use crate::engine_args::EngineArgs;
 use crate::events::{EventArgs, Mode};
 use crate::state::StateDir;
-use crate::{load, overwriting};
+use crate::{load, paths};
 
 /// Each install takes a worker some microseconds.
 const INSTALLS_PER_SECOND: f64 = 10_000.0;
@@ -93,7 +93,14 @@ impl KernelArgs {
         let (strategy, slots, &Settings { workers, seed, .. }) = (self.offload_strategy, self.offload_slots, settings);
         anyhow::ensure!(slots >= workers, "--offload-slots {slots} is less than one for each of {workers} workers");
         // An idle connection stays in the kernel while there is room, because there it survives a crash.
-        let config = weir_offload::Config { strategy, slots, rate: INSTALLS_PER_SECOND, keep_idle: true, model: Default::default(), seed };
+        let config = weir_offload::Config {
+            strategy,
+            slots,
+            rate: INSTALLS_PER_SECOND,
+            keep_idle: true,
+            model: Default::default(),
+            seed,
+        };
         Ok((!self.no_offload).then_some(config))
     }
 }
@@ -139,10 +146,13 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let pipeline = Arc::new(first_pipeline(&args)?);
     let _janitor = args.kernel.ephemeral.then(|| stop::arrange_for_death(&name)).transpose()?;
     let log = args.events.open(Mode::Live)?;
-    let daemon = Arc::new(Daemon::start(Plan { name, flows: args.flows, pipeline, settings, offload, outage, state, log })?);
-    let opened = daemon.open_ports(args.ports).and_then(|()| if args.nic_assist { daemon.assist_nics() } else { Ok(()) });
+    let daemon =
+        Arc::new(Daemon::start(Plan { name, flows: args.flows, pipeline, settings, offload, outage, state, log })?);
+    let opened =
+        daemon.open_ports(args.ports).and_then(|()| if args.nic_assist { daemon.assist_nics() } else { Ok(()) });
     // `weir stop` closes the signals, and so ends the wait without one.
-    let signal = opened.and_then(|()| serve(&daemon, listener, reloads, endings.handle())).map(|()| endings.forever().next());
+    let signal =
+        opened.and_then(|()| serve(&daemon, listener, reloads, endings.handle())).map(|()| endings.forever().next());
     // A start that fails leaves the ports as it found them.
     let stays = outage != Outage::Detached && signal.as_ref().map_or(daemon.is_heir, Option::is_some);
     let ended = if stays { daemon.leave() } else { daemon.stop() };
@@ -153,7 +163,7 @@ fn first_pipeline(args: &Args) -> Result<Pipeline> {
     let Some(path) = &args.flows else { return daemon::learning_switch() };
     let mut inputs = vec![path.clone()];
     let rules = load::rules(path, &mut inputs)?;
-    overwriting::refuse(inputs.iter(), [("--events", args.events.path().filter(|&path| path != "-"))])?;
+    paths::refuse_overwriting(inputs.iter(), [("--events", args.events.path().filter(|&path| path != "-"))])?;
     Ok(Pipeline::build(rules, None)?)
 }
 

@@ -46,7 +46,10 @@ pub fn run(args: Args) -> Result<ExitCode> {
         wait_until(|| parent_id() != parent)?;
     } else if args.instance.is_running()? {
         let status: Status = args.instance.ask(Request::Status { rules: false })?;
-        stopped = Stopped { was_running: true, interfaces: status.ports.into_iter().map(|port| port.link.interface).collect() };
+        stopped = Stopped {
+            was_running: true,
+            interfaces: status.ports.into_iter().map(|port| port.link.interface).collect(),
+        };
         // It may be gone before it has answered.
         let _ = args.instance.ask::<()>(Request::Stop);
         wait_until(|| args.instance.is_running().is_ok_and(|is_running| !is_running))?;

@@ -40,7 +40,9 @@ impl Kernel {
         let Self { connections, slots, forwarded, .. } = self;
         match &self.reason {
             Some(reason) => writeln!(out, "kernel       off: {}", weir_openflow::printable(reason)),
-            None => writeln!(out, "kernel       holds {connections} of at most {slots} connections, forwarded {forwarded}"),
+            None => {
+                writeln!(out, "kernel       holds {connections} of at most {slots} connections, forwarded {forwarded}")
+            }
         }
     }
 }

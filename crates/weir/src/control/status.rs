@@ -131,7 +131,11 @@ impl Status {
                 total: stats.connections,
                 evicted: stats.evicted_connections,
             },
-            kernel: Kernel { connections: report.workers.iter().map(|worker| worker.in_kernel).sum(), forwarded: stats.offloaded, ..facts.kernel },
+            kernel: Kernel {
+                connections: report.workers.iter().map(|worker| worker.in_kernel).sum(),
+                forwarded: stats.offloaded,
+                ..facts.kernel
+            },
             guarantees: facts.guarantees,
             ports: report.ports.iter().map(Port::new).collect(),
             workers: report.workers.iter().enumerate().map(Worker::new).collect(),

@@ -35,17 +35,22 @@ impl Lender {
             self.credit(engine, outbox, place, now);
         }
         for _ in 0..AT_ONCE {
-            let Some((_, place)) = self.leaving.pop_front_if(|(since, _)| *since + CREDIT_INTERVAL <= now) else { break };
+            let Some((_, place)) = self.leaving.pop_front_if(|(since, _)| *since + CREDIT_INTERVAL <= now) else {
+                break;
+            };
             self.end(engine, outbox, place, now);
         }
         // One more round, if that was not all of them.
-        self.to_credit.extend(self.leaving.front().filter(|(since, _)| since + CREDIT_INTERVAL <= now).map(|&(_, place)| place));
+        self.to_credit
+            .extend(self.leaving.front().filter(|(since, _)| since + CREDIT_INTERVAL <= now).map(|&(_, place)| place));
         ticks
     }
 
     fn tick(&mut self, engine: &Worker, now: u64) {
         self.next_tick = if self.loans.is_empty() { NEVER } else { now + CREDIT_INTERVAL };
-        if self.to_sweep.is_empty() && std::mem::replace(&mut self.disturbance, engine.disturbance()) != self.disturbance {
+        if self.to_sweep.is_empty()
+            && std::mem::replace(&mut self.disturbance, engine.disturbance()) != self.disturbance
+        {
             let volatile = self.loans.iter().filter(|(_, loan)| loan.routes.iter().flatten().any(Route::is_volatile));
             self.to_sweep.extend(volatile.map(|(&place, _)| place));
         }
@@ -66,14 +71,23 @@ impl Lender {
         std::mem::take(&mut self.to_credit).into_iter().for_each(|place| self.credit(engine, outbox, place, now));
     }
 
-    /// Takes every connection back. The ports must be gone.
+    /// Takes every connection back for good. No frame may be under way.
     pub fn end_all(&mut self, engine: &mut Worker, outbox: &mut Outbox, now: u64) {
-        self.loans.keys().copied().collect::<Vec<_>>().into_iter().for_each(|place| self.recall(place, Afterwards::Stay, now));
+        self.exits.clear();
+        self.loans
+            .keys()
+            .copied()
+            .collect::<Vec<_>>()
+            .into_iter()
+            .for_each(|place| self.recall(place, Afterwards::Stay, now));
         std::mem::take(&mut self.leaving).into_iter().for_each(|(_, place)| self.end(engine, outbox, place, now));
     }
 
     pub(super) fn read_counters(&self, place: u32) -> ([Traffic; 2], [u32; 2]) {
-        (self.table.progress(place).traffic, self.table.slot(place).sides.each_ref().map(|side| side.shed.load(Relaxed)))
+        (
+            self.table.progress(place).traffic,
+            self.table.slot(place).sides.each_ref().map(|side| side.shed.load(Relaxed)),
+        )
     }
 
     fn credit(&mut self, engine: &mut Worker, outbox: &mut Outbox, place: u32, now: u64) {
@@ -91,7 +105,10 @@ impl Lender {
 
             let arrivals = self.counters.entry(route.arrives.port).or_default();
             arrivals.received += traffic;
-            arrivals.lose(PortDrop::RxOverrun, shed[at].wrapping_sub(std::mem::replace(&mut loan.shed[at], shed[at])).into());
+            arrivals.lose(
+                PortDrop::RxOverrun,
+                shed[at].wrapping_sub(std::mem::replace(&mut loan.shed[at], shed[at])).into(),
+            );
             let tags = |tag: u32| if tag == 0 { 0 } else { TAG * traffic.packets };
             let bytes = (traffic.bytes + tags(route.leaves.tag)).saturating_sub(tags(route.arrives.tag));
             self.counters.entry(route.leaves.port).or_default().sent += Traffic { bytes, ..traffic };

@@ -78,7 +78,24 @@ impl Lender {
         let (exits, loans, places, refusals, gates, leaving) = Default::default();
         let (to_review, to_credit, to_sweep, disturbance, news, counters) = Default::default();
         let (table, next_tick) = (Arc::clone(table), NEVER);
-        Self { table, admission, slots, exits, loans, places, refusals, gates, leaving, to_review, to_credit, to_sweep, disturbance, next_tick, news, counters }
+        Self {
+            table,
+            admission,
+            slots,
+            exits,
+            loans,
+            places,
+            refusals,
+            gates,
+            leaving,
+            to_review,
+            to_credit,
+            to_sweep,
+            disturbance,
+            next_tick,
+            news,
+            counters,
+        }
     }
 
     /// The connections that the kernel holds.
@@ -177,7 +194,8 @@ impl Lender {
 
     fn begin(&mut self, place: u32, id: ConnectionId, envelopes: [Option<Envelope>; 2], now: u64) {
         let (credited, shed) = self.read_counters(place);
-        let loan = Loan { id, routes: [None, None], envelopes, credited, shed, strays: Default::default(), recall: None };
+        let loan =
+            Loan { id, routes: [None, None], envelopes, credited, shed, strays: Default::default(), recall: None };
         self.loans.insert(place, loan);
         self.places.insert(id, place);
         self.admission.installed(id.into(), now);
@@ -241,8 +259,11 @@ impl Lender {
     pub fn review_some(&mut self, engine: &mut Worker, now: u64) -> bool {
         for place in self.to_review.split_off(self.to_review.len().saturating_sub(PAGE)) {
             let Some(&Loan { id, envelopes, recall: None, .. }) = self.loans.get(&place) else { continue };
-            let (entries, is_held) = (self.table.slot(place).entries(), engine.is_held_in(id, place) && self.table.is_active(place));
-            let replan = |side: Side| self.plan(engine, id, side, entries[side as usize].and(envelopes[side as usize]).filter(|_| is_held)?);
+            let (entries, is_held) =
+                (self.table.slot(place).entries(), engine.is_held_in(id, place) && self.table.is_active(place));
+            let replan = |side: Side| {
+                self.plan(engine, id, side, entries[side as usize].and(envelopes[side as usize]).filter(|_| is_held)?)
+            };
             let plan = Side::BOTH.map(replan);
             if plan.each_ref().map(|side| side.as_ref().map(|&(_, entry)| entry)) == entries {
                 self.follow(place, plan);

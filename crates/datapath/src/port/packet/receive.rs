@@ -51,7 +51,8 @@ impl Ring {
 impl Backlog for Ring {
     fn is_empty(&self) -> bool {
         let oldest = self.oldest.load(Ordering::SeqCst);
-        (oldest..oldest + self.processors).all(|slot| self.status(slot).load(Ordering::SeqCst) == libc::TP_STATUS_KERNEL)
+        (oldest..oldest + self.processors)
+            .all(|slot| self.status(slot).load(Ordering::SeqCst) == libc::TP_STATUS_KERNEL)
             && self.oldest.load(Ordering::SeqCst) == oldest
     }
 }
@@ -100,7 +101,9 @@ impl Receiver for RingReceiver {
         counters: &mut PortCounters,
     ) -> f64 {
         let mut spill = Spill::new(spill);
-        while self.taken < BURST && self.ring.status(self.oldest + self.taken).load(Ordering::Acquire) & libc::TP_STATUS_USER != 0 {
+        while self.taken < BURST
+            && self.ring.status(self.oldest + self.taken).load(Ordering::Acquire) & libc::TP_STATUS_USER != 0
+        {
             let offset = self.ring.offset(self.oldest + self.taken);
             // SAFETY: the slot is ours, and is lent only once before `release`, which ends every loan by taking
             // `self` mutably. The slice leaves out the status word.

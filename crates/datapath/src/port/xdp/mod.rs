@@ -21,11 +21,11 @@ use self::receive::XdpReceiver;
 use self::ring::Ring;
 use self::transmit::{SendRings, XdpTransmitter};
 use super::{Backlog, Queue, packet};
-use crate::offload::Maps;
 use crate::kernel::During;
 use crate::kernel::link::Link;
 use crate::kernel::mapping::{Mapping, SharedArray};
 use crate::kernel::socket::{Plain, Socket};
+use crate::offload::Maps;
 
 const BUFFER: usize = 2048;
 /// Together 2.5 MB, all of it locked, where the usual limit is 8 MB.
@@ -61,7 +61,10 @@ impl Backlog for AllQueues {
     fn is_empty(&self) -> bool {
         self.endpoints.iter().zip(&*self.given).all(|(endpoint, given)| {
             let waiting = given.load(SeqCst).saturating_sub(endpoint.done.load(SeqCst));
-            waiting == 0 || endpoint.overruns().is_ok_and(|lost| lost > 0 && given.load(SeqCst) <= lost + endpoint.done.load(SeqCst))
+            waiting == 0
+                || endpoint
+                    .overruns()
+                    .is_ok_and(|lost| lost > 0 && given.load(SeqCst) <= lost + endpoint.done.load(SeqCst))
         })
     }
 
@@ -92,7 +95,8 @@ pub fn open(link: &Link, workers: usize, maps: Option<&Maps>) -> io::Result<(Red
     let backlog: Arc<dyn Backlog> = Arc::new(AllQueues { endpoints, given });
     let queue = |sender| {
         // AF_XDP sends past the qdisc.
-        let transmitter = if link.is_shaped { packet::transmitter(link.index)? } else { Box::new(XdpTransmitter(sender)) };
+        let transmitter =
+            if link.is_shaped { packet::transmitter(link.index)? } else { Box::new(XdpTransmitter(sender)) };
         Ok(Queue { receivers: Vec::new(), transmitter, backlogs: vec![backlog.clone(); workers] })
     };
     let mut queues = senders.into_iter().cycle().take(workers).map(queue).collect::<io::Result<Vec<_>>>()?;

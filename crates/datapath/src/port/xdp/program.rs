@@ -21,7 +21,9 @@ impl Redirect {
         let object = load_xdp(sockets.len() as u32, maps)?;
         let map = |name| object.maps().find(|map| map.name() == name).ok_or(io::ErrorKind::NotFound);
         for (queue, socket) in (0u32..).zip(sockets) {
-            map("weir_sockets")?.update(&queue.to_ne_bytes(), &socket.raw().to_ne_bytes(), MapFlags::ANY).map_err(failure)?;
+            map("weir_sockets")?
+                .update(&queue.to_ne_bytes(), &socket.raw().to_ne_bytes(), MapFlags::ANY)
+                .map_err(failure)?;
         }
         let given = SharedArray::new(map("weir_given")?.as_fd(), sockets.len())?;
         let program = object.progs_mut().next().ok_or(io::ErrorKind::NotFound)?;

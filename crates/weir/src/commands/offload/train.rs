@@ -9,8 +9,8 @@ use weir_offload::evaluation::{Score, holdout};
 use weir_offload::{Algorithm, LARGE, Model};
 
 use super::{input, percent};
-use crate::commands::replay::files::refuse_overwriting;
 use crate::model_file;
+use crate::paths::refuse_overwriting;
 
 #[derive(clap::Args)]
 pub struct Args {

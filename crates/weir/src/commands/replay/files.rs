@@ -1,15 +1,15 @@
 //! The captures that were named, read one after another.
 
 use std::collections::VecDeque;
-use std::fs::{self, File, Metadata};
+use std::fs::File;
 use std::io::{self, IsTerminal};
-use std::os::fd::AsFd;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, ensure};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use weir_capture::{Error, Reader, Record};
+
+use crate::paths::{is_stdin, metadata, name, stdin};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Progress {
@@ -88,60 +88,9 @@ impl Captures {
     }
 }
 
-/// Refuses an output that is an input or another output, by whatever name.
-pub fn refuse_overwriting<'a, const N: usize>(
-    inputs: impl Iterator<Item = &'a PathBuf>,
-    outputs: [(&str, Option<&Path>); N],
-) -> anyhow::Result<()> {
-    let mut taken: Vec<_> = inputs.map(|path| (identity(path), format!("the input {}", name(path)))).collect();
-    for (option, path) in outputs {
-        let Some(path) = path else { continue };
-        ensure!(path != "-", "{option} needs a file: standard output is for the report");
-        let output = identity(path);
-        if let Some((_, what)) = taken.iter().find(|(other, _)| output.is_some() && *other == output) {
-            bail!("{option} {path:?} would overwrite {what}");
-        }
-        taken.push((output, format!("the file of {option}")));
-    }
-    Ok(())
-}
-
-#[derive(PartialEq, Eq)]
-enum Identity {
-    Existing { device: u64, inode: u64 },
-    New(PathBuf),
-}
-
-/// None for what cannot be overwritten, such as `/dev/null`.
-fn identity(path: &Path) -> Option<Identity> {
-    match metadata(path) {
-        Ok(file) => file.is_file().then_some(Identity::Existing { device: file.dev(), inode: file.ino() }),
-        Err(_) => {
-            let path = std::path::absolute(path).ok()?;
-            Some(Identity::New(path.parent()?.canonicalize().ok()?.join(path.file_name()?)))
-        }
-    }
-}
-
 fn reader(path: &Path, bar: &ProgressBar) -> anyhow::Result<Reader> {
     let file = if is_stdin(path) { stdin() } else { File::open(path) };
     file.map(|file| bar.wrap_read(file)).map_err(Error::from).and_then(Reader::new).with_context(|| cannot_read(path))
-}
-
-fn metadata(path: &Path) -> io::Result<Metadata> {
-    if is_stdin(path) { stdin()?.metadata() } else { fs::metadata(path) }
-}
-
-fn stdin() -> io::Result<File> {
-    Ok(io::stdin().as_fd().try_clone_to_owned()?.into())
-}
-
-fn is_stdin(path: &Path) -> bool {
-    path == "-"
-}
-
-fn name(path: &Path) -> String {
-    if is_stdin(path) { "standard input".into() } else { format!("{path:?}") }
 }
 
 fn cannot_read(path: &Path) -> String {

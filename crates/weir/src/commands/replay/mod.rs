@@ -5,7 +5,7 @@
 //! [`results`]. Streaming fills and plays a small store over and over; `--loop` fills it once.
 
 mod crew;
-pub mod files;
+mod files;
 mod intake;
 mod lane;
 mod report;
@@ -124,7 +124,7 @@ impl Replay {
         let compile = |text: &str| Filter::new(text).with_context(|| format!("--filter {text:?}"));
         let filter = args.filter.as_deref().map(compile).transpose()?;
         let outputs = [("--out", args.out.as_deref()), ("--events", args.events.path())];
-        files::refuse_overwriting(args.captures.iter().chain(&args.flows).chain(&named_files), outputs)?;
+        crate::paths::refuse_overwriting(args.captures.iter().chain(&args.flows).chain(&named_files), outputs)?;
         let captures = Captures::open(&args.captures)?;
 
         let results = Results::new(args.out.as_deref(), args.events.open(Mode::Replay)?)?;
