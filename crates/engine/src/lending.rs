@@ -67,11 +67,14 @@ impl Worker {
         state.connections.catch_up(slot);
         let is_calm =
             run::inspect_in_hindsight(&self.pipeline, state, outbox, (Settled { slot, side }, route), traffic);
-        is_calm & (!route.is_learned || self.confirm_stations(route, traffic.packets > 0))
+        is_calm & self.confirm_stations(route, traffic.packets > 0)
     }
 
     /// What is credited is old news, so it may keep a station where it is but must never move one back.
-    fn confirm_stations(&self, route: &Route, has_spoken: bool) -> bool {
+    pub(crate) fn confirm_stations(&self, route: &Route, has_spoken: bool) -> bool {
+        if !route.is_learned {
+            return true;
+        }
         let ([src, dst], macs, now) = (route.leaves.stations(), &self.state.switch.macs, self.state.now);
         let is_elsewhere = |station, port| macs.port_of(station, now).is_some_and(|known| known != port);
         let holds = !is_elsewhere(src, route.arrives.port) && !is_elsewhere(dst, route.leaves.port);

@@ -43,7 +43,7 @@ impl Worker {
         let effects = Effects::of(&ops)?;
         let mask = |field| self.pipeline.context_mask.get(field);
         let class = CLASS_FIELDS.iter().map(|&(field, shift)| (mask(field) as u32) << shift).sum();
-        Some(Route {
+        let route = Route {
             arrives: *arrives,
             tuple,
             matched: Bits { class, ttl: mask(Field::IpTtl) as u8 },
@@ -57,7 +57,9 @@ impl Worker {
             sample: effects.inspects.then_some(sample),
             is_learned: effects.output == Some(port::NORMAL),
             ops,
-        })
+        };
+        // A sender that the MAC table has elsewhere must come through the engine, to be learned.
+        self.confirm_stations(&route, false).then_some(route)
     }
 }
 
