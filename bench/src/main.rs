@@ -1,6 +1,7 @@
 //! Measures the `weir` binary from outside, against a peer in the same run. docs/benchmarks.md has the methods.
 
 mod benchmarks;
+mod link;
 mod machine;
 mod ovs;
 mod report;

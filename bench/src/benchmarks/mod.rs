@@ -1,6 +1,7 @@
 //! The benchmarks, by name.
 
 mod dpi;
+mod kernel;
 mod live;
 mod load;
 mod memory;
@@ -17,6 +18,7 @@ use crate::rig::Rig;
 /// As many flows as ClassBench's `acl1_10K` makes.
 const ACL_FLOWS: usize = 13_500;
 const LARGE_ACL_FLOWS: usize = 100_000;
+const FIREWALL_RULES: usize = 10_000;
 
 #[derive(Clone, Copy, ValueEnum)]
 pub enum Benchmark {
@@ -40,8 +42,10 @@ pub enum Benchmark {
     Memory,
     /// The time to load 100,000 flows
     Load,
-    /// TCP throughput and ping between namespaces
+    /// TCP throughput and ping between namespaces, through the engine alone
     Live,
+    /// A firewall with the kernel path, against a bridge with nftables
+    Kernel,
 }
 
 impl Benchmark {
@@ -59,6 +63,7 @@ impl Benchmark {
             Self::Memory => memory::run(rig),
             Self::Load => load::run(rig, LARGE_ACL_FLOWS),
             Self::Live => live::run(rig),
+            Self::Kernel => kernel::run(rig, FIREWALL_RULES),
         }
     }
 }

@@ -91,14 +91,36 @@ impl Acl {
         Self { rules, services }
     }
 
-    /// The flow file. Every fourth rule drops.
+    /// A flow file that sends what it allows to port 2.
     pub fn flows(&self) -> String {
-        let lines = self.rules.iter().enumerate().flat_map(|(number, rule)| {
+        self.flows_in(0, "output:2")
+    }
+
+    /// The flows for one table, all of a priority above 0.
+    pub fn flows_in(&self, table: u8, allow: &str) -> String {
+        let lines = self.verdicts().map(|(number, flow, allows)| {
             let priority = TOP_PRIORITY - number * TOP_PRIORITY / self.rules.len();
-            let action = if number % 4 == 3 { "drop" } else { "output:2" };
-            rule.iter().map(move |flow| format!("priority={priority},{},actions={action}\n", flow.text()))
+            let actions = if allows { allow } else { "drop" };
+            format!("table={table},priority={priority},{},actions={actions}\n", flow.text())
         });
         lines.collect()
+    }
+
+    /// The same as the lines of an nftables chain.
+    pub fn nftables(&self) -> String {
+        let lines = self.verdicts().map(|(_, Match { protocol, src, dst, port }, allows)| {
+            let (src, dst, verdict) = (src.prefix(), dst.prefix(), if allows { "accept" } else { "drop" });
+            let (protocol, first, last) = (protocol.name(), port.value, port.value | !port.mask());
+            let ports = if first == last { first.to_string() } else { format!("{first}-{last}") };
+            format!("ip saddr {src} ip daddr {dst} {protocol} dport {ports} {verdict}\n")
+        });
+        lines.collect()
+    }
+
+    /// Each flow, with the number of its rule and whether that allows. Every fourth rule drops.
+    fn verdicts(&self) -> impl Iterator<Item = (usize, &Match, bool)> {
+        let rules = self.rules.iter().enumerate();
+        rules.flat_map(|(number, rule)| rule.iter().map(move |flow| (number, flow, number % 4 != 3)))
     }
 
     /// Packets of all different 5-tuples, each from within a rule that is picked at random.
@@ -123,15 +145,24 @@ impl Block {
         u32::MAX.unbounded_shl(self.free)
     }
 
+    fn prefix(self) -> String {
+        format!("{}/{}", Ipv4Addr::from(self.value), 32 - self.free)
+    }
+
     fn pick(self, rng: &mut Rng) -> u32 {
         self.value | rng.u32(..) & !self.mask()
     }
 }
 
+impl Protocol {
+    fn name(self) -> &'static str {
+        if self == Self::Tcp { "tcp" } else { "udp" }
+    }
+}
+
 impl Match {
     fn text(&self) -> String {
-        let protocol = if self.protocol == Protocol::Tcp { "tcp" } else { "udp" };
-        let [src, dst] = [self.src, self.dst].map(|net| format!("{}/{}", Ipv4Addr::from(net.value), 32 - net.free));
+        let (protocol, src, dst) = (self.protocol.name(), self.src.prefix(), self.dst.prefix());
         format!("{protocol},nw_src={src},nw_dst={dst},tp_dst={:#x}/{:#x}", self.port.value, self.port.mask() as u16)
     }
 }
