@@ -149,6 +149,7 @@ impl<R: Recorder> Run<'_, '_, R> {
             let kind = Kind {
                 rule: (self.pipeline.epoch, number),
                 signature: (signature.gid, signature.id, signature.variant),
+                blocked,
             };
             let alert = Alert {
                 time: meta.time,

@@ -72,6 +72,8 @@ pub trait Network {
     fn alert(&mut self, detector: &str) -> Result<Option<Value>>;
 }
 
+/// The first that blocked, if any did: a flood in the kernel is noticed by packets that have passed.
 pub fn first_alert(events: Vec<Value>, detector: &str) -> Option<Value> {
-    events.into_iter().find(|event| event["weir"]["detector"] == detector)
+    let alerts = events.into_iter().filter(|event| event["weir"]["detector"] == detector);
+    alerts.min_by_key(|event| event["alert"]["action"] != "blocked")
 }
