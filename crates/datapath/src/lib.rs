@@ -34,7 +34,7 @@ use crate::kernel::poll::Poller;
 pub use crate::leftovers::Leftover;
 use crate::leftovers::name_hash;
 use crate::offload::Lender;
-pub use crate::offload::MAX_SLOTS;
+pub use crate::offload::{MAX_SLOTS, Recalls};
 pub use crate::port::{Interface, InterfaceError, LinkState, PortCounters, PortDrop, PortKind};
 use crate::port::{Setting, Steering};
 use crate::ports::PortTable;
@@ -127,13 +127,18 @@ impl Datapath {
 
     /// Each packet meets either the old rules or the new. When this returns, all that met the old have been sent,
     /// and the kernel forwards nothing that the new would not.
-    pub fn install(&self, pipeline: &Arc<Pipeline>) {
+    pub fn install(&self, pipeline: &Arc<Pipeline>) -> Recalls {
         let mut current = lock(&self.pipeline);
+        let take_recalls = || self.crew.ask_each(|| Thread::take_recalls);
+        // These were for changes to ports.
+        take_recalls();
         self.crew.revise(|| {
             let pipeline = Arc::clone(pipeline);
             move |thread| thread.engine.install(pipeline)
         });
         *current = Arc::clone(pipeline);
+        let shares = take_recalls();
+        Recalls { all: shares.iter().map(|share| share.all).sum(), cut: shares.iter().map(|share| share.cut).sum() }
     }
 
     pub fn report(&self, with_rules: bool) -> Report {

@@ -61,6 +61,12 @@ impl Worker {
         // A sender that the MAC table has elsewhere must come through the engine, to be learned.
         self.confirm_stations(&route, false).then_some(route)
     }
+
+    /// Whether the rules now drop the side's ordinary packets.
+    pub fn drops(&mut self, id: ConnectionId, side: Side, arrives: &Envelope) -> bool {
+        let sample = sample(self.state.connections.get(id), side, arrives);
+        !self.rehearse(&sample, arrives.port, None).fate.sent
+    }
 }
 
 #[derive(Default)]

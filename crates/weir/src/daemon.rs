@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Instant;
 
 use anyhow::{Context, Result};
-use weir_datapath::{Datapath, EventSink, Interface, LinkState, Options};
+use weir_datapath::{Datapath, EventSink, Interface, LinkState, Options, Recalls};
 use weir_engine::{Action, Ending, Event, Origin, Pipeline, Rule, Settings, Switch, port};
 use weir_offload::Strategy;
 use weir_openflow::printable;
@@ -172,8 +172,8 @@ impl Daemon {
         let outcome = self.flows.as_ref().context("the switch was started without --flows").and_then(|path| {
             let pipeline = load::pipeline(path, Some(&self.datapath.pipeline()))?;
             self.balancer.prepare(&pipeline);
-            self.datapath.install(&pipeline);
-            Ok(Reloaded { file: path.display().to_string(), rules: pipeline.rules().len() })
+            let Recalls { all: recalled, cut } = self.datapath.install(&pipeline);
+            Ok(Reloaded { file: path.display().to_string(), rules: pipeline.rules().len(), recalled, cut })
         });
         let error = outcome.as_ref().err().map(|error| format!("{error:#}"));
         *self.reload_error.lock().unwrap_or_else(PoisonError::into_inner) = error;
@@ -246,7 +246,7 @@ fn sink(log: Option<Log>, retrainer: Option<Retrainer>) -> EventSink {
     })
 }
 
-fn connections(count: usize) -> String {
+pub fn connections(count: usize) -> String {
     format!("{count} connection{}", if count == 1 { "" } else { "s" })
 }
 

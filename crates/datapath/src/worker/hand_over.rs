@@ -3,7 +3,7 @@
 use super::Thread;
 use super::outputs::Outputs;
 use crate::PortDrop;
-use crate::offload::Lane;
+use crate::offload::{Lane, Recalls};
 use crate::port::{BURST, RING_FRAMES};
 use crate::worker::Desk;
 
@@ -47,6 +47,10 @@ impl Thread {
     pub fn review_loans(&mut self) -> bool {
         self.engine_now();
         self.lender.as_mut().is_some_and(|lender| lender.review_some(&mut self.engine, self.crew.clock.now()))
+    }
+
+    pub fn take_recalls(&mut self) -> Recalls {
+        self.lender.as_mut().map(|lender| std::mem::take(&mut lender.recalls)).unwrap_or_default()
     }
 
     #[inline]

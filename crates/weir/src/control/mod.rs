@@ -50,11 +50,20 @@ pub enum Request {
 pub struct Reloaded {
     pub file: String,
     pub rules: usize,
+    /// The connections that came back from the kernel, because the new rules treat them differently.
+    pub recalled: usize,
+    /// Those of them that the new rules drop.
+    pub cut: usize,
 }
 
 impl std::fmt::Display for Reloaded {
     fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
         let plural = if self.rules == 1 { "" } else { "s" };
-        write!(out, "reloaded {}: {} rule{plural}", weir_openflow::printable(&self.file), self.rules)
+        write!(out, "reloaded {}: {} rule{plural}", weir_openflow::printable(&self.file), self.rules)?;
+        if self.recalled > 0 {
+            let recalled = crate::daemon::connections(self.recalled);
+            write!(out, "; took back {recalled} from the kernel, and cut {}", self.cut)?;
+        }
+        Ok(())
     }
 }

@@ -45,6 +45,14 @@ enum Afterwards {
     Return,
 }
 
+/// The connections that reviews have taken back from the kernel.
+#[derive(Clone, Copy, Default)]
+pub struct Recalls {
+    pub all: usize,
+    /// Those that the rules now drop, in either direction.
+    pub cut: usize,
+}
+
 type Plan = [Option<(Route, Entry)>; 2];
 
 pub struct Lender {
@@ -69,6 +77,7 @@ pub struct Lender {
     news: Vec<News>,
     /// What has gone through the kernel, by port.
     pub counters: BTreeMap<u32, PortCounters>,
+    pub recalls: Recalls,
 }
 
 impl Lender {
@@ -95,6 +104,7 @@ impl Lender {
             next_tick,
             news,
             counters,
+            recalls: Recalls::default(),
         }
     }
 
@@ -270,6 +280,12 @@ impl Lender {
                 self.to_credit.push(place);
             } else {
                 self.recall(place, Afterwards::Return, now);
+                let is_dropped = |side: Side| {
+                    let lost = entries[side as usize].filter(|_| plan[side as usize].is_none());
+                    lost.and(envelopes[side as usize]).is_some_and(|envelope| engine.drops(id, side, &envelope))
+                };
+                self.recalls.all += usize::from(is_held);
+                self.recalls.cut += usize::from(is_held && Side::BOTH.into_iter().any(is_dropped));
             }
         }
         !self.to_review.is_empty()
