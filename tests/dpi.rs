@@ -116,12 +116,12 @@ fn what_cannot_be_inspected_is_reported_and_dropped_only_by_a_blocking_policy() 
 }
 
 #[test]
-fn alerts_fold_whichever_patterns_match() -> Result<()> {
+fn each_patterns_alerts_fold_by_themselves() -> Result<()> {
     let [(client, server), _] = ends();
     let frames =
         ["\x1b[2J", "forbidden phrase"].map(|text| Draft::udp(client, server).payload(text.as_bytes()).finish());
     let Replay { alerts, .. } = replay(DISCARD, &frames.iter().cycle().take(1000).cloned().collect::<Vec<_>>())?;
-    assert_eq!(alerts.iter().map(|alert| &alert["weir"]["count"]).collect::<Vec<_>>(), [1, 999]);
+    assert_eq!(alerts.iter().map(|alert| &alert["weir"]["count"]).collect::<Vec<_>>(), [1, 1, 499, 499]);
     assert_eq!(alerts[0]["alert"]["signature"], "pattern match: |1b|[2J");
     Ok(())
 }

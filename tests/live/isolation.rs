@@ -33,7 +33,7 @@ fn contact(lab: &Lab, host: &Host) -> Result<(bool, bool)> {
 }
 
 #[test]
-fn the_host_neither_hears_nor_speaks_on_a_port_until_weir_exits() -> Result<()> {
+fn the_host_neither_hears_nor_speaks_on_a_port_until_weir_is_stopped() -> Result<()> {
     needs_root!();
     let lab = Lab::new()?;
     let host = neighbours(&lab)?;
@@ -41,7 +41,7 @@ fn the_host_neither_hears_nor_speaks_on_a_port_until_weir_exits() -> Result<()> 
     for interface in ["p1", "xdp:p1"] {
         let mut weir = start(&lab, NORMAL, &format!("--port 1={interface}"))?;
         assert_eq!(contact(&lab, &host)?, (false, false));
-        assert!(weir.process.stop()?.success());
+        weir.stop()?;
         wait_for_ping(&host, SWITCH)?;
         assert_eq!(contact(&lab, &host)?, (true, true));
     }
@@ -49,7 +49,7 @@ fn the_host_neither_hears_nor_speaks_on_a_port_until_weir_exits() -> Result<()> 
 }
 
 #[test]
-fn a_killed_switch_leaves_its_ports_closed_and_the_next_adopts_them() -> Result<()> {
+fn a_switch_that_is_killed_or_ended_leaves_its_ports_closed_and_the_next_adopts_them() -> Result<()> {
     needs_root!();
     let lab = Lab::new()?;
     let host = neighbours(&lab)?;
@@ -58,6 +58,8 @@ fn a_killed_switch_leaves_its_ports_closed_and_the_next_adopts_them() -> Result<
     let mut successor = start(&lab, NORMAL, "--port 1=p1 --state-dir state")?;
     assert_eq!(contact(&lab, &host)?, (false, false));
     assert!(successor.process.stop()?.success());
+    assert_eq!(contact(&lab, &host)?, (false, false));
+    text(&successor, "stop")?;
     assert_eq!(contact(&lab, &host)?, (true, true));
     assert!(!lab.switch.run("tc qdisc show dev p1")?.contains("clsact"));
     Ok(())
@@ -72,7 +74,7 @@ fn the_filters_of_others_are_left_alone() -> Result<()> {
     lab.switch.run("tc filter add dev p1 egress priority 9 u32 match u32 0 0")?;
     let filters = || lab.switch.run("tc filter show dev p1 egress");
     let before = filters()?;
-    start(&lab, NORMAL, "--port 1=p1")?.process.stop()?;
+    start(&lab, NORMAL, "--port 1=p1")?.stop()?;
     assert_eq!(filters()?, before);
     Ok(())
 }

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
 use crate::{Lab, Namespace, Process, output_of};
@@ -40,6 +40,14 @@ impl Weir {
     /// A command that reaches this switch. The arguments are split at white space.
     pub fn command(&self, arguments: &str) -> Command {
         self.launcher.command(arguments)
+    }
+
+    /// Runs `weir stop`, which gives the interfaces back, and fails unless the switch ends well.
+    pub fn stop(&mut self) -> Result<()> {
+        output_of(&mut self.command("stop"))?;
+        let status = self.process.wait()?;
+        ensure!(status.success(), "the switch ended with {status}: {}", self.process.output());
+        Ok(())
     }
 
     /// The JSON answer to a command such as `status --rules`.

@@ -207,12 +207,12 @@ mod tests {
     fn a_damaged_or_newer_file_is_set_aside() {
         let folder = tempfile::tempdir().unwrap();
         let file = folder.path().join("offload.model");
-        for text in [r#"{"version":1,"flows":"#, r#"{"version":2}"#] {
+        for (text, ending) in [(r#"{"version":1,"flows":"#, "unusable"), (r#"{"version":2}"#, "unusable.1")] {
             fs::write(&file, text).unwrap();
             let model = SharedModel::default();
             Retrainer::start(model.clone(), Some(file.clone())).unwrap();
             assert!(model.get().is_none() && !file.exists());
-            assert_eq!(fs::read_to_string(folder.path().join("offload.model.unusable")).unwrap(), text);
+            assert_eq!(fs::read_to_string(file.with_added_extension(ending)).unwrap(), text);
         }
     }
 }
