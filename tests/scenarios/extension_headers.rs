@@ -3,26 +3,28 @@
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, TcpListener};
 
 use anyhow::{Context, Result};
+use weir_lab::traffic::{Datagrams, WORDS, expect};
 use weir_lab::{RawSocket, needs_root, wait_until};
 use weir_wire::MAX_EXTENSION_HEADERS;
 use weir_wire::build::Draft;
 use weir_wire::checksum::Sum;
-use weir_wire::numbers::ip::{DESTINATION_OPTIONS, HOP_BY_HOP, TCP};
+use weir_wire::numbers::ip::{DESTINATION_OPTIONS, HOP_BY_HOP, TCP, UDP};
 
 use crate::family::{Family, IPV6};
 use crate::rig::{CLIENT, Path, Rig, SERVER, sources, tuple_of};
 use crate::switch::wait_for_status;
+use crate::tier::Tier;
 
 const DENIED: u16 = 23;
 const ALLOWED: u16 = 80;
 const IGMP: u8 = 2;
 const LISTENER_QUERY: u8 = 130;
 
-for_both_families!(a_listener_query_matches_its_own_rule, a_denied_port_stays_denied);
+on_both_tiers!(a_listener_query_matches_its_own_rule, a_denied_port_stays_denied, options_cannot_pass_for_ports);
 
 /// With default deny, a switch that takes the options for the protocol cuts multicast off.
-fn a_listener_query_matches_its_own_rule(family: Family) -> Result<()> {
-    let rig = Rig::new()?;
+fn a_listener_query_matches_its_own_rule(family: Family, tier: Tier) -> Result<()> {
+    let rig = Rig::on(tier)?;
     let _weir = rig.start("icmp6,icmp_type=130,actions=flood\nip,nw_proto=2,actions=flood", "")?;
     let path = Path::new(&rig.client, &rig.server)?;
     let [query, other] = if family.v6 {
@@ -50,8 +52,8 @@ fn a_listener_query_matches_its_own_rule(family: Family) -> Result<()> {
 }
 
 /// With default allow, a switch that stops at the options lets the segment past the deny.
-fn a_denied_port_stays_denied(family: Family) -> Result<()> {
-    let rig = Rig::new()?;
+fn a_denied_port_stays_denied(family: Family, tier: Tier) -> Result<()> {
+    let rig = Rig::on(tier)?;
     let weir = rig.start(&deny_one_port(family), "")?;
     let _servers = [DENIED, ALLOWED].map(|port| rig.server.enter(|| TcpListener::bind(family.socket(SERVER, port))));
     let (path, answers) = (Path::new(&rig.client, &rig.server)?, RawSocket::open(&rig.client, "eth0")?);
@@ -64,10 +66,38 @@ fn a_denied_port_stays_denied(family: Family) -> Result<()> {
     wait_for_status(&weir, "/drops/rule", 1)
 }
 
+/// The options' first bytes are the ports of a settled connection, for whoever looks at a fixed offset.
+fn options_cannot_pass_for_ports(family: Family, tier: Tier) -> Result<()> {
+    // For IPv6, "UDP follows" and four bytes of padding. For IPv4, an experimental option of eight bytes.
+    let (from, to) = (if family.v6 { 0x1100 } else { 0x9e08 }, 0x0104);
+    let rig = Rig::on(tier)?;
+    let weir = rig.start(&rig.nat(family, &[&format!("{},tp_dst={to}", family.udp)])?, "")?;
+    let flow = Datagrams::open(&rig.client, &rig.server, from, family.socket(SERVER, to))?;
+    tier.settle(&weir, &flow)?;
+    let path = Path::new(&rig.client, &rig.server)?;
+    let send = |port| {
+        let datagram = Draft::udp(family.socket(CLIENT, from), family.socket(SERVER, port)).payload(WORDS);
+        let datagram = if family.v6 {
+            datagram.extension(DESTINATION_OPTIONS, &[1, 4, 0, 0, 0, 0])
+        } else {
+            datagram.ip_options(&[0x9e, 8, 1, 4, 0, 0, 0, 0])
+        };
+        anyhow::Ok(sources(&path.send(&[path.frame(datagram)])?, UDP).len())
+    };
+    assert_eq!((send(DENIED)?, send(to)?), (0, 1));
+    // The socket takes it only if the translation and the sums are right.
+    expect(flow.ends()[1], 0, WORDS)?;
+    tier.settle(&weir, &flow)
+}
+
 #[test]
 fn an_overlong_chain_gets_a_named_drop() -> Result<()> {
     needs_root!();
-    let rig = Rig::new()?;
+    [Tier::Engine, Tier::Kernel].into_iter().try_for_each(drops_overlong_chains)
+}
+
+fn drops_overlong_chains(tier: Tier) -> Result<()> {
+    let rig = Rig::on(tier)?;
     let weir = rig.start(&deny_one_port(IPV6), "")?;
     let path = Path::new(&rig.client, &rig.server)?;
     let lengths = [MAX_EXTENSION_HEADERS, MAX_EXTENSION_HEADERS + 1, 150];

@@ -1,84 +1,96 @@
 //! Only a datagram's first fragment has ports, and it need not come first.
 
 use std::fs;
+use std::net::UdpSocket;
 
 use anyhow::{Context, Result};
-use weir_lab::{PATIENCE, Weir};
+use weir_lab::Weir;
+use weir_lab::traffic::{Conversation, Datagrams, Ping, expect, udp_socket};
 use weir_wire::build::Draft;
 use weir_wire::fragment::split;
 use weir_wire::numbers::ip::UDP;
 
 use crate::family::Family;
 use crate::rig::{CLIENT, PUBLIC, Path, Rig, SERVER, number, sources};
-use weir_lab::traffic::udp_socket;
+use crate::tier::Tier;
 
+const CLIENT_PORT: u16 = 40_000;
 const ALLOWED: u16 = 5000;
 const DENIED: u16 = 5001;
 const FRAGMENT: usize = 1400;
 
-for_both_families!(in_order, reversed, a_ping_one_byte_too_long, held_fragments_are_bounded);
+on_both_tiers!(in_order, reversed, a_ping_one_byte_too_long, held_fragments_are_bounded);
 
 /// The client's kernel makes the fragments.
-fn in_order(family: Family) -> Result<()> {
-    share_their_datagrams_fate(family, |rig, _, port, data| {
-        udp_socket(&rig.client, family.address(CLIENT), 0)?.send_to(data, family.socket(SERVER, port))?;
+fn in_order(family: Family, tier: Tier) -> Result<()> {
+    share_their_datagrams_fate(family, tier, |client, _, port, data| {
+        client.send_to(data, family.socket(SERVER, port))?;
         Ok(Vec::new())
     })
 }
 
-fn reversed(family: Family) -> Result<()> {
-    share_their_datagrams_fate(family, |_, path, port, data| {
-        let datagram = Draft::udp(family.socket(CLIENT, 40_000), family.socket(SERVER, port)).id(port).payload(data);
-        Ok(split(&path.frame(datagram), FRAGMENT, port.into()).into_iter().rev().collect())
+fn reversed(family: Family, tier: Tier) -> Result<()> {
+    share_their_datagrams_fate(family, tier, |_, path, port, data| {
+        let datagram = Draft::udp(family.socket(CLIENT, CLIENT_PORT), family.socket(SERVER, port));
+        Ok(split(&path.frame(datagram.id(port).payload(data)), FRAGMENT, port.into()).into_iter().rev().collect())
     })
 }
 
 /// `send` sends a datagram to a port, or returns the frames that do.
 fn share_their_datagrams_fate(
     family: Family,
-    send: impl Fn(&Rig, &Path, u16, &[u8]) -> Result<Vec<Vec<u8>>>,
+    tier: Tier,
+    send: impl Fn(&UdpSocket, &Path, u16, &[u8]) -> Result<Vec<Vec<u8>>>,
 ) -> Result<()> {
-    let rig = Rig::new()?;
-    let _weir = start(&rig, family)?;
-    // So that no fragment waits in the client for the server's MAC address.
-    rig.client.run(&format!("ip neighbour add {} lladdr 02:00:00:00:00:02 dev eth0", family.address(SERVER)))?;
+    let rig = Rig::on(tier)?;
+    let weir = start(&rig, family)?;
+    let flow = Datagrams::open(&rig.client, &rig.server, CLIENT_PORT, family.socket(SERVER, ALLOWED))?;
+    let [client, server] = flow.ends();
+    let source = server.peer_addr()?;
+    assert!(source.ip() == family.address(PUBLIC) && (20_000..21_000).contains(&source.port()));
+    tier.settle(&weir, &flow)?;
     let path = Path::new(&rig.client, &rig.server)?;
-    let server = udp_socket(&rig.server, family.address(SERVER), ALLOWED)?;
-    let data: Vec<u8> = (0..4000).map(|at| (at % 251) as u8).collect();
 
-    let arrived = path.send(&send(&rig, &path, DENIED, &data)?)?;
+    // Each later fragment begins with what looks like the ports of the allowed connection.
+    let disguise = [CLIENT_PORT, ALLOWED].map(u16::to_be_bytes).as_flattened().repeat(1000);
+    let arrived = path.send(&send(client, &path, DENIED, &disguise)?)?;
     assert!(sources(&arrived, UDP).is_empty(), "a fragment of the denied datagram passed");
 
-    let arrived = path.send(&send(&rig, &path, ALLOWED, &data)?)?;
+    let data: Vec<u8> = (0..4000).map(|at| (at % 251) as u8).collect();
+    let arrived = path.send(&send(client, &path, ALLOWED, &data)?)?;
     assert_eq!(sources(&arrived, UDP), [family.address(PUBLIC); 3]);
-    let mut buffer = [0; 5000];
-    let (length, source) = server.recv_from(&mut buffer)?;
-    assert_eq!((&buffer[..length], source.ip()), (&data[..], family.address(PUBLIC)));
-    assert!((20_000..21_000).contains(&source.port()));
+    expect(server, 0, &data)?;
 
     // The answer's fragments are translated back, and the client's kernel checks their sum.
-    let client = udp_socket(&rig.client, family.address(CLIENT), 0)?;
-    client.send_to(b"?", family.socket(SERVER, ALLOWED))?;
-    server.send_to(&data, server.recv_from(&mut buffer)?.1)?;
-    let length = client.recv(&mut buffer)?;
-    assert_eq!(buffer[..length], data);
+    server.send(&data)?;
+    expect(client, 0, &data)?;
+    tier.settle(&weir, &flow)?;
+
+    // A datagram in fragments may also open a connection.
+    let newcomer = udp_socket(&rig.client, family.address(CLIENT), 0)?;
+    path.send(&[])?;
+    newcomer.send_to(&data, server.local_addr()?)?;
+    assert_eq!(sources(&path.send(&[])?, UDP), [family.address(PUBLIC); 3]);
     Ok(())
 }
 
-fn a_ping_one_byte_too_long(family: Family) -> Result<()> {
-    let rig = Rig::new()?;
-    let _weir = start(&rig, family)?;
-    let (server, seconds) = (family.address(SERVER), PATIENCE.as_secs());
-    let output = rig.client.run(&format!("ping -n -c 1 -W {seconds} -M dont -s 1473 {server}"))?;
-    assert!(output.contains("1481 bytes from") && !output.contains("wrong data"), "{output}");
+fn a_ping_one_byte_too_long(family: Family, tier: Tier) -> Result<()> {
+    let rig = Rig::on(tier)?;
+    let weir = start(&rig, family)?;
+    let ping = Ping::open(&rig.client, family.address(SERVER))?;
+    // As its first packet, and once it has settled.
+    for _ in 0..2 {
+        ping.exchange(&[7; 1473])?;
+        tier.settle(&weir, &ping)?;
+    }
     Ok(())
 }
 
-fn held_fragments_are_bounded(family: Family) -> Result<()> {
+fn held_fragments_are_bounded(family: Family, tier: Tier) -> Result<()> {
     const SOURCES: u16 = 50;
     const EACH: u16 = 2000;
     const BOUND: u64 = 16 << 20;
-    let rig = Rig::new()?;
+    let rig = Rig::on(tier)?;
     let weir = start(&rig, family)?;
     let path = Path::new(&rig.client, &rig.server)?;
     let fragments = |source, id: u16| {
@@ -101,7 +113,7 @@ fn held_fragments_are_bounded(family: Family) -> Result<()> {
 }
 
 fn start(rig: &Rig, family: Family) -> Result<Weir> {
-    rig.start_nat(family, &[&format!("{},tp_dst={ALLOWED}", family.udp), family.icmp], "")
+    rig.start(&rig.nat(family, &[&format!("{},tp_dst={ALLOWED}", family.udp), family.icmp])?, "")
 }
 
 fn resident_bytes(weir: &Weir) -> Result<u64> {

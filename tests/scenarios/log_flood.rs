@@ -1,15 +1,14 @@
 //! A flood of one alert must not bury another, fill the disk, or stop the traffic. Nor may a disk that is full.
 
 use std::fs;
-use std::net::UdpSocket;
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use serde_json::Value;
 use weir_lab::{SmallDisk, Weir, read_events, wait_until};
 
 use crate::family::Family;
-use crate::rig::{CLIENT, Rig, SERVER, WINDOW, number};
+use crate::rig::{CLIENT, Rig, SERVER, deliver, number};
 use crate::switch::wait_for_status;
 use weir_lab::traffic::udp_socket;
 
@@ -74,15 +73,6 @@ fn flood(rig: &Rig, family: Family, times: usize) -> Result<()> {
     deliver(&client, &server, b"harmless", 1)?;
     for (text, count) in [("common", times / 2), ("rare", 1), ("common", times / 2)] {
         deliver(&client, &server, text.as_bytes(), count)?;
-    }
-    Ok(())
-}
-
-fn deliver(client: &UdpSocket, server: &UdpSocket, data: &[u8], count: usize) -> Result<()> {
-    for sent in (0..count).step_by(WINDOW) {
-        let window = WINDOW.min(count - sent);
-        (0..window).try_for_each(|_| client.send(data).map(drop))?;
-        (0..window).try_for_each(|_| server.recv(&mut [0]).map(drop)).context("forwarding has stopped")?;
     }
     Ok(())
 }

@@ -2,12 +2,18 @@
 
 #[macro_use]
 mod family;
+#[macro_use]
+mod tier;
 
+mod counters;
 mod extension_headers;
 mod fragments;
 mod log_flood;
 mod offloads;
 mod path_mtu;
+mod reload;
+mod restart;
+mod revoke;
 mod rig;
 #[path = "../support/switch.rs"]
 mod switch;

@@ -3,6 +3,7 @@
 //! The rig's server is the router here. Beyond it, over a link of 1,300 bytes, lies the far host.
 
 use anyhow::{Context, Result};
+use weir_lab::traffic::{Datagrams, Session};
 use weir_lab::{Namespace, RawSocket, Weir};
 use weir_wire::build::Draft;
 use weir_wire::checksum::Sum;
@@ -11,36 +12,44 @@ use weir_wire::numbers::{icmp, ip};
 use crate::family::Family;
 use crate::rig::{CLIENT, PUBLIC, Path, Rig, SERVER, tuple_of};
 use crate::switch::wait_for_status;
-use weir_lab::traffic::{echo, udp_socket};
+use crate::tier::Tier;
 
 const MTU: u32 = 1300;
 const ROUTER_FAR_SIDE: u16 = 0x101;
 const FAR_HOST: u16 = 0x102;
+const UPLOAD: usize = 1_000_000;
+const CLIENT_PORT: u16 = 40_000;
 const ETHERNET: usize = 14;
 
-for_both_families!(an_upload_learns_the_mtu, the_quote_is_translated_back, an_error_about_no_known_flow_is_dropped);
+on_both_tiers!(an_upload_learns_the_mtu, the_quote_is_translated_back, an_error_about_no_known_flow_is_dropped);
 
-fn an_upload_learns_the_mtu(family: Family) -> Result<()> {
-    let (rig, far, _weir) = network(family)?;
+fn an_upload_learns_the_mtu(family: Family, tier: Tier) -> Result<()> {
+    let (rig, far, weir) = network(family, tier)?;
     let far_host = family.address(FAR_HOST);
-    assert_eq!(echo(&rig.client, &far, far_host, 1_000_000)?, family.address(PUBLIC));
+    let session = Session::open(&rig.client, &far, (far_host, 0).into())?;
+    assert_eq!(session.source()?, family.address(PUBLIC));
+    // Small segments first, so that the error is about one that the tier has forwarded.
+    tier.settle(&weir, &session)?;
+    tier.carries(&weir, UPLOAD / MTU as usize, || session.copy(UPLOAD))?;
     let route = rig.client.run(&format!("ip route get {far_host}"))?;
     assert!(route.contains(&format!("mtu {MTU}")), "{route}");
     Ok(())
 }
 
 /// A host checks the outer sums only, so this one compares the quote with what was sent, byte for byte.
-fn the_quote_is_translated_back(family: Family) -> Result<()> {
-    let (rig, _far, _weir) = network(family)?;
+fn the_quote_is_translated_back(family: Family, tier: Tier) -> Result<()> {
+    let (rig, far, weir) = network(family, tier)?;
+    let flow = Datagrams::open(&rig.client, &far, CLIENT_PORT, family.socket(FAR_HOST, 5000))?;
+    tier.settle(&weir, &flow)?;
     let (path, errors) = (Path::new(&rig.client, &rig.server)?, RawSocket::open(&rig.client, "eth0")?);
-    let datagram = Draft::udp(family.socket(CLIENT, 40_000), family.socket(FAR_HOST, 5000)).payload(&[7; 1400]);
+    let datagram = Draft::udp(family.socket(CLIENT, CLIENT_PORT), family.socket(FAR_HOST, 5000)).payload(&[7; 1400]);
     let mut sent = path.frame(datagram);
     if !family.v6 {
         let dont_fragment = 0x40;
         sent[ETHERNET + 6] = dont_fragment;
         weir_wire::checksum::seal_ipv4(&mut sent[ETHERNET..][..20]);
     }
-    path.send(std::slice::from_ref(&sent))?;
+    tier.carries(&weir, 1, || path.send(std::slice::from_ref(&sent)))?;
 
     let error = errors.receive(is_error)?;
     let outer = tuple_of(&error).context("not IP")?;
@@ -58,15 +67,12 @@ fn the_quote_is_translated_back(family: Family) -> Result<()> {
     Ok(())
 }
 
-fn an_error_about_no_known_flow_is_dropped(family: Family) -> Result<()> {
-    let (rig, far, weir) = network(family)?;
-    let (out, back) = (Path::new(&rig.client, &rig.server)?, Path::new(&rig.server, &rig.client)?);
-    // It is listened to, so that no real error follows.
+fn an_error_about_no_known_flow_is_dropped(family: Family, tier: Tier) -> Result<()> {
+    let (rig, far, weir) = network(family, tier)?;
     let target = family.socket(FAR_HOST, 5000);
-    let _socket = udp_socket(&far, target.ip(), target.port())?;
-    let arrived = out.send(&[out.frame(Draft::udp(family.socket(CLIENT, 40_000), target))])?;
-    let known = arrived.iter().filter_map(|frame| tuple_of(frame)).find(|tuple| tuple.protocol == ip::UDP);
-    let port = known.context("the datagram did not pass")?.src_port;
+    let flow = Datagrams::open(&rig.client, &far, CLIENT_PORT, target)?;
+    tier.settle(&weir, &flow)?;
+    let (port, back) = (flow.ends()[1].peer_addr()?.port(), Path::new(&rig.server, &rig.client)?);
 
     // The two differ only in the port that they quote.
     let [unknown, known] = [port + 1, port].map(|port| {
@@ -80,8 +86,8 @@ fn an_error_about_no_known_flow_is_dropped(family: Family) -> Result<()> {
     wait_for_status(&weir, "/drops/unrelated", 1)
 }
 
-fn network(family: Family) -> Result<(Rig, Namespace, Weir)> {
-    let (rig, far) = (Rig::new()?, Namespace::new()?);
+fn network(family: Family, tier: Tier) -> Result<(Rig, Namespace, Weir)> {
+    let (rig, far) = (Rig::on(tier)?, Namespace::new()?);
     let (router, prefix) = (&rig.server, if family.v6 { "64 nodad" } else { "24" });
     router.connect("narrow", &far, "narrow")?;
     for (namespace, number) in [(&**router, ROUTER_FAR_SIDE), (&far, FAR_HOST)] {
@@ -94,7 +100,7 @@ fn network(family: Family) -> Result<(Rig, Namespace, Weir)> {
     // The far host asks for full-sized segments, as if the narrow link were not its own.
     let [to, via] = [PUBLIC, ROUTER_FAR_SIDE].map(|number| family.address(number));
     far.run(&format!("ip route add {to} via {via} advmss 1440"))?;
-    let weir = rig.start_nat(family, &[family.tcp, family.udp], "")?;
+    let weir = rig.start(&rig.nat(family, &[family.tcp, family.udp])?, "")?;
     Ok((rig, far, weir))
 }
 

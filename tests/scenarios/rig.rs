@@ -1,6 +1,9 @@
 //! A client on port 1 and a server on port 2, with `weir run` between them.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, UdpSocket};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::thread;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use serde_json::Value;
@@ -10,6 +13,7 @@ use weir_wire::{Frame, Headers, Meta, Packet, Tuple};
 
 use crate::family::Family;
 use crate::switch::{self, TWO_PORTS};
+use crate::tier::Tier;
 
 pub const CLIENT: u16 = 1;
 pub const SERVER: u16 = 2;
@@ -19,7 +23,7 @@ pub const PUBLIC: u16 = 100;
 /// An EtherType for experiments.
 const MARKER: u16 = 0x88b5;
 /// Few enough frames for every queue on the way, so that none is lost however late weir gets to run.
-pub const WINDOW: usize = 100;
+const WINDOW: usize = 100;
 
 /// Lets neighbours find each other, and markers pass.
 const BASICS: &str = "priority=100,arp,actions=flood
@@ -31,23 +35,35 @@ pub struct Rig {
     pub lab: Lab,
     pub client: Host,
     pub server: Host,
+    tier: Tier,
 }
 
 impl Rig {
     pub fn new() -> Result<Self> {
+        Self::on(Tier::Kernel)
+    }
+
+    pub fn on(tier: Tier) -> Result<Self> {
         let lab = Lab::new()?;
-        Ok(Self { client: lab.host(CLIENT as u8)?, server: lab.host(SERVER as u8)?, lab })
+        Ok(Self { client: lab.host(CLIENT as u8)?, server: lab.host(SERVER as u8)?, lab, tier })
     }
 
     pub fn start(&self, flows: &str, arguments: &str) -> Result<Weir> {
-        switch::start(&self.lab, &format!("{BASICS}\n{flows}"), &format!("{TWO_PORTS} {arguments}"))
+        let tier = if self.tier == Tier::Engine { "--no-offload" } else { "" };
+        switch::start(&self.lab, &format!("{BASICS}\n{flows}"), &format!("{TWO_PORTS} {tier} {arguments}"))
     }
 
-    /// Starts a firewall that denies by default. The client may open what matches one of `allowed`, and goes out as
-    /// [`PUBLIC`] from another port.
-    pub fn start_nat(&self, family: Family, allowed: &[&str], arguments: &str) -> Result<Weir> {
+    /// Returns what `weir reload` reports.
+    pub fn reload(&self, weir: &Weir, flows: &str) -> Result<Value> {
+        self.lab.write("test.flows", format!("{BASICS}\n{flows}"))?;
+        weir.ask("reload")
+    }
+
+    /// The rules of a firewall that denies by default. The client may open what matches one of `allowed`, and goes out
+    /// as [`PUBLIC`] from another port. The server is told where that address is.
+    pub fn nat(&self, family: Family, allowed: &[&str]) -> Result<String> {
         let (ip, public) = (family.ip, family.address(PUBLIC));
-        self.server.run(&format!("ip neighbour add {public} lladdr 02:00:00:00:00:01 dev eth0"))?;
+        self.server.run(&format!("ip neighbour replace {public} lladdr 02:00:00:00:00:01 dev eth0"))?;
         let public = if family.v6 { format!("[{public}]") } else { public.to_string() };
         let mut flows = format!(
             "priority=1,{ip},actions=ct(table=1,nat)
@@ -58,7 +74,7 @@ impl Rig {
             let commit = format!("ct(commit,nat(src={public}:20000-20999))");
             flows += &format!("table=1,in_port=1,{what},ct_state=+trk+new,actions={commit},output:2\n");
         }
-        self.start(&flows, arguments)
+        Ok(flows)
     }
 }
 
@@ -94,6 +110,36 @@ impl Path {
         }
         Ok(arrived)
     }
+}
+
+/// Fails unless every datagram arrives. The sender must be connected.
+pub fn deliver(from: &UdpSocket, to: &UdpSocket, data: &[u8], count: usize) -> Result<()> {
+    for sent in (0..count).step_by(WINDOW) {
+        let window = WINDOW.min(count - sent);
+        (0..window).try_for_each(|_| from.send(data).map(drop))?;
+        (0..window).try_for_each(|_| to.recv(&mut [0]).map(drop)).context("forwarding has stopped")?;
+    }
+    Ok(())
+}
+
+/// Repeats `chore`, with pauses of a millisecond, for as long as `work` takes.
+pub fn alongside(mut chore: impl FnMut() -> Result<()> + Send, work: impl FnOnce() -> Result<()>) -> Result<()> {
+    thread::scope(|scope| {
+        // Dropping the sender ends the chore, also in a panic.
+        let (working, ended) = mpsc::channel::<()>();
+        let chores = scope.spawn(move || {
+            while ended.recv_timeout(Duration::from_millis(1)) == Err(RecvTimeoutError::Timeout) {
+                chore()?;
+            }
+            Ok(())
+        });
+        let outcome = work();
+        drop(working);
+        match (outcome, chores.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))) {
+            (Err(error), Err::<(), anyhow::Error>(cause)) => Err(cause.context(error)),
+            (outcome, chores) => outcome.and(chores),
+        }
+    })
 }
 
 pub fn tuple_of(frame: &[u8]) -> Option<Tuple> {

@@ -1,11 +1,9 @@
 //! One host must not be able to use up the connection table for the others.
 
-use std::io::{Read, Write};
-use std::net::{TcpListener, TcpStream};
-
 use anyhow::Result;
 use serde_json::Value;
-use weir_lab::{Host, PATIENCE, Weir, read_events};
+use weir_lab::traffic::{Conversation, Session};
+use weir_lab::{Weir, read_events};
 use weir_wire::build::Draft;
 use weir_wire::numbers::ip::TCP;
 
@@ -55,36 +53,15 @@ fn flood_beside_sessions(rig: &Rig, family: Family, source: impl Fn(u16) -> u16)
          table=1,{tcp},ct_state=+trk+est+rpl,actions=output:3"
     );
     let weir = rig.start(&flows, &format!("--port 3=p3 --max-connections {TABLE} --events events.json"))?;
-    let listener = rig.server.enter(|| TcpListener::bind(family.socket(SERVER, 22)))??;
-    let held = Session::open(&bystander, &listener)?;
+    let open = || Session::open(&bystander, &rig.server, family.socket(SERVER, 0));
+    let held = open()?;
     held.talk()?;
 
     let path = Path::new(&rig.client, &rig.server)?;
     let syn = |index| path.frame(Draft::tcp(family.socket(source(index), 1024 + index), family.socket(NOBODY, 80)));
     let passed = sources(&path.send(&(0..FLOOD).map(syn).collect::<Vec<_>>())?, TCP);
 
-    Session::open(&bystander, &listener)?.talk()?;
+    open()?.talk()?;
     held.talk()?;
     Ok((weir, passed.into_iter().filter(|&source| source != family.address(3)).count()))
-}
-
-struct Session([TcpStream; 2]);
-
-impl Session {
-    fn open(from: &Host, listener: &TcpListener) -> Result<Self> {
-        let server = listener.local_addr()?;
-        Ok(Self([from.enter(|| TcpStream::connect_timeout(&server, PATIENCE))??, listener.accept()?.0]))
-    }
-
-    fn talk(&self) -> Result<()> {
-        let [near, far] = &self.0;
-        for (mut from, mut to) in [(near, far), (far, near)] {
-            let mut heard = [0; 5];
-            from.write_all(b"hello")?;
-            to.set_read_timeout(Some(PATIENCE))?;
-            to.read_exact(&mut heard)?;
-            assert_eq!(&heard, b"hello");
-        }
-        Ok(())
-    }
 }

@@ -1,0 +1,108 @@
+//! A connection on the fast path must not outlive the rule that let it through.
+
+use std::io::Write;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+
+use anyhow::Result;
+use weir_lab::traffic::{Conversation, Datagrams, Ping, Session};
+use weir_lab::{Weir, wait_until};
+use weir_wire::build::Draft;
+use weir_wire::numbers::tcp::ACK;
+
+use crate::family::Family;
+use crate::rig::{CLIENT, Path, Rig, SERVER, alongside, number};
+use crate::switch::wait_for_status;
+use crate::tier::Tier;
+
+const REVOKED: u16 = 5000;
+const SPARED: u16 = 5001;
+/// In every packet that must not pass.
+const TOO_LATE: &[u8] = b"sent after the reload";
+
+on_both_tiers!(a_deny_cuts_what_it_matches, established_connections_outlive_a_deny_of_new_ones);
+
+fn a_deny_cuts_what_it_matches(family: Family, tier: Tier) -> Result<()> {
+    let Site { rig, weir, flows, session, datagrams, ping } = Site::new(family, tier)?;
+    let spared = Session::open(&rig.client, &rig.server, family.socket(SERVER, SPARED))?;
+    tier.settle(&weir, &spared)?;
+    let Family { tcp, udp, icmp, .. } = family;
+    let denied = [tcp, udp].map(|protocol| ["src", "dst"].map(|end| format!("{protocol},tp_{end}={REVOKED}")));
+    let denied = denied.as_flattened().iter().map(String::as_str).chain([icmp]);
+    let denials: String = denied.map(|what| format!("priority=2,{what},actions=drop\n")).collect();
+    let paths = [Path::new(&rig.client, &rig.server)?, Path::new(&rig.server, &rig.client)?];
+
+    let has_returned = AtomicBool::new(false);
+    let keep_sending = || {
+        let data = if has_returned.load(SeqCst) { TOO_LATE } else { b"in time" };
+        datagrams.ends().into_iter().try_for_each(|end| end.send(data).map(drop))?;
+        ping.request(data)
+    };
+    alongside(keep_sending, || {
+        let reloaded = rig.reload(&weir, &(denials + &flows))?;
+        has_returned.store(true, SeqCst);
+        session.ends().into_iter().try_for_each(|mut end| end.write_all(TOO_LATE))?;
+        assert_eq!([&reloaded["recalled"], &reloaded["cut"]], [tier.holds(3); 2]);
+        // That is longer than a recalled connection takes to apply for a slot again.
+        let enough = denied_packets(&weir) + 500;
+        wait_until("the senders have gone on for a while", || denied_packets(&weir) >= enough)
+    })?;
+    for path in paths {
+        assert_eq!(late_frames(&path.send(&[])?), 0);
+    }
+    let status = weir.ask("status")?;
+    assert_eq!([&status["connections"]["total"], &status["kernel"]["connections"]], [4, tier.holds(1)], "{status}");
+    if tier == Tier::Kernel {
+        weir.process.wait_for_output("rules; took back 3 connections from the kernel, and cut 3")?;
+    }
+    tier.settle(&weir, &spared)
+}
+
+/// As in Open vSwitch, the `+est` rule goes on allowing them.
+fn established_connections_outlive_a_deny_of_new_ones(family: Family, tier: Tier) -> Result<()> {
+    let Site { rig, weir, session, datagrams, ping, .. } = Site::new(family, tier)?;
+    let reloaded = rig.reload(&weir, &rig.nat(family, &[])?)?;
+    assert_eq!([&reloaded["recalled"], &reloaded["cut"]], [0, 0]);
+    tier.carries(&weir, 6, || session.talk().and(datagrams.talk()).and(ping.talk()))?;
+
+    // Neither a first packet nor one from mid-stream makes a connection, however often it comes.
+    let (path, from, to) =
+        (Path::new(&rig.client, &rig.server)?, family.socket(CLIENT, 999), family.socket(SERVER, REVOKED));
+    let strangers = [Draft::tcp(from, to), Draft::tcp(from, to).flags(ACK), Draft::udp(from, to)];
+    let strangers = strangers.map(|packet| vec![path.frame(packet.payload(TOO_LATE)); 20]).concat();
+    assert_eq!(late_frames(&path.send(&strangers)?), 0);
+    assert_eq!(weir.ask("connections --port 999")?["connections"].as_array().map(Vec::len), Some(0));
+    wait_for_status(&weir, "/kernel/connections", tier.holds(3))
+}
+
+/// TCP, UDP and ping, each settled on the tier.
+struct Site {
+    weir: Weir,
+    rig: Rig,
+    flows: String,
+    session: Session,
+    datagrams: Datagrams,
+    ping: Ping,
+}
+
+impl Site {
+    fn new(family: Family, tier: Tier) -> Result<Self> {
+        let (rig, server) = (Rig::on(tier)?, family.socket(SERVER, REVOKED));
+        let flows = rig.nat(family, &[family.tcp, family.udp, family.icmp])?;
+        let weir = rig.start(&flows, "--workers 2")?;
+        let session = Session::open(&rig.client, &rig.server, server)?;
+        tier.settle(&weir, &session)?;
+        let datagrams = Datagrams::open(&rig.client, &rig.server, 0, server)?;
+        tier.settle(&weir, &datagrams)?;
+        let ping = Ping::open(&rig.client, server.ip())?;
+        tier.settle(&weir, &ping)?;
+        Ok(Self { weir, rig, flows, session, datagrams, ping })
+    }
+}
+
+fn denied_packets(weir: &Weir) -> u64 {
+    weir.ask("status").and_then(|status| number(&status["drops"]["rule"])).unwrap_or(0)
+}
+
+fn late_frames(frames: &[Vec<u8>]) -> usize {
+    frames.iter().filter(|frame| frame.ends_with(TOO_LATE)).count()
+}
