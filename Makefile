@@ -7,12 +7,16 @@ DEMO_PACKAGES := $(BUILD_PACKAGES) iproute2
 TEST_PACKAGES := $(DEMO_PACKAGES) ethtool iputils-ping nftables openvswitch-switch
 BENCH_PACKAGES := $(DEMO_PACKAGES) iperf3 iputils-ping nftables openvswitch-switch openvswitch-switch-dpdk \
 	librte-mempool-ring23 librte-net-null23 librte-net-pcap23
+GUEST_PACKAGES := $(TEST_PACKAGES) busybox-static kmod qemu-system-x86
 LINT_PACKAGES := $(BUILD_PACKAGES) shellcheck
 
 # The property tests try the same cases every time, unless given another seed.
 export PROPTEST_RNG_SEED ?= 1
 
-.PHONY: build demo test bench lint rust
+TEST_IN_GUEST = WEIR_NO_SKIP=1 $(CARGO) test --profile checked --locked --no-fail-fast \
+	--config 'target."cfg(unix)".runner = ["$(CURDIR)/scripts/on-debian-kernel"]'
+
+.PHONY: build demo test test-debian-kernel bench lint rust
 
 build: rust
 	@scripts/need-packages $(BUILD_PACKAGES)
@@ -25,6 +29,11 @@ demo: rust
 test: rust
 	@scripts/need-packages $(TEST_PACKAGES)
 	$(CARGO) test --profile checked --locked --workspace --no-fail-fast
+
+test-debian-kernel: rust
+	@scripts/need-packages $(GUEST_PACKAGES)
+	$(TEST_IN_GUEST) -p weir-datapath --lib offload::
+	$(TEST_IN_GUEST) -p weir --test live --test scenarios
 
 bench: rust
 	@scripts/need-packages $(BENCH_PACKAGES)
