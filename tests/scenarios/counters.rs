@@ -37,9 +37,10 @@ fn every_count_equals_what_was_sent(family: Family, tier: Tier) -> Result<()> {
         send(4)?;
         // New rules renumber the counters, under the kernel's feet.
         alongside(|| rig.reload(&weir, &flows("")).map(drop), || send(2))?;
-        // This takes the connection back from the kernel, until it has a new route.
+        // These take the connection back from the kernel, until it has a new route.
         assert_eq!(rig.reload(&weir, &flows("dec_ttl,"))?["recalled"], tier.holds(1));
-        send(4)
+        let mut edits = ["", "dec_ttl,"].into_iter().cycle();
+        alongside(|| rig.reload(&weir, &flows(edits.next().unwrap_or_default())).map(drop), || send(4))
     })?;
 
     // A talk has opened the flow.

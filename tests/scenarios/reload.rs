@@ -35,7 +35,7 @@ fn a_ping_between_two_ports_never_notices(family: Family, tier: Tier) -> Result<
     let pickier = ThirdPort { more_conditions: ",nw_ttl=64", ..narrowed };
 
     let third = rig.lab.host(3)?;
-    let weir = rig.start(&first.flows(family), "--port 3=p3 --workers 2")?;
+    let weir = rig.start(&first.flows(family), "--port 3=p3")?;
     let (ping, answered) = (Ping::open(&rig.client, family.address(SERVER))?, AtomicU64::new(0));
     tier.settle(&weir, &ping)?;
     // Each request is sent once, so one lost packet fails the test.

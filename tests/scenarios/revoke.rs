@@ -22,7 +22,7 @@ const TOO_LATE: &[u8] = b"sent after the reload";
 on_both_tiers!(a_deny_cuts_what_it_matches, established_connections_outlive_a_deny_of_new_ones);
 
 fn a_deny_cuts_what_it_matches(family: Family, tier: Tier) -> Result<()> {
-    let Site { rig, weir, flows, session, datagrams, ping } = Site::new(family, tier)?;
+    let Site { rig, weir, flows, session, datagrams, ping } = Site::new(family, tier, "--workers 2")?;
     let spared = Session::open(&rig.client, &rig.server, family.socket(SERVER, SPARED))?;
     tier.settle(&weir, &spared)?;
     let Family { tcp, udp, icmp, .. } = family;
@@ -59,7 +59,7 @@ fn a_deny_cuts_what_it_matches(family: Family, tier: Tier) -> Result<()> {
 
 /// As in Open vSwitch, the `+est` rule goes on allowing them.
 fn established_connections_outlive_a_deny_of_new_ones(family: Family, tier: Tier) -> Result<()> {
-    let Site { rig, weir, session, datagrams, ping, .. } = Site::new(family, tier)?;
+    let Site { rig, weir, session, datagrams, ping, .. } = Site::new(family, tier, "")?;
     let reloaded = rig.reload(&weir, &rig.nat(family, &[])?)?;
     assert_eq!([&reloaded["recalled"], &reloaded["cut"]], [0, 0]);
     tier.carries(&weir, 6, || session.talk().and(datagrams.talk()).and(ping.talk()))?;
@@ -85,10 +85,10 @@ struct Site {
 }
 
 impl Site {
-    fn new(family: Family, tier: Tier) -> Result<Self> {
+    fn new(family: Family, tier: Tier, arguments: &str) -> Result<Self> {
         let (rig, server) = (Rig::on(tier)?, family.socket(SERVER, REVOKED));
         let flows = rig.nat(family, &[family.tcp, family.udp, family.icmp])?;
-        let weir = rig.start(&flows, "--workers 2")?;
+        let weir = rig.start(&flows, arguments)?;
         let session = Session::open(&rig.client, &rig.server, server)?;
         tier.settle(&weir, &session)?;
         let datagrams = Datagrams::open(&rig.client, &rig.server, 0, server)?;

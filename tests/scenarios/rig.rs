@@ -96,7 +96,8 @@ impl Path {
     }
 
     /// Sends frames, and returns all that has arrived since the last call. A marker follows the frames, so what has
-    /// not arrived before it never will, and no test has to guess how long to wait.
+    /// not arrived before it never will, and no test has to guess how long to wait. That takes a single worker:
+    /// with more, a marker can overtake.
     pub fn send(&self, frames: &[Vec<u8>]) -> Result<Vec<Vec<u8>>> {
         let marker = ethernet(self.macs.0, self.macs.1, MARKER, &[0; 46]);
         let mut arrived = Vec::new();
