@@ -58,9 +58,12 @@ impl Worker {
         let (is_current, state) = (self.is_current(route), &mut self.state);
         state.stats.forwarded += traffic.packets;
         state.stats.offloaded += traffic.packets;
-        for op in route.ops.iter().filter(|_| is_current) {
-            if let Op::Matched(rule) = op {
-                state.rule_counters[*rule as usize] += traffic;
+        // The tier follows the old rules for a moment after a reload.
+        for op in &route.ops {
+            if let Op::Matched(rule) = *op
+                && let Some(rule) = self.pipeline.renumber(route.epoch, rule)
+            {
+                state.rule_counters[rule as usize] += traffic;
             }
         }
         let Some(slot) = id.filter(|_| is_current) else { return false };

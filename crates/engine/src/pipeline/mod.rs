@@ -44,6 +44,8 @@ pub struct Pipeline {
     pub(crate) context_mask: Context,
     /// The epoch of the pipeline before this one, and for each rule its number there.
     pub(crate) ancestry: Option<(u64, Vec<Option<u32>>)>,
+    /// For each rule of the pipeline before this one, its number here.
+    heirs: Vec<Option<u32>>,
 }
 
 impl Pipeline {
@@ -59,6 +61,10 @@ impl Pipeline {
         let ancestors = previous.map(|previous| previous.numbers_of(&rules));
         let (programs, clusters) = program::compile(&rules, previous.zip(ancestors.as_deref()))?;
         let tables = table::build(&rules);
+        let mut heirs = vec![None; previous.map_or(0, |previous| previous.rules.len())];
+        for (ancestor, number) in ancestors.iter().flatten().zip(0..) {
+            ancestor.inspect(|&at| heirs[at as usize] = Some(number));
+        }
         Ok(Self {
             epoch: EPOCHS.fetch_add(1, Ordering::Relaxed),
             stages: stage::plan(&rules, tables.len()),
@@ -66,6 +72,7 @@ impl Pipeline {
             needs: Needs::of(&rules),
             context_mask: Context::mask(&rules),
             ancestry: previous.map(|previous| previous.epoch).zip(ancestors),
+            heirs,
             rules,
             programs,
             tables,
@@ -76,6 +83,14 @@ impl Pipeline {
     /// By table, then by precedence. A rule's position here is its number in counters and traces.
     pub fn rules(&self) -> &[Rule] {
         &self.rules
+    }
+
+    /// The number here of a rule of this pipeline or of the one before, unless it is gone.
+    pub(crate) fn renumber(&self, epoch: u64, rule: u32) -> Option<u32> {
+        match &self.ancestry {
+            Some((before, _)) if *before == epoch => self.heirs[rule as usize],
+            _ => (epoch == self.epoch).then_some(rule),
+        }
     }
 
     pub fn pools(&self) -> &Pools {
