@@ -20,7 +20,7 @@ pub struct WorkerReport {
     pub stats: Stats,
     /// The load over the last whole second, from 0 to 1.
     pub util_plus: f64,
-    /// Packets that this worker had to hand over, and whose owner had no room for them.
+    /// Packets that others had to hand over to this worker, and that it had no room for.
     pub lost_in_hand_over: u64,
     /// Its connections that the kernel holds.
     pub in_kernel: usize,
@@ -37,7 +37,7 @@ impl Share {
     pub fn of(thread: &mut Thread, with_rules: bool) -> Self {
         thread.count_overruns();
         thread.credit_kernel();
-        let (stats, lost_in_hand_over) = (thread.engine.stats(), thread.outputs.lost_in_hand_over);
+        let (stats, lost_in_hand_over) = (thread.engine.stats(), thread.lost_in_hand_over());
         let (in_kernel, mut ports) =
             thread.lender.as_ref().map(|lender| (lender.len(), lender.counters.clone())).unwrap_or_default();
         thread.outputs.ports.iter().for_each(|(&number, outlet)| *ports.entry(number).or_default() += outlet.counters);

@@ -26,8 +26,8 @@ pub type GateId = (u32, usize);
 #[derive(Default)]
 struct Queue {
     gates: BTreeSet<GateId>,
-    /// It has not been empty since the last tick.
-    is_old: bool,
+    /// What its lane had lost by the last tick, if it has not been empty since.
+    losses: Option<u64>,
 }
 
 /// The gates that wait to be opened.
@@ -81,10 +81,12 @@ impl Gates {
         });
     }
 
-    /// The lanes that have kept gates waiting since the last call.
-    pub fn overdue(&mut self) -> Vec<Lane> {
-        let overdue =
-            self.0.iter_mut().filter_map(|(&lane, queue)| std::mem::replace(&mut queue.is_old, true).then_some(lane));
+    /// The lanes that have kept gates waiting since the last call, each with whether its `losses` have grown since.
+    pub fn overdue(&mut self, losses: impl Fn(Lane) -> u64) -> Vec<(Lane, bool)> {
+        let overdue = self.0.iter_mut().filter_map(|(&lane, queue)| {
+            let now = losses(lane);
+            queue.losses.replace(now).map(|before| (lane, now > before))
+        });
         overdue.collect()
     }
 

@@ -68,10 +68,6 @@ impl PortCounters {
         self.drops[reason as usize] += packets;
     }
 
-    pub(crate) fn lost(&self, reason: PortDrop) -> u64 {
-        self.drops[reason as usize]
-    }
-
     /// The reasons that have occurred, and how often.
     pub fn drops(&self) -> impl Iterator<Item = (PortDrop, u64)> {
         PortDrop::ALL.into_iter().zip(self.drops).filter(|&(_, count)| count > 0)

@@ -27,7 +27,7 @@ pub use counters::{PortCounters, PortDrop};
 pub use device::{Device, LinkState, Setting};
 pub use egress::{Egress, traffic};
 pub use ingress::admit;
-pub use packet::{RING_FRAMES, Steering};
+pub use packet::Steering;
 pub use spec::{Interface, InterfaceError, PortKind};
 
 /// The most frames that are taken from one queue at a time.
@@ -53,6 +53,15 @@ pub struct Queue {
 pub trait Backlog: Send + Sync {
     /// Whether every frame that the kernel has put there has been dealt with.
     fn is_empty(&self) -> bool;
+
+    /// For each ring, a position that lies behind all the frames which it has now.
+    fn horizon(&self) -> Vec<u64>;
+
+    /// Whether the frames that were there at a horizon have been dealt with, however many have come since.
+    fn is_past(&self, horizon: &[u64]) -> bool;
+
+    /// All the frames that the kernel has had no room for.
+    fn lost(&self) -> u64;
 
     /// Whether more than one worker reads them.
     fn is_shared(&self) -> bool {

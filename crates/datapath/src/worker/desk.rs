@@ -1,8 +1,8 @@
 //! The one place where other threads reach a worker.
 
 use std::io;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Mutex, mpsc};
 
 use super::Thread;
@@ -18,6 +18,8 @@ type Job = Box<dyn FnOnce(&mut Thread) + Send>;
 pub struct Desk {
     pub(super) jobs: Mutex<Vec<Job>>,
     pub(super) parcels: Mutex<Parcels>,
+    /// The packets that the parcels had no room for.
+    pub(super) refused: AtomicU64,
     pub(super) doorbell: Doorbell,
     has_mail: AtomicBool,
     is_asleep: AtomicBool,
@@ -34,8 +36,8 @@ impl<T> Pending<T> {
 
 impl Desk {
     pub fn new() -> io::Result<Self> {
-        let (jobs, parcels, has_mail, is_asleep) = Default::default();
-        Ok(Self { jobs, parcels, doorbell: Doorbell::new()?, has_mail, is_asleep })
+        let (jobs, parcels, refused, has_mail, is_asleep) = Default::default();
+        Ok(Self { jobs, parcels, refused, doorbell: Doorbell::new()?, has_mail, is_asleep })
     }
 
     /// Has the worker do something between two bursts. It forwards nothing meanwhile, so a job must be short.
@@ -65,6 +67,10 @@ impl Desk {
 
     pub(super) fn has_parcels(&self) -> bool {
         !lock(&self.parcels).is_empty()
+    }
+
+    pub(super) fn refused_parcels(&self) -> u64 {
+        self.refused.load(Relaxed)
     }
 
     pub(super) fn take_mail(&self) -> bool {

@@ -2,9 +2,7 @@
 
 use super::Thread;
 use super::outputs::Outputs;
-use crate::PortDrop;
 use crate::offload::{Lane, Recalls};
-use crate::port::{BURST, RING_FRAMES};
 use crate::worker::Desk;
 
 /// In nanoseconds, how long other ports may have to wait while one is drained.
@@ -21,8 +19,10 @@ impl Thread {
             lender.hear(&mut self.engine, now);
             let has_ticked = lender.work(&mut self.engine, &mut self.outputs.outbox, now);
             self.outputs.report_events();
-            let overdue = if has_ticked { lender.gates().0.overdue() } else { Vec::new() };
-            overdue.into_iter().for_each(|lane| self.force_open(lane));
+            let (outputs, desk) = (&self.outputs, &self.crew.desks[self.index]);
+            let losses = |lane| outputs.backlog(lane).map_or(0, |backlog| backlog.lost()) + desk.refused_parcels();
+            let overdue = if has_ticked { lender.gates().0.overdue(losses) } else { Vec::new() };
+            overdue.into_iter().for_each(|(lane, is_losing)| self.force_open(lane, is_losing));
         }
         self.open_gates(None);
     }
@@ -66,55 +66,47 @@ impl Thread {
 
     /// For a lane that is never empty by itself. TCP pauses once its acknowledgements are held back. Whatever does not
     /// pause, and is more than the engine can take, is dropped at the gate for a moment instead of at the ring.
-    fn force_open(&mut self, lane: Lane) {
-        let overruns = self.overruns_of(lane.port);
+    fn force_open(&mut self, lane: Lane, is_losing: bool) {
         self.lender.iter_mut().for_each(|lender| lender.hold_back_answers(lane));
         let is_waiting = |thread: &mut Self| {
             thread.lender.as_mut().is_some_and(|lender| lender.gates().0.waiting_on(lane).next().is_some())
         };
-        let has_opened = self.read_only(lane.port, |thread, _| {
+        let has_opened = self.read_only(lane.port, |thread| {
             thread.open_gates(Some(lane));
             !is_waiting(thread)
         });
-        if has_opened || self.overruns_of(lane.port) == overruns {
-            return;
-        }
+        let Some(backlog) = self.outputs.backlog(lane).filter(|_| is_losing && !has_opened).cloned() else { return };
         self.lender.iter_mut().map(|lender| lender.gates()).for_each(|(gates, table)| gates.shed(table, lane));
-        let is_flushed = self.read_only(lane.port, |thread, frames| {
-            let is_own =
-                thread.outputs.ports.get(&lane.port).is_some_and(|outlet| outlet.is_own_lane(lane, thread.index));
-            is_own && frames > RING_FRAMES + BURST
-                || is_drained(&thread.outputs, (thread.index, &thread.crew.desks[thread.index]), lane)
-        });
+        let horizon = backlog.horizon();
+        let is_flushed = self.read_only(lane.port, |_| backlog.is_past(&horizon));
+        // What another worker took from the ring is on the desk by now.
+        self.read_parcels();
         self.lender
             .iter_mut()
             .map(|lender| lender.gates())
             .for_each(|(gates, table)| gates.stop_shedding(table, lane, is_flushed));
     }
 
-    /// Reads one port, and what other workers hand over, until `is_done` with the frames so far. False if time runs out.
-    fn read_only(&mut self, port: u32, mut is_done: impl FnMut(&mut Self, usize) -> bool) -> bool {
-        let (deadline, mut frames) = (self.crew.clock.now() + DRAIN_TIME, 0);
-        while !is_done(self, frames) {
+    /// Reads one port, and what other workers hand over, until `is_done`. False if time runs out.
+    fn read_only(&mut self, port: u32, mut is_done: impl FnMut(&mut Self) -> bool) -> bool {
+        let deadline = self.crew.clock.now() + DRAIN_TIME;
+        while !is_done(self) {
             if self.crew.clock.now() > deadline {
                 return false;
             }
-            self.read_parcels();
-            frames += self.read_ports(Some(port));
+            if !self.read_parcels() & (self.read_ports(Some(port)) == 0) {
+                // The ring's own worker may be waiting for this very core.
+                std::thread::yield_now();
+            }
         }
         true
-    }
-
-    fn overruns_of(&mut self, port: u32) -> u64 {
-        self.count_overruns();
-        self.outputs.ports.get(&port).map_or(0, |outlet| outlet.counters.lost(PortDrop::RxOverrun))
     }
 }
 
 /// A worker gives a ring's frames back only after it has handed them over, so the desk is looked at second.
 fn is_drained(outputs: &Outputs, (index, desk): (usize, &Desk), lane: Lane) -> bool {
-    outputs.ports.get(&lane.port).is_some_and(|outlet| {
-        outlet.backlogs.get(lane.worker).is_some_and(|backlog| backlog.is_empty())
-            && (outlet.is_own_lane(lane, index) || !desk.has_parcels())
+    outputs.backlog(lane).is_some_and(|backlog| {
+        let is_own = lane.worker == index && !backlog.is_shared();
+        backlog.is_empty() && (is_own || !desk.has_parcels())
     })
 }

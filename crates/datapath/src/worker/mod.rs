@@ -260,6 +260,10 @@ impl Thread {
         }
     }
 
+    pub fn lost_in_hand_over(&self) -> u64 {
+        self.crew.desks[self.index].refused_parcels()
+    }
+
     pub fn util_plus(&mut self) -> f64 {
         self.load.util_plus(self.crew.clock.now())
     }

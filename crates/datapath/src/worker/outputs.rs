@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use weir_engine::{Destination, Event, Outbox, Worker};
 use weir_wire::Frame;
@@ -9,7 +10,7 @@ use weir_wire::Frame;
 use super::Desk;
 use crate::lock;
 use crate::offload::Lane;
-use crate::port::{Backlogs, Egress, PortCounters, traffic};
+use crate::port::{Backlog, Backlogs, Egress, PortCounters, traffic};
 
 /// Takes all the events out of the list, without ever waiting.
 pub type EventSink = Box<dyn FnMut(&mut Vec<Event>) + Send>;
@@ -22,17 +23,8 @@ pub struct Outlet {
     pub backlogs: Backlogs,
 }
 
-impl Outlet {
-    /// Whether a lane's frames come to this worker's ring and to no other.
-    pub fn is_own_lane(&self, lane: Lane, worker: usize) -> bool {
-        lane.worker == worker && self.backlogs.get(worker).is_some_and(|backlog| !backlog.is_shared())
-    }
-}
-
 pub struct Outputs {
     pub ports: BTreeMap<u32, Outlet>,
-    /// Packets whose owner had no room for them.
-    pub lost_in_hand_over: u64,
     pub outbox: Outbox,
     desks: Arc<[Desk]>,
     events: EventSink,
@@ -41,8 +33,12 @@ pub struct Outputs {
 
 impl Outputs {
     pub fn new(desks: Arc<[Desk]>, events: EventSink) -> Self {
-        let (ports, lost_in_hand_over, outbox, destinations) = Default::default();
-        Self { ports, lost_in_hand_over, outbox, desks, events, destinations }
+        let (ports, outbox, destinations) = Default::default();
+        Self { ports, outbox, desks, events, destinations }
+    }
+
+    pub fn backlog(&self, lane: Lane) -> Option<&Arc<dyn Backlog>> {
+        self.ports.get(&lane.port)?.backlogs.get(lane.worker)
     }
 
     /// Runs a burst to completion. Each destination gets all its frames at once, in order.
@@ -66,8 +62,11 @@ impl Outputs {
                     let desk = &self.desks[owner as usize];
                     let mut parcels = lock(&desk.parcels);
                     let lost = share.filter(|&(bytes, meta)| !parcels.push(bytes, *meta));
-                    self.lost_in_hand_over += lost.map(|(bytes, meta)| traffic(bytes, meta).packets).sum::<u64>();
+                    let lost = lost.map(|(bytes, meta)| traffic(bytes, meta).packets).sum::<u64>();
                     drop(parcels);
+                    if lost > 0 {
+                        desk.refused.fetch_add(lost, Relaxed);
+                    }
                     desk.notify();
                 }
             }

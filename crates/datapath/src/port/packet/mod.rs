@@ -22,7 +22,7 @@ use crate::kernel::isolation::MARK;
 use crate::kernel::socket::{Plain, Socket};
 
 /// Ring slots for a whole port. They are divided among the workers, down to a least share.
-pub const RING_FRAMES: usize = 2048;
+const RING_FRAMES: usize = 2048;
 const LEAST_SLOTS: usize = 512;
 /// What a socket may hold of frames that are too long for a slot, and of frames on their way out. The kernel doubles it.
 const BUFFER_BYTES: u32 = 8 << 20;

@@ -11,7 +11,7 @@
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize, Ordering};
 
 use libc::{SOL_PACKET, tpacket2_hdr};
 use weir_wire::numbers::ether;
@@ -29,6 +29,9 @@ const STATUS: usize = size_of::<u32>();
 
 struct Ring {
     memory: Mapping,
+    socket: Arc<Socket>,
+    /// Reading the socket's count of lost frames clears it, so it is summed here.
+    lost: AtomicU64,
     /// A power of two.
     slots: usize,
     /// The oldest slot that was not given back. It only counts up.
@@ -55,14 +58,28 @@ impl Backlog for Ring {
             .all(|slot| self.status(slot).load(Ordering::SeqCst) == libc::TP_STATUS_KERNEL)
             && self.oldest.load(Ordering::SeqCst) == oldest
     }
+
+    fn horizon(&self) -> Vec<u64> {
+        vec![(self.oldest.load(Ordering::SeqCst) + self.slots) as u64]
+    }
+
+    fn is_past(&self, horizon: &[u64]) -> bool {
+        self.is_empty() || horizon.iter().all(|&end| self.oldest.load(Ordering::SeqCst) as u64 >= end)
+    }
+
+    fn lost(&self) -> u64 {
+        let statistics = self.socket.get::<libc::tpacket_stats>(SOL_PACKET, libc::PACKET_STATISTICS);
+        let more = statistics.map_or(0, |statistics| statistics.tp_drops.into());
+        self.lost.fetch_add(more, Ordering::Relaxed) + more
+    }
 }
 
 pub struct RingReceiver {
-    socket: Arc<Socket>,
     ring: Arc<Ring>,
     /// The ring's oldest slot, and how many from there on are taken.
     oldest: usize,
     taken: usize,
+    overruns: u64,
 }
 
 impl RingReceiver {
@@ -77,8 +94,9 @@ impl RingReceiver {
         socket.set(SOL_PACKET, libc::PACKET_COPY_THRESH, &1u32)?;
         socket.set(SOL_PACKET, libc::PACKET_RX_RING, &request)?;
         let processors = std::thread::available_parallelism().map_or(BURST, usize::from).min(BURST);
-        let ring = Ring { memory: Mapping::of_socket(&socket, 0, slots * SLOT)?, slots, oldest: 0.into(), processors };
-        Ok(Self { ring: Arc::new(ring), socket, oldest: 0, taken: 0 })
+        let memory = Mapping::of_socket(&socket, 0, slots * SLOT)?;
+        let ring = Ring { memory, socket, lost: 0.into(), slots, oldest: 0.into(), processors };
+        Ok(Self { ring: Arc::new(ring), oldest: 0, taken: 0, overruns: 0 })
     }
 
     pub fn backlog(&self) -> Arc<dyn Backlog> {
@@ -88,7 +106,7 @@ impl RingReceiver {
     /// Takes the queued frame that a marked slot stands for.
     fn fetch(&self, room: &mut [u8]) -> io::Result<usize> {
         // If the link went down meanwhile, the first call reports that instead and leaves the frame queued.
-        self.socket.receive(room).or_else(|_| self.socket.receive(room))
+        self.ring.socket.receive(room).or_else(|_| self.ring.socket.receive(room))
     }
 }
 
@@ -136,14 +154,14 @@ impl Receiver for RingReceiver {
     }
 
     fn overruns(&mut self) -> u64 {
-        let statistics = self.socket.get::<libc::tpacket_stats>(SOL_PACKET, libc::PACKET_STATISTICS);
-        statistics.map_or(0, |statistics| statistics.tp_drops.into())
+        let total = self.ring.lost();
+        total - std::mem::replace(&mut self.overruns, total)
     }
 }
 
 impl AsFd for RingReceiver {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.socket.as_fd()
+        self.ring.socket.as_fd()
     }
 }
 

@@ -57,15 +57,31 @@ struct AllQueues {
     given: SharedArray<AtomicU64>,
 }
 
+impl AllQueues {
+    fn is_empty_at(&self, queue: usize) -> bool {
+        let (endpoint, given) = (&self.endpoints[queue], &self.given[queue]);
+        let waiting = given.load(SeqCst).saturating_sub(endpoint.done.load(SeqCst));
+        waiting == 0
+            || endpoint.overruns().is_ok_and(|lost| lost > 0 && given.load(SeqCst) <= lost + endpoint.done.load(SeqCst))
+    }
+}
+
 impl Backlog for AllQueues {
     fn is_empty(&self) -> bool {
-        self.endpoints.iter().zip(&*self.given).all(|(endpoint, given)| {
-            let waiting = given.load(SeqCst).saturating_sub(endpoint.done.load(SeqCst));
-            waiting == 0
-                || endpoint
-                    .overruns()
-                    .is_ok_and(|lost| lost > 0 && given.load(SeqCst) <= lost + endpoint.done.load(SeqCst))
-        })
+        (0..self.endpoints.len()).all(|queue| self.is_empty_at(queue))
+    }
+
+    fn horizon(&self) -> Vec<u64> {
+        self.endpoints.iter().map(|endpoint| endpoint.done.load(SeqCst) + u64::from(RECEIVE_BUFFERS)).collect()
+    }
+
+    fn is_past(&self, horizon: &[u64]) -> bool {
+        let mut queues = self.endpoints.iter().zip(horizon).enumerate();
+        queues.all(|(queue, (endpoint, &end))| endpoint.done.load(SeqCst) >= end || self.is_empty_at(queue))
+    }
+
+    fn lost(&self) -> u64 {
+        self.endpoints.iter().filter_map(|endpoint| endpoint.overruns().ok()).sum()
     }
 
     fn is_shared(&self) -> bool {
