@@ -75,6 +75,8 @@ pub struct Datapath {
     pub offload_error: Option<String>,
     /// Why the kernel table of an earlier daemon could not be read.
     pub adoption_error: Option<String>,
+    /// A later daemon with the same privileges could read this one's kernel table.
+    pub is_adoptable: bool,
 }
 
 impl Datapath {
@@ -103,13 +105,14 @@ impl Datapath {
             spawn(format!("weir-worker-{index}"), move || thread.run())?;
         }
         let adopted = Mutex::new(restart::restore(&crew, &switch, connections, kernel.as_deref()));
+        let is_adoptable = kernel.as_ref().is_some_and(|kernel| kernel.table.maps.can_be_found());
         let steering = Steering { workers, key: switch.owner_key() };
         let setting = Setting { steering, switch: name_hash(&options.name), kernel };
         let ports = Arc::new(Mutex::new(PortTable::new(crew.clone(), Arc::clone(&switch), setting, leftovers)));
         let (monitor, alarm, watched) = (LinkMonitor::new()?, Arc::clone(&crew.alarm), Arc::clone(&ports));
         spawn("weir-links".into(), move || watch_links(&monitor, &alarm, &watched, on_link))?;
         let (pipeline, fails_open) = (Mutex::new(pipeline), options.fails_open);
-        Ok(Self { switch, crew, ports, pipeline, fails_open, adopted, offload_error, adoption_error })
+        Ok(Self { switch, crew, ports, pipeline, fails_open, adopted, offload_error, adoption_error, is_adoptable })
     }
 
     /// When this returns, the port forwards. `is_late` has a later daemon add it again without being told.

@@ -31,9 +31,10 @@ impl Inheritance {
         let earlier = leftovers.iter().find_map(|leftover| leftover.program).map(Maps::of_program).transpose();
         let adoption_error = earlier.as_ref().err().map(ToString::to_string);
         let (earlier, slots) = (earlier.unwrap_or_default(), options.offload.as_ref().map(|offload| offload.slots));
+        // Failing open needs the programs, even with no connection for them.
+        let slots = slots.or(options.fails_open.then_some(0));
         let usable = earlier.as_ref().filter(|maps| slots.map(KernelPath::places_for) == Some(maps.places()));
-        let is_wanted = slots.is_some() || options.fails_open;
-        let (kernel, offload_error) = match is_wanted.then(|| KernelPath::load(slots.unwrap_or(0), usable, clock)) {
+        let (kernel, offload_error) = match slots.map(|slots| KernelPath::load(slots, usable, clock)) {
             Some(Err(error)) if options.fails_open => {
                 return Err(io::Error::other(format!("failing open needs eBPF, which is unavailable: {error}")));
             }
@@ -68,7 +69,8 @@ pub fn restore(
     kernel: Option<&KernelPath>,
 ) -> Adopted {
     let mut shares = vec![Vec::new(); crew.desks.len()];
-    connections.into_iter().for_each(|connection| shares[connection.0.owner(switch)].push(connection));
+    let owners = Record::owners(connections.iter().map(|(record, _)| record), switch);
+    connections.into_iter().zip(owners).for_each(|(connection, owner)| shares[owner].push(connection));
     let mut shares = shares.into_iter();
     crew.ask_each(|| {
         let (share, table) = (shares.next().unwrap_or_default(), kernel.map(|kernel| Arc::clone(&kernel.table)));
@@ -99,7 +101,9 @@ impl Datapath {
     }
 
     /// Brings back saved connections, before any port is added. Returns how many were neither expired nor here already.
-    pub fn restore(&self, records: Vec<Record>) -> usize {
+    pub fn restore(&self, mut records: Vec<Record>) -> usize {
+        // These count only if the kernel's table is gone or unreadable, and it went on after they were saved.
+        records.iter_mut().filter(|record| record.was_held()).for_each(Record::forget_windows);
         let connections = records.into_iter().map(|record| (record, None)).collect();
         restore(&self.crew, &self.switch, connections, None).iter().map(Vec::len).sum()
     }

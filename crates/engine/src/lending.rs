@@ -101,7 +101,7 @@ impl Worker {
         self.state.connections.records(start, limit, self.state.now)
     }
 
-    /// Give a record to its [owner](Record::owner). None if it has expired, or does not fit beside those that are here.
+    /// Give a record to its [owner](Record::owners). None if it has expired, or does not fit beside those that are here.
     pub fn restore(&mut self, record: &Record) -> Option<ConnectionId> {
         self.state.connections.restore(record, self.state.now)
     }

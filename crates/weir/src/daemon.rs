@@ -76,6 +76,8 @@ impl Daemon {
             .context("cannot start")?;
         if let Some(why) = &datapath.offload_error {
             note(format_args!("no kernel path, so every packet goes through the engine: {why}"));
+        } else if offload.is_some() && outage != Outage::Detached && !datapath.is_adoptable {
+            note("without CAP_SYS_ADMIN, the next `weir run` cannot adopt the connections in the kernel");
         }
         if let Some(why) = &datapath.adoption_error {
             note(format_args!("cannot adopt the kernel's table of connections: {why}"));
@@ -187,6 +189,7 @@ impl Daemon {
     pub fn stop(&self) -> Result<()> {
         self.balancer.stop();
         self.datapath.stop(|mut events| self.log.iter().for_each(|log| log.send(&mut events)));
+        self.state.iter().for_each(StateDir::unlock);
         self.log.as_ref().map_or(Ok(()), Log::close)
     }
 
@@ -218,7 +221,7 @@ impl Daemon {
             kernel: Kernel { active: offload.is_some(), reason, strategy, slots, connections: 0, forwarded: 0 },
             guarantees: Guarantees {
                 on_failure: self.outage,
-                survives_crash: stays && offload.is_some(),
+                survives_crash: stays && offload.is_some() && self.datapath.is_adoptable,
                 survives_restart: stays && self.state.is_some(),
             },
             name: self.name.clone(),

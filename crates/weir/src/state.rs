@@ -21,7 +21,7 @@ const MAX_BYTES: u64 = (MAX_CONNECTIONS * size_of::<Record>()) as u64 + 1024;
 
 pub struct StateDir {
     path: PathBuf,
-    _lock: File,
+    lock: File,
 }
 
 impl StateDir {
@@ -36,7 +36,13 @@ impl StateDir {
             Err(TryLockError::WouldBlock) => bail!("another switch is using the state directory {path:?}"),
             locked => locked.with_context(|| format!("cannot lock the state directory {path:?}"))?,
         }
-        Ok(Self { path: path.into(), _lock: lock })
+        Ok(Self { path: path.into(), lock })
+    }
+
+    /// For `weir stop`, which goes on when the control socket closes, and that is before the process ends.
+    pub fn unlock(&self) {
+        // If this fails, the lock goes with the process.
+        let _ = self.lock.unlock();
     }
 
     pub fn model_file(&self) -> PathBuf {

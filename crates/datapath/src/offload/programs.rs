@@ -55,6 +55,11 @@ impl Maps {
         if sizes.map(|size| size as usize) == expected { Ok(maps) } else { Err(foreign()) }
     }
 
+    /// Whether this process could find them again, which takes more privileges than making them.
+    pub fn can_be_found(&self) -> bool {
+        self.config.info().is_ok_and(|about| MapHandle::from_map_id(about.info.id).is_ok())
+    }
+
     pub fn places(&self) -> u32 {
         self.slots.max_entries()
     }

@@ -106,7 +106,7 @@ impl Connections {
     }
 
     /// Brings packets with this tuple to this worker for as long as the connection lasts.
-    fn claim(&mut self, slot: u32, tuple: &Tuple) {
+    pub(super) fn claim(&mut self, slot: u32, tuple: &Tuple) {
         let owners = &self.switch.owners;
         if self.switch.settings.workers > 1
             && owners.by_hash(tuple) != self.worker

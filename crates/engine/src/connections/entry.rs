@@ -80,14 +80,16 @@ const CHARGED: [u16; 2] = [1 << 5, 1 << 6];
 /// Which of the [`TIMEOUTS`] applies.
 const TIMEOUT_SHIFT: u32 = 8;
 const TIMEOUT: u16 = 7 << TIMEOUT_SHIFT;
-/// A detector that keeps data on it has applied a policy other than alerting.
+/// It was condemned before a restart, so no detector has data on that.
+const CAME_CONDEMNED: u16 = 1 << 12;
+/// A detector has blocked it for good.
 const CONDEMNED: u16 = 1 << 13;
 /// A faster tier has it too.
-const HELD: u16 = 1 << 14;
+pub(super) const HELD: u16 = 1 << 14;
 /// A detector wants to know how much each side has had acknowledged.
 const FOLLOWS_ACKS: u16 = 1 << 15;
 /// The flags that a [`Record`](super::Record) keeps.
-const LASTING: u16 = COMMITTED | FLIPPED | REPLIED | TIMEOUT;
+const LASTING: u16 = COMMITTED | FLIPPED | REPLIED | TIMEOUT | CONDEMNED;
 
 /// All of a connection's state on which the fate of an ordinary packet depends, apart from its windows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -265,11 +267,11 @@ impl Connection {
     }
 
     pub(super) fn lasting_flags(&self) -> u16 {
-        self.flags & LASTING
+        self.flags & (LASTING | HELD)
     }
 
     pub(super) fn restore_flags(&mut self, flags: u16) {
-        self.flags |= flags & LASTING;
+        self.flags |= flags & LASTING | if flags & CONDEMNED == 0 { 0 } else { CAME_CONDEMNED };
     }
 
     pub(super) fn follows_acknowledgements(&self) -> bool {
@@ -277,13 +279,12 @@ impl Connection {
     }
 
     pub(crate) fn condemn(&mut self) {
-        if self.extras.as_ref().is_some_and(|extras| !extras.data.is_empty()) {
-            self.flags |= CONDEMNED;
-        }
+        self.flags |= CONDEMNED;
     }
 
-    pub(super) fn is_condemned(&self) -> bool {
-        self.has(CONDEMNED)
+    /// Whether it was [condemned](crate::security::Subject::condemn) before a restart.
+    pub fn came_condemned(&self) -> bool {
+        self.has(CAME_CONDEMNED)
     }
 
     #[inline(always)]
@@ -483,7 +484,7 @@ impl Connection {
     }
 
     pub(super) fn clear_data(&mut self) {
-        self.flags &= !CONDEMNED;
+        self.flags &= !(CONDEMNED | CAME_CONDEMNED);
         if let Some(extras) = &mut self.extras {
             extras.data.clear();
             extras.acknowledged = [None; 2];

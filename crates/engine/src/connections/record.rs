@@ -3,12 +3,16 @@
 //! Users keep these in state files, so neither the layout nor the meaning of a flag may change without a new
 //! [`Record::VERSION`] and a way to read the old.
 
+use std::collections::HashMap;
+
 use weir_wire::{Address, Tuple};
 use zerocopy::little_endian::{U16, U32, U64, U128};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
+use super::entry::HELD;
 use super::tcp::{Tcp, Window};
 use super::{Connection, Connections, Side};
+use crate::hash::Keys;
 use crate::tier::Progress;
 use crate::{Switch, Traffic};
 
@@ -142,17 +146,36 @@ impl Record {
         self.sides.iter_mut().for_each(|side| side.tcp_flags = 0);
     }
 
-    pub fn owner(&self, switch: &Switch) -> usize {
-        switch.owners.by_hash(&self.tuple(Side::First))
+    /// Whether a tier had it, and so may have taken it further since.
+    pub fn was_held(&self) -> bool {
+        self.flags.get() & HELD != 0
+    }
+
+    /// The worker for each. A packet that is translated between zones meets several connections, and one worker must
+    /// have them all. So records that share a tuple stay together.
+    pub fn owners<'a>(records: impl Iterator<Item = &'a Self> + Clone, switch: &Switch) -> Vec<usize> {
+        let (keys, mut earlier) = (Keys::random(), HashMap::<u64, Tuple>::new());
+        let origin = |earlier: &HashMap<u64, Tuple>, mut tuple: Tuple| {
+            while let Some(&before) = earlier.get(&keys.tuple(&tuple)) {
+                tuple = before;
+            }
+            tuple
+        };
+        for record in records.clone().filter(|_| switch.settings.workers > 1) {
+            let [first, second] = Side::BOTH.map(|side| origin(&earlier, record.tuple(side)));
+            if keys.tuple(&first) != keys.tuple(&second) {
+                earlier.insert(keys.tuple(&second), first);
+            }
+        }
+        records.map(|record| switch.owners.by_hash(&origin(&earlier, record.tuple(Side::First)))).collect()
     }
 }
 
 impl Connections {
-    /// Up to `limit` slots from `start` on, and where to go on if there are more. A connection that a detector has
-    /// condemned is left out, since the detector's memory of that would not come back with it.
+    /// Up to `limit` slots from `start` on, and where to go on if there are more.
     pub fn records(&self, start: usize, limit: usize, now: u64) -> (Vec<Record>, Option<usize>) {
         let (page, next) = self.live_page(start, limit, now);
-        (page.filter(|connection| !connection.is_condemned()).map(Record::of).collect(), next)
+        (page.map(Record::of).collect(), next)
     }
 
     pub fn record(&self, slot: u32) -> Record {
@@ -176,6 +199,8 @@ impl Connections {
             connection.charge(initiator);
         }
         self.opened += 1;
-        Some(self.insert(connection, self.hash(&first)))
+        let slot = self.insert(connection, self.hash(&first));
+        self.claim(slot, &first);
+        Some(slot)
     }
 }

@@ -117,9 +117,6 @@ impl<R: Recorder> Run<'_, '_, R> {
         if R::MODE == Mode::Forward && !self.state.findings.alerts.is_empty() {
             self.state.switch.note_alarm(self.state.now);
         }
-        if let (Mode::Forward, Some(slot), false) = (R::MODE, slot, ruling.policy == Policy::Alert) {
-            self.state.connections.get_mut(slot).condemn();
-        }
         let blocked = ruling.policy != Policy::Alert || matches!(ruling.blind, Some((_, true)));
         self.raise_alerts(inspection, slot, blocked);
         match (ruling.policy, ruling.blind) {

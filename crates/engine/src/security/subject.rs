@@ -94,6 +94,11 @@ impl Subject<'_> {
         }
     }
 
+    /// Says that the rest of the connection is blocked. Unlike a detector's data, that outlasts a restart.
+    pub fn condemn(&mut self) {
+        self.connection.iter_mut().for_each(|(_, connection)| connection.condemn());
+    }
+
     /// Raises an alert, and applies the action's policy. `value` is what was measured, in the threshold's unit.
     pub fn fire(&mut self, signature: &Arc<Signature>, value: f64) {
         self.findings.alerts.push((signature.clone(), value, None));

@@ -225,6 +225,9 @@ impl Dpi {
                 session.verdict = policy;
             }
         }
+        if self.report.of_session && policy != Policy::Alert {
+            subject.condemn();
+        }
     }
 }
 

@@ -59,7 +59,9 @@ impl Session {
             let from_start = connection.initial_seq(side).is_none_or(|syn| reached == Some(syn.wrapping_add(1)));
             Direction { from_start, ..Direction::default() }
         };
-        Self { directions: SIDES.map(direction), ..Self::default() }
+        // The first update makes this one of the cluster's own policies, as after a reload.
+        let verdict = if connection.came_condemned() { Policy::Discard } else { Policy::Alert };
+        Self { directions: SIDES.map(direction), verdict, ..Self::default() }
     }
 
     #[inline]

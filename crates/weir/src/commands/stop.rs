@@ -41,9 +41,10 @@ struct Stopped {
 pub fn run(args: Args) -> Result<ExitCode> {
     let mut stopped = Stopped { was_running: false, interfaces: Vec::new() };
     if let Some(parent) = args.after {
-        // The pipe closes a moment before the parent's last sockets do.
         let _ = io::stdin().read(&mut [0]);
-        wait_until(|| parent_id() != parent)?;
+        // The pipe closes before the parent's other files do, and whichever thread ends last closes those.
+        let threads = || std::fs::read_dir(format!("/proc/{parent}/task")).map_or(0, Iterator::count);
+        wait_until(|| parent_id() != parent && threads() <= 1)?;
     } else if args.instance.is_running()? {
         let status: Status = args.instance.ask(Request::Status { rules: false })?;
         stopped = Stopped {
@@ -55,10 +56,12 @@ pub fn run(args: Args) -> Result<ExitCode> {
         wait_until(|| args.instance.is_running().is_ok_and(|is_running| !is_running))?;
     }
     let name = args.instance.name()?;
-    let leftovers = Leftover::find(&name).context("cannot list the interfaces")?;
-    ensure!(leftovers.is_empty() || weir_lab::is_root(), "detaching {name} needs root");
-    stopped.interfaces.extend(leftovers.into_iter().map(|leftover| leftover.detach().name));
-    args.instance.remove_stale_socket()?;
+    args.instance.clear_away(|| {
+        let leftovers = Leftover::find(&name).context("cannot list the interfaces")?;
+        ensure!(leftovers.is_empty() || weir_lab::is_root(), "detaching {name} needs root");
+        stopped.interfaces.extend(leftovers.into_iter().map(|leftover| leftover.detach().name));
+        Ok(())
+    })?;
     if let Some(directory) = args.state_dir.filter(|directory| directory.exists()) {
         StateDir::open(&directory)?.forget_connections()?;
     }

@@ -63,14 +63,15 @@ impl Instance {
         }
     }
 
-    /// Removes the socket of a switch that was killed.
-    pub fn remove_stale_socket(&self) -> Result<()> {
-        let path = socket_path(&self.name()?);
-        if path.exists() {
-            let _turn = take_turn(&directory())?;
-            drop((!self.is_running()?).then(|| SocketFile(path)));
+    /// Has `clear` run unless the switch does, and removes the socket of one that was killed. None can start meanwhile.
+    pub fn clear_away(&self, clear: impl FnOnce() -> Result<()>) -> Result<()> {
+        // Whoever may not use the directory can still be told that there is nothing to clear.
+        let _turn = take_turn(&directory());
+        if self.is_running()? {
+            return Ok(());
         }
-        Ok(())
+        drop(SocketFile(socket_path(&self.name()?)));
+        clear()
     }
 
     /// Takes the name, also from a switch that was killed.

@@ -48,8 +48,8 @@ impl Kernel {
 }
 
 impl Guarantees {
-    pub fn write(&self, out: &mut dyn Write) -> io::Result<()> {
-        let outage = match (self.on_failure, self.survives_crash) {
+    pub fn write(&self, out: &mut dyn Write, kernel: &Kernel) -> io::Result<()> {
+        let outage = match (self.on_failure, kernel.active) {
             (Outage::Closed, true) => "the kernel's connections flow, and all else drops",
             (Outage::Closed, false) => "everything drops",
             (Outage::Open, _) => "everything passes, unfiltered",

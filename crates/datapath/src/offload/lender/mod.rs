@@ -225,6 +225,10 @@ impl Lender {
         let envelopes = self.table.slot(place).entries().map(|entry| Some(entry?.envelope(*port_of(entry?)?.0)));
         envelopes.iter().flatten().for_each(|envelope| engine.learn_sender(envelope));
         self.begin(place, id, envelopes, now);
+        // Connections have new owners, and this worker may have got more than its share.
+        if self.len() > self.slots {
+            self.recall(place, Afterwards::Stay, now);
+        }
     }
 
     /// Notices a side whose packets no longer look as they did, or that the kernel does not have yet.
