@@ -31,3 +31,6 @@ pub use packet::{Packet, Quote, Segment};
 pub use parse::{Headers, MAX_EXTENSION_HEADERS, MAX_VLAN_TAGS};
 pub use prefetch::prefetch;
 pub use tuple::{Address, Tuple};
+
+/// A name, and a function that a fuzzer may call with any bytes.
+pub type FuzzTarget = (&'static str, fn(&[u8]));

@@ -208,14 +208,26 @@ impl<'a> Segment<'a> {
 
     /// The data of the first option of a kind.
     pub fn option(&self, kind: u8) -> Option<&'a [u8]> {
+        self.options_of(kind).next()
+    }
+
+    /// The data of each option of a kind.
+    #[inline]
+    pub fn options_of(&self, kind: u8) -> impl Iterator<Item = &'a [u8]> + use<'a> {
         let mut rest = self.options;
-        loop {
-            rest = match *rest {
-                [1, ..] => &rest[1..],
-                [found @ 2..=255, length @ 2..=255, ..] if found == kind => return rest.get(2..length.into()),
-                [2..=255, length @ 2..=255, ..] => rest.get(length.into()..)?,
-                _ => return None,
-            };
-        }
+        std::iter::from_fn(move || {
+            loop {
+                match *rest {
+                    [1, ..] => rest = &rest[1..],
+                    [found @ 2..=255, length @ 2..=255, ..] => {
+                        let option = rest.split_off(..usize::from(length))?;
+                        if found == kind {
+                            return option.get(2..);
+                        }
+                    }
+                    _ => return None,
+                }
+            }
+        })
     }
 }
