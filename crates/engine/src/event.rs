@@ -19,7 +19,7 @@ pub enum Event {
 }
 
 /// What an alert is about.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Signature {
     pub gid: u32,
     pub id: u32,
@@ -29,6 +29,12 @@ pub struct Signature {
     pub name: String,
     pub category: String,
     pub severity: u8,
+    /// Where it was written, if it is from a file of signatures. So is the rest.
+    pub origin: Option<Origin>,
+    pub metadata: Vec<(String, String)>,
+    pub references: Vec<String>,
+    /// Which end of the packet is attacked, if the signature says.
+    pub target_is_source: Option<bool>,
 }
 
 /// An alert that stands for several describes the last of them.
@@ -53,6 +59,8 @@ pub struct Alert {
     pub blocked: bool,
     /// How many alerts this one stands for.
     pub count: u64,
+    /// The frame as the action saw it, if the action keeps those.
+    pub packet: Option<Arc<[u8]>>,
 }
 
 /// A connection, as its initiator sees it.

@@ -68,6 +68,7 @@ reasons! {
     StreamConflict "stream_conflict" "it repeats a part of its TCP stream with other bytes",
     StreamLimit "stream_limit" "there is no room to keep its TCP stream until that is acknowledged",
     UrgentData "urgent_data" "it marks urgent data, which receivers may or may not take out of the stream",
+    InspectionLimit "inspection_limit" "inspecting it in full would take more memory or work than is allowed",
     MatcherFailed "matcher_failed" "the pattern matcher ran out of memory",
 }
 

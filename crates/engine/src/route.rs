@@ -10,6 +10,7 @@ use weir_wire::numbers::{ip, tcp};
 use weir_wire::{Editor, Field, Frame, Headers, Meta, Packet, Tuple};
 
 use crate::connections::Connection;
+use crate::security::Check;
 use crate::shortcuts::{self, MAX_RULES_MET, Op, Way};
 use crate::tier::{Bits, CLASS_FIELDS, ConnectionId, Envelope, Route};
 use crate::{Action, Note, Side, Worker, port};
@@ -40,7 +41,8 @@ impl Worker {
         }
         let ((leaves, new_tuple), (_, tuple)) = (sent?, read(sample.clone(), arrives.port)?);
         let (ops, _) = shortcuts::flatten(&way, &self.pipeline, true)?;
-        let effects = Effects::of(&ops)?;
+        let (connection, clusters) = (self.state.connections.get(id), &self.pipeline.clusters);
+        let effects = Effects::of(&ops, |check| check.is_content_with_counters(connection, clusters))?;
         let mask = |field| self.pipeline.context_mask.get(field);
         let class = CLASS_FIELDS.iter().map(|&(field, shift)| (mask(field) as u32) << shift).sum();
         let route = Route {
@@ -79,13 +81,13 @@ struct Effects {
 
 impl Effects {
     /// None if the list does what a route cannot.
-    fn of(ops: &[Op]) -> Option<Self> {
+    fn of(ops: &[Op], counters_suffice: impl Fn(&Check) -> bool) -> Option<Self> {
         let mut effects = Self::default();
         for op in ops {
             match *op {
                 Op::Output(port) if effects.output.is_none() => effects.output = Some(port),
-                Op::Inspect(ref inspection) if inspection.checks.iter().all(|check| check.effects.counters_suffice) => {
-                    effects.inspects = true;
+                Op::Inspect(ref inspection) if inspection.checks.iter().all(&counters_suffice) => {
+                    effects.inspects = true
                 }
                 Op::Output(_) | Op::Inspect(_) => return None,
                 Op::Edit(Action::Set { field: Field::IcmpType | Field::IcmpCode | Field::InPort, .. }) => return None,

@@ -82,7 +82,9 @@ impl Options {
                 let data_length = receiver_key.and_then(|_| take(rest)).map(u16::from_be_bytes);
                 self.capable.replace(Capable { version, sender_key, receiver_key, data_length }).is_none()
             }
-            JOIN if rest.len() == 8 => self.join.replace(Join::Request { token: u32::from_be_bytes(take(rest)?) }).is_none(),
+            JOIN if rest.len() == 8 => {
+                self.join.replace(Join::Request { token: u32::from_be_bytes(take(rest)?) }).is_none()
+            }
             JOIN => self.join.replace(Join::Confirmation).is_none(),
             DATA_SEQUENCE_SIGNAL => {
                 let is_first = self.data_ack.is_none() && self.mapping.is_none();

@@ -119,6 +119,10 @@ const TIMEOUTS: [u64; 8] =
 struct Extras {
     /// Detectors' data, by cluster.
     data: Vec<(u64, Box<dyn Any + Send>)>,
+    /// The clusters that need no more of it.
+    finished: Vec<u64>,
+    /// How many of the others follow its acknowledgements.
+    followers: u32,
     listings: Vec<Listing>,
     acknowledged: [Option<u32>; 2],
     holding: Option<Holding>,
@@ -191,8 +195,22 @@ impl Connection {
     }
 
     pub(crate) fn follow_acknowledgements(&mut self) {
-        self.extras.get_or_insert_default();
+        self.extras.get_or_insert_default().followers += 1;
         self.flags |= FOLLOWS_ACKS;
+    }
+
+    pub(crate) fn finish(&mut self, cluster: u64) {
+        let extras = self.extras.get_or_insert_default();
+        extras.finished.push(cluster);
+        extras.followers = extras.followers.saturating_sub(1);
+        if extras.followers == 0 {
+            self.flags &= !FOLLOWS_ACKS;
+        }
+    }
+
+    #[inline]
+    pub(crate) fn is_finished(&self, cluster: u64) -> bool {
+        self.extras.as_ref().is_some_and(|extras| extras.finished.contains(&cluster))
     }
 
     /// Takes note of what a valid segment from `side` acknowledges, if that was ever sent.
@@ -487,7 +505,8 @@ impl Connection {
         self.flags &= !(CONDEMNED | CAME_CONDEMNED);
         if let Some(extras) = &mut self.extras {
             extras.data.clear();
-            extras.acknowledged = [None; 2];
+            extras.finished.clear();
+            (extras.followers, extras.acknowledged) = (0, [None; 2]);
         }
     }
 
@@ -504,6 +523,11 @@ impl Connection {
 
     /// A copy that owns nothing.
     pub(super) fn copy(&self) -> Self {
-        Self { extras: None, flags: self.flags & !(CHARGED[0] | CHARGED[1] | HELD), ..*self }
+        let copy = |extras: &Extras| Box::new(Extras { finished: extras.finished.clone(), ..Extras::default() });
+        Self {
+            extras: self.extras.as_deref().map(copy),
+            flags: self.flags & !(CHARGED[0] | CHARGED[1] | HELD),
+            ..*self
+        }
     }
 }

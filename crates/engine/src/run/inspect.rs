@@ -15,6 +15,7 @@ struct Ruling {
     any: bool,
     policy: Policy,
     culprit: &'static str,
+    rejects: bool,
     /// Why an action could not inspect the packet, and whether that action may drop it.
     blind: Option<(Reason, bool)>,
 }
@@ -25,14 +26,15 @@ impl Ruling {
     fn take(&mut self, at: usize, check: &Check, findings: &mut Findings, inspectors: &mut Inspectors) {
         inspectors.wake_at(check.cluster, std::mem::replace(&mut findings.wake, NEVER));
         findings.alerts.iter_mut().for_each(|(_, _, action)| _ = action.get_or_insert(at));
-        self.any |= findings.enforce || findings.blind.is_some();
+        self.any |= findings.enforce || findings.blind.is_some() || !findings.alerts.is_empty();
+        self.rejects |= std::mem::take(&mut findings.rejects) && check.policy == Policy::Discard;
         if findings.enforce && check.policy.strength() > self.policy.strength() {
             (self.policy, self.culprit) = (check.policy, check.name);
         }
         if let (Some(reason), None | Some((_, false))) = (findings.blind, self.blind) {
-            self.blind = Some((reason, check.policy != Policy::Alert));
+            self.blind = Some((reason, check.policy != Policy::Alert && !findings.overlooks));
         }
-        (findings.any, findings.enforce, findings.blind) = (false, false, None);
+        (findings.any, findings.enforce, findings.blind, findings.overlooks) = (false, false, None, false);
     }
 }
 
@@ -126,6 +128,9 @@ impl<R: Recorder> Run<'_, '_, R> {
             }
             (Policy::Discard, _) => {
                 self.fate.culprit = ruling.culprit;
+                if ruling.rejects && R::MODE == Mode::Forward {
+                    self.reject(slot);
+                }
                 Err(self.stop(Reason::Discarded))
             }
             (Policy::Alert, Some((reason, true))) => Err(self.stop(reason)),
@@ -141,6 +146,7 @@ impl<R: Recorder> Run<'_, '_, R> {
         let (number, checks) = (inspection.rule, &inspection.checks);
         let (state, rule) = (&mut *self.state, &self.pipeline.rules()[number as usize]);
         let (meta, tuple) = (&self.frame.meta, Packet::new(self.frame, &self.prepared.headers).tuple());
+        let packet = std::mem::take(&mut state.findings.keeps_packet).then(|| self.frame.bytes().into());
         for (signature, value, at) in state.findings.alerts.drain(..).filter(|_| R::MODE == Mode::Forward) {
             let at = at.unwrap_or(0);
             let kind = Kind {
@@ -162,6 +168,7 @@ impl<R: Recorder> Run<'_, '_, R> {
                 value,
                 blocked,
                 count: 1,
+                packet: packet.clone(),
             };
             state.stats.alerts += 1;
             if state.switch.settings.fold_alerts {

@@ -9,6 +9,7 @@ mod edit;
 mod inspect;
 mod lookup;
 mod output;
+mod reject;
 mod shortcut;
 mod track;
 

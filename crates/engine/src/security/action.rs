@@ -49,7 +49,7 @@ pub struct Registration {
     configure: Configure,
 }
 
-type Configure = fn(&Parameters, By, &mut Files) -> Result<(Box<dyn Configured>, Effects), ParameterError>;
+type Configure = fn(&Parameters, By, &mut Files) -> Result<(Box<dyn Configured>, Effects, Policy), ParameterError>;
 
 impl Registration {
     pub const fn of<D: Detector>() -> Self {
@@ -58,8 +58,8 @@ impl Registration {
             own_parameters: D::PARAMETERS,
             configure: |parameters, by, files| {
                 let settings = D::settings(parameters, files)?;
-                let effects = D::effects(&settings, by);
-                Ok((Box::new(Settings::<D>(settings)), effects))
+                let (effects, policy) = (D::effects(&settings, by), D::default_policy(&settings));
+                Ok((Box::new(Settings::<D>(settings)), effects, policy))
             },
         }
     }
@@ -80,7 +80,7 @@ impl Registration {
                 return Err(ParameterError::of(name, format!("`{name}` is given twice")));
             }
         }
-        let policy = parameters.text("policy").map_or(Ok(Policy::Alert), policy)?;
+        let policy = parameters.text("policy").map(policy).transpose()?;
         let ids = parameters.text("id").map_or(Ok(Vec::new()), ids)?;
         let by = match parameters.text("by") {
             None => By::All,
@@ -88,7 +88,8 @@ impl Registration {
             Some("dst") => By::Destination,
             Some(other) => return Err(unexpected("by", "src or dst", other)),
         };
-        let (settings, effects) = (self.configure)(parameters, by, files)?;
+        let (settings, effects, default_policy) = (self.configure)(parameters, by, files)?;
+        let policy = policy.unwrap_or(default_policy);
         Ok(SecurityAction(Arc::new(Parts { name: self.name, policy, ids, by, effects, settings })))
     }
 }

@@ -8,7 +8,7 @@ use foldhash::HashMap;
 
 use super::inspectors::Running;
 use super::{Detector, Effects, Member, Policy, Seat, SecurityAction};
-use crate::Action;
+use crate::{Action, Connection};
 
 /// Adjacent security actions, which all see the packet before any policy applies.
 pub struct Inspection {
@@ -31,6 +31,15 @@ pub struct Check {
     pub also_feeds: Box<[u32]>,
 }
 
+impl Check {
+    /// Whether it needs no more of a connection than the number and size of its packets.
+    pub fn is_content_with_counters(&self, connection: &Connection, clusters: &[Cluster]) -> bool {
+        let mut fed = self.also_feeds.iter().chain([&self.cluster]).map(|&cluster| &clusters[cluster as usize]);
+        self.effects.counters_suffice
+            || fed.all(|cluster| cluster.shared.is_none() || connection.is_finished(cluster.key))
+    }
+}
+
 /// What makes a cluster the same one after a reload.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Identity {
@@ -46,7 +55,7 @@ enum Identity {
 pub struct Cluster {
     identity: Identity,
     /// Unique, and kept through reloads. Connections file the cluster's data under it.
-    pub(super) key: u64,
+    pub key: u64,
     /// None if actions feed the cluster but none judges it.
     pub(super) shared: Option<Box<dyn Shared>>,
 }

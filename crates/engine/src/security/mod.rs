@@ -11,6 +11,7 @@
 
 mod action;
 mod clusters;
+mod files;
 mod inspectors;
 mod parameters;
 mod subject;
@@ -21,8 +22,9 @@ use weir_wire::Layer;
 
 pub use action::{By, Policy, Registration, SecurityAction};
 pub(crate) use clusters::{Check, Cluster, ClusterPlan, Inspection};
+pub use files::{Files, Shelf};
 pub(crate) use inspectors::Inspectors;
-pub use parameters::{Files, ParameterError, Parameters};
+pub use parameters::{ParameterError, Parameters};
 pub(crate) use subject::Findings;
 pub use subject::{Subject, Tracking};
 
@@ -80,6 +82,11 @@ pub trait Detector: Sized + Send + 'static {
     fn settings(parameters: &Parameters, files: &mut Files) -> Result<Self::Settings, ParameterError>;
 
     fn effects(settings: &Self::Settings, by: By) -> Effects;
+
+    /// The policy of an action that names none.
+    fn default_policy(_settings: &Self::Settings) -> Policy {
+        Policy::Alert
+    }
 
     /// Makes a cluster for at least one member. `previous` is the same cluster before a reload.
     fn cluster(members: &[Member<Self::Settings>], previous: Option<&Self::Cluster>) -> Result<Self::Cluster, String>;

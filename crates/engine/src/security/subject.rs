@@ -30,13 +30,18 @@ pub struct Findings {
     /// A signature, the value that was measured, and once the engine has looked, the action's place among its neighbours.
     pub alerts: Vec<(Arc<Signature>, f64, Option<usize>)>,
     pub enforce: bool,
+    pub rejects: bool,
+    pub keeps_packet: bool,
     pub blind: Option<Reason>,
+    /// The packet may go on although it is `blind`.
+    pub overlooks: bool,
     pub wake: u64,
 }
 
 impl Default for Findings {
     fn default() -> Self {
-        Self { any: false, alerts: Vec::new(), enforce: false, blind: None, wake: NEVER }
+        let (any, alerts, enforce, rejects, keeps_packet, blind, overlooks) = Default::default();
+        Self { any, alerts, enforce, rejects, keeps_packet, blind, overlooks, wake: NEVER }
     }
 }
 
@@ -101,8 +106,37 @@ impl Subject<'_> {
 
     /// Raises an alert, and applies the action's policy. `value` is what was measured, in the threshold's unit.
     pub fn fire(&mut self, signature: &Arc<Signature>, value: f64) {
-        self.findings.alerts.push((signature.clone(), value, None));
+        self.alert(signature, value);
         self.enforce();
+    }
+
+    /// Raises an alert, and leaves the packet alone.
+    pub fn alert(&mut self, signature: &Arc<Signature>, value: f64) {
+        self.findings.any = true;
+        self.findings.alerts.push((signature.clone(), value, None));
+    }
+
+    /// Puts a copy of the packet into the alerts that it raises. To be called after raising one.
+    pub fn keep_packet(&mut self) {
+        self.findings.keeps_packet = true;
+    }
+
+    /// Applies the action's policy, and if the packet is then discarded, tells its sender.
+    pub fn reject(&mut self) {
+        self.findings.rejects = true;
+        self.enforce();
+    }
+
+    /// Says that the cluster needs no more of the connection, which may then leave the engine.
+    pub fn finish(&mut self) {
+        if let Some((_, connection)) = &mut self.connection {
+            connection.finish(self.cluster_key);
+        }
+    }
+
+    #[inline]
+    pub fn is_finished(&self) -> bool {
+        self.connection().is_some_and(|connection| connection.is_finished(self.cluster_key))
     }
 
     /// Applies the action's policy without an alert, as for the rest of a stream that has matched.
@@ -113,6 +147,12 @@ impl Subject<'_> {
     /// Says that the packet could not be inspected. It is dropped unless the action's policy is only to alert.
     pub fn blind(&mut self, reason: Reason) {
         (self.findings.any, self.findings.blind) = (true, Some(reason));
+    }
+
+    /// Says that the packet could not be inspected, and lets it go on all the same.
+    pub fn overlook(&mut self, reason: Reason) {
+        self.blind(reason);
+        self.findings.overlooks = true;
     }
 
     /// Asks for [`Detector::tick`](super::Detector::tick) at this time or before.

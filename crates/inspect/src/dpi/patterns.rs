@@ -73,6 +73,7 @@ impl Patterns {
             name: format!("pattern match: {}{more}", escaped(&bytes[..bytes.len().min(QUOTED_LENGTH)])),
             category: "A suspicious string was detected".to_owned(),
             severity: 2,
+            ..Signature::default()
         };
         (Arc::new(signature), *line)
     }

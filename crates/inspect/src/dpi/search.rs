@@ -1,4 +1,4 @@
-//! Looks for the patterns of a cluster's files in what a stream or a datagram shows.
+//! Looks for the patterns of one file in what a stream or a datagram shows.
 
 use std::ops::{ControlFlow, Range};
 use std::sync::Arc;
@@ -7,7 +7,6 @@ use weir_engine::Side;
 
 use super::hyperscan::{Scan, ScanError, Scanner};
 use super::patterns::Patterns;
-use super::stream::Consumer;
 
 /// A pattern file on one worker.
 pub struct Matcher {
@@ -73,34 +72,22 @@ pub struct Search {
     pub finding: Finding,
 }
 
-/// Takes one direction's bytes to each file's search. Bytes that are shown twice do not repeat the latest alert.
-pub struct Searcher<'a> {
-    pub matchers: &'a mut [Matcher],
-    pub searches: &'a mut [Search],
-    pub side: Side,
-}
-
-impl Consumer for Searcher<'_> {
+/// As for a [`Consumer`](super::stream::Consumer). Bytes that are shown twice do not repeat the latest alert.
+impl Search {
     #[inline]
-    fn ordered(&mut self, bytes: &[u8], again: bool) {
-        for (matcher, Search { scans, finding }) in self.matchers.iter_mut().zip(&mut *self.searches) {
-            let (except, mut first) = (finding.pattern.filter(|_| again), None);
-            let found = |pattern| first = first.or(Some(pattern).filter(|&pattern| Some(pattern) != except));
-            let outcome = matcher.stream(&mut scans[self.side as usize], bytes, found);
-            finding.note(outcome.map(|()| first));
-        }
+    pub fn ordered(&mut self, matcher: &mut Matcher, side: Side, bytes: &[u8], again: bool) {
+        let (except, mut first) = (self.finding.pattern.filter(|_| again), None);
+        let found = |pattern| first = first.or(Some(pattern).filter(|&pattern| Some(pattern) != except));
+        let outcome = matcher.stream(&mut self.scans[side as usize], bytes, found);
+        self.finding.note(outcome.map(|()| first));
     }
 
-    fn resume(&mut self, context: &[u8]) {
-        for (matcher, Search { scans, finding }) in self.matchers.iter_mut().zip(&mut *self.searches) {
-            scans[self.side as usize] = None;
-            finding.note(matcher.stream(&mut scans[self.side as usize], context, |_| {}).map(|()| None));
-        }
+    pub fn resume(&mut self, matcher: &mut Matcher, side: Side, context: &[u8]) {
+        self.scans[side as usize] = None;
+        self.finding.note(matcher.stream(&mut self.scans[side as usize], context, |_| {}).map(|()| None));
     }
 
-    fn unordered(&mut self, bytes: &[u8], own: Range<usize>) {
-        for (matcher, Search { finding, .. }) in self.matchers.iter_mut().zip(&mut *self.searches) {
-            finding.note(matcher.first(bytes, own.clone(), finding.pattern));
-        }
+    pub fn unordered(&mut self, matcher: &mut Matcher, bytes: &[u8], own: Range<usize>) {
+        self.finding.note(matcher.first(bytes, own, self.finding.pattern));
     }
 }

@@ -1,25 +1,17 @@
-//! What a cluster keeps for one TCP connection: a stream for each direction, the searches, and the verdict.
+//! What a cluster keeps for one connection: a stream for each direction of TCP, and an inquiry.
+//!
+//! The streams of a Multipath subflow do not end at an inquiry of their own. They go on to their session's.
 
-use std::sync::Arc;
+use std::ops::Range;
 
 use weir_engine::security::Policy;
 use weir_engine::{Connection, Reason, Side};
 use weir_wire::numbers::tcp::{FIN, SYN};
-use weir_wire::{Address, Segment};
+use weir_wire::{Address, Segment, Tuple};
 
-use super::Cluster;
-use super::search::{Matcher, Search, Searcher};
-use super::stream::{Budget, Mode, Stream};
-
-const SIDES: [Side; 2] = [Side::First, Side::Second];
-
-/// What a worker brings to each of a cluster's sessions.
-pub struct Tools {
-    pub cluster: Arc<Cluster>,
-    /// One for each of the cluster's files.
-    pub matchers: Vec<Matcher>,
-    pub budget: Arc<Budget>,
-}
+use super::inquiry::{Inquiry, Searcher, Tools};
+use super::multipath::{Detour, Multipath};
+use super::stream::{Consumer, Mode, Stream};
 
 /// The data of a segment that is fit to be inspected.
 pub struct Data<'a> {
@@ -38,30 +30,41 @@ struct Direction {
     from_start: bool,
 }
 
-#[derive(Default)]
 pub struct Session {
-    /// That of the cluster for which the searches were made.
-    generation: u64,
-    pub searches: Vec<Search>,
-    /// The policy that a match has brought on the connection.
-    pub verdict: Policy,
     /// The detector looks at it from time to time.
     pub is_watched: bool,
     pub last_data: u64,
+    /// For a connection that is not TCP.
+    pub datagram_bytes: u64,
+    pub multipath: Multipath,
     directions: [Direction; 2],
+    inquiry: Inquiry,
+}
+
+/// A session that is up to date, with all that it takes to read on.
+pub struct Open<'a> {
+    directions: &'a mut [Direction; 2],
+    pub reader: Reader<'a>,
+}
+
+pub struct Reader<'a> {
+    pub searcher: Searcher<'a>,
+    pub detour: Option<Detour<'a>>,
 }
 
 impl Session {
-    /// `segment` is the first that the cluster sees of the connection, and `sender` sent it.
-    pub fn new(connection: &Connection, sender: Side, segment: &Segment) -> Self {
+    /// `sender` has sent the first packet that the cluster sees of the connection.
+    pub fn new(connection: &Connection, sender: Side, tuple: Tuple, segment: Option<&Segment>) -> Self {
         let direction = |side: Side| {
-            let reached = if side == sender { Some(data_seq(segment)) } else { connection.next_seq(side) };
+            let reached = if side == sender { segment.map(data_seq) } else { connection.next_seq(side) };
             let from_start = connection.initial_seq(side).is_none_or(|syn| reached == Some(syn.wrapping_add(1)));
             Direction { from_start, ..Direction::default() }
         };
-        // The first update makes this one of the cluster's own policies, as after a reload.
+        // Opening the session makes this one of the cluster's own policies, as after a reload.
         let verdict = if connection.came_condemned() { Policy::Discard } else { Policy::Alert };
-        Self { directions: SIDES.map(direction), verdict, ..Self::default() }
+        let inquiry = Inquiry::new(if sender == Side::First { tuple } else { tuple.reversed() }, verdict);
+        let (is_watched, last_data, datagram_bytes, multipath) = Default::default();
+        Self { is_watched, last_data, datagram_bytes, multipath, directions: Side::BOTH.map(direction), inquiry }
     }
 
     #[inline]
@@ -69,46 +72,56 @@ impl Session {
         self.directions.iter().any(|direction| direction.stream.as_ref().is_some_and(Stream::is_holding))
     }
 
-    /// Catches up with reloads, and with the acknowledgements that the tracker has seen.
+    /// Finds out from a segment whether the connection is a Multipath subflow, and of which session.
     #[inline]
-    pub fn update(&mut self, tools: &mut Tools, connection: &Connection) {
-        if self.generation != tools.cluster.generation {
-            self.change_cluster(tools);
+    pub fn recognise(&mut self, tools: &Tools, sender: Side, segment: &Segment) {
+        let has_data = self.directions.iter().any(|direction| direction.stream.is_some());
+        self.multipath.recognise(&tools.cluster, &mut self.inquiry, has_data, sender, segment);
+    }
+
+    /// Catches up with reloads and with the acknowledgements that the tracker has seen, and then calls `work`.
+    #[inline]
+    pub fn open<T>(&mut self, tools: &mut Tools, connection: &Connection, work: impl FnOnce(&mut Open) -> T) -> T {
+        let mut subflow = self.multipath.lock();
+        let (inquiry, detour) = match &mut subflow {
+            Some(subflow) => subflow.parts(),
+            None => (&mut self.inquiry, None),
+        };
+        let is_renewed = inquiry.renew(&tools.cluster);
+        let reader = Reader { searcher: Searcher { tools, inquiry, side: Side::First }, detour };
+        let mut open = Open { directions: &mut self.directions, reader };
+        if is_renewed {
+            open.hand_over();
         }
-        self.each_stream(&mut tools.matchers, |stream, searcher| {
-            if let Some(seq) = connection.acknowledged(searcher.side) {
-                stream.acknowledge(seq, searcher);
+        open.each_stream(|stream, side, reader| {
+            if let Some(seq) = connection.acknowledged(side) {
+                stream.acknowledge(seq, reader);
             }
         });
+        work(&mut open)
+    }
+}
+
+impl Open<'_> {
+    /// Gives up the bytes that wait for an acknowledgement.
+    pub fn forget_all(&mut self) {
+        self.each_stream(|stream, _, reader| stream.forget_all(reader));
     }
 
-    /// Gives up the bytes that wait for an acknowledgement. The session must be up to date.
-    pub fn forget_all(&mut self, tools: &mut Tools) {
-        self.each_stream(&mut tools.matchers, |stream, searcher| stream.forget_all(searcher));
-    }
-
-    /// Ends the inspection of a connection that has its verdict.
+    /// Ends an inspection that has its verdict, or has gone deep enough.
     pub fn close(&mut self) {
-        self.directions = Default::default();
+        *self.directions = Default::default();
+        self.reader.searcher.inquiry.close();
+        self.reader.detour.iter_mut().for_each(Detour::close);
     }
 
-    /// Takes a segment's data. The session must be up to date.
+    /// Takes a segment's data.
     #[inline]
-    pub fn accept(
-        &mut self,
-        tools: &mut Tools,
-        connection: &Connection,
-        side: Side,
-        data: &Data,
-    ) -> Result<(), Reason> {
-        let mode = match connection.next_seq(side.other()) {
-            _ if !tools.cluster.guards => Mode::Watch,
-            Some(_) => Mode::Guard,
-            None => Mode::GuardOneWay,
-        };
-        let (direction, seq) = (&mut self.directions[side as usize], data_seq(data.segment));
-        let mut searcher = Searcher { matchers: &mut tools.matchers, searches: &mut self.searches, side };
-        let initial_seq = connection.initial_seq(side);
+    pub fn accept(&mut self, connection: &Connection, side: Side, data: &Data) -> Result<(), Reason> {
+        let (direction, seq, reader) = (&mut self.directions[side as usize], data_seq(data.segment), &mut self.reader);
+        let Tools { cluster, budget, .. } = &*reader.searcher.tools;
+        let (mode, initial_seq) =
+            (cluster.mode(connection.next_seq(side.other()).is_some()), connection.initial_seq(side));
         // Such a SYN may start a new connection, which will not have this session.
         if data.segment.has(SYN) && initial_seq != Some(data.segment.seq) {
             return Err(Reason::TcpState);
@@ -119,47 +132,110 @@ impl Session {
             Some(_) if mode != Mode::Watch => return Err(Reason::StreamConflict),
             place => {
                 let first = initial_seq.filter(|_| direction.from_start).map(|syn| syn.wrapping_add(1));
-                let (margin, account) = (tools.cluster.margin, tools.budget.account(data.source));
+                let (margin, account) = (cluster.margin, budget.account(data.source));
                 let stream = place.insert(Stream::new(first.unwrap_or(seq), margin, account));
-                stream.hand_over(margin, &mut searcher);
+                reader.turn_to(side, stream);
+                stream.hand_over(margin, reader);
                 for acknowledged in [first, connection.acknowledged(side)].into_iter().flatten() {
-                    stream.acknowledge(acknowledged, &mut searcher);
+                    stream.acknowledge(acknowledged, reader);
                 }
                 direction.initial_seq = initial_seq;
                 stream
             }
         };
-        stream.accept(seq, data.bytes, mode, &mut searcher)
+        reader.turn_to(side, stream);
+        stream.accept(seq, data.bytes, mode, reader)
     }
 
-    /// Takes note of a segment's FIN, and says whether a stream has had a gap since the last segment.
+    /// Takes note of a segment's FIN, and says what has kept data from being inspected since the last segment.
     #[inline]
-    pub fn end_segment(&mut self, side: Side, segment: &Segment) -> bool {
+    pub fn end_segment(&mut self, side: Side, segment: &Segment) -> Option<Reason> {
         if let (true, Some(stream)) = (segment.has(FIN), &mut self.directions[side as usize].stream) {
             stream.finish(segment.end().wrapping_sub(1));
         }
         let streams = self.directions.iter_mut().filter_map(|direction| direction.stream.as_mut());
-        streams.fold(false, |gap, stream| gap | stream.take_gap())
+        let gap = streams.fold(false, |gap, stream| gap | stream.take_gap()).then_some(Reason::StreamGap);
+        let guards = self.reader.searcher.tools.cluster.guards;
+        self.reader.detour.as_mut().and_then(|detour| detour.take_fault(guards)).or(gap)
     }
 
-    /// Starts the searches of a new cluster from the last bytes of each stream, so that a match may span a reload.
+    /// Whether all that a side will send has been shown.
+    pub fn is_complete(&self, side: Side) -> bool {
+        match &self.reader.detour {
+            Some(detour) => detour.is_complete(side),
+            None => self.directions[side as usize].stream.as_ref().is_some_and(Stream::is_complete),
+        }
+    }
+
+    /// The bytes of both directions that have been acknowledged, and so can no longer be replaced.
+    pub fn delivered(&self) -> u64 {
+        match &self.reader.detour {
+            Some(detour) => detour.delivered(),
+            None => {
+                self.directions.iter().filter_map(|direction| direction.stream.as_ref()).map(Stream::delivered).sum()
+            }
+        }
+    }
+
+    /// The conversation's side for one of the connection's.
+    pub fn side_of(&self, side: Side) -> Side {
+        self.reader.detour.as_ref().map_or(side, |detour| detour.side_of(side))
+    }
+
+    /// Starts new searches from the last bytes of each stream, so that a match may span a reload.
     #[cold]
-    fn change_cluster(&mut self, tools: &mut Tools) {
-        let cluster = &tools.cluster;
-        self.generation = cluster.generation;
-        self.searches = tools.matchers.iter().map(|_| Search::default()).collect();
-        self.each_stream(&mut tools.matchers, |stream, searcher| stream.hand_over(cluster.margin, searcher));
-        if self.verdict != Policy::Alert {
-            self.verdict = cluster.successor_of(self.verdict);
+    fn hand_over(&mut self) {
+        let margin = self.reader.searcher.tools.cluster.margin;
+        match &mut self.reader.detour {
+            Some(detour) => detour.hand_over(margin, &mut self.reader.searcher),
+            None => self.each_stream(|stream, _, reader| stream.hand_over(margin, reader)),
         }
     }
 
     #[inline]
-    fn each_stream(&mut self, matchers: &mut [Matcher], mut act: impl FnMut(&mut Stream, &mut Searcher)) {
-        for (direction, side) in self.directions.iter_mut().zip(SIDES) {
+    fn each_stream(&mut self, mut act: impl FnMut(&mut Stream, Side, &mut Reader)) {
+        for (direction, side) in self.directions.iter_mut().zip(Side::BOTH) {
             if let Some(stream) = &mut direction.stream {
-                act(stream, &mut Searcher { matchers, searches: &mut self.searches, side });
+                self.reader.turn_to(side, stream);
+                act(stream, side, &mut self.reader);
             }
+        }
+    }
+}
+
+impl Reader<'_> {
+    #[inline]
+    fn turn_to(&mut self, side: Side, stream: &Stream) {
+        self.searcher.side = self.detour.as_mut().map_or(side, |detour| detour.turn_to(side, stream.next_seq()));
+    }
+}
+
+/// Bytes that adjoin in a subflow need not do so in its session, so a subflow's count only once they are in order.
+impl Consumer for Reader<'_> {
+    #[inline]
+    fn ordered(&mut self, bytes: &[u8], again: bool) {
+        match &mut self.detour {
+            Some(detour) => detour.ordered(bytes, &mut self.searcher),
+            None => self.searcher.ordered(bytes, again),
+        }
+    }
+
+    fn resume(&mut self, context: &[u8]) {
+        if self.detour.is_none() {
+            self.searcher.resume(context);
+        }
+    }
+
+    fn gap(&mut self, missing: u64) {
+        match &mut self.detour {
+            Some(detour) => detour.skip(missing),
+            None => self.searcher.gap(missing),
+        }
+    }
+
+    fn unordered(&mut self, bytes: &[u8], own: Range<usize>) {
+        if self.detour.is_none() {
+            self.searcher.unordered(bytes, own);
         }
     }
 }

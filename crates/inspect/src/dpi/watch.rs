@@ -9,7 +9,8 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use weir_engine::security::Revisit;
 use weir_engine::{Handle, NEVER, SECOND};
 
-use super::session::{Session, Tools};
+use super::inquiry::Tools;
+use super::session::Session;
 
 const INTERVAL: u64 = SECOND / 4;
 /// TCP retransmits every two minutes at the slowest, so after this long no sender waits for an acknowledgement.
@@ -60,10 +61,8 @@ impl Watch {
             let Some(shared) = entry.session.upgrade().map(Shared) else { continue };
             let Some(connection) = connections.connection(entry.connection) else { continue };
             let mut session = shared.lock();
-            session.update(tools, connection);
-            if now >= session.last_data + PATIENCE {
-                session.forget_all(tools);
-            }
+            let is_abandoned = now >= session.last_data + PATIENCE;
+            session.open(tools, connection, |open| is_abandoned.then(|| open.forget_all()));
             session.is_watched = session.is_holding();
             if session.is_watched {
                 self.0.push_back(Entry { due: now + INTERVAL, ..entry });

@@ -250,6 +250,7 @@ impl<K: Kind> Monitor<K> {
                 name: name.into(),
                 category: category.into(),
                 severity,
+                ..Signature::default()
             })
         });
         subject.fire(signature, (level * test.scale * 1e6).round() / 1e6);

@@ -30,8 +30,11 @@ pub trait Consumer {
     /// The next bytes of the stream. `again` says that they came early, and were shown as unordered then.
     fn ordered(&mut self, bytes: &[u8], again: bool);
 
-    /// The next ordered bytes follow `context`, whatever was shown before. It is empty after a gap.
+    /// The next ordered bytes follow `context`, whatever was shown before.
     fn resume(&mut self, context: &[u8]);
+
+    /// This many bytes will never be shown.
+    fn gap(&mut self, missing: u64);
 
     /// A segment that is early, late or repeated. It is `bytes[own]`, and the rest is what adjoins it in the stream.
     fn unordered(&mut self, bytes: &[u8], own: Range<usize>);
@@ -44,11 +47,15 @@ pub enum Mode {
     Guard,
     /// It is dropped, but no acknowledgements come. The oldest bytes are forgotten, and may not be sent again.
     GuardOneWay,
+    /// It is dropped, but old bytes and gaps give way to new data.
+    GuardWhileRoom,
     /// It goes on to the receiver. Everything is taken, and old bytes and gaps give way.
     Watch,
 }
 
 pub struct Stream {
+    /// The offset at which it was joined.
+    first: u64,
     /// The offset of the next byte for the consumer. That byte is never among the kept ones.
     next: u64,
     /// The receiver has all before this, and ignores what else is sent for it.
@@ -65,13 +72,30 @@ impl Stream {
     /// A stream that is joined at `seq`. `margin` is how many adjoining bytes the consumer needs on each side.
     pub fn new(seq: u32, margin: usize, account: Account) -> Self {
         let next = (1 << 33) + u64::from(seq);
-        Self { next, acknowledged: 0, floor: 0, fin: None, gap: false, store: Store::new(account, margin) }
+        Self { first: next, next, acknowledged: 0, floor: 0, fin: None, gap: false, store: Store::new(account, margin) }
     }
 
     /// Brings a new consumer to where the stream stands.
     pub fn hand_over(&mut self, margin: usize, consumer: &mut impl Consumer) {
         self.store.margin = margin;
         consumer.resume(&self.store.before(self.next));
+    }
+
+    /// The sequence number of the next byte for the consumer.
+    #[inline]
+    pub fn next_seq(&self) -> u32 {
+        self.next as u32
+    }
+
+    /// How many bytes the receiver is known to have.
+    pub fn delivered(&self) -> u64 {
+        self.acknowledged.saturating_sub(self.first)
+    }
+
+    /// Whether all up to a FIN has been shown.
+    #[inline]
+    pub fn is_complete(&self) -> bool {
+        self.fin == Some(self.next_seq())
     }
 
     /// Whether it holds bytes that wait for an acknowledgement.
@@ -203,7 +227,7 @@ impl Stream {
                     is_oldest && account.has_reserve(needed)
                 }
                 Mode::GuardOneWay => continues,
-                Mode::Watch => true,
+                Mode::GuardWhileRoom | Mode::Watch => true,
             }
     }
 
@@ -229,8 +253,8 @@ impl Stream {
     fn forget(&mut self, offset: u64, consumer: &mut impl Consumer) {
         while self.next < offset {
             self.gap = true;
-            self.next = self.store.from(self.next).map_or(offset, |(start, _)| start.min(offset));
-            consumer.resume(&[]);
+            let next = self.store.from(self.next).map_or(offset, |(start, _)| start.min(offset));
+            consumer.gap(next - std::mem::replace(&mut self.next, next));
             self.show_waiting(consumer);
         }
         self.floor = self.floor.max(offset);

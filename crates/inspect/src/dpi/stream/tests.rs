@@ -23,6 +23,10 @@ impl Consumer for Ordered {
         self.0 = context.to_vec();
     }
 
+    fn gap(&mut self, _missing: u64) {
+        self.0.clear();
+    }
+
     fn unordered(&mut self, _bytes: &[u8], _own: Range<usize>) {}
 }
 

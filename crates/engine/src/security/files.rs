@@ -1,0 +1,68 @@
+//! The files that the parameters of security actions name.
+
+use std::any::Any;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+
+/// Where files come from. Paths are as they were written, and an error says why one cannot be read.
+pub trait Shelf {
+    fn read(&mut self, path: &str) -> Result<Vec<u8>, String>;
+
+    /// The paths that fit a pattern, in order.
+    fn list(&mut self, pattern: &str) -> Result<Vec<String>, String> {
+        Ok(vec![pattern.to_owned()])
+    }
+
+    /// What was [kept](Shelf::keep) under a key, perhaps by an earlier process.
+    fn recall(&mut self, _key: &str) -> Option<Vec<u8>> {
+        None
+    }
+
+    /// Offers something that took long to compile.
+    fn keep(&mut self, _key: &str, _bytes: &[u8]) {}
+}
+
+struct Reader<F>(F);
+
+impl<F: FnMut(&str) -> Result<Vec<u8>, String>> Shelf for Reader<F> {
+    fn read(&mut self, path: &str) -> Result<Vec<u8>, String> {
+        self.0(path)
+    }
+}
+
+/// Each file is read and compiled once, however many rules name it.
+pub struct Files<'a> {
+    shelf: Box<dyn Shelf + 'a>,
+    compiled: HashMap<String, Vec<Arc<dyn Any + Send + Sync>>>,
+}
+
+impl<'a> Files<'a> {
+    pub fn new(read: impl FnMut(&str) -> Result<Vec<u8>, String> + 'a) -> Self {
+        Self::on(Reader(read))
+    }
+
+    pub fn on(shelf: impl Shelf + 'a) -> Self {
+        Self { shelf: Box::new(shelf), compiled: HashMap::default() }
+    }
+
+    /// `name` stands for all that `compile` depends on.
+    pub fn load<T: Any + Send + Sync>(
+        &mut self,
+        name: &str,
+        compile: impl FnOnce(&mut dyn Shelf) -> Result<T, String>,
+    ) -> Result<Arc<T>, String> {
+        let named = self.compiled.entry(name.to_owned()).or_default();
+        if let Some(known) = named.iter().find_map(|known| Arc::clone(known).downcast().ok()) {
+            return Ok(known);
+        }
+        let compiled = Arc::new(compile(&mut *self.shelf)?);
+        named.push(compiled.clone());
+        Ok(compiled)
+    }
+
+    /// All of one type that has been compiled, in no order.
+    pub fn loaded<T: Any + Send + Sync>(&self) -> impl Iterator<Item = Arc<T>> {
+        self.compiled.values().flatten().filter_map(|known| Arc::clone(known).downcast().ok())
+    }
+}

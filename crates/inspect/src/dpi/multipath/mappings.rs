@@ -1,0 +1,89 @@
+//! Where the bytes of one direction of a subflow go in its session.
+//!
+//! A mapping is kept until its bytes are acknowledged, so that sending them again cannot give them another place.
+
+use std::collections::VecDeque;
+
+use weir_engine::Reason;
+use weir_mptcp::Mapping;
+use weir_wire::Segment;
+
+/// One for each full segment that a stream can hold.
+const MAX_MAPPINGS: usize = 16_384;
+
+#[derive(Clone, Copy)]
+struct Span {
+    start: u32,
+    end: u32,
+    /// What turns the subflow's sequence numbers into the session's.
+    shift: u32,
+}
+
+#[derive(Default)]
+pub struct Mappings {
+    /// In order, and apart.
+    spans: VecDeque<Span>,
+    /// The sequence number from which mappings count. It is known once a mapping is seen from its first byte on.
+    anchor: Option<u32>,
+    /// Until then, where the last one began.
+    last_start: Option<u32>,
+}
+
+fn is_before(one: u32, other: u32) -> bool {
+    (one.wrapping_sub(other) as i32) < 0
+}
+
+impl Mappings {
+    pub fn is_anchored(&self) -> bool {
+        self.anchor.is_some()
+    }
+
+    pub fn add(&mut self, mapping: &Mapping, segment: &Segment, syn: Option<u32>, guards: bool) -> Result<(), Reason> {
+        let length = u32::from(mapping.length).saturating_sub(mapping.ends_data.into());
+        if length == 0 {
+            return Ok(());
+        }
+        let is_new =
+            self.last_start.replace(mapping.subflow_sequence).is_some_and(|last| last != mapping.subflow_sequence);
+        let guess = (is_new || length == segment.data_len).then(|| segment.seq.wrapping_sub(mapping.subflow_sequence));
+        self.anchor = self.anchor.or(syn).or(guess);
+        let Some(start) = self.anchor.map(|anchor| anchor.wrapping_add(mapping.subflow_sequence)) else {
+            return Ok(());
+        };
+        let mut new =
+            Span { start, end: start.wrapping_add(length), shift: (mapping.sequence.value as u32).wrapping_sub(start) };
+
+        let first = self.spans.partition_point(|span| !is_before(new.start, span.end));
+        let overlapping = self.spans.range(first..).take_while(|span| is_before(span.start, new.end)).count();
+        if self.spans.range(first..first + overlapping).any(|span| span.shift != new.shift) {
+            return Err(Reason::StreamConflict);
+        }
+        if overlapping == 0 && self.spans.len() >= MAX_MAPPINGS && guards {
+            return Err(Reason::StreamLimit);
+        }
+        for span in self.spans.drain(first..first + overlapping) {
+            new.start = if is_before(span.start, new.start) { span.start } else { new.start };
+            new.end = if is_before(new.end, span.end) { span.end } else { new.end };
+        }
+        self.spans.insert(first, new);
+        if self.spans.len() > MAX_MAPPINGS {
+            self.spans.pop_front();
+        }
+        Ok(())
+    }
+
+    /// The session's number for a byte if it has one, and for how many bytes that answer holds.
+    pub fn find(&self, seq: u32) -> (Option<u32>, usize) {
+        let until = |end: u32| end.wrapping_sub(seq).max(1) as usize;
+        match self.spans.get(self.spans.partition_point(|span| !is_before(seq, span.end))) {
+            Some(span) if is_before(seq, span.start) => (None, until(span.start)),
+            Some(span) => (Some(seq.wrapping_add(span.shift)), until(span.end)),
+            None => (None, usize::MAX),
+        }
+    }
+
+    /// The receiver has all before `seq`.
+    pub fn release(&mut self, seq: u32) {
+        while self.spans.pop_front_if(|span| !is_before(seq, span.end)).is_some() {}
+    }
+}
