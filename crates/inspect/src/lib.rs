@@ -22,5 +22,5 @@ pub const ACTIONS: &[Registration] = &[
     Registration::of::<Monitor<vscan::VerticalScan>>(),
     Registration::of::<Monitor<hscan::HorizontalScan>>(),
     Registration::of::<Monitor<session::Session>>(),
-    Registration::of::<dpi::Dpi>(),
+    dpi::ACTION,
 ];

@@ -3,7 +3,7 @@
 use std::fmt::Display;
 use std::io::{self, Write};
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
 use anyhow::{Context, Result};
@@ -19,7 +19,7 @@ use crate::control::{
 };
 use crate::events::Log;
 use crate::explanation::Explanation;
-use crate::load;
+use crate::load::{Loaded, Loader, SignatureSet};
 use crate::retraining::Retrainer;
 use crate::state::StateDir;
 
@@ -29,7 +29,9 @@ const BUILT_IN: &str = "(built in)";
 pub struct Plan {
     pub name: String,
     pub flows: Option<PathBuf>,
+    pub loader: Loader,
     pub pipeline: Arc<Pipeline>,
+    pub signatures: Vec<SignatureSet>,
     pub settings: Settings,
     pub offload: Option<weir_offload::Config>,
     pub outage: Outage,
@@ -41,6 +43,9 @@ pub struct Daemon {
     name: String,
     started: Instant,
     flows: Option<PathBuf>,
+    loader: Loader,
+    /// Those that are in force.
+    signatures: Mutex<Vec<SignatureSet>>,
     max_connections: usize,
     offload: Option<weir_offload::Config>,
     outage: Outage,
@@ -62,7 +67,10 @@ pub fn note(message: impl Display) {
 
 impl Daemon {
     /// Starts the workers with the connections of an earlier daemon, and no ports yet.
-    pub fn start(Plan { name, flows, pipeline, settings, offload, outage, state, log }: Plan) -> Result<Self> {
+    pub fn start(plan: Plan) -> Result<Self> {
+        let Plan { name, flows, loader, pipeline, signatures, settings, offload, outage, state, log } = plan;
+        signatures.iter().flat_map(SignatureSet::warnings).for_each(note);
+        signatures.iter().for_each(|set| note(format_args!("signatures {set}")));
         let (max_connections, saved) =
             (settings.max_connections, state.as_ref().map(StateDir::load_connections).transpose()?);
         let predicts = offload.as_ref().filter(|offload| matches!(offload.strategy, Strategy::Predict));
@@ -92,6 +100,8 @@ impl Daemon {
             name,
             started: Instant::now(),
             flows,
+            loader,
+            signatures: Mutex::new(signatures),
             max_connections,
             offload,
             outage,
@@ -120,7 +130,7 @@ impl Daemon {
                 stop();
                 answer(())
             }
-            Request::Reload => answer(self.reload()?),
+            Request::Reload { allow_shrink } => answer(self.reload(allow_shrink)?),
             Request::AddPort { port, interface } => answer(
                 self.add_port(port, interface.parse()?, true).inspect(|link| note(format_args!("added {link}")))?,
             ),
@@ -169,13 +179,20 @@ impl Daemon {
     }
 
     /// Reads the flow file again, and says on standard error how that went. A bad file changes nothing.
-    pub fn reload(&self) -> Result<Reloaded> {
+    pub fn reload(&self, allow_shrink: bool) -> Result<Reloaded> {
         let _turn = self.reloading.lock().unwrap_or_else(PoisonError::into_inner);
         let outcome = self.flows.as_ref().context("the switch was started without --flows").and_then(|path| {
-            let pipeline = load::pipeline(path, Some(&self.datapath.pipeline()))?;
+            let began = Instant::now();
+            let (mut loaded, earlier) =
+                (self.loader.flows(path)?, if allow_shrink { Vec::new() } else { self.signatures().clone() });
+            loaded.signatures.iter().try_for_each(|set| set.ensure_not_shrunk(&earlier))?;
+            let (pipeline, signatures) = (loaded.build(Some(&self.datapath.pipeline()))?, loaded.signatures);
             self.balancer.prepare(&pipeline);
             let Recalls { all: recalled, cut } = self.datapath.install(&pipeline);
-            Ok(Reloaded { file: path.display().to_string(), rules: pipeline.rules().len(), recalled, cut })
+            self.signatures().clone_from(&signatures);
+            signatures.iter().flat_map(SignatureSet::warnings).for_each(note);
+            let (file, seconds) = (path.display().to_string(), began.elapsed().as_millis() as f64 / 1000.0);
+            Ok(Reloaded { file, rules: pipeline.rules().len(), recalled, cut, seconds, signatures })
         });
         let error = outcome.as_ref().err().map(|error| format!("{error:#}"));
         *self.reload_error.lock().unwrap_or_else(PoisonError::into_inner) = error;
@@ -183,6 +200,10 @@ impl Daemon {
             .context("the old rules stay")
             .inspect(|reloaded| note(reloaded))
             .inspect_err(|error| note(format_args!("{error:#}")))
+    }
+
+    fn signatures(&self) -> MutexGuard<'_, Vec<SignatureSet>> {
+        self.signatures.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Gives the interfaces back, and writes the last events.
@@ -228,6 +249,7 @@ impl Daemon {
             uptime: self.started.elapsed(),
             flows: self.flows.as_ref().map_or(BUILT_IN.into(), |path| path.display().to_string()),
             reload_error: self.reload_error.lock().unwrap_or_else(PoisonError::into_inner).clone(),
+            signatures: self.signatures().clone(),
             events_lost: self.log.as_ref().map_or(0, Log::lost),
             events_error: self.log.as_ref().and_then(Log::failure),
             max_connections: self.max_connections,
@@ -253,11 +275,11 @@ pub fn connections(count: usize) -> String {
     format!("{count} connection{}", if count == 1 { "" } else { "s" })
 }
 
-pub fn learning_switch() -> Result<Pipeline> {
+pub fn learning_switch() -> Loaded {
     note("no --flows: forwarding everything, as a learning switch");
     let (origin, text) = (Origin { file: BUILT_IN.into(), line: 1 }, "priority=0,actions=normal".into());
-    Ok(Pipeline::build(
-        vec![Rule { actions: vec![Action::Output(port::NORMAL)], origin, text, ..Rule::default() }],
-        None,
-    )?)
+    Loaded {
+        rules: vec![Rule { actions: vec![Action::Output(port::NORMAL)], origin, text, ..Rule::default() }],
+        ..Loaded::default()
+    }
 }

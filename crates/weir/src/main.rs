@@ -34,7 +34,7 @@ struct Cli {
 enum Command {
     /// See weir at work in a throwaway lab, in ten seconds
     Demo(commands::demo::Args),
-    /// Validate a flow file
+    /// Validate a flow file, or signatures
     Check(commands::check::Args),
     /// Show every table and rule that a packet meets, and what becomes of it
     Trace(commands::trace::Args),

@@ -45,6 +45,10 @@ impl StateDir {
         let _ = self.lock.unlock();
     }
 
+    pub fn cache(&self) -> PathBuf {
+        self.path.join("cache")
+    }
+
     pub fn model_file(&self) -> PathBuf {
         self.path.join("offload.model")
     }

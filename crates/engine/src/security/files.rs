@@ -1,9 +1,8 @@
 //! The files that the parameters of security actions name.
 
 use std::any::Any;
+use std::collections::BTreeMap;
 use std::sync::Arc;
-
-use foldhash::HashMap;
 
 /// Where files come from. Paths are as they were written, and an error says why one cannot be read.
 pub trait Shelf {
@@ -34,7 +33,7 @@ impl<F: FnMut(&str) -> Result<Vec<u8>, String>> Shelf for Reader<F> {
 /// Each file is read and compiled once, however many rules name it.
 pub struct Files<'a> {
     shelf: Box<dyn Shelf + 'a>,
-    compiled: HashMap<String, Vec<Arc<dyn Any + Send + Sync>>>,
+    compiled: BTreeMap<String, Vec<Arc<dyn Any + Send + Sync>>>,
 }
 
 impl<'a> Files<'a> {
@@ -43,7 +42,7 @@ impl<'a> Files<'a> {
     }
 
     pub fn on(shelf: impl Shelf + 'a) -> Self {
-        Self { shelf: Box::new(shelf), compiled: HashMap::default() }
+        Self { shelf: Box::new(shelf), compiled: BTreeMap::default() }
     }
 
     /// `name` stands for all that `compile` depends on.
@@ -61,8 +60,9 @@ impl<'a> Files<'a> {
         Ok(compiled)
     }
 
-    /// All of one type that has been compiled, in no order.
-    pub fn loaded<T: Any + Send + Sync>(&self) -> impl Iterator<Item = Arc<T>> {
-        self.compiled.values().flatten().filter_map(|known| Arc::clone(known).downcast().ok())
+    /// All of one type that has been compiled, by name.
+    pub fn loaded<T: Any + Send + Sync>(&self) -> impl Iterator<Item = (&str, Arc<T>)> {
+        let all = self.compiled.iter().flat_map(|(name, named)| named.iter().map(move |known| (name, known)));
+        all.filter_map(|(name, known)| Some((name.as_str(), Arc::clone(known).downcast().ok()?)))
     }
 }

@@ -43,15 +43,7 @@ impl Detector for Openings {
 
     fn judge(&mut self, member: usize, subject: &mut Subject) {
         if self.seen > self.limits[member] {
-            let signature = Signature {
-                gid: 1,
-                id: 1,
-                variant: 0,
-                revision: 1,
-                name: String::new(),
-                category: String::new(),
-                severity: 1,
-            };
+            let signature = Signature { gid: 1, id: 1, ..Signature::default() };
             subject.fire(&Arc::new(signature), self.seen.into());
         }
     }

@@ -25,7 +25,7 @@ use std::sync::Arc;
 
 use weir_engine::Reason;
 use weir_engine::security::{
-    By, Detector, Effects, Files, Member, ParameterError, Parameters, Policy, Revisit, Seat, Subject,
+    By, Detector, Effects, Files, Member, ParameterError, Parameters, Policy, Registration, Revisit, Seat, Subject,
 };
 use weir_signatures::{Action, Limit, Outcome};
 use weir_wire::Layer;
@@ -42,7 +42,9 @@ use settings::Settings;
 use stream::Budget;
 use watch::{Shared, Watch};
 
-pub(crate) struct Dpi {
+pub const ACTION: Registration = Registration::of::<Dpi>();
+
+struct Dpi {
     tools: Tools,
     watch: Watch,
     report: Report,

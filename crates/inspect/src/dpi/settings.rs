@@ -68,7 +68,7 @@ impl Sought {
                 files.load(path, compile).map(Self::Patterns).map_err(|message| ParameterError::of("patterns", message))
             }
             [None, Some(pattern), tuning] => {
-                let compile = |shelf: &mut dyn Shelf| Signatures::load(shelf, pattern, tuning)?.accept();
+                let compile = |shelf: &mut dyn Shelf| Signatures::load(shelf, pattern, tuning);
                 let loaded = files.load(&format!("{pattern}\n{tuning:?}"), compile);
                 loaded.map(Self::Signatures).map_err(|message| ParameterError::of("rules", message))
             }

@@ -1,14 +1,10 @@
 //! A set of signature files, loaded, and what its alerts say.
 
-use std::fmt::Write;
 use std::sync::{Arc, LazyLock, OnceLock};
 
 use weir_engine::security::Shelf;
 use weir_engine::{Origin, Signature};
 use weir_signatures::{Cache, Limit, RuleSet, Source, Tuning};
-
-/// How many refused rules the error for a whole set lists.
-const SHOWN_REFUSALS: usize = 10;
 
 pub struct Signatures {
     /// The files, as they were named.
@@ -32,7 +28,7 @@ impl Cache for OnShelf<'_> {
 
 impl Signatures {
     /// Compiles what can be understood of the files that fit `pattern`.
-    pub fn load(shelf: &mut dyn Shelf, pattern: &str, tuning: Option<&str>) -> Result<Self, String> {
+    pub(super) fn load(shelf: &mut dyn Shelf, pattern: &str, tuning: Option<&str>) -> Result<Self, String> {
         let read_tuning =
             |name| Tuning::parse(Source { name, bytes: &shelf.read(name)? }).map_err(|why| why.to_string());
         let tuning = tuning.map(read_tuning).transpose()?.unwrap_or_default();
@@ -42,28 +38,6 @@ impl Signatures {
         let rules = Arc::new(RuleSet::compile(&sources, &tuning, &mut OnShelf(shelf))?);
         let described = (0..rules.counts().loaded).map(|_| OnceLock::new()).collect();
         Ok(Self { name: pattern.to_owned(), rules, tuning, described })
-    }
-
-    /// Why the set is not fit to be put into force.
-    pub fn objection(&self) -> Option<String> {
-        let (loaded, refused) = (self.rules.counts().loaded, self.rules.refusals().len());
-        match self.tuning.tolerated_refusals(loaded + refused) {
-            most if refused > most => {
-                Some(format!("{refused} of {} signatures are refused, and {most} may be", loaded + refused))
-            }
-            _ if loaded == 0 => Some("there are no signatures".to_owned()),
-            _ => None,
-        }
-    }
-
-    pub(super) fn accept(self) -> Result<Self, String> {
-        let Some(objection) = self.objection() else { return Ok(self) };
-        let (mut message, refusals) = (format!("`{}`: {objection}", self.name.escape_debug()), self.rules.refusals());
-        refusals.iter().take(SHOWN_REFUSALS).for_each(|refusal| _ = write!(message, "\n  {refusal}"));
-        if refusals.len() > SHOWN_REFUSALS {
-            message += "\n  `weir check` on the signatures lists them all";
-        }
-        Err(message)
     }
 
     pub(super) fn describe(&self, rule: u32) -> Option<&Arc<Signature>> {

@@ -10,12 +10,18 @@ use crate::control::{Instance, Reloaded, Request};
 pub struct Args {
     #[command(flatten)]
     instance: Instance,
+    /// Take a set of signatures that has become much smaller
+    #[arg(long)]
+    allow_shrink: bool,
     /// Print the result as JSON
     #[arg(long)]
     json: bool,
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let reloaded: Reloaded = args.instance.ask(Request::Reload)?;
-    crate::output::report(args.json, &reloaded, |out| writeln!(out, "{reloaded}"))
+    let reloaded: Reloaded = args.instance.ask(Request::Reload { allow_shrink: args.allow_shrink })?;
+    crate::output::report(args.json, &reloaded, |out| {
+        reloaded.signatures.iter().flat_map(|set| set.warnings()).for_each(|warning| eprintln!("{warning}"));
+        writeln!(out, "{reloaded}")
+    })
 }

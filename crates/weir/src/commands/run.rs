@@ -12,7 +12,7 @@ use clap::builder::RangedU64ValueParser;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::{Handle, Signals};
 use weir_datapath::MAX_SLOTS;
-use weir_engine::{Pipeline, Settings};
+use weir_engine::Settings;
 use weir_offload::Strategy;
 
 use super::stop;
@@ -20,8 +20,9 @@ use crate::control::{Assignment, Instance, Outage, server};
 use crate::daemon::{self, Daemon, Plan};
 use crate::engine_args::EngineArgs;
 use crate::events::{EventArgs, Mode};
+use crate::load::{Loaded, Loader};
+use crate::paths;
 use crate::state::StateDir;
-use crate::{load, paths};
 
 /// Each install takes a worker some microseconds.
 const INSTALLS_PER_SECOND: f64 = 10_000.0;
@@ -39,6 +40,8 @@ pub struct Args {
     /// Have the NICs of xdp ports steer balanced connections to queues. This adds rules to the NICs
     #[arg(long)]
     nic_assist: bool,
+    #[command(flatten)]
+    loader: Loader,
     #[command(flatten)]
     unsupported: Unsupported,
     #[command(flatten)]
@@ -143,11 +146,14 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let (mut endings, reloads) = (Signals::new([SIGINT, SIGTERM])?, Signals::new([SIGHUP])?);
     let state = args.kernel.state_dir.as_deref().map(StateDir::open).transpose()?;
     let (listener, _socket_file) = args.instance.listen()?;
-    let pipeline = Arc::new(first_pipeline(&args)?);
+    let mut loader = args.loader.clone();
+    loader.cache_dir = loader.cache_dir.or(state.as_ref().map(StateDir::cache));
+    let mut loaded = first_rules(&args, &loader)?;
+    let (pipeline, signatures) = (loaded.build(None)?, loaded.signatures);
     let _janitor = args.kernel.ephemeral.then(|| stop::arrange_for_death(&name)).transpose()?;
     let log = args.events.open(Mode::Live)?;
-    let daemon =
-        Arc::new(Daemon::start(Plan { name, flows: args.flows, pipeline, settings, offload, outage, state, log })?);
+    let plan = Plan { name, flows: args.flows, loader, pipeline, signatures, settings, offload, outage, state, log };
+    let daemon = Arc::new(Daemon::start(plan)?);
     let opened =
         daemon.open_ports(args.ports).and_then(|()| if args.nic_assist { daemon.assist_nics() } else { Ok(()) });
     // `weir stop` closes the signals, and so ends the wait without one.
@@ -159,19 +165,18 @@ pub fn run(args: Args) -> Result<ExitCode> {
     signal.and(ended).map(|()| ExitCode::SUCCESS)
 }
 
-fn first_pipeline(args: &Args) -> Result<Pipeline> {
-    let Some(path) = &args.flows else { return daemon::learning_switch() };
-    let mut inputs = vec![path.clone()];
-    let rules = load::rules(path, &mut inputs)?;
-    paths::refuse_overwriting(inputs.iter(), [("--events", args.events.path().filter(|&path| path != "-"))])?;
-    Ok(Pipeline::build(rules, None)?)
+fn first_rules(args: &Args, loader: &Loader) -> Result<Loaded> {
+    let Some(path) = &args.flows else { return Ok(daemon::learning_switch()) };
+    let loaded = loader.flows(path)?;
+    paths::refuse_overwriting(loaded.inputs.iter(), [("--events", args.events.path().filter(|&path| path != "-"))])?;
+    Ok(loaded)
 }
 
 fn serve(daemon: &Arc<Daemon>, listener: UnixListener, mut reloads: Signals, endings: Handle) -> Result<()> {
     let (served, reloaded) = (Arc::clone(daemon), Arc::clone(daemon));
     server::serve(listener, move |request| served.handle(request, || endings.close()))?;
     // A reload reports its own outcome. It has a thread of its own, so that a slow one does not delay the exit.
-    let reload = move || reloads.forever().for_each(|_| drop(reloaded.reload()));
+    let reload = move || reloads.forever().for_each(|_| drop(reloaded.reload(false)));
     thread::Builder::new().name("weir-reload".into()).spawn(reload).context("cannot start a thread")?;
     // The switch works whether or not anyone is reading.
     let _ = writeln!(io::stdout(), "weir: ready");

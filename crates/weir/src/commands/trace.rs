@@ -44,7 +44,10 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let explanation = match &args.flows {
         Some(path) => {
             let switch = Switch::new(Settings { max_connections: 1, seed: 0, ..Settings::default() });
-            Explanation::new(&Worker::new(&switch, 0, load::pipeline(path, None)?).trace(&frame, in_port, ct_state))
+            Explanation::new(
+                &Worker::new(&switch, 0, load::Loader::default().flows(path)?.build(None)?)
+                    .trace(&frame, in_port, ct_state),
+            )
         }
         None => args
             .instance

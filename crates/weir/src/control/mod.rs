@@ -37,7 +37,7 @@ pub enum Request {
     /// Answered with an [`Explanation`](crate::explanation::Explanation).
     Trace { frame: Vec<u8>, in_port: u32, ct_state: Option<u8> },
     /// Answered with [`Reloaded`].
-    Reload,
+    Reload { allow_shrink: bool },
     /// Answered with a [`Link`].
     AddPort { port: PortNumber, interface: String },
     /// Answered with a [`Link`].
@@ -54,6 +54,9 @@ pub struct Reloaded {
     pub recalled: usize,
     /// Those of them that the new rules drop.
     pub cut: usize,
+    /// From reading the files until the rules were in force.
+    pub seconds: f64,
+    pub signatures: Vec<crate::load::SignatureSet>,
 }
 
 impl std::fmt::Display for Reloaded {
@@ -64,6 +67,9 @@ impl std::fmt::Display for Reloaded {
             let recalled = crate::daemon::connections(self.recalled);
             write!(out, "; took back {recalled} from the kernel, and cut {}", self.cut)?;
         }
-        Ok(())
+        if !self.signatures.is_empty() {
+            write!(out, "; it took {:.2} s", self.seconds)?;
+        }
+        self.signatures.iter().try_for_each(|set| write!(out, "\nsignatures {set}"))
     }
 }

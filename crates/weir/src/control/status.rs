@@ -9,6 +9,7 @@ use weir_engine::{Stats, Tally, Traffic};
 
 use super::{Guarantees, Kernel, Link};
 use crate::balancer::Balancing;
+use crate::load::SignatureSet;
 
 /// Packets by the name of a reason.
 pub type Drops = BTreeMap<String, u64>;
@@ -22,6 +23,7 @@ pub struct Status {
     pub flows: String,
     /// Why the last reload was refused, if it was.
     pub reload_error: Option<String>,
+    pub signatures: Vec<SignatureSet>,
     pub forwarded: u64,
     pub dropped: u64,
     pub drops: Drops,
@@ -94,6 +96,7 @@ pub struct Facts {
     pub uptime: Duration,
     pub flows: String,
     pub reload_error: Option<String>,
+    pub signatures: Vec<SignatureSet>,
     pub events_lost: u64,
     pub events_error: Option<String>,
     pub max_connections: usize,
@@ -118,6 +121,7 @@ impl Status {
             uptime: facts.uptime.as_secs(),
             flows: facts.flows,
             reload_error: facts.reload_error,
+            signatures: facts.signatures,
             forwarded: stats.forwarded,
             dropped: drops.values().sum(),
             drops,

@@ -28,7 +28,7 @@ impl Rules {
         fs::write(scratch.path().join("attacks.txt"), PATTERNS)?;
         let path = flows.unwrap_or(&own);
         // A wrong rule is better reported now than by a child process.
-        crate::load::pipeline(path, None)?;
+        crate::load::Loader::default().flows(path)?.build(None)?;
         Ok(Self {
             name: path.file_name().unwrap_or_default().display().to_string(),
             text: String::from_utf8_lossy(&fs::read(path)?).into_owned(),

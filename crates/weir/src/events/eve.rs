@@ -1,9 +1,11 @@
 //! Events as lines of JSON. Names that Suricata has mean the same here, and all others are under `weir`.
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::time::{Duration, SystemTime};
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Serialize, Serializer};
 use serde_json::Number;
 use weir_engine::{Alert, Ending, Event, Flow, Health, Limit, Phase, Reason, SECOND};
@@ -12,6 +14,9 @@ use weir_wire::numbers::ip;
 
 use super::community_id::community_id;
 use super::queue::Loss;
+
+/// As pcap numbers links.
+const ETHERNET: u16 = 1;
 
 #[derive(Serialize)]
 struct Line<'a> {
@@ -49,6 +54,8 @@ struct Ends {
 enum Body<'a> {
     Alert {
         alert: Signature<'a>,
+        #[serde(flatten)]
+        packet: Option<SavedPacket>,
         weir: Detection<'a>,
     },
     Flow {
@@ -80,6 +87,36 @@ struct Signature<'a> {
     signature: &'a str,
     category: &'a str,
     severity: u8,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    metadata: BTreeMap<&'a str, Vec<&'a str>>,
+    #[serde(skip_serializing_if = "<[_]>::is_empty")]
+    references: &'a [String],
+    #[serde(flatten)]
+    parties: Option<Parties>,
+}
+
+#[derive(Serialize)]
+struct Parties {
+    source: Party,
+    target: Party,
+}
+
+#[derive(Serialize)]
+struct Party {
+    ip: IpAddr,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    port: Option<u16>,
+}
+
+#[derive(Serialize)]
+struct SavedPacket {
+    packet: String,
+    packet_info: PacketInfo,
+}
+
+#[derive(Serialize)]
+struct PacketInfo {
+    linktype: u16,
 }
 
 #[derive(Serialize)]
@@ -93,6 +130,10 @@ struct Detection<'a> {
     count: u64,
     file: &'a str,
     line: u32,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    signature_file: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    signature_line: Option<u32>,
 }
 
 #[derive(Serialize)]
@@ -151,7 +192,15 @@ pub fn write_loss(loss: Loss, now: SystemTime, out: &mut Vec<u8>) {
 }
 
 fn alert_line(alert: &Alert) -> Line<'_> {
-    let signature = &alert.signature;
+    let (signature, mut metadata) = (&alert.signature, BTreeMap::<_, Vec<_>>::new());
+    signature.metadata.iter().for_each(|(key, value)| metadata.entry(key.as_str()).or_default().push(value.as_str()));
+    let parties = alert.tuple.zip(signature.target_is_source).map(|(tuple, is_reversed)| {
+        let Ends { src_ip, src_port, dest_ip, dest_port, .. } =
+            Ends::of(&if is_reversed { tuple.reversed() } else { tuple });
+        Parties { source: Party { ip: src_ip, port: src_port }, target: Party { ip: dest_ip, port: dest_port } }
+    });
+    let saved =
+        |frame| SavedPacket { packet: BASE64_STANDARD.encode(frame), packet_info: PacketInfo { linktype: ETHERNET } };
     let body = Body::Alert {
         alert: Signature {
             action: if alert.blocked { "blocked" } else { "allowed" },
@@ -161,7 +210,11 @@ fn alert_line(alert: &Alert) -> Line<'_> {
             signature: &signature.name,
             category: &signature.category,
             severity: signature.severity,
+            metadata,
+            references: &signature.references,
+            parties,
         },
+        packet: alert.packet.as_deref().map(saved),
         weir: Detection {
             detector: alert.detector,
             cookie: alert.cookie,
@@ -171,6 +224,8 @@ fn alert_line(alert: &Alert) -> Line<'_> {
             count: alert.count,
             file: &alert.origin.file,
             line: alert.origin.line,
+            signature_file: signature.origin.as_ref().map(|origin| &*origin.file),
+            signature_line: signature.origin.as_ref().map(|origin| origin.line),
         },
     };
     Line {

@@ -13,6 +13,8 @@ use super::Mode;
 pub const CAPACITY: usize = 1 << 16;
 /// The rest of the queue is kept for alerts.
 pub const ROOM_FOR_FLOWS: usize = CAPACITY / 4 * 3;
+/// Behind this many events, the alerts of a live switch lose their packets, which may be 64 KB each.
+const ROOM_FOR_PACKETS: usize = 2048;
 const WORTH_WRITING: usize = 4096;
 const GATHER: Duration = Duration::from_millis(20);
 /// How long a live switch that is stopping waits for a file that takes nothing, such as a pipe that no one reads.
@@ -39,14 +41,22 @@ struct State {
 pub struct Queue {
     state: Mutex<State>,
     patience: Duration,
+    room_for_packets: usize,
     for_writer: Condvar,
     for_senders: Condvar,
 }
 
 impl Queue {
     pub fn new(mode: Mode) -> Self {
-        let patience = if mode == Mode::Live { PATIENCE } else { Duration::MAX };
-        Self { state: Mutex::default(), patience, for_writer: Condvar::new(), for_senders: Condvar::new() }
+        let (patience, room_for_packets) =
+            if mode == Mode::Live { (PATIENCE, ROOM_FOR_PACKETS) } else { (Duration::MAX, CAPACITY) };
+        Self {
+            state: Mutex::default(),
+            patience,
+            room_for_packets,
+            for_writer: Condvar::new(),
+            for_senders: Condvar::new(),
+        }
     }
 
     pub fn offer(&self, events: &mut Vec<Event>) {
@@ -112,7 +122,10 @@ impl Queue {
 
     fn admit(&self, mut state: MutexGuard<State>, events: impl Iterator<Item = Event>) {
         let before = state.events.len();
-        for event in events {
+        for mut event in events {
+            if let (Event::Alert(alert), true) = (&mut event, state.events.len() >= self.room_for_packets) {
+                alert.packet = None;
+            }
             let room = if matches!(event, Event::Flow(..)) { ROOM_FOR_FLOWS } else { CAPACITY };
             if state.events.len() < room {
                 state.events.push(event);

@@ -34,6 +34,7 @@ fn alert(number: u64) -> Alert {
             name,
             category,
             severity: 3,
+            ..Signature::default()
         }),
         detector: "sec_vscan",
         cluster: Some(10),
@@ -42,6 +43,7 @@ fn alert(number: u64) -> Alert {
         value: 101.0,
         blocked: true,
         count: 2,
+        packet: None,
     }
 }
 

@@ -30,7 +30,8 @@ use weir_engine::{Action, Pipeline, Rule, Switch, port};
 
 use crate::engine_args::EngineArgs;
 use crate::events::{EventArgs, Mode};
-use crate::{load, output};
+use crate::load::{Loaded, Loader};
+use crate::output;
 use crew::Crew;
 use files::{Captures, Progress};
 use intake::Intake;
@@ -51,8 +52,12 @@ pub struct Args {
     flows: Option<PathBuf>,
     #[arg(long, hide = true)]
     policy: Option<PathBuf>,
-    #[arg(long, hide = true)]
+    /// Forward everything, and alert by these Suricata or Snort 2 signatures: a file, a directory or a quoted pattern
+    #[arg(long, value_name = "FILE", conflicts_with = "flows")]
     rules: Option<PathBuf>,
+    /// For --rules: a site's variables, and what it disables and suppresses
+    #[arg(long, value_name = "FILE", requires = "rules")]
+    tuning: Option<PathBuf>,
     /// Play only the packets that match this expression, in tcpdump's syntax
     #[arg(long, value_name = "EXPR")]
     filter: Option<String>,
@@ -68,6 +73,8 @@ pub struct Args {
     /// Print one JSON object instead of the report
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    loader: Loader,
     #[command(flatten)]
     engine: EngineArgs,
     #[command(flatten)]
@@ -107,24 +114,29 @@ struct Replay {
 impl Replay {
     /// Everything that can be refused is, before any output file is touched.
     fn new(args: &Args) -> anyhow::Result<Self> {
-        for (option, given) in [("--policy", &args.policy), ("--rules", &args.rules)] {
-            ensure!(given.is_none(), "{option} is not supported yet: give the rules as a flow file, with --flows");
-        }
+        ensure!(args.policy.is_none(), "--policy is not supported yet: give the rules as a flow file, with --flows");
         let mut settings = args.engine.settings()?;
         settings.seed = SEED;
         settings.flow_events = args.events.path().is_some();
         settings.ignore_checksums = args.flows.is_none();
         settings.track |= settings.flow_events || args.flows.is_none();
-        let mut named_files = Vec::new();
-        let rules = match &args.flows {
-            Some(path) => load::rules(path, &mut named_files)?,
-            None => vec![Rule { actions: vec![Action::Output(port::FLOOD)], ..Rule::default() }],
+        let mut loaded = match (&args.flows, &args.rules) {
+            (Some(path), _) => args.loader.flows(path)?,
+            (None, Some(signatures)) => args.loader.watching(signatures, args.tuning.as_deref())?,
+            (None, None) => {
+                let rules = vec![Rule { actions: vec![Action::Output(port::FLOOD)], ..Rule::default() }];
+                Loaded { rules, ..Loaded::default() }
+            }
         };
-        let pipeline = Arc::new(Pipeline::build(rules, None)?);
+        for set in loaded.signatures.iter().filter(|set| set.refused > 0 || set.loaded == 0) {
+            ensure!(set.loaded > 0, "no signature is usable in {set}; `weir check` says why");
+            eprintln!("weir: warning: signatures {set}; `weir check` says why");
+        }
+        let pipeline = loaded.build(None)?;
         let compile = |text: &str| Filter::new(text).with_context(|| format!("--filter {text:?}"));
         let filter = args.filter.as_deref().map(compile).transpose()?;
         let outputs = [("--out", args.out.as_deref()), ("--events", args.events.path())];
-        crate::paths::refuse_overwriting(args.captures.iter().chain(&args.flows).chain(&named_files), outputs)?;
+        crate::paths::refuse_overwriting(args.captures.iter().chain(&loaded.inputs), outputs)?;
         let captures = Captures::open(&args.captures)?;
 
         let results = Results::new(args.out.as_deref(), args.events.open(Mode::Replay)?)?;

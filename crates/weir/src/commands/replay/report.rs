@@ -148,10 +148,12 @@ impl Report {
                 (false, true) => "blocked",
                 (false, false) => "allowed",
             };
-            let line = format!(
-                "{}{from}, {action}: {} at {}, first in packet {}",
-                alert.signature.name, alert.detector, alert.origin, alert.packet_number
-            );
+            let source = match &alert.signature.origin {
+                Some(origin) => format!("signature {} at {origin}", alert.signature.id),
+                None => format!("{} at {}", alert.detector, alert.origin),
+            };
+            let line =
+                format!("{}{from}, {action}: {source}, first in packet {}", alert.signature.name, alert.packet_number);
             row(out, kind.count, printable(&line))?;
         }
         match self.stats.alerts.saturating_sub(kinds.iter().map(|kind| kind.count).sum()) {
@@ -163,7 +165,11 @@ impl Report {
     fn write_uninspected(&self, out: &mut dyn Write, has_rules: bool) -> io::Result<()> {
         let mut rows = Vec::new();
         if !self.inspects && self.stats.forwarded > 0 {
-            let why = if has_rules { "no rule has a security action" } else { "no rules were given (see --flows)" };
+            let why = if has_rules {
+                "no rule has a security action"
+            } else {
+                "no rules were given (see --flows and --rules)"
+            };
             row(&mut rows, self.stats.forwarded, format_args!("forwarded unseen: {why}"))?;
         }
         for Count { packets, name, meaning } in counts(&self.stats.uninspected) {

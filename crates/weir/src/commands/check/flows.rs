@@ -1,74 +1,41 @@
-//! `weir check`: validates a file without running it.
+//! What `weir check` finds in a flow file.
 
 use std::collections::HashMap;
 use std::io::{self, Write};
-use std::path::{Path, PathBuf};
-use std::process::ExitCode;
+use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use serde_json::{Value, json};
-use weir_engine::{Action, Origin, Pipeline, Rule};
+use weir_engine::{Action, Origin, Rule};
 use weir_openflow::Errors;
 
-use crate::{load, output};
+use crate::load::{self, Loader, SignatureSet};
 
 /// How many warnings are printed for people. JSON has them all.
 const SHOWN_WARNINGS: usize = 20;
 /// For one file.
 const MAX_PATTERN_WARNINGS: usize = 1000;
 
-#[derive(clap::Args)]
-pub struct Args {
-    /// The file to check
-    file: PathBuf,
-    /// What the file holds [default: by its name]
-    #[arg(long = "type", value_name = "TYPE")]
-    kind: Option<Kind>,
-    /// Print the result as one JSON object
-    #[arg(long)]
-    json: bool,
-}
-
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum Kind {
-    Flows,
-    #[value(hide = true)]
-    Policy,
-    #[value(hide = true)]
-    Rules,
-}
-
-impl Kind {
-    fn of(path: &Path) -> Self {
-        match path.extension().and_then(|extension| extension.to_str()) {
-            Some("yaml" | "yml") => Kind::Policy,
-            Some("rules") => Kind::Rules,
-            _ => Kind::Flows,
-        }
-    }
-}
-
 struct Warning {
     origin: Origin,
     message: String,
 }
 
-struct Summary {
+pub struct Summary {
     rules: usize,
     tables: usize,
     warnings: Vec<Warning>,
-}
-
-pub fn run(args: Args) -> Result<ExitCode> {
-    let outcome = check(&args);
-    output::report(args.json, &as_json(&outcome), |out| outcome.iter().try_for_each(|summary| summary.print(out)))?;
-    outcome.map(|_| ExitCode::SUCCESS)
+    signatures: Vec<SignatureSet>,
 }
 
 impl Summary {
-    fn print(&self, out: &mut dyn Write) -> io::Result<()> {
-        let Self { rules, tables, warnings } = self;
+    pub fn print(&self, out: &mut dyn Write) -> io::Result<()> {
+        let Self { rules, tables, warnings, signatures } = self;
+        for set in signatures {
+            set.warnings().for_each(|warning| eprintln!("{warning}"));
+            writeln!(out, "signatures {set}")?;
+        }
         for Warning { origin, message } in warnings.iter().take(SHOWN_WARNINGS) {
             eprintln!("{origin}: warning: {message}");
         }
@@ -81,27 +48,22 @@ impl Summary {
     }
 }
 
-fn check(args: &Args) -> Result<Summary> {
-    match args.kind.unwrap_or_else(|| Kind::of(&args.file)) {
-        Kind::Flows => {}
-        Kind::Policy => bail!("policies are not supported; if this is a flow file, say --type flows"),
-        Kind::Rules => bail!("signature files are not supported; if this is a flow file, say --type flows"),
-    }
-    let mut pattern_files = Vec::new();
-    let rules = load::rules(&args.file, &mut pattern_files)?;
-    let mut warnings = replaced(&rules);
-    let pipeline = Pipeline::build(rules, None)?;
+pub fn check(loader: &Loader, file: &Path) -> Result<Summary> {
+    let mut loaded = loader.flows(file)?;
+    let mut warnings = replaced(&loaded.rules);
+    let pipeline = loaded.build(None)?;
     let rules = pipeline.rules();
     warnings.extend(empty_tables(rules));
     if rules.is_empty() {
-        let origin = Origin { file: load::shown(&args.file).into(), line: 1 };
+        let origin = Origin { file: load::shown(file).into(), line: 1 };
         warnings.push(Warning { origin, message: "every packet is dropped: there are no rules".to_owned() });
     }
     warnings.sort_by_key(|warning| warning.origin.line);
-    for path in pattern_files {
+    for path in loaded.pattern_files {
         warnings.extend(doubts_about_patterns(&path)?);
     }
-    Ok(Summary { rules: rules.len(), tables: rules.chunk_by(|a, b| a.table == b.table).count(), warnings })
+    let tables = rules.chunk_by(|a, b| a.table == b.table).count();
+    Ok(Summary { rules: rules.len(), tables, warnings, signatures: loaded.signatures })
 }
 
 fn replaced(rules: &[Rule]) -> Vec<Warning> {
@@ -147,12 +109,12 @@ fn doubts_about_patterns(path: &Path) -> Result<Vec<Warning>> {
     Ok(weir_inspect::dpi::doubtful_patterns(&bytes).take(MAX_PATTERN_WARNINGS).map(warning).collect())
 }
 
-fn as_json(outcome: &Result<Summary>) -> Value {
+pub fn as_json(outcome: &Result<Summary>) -> Value {
     match outcome {
-        Ok(Summary { rules, tables, warnings }) => {
+        Ok(Summary { rules, tables, warnings, signatures }) => {
             let warning = |Warning { origin, message }: &Warning| json!({"file": *origin.file, "line": origin.line, "message": message});
             let warnings: Value = warnings.iter().map(warning).collect();
-            json!({"valid": true, "rules": rules, "tables": tables, "warnings": warnings, "errors": []})
+            json!({"valid": true, "rules": rules, "tables": tables, "signatures": signatures, "warnings": warnings, "errors": []})
         }
         Err(error) => {
             let located = |error: &weir_openflow::Error| {

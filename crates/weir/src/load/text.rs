@@ -1,32 +1,15 @@
-//! From a flow file on disk to a pipeline. Every command loads its rules here.
+//! Reading the files that users write.
 
 use std::fs::File;
 use std::io::Read;
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
-use weir_engine::security::Files;
-use weir_engine::{Pipeline, Rule};
 
 const MAX_FILE_BYTES: u64 = 256 << 20;
 
-/// What `previous` has in common with the file is carried over: counters, and what detectors have seen.
-pub fn pipeline(path: &Path, previous: Option<&Pipeline>) -> Result<Arc<Pipeline>> {
-    Ok(Arc::new(Pipeline::build(rules(path, &mut Vec::new())?, previous)?))
-}
-
-/// The rules as they are written, before any replaces another. Each file that they name is added to `inputs`.
-pub fn rules(path: &Path, inputs: &mut Vec<PathBuf>) -> Result<Vec<Rule>> {
-    let name = shown(path);
-    let text = read(path).and_then(decode).with_context(|| format!("cannot read {name}"))?;
-    let directory = path.parent().unwrap_or(Path::new(""));
-    let mut files = Files::new(|named| {
-        let path = directory.join(named);
-        inputs.push(path.clone());
-        read_regular(&path).map_err(|error| format!("cannot read {}: {error}", shown(&path)))
-    });
-    Ok(weir_openflow::parse_flows(&name, &text, weir_inspect::ACTIONS, &mut files)?)
+pub fn read_text(path: &Path) -> Result<String> {
+    read(path).and_then(decode).with_context(|| format!("cannot read {}", shown(path)))
 }
 
 pub fn shown(path: &Path) -> String {

@@ -1,0 +1,80 @@
+//! `weir check`: validates a file without running it.
+
+mod flows;
+
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::{Result, anyhow, ensure};
+use serde_json::json;
+
+use crate::load::Loader;
+use crate::output;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The file to check
+    file: PathBuf,
+    /// What the file holds [default: by its name]
+    #[arg(long = "type", value_name = "TYPE")]
+    kind: Option<Kind>,
+    /// For signatures: a site's variables, and what it disables, drops and suppresses
+    #[arg(long, value_name = "FILE")]
+    tuning: Option<PathBuf>,
+    #[command(flatten)]
+    loader: Loader,
+    /// Print the result as one JSON object
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Kind {
+    Flows,
+    #[value(hide = true)]
+    Policy,
+    /// Suricata or Snort 2 signatures
+    Rules,
+}
+
+impl Kind {
+    fn of(path: &Path) -> Self {
+        match path.extension().and_then(|extension| extension.to_str()) {
+            Some("yaml" | "yml") => Kind::Policy,
+            Some("rules") => Kind::Rules,
+            _ if path.is_dir() => Kind::Rules,
+            _ => Kind::Flows,
+        }
+    }
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    let outcome = match args.kind.unwrap_or_else(|| Kind::of(&args.file)) {
+        Kind::Rules => return check_signatures(&args),
+        Kind::Flows if args.tuning.is_some() => {
+            Err(anyhow!("--tuning is for signatures; a flow file says tuning=FILE"))
+        }
+        Kind::Flows => flows::check(&args.loader, &args.file),
+        Kind::Policy => Err(anyhow!("policies are not supported; if this is a flow file, say --type flows")),
+    };
+    let print = |out: &mut dyn std::io::Write| outcome.iter().try_for_each(|summary| summary.print(out));
+    output::report(args.json, &flows::as_json(&outcome), print)?;
+    outcome.map(|_| ExitCode::SUCCESS)
+}
+
+/// It is valid if a switch would take it. A refused signature is a finding even then.
+fn check_signatures(args: &Args) -> Result<ExitCode> {
+    let loaded = args.loader.watching(&args.file, args.tuning.as_deref()).inspect_err(|error| {
+        let failure = json!({"valid": false, "errors": [{"message": format!("{error:#}")}]});
+        let _ = output::report(args.json, &failure, |_| Ok(()));
+    })?;
+    ensure!(loaded.signatures.len() == 1, "there are no signatures");
+    let set = &loaded.signatures[0];
+    let mut report = serde_json::to_value(set)?;
+    report["valid"] = set.ensure_fit().is_ok().into();
+    output::report(args.json, &report, |out| {
+        set.warnings().for_each(|warning| eprintln!("{warning}"));
+        writeln!(out, "{set}")
+    })?;
+    Ok(if set.refused == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}

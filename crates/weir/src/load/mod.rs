@@ -1,0 +1,81 @@
+//! From files on disk to rules. Every command loads its rules here.
+
+mod cache;
+mod shelf;
+mod signatures;
+mod text;
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Result, anyhow};
+use weir_engine::security::{Files, Parameters};
+use weir_engine::{Action, Origin, Pipeline, Rule, port};
+use weir_inspect::dpi::{self, Patterns, Signatures};
+
+use cache::Cache;
+use shelf::Disk;
+pub use signatures::SignatureSet;
+pub use text::{read_regular, shown};
+
+#[derive(clap::Args, Clone, Debug, Default)]
+pub struct Loader {
+    /// Keep compiled signatures in this directory, so that they load faster the next time
+    #[arg(long, value_name = "DIR")]
+    pub cache_dir: Option<PathBuf>,
+}
+
+#[derive(Default)]
+pub struct Loaded {
+    /// As they are written, before any replaces another.
+    pub rules: Vec<Rule>,
+    /// Every file that was read.
+    pub inputs: Vec<PathBuf>,
+    pub pattern_files: Vec<PathBuf>,
+    pub signatures: Vec<SignatureSet>,
+}
+
+impl Loader {
+    /// A flow file, with all that it names.
+    pub fn flows(&self, path: &Path) -> Result<Loaded> {
+        let text = text::read_text(path)?;
+        let parse =
+            |files: &mut Files| Ok(weir_openflow::parse_flows(&shown(path), &text, weir_inspect::ACTIONS, files)?);
+        let mut loaded = self.load(path.parent().unwrap_or(Path::new("")), parse)?;
+        loaded.signatures.iter().try_for_each(SignatureSet::ensure_fit)?;
+        loaded.inputs.push(path.into());
+        Ok(loaded)
+    }
+
+    /// One rule that forwards everything, and alerts by as many of the signatures as are understood.
+    pub fn watching(&self, signatures: &Path, tuning: Option<&Path>) -> Result<Loaded> {
+        let text = |path: &Path| path.to_str().map(str::to_owned).ok_or_else(|| anyhow!("{path:?} is not UTF-8"));
+        let (pattern, tuning) = (text(signatures)?, tuning.map(text).transpose()?);
+        let mut parameters = vec![("rules", &*pattern), ("policy", "alert"), ("midstream", "1"), ("checksums", "0")];
+        parameters.extend(tuning.as_deref().map(|tuning| ("tuning", tuning)));
+        self.load(Path::new(""), |files| {
+            let actions = vec![
+                Action::Security(dpi::ACTION.action(&Parameters(&parameters), files)?),
+                Action::Output(port::FLOOD),
+            ];
+            Ok(vec![Rule { actions, origin: Origin { file: "--rules".into(), line: 1 }, ..Rule::default() }])
+        })
+    }
+
+    fn load(&self, directory: &Path, parse: impl FnOnce(&mut Files) -> Result<Vec<Rule>>) -> Result<Loaded> {
+        let (mut inputs, cache) = (Vec::new(), self.cache_dir.as_deref().map(Cache::open).transpose()?);
+        let mut files = Files::on(Disk { directory, cache, inputs: &mut inputs });
+        let rules = parse(&mut files)?;
+        let pattern_files = files.loaded::<Patterns>().map(|(name, _)| directory.join(name)).collect();
+        let signatures = files.loaded::<Signatures>().map(|(_, set)| SignatureSet::of(&set)).collect();
+        drop(files);
+        Ok(Loaded { rules, inputs, pattern_files, signatures })
+    }
+}
+
+impl Loaded {
+    /// What `previous` has in common with the rules is carried over: counters, and what detectors have seen.
+    pub fn build(&mut self, previous: Option<&Pipeline>) -> Result<Arc<Pipeline>> {
+        Ok(Arc::new(Pipeline::build(std::mem::take(&mut self.rules), previous)?))
+    }
+}
