@@ -11,7 +11,10 @@ const ONE_DIRECTION: &str = "tcp,tp_dst=80,actions=sec_dpi(patterns=words,policy
 fn refuses_wrong_parameters() {
     for (parameters, words, complaint) in [
         ("", WORDS, "needs `patterns=FILE`"),
-        ("rules=words", WORDS, "`rules` (signature files) is not supported"),
+        ("rules=words,patterns=words", WORDS, "give `patterns` and `rules` to an action each"),
+        ("patterns=words,tuning=words", WORDS, "`tuning` is for `rules`"),
+        ("patterns=words,on_limit=drop", WORDS, "needs a policy other than alert"),
+        ("patterns=words,depth=0", WORDS, "`depth` must be a number of bytes"),
         ("patterns=words,midstream=yes", WORDS, "`midstream` must be 0 or 1"),
         ("patterns=words", "\n", "pattern file `words`: it has no patterns"),
         ("patterns=words", "a\nb|zz|", "pattern file `words`: line 2, column 3"),
