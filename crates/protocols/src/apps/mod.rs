@@ -1,18 +1,31 @@
 //! Recognises an application by what its first packets hold.
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum App {
-    Unknown,
+mod app;
+
+pub use app::App;
+
+use crate::Direction;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Carrier {
+    Tcp,
+    Udp,
 }
 
-impl App {
-    pub const ALL: &[App] = &[App::Unknown];
+/// Looks at the start of one connection.
+#[derive(Debug)]
+pub struct Recogniser {
+    _carrier: Carrier,
+}
 
-    pub fn name(self) -> &'static str {
-        "unknown"
+impl Recogniser {
+    /// `ports` are the client's and the server's.
+    pub fn new(carrier: Carrier, _ports: [u16; 2]) -> Self {
+        Self { _carrier: carrier }
     }
 
-    pub fn from_name(name: &str) -> Option<Self> {
-        Self::ALL.iter().copied().find(|app| app.name() == name)
+    /// Takes a direction's next bytes or its next datagram, of which `missing` more bytes were not captured.
+    pub fn feed(&mut self, _direction: Direction, _data: &[u8], _missing: usize) -> Option<App> {
+        None
     }
 }
