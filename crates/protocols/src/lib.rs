@@ -3,7 +3,11 @@
 #![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
 pub mod apps;
+pub mod dns;
 pub mod fuzz;
+pub mod http;
+pub mod quic;
+pub mod tls;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Direction {
