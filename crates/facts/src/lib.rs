@@ -2,13 +2,17 @@
 
 #![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
+mod classes;
 mod facts;
 pub mod fuzz;
+mod identities;
 mod settings;
 mod study;
 
+pub use classes::{ClassError, Classes, Shape};
 pub use facts::{End, Facts, Name, Source};
-pub use settings::{Depth, Records, Settings};
+pub use identities::Identities;
+pub use settings::{Depth, Records, Resolver, Settings};
 pub use study::{Conflict, DnsAnswer, DnsRecord, HttpRecord, Ja3, Sight, Study, TlsRecord, Transaction};
 pub use weir_protocols::Direction;
 pub use weir_protocols::apps::App;
