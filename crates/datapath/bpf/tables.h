@@ -17,7 +17,7 @@ typedef __u64 u64;
 
 #define MAX_PORTS 1024
 #define MAX_EXITS 32
-#define NOTES 320
+#define NOTES 704
 
 /* The mark without which nothing leaves a port. */
 #define MARK 0x77000000

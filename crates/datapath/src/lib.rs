@@ -22,7 +22,7 @@ use std::os::fd::AsFd;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use weir_engine::{Event, Flow, Pipeline, Switch, Trace, Worker};
+use weir_engine::{Assumed, Event, Flow, Pipeline, Switch, Trace, Worker};
 use weir_wire::{Frame, Meta};
 
 pub use crate::assist::{AssistReport, NicAssist};
@@ -166,15 +166,19 @@ impl Datapath {
     }
 
     /// What would happen to a frame now, by the live connections of the worker that would get it.
-    pub fn trace(&self, mut frame: Vec<u8>, in_port: u32, assumed_state: Option<u8>) -> Trace {
+    pub fn trace(&self, mut frame: Vec<u8>, in_port: u32, assumed: Assumed) -> Trace {
         let owner = self.switch.owner_of(&Frame::new(&mut frame, 0, Meta::default())).unwrap_or(0);
         self.crew.desks[owner]
             .ask(move |thread| {
                 let engine = thread.engine_now();
                 engine.fit_sequence(&mut frame);
-                engine.trace(&frame, in_port, assumed_state)
+                engine.trace(&frame, in_port, Some(assumed))
             })
             .wait()
+    }
+
+    pub fn switch(&self) -> &Switch {
+        &self.switch
     }
 
     /// The time on the clock of flows and events.

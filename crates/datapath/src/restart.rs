@@ -45,13 +45,18 @@ impl Inheritance {
             kernel.table.configure(options.fails_open, leftovers.iter().map(|leftover| leftover.isolation.index))?;
         }
         let connections = match kernel.as_ref().filter(|_| usable.is_some()) {
-            Some(kernel) => {
-                kernel.table.active_places().map(|place| (kernel.table.record(place), Some(place))).collect()
-            }
+            Some(kernel) => kernel
+                .table
+                .active_places()
+                .filter_map(|place| Some((kernel.table.record(place)?, Some(place))))
+                .collect(),
             None => {
                 leftovers.iter().try_for_each(|leftover| leftover.isolation.shut())?;
                 let table = earlier.inspect(|_| outwait_programs()).map(|maps| Table::open(maps, clock)).transpose()?;
-                table.iter().flat_map(|table| table.active_places().map(|place| (table.record(place), None))).collect()
+                table
+                    .iter()
+                    .flat_map(|table| table.active_places().filter_map(|place| Some((table.record(place)?, None))))
+                    .collect()
             }
         };
         Ok(Self { leftovers, kernel, connections, offload_error, adoption_error })

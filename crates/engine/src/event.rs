@@ -3,6 +3,7 @@
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
+use weir_facts::{App, Facts, Transaction};
 use weir_wire::Tuple;
 
 use crate::{Origin, Phase, Traffic};
@@ -12,6 +13,8 @@ pub enum Event {
     Alert(Alert),
     /// A connection has ended.
     Flow(Flow, Ending),
+    /// A DNS message, an HTTP request or a TLS handshake, if those are asked for.
+    Exchange(Box<Exchange>),
     /// New connections are being refused. It is reported once a minute while that lasts.
     Limit(Limit),
     /// A backend has gone down or come up. Only whoever checks backends reports this.
@@ -47,6 +50,8 @@ pub struct Alert {
     /// None for a frame that is not IP.
     pub tuple: Option<Tuple>,
     pub flow_id: Option<u64>,
+    /// That of its connection, if it is decided.
+    pub app: Option<App>,
     pub signature: Arc<Signature>,
     /// The name of the security action.
     pub detector: &'static str,
@@ -88,6 +93,19 @@ pub struct Flow {
     pub first_packet: u16,
     /// A faster tier holds it.
     pub offloaded: bool,
+    /// None if nothing has asked for them.
+    pub facts: Option<Box<Facts>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Exchange {
+    pub time: u64,
+    /// The number in its capture of the packet that completed it, or 0.
+    pub packet_number: u64,
+    pub flow_id: u64,
+    /// The initiator's.
+    pub tuple: Tuple,
+    pub transaction: Transaction,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -47,7 +47,7 @@ impl Worker {
     }
 
     /// Counts what a tier has forwarded along a route, which may be nothing. `id` is None if the connection has ended.
-    /// False if the route no longer holds, because a detector fires or a station has moved.
+    /// False if the route no longer holds, because a detector fires, a station has moved or an end has a new name.
     pub fn credit(
         &mut self,
         id: Option<ConnectionId>,
@@ -70,7 +70,19 @@ impl Worker {
         state.connections.catch_up(slot);
         let is_calm =
             run::inspect_in_hindsight(&self.pipeline, state, outbox, (Settled { slot, side }, route), traffic);
-        is_calm & self.confirm_stations(route, traffic.packets > 0)
+        let is_known = route.revision.is_none_or(|revision| self.brief(slot) == revision);
+        is_calm & is_known & self.confirm_stations(route, traffic.packets > 0)
+    }
+
+    /// Brings a connection's names up to date without a packet. Returns the revision of its facts.
+    pub(crate) fn brief(&mut self, id: ConnectionId) -> u32 {
+        let (state, pipeline) = (&mut self.state, &self.pipeline);
+        let connection = state.connections.get_mut(id);
+        if state.tracks.studying && connection.is_settled() {
+            connection.open_dossier(false);
+            connection.brief(pipeline, &state.switch.identities, state.now);
+        }
+        connection.revision()
     }
 
     /// What is credited is old news, so it may keep a station where it is but must never move one back.
@@ -87,9 +99,11 @@ impl Worker {
         holds
     }
 
-    /// Changes whenever a detector has fired or a station has appeared, on any worker.
-    pub fn disturbance(&self) -> (u64, u64) {
-        (self.state.switch.last_alarm.load(Relaxed), self.state.switch.macs.arrivals())
+    /// Changes whenever a detector has fired, a station has appeared or a name that rules may want is new, on any worker.
+    pub fn disturbance(&self) -> [u64; 3] {
+        let switch = &self.state.switch;
+        let names = if self.pipeline.needs.names { switch.identities.changes() } else { 0 };
+        [switch.last_alarm.load(Relaxed), switch.macs.arrivals(), names]
     }
 
     pub fn record(&self, id: ConnectionId) -> Record {

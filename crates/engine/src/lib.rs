@@ -17,6 +17,7 @@ mod fragments;
 mod hash;
 mod learning;
 mod lending;
+mod lessons;
 mod matching;
 mod outbox;
 mod owner;
@@ -35,7 +36,7 @@ mod worker;
 
 pub use action::{Action, Ct, Nat, NatRange, ct_state, port};
 pub use connections::{Connection, Handle, Phase, Record, Side, Terms, Window};
-pub use event::{Alert, Ending, Event, Flow, Health, Limit, Signature};
+pub use event::{Alert, Ending, Event, Exchange, Flow, Health, Limit, Signature};
 pub use matching::{Match, Term};
 pub use outbox::{Destination, Outbox, Parcel};
 pub use pipeline::{BuildError, MAX_RULES, Pipeline};
@@ -43,7 +44,7 @@ pub use reason::{Reason, Tally};
 pub use rule::{Origin, Rule};
 pub use stats::{Stats, Traffic};
 pub use switch::{Caching, MAX_CONNECTIONS, MAX_WORKERS, Ports, Settings, Switch};
-pub use trace::{Note, Trace, Verdict};
+pub use trace::{Assumed, Note, Trace, Verdict};
 pub use worker::{BATCH, Worker};
 
 /// All times and durations are in nanoseconds.

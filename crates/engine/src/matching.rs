@@ -52,6 +52,11 @@ impl Match {
         })
     }
 
+    /// The same, but asking nothing of one word.
+    pub(crate) fn without(&self, word: u8) -> Self {
+        Self { terms: self.terms.iter().copied().filter(|term| term.word != word).collect() }
+    }
+
     pub fn terms(&self) -> &[Term] {
         &self.terms
     }

@@ -20,7 +20,9 @@ impl Worker {
     /// of no interest to any action beyond their number and size.
     pub fn route(&mut self, id: ConnectionId, side: Side, arrives: &Envelope) -> Option<Route> {
         self.state.connections.catch_up(id);
+        self.brief(id);
         let connection = self.state.connections.get(id);
+        (!self.learns_from(connection)).then_some(())?;
         (connection.is_settled() && connection.traffic(side).packets > 0).then_some(())?;
         let (sample, before) = (sample(connection, side, arrives), (connection.zone(), side, connection.standing()));
         let committed = connection.is_committed();
@@ -58,6 +60,7 @@ impl Worker {
             epoch: self.pipeline.epoch,
             sample: effects.inspects.then_some(sample),
             is_learned: effects.output == Some(port::NORMAL),
+            revision: self.pipeline.needs.names.then(|| connection.revision()),
             ops,
         };
         // A sender that the MAC table has elsewhere must come through the engine, to be learned.

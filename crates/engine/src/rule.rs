@@ -3,6 +3,9 @@
 use std::fmt;
 use std::sync::Arc;
 
+use weir_facts::Label;
+use weir_wire::LABEL_WORD;
+
 use crate::{Action, Match};
 
 /// Where a rule was written.
@@ -24,6 +27,8 @@ pub struct Rule {
     pub priority: u16,
     pub cookie: u64,
     pub matches: Match,
+    /// What it asks of the connection. Only [`Rule::labelled`] may set it.
+    pub label: Option<Arc<Label>>,
     /// A packet that no action sends anywhere is dropped.
     pub actions: Vec<Action>,
     pub origin: Origin,
@@ -32,6 +37,15 @@ pub struct Rule {
 }
 
 impl Rule {
+    /// Also asks that the packet's connection have a label.
+    pub fn labelled(mut self, label: Option<Label>) -> Self {
+        if let Some(label) = label {
+            self.matches.set_bits(LABEL_WORD, label.id(), u64::MAX);
+            self.label = Some(Arc::new(label));
+        }
+        self
+    }
+
     /// Two rules with one identity are the same entry: the later replaces the earlier.
     pub fn identity(&self) -> (u8, u16, &Match) {
         (self.table, self.priority, &self.matches)

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use weir_facts::Identities;
 use weir_wire::{Frame, Headers, Packet};
 
 use crate::connections::{Key, Quota};
@@ -38,6 +39,10 @@ pub struct Settings {
     pub fold_alerts: bool,
     /// Reports each connection when it ends.
     pub flow_events: bool,
+    /// Learns the facts of connections, even if no rule needs them.
+    pub study: bool,
+    /// Learns identities, even if nothing needs them.
+    pub identify: bool,
     pub caching: Caching,
     /// Decides which worker owns a connection and which ports NAT picks. Fix it to make a run repeatable.
     pub seed: u64,
@@ -53,6 +58,8 @@ impl Default for Settings {
             ignore_checksums: false,
             fold_alerts: true,
             flow_events: false,
+            study: false,
+            identify: false,
             caching: Caching::default(),
             seed: crate::hash::random(),
         }
@@ -73,6 +80,7 @@ pub struct Switch {
     pub(crate) owners: Owners,
     pub(crate) quota: Quota,
     pub(crate) macs: MacTable,
+    pub(crate) identities: Identities,
     /// When a detector last fired, to within some milliseconds.
     pub(crate) last_alarm: AtomicU64,
 }
@@ -87,6 +95,7 @@ impl Switch {
             owners: Owners::new(&settings),
             quota: Quota::new(per_source),
             macs: MacTable::new(),
+            identities: Identities::default(),
             last_alarm: AtomicU64::new(0),
             settings,
         })
@@ -94,6 +103,10 @@ impl Switch {
 
     pub fn settings(&self) -> &Settings {
         &self.settings
+    }
+
+    pub fn identities(&self) -> &Identities {
+        &self.identities
     }
 
     /// The worker to give a frame to, so that it need not be handed over. None if any worker will do.

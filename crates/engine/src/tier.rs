@@ -6,8 +6,9 @@
 //!
 //! From then on both may see its packets. The engine reads the tier's [`Progress`] before it judges one, and writes its
 //! own back before anything is sent. If a packet changes what rules can see of the connection, or the connection ends,
-//! the engine recalls it at once. Whatever else can make a route wrong (a reload, a moved station, an alarm) is for the
-//! driver to find, by asking for the route again and by [crediting](crate::Worker::credit) what the tier has counted.
+//! the engine recalls it at once. Whatever else can make a route wrong (a reload, a moved station, an alarm, a new
+//! name) is for the driver to find,
+//! by asking for the route again and by [crediting](crate::Worker::credit) what the tier has counted.
 
 use weir_wire::build::Mac;
 use weir_wire::{Field, Frame, Headers, Tuple};
@@ -137,6 +138,8 @@ pub struct Route {
     pub(crate) sample: Option<Vec<u8>>,
     /// It goes by the MAC table.
     pub(crate) is_learned: bool,
+    /// That of the connection's facts, if the rules ask for names, which may change at any time.
+    pub(crate) revision: Option<u32>,
 }
 
 impl Route {
@@ -156,6 +159,6 @@ impl Route {
 
     /// Whether more than a reload can make it wrong.
     pub fn is_volatile(&self) -> bool {
-        self.sample.is_some() || self.is_learned
+        self.sample.is_some() || self.is_learned || self.revision.is_some()
     }
 }

@@ -6,6 +6,7 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 
+use weir_facts::{Condition, Facts};
 use weir_wire::numbers::tcp;
 use weir_wire::{Editor, Frame, Headers, Meta, Packet, Tuple};
 
@@ -25,7 +26,7 @@ pub enum Note {
     Resumed {
         rule: u32,
     },
-    /// A rule in this table needs a header that the packet lacks.
+    /// A rule in this table needs a header that the packet lacks, or facts that do not hold for it.
     Undecidable {
         table: u8,
     },
@@ -35,6 +36,8 @@ pub enum Note {
         invalid: Option<Reason>,
         committed: bool,
     },
+    /// What is known of the packet's connection, with what the packet has taught.
+    Known(Facts),
     /// `balance()` chose this backend, when `available` of the pool's `backends` took new connections.
     Balanced {
         backend: SocketAddr,
@@ -76,9 +79,18 @@ pub struct Trace {
     pub verdict: Verdict,
 }
 
+/// What a trace takes for granted.
+#[derive(Clone, Debug, Default)]
+pub struct Assumed {
+    /// What every `ct()` finds.
+    pub state: Option<u8>,
+    /// Each is a value, and not a pattern.
+    pub facts: Vec<Condition>,
+}
+
 struct Tracer {
     live: Connections,
-    assumed_state: Option<u8>,
+    assumed: Assumed,
     notes: Vec<Note>,
     complete: bool,
 }
@@ -108,7 +120,11 @@ impl Recorder for Tracer {
     }
 
     fn assumed_state(&self) -> Option<u8> {
-        self.assumed_state
+        self.assumed.state
+    }
+
+    fn assumed_facts(&self) -> &[Condition] {
+        &self.assumed.facts
     }
 }
 
@@ -136,9 +152,8 @@ impl Worker {
     }
 
     /// What would happen to a frame now. Ask the frame's [owner](Switch::owner_of), which has its connections.
-    /// With `assumed_state`, every `ct()` gives that state.
-    pub fn trace(&mut self, bytes: &[u8], in_port: u32, assumed_state: Option<u8>) -> Trace {
-        let Rehearsal { fate, notes, .. } = self.rehearse(bytes, in_port, assumed_state);
+    pub fn trace(&mut self, bytes: &[u8], in_port: u32, assumed: Option<Assumed>) -> Trace {
+        let Rehearsal { fate, notes, .. } = self.rehearse(bytes, in_port, assumed);
         let verdict = match fate.reason {
             _ if fate.needs_datagram => Verdict::Held,
             _ if fate.sent => Verdict::Forwarded,
@@ -148,7 +163,7 @@ impl Worker {
         Trace { pipeline: self.pipeline.clone(), frame: bytes.to_vec(), in_port, notes, verdict }
     }
 
-    pub(crate) fn rehearse(&mut self, bytes: &[u8], in_port: u32, assumed_state: Option<u8>) -> Rehearsal {
+    pub(crate) fn rehearse(&mut self, bytes: &[u8], in_port: u32, assumed: Option<Assumed>) -> Rehearsal {
         let state = &mut self.state;
         let scratch = self.scratch.take().unwrap_or_else(|| {
             let settings = state.switch.settings.clone();
@@ -156,7 +171,7 @@ impl Worker {
             state.connections.scratch(Switch::new(settings))
         });
         let live = std::mem::replace(&mut state.connections, scratch);
-        let mut tracer = Tracer { live, assumed_state, notes: Vec::new(), complete: true };
+        let mut tracer = Tracer { live, assumed: assumed.unwrap_or_default(), notes: Vec::new(), complete: true };
 
         let (mut storage, mut prepared) = (Vec::new(), Prepared::default());
         let mut frame = Frame::copy_into(&mut storage, bytes, Meta { time: state.now, in_port, ..Meta::default() });

@@ -14,6 +14,7 @@ use crate::cache::Cache;
 use crate::connections::Connections;
 use crate::folding::Folder;
 use crate::fragments::Fragments;
+use crate::lessons::Lesson;
 use crate::run::{self, FirstLookup, Job, Prepared, Probe, Run, State};
 use crate::security::{Inspectors, Seat};
 use crate::shortcuts::Shortcuts;
@@ -35,6 +36,8 @@ pub struct Worker {
     steers: bool,
     /// Packets of settled connections are reported, for the sake of a faster tier.
     lends: bool,
+    /// Packets are shown to the identities.
+    identifies: bool,
     /// For traces, and empty between them.
     pub(crate) scratch: Option<Connections>,
 }
@@ -68,6 +71,7 @@ impl Worker {
             shortcuts,
             steers: false,
             lends: false,
+            identifies: false,
             scratch: None,
         };
         worker.install(pipeline);
@@ -101,6 +105,9 @@ impl Worker {
         tracks.observing = needs.observation || switch.settings.track || self.lends && !needs.connections;
         tracks.enabled = needs.connections || tracks.observing;
         tracks.ignores_checksums = switch.settings.ignore_checksums;
+        tracks.studying = needs.facts || switch.settings.study;
+        connections.set_learning(tracks.studying.then(|| self.pipeline.learning.clone()));
+        self.identifies = needs.names || switch.settings.study || switch.settings.identify;
         self.steers = tracks.enabled && switch.settings.workers > 1;
     }
 
@@ -259,22 +266,35 @@ impl Worker {
                 return self.hand_over(owner, job.frame, job.position, outbox);
             }
         }
+        if self.lends | self.identifies {
+            return self.run_watched(pipeline, job, outbox);
+        }
+        run::forward(pipeline, &mut self.shortcuts, &mut self.state, outbox, job);
+    }
+
+    /// Runs a packet of which a tier or the identities may want to hear.
+    #[inline(never)]
+    fn run_watched(&mut self, pipeline: &Pipeline, job: Job, outbox: &mut Outbox) {
         let before = if self.lends { self.before_sighting(&job) } else { None };
+        let lesson = if self.identifies { Lesson::of(job.frame, &job.prepared.headers) } else { None };
+        let forwarded = self.state.stats.forwarded;
         let Job { frame, prepared, position } = job;
         run::forward(pipeline, &mut self.shortcuts, &mut self.state, outbox, Job { frame, prepared, position });
-        if let Some((envelope, weight, forwarded)) = before
-            && self.state.stats.forwarded > forwarded
-        {
+        let was_forwarded = self.state.stats.forwarded > forwarded;
+        if let Some(lesson) = lesson {
+            self.learn(&lesson, &Packet::new(frame, &prepared.headers), was_forwarded);
+        }
+        if let (Some((envelope, weight)), true) = (before, was_forwarded) {
             self.sight(prepared, envelope, weight);
         }
     }
 
     /// What the actions are about to change.
-    #[inline(never)]
-    fn before_sighting(&mut self, Job { frame, prepared, .. }: &Job) -> Option<(Envelope, Traffic, u64)> {
+    #[inline(always)]
+    fn before_sighting(&mut self, Job { frame, prepared, .. }: &Job) -> Option<(Envelope, Traffic)> {
         self.state.tracks.forget_visits();
         let (packets, bytes) = Packet::new(frame, &prepared.headers).weight();
-        Some((Envelope::of(frame, &prepared.headers)?, Traffic { packets, bytes }, self.state.stats.forwarded))
+        Some((Envelope::of(frame, &prepared.headers)?, Traffic { packets, bytes }))
     }
 
     #[inline(never)]

@@ -6,12 +6,15 @@ mod classes;
 mod facts;
 pub mod fuzz;
 mod identities;
+mod labels;
 mod settings;
+mod stored;
 mod study;
 
 pub use classes::{ClassError, Classes, Shape};
 pub use facts::{End, Facts, Name, Source};
 pub use identities::Identities;
+pub use labels::{BadCondition, Condition, Label, LabelIndex, Pattern, Subject};
 pub use settings::{Depth, Records, Resolver, Settings};
 pub use study::{Conflict, DnsAnswer, DnsRecord, HttpRecord, Ja3, Sight, Study, TlsRecord, Transaction};
 pub use weir_protocols::Direction;

@@ -9,7 +9,7 @@ use weir_openflow::{Errors, describe_packet, parse_flows, parse_packet};
 use weir_wire::{Field, Frame, Headers, Meta, Packet};
 
 fn parse(text: &str) -> Result<Vec<Rule>, Errors> {
-    parse_flows("f", text, &[], &mut Files::new(|_| Err(String::new())))
+    parse_flows("f", text, &[], &mut Files::new(|_| Err(String::new())), &Default::default())
 }
 
 #[test]

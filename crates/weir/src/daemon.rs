@@ -8,7 +8,8 @@ use std::time::Instant;
 
 use anyhow::{Context, Result};
 use weir_datapath::{Datapath, EventSink, Interface, LinkState, Options, Recalls};
-use weir_engine::{Action, Ending, Event, Origin, Pipeline, Rule, Settings, Switch, port};
+use weir_engine::{Action, Assumed, Ending, Event, Origin, Pipeline, Rule, Settings, Switch, port};
+use weir_facts::{Condition, Subject};
 use weir_offload::Strategy;
 use weir_openflow::printable;
 
@@ -19,7 +20,7 @@ use crate::control::{
 };
 use crate::events::Log;
 use crate::explanation::Explanation;
-use crate::load::{Loaded, Loader, SignatureSet};
+use crate::load::{Loader, SignatureSet};
 use crate::retraining::Retrainer;
 use crate::state::StateDir;
 
@@ -76,7 +77,8 @@ impl Daemon {
         let predicts = offload.as_ref().filter(|offload| matches!(offload.strategy, Strategy::Predict));
         let model_file = state.as_ref().map(StateDir::model_file);
         let retrainer = predicts.map(|offload| Retrainer::start(offload.model.clone(), model_file)).transpose()?;
-        let switch = Switch::new(Settings { flow_events: log.is_some() || retrainer.is_some(), ..settings });
+        let (flow_events, study) = (log.is_some() || retrainer.is_some(), log.is_some());
+        let switch = Switch::new(Settings { flow_events, study, identify: true, ..settings });
         let events = || sink(log.clone(), retrainer.clone());
         let balancer = Balancer::start(&pipeline, log.clone())?;
         let options = Options { name: name.clone(), offload: offload.clone(), fails_open: outage == Outage::Open };
@@ -123,8 +125,11 @@ impl Daemon {
                 let ((flows, next), now) = (self.datapath.connections(from), self.datapath.now());
                 answer(Page { connections: flows.iter().map(|flow| Connection::new(flow, now)).collect(), next })
             }
-            Request::Trace { frame, in_port, ct_state } => {
-                answer(Explanation::new(&self.datapath.trace(frame, in_port, ct_state)))
+            Request::Trace { frame, in_port, ct_state, facts } => {
+                let condition =
+                    |(name, value): &(String, String)| Condition::new(Subject::from_name(name)?, value).ok();
+                let facts = facts.iter().map(condition).collect::<Option<_>>().context("a fact is not understood")?;
+                answer(Explanation::new(&self.datapath.trace(frame, in_port, Assumed { state: ct_state, facts })))
             }
             Request::Stop => {
                 stop();
@@ -275,11 +280,8 @@ pub fn connections(count: usize) -> String {
     format!("{count} connection{}", if count == 1 { "" } else { "s" })
 }
 
-pub fn learning_switch() -> Loaded {
+pub fn learning_switch() -> Rule {
     note("no --flows: forwarding everything, as a learning switch");
     let (origin, text) = (Origin { file: BUILT_IN.into(), line: 1 }, "priority=0,actions=normal".into());
-    Loaded {
-        rules: vec![Rule { actions: vec![Action::Output(port::NORMAL)], origin, text, ..Rule::default() }],
-        ..Loaded::default()
-    }
+    Rule { actions: vec![Action::Output(port::NORMAL)], origin, text, ..Rule::default() }
 }

@@ -8,6 +8,7 @@ mod demo;
 mod engine_args;
 mod events;
 mod explanation;
+mod known;
 mod load;
 mod model_file;
 mod output;

@@ -162,6 +162,7 @@ mod tests {
             let (id, zone, translated, in_port, start, end, expires, to_server, committed, mark) = Default::default();
             let (tuple, to_client, phase) = (features.tuple, Traffic { packets, bytes }, Phase::Closed);
             let flow = Flow {
+                facts: None,
                 id,
                 zone,
                 tuple,

@@ -10,14 +10,14 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 use weir_engine::{MAX_CONNECTIONS, Record};
-use zerocopy::{FromBytes, IntoBytes};
 
 use crate::daemon::note;
 
 const MAGIC: &[u8; 16] = b"weir connections";
 /// The ports passed everything after the file was written.
 const FAILED_OPEN: u32 = 1;
-const MAX_BYTES: u64 = (MAX_CONNECTIONS * size_of::<Record>()) as u64 + 1024;
+/// A full table, at more than connections with their facts take on average.
+const MAX_BYTES: u64 = MAX_CONNECTIONS as u64 * 512;
 
 pub struct StateDir {
     path: PathBuf,
@@ -81,8 +81,10 @@ impl StateDir {
             out.write_all(&header)?;
             let mut crc = crc32c::crc32c(&header);
             for page in pages {
-                (crc, count) = (crc32c::crc32c_append(crc, page.as_bytes()), count + page.len());
-                out.write_all(page.as_bytes())?;
+                let mut bytes = Vec::new();
+                page.iter().for_each(|record| record.write(&mut bytes, Record::MAX_BYTES));
+                (crc, count) = (crc32c::crc32c_append(crc, &bytes), count + page.len());
+                out.write_all(&bytes)?;
             }
             out.write_all(&crc.to_le_bytes())?;
             out.into_inner()?.sync_all()?;
@@ -112,7 +114,12 @@ fn decode(file: &[u8]) -> Result<Vec<Record>, String> {
     let (flags, rest) = rest.split_first_chunk().ok_or_else(damaged)?;
     let (records, crc) = rest.split_last_chunk().ok_or_else(damaged)?;
     let is_whole = crc32c::crc32c(&file[..file.len() - crc.len()]) == u32::from_le_bytes(*crc);
-    let mut records = <[Record]>::ref_from_bytes(records).ok().filter(|_| is_whole).ok_or_else(damaged)?.to_vec();
+    let (mut unread, mut records) = (is_whole.then_some(records).ok_or_else(damaged)?, Vec::new());
+    while !unread.is_empty() {
+        let record;
+        (record, unread) = Record::read(unread).ok_or_else(damaged)?;
+        records.push(record);
+    }
     if u32::from_le_bytes(*flags) & FAILED_OPEN != 0 {
         records.iter_mut().for_each(Record::forget_windows);
     }

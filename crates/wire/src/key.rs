@@ -6,7 +6,9 @@
 use crate::Field;
 use crate::numbers::ether;
 
-pub const KEY_WORDS: usize = 22;
+pub const KEY_WORDS: usize = 23;
+/// Stands for what is known of the packet's connection. No field has a part in it.
+pub const LABEL_WORD: u8 = 22;
 const COMMON_WORDS: usize = 8;
 
 #[derive(Clone, Debug, Default)]
@@ -72,6 +74,13 @@ impl FlowKey {
     #[inline(always)]
     pub fn is_ipv6(&self) -> bool {
         self.eth_type() == ether::IPV6
+    }
+
+    #[inline(always)]
+    pub fn set_label(&mut self, label: u64) {
+        if self.words[usize::from(LABEL_WORD)] != label {
+            self.set_word(LABEL_WORD.into(), label);
+        }
     }
 
     /// Zeroes the fields that connection tracking fills in.

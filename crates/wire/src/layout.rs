@@ -1,6 +1,6 @@
 //! Where a packet's headers lie, and what is wrong with them.
 
-use crate::Field;
+use crate::{Field, LABEL_WORD};
 
 /// The parts of a packet, from the outside in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -24,6 +24,7 @@ impl Layer {
             3 | 4 => Some(Layer::Link),
             1 | 2 | 8..=12 => Some(Layer::Network),
             13..=16 => Some(Layer::Transport),
+            LABEL_WORD => Some(Layer::Payload),
             _ => None,
         }
     }

@@ -25,7 +25,7 @@ mod tuple;
 pub use edit::{EditError, Editor};
 pub use field::Field;
 pub use frame::{Checksum, Frame, HEADROOM, Meta, Reassembled};
-pub use key::{FlowKey, KEY_WORDS};
+pub use key::{FlowKey, KEY_WORDS, LABEL_WORD};
 pub use layout::{Flaw, Layer, Layout};
 pub use packet::{Packet, Quote, Segment};
 pub use parse::{Headers, MAX_EXTENSION_HEADERS, MAX_VLAN_TAGS};

@@ -81,6 +81,7 @@ impl Headers {
                 self.key.set(field, old.get(field));
             }
         }
+        self.key.set_label(old.words()[usize::from(crate::LABEL_WORD)]);
         if self.key.is_ip() && old.is_ip() {
             self.key.set(Field::IpFrag, old.get(Field::IpFrag));
         }

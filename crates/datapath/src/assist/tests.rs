@@ -84,7 +84,7 @@ struct Client {
 
 fn pipeline(rules: &str) -> Arc<Pipeline> {
     let mut files = Files::new(|_| Ok(b"attack\n".into()));
-    let rules = weir_openflow::parse_flows("f", rules, weir_inspect::ACTIONS, &mut files).unwrap();
+    let rules = weir_openflow::parse_flows("f", rules, weir_inspect::ACTIONS, &mut files, &Default::default()).unwrap();
     Arc::new(Pipeline::build(rules, None).unwrap())
 }
 

@@ -14,8 +14,10 @@ use super::Exit;
 use crate::ports::MAX_PORTS;
 
 /// Of the maps' layout, the records in them included. A daemon adopts only maps of its own version.
-pub const VERSION: u32 = Record::VERSION << 16 | 1;
+pub const VERSION: u32 = Record::VERSION << 16 | 2;
 pub const MAX_EXITS: usize = 32;
+/// Leaves 384 bytes for a connection's facts.
+const RECORD_BYTES: usize = 560;
 
 pub mod gate {
     pub const CLOSED: u32 = 0;
@@ -174,9 +176,9 @@ impl<const N: usize> Words<N> {
         value
     }
 
-    pub fn set<T: IntoBytes + Immutable>(&self, value: &T) {
+    pub fn set<T: IntoBytes + Immutable + ?Sized>(&self, value: &T) {
         let mut words = [0u32; N];
-        words.as_mut_bytes()[..size_of::<T>()].copy_from_slice(value.as_bytes());
+        words.as_mut_bytes()[..size_of_val(value)].copy_from_slice(value.as_bytes());
         self.0.iter().zip(words).for_each(|(place, word)| place.store(word, Relaxed));
     }
 }
@@ -209,10 +211,21 @@ pub struct Slot {
     pub engine_share: [Counters; 2],
     /// A side that the kernel does not forward has zeros.
     pub keys: [Words<{ size_of::<Key>() / 4 }>; 2],
-    pub record: Words<{ size_of::<Record>().div_ceil(4) }>,
+    record: Words<{ RECORD_BYTES / 4 }>,
 }
 
 impl Slot {
+    pub fn set_record(&self, record: &Record) {
+        let mut bytes = Vec::with_capacity(RECORD_BYTES);
+        record.write(&mut bytes, RECORD_BYTES);
+        self.record.set(&bytes[..]);
+    }
+
+    /// None if a daemon was killed while it wrote the record.
+    pub fn record(&self) -> Option<Record> {
+        Record::read(&self.record.get::<[u8; RECORD_BYTES]>()).map(|(record, _)| record)
+    }
+
     pub fn set_terms(&self, terms: &Terms) {
         self.checks_acknowledgements.store(terms.checks_acknowledgements.into(), Relaxed);
         self.timeout.store(terms.timeout, Relaxed);

@@ -45,12 +45,15 @@ impl Table {
         let table = Self { maps, slots, used, clock, free: Mutex::default(), peers: Mutex::default() };
         let mut kept = HashSet::new();
         for (place, slot) in (0..).zip(&*table.slots) {
-            if slot.state.load(SeqCst) == state::ACTIVE {
+            if slot.state.load(SeqCst) == state::ACTIVE && slot.record().is_some() {
                 for entry in slot.entries().iter().flatten() {
                     kept.insert(entry.key.as_bytes().to_vec());
                     lock(&table.peers).add(&table.maps.peers, entry);
                 }
             } else {
+                if table.is_active(place) {
+                    slot.state.store(state::VACANT, SeqCst);
+                }
                 lock(&table.free).push_back(place);
             }
         }
@@ -85,7 +88,7 @@ impl Table {
         let place = lock(&self.free).pop_front()?;
         let (slot, Progress { traffic, windows, last_seen }) = (self.slot(place), record.progress());
         slot.set_terms(&record.terms());
-        slot.record.set(record);
+        slot.set_record(record);
         slot.last_seen.store(self.clock.to_monotonic(last_seen), Relaxed);
         for (at, (side, window)) in slot.sides.iter().zip(windows).enumerate() {
             let Entry { key, treatment } = entries[at].unwrap_or_default();
@@ -129,12 +132,12 @@ impl Table {
     }
 
     /// The connection in a place, as far as it has come.
-    pub fn record(&self, place: u32) -> Record {
+    pub fn record(&self, place: u32) -> Option<Record> {
         let (slot, mut progress) = (self.slot(place), self.progress(place));
         progress.traffic.iter_mut().zip(&slot.engine_share).for_each(|(all, share)| *all += load(share));
-        let mut record: Record = slot.record.get();
+        let mut record = slot.record()?;
         record.set_progress(&progress);
-        record
+        Some(record)
     }
 
     /// Without the traffic that the kernel has counted.

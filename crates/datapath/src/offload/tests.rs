@@ -289,6 +289,7 @@ fn compile(rules: usize, mapping: usize, previous: Option<&Pipeline>) -> Arc<Pip
         &flows(rules, mapping),
         weir_inspect::ACTIONS,
         &mut Files::new(|_| Err(String::new())),
+        &Default::default(),
     );
     Arc::new(Pipeline::build(rules.unwrap_or_else(|errors| panic!("{errors}")), previous).unwrap())
 }

@@ -6,6 +6,7 @@ use weir_wire::numbers::ip;
 use weir_wire::numbers::tcp::{ACK, RST};
 use weir_wire::{Address, Segment, Tuple};
 
+use super::dossier::Dossier;
 use super::held::Holding;
 use super::key::as_in_packets;
 use super::tcp::{Tcp, after, later};
@@ -77,9 +78,13 @@ const REPLIED: u16 = 1 << 3;
 const REWRITTEN: u16 = 1 << 4;
 /// Whose quota it counts against.
 const CHARGED: [u16; 2] = [1 << 5, 1 << 6];
+/// Its dossier wants to see its packets.
+const UNDER_STUDY: u16 = 1 << 7;
 /// Which of the [`TIMEOUTS`] applies.
 const TIMEOUT_SHIFT: u32 = 8;
 const TIMEOUT: u16 = 7 << TIMEOUT_SHIFT;
+/// Only in a [`Record`](super::Record): facts follow it.
+pub(super) const HAS_FACTS: u16 = 1 << 11;
 /// It was condemned before a restart, so no detector has data on that.
 const CAME_CONDEMNED: u16 = 1 << 12;
 /// A detector has blocked it for good.
@@ -126,6 +131,7 @@ struct Extras {
     listings: Vec<Listing>,
     acknowledged: [Option<u32>; 2],
     holding: Option<Holding>,
+    dossier: Option<Box<Dossier>>,
 }
 
 /// The fields are in the order of their use: a cache line to find it, one to update it, and one for the rest.
@@ -254,7 +260,7 @@ impl Connection {
             zone: self.zone,
             tuple: self.original(),
             translated,
-            in_port: u32::from(self.in_port) | if self.in_port >= 0xff00 { 0xffff_0000 } else { 0 },
+            in_port: self.ingress_port(),
             start: self.started,
             end: self.last_seen,
             expires: self.expires(),
@@ -265,7 +271,32 @@ impl Connection {
             mark: self.mark,
             first_packet: self.first_packet,
             offloaded: self.is_held(),
+            facts: self.facts().cloned().map(Box::new),
         }
+    }
+
+    pub(super) fn ingress_port(&self) -> u32 {
+        u32::from(self.in_port) | if self.in_port >= 0xff00 { 0xffff_0000 } else { 0 }
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_under_study(&self) -> bool {
+        self.has(UNDER_STUDY)
+    }
+
+    #[inline]
+    pub(crate) fn dossier(&self) -> Option<&Dossier> {
+        self.extras.as_ref()?.dossier.as_deref()
+    }
+
+    /// To be followed by [`Connection::set_dossier`].
+    pub(super) fn take_dossier(&mut self) -> Option<Box<Dossier>> {
+        self.extras.as_mut()?.dossier.take()
+    }
+
+    pub(super) fn set_dossier(&mut self, dossier: Box<Dossier>) {
+        self.flags = self.flags & !UNDER_STUDY | if dossier.is_open() { UNDER_STUDY } else { 0 };
+        self.extras.get_or_insert_default().dossier = Some(dossier);
     }
 
     pub(crate) fn zone(&self) -> u16 {
@@ -502,8 +533,10 @@ impl Connection {
     }
 
     pub(super) fn clear_data(&mut self) {
-        self.flags &= !(CONDEMNED | CAME_CONDEMNED);
+        self.flags &= !(CONDEMNED | CAME_CONDEMNED | UNDER_STUDY);
+        self.forget_shortcuts();
         if let Some(extras) = &mut self.extras {
+            extras.dossier = None;
             extras.data.clear();
             extras.finished.clear();
             (extras.followers, extras.acknowledged) = (0, [None; 2]);
@@ -523,7 +556,10 @@ impl Connection {
 
     /// A copy that owns nothing.
     pub(super) fn copy(&self) -> Self {
-        let copy = |extras: &Extras| Box::new(Extras { finished: extras.finished.clone(), ..Extras::default() });
+        let copy = |extras: &Extras| {
+            let dossier = extras.dossier.as_deref().map(Dossier::copy);
+            Box::new(Extras { finished: extras.finished.clone(), dossier, ..Extras::default() })
+        };
         Self {
             extras: self.extras.as_deref().map(copy),
             flags: self.flags & !(CHARGED[0] | CHARGED[1] | HELD),

@@ -28,7 +28,7 @@ impl Connection {
     pub(crate) fn is_settled(&self) -> bool {
         let tuple = self.original();
         match tuple.protocol {
-            _ if !self.is_live() || self.follows_acknowledgements() => false,
+            _ if !self.is_live() || self.follows_acknowledgements() || self.is_under_study() => false,
             ip::TCP => self.tcp.is_steady(),
             ip::UDP => true,
             _ => tuple.is_icmp() && tuple.src_port == u16::from(icmp::queries(tuple.v6)[0].0),

@@ -13,6 +13,7 @@
 //! them, [`expiry`] ends them, and [`quota`] shares the room out.
 
 mod commit;
+mod dossier;
 mod entry;
 mod expiry;
 mod held;
@@ -28,6 +29,7 @@ use std::sync::Arc;
 
 use weir_wire::{Tuple, prefetch};
 
+pub use dossier::Evidence;
 pub use entry::{Connection, Handle, Phase, Side, Standing};
 pub use key::{Key, Role};
 pub use quota::Quota;
@@ -56,6 +58,8 @@ pub struct Connections {
     removed_up_to: usize,
     /// Counts NAT's choices, so that they differ.
     choices: u64,
+    /// How connections are studied, if they are.
+    learning: Option<Arc<weir_facts::Settings>>,
     pub opened: u64,
     pub evicted: u64,
     /// For the worker to collect.
@@ -78,6 +82,7 @@ impl Connections {
             hand: 0,
             removed_up_to: 0,
             choices: 0,
+            learning: None,
             opened: 0,
             evicted: 0,
             events: Vec::new(),
@@ -218,9 +223,21 @@ impl Connections {
 
     fn remove(&mut self, slot: u32, ending: Ending) {
         self.recall(slot);
+        self.conclude(slot);
         if self.switch.settings.flow_events {
             self.events.push(Event::Flow(self.get(slot).flow(), ending));
         }
+        self.vacate(slot);
+    }
+
+    /// Takes back a connection that the packet now running has opened, as if it had not.
+    pub fn unopen(&mut self, slot: u32) {
+        self.conclude(slot);
+        self.opened -= 1;
+        self.vacate(slot);
+    }
+
+    fn vacate(&mut self, slot: u32) {
         self.unlink(slot);
         self.release_quota(slot);
         for listing in self.slots[slot as usize].retire() {

@@ -5,20 +5,28 @@
 
 use std::collections::HashMap;
 
+use weir_facts::Facts;
 use weir_wire::{Address, Tuple};
 use zerocopy::little_endian::{U16, U32, U64, U128};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
-use super::entry::HELD;
+use super::dossier::Dossier;
+use super::entry::{HAS_FACTS, HELD};
 use super::tcp::{Tcp, Window};
 use super::{Connection, Connections, Side};
 use crate::hash::Keys;
 use crate::tier::Progress;
 use crate::{Switch, Traffic};
 
+#[derive(Clone)]
+pub struct Record {
+    core: Core,
+    facts: Option<Box<Facts>>,
+}
+
 #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
 #[repr(C)]
-pub struct Record {
+struct Core {
     sides: [SideRecord; 2],
     started: U64,
     last_seen: U64,
@@ -45,7 +53,7 @@ struct SideRecord {
     scale: u8,
 }
 
-const _: () = assert!(size_of::<Record>() == 174);
+const _: () = assert!(size_of::<Core>() == 174);
 
 /// What a tier must know of a connection to follow it.
 #[derive(Clone, Copy, Debug)]
@@ -59,6 +67,7 @@ pub struct Terms {
 
 impl Record {
     pub const VERSION: u32 = 1;
+    pub const MAX_BYTES: usize = 4096;
 
     pub(super) fn of(connection: &Connection) -> Self {
         let tcp = &connection.tcp;
@@ -77,7 +86,8 @@ impl Record {
             }
         };
         let first = connection.tuple(Side::First);
-        Self {
+        let facts = connection.facts().cloned().map(Box::new);
+        let core = Core {
             sides: Side::BOTH.map(side),
             started: connection.started.into(),
             last_seen: connection.last_seen.into(),
@@ -86,34 +96,56 @@ impl Record {
             zone: connection.zone.into(),
             in_port: connection.in_port.into(),
             first_packet: connection.first_packet.into(),
-            flags: connection.lasting_flags().into(),
+            flags: (connection.lasting_flags() | if facts.is_some() { HAS_FACTS } else { 0 }).into(),
             protocol: first.protocol,
             v6: first.v6.into(),
+        };
+        Self { core, facts }
+    }
+
+    /// Appends the record, without the facts that would take it past `room` bytes.
+    pub fn write(&self, out: &mut Vec<u8>, room: usize) {
+        out.extend(self.core.as_bytes());
+        if let Some(facts) = &self.facts {
+            let bytes = facts.to_bytes(room.min(Self::MAX_BYTES).saturating_sub(size_of::<Core>() + size_of::<U16>()));
+            out.extend((bytes.len() as u16).to_le_bytes());
+            out.extend(bytes);
         }
     }
 
+    /// The record with which `bytes` begin, and the rest. None if it is cut off or damaged.
+    pub fn read(bytes: &[u8]) -> Option<(Self, &[u8])> {
+        let (core, rest) = Core::read_from_prefix(bytes).ok()?;
+        if core.flags.get() & HAS_FACTS == 0 {
+            return Some((Self { core, facts: None }, rest));
+        }
+        let (length, rest) = U16::read_from_prefix(rest).ok()?;
+        let (facts, rest) = rest.split_at_checked(length.get().into())?;
+        Some((Self { core, facts: Some(Box::new(Facts::from_bytes(facts)?)) }, rest))
+    }
+
     fn tuple(&self, side: Side) -> Tuple {
-        let SideRecord { addresses, ports, .. } = self.sides[side as usize];
+        let SideRecord { addresses, ports, .. } = self.core.sides[side as usize];
         let ([src, dst], [src_port, dst_port]) =
             (addresses.map(|bits| Address::from_bits(bits.get())), ports.map(U16::get));
-        Tuple { src, dst, src_port, dst_port, protocol: self.protocol, v6: self.v6 != 0 }
+        Tuple { src, dst, src_port, dst_port, protocol: self.core.protocol, v6: self.core.v6 != 0 }
     }
 
     fn connection(&self) -> Connection {
-        let (zone, in_port) = (self.zone.get(), self.in_port.get().into());
-        let mut connection = Connection::new(self.tuple(Side::First), zone, in_port, self.started.get());
+        let (zone, in_port) = (self.core.zone.get(), self.core.in_port.get().into());
+        let mut connection = Connection::new(self.tuple(Side::First), zone, in_port, self.core.started.get());
         connection.set_tuple(Side::Second, self.tuple(Side::Second));
-        connection.set_mark(self.mark.get());
-        connection.restore_flags(self.flags.get());
+        connection.set_mark(self.core.mark.get());
+        connection.restore_flags(self.core.flags.get());
         let Progress { traffic, windows, last_seen } = self.progress();
         (connection.traffic, connection.last_seen, connection.first_packet) =
-            (traffic, last_seen, self.first_packet.get());
+            (traffic, last_seen, self.core.first_packet.get());
         connection.tcp = Tcp {
             windows,
-            flags: self.sides.map(|side| side.tcp_flags),
-            scales: self.sides.map(|side| side.scale),
-            restart_seq: self.restart_seq.get(),
-            initial_seqs: self.sides.map(|side| side.initial_seq.get()),
+            flags: self.core.sides.map(|side| side.tcp_flags),
+            scales: self.core.sides.map(|side| side.scale),
+            restart_seq: self.core.restart_seq.get(),
+            initial_seqs: self.core.sides.map(|side| side.initial_seq.get()),
         };
         connection
     }
@@ -121,15 +153,15 @@ impl Record {
     pub fn progress(&self) -> Progress {
         let window = |[end, limit, largest_offer]: [u32; 3]| Window { end, limit, largest_offer };
         Progress {
-            traffic: self.sides.map(|side| Traffic { packets: side.packets.get(), bytes: side.bytes.get() }),
-            windows: self.sides.map(|side| window(side.window.map(U32::get))),
-            last_seen: self.last_seen.get(),
+            traffic: self.core.sides.map(|side| Traffic { packets: side.packets.get(), bytes: side.bytes.get() }),
+            windows: self.core.sides.map(|side| window(side.window.map(U32::get))),
+            last_seen: self.core.last_seen.get(),
         }
     }
 
     pub fn set_progress(&mut self, progress: &Progress) {
-        self.last_seen = progress.last_seen.into();
-        for ((side, traffic), window) in self.sides.iter_mut().zip(progress.traffic).zip(progress.windows) {
+        self.core.last_seen = progress.last_seen.into();
+        for ((side, traffic), window) in self.core.sides.iter_mut().zip(progress.traffic).zip(progress.windows) {
             (side.packets, side.bytes) = (traffic.packets.into(), traffic.bytes.into());
             side.window = [window.end, window.limit, window.largest_offer].map(Into::into);
         }
@@ -143,12 +175,12 @@ impl Record {
 
     /// For a connection whose packets may have gone by unseen. Its next segments are taken as they come.
     pub fn forget_windows(&mut self) {
-        self.sides.iter_mut().for_each(|side| side.tcp_flags = 0);
+        self.core.sides.iter_mut().for_each(|side| side.tcp_flags = 0);
     }
 
     /// Whether a tier had it, and so may have taken it further since.
     pub fn was_held(&self) -> bool {
-        self.flags.get() & HELD != 0
+        self.core.flags.get() & HELD != 0
     }
 
     /// The worker for each. A packet that is translated between zones meets several connections, and one worker must
@@ -197,6 +229,9 @@ impl Connections {
         let initiator = connection.initiator();
         if !connection.phase().is_over() && self.switch.quota.take(connection.tuple(initiator).src) {
             connection.charge(initiator);
+        }
+        if let Some(facts) = &record.facts {
+            connection.set_dossier(Dossier::new(Facts::clone(facts), self.learning.is_some()));
         }
         self.opened += 1;
         let slot = self.insert(connection, self.hash(&first));

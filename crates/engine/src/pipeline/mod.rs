@@ -10,6 +10,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use foldhash::{HashMap, HashMapExt};
+use weir_facts::LabelIndex;
 
 pub(crate) use needs::Needs;
 pub(crate) use program::Step;
@@ -42,6 +43,8 @@ pub struct Pipeline {
     pools: Pools,
     pub(crate) needs: Needs,
     pub(crate) context_mask: Context,
+    pub(crate) labels: LabelIndex,
+    pub(crate) learning: Arc<weir_facts::Settings>,
     /// The epoch of the pipeline before this one, and for each rule its number there.
     pub(crate) ancestry: Option<(u64, Vec<Option<u32>>)>,
     /// For each rule of the pipeline before this one, its number here.
@@ -71,6 +74,8 @@ impl Pipeline {
             pools: Pools::of(&rules),
             needs: Needs::of(&rules),
             context_mask: Context::mask(&rules),
+            labels: LabelIndex::new(rules.iter().flat_map(|rule| &rule.label)),
+            learning: Arc::default(),
             ancestry: previous.map(|previous| previous.epoch).zip(ancestors),
             heirs,
             rules,
@@ -78,6 +83,11 @@ impl Pipeline {
             tables,
             clusters,
         })
+    }
+
+    /// Says how facts are learned while these rules are in force.
+    pub fn learning(self, settings: weir_facts::Settings) -> Self {
+        Self { learning: Arc::new(settings), ..self }
     }
 
     /// By table, then by precedence. A rule's position here is its number in counters and traces.
@@ -100,6 +110,16 @@ impl Pipeline {
     /// Whether packets can change addresses or ports on their way, so that one connection has several tuples.
     pub fn changes_tuples(&self) -> bool {
         self.needs.changes_tuples
+    }
+
+    /// Whether some rule asks what is known of a connection.
+    pub fn uses_facts(&self) -> bool {
+        self.needs.facts
+    }
+
+    /// Whether what becomes of a connection depends on what other packets have taught.
+    pub fn uses_identities(&self) -> bool {
+        self.needs.names
     }
 
     fn numbers_of(&self, rules: &[Rule]) -> Vec<Option<u32>> {

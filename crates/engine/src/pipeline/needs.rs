@@ -1,5 +1,6 @@
 //! What a pipeline's actions need of the engine, so that it does no work that no rule uses.
 
+use weir_facts::Subject;
 use weir_wire::Field;
 
 use crate::{Action, Rule, ct_state};
@@ -8,11 +9,15 @@ use crate::{Action, Rule, ct_state};
 pub struct Needs {
     /// Some action uses connections.
     pub connections: bool,
-    /// A security action may need the connection of a packet that `ct()` has not tracked. Replies may then pass
-    /// through rules that know nothing of it, so every packet is tracked as it comes in.
+    /// A security action or a label may need the connection of a packet that `ct()` has not tracked. Replies may then
+    /// pass through rules that know nothing of it, so every packet is tracked as it comes in.
     pub observation: bool,
     pub changes_tuples: bool,
     pub tolerates_bad_checksums: bool,
+    /// Some rule has a label.
+    pub facts: bool,
+    /// Some label asks what an end of the connection is called.
+    pub names: bool,
 }
 
 impl Needs {
@@ -29,6 +34,10 @@ impl Needs {
                 _ => {}
             }
         }
+        for condition in rules.iter().flat_map(|rule| &rule.label).flat_map(|label| label.conditions()) {
+            (needs.facts, needs.connections) = (true, true);
+            needs.names |= matches!(condition.subject, Subject::Name(..));
+        }
         needs.observation = needs.connections && inspects_untracked(rules);
         needs
     }
@@ -43,6 +52,9 @@ fn inspects_untracked(rules: &[Rule]) -> bool {
         let start = rules.partition_point(|rule| rule.table < table);
         let in_table = rules[start..].iter().take_while(|rule| rule.table == table);
         for rule in in_table.filter(|rule| rule.matches.get(Field::CtState).0 as u8 & ct_state::TRACKED == 0) {
+            if rule.label.is_some() {
+                return true;
+            }
             for action in rule.actions.iter().take_while(|action| !matches!(action, Action::Ct(_))) {
                 match action {
                     Action::Security(action) if action.effects().tracks => return true,

@@ -1,7 +1,7 @@
 //! One flow table: its classifier, and what it needs a packet to have.
 
-use foldhash::HashMap;
-use weir_wire::{Field, FlowKey, Layer};
+use foldhash::{HashMap, HashSet};
+use weir_wire::{Field, FlowKey, LABEL_WORD, Layer};
 
 use crate::classifier::Classifier;
 use crate::{Action, Match, Rule};
@@ -10,6 +10,8 @@ pub struct Table {
     first_rule: u32,
     classifier: Classifier,
     guards: Vec<Guard>,
+    /// The rules with labels, as if they had none, and the number of each.
+    unlabelled: (Classifier, Vec<u32>),
 }
 
 /// The strongest rule that reads `layer` in packets of one kind: an Ethernet type, a protocol and a fragment state.
@@ -50,7 +52,12 @@ impl Table {
             strongest.entry((layer, kind)).or_insert(rule);
         }
         let guards = strongest.into_iter().map(|((layer, kind), rule)| Guard { layer, kind, rule }).collect();
-        Self { first_rule, classifier: Classifier::build(&matches), guards }
+        let mut seen = HashSet::default();
+        let labelled = rules.iter().zip(first_rule..).filter(|(rule, _)| rule.label.is_some());
+        let bare = labelled.map(|(rule, number)| (rule.matches.without(LABEL_WORD), number));
+        let (bare, numbers): (Vec<Match>, _) = bare.filter(|(one, _)| seen.insert(one.clone())).unzip();
+        let unlabelled = (Classifier::build(&bare.iter().collect::<Vec<_>>()), numbers);
+        Self { first_rule, classifier: Classifier::build(&matches), guards, unlabelled }
     }
 
     /// The number of the strongest rule that matches.
@@ -64,6 +71,22 @@ impl Table {
     pub fn search_many(&self, keys: &[impl AsRef<[u64]>], found: &mut [Option<u32>]) {
         self.classifier.lookup_many(keys, found);
         found.iter_mut().flatten().for_each(|position| *position += self.first_rule);
+    }
+
+    /// The strongest rule that matches with any of the labels.
+    pub fn search_with(&self, key: &FlowKey, labels: &[u64]) -> Option<u32> {
+        let mut key = key.clone();
+        let with = |&label: &u64| {
+            key.set_label(label);
+            self.search(&key)
+        };
+        labels.iter().filter_map(with).min()
+    }
+
+    /// Whether a packet without labels might have met another rule than `found` if it had some.
+    pub fn needs_labels(&self, key: &FlowKey, found: Option<u32>) -> bool {
+        let (classifier, numbers) = &self.unlabelled;
+        classifier.lookup(key.words()).is_some_and(|at| found.is_none_or(|found| numbers[at as usize] < found))
     }
 
     /// Whether a packet that lacks a layer might have met another rule than `found` if it had that layer.

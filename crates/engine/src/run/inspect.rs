@@ -160,6 +160,7 @@ impl<R: Recorder> Run<'_, '_, R> {
                 in_port: meta.in_port,
                 tuple,
                 flow_id: slot.map(|slot| state.connections.get(slot).flow_id()),
+                app: slot.and_then(|slot| state.connections.get(slot).facts()?.app),
                 signature,
                 detector: checks[at].name,
                 cluster: checks[at].id,

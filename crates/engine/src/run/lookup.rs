@@ -1,6 +1,9 @@
 //! Finds the rule for a packet in one table.
 
+use weir_wire::FlowKey;
+
 use super::{FirstLookup, MAX_LOOKUPS, Mode, Recorder, Run, Stop};
+use crate::pipeline::Table;
 use crate::{Note, Reason};
 
 impl<R: Recorder> Run<'_, '_, R> {
@@ -11,7 +14,8 @@ impl<R: Recorder> Run<'_, '_, R> {
             return Err(self.stop(Reason::TooManyLookups));
         }
         let found = match self.prepared.headers.layout.flaw {
-            None => self.search(table),
+            None if self.state.tracks.labels.are_unusual => self.search_by_labels(table)?,
+            None => self.search(table, Table::search),
             Some(_) => self.search_for_flawed(table)?,
         };
         self.recorder.met(found);
@@ -24,7 +28,7 @@ impl<R: Recorder> Run<'_, '_, R> {
     }
 
     #[inline(always)]
-    fn search(&mut self, id: u8) -> Option<u32> {
+    fn search(&mut self, id: u8, search: impl FnOnce(&Table, &FlowKey) -> Option<u32>) -> Option<u32> {
         let (table, key) = (&self.pipeline.tables[usize::from(id)], &self.prepared.headers.key);
         let (cache, stage) = (&mut self.state.cache, &self.pipeline.stages[usize::from(id)]);
         if self.cursor.is_spent() {
@@ -35,11 +39,28 @@ impl<R: Recorder> Run<'_, '_, R> {
                 FirstLookup::Unknown if R::MODE == Mode::Forward && cache.serves(stage) => {
                     cache.hash(stage.shape(key), key)
                 }
-                FirstLookup::Unknown => return table.search(key),
+                FirstLookup::Unknown => return search(table, key),
             };
             (self.cursor, self.cursor_depth) = (cache.open(stage.shape(key), key, hash), self.depth);
         }
-        cache.next(&mut self.cursor, || table.search(key))
+        cache.next(&mut self.cursor, || search(table, key))
+    }
+
+    #[inline(never)]
+    fn search_by_labels(&mut self, id: u8) -> Result<Option<u32>, Stop> {
+        let Some(doubt) = self.state.tracks.labels.doubt else {
+            let labels = std::mem::take(&mut self.state.tracks.labels.several);
+            let found = self.search(id, |table, key| table.search_with(key, &labels));
+            self.state.tracks.labels.several = labels;
+            return Ok(found);
+        };
+        let (table, key) = (&self.pipeline.tables[usize::from(id)], &self.prepared.headers.key);
+        let found = table.search(key);
+        if table.needs_labels(key, found) {
+            self.recorder.note(|| Note::Undecidable { table: id });
+            return Err(self.stop(doubt));
+        }
+        Ok(found)
     }
 
     /// The fields that the packet lacks are zero in its key, so the result holds only if no rule could tell.

@@ -11,10 +11,12 @@ mod lookup;
 mod output;
 mod reject;
 mod shortcut;
+mod study;
 mod track;
 
 use std::sync::Arc;
 
+use weir_facts::Condition;
 use weir_wire::{Flaw, Frame, Headers, Packet, Tuple};
 
 pub use credit::inspect_in_hindsight;
@@ -70,6 +72,12 @@ pub trait Recorder {
     #[inline(always)]
     fn assumed_state(&self) -> Option<u8> {
         None
+    }
+
+    /// Facts that every connection is taken to have.
+    #[inline(always)]
+    fn assumed_facts(&self) -> &[Condition] {
+        &[]
     }
 }
 
@@ -336,12 +344,13 @@ impl<'a, 'buffer, R: Recorder> Run<'a, 'buffer, R> {
     #[inline(never)]
     fn fork(&mut self, table: u8) -> Result<(), Stop> {
         let (bytes, meta, prepared) = (self.frame.bytes().to_vec(), self.frame.meta, self.prepared.clone());
-        let version = self.state.tracks.version();
+        let (version, labels) = (self.state.tracks.version(), self.state.tracks.labels.clone());
         self.nested(table)?;
         self.before_edit();
         self.frame.restore(&bytes, meta);
         *self.prepared = prepared;
         self.state.tracks.rewind(version);
+        self.state.tracks.labels = labels;
         Ok(())
     }
 

@@ -67,7 +67,8 @@ pub fn forward(pipeline: &Pipeline, shortcuts: &mut Shortcuts, state: &mut State
     let (packets, bytes) = packet.weight();
     let Prepared { key, hash, .. } = &*job.prepared;
     let arrival = Arrival { packet, key, hash: *hash, weight: Traffic { packets, bytes }, now: state.now };
-    let sound = shortcut.admits(headers) && (state.tracks.ignores_checksums || packet.checksums_ok());
+    let is_stale = pipeline.needs.names && connection.has_stale_names(&state.switch.identities);
+    let sound = !is_stale && shortcut.admits(headers) && (state.tracks.ignores_checksums || packet.checksums_ok());
     if !sound || !state.connections.continue_with(settled.slot, settled.side, &arrival) {
         return interpret(pipeline, state, outbox, job);
     }
@@ -111,7 +112,7 @@ fn learn(
         Caching::WhereFaster => connection.traffic(side).packets >= PACKETS_TO_SETTLE,
         caching => caching == Caching::Always,
     };
-    if !worth_it || !Shortcuts::can_learn_from(&job.prepared.headers) {
+    if !worth_it || connection.is_under_study() || !Shortcuts::can_learn_from(&job.prepared.headers) {
         return interpret(pipeline, state, outbox, job);
     }
     // If the packet changes what rules see of the connection, the connection forgets this, and nothing is learned.

@@ -5,6 +5,7 @@
 
 use weir_wire::{Field, FlowKey, Packet, Tuple};
 
+use super::study::Labels;
 use super::{Mode, Prepared, Recorder, Run, Stop};
 use crate::connections::{Arrival, Connection, Key, Role, Visit};
 use crate::{Ct, Nat, Note, Reason, Side, ct_state};
@@ -17,9 +18,12 @@ pub struct Tracks {
     /// Every packet is tracked in zone 0 as it comes in.
     pub observing: bool,
     pub ignores_checksums: bool,
+    /// The facts of connections are learned.
+    pub studying: bool,
+    pub(super) labels: Labels,
     /// The zone in which the last packet from a port was first looked up, by the port's number.
     zones: [u16; 32],
-    visits: Vec<Stay>,
+    pub(super) visits: Vec<Stay>,
     /// The latest visit, which security actions use.
     latest: usize,
     /// Names the packet's tuple as it now is. Each change gets a new number.
@@ -29,14 +33,19 @@ pub struct Tracks {
 }
 
 #[derive(Clone, Copy)]
-struct Stay {
-    visit: Visit,
+pub(super) struct Stay {
+    pub visit: Visit,
     /// The version of the tuple for which the visit holds.
     version: u32,
     /// The bits of `ct_state` that say what its NAT has changed.
     translated: u8,
-    key: Key,
+    pub key: Key,
     hash: u64,
+    /// The connection was opened only so that rules could see its facts.
+    pub is_tentative: bool,
+    pub is_studied: bool,
+    /// Why its connection's labels do not hold for the packet.
+    pub doubt: Option<Reason>,
 }
 
 impl Tracks {
@@ -89,7 +98,15 @@ impl<R: Recorder> Run<'_, '_, R> {
         tracks.visits.clear();
         (tracks.version, tracks.versions, tracks.checksums_ok) = (0, 0, None);
         if tracks.observing {
-            let _ = self.visit(0);
+            let visit = self.visit(0);
+            self.study_if_wanted(visit.ok());
+        }
+    }
+
+    #[inline(always)]
+    fn study_if_wanted(&mut self, visit: Option<usize>) {
+        if self.state.tracks.studying {
+            self.study(visit);
         }
     }
 
@@ -103,11 +120,15 @@ impl<R: Recorder> Run<'_, '_, R> {
         {
             self.remember();
         }
+        if self.state.tracks.studying {
+            self.end_study();
+        }
     }
 
     fn remember(&mut self) {
         if self.state.tracks.observing {
             let _ = self.observe(0);
+            self.study_if_wanted(Some(0));
         }
         let (tracks, Prepared { key, keyless, .. }) = (&self.state.tracks, &*self.prepared);
         if tracks.version != 0 && keyless.is_none() {
@@ -124,7 +145,21 @@ impl<R: Recorder> Run<'_, '_, R> {
             tracks.versions += 1;
             tracks.version = tracks.versions;
             self.prepared.find_key(self.frame, &self.state.connections);
+            // It has come out from under an MPLS label, and must not pass for a packet that has no facts.
+            if self.pipeline.needs.facts
+                && self.state.tracks.observing
+                && self.state.tracks.visits.is_empty()
+                && R::MODE != Mode::Probe
+            {
+                self.visit_late();
+            }
         }
+    }
+
+    #[cold]
+    fn visit_late(&mut self) {
+        let visit = self.visit(0);
+        self.study(visit.ok());
     }
 
     /// The position of the packet's visit to a zone, which it makes now unless it has before.
@@ -153,12 +188,22 @@ impl<R: Recorder> Run<'_, '_, R> {
         let visit =
             self.state.connections.visit(&arrival, zone, !checksums_ok, self.pipeline.needs.tolerates_bad_checksums);
         tracks.latest = tracks.visits.len();
-        tracks.visits.push(Stay { visit, version: tracks.version, translated: 0, key: *key, hash: *hash });
+        let (version, is_tentative, is_studied, doubt) = (tracks.version, false, false, None);
+        tracks.visits.push(Stay {
+            visit,
+            version,
+            translated: 0,
+            key: *key,
+            hash: *hash,
+            is_tentative,
+            is_studied,
+            doubt,
+        });
         Ok(tracks.latest)
     }
 
     #[inline(always)]
-    fn observe(&mut self, at: usize) -> Result<u32, Reason> {
+    pub(super) fn observe(&mut self, at: usize) -> Result<u32, Reason> {
         let Stay { visit, key, hash, .. } = &mut self.state.tracks.visits[at];
         self.state.connections.observe(visit, &arrival!(self, key, *hash))
     }
@@ -168,7 +213,11 @@ impl<R: Recorder> Run<'_, '_, R> {
     pub(super) fn current_connection(&mut self) -> Result<(Visit, Role, Result<u32, Reason>), Reason> {
         let at = if self.state.tracks.visits.is_empty() { self.visit(0)? } else { self.state.tracks.latest };
         let slot = self.observe(at);
-        let stay = &self.state.tracks.visits[at];
+        if self.state.tracks.studying && !self.pipeline.needs.facts {
+            self.study(Some(at));
+        }
+        let stay = &mut self.state.tracks.visits[at];
+        stay.is_tentative = false;
         Ok((stay.visit, stay.key.role, slot))
     }
 
@@ -194,6 +243,7 @@ impl<R: Recorder> Run<'_, '_, R> {
             invalid: outcome.err(),
             committed: ct.commit && slot.is_some(),
         });
+        self.study_if_wanted(visit.ok());
         let key = &mut self.prepared.headers.key;
         key.set(Field::IpFrag, 0);
         if ct.table.is_none() {
@@ -253,8 +303,9 @@ impl<R: Recorder> Run<'_, '_, R> {
     }
 
     fn commit(&mut self, at: usize, ct: &Ct, replaces: bool) -> Result<u32, Stop> {
-        let Stay { visit, key, hash, .. } = &mut self.state.tracks.visits[at];
+        let Stay { visit, key, hash, is_studied, .. } = &mut self.state.tracks.visits[at];
         if replaces {
+            *is_studied = false;
             self.state.connections.replace(visit);
         }
         let committed = self.state.connections.commit(visit, &arrival!(self, key, *hash), ct.nat.as_ref());

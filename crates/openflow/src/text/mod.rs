@@ -13,6 +13,7 @@ mod conditions;
 mod ct;
 mod describe;
 mod error;
+mod facts;
 mod names;
 mod needs;
 mod packet;
@@ -34,15 +35,17 @@ pub use packet::{Sample, parse_ct_state, parse_packet};
 const MAX_LINE_BYTES: usize = 65_536;
 const MAX_ERRORS: usize = 20;
 
-/// The rules of a flow file, in the order in which they are written. `kinds` are the security actions.
+/// The rules of a flow file, in the order in which they are written. `kinds` are the security actions, and
+/// `learning` says which facts rules can ask for.
 pub fn parse_flows(
     file_name: &str,
     text: &str,
     kinds: &[Registration],
     files: &mut Files,
+    learning: &weir_facts::Settings,
 ) -> Result<Vec<Rule>, Errors> {
     let file: Arc<str> = file_name.into();
-    let mut parser = rule::Parser::new(kinds, files);
+    let mut parser = rule::Parser::new(kinds, files, learning);
     let (mut rules, mut errors) = (Vec::new(), Vec::new());
     // A lone carriage return ends a line too, or a comment before it would swallow the rules behind it.
     for (line, number) in text.lines().flat_map(|line| line.split('\r')).zip(1..) {

@@ -9,6 +9,7 @@ use weir_wire::{Editor, Field, Frame, Headers, Meta, fragment};
 
 use super::conditions::Conditions;
 use super::error::{Error, Fault, Parsed, quoted};
+use super::facts::FactConditions;
 use super::names::Form;
 use super::needs::Need;
 use super::rule::unknown_field;
@@ -27,10 +28,12 @@ const ETHERNET_HEADER: usize = 14;
 /// A first fragment of this size holds any transport header that is built here.
 const FRAGMENT_BYTES: usize = 64;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Sample {
     pub in_port: u32,
     pub frame: Vec<u8>,
+    /// What is said of its connection.
+    pub facts: Vec<weir_facts::Condition>,
 }
 
 /// Builds the frame that `text` describes. A word of hexadecimal digits in it is a whole frame.
@@ -49,14 +52,14 @@ fn argument(name: &str) -> Origin {
 }
 
 fn sample<'a>(text: &'a str, payload: &[u8]) -> Parsed<'a, Sample> {
-    let (mut conditions, mut raw) = (Conditions::default(), None);
+    let (mut conditions, mut facts, mut raw) = (Conditions::default(), FactConditions::default(), None);
     for item in Items::of(text) {
         let item = item?;
         if item.whole.len() >= ETHERNET_HEADER && item.whole.bytes().all(|digit| digit.is_ascii_hexdigit()) {
             if raw.replace(item.whole).is_some() {
                 return Err(Fault::new(item.whole, "there are two frames").help("write the digits without blanks"));
             }
-        } else if !conditions.add(item)? {
+        } else if !conditions.add(item)? && !facts.add(item)? {
             return Err(unknown_field(item.key, []));
         }
     }
@@ -80,7 +83,7 @@ fn sample<'a>(text: &'a str, payload: &[u8]) -> Parsed<'a, Sample> {
         Some(digits) => bytes(digits)?,
         None => description.frame(),
     };
-    Ok(Sample { in_port: description.get(Field::InPort).unwrap_or(1) as u32, frame })
+    Ok(Sample { in_port: description.get(Field::InPort).unwrap_or(1) as u32, frame, facts: facts.values()? })
 }
 
 fn bytes(digits: &str) -> Parsed<'_, Vec<u8>> {

@@ -6,6 +6,7 @@ use weir_engine::security::{Files, Registration};
 use super::actions::ActionParser;
 use super::conditions::Conditions;
 use super::error::{Fault, Parsed, quoted};
+use super::facts::FactConditions;
 use super::names::Name;
 use super::scan::{Item, Items, split};
 use super::{actions, unsupported, value};
@@ -16,6 +17,7 @@ const SETTINGS: [&str; 6] = ["actions", "table", "priority", "cookie", "idle_tim
 pub struct Parser<'a, 'p, 'files> {
     kinds: &'p [Registration],
     files: &'p mut Files<'files>,
+    learning: &'p weir_facts::Settings,
     conditions: Conditions<'a>,
 }
 
@@ -27,13 +29,13 @@ struct Settings {
 }
 
 impl<'a, 'p, 'files> Parser<'a, 'p, 'files> {
-    pub fn new(kinds: &'p [Registration], files: &'p mut Files<'files>) -> Self {
-        Self { kinds, files, conditions: Conditions::default() }
+    pub fn new(kinds: &'p [Registration], files: &'p mut Files<'files>, learning: &'p weir_facts::Settings) -> Self {
+        Self { kinds, files, learning, conditions: Conditions::default() }
     }
 
     pub fn rule(&mut self, line: &'a str) -> Parsed<'a, Rule> {
         let line = line.strip_prefix("add").filter(|rest| rest.starts_with([' ', '\t'])).map_or(line, str::trim_ascii);
-        let (mut items, mut settings) = (Items::of(line), Settings::default());
+        let (mut items, mut settings, mut facts) = (Items::of(line), Settings::default(), FactConditions::default());
         self.conditions.clear();
         let actions = loop {
             let Some(key) = items.peek() else {
@@ -45,11 +47,12 @@ impl<'a, 'p, 'files> Parser<'a, 'p, 'files> {
                 break rest.strip_prefix('=').ok_or_else(|| Fault::expected(rest, "`=`"))?;
             }
             let item = items.item(key)?;
-            if !self.conditions.add(item)? && !settings.add(item)? {
+            if !self.conditions.add(item)? && !settings.add(item)? && !facts.add(item)? {
                 return Err(unknown_field(key, SETTINGS));
             }
         };
         self.conditions.resolve()?;
+        let label = facts.label(self.learning)?;
         let table = settings.table.unwrap_or(0);
         let parser = ActionParser { kinds: self.kinds, files: self.files, known: self.conditions.known, table };
         Ok(Rule {
@@ -60,7 +63,8 @@ impl<'a, 'p, 'files> Parser<'a, 'p, 'files> {
             actions: parser.list(actions)?,
             text: line.into(),
             ..Rule::default()
-        })
+        }
+        .labelled(label))
     }
 }
 
@@ -107,6 +111,6 @@ pub fn unknown_field<'a>(key: &'a str, others: impl IntoIterator<Item = &'static
     if bits.is_some() && Name::find_in_action(name).is_some() {
         return Fault::new(key, "bit ranges are not supported in a match").help("write field=value/mask");
     }
-    let fault = Fault::unknown(key, "field", Conditions::words().chain(others));
+    let fault = Fault::unknown(key, "field", Conditions::words().chain(FactConditions::words()).chain(others));
     if actions::NAMES.contains(&key) { fault.help("this is an action: put it behind actions=") } else { fault }
 }

@@ -82,6 +82,7 @@ fn describe(out: &mut dyn Write, connection: &Connection) -> io::Result<()> {
     };
     let [source, destination] = show(&connection.original);
     let notes = [
+        connection.app_proto.as_ref().map(|app| connection.known.describe(app)),
         connection.nat.as_ref().map(|nat| format!("nat {}", show(nat).join(" > "))),
         (connection.zone != 0).then(|| format!("zone {}", connection.zone)),
         (connection.mark != 0).then(|| format!("mark {:#x}", connection.mark)),

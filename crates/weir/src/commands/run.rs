@@ -41,9 +41,9 @@ pub struct Args {
     #[arg(long)]
     nic_assist: bool,
     #[command(flatten)]
-    loader: Loader,
-    #[command(flatten)]
     unsupported: Unsupported,
+    #[command(flatten)]
+    loader: Loader,
     #[command(flatten)]
     kernel: KernelArgs,
     #[command(flatten)]
@@ -148,6 +148,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let (listener, _socket_file) = args.instance.listen()?;
     let mut loader = args.loader.clone();
     loader.cache_dir = loader.cache_dir.or(state.as_ref().map(StateDir::cache));
+    loader.facts.records = args.events.records();
     let mut loaded = first_rules(&args, &loader)?;
     let (pipeline, signatures) = (loaded.build(None)?, loaded.signatures);
     let _janitor = args.kernel.ephemeral.then(|| stop::arrange_for_death(&name)).transpose()?;
@@ -166,8 +167,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
 }
 
 fn first_rules(args: &Args, loader: &Loader) -> Result<Loaded> {
-    let Some(path) = &args.flows else { return Ok(daemon::learning_switch()) };
-    let loaded = loader.flows(path)?;
+    let loaded =
+        args.flows.as_ref().map_or_else(|| loader.only(daemon::learning_switch()), |path| loader.flows(path))?;
     paths::refuse_overwriting(loaded.inputs.iter(), [("--events", args.events.path().filter(|&path| path != "-"))])?;
     Ok(loaded)
 }

@@ -8,6 +8,7 @@ use weir_engine::{Flow, SECOND};
 use weir_wire::Tuple;
 
 use super::PortNumber;
+use crate::known::Known;
 
 #[derive(Serialize, Deserialize)]
 pub struct Page {
@@ -39,6 +40,11 @@ pub struct Connection {
     pub age: u64,
     /// Seconds until it ends, unless another packet comes.
     pub expires: u64,
+    /// None unless the rules or the events want facts.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub app_proto: Option<String>,
+    #[serde(flatten)]
+    pub known: Known,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -70,6 +76,8 @@ impl Connection {
             bytes_toclient: flow.to_client.bytes,
             age: now.saturating_sub(flow.start) / SECOND,
             expires: flow.expires.saturating_sub(now) / SECOND,
+            app_proto: flow.facts.as_ref().map(|facts| facts.app_name().into()),
+            known: Known::of(flow.facts.as_deref()),
         }
     }
 }

@@ -35,7 +35,7 @@ pub enum Request {
     /// Answered with a [`Page`].
     Connections { from: weir_datapath::Cursor },
     /// Answered with an [`Explanation`](crate::explanation::Explanation).
-    Trace { frame: Vec<u8>, in_port: u32, ct_state: Option<u8> },
+    Trace { frame: Vec<u8>, in_port: u32, ct_state: Option<u8>, facts: Vec<(String, String)> },
     /// Answered with [`Reloaded`].
     Reload { allow_shrink: bool },
     /// Answered with a [`Link`].

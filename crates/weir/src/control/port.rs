@@ -11,7 +11,7 @@ use weir_engine::port;
 const MAX_NUMBER: u32 = 0xfeff;
 
 /// An ordinary port, or `LOCAL`. In JSON that has its OpenFlow number, as in events.
-#[derive(Clone, Copy, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct PortNumber(pub u32);
 
 impl FromStr for PortNumber {

@@ -8,12 +8,14 @@ use std::time::{Duration, SystemTime};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Serialize, Serializer};
 use serde_json::Number;
-use weir_engine::{Alert, Ending, Event, Flow, Health, Limit, Phase, Reason, SECOND};
+use weir_engine::{Alert, Ending, Event, Exchange, Flow, Health, Limit, Phase, Reason, SECOND};
+use weir_facts::{App, Transaction};
 use weir_wire::Tuple;
 use weir_wire::numbers::ip;
 
 use super::community_id::community_id;
 use super::queue::Loss;
+use crate::known::Known;
 
 /// As pcap numbers links.
 const ETHERNET: u16 = 1;
@@ -53,6 +55,8 @@ struct Ends {
 #[serde(untagged)]
 enum Body<'a> {
     Alert {
+        #[serde(skip_serializing_if = "Option::is_none")]
+        app_proto: Option<&'static str>,
         alert: Signature<'a>,
         #[serde(flatten)]
         packet: Option<SavedPacket>,
@@ -63,6 +67,7 @@ enum Body<'a> {
         flow: Counters,
         weir: Tracking,
     },
+    Exchange(&'a Transaction),
     Limit {
         #[serde(skip_serializing_if = "Option::is_none")]
         src_ip: Option<IpAddr>,
@@ -159,6 +164,8 @@ struct Tracking {
     first_packet: u16,
     #[serde(skip_serializing_if = "Option::is_none")]
     nat: Option<Ends>,
+    #[serde(flatten)]
+    known: Known,
 }
 
 #[derive(Serialize)]
@@ -181,6 +188,7 @@ pub fn write_event(event: &Event, out: &mut Vec<u8>) {
     match event {
         Event::Alert(alert) => alert_line(alert),
         Event::Flow(flow, ending) => flow_line(flow, *ending),
+        Event::Exchange(exchange) => exchange_line(exchange),
         Event::Limit(limit) => limit_line(limit),
         Event::Health(health) => health_line(health),
     }
@@ -202,6 +210,7 @@ fn alert_line(alert: &Alert) -> Line<'_> {
     let saved =
         |frame| SavedPacket { packet: BASE64_STANDARD.encode(frame), packet_info: PacketInfo { linktype: ETHERNET } };
     let body = Body::Alert {
+        app_proto: alert.app.map(App::name),
         alert: Signature {
             action: if alert.blocked { "blocked" } else { "allowed" },
             gid: signature.gid,
@@ -237,7 +246,7 @@ fn alert_line(alert: &Alert) -> Line<'_> {
 
 fn flow_line(flow: &Flow, ending: Ending) -> Line<'static> {
     let body = Body::Flow {
-        app_proto: "unknown",
+        app_proto: flow.facts.as_ref().and_then(|facts| facts.app).unwrap_or(App::Unknown).name(),
         flow: Counters {
             start: flow.start.into(),
             end: flow.end.into(),
@@ -266,9 +275,18 @@ fn flow_line(flow: &Flow, ending: Ending) -> Line<'static> {
             phase: flow.phase.name(),
             first_packet: flow.first_packet,
             nat: flow.translated.as_ref().map(Ends::of),
+            known: Known::of(flow.facts.as_deref()),
         },
     };
     Line { flow_id: Some(flow.id), ..Line::new(flow.end.into(), "flow", Some(&flow.tuple), body) }
+}
+
+fn exchange_line(Exchange { time, packet_number, flow_id, tuple, transaction }: &Exchange) -> Line<'_> {
+    Line {
+        flow_id: Some(*flow_id),
+        pcap_cnt: Some(*packet_number).filter(|&number| number > 0),
+        ..Line::new((*time).into(), transaction.event_type(), Some(tuple), Body::Exchange(transaction))
+    }
 }
 
 fn limit_line(&Limit { time, in_port, source, limit }: &Limit) -> Line<'static> {

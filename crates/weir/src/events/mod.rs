@@ -18,6 +18,7 @@ use std::thread;
 
 use anyhow::Context;
 use weir_engine::Event;
+use weir_facts::Records;
 
 pub use eve::protocol_name;
 use file::LogFile;
@@ -37,6 +38,9 @@ pub struct EventArgs {
     /// in replay]
     #[arg(long, value_name = "SIZE", requires = "events", value_parser = parse_size)]
     events_max_size: Option<u64>,
+    /// Also write each DNS message, HTTP request or TLS handshake
+    #[arg(long, value_name = "KINDS", requires = "events", value_delimiter = ',', value_parser = ["dns", "http", "tls"])]
+    records: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -50,6 +54,11 @@ pub enum Mode {
 impl EventArgs {
     pub fn path(&self) -> Option<&Path> {
         self.events.as_deref()
+    }
+
+    pub fn records(&self) -> Records {
+        let [dns, http, tls] = ["dns", "http", "tls"].map(|kind| self.records.iter().any(|wanted| wanted == kind));
+        Records { dns, http, tls }
     }
 
     /// Opens the file and starts its thread, if `--events` was given.
@@ -73,7 +82,7 @@ pub struct Log {
 }
 
 impl Log {
-    /// Takes the events, and never waits. Those that find no room are counted as lost, flow events first.
+    /// Takes the events, and never waits. Those that find no room are counted as lost, alerts last.
     #[inline]
     pub fn offer(&self, events: &mut Vec<Event>) {
         if !events.is_empty() {

@@ -13,6 +13,8 @@ use super::Mode;
 pub const CAPACITY: usize = 1 << 16;
 /// The rest of the queue is kept for alerts.
 pub const ROOM_FOR_FLOWS: usize = CAPACITY / 4 * 3;
+/// DNS, HTTP and TLS records are the largest and the most numerous, so they give way first.
+pub const ROOM_FOR_EXCHANGES: usize = CAPACITY / 4;
 /// Behind this many events, the alerts of a live switch lose their packets, which may be 64 KB each.
 const ROOM_FOR_PACKETS: usize = 2048;
 const WORTH_WRITING: usize = 4096;
@@ -126,7 +128,11 @@ impl Queue {
             if let (Event::Alert(alert), true) = (&mut event, state.events.len() >= self.room_for_packets) {
                 alert.packet = None;
             }
-            let room = if matches!(event, Event::Flow(..)) { ROOM_FOR_FLOWS } else { CAPACITY };
+            let room = match event {
+                Event::Exchange(_) => ROOM_FOR_EXCHANGES,
+                Event::Flow(..) => ROOM_FOR_FLOWS,
+                _ => CAPACITY,
+            };
             if state.events.len() < room {
                 state.events.push(event);
                 continue;

@@ -21,6 +21,7 @@ fn tuple() -> Tuple {
 fn alert(number: u64) -> Alert {
     let (name, category) = ("a \"scan\"\n".into(), "Scans".into());
     Alert {
+        app: None,
         time: TIME,
         packet_number: number,
         in_port: 1,
@@ -54,6 +55,7 @@ fn alerts(numbers: std::ops::Range<u64>) -> Vec<Event> {
 fn flow() -> Event {
     let (to_server, to_client) = (Traffic { packets: 9, bytes: 1900 }, Traffic { packets: 7, bytes: 5200 });
     let flow = Flow {
+        facts: None,
         id: 81,
         zone: 3,
         tuple: tuple(),
@@ -81,7 +83,7 @@ fn line(event: Event) -> Value {
 }
 
 fn live(path: &Path, events_max_size: Option<u64>) -> Log {
-    EventArgs { events: Some(path.into()), events_max_size }.open(Mode::Live).unwrap().unwrap()
+    EventArgs { records: Vec::new(), events: Some(path.into()), events_max_size }.open(Mode::Live).unwrap().unwrap()
 }
 
 fn numbers(path: &Path) -> Vec<u64> {

@@ -8,6 +8,8 @@ use weir_engine::{Note, Reason, Rule, Trace, Verdict};
 use weir_openflow::{describe_ct_state, describe_packet, packet_fields, port_name};
 use weir_wire::{Frame, Headers, Meta};
 
+use crate::known::Known;
+
 #[derive(Serialize, Deserialize)]
 pub struct Explanation {
     /// In flow syntax.
@@ -50,6 +52,11 @@ enum Step {
         state: String,
         committed: bool,
         invalid: Option<String>,
+    },
+    Facts {
+        app_proto: String,
+        #[serde(flatten)]
+        known: Box<Known>,
     },
     Balance {
         backend: String,
@@ -129,6 +136,9 @@ fn step(note: &Note, rules: &[Rule], original: &[u8]) -> Step {
         Note::Undecidable { table } => Step::Undecidable { table },
         Note::Tracked { zone, state, invalid, committed } => {
             Step::Ct { zone, state: describe_ct_state(state), committed, invalid: invalid.map(name) }
+        }
+        Note::Known(ref facts) => {
+            Step::Facts { app_proto: facts.app_name().into(), known: Box::new(Known::of(Some(facts))) }
         }
         Note::Balanced { backend, available, backends } => {
             Step::Balance { backend: backend.to_string(), available, backends }

@@ -52,11 +52,14 @@ impl Display for Step {
             Step::Resume { table, rule } => {
                 write!(out, "\nback in table {table}: {}:{}", printable(&rule.file), rule.line)
             }
-            Step::Undecidable { table } => write!(out, "\ntable {table}: a rule needs a header that the packet lacks"),
+            Step::Undecidable { table } => {
+                write!(out, "\ntable {table}: a rule needs a header or a fact that the packet lacks")
+            }
             Step::Ct { zone, state, committed, invalid } => {
                 write!(out, "    -> ct in zone {zone}: {state}{}", if *committed { ", committed" } else { "" })?;
                 invalid.iter().try_for_each(|reason| write!(out, ": {}", because(reason)))
             }
+            Step::Facts { app_proto, known } => write!(out, "    -> its connection: {}", known.describe(app_proto)),
             Step::Balance { backend, available, backends } => {
                 write!(out, "    -> balance: chose {backend}, with {available} of {backends} backends available")
             }

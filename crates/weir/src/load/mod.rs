@@ -1,6 +1,7 @@
 //! From files on disk to rules. Every command loads its rules here.
 
 mod cache;
+mod facts;
 mod shelf;
 mod signatures;
 mod text;
@@ -11,9 +12,11 @@ use std::sync::Arc;
 use anyhow::{Result, anyhow};
 use weir_engine::security::{Files, Parameters};
 use weir_engine::{Action, Origin, Pipeline, Rule, port};
+use weir_facts::Settings;
 use weir_inspect::dpi::{self, Patterns, Signatures};
 
 use cache::Cache;
+pub use facts::FactArgs;
 use shelf::Disk;
 pub use signatures::SignatureSet;
 pub use text::{read_regular, shown};
@@ -23,6 +26,8 @@ pub struct Loader {
     /// Keep compiled signatures in this directory, so that they load faster the next time
     #[arg(long, value_name = "DIR")]
     pub cache_dir: Option<PathBuf>,
+    #[command(flatten)]
+    pub facts: FactArgs,
 }
 
 #[derive(Default)]
@@ -33,14 +38,16 @@ pub struct Loaded {
     pub inputs: Vec<PathBuf>,
     pub pattern_files: Vec<PathBuf>,
     pub signatures: Vec<SignatureSet>,
+    pub learning: Settings,
 }
 
 impl Loader {
     /// A flow file, with all that it names.
     pub fn flows(&self, path: &Path) -> Result<Loaded> {
         let text = text::read_text(path)?;
-        let parse =
-            |files: &mut Files| Ok(weir_openflow::parse_flows(&shown(path), &text, weir_inspect::ACTIONS, files)?);
+        let parse = |files: &mut Files, learning: &Settings| {
+            Ok(weir_openflow::parse_flows(&shown(path), &text, weir_inspect::ACTIONS, files, learning)?)
+        };
         let mut loaded = self.load(path.parent().unwrap_or(Path::new("")), parse)?;
         loaded.signatures.iter().try_for_each(SignatureSet::ensure_fit)?;
         loaded.inputs.push(path.into());
@@ -53,7 +60,7 @@ impl Loader {
         let (pattern, tuning) = (text(signatures)?, tuning.map(text).transpose()?);
         let mut parameters = vec![("rules", &*pattern), ("policy", "alert"), ("midstream", "1"), ("checksums", "0")];
         parameters.extend(tuning.as_deref().map(|tuning| ("tuning", tuning)));
-        self.load(Path::new(""), |files| {
+        self.load(Path::new(""), |files, _| {
             let actions = vec![
                 Action::Security(dpi::ACTION.action(&Parameters(&parameters), files)?),
                 Action::Output(port::FLOOD),
@@ -62,20 +69,27 @@ impl Loader {
         })
     }
 
-    fn load(&self, directory: &Path, parse: impl FnOnce(&mut Files) -> Result<Vec<Rule>>) -> Result<Loaded> {
+    /// A rule that is built in.
+    pub fn only(&self, rule: Rule) -> Result<Loaded> {
+        self.load(Path::new(""), |_, _| Ok(vec![rule]))
+    }
+
+    fn load(&self, directory: &Path, parse: impl FnOnce(&mut Files, &Settings) -> Result<Vec<Rule>>) -> Result<Loaded> {
+        let learning = self.facts.settings()?;
         let (mut inputs, cache) = (Vec::new(), self.cache_dir.as_deref().map(Cache::open).transpose()?);
         let mut files = Files::on(Disk { directory, cache, inputs: &mut inputs });
-        let rules = parse(&mut files)?;
+        let rules = parse(&mut files, &learning)?;
         let pattern_files = files.loaded::<Patterns>().map(|(name, _)| directory.join(name)).collect();
         let signatures = files.loaded::<Signatures>().map(|(_, set)| SignatureSet::of(&set)).collect();
         drop(files);
-        Ok(Loaded { rules, inputs, pattern_files, signatures })
+        inputs.extend(self.facts.classes.clone());
+        Ok(Loaded { rules, inputs, pattern_files, signatures, learning })
     }
 }
 
 impl Loaded {
     /// What `previous` has in common with the rules is carried over: counters, and what detectors have seen.
     pub fn build(&mut self, previous: Option<&Pipeline>) -> Result<Arc<Pipeline>> {
-        Ok(Arc::new(Pipeline::build(std::mem::take(&mut self.rules), previous)?))
+        Ok(Arc::new(Pipeline::build(std::mem::take(&mut self.rules), previous)?.learning(self.learning.clone())))
     }
 }

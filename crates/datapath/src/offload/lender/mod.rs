@@ -70,9 +70,9 @@ pub struct Lender {
     leaving: VecDeque<(u64, u32)>,
     to_review: Vec<u32>,
     to_credit: Vec<u32>,
-    /// Idle loans that an alarm or a moved station may concern.
+    /// Idle loans that an alarm, a moved station or a new name may concern.
     to_sweep: Vec<u32>,
-    disturbance: (u64, u64),
+    disturbance: [u64; 3],
     next_tick: u64,
     news: Vec<News>,
     /// What has gone through the kernel, by port.
@@ -280,6 +280,10 @@ impl Lender {
             };
             let plan = Side::BOTH.map(replan);
             if plan.each_ref().map(|side| side.as_ref().map(|&(_, entry)| entry)) == entries {
+                if is_held {
+                    // The new rules may have given it facts, which the next daemon will need.
+                    self.table.slot(place).set_record(&engine.record(id));
+                }
                 self.follow(place, plan);
                 self.to_credit.push(place);
             } else {
@@ -320,7 +324,7 @@ impl Lender {
     /// Makes the acknowledgements of the connections that wait on a lane wait too, so that their senders pause.
     pub fn hold_back_answers(&mut self, lane: Lane) {
         for (place, side) in self.gates.waiting_on(lane).collect::<Vec<_>>() {
-            let traffic = self.table.record(place).progress().traffic;
+            let Some(traffic) = self.table.record(place).map(|record| record.progress().traffic) else { continue };
             if let Some(back) = self.lanes(place)[1 - side].filter(|_| traffic[1 - side].bytes < traffic[side].bytes) {
                 self.gates.close(&self.table, back, (place, 1 - side));
             }

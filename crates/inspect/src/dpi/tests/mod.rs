@@ -35,7 +35,8 @@ use Fate::*;
 /// Any file but `words` holds its own name as its one pattern.
 fn pipeline(flows: &str, words: &str, previous: Option<&Pipeline>) -> Result<Arc<Pipeline>, String> {
     let mut files = Files::new(|path| Ok(if path == "words" { words } else { path }.into()));
-    let rules = weir_openflow::parse_flows("test", flows, crate::ACTIONS, &mut files).map_err(|e| e.to_string())?;
+    let rules = weir_openflow::parse_flows("test", flows, crate::ACTIONS, &mut files, &Default::default())
+        .map_err(|e| e.to_string())?;
     Ok(Arc::new(Pipeline::build(rules, previous).unwrap()))
 }
 

@@ -21,11 +21,11 @@ pub struct Args {
     /// For signatures: a site's variables, and what it disables, drops and suppresses
     #[arg(long, value_name = "FILE")]
     tuning: Option<PathBuf>,
-    #[command(flatten)]
-    loader: Loader,
     /// Print the result as one JSON object
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    loader: Loader,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]

@@ -30,7 +30,7 @@ use weir_engine::{Action, Pipeline, Rule, Switch, port};
 
 use crate::engine_args::EngineArgs;
 use crate::events::{EventArgs, Mode};
-use crate::load::{Loaded, Loader};
+use crate::load::Loader;
 use crate::output;
 use crew::Crew;
 use files::{Captures, Progress};
@@ -118,15 +118,15 @@ impl Replay {
         let mut settings = args.engine.settings()?;
         settings.seed = SEED;
         settings.flow_events = args.events.path().is_some();
+        settings.study = settings.flow_events;
         settings.ignore_checksums = args.flows.is_none();
         settings.track |= settings.flow_events || args.flows.is_none();
+        let mut loader = args.loader.clone();
+        loader.facts.records = args.events.records();
         let mut loaded = match (&args.flows, &args.rules) {
-            (Some(path), _) => args.loader.flows(path)?,
-            (None, Some(signatures)) => args.loader.watching(signatures, args.tuning.as_deref())?,
-            (None, None) => {
-                let rules = vec![Rule { actions: vec![Action::Output(port::FLOOD)], ..Rule::default() }];
-                Loaded { rules, ..Loaded::default() }
-            }
+            (Some(path), _) => loader.flows(path)?,
+            (None, Some(signatures)) => loader.watching(signatures, args.tuning.as_deref())?,
+            (None, None) => loader.only(Rule { actions: vec![Action::Output(port::FLOOD)], ..Rule::default() })?,
         };
         for set in loaded.signatures.iter().filter(|set| set.refused > 0 || set.loaded == 0) {
             ensure!(set.loaded > 0, "no signature is usable in {set}; `weir check` says why");

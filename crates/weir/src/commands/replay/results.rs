@@ -89,6 +89,7 @@ impl Results {
             self.events.sort_by_key(|event| match event {
                 Event::Alert(alert) => alert.time,
                 Event::Flow(flow, _) => flow.end,
+                Event::Exchange(exchange) => exchange.time,
                 Event::Limit(limit) => limit.time,
                 Event::Health(health) => health.time,
             });
@@ -101,6 +102,7 @@ impl Results {
                     count(&mut self.alerts, alert);
                 }
                 Event::Flow(flow, _) => [&mut flow.start, &mut flow.end].into_iter().for_each(restamp),
+                Event::Exchange(exchange) => restamp(&mut exchange.time),
                 Event::Limit(limit) => restamp(&mut limit.time),
                 Event::Health(health) => restamp(&mut health.time),
             }

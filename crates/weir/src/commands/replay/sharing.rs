@@ -7,11 +7,15 @@ use weir_engine::{Action, Pipeline, SECOND, port};
 
 /// Why the rules need one worker, if they do. With `looping`, speed counts for more than the detectors' last packet.
 pub fn needs_one_worker(pipeline: &Pipeline, track: bool, looping: bool) -> Option<&'static str> {
-    let tracks = track || has_action(pipeline, |action| matches!(action, Action::Ct(_) | Action::Security(_)));
+    let tracks = track
+        || pipeline.uses_facts()
+        || has_action(pipeline, |action| matches!(action, Action::Ct(_) | Action::Security(_)));
     if tracks && pipeline.changes_tuples() {
         Some("the rules rewrite tracked packets, and their replies must find them as captured")
     } else if has_action(pipeline, |action| *action == Action::Output(port::NORMAL)) {
         Some("`normal` learns addresses in capture order")
+    } else if pipeline.uses_identities() {
+        Some("names are learned in capture order")
     } else if !looping && merges_counts(pipeline) {
         Some("the detectors are exact only then; with --loop, all workers are used")
     } else {
