@@ -3,9 +3,11 @@
 #![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
 pub mod apps;
+pub mod dhcp;
 pub mod dns;
 pub mod fuzz;
 pub mod http;
+pub mod lldp;
 pub mod quic;
 pub mod tls;
 
