@@ -1,0 +1,195 @@
+//! The names that each host has resolved.
+//!
+//! An answer counts if it repeats the addresses, ports, id and question of a query that is still open. Of its records,
+//! only those count that the question leads to. A host knows all that about its own query, so it could forge the answer
+//! too: hence the port at which an answer comes in is checked as well.
+
+use std::cmp::Reverse;
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use weir_protocols::dns::{Data, Message, Record};
+use weir_wire::numbers::ip;
+use weir_wire::{Address, Packet, Tuple};
+
+use super::ledger::{Entry, Holder, Ledger, Limits};
+use super::stamps::Stamps;
+use super::streams::Streams;
+use super::{Refusal, SECOND, after, name_from};
+use crate::Resolver;
+
+pub const PORT: u16 = 53;
+/// How long an answer outlasts its TTL, since programs keep answers for a while whatever the TTL says.
+pub const GRACE_SECONDS: u32 = 60;
+const MAX_TTL: u32 = 86_400;
+const QUERY_LIFE: u64 = 30 * SECOND;
+/// The most names in a chain of aliases, the question included.
+const MAX_CHAIN: usize = 12;
+const MAX_ADDRESSES: usize = 64;
+/// The most names that one end of a connection gets.
+const MAX_NAMES: usize = 64;
+
+const QUERIES: Limits = Limits { all: 65_536, port: 16_384, host: 1024 };
+const ANSWERS: Limits = Limits { all: 262_144, port: 65_536, host: 4096 };
+
+const INTERNET: u16 = 1;
+const A: u16 = 1;
+const AAAA: u16 = 28;
+const TRUNCATED: u16 = 0x0200;
+
+/// The tuple towards the resolver, the id, and the question's name and type.
+type Query = (Tuple, u16, Arc<str>, u16);
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Answer {
+    pub asker: Address,
+    pub address: Address,
+    /// Never `None`, which only serves to start a range.
+    pub name: Option<Arc<str>>,
+}
+
+pub struct Lookups {
+    queries: Ledger<Query, ()>,
+    /// With the resolver that gave each.
+    pub answers: Ledger<Answer, Address>,
+    streams: Streams,
+    stamps: Arc<Stamps>,
+}
+
+/// A packet on its way between a host and a resolver.
+pub struct Exchange {
+    /// From the asker to the resolver, whichever way the packet goes.
+    pub tuple: Tuple,
+    pub is_reply: bool,
+    /// As configured. ARP is no guide, since any host can claim the address of a resolver behind a router.
+    resolver_port: Option<u32>,
+}
+
+impl Exchange {
+    pub fn of(packet: &Packet, resolvers: &[Resolver]) -> Option<Self> {
+        let seen = packet.tuple()?;
+        [(seen.reversed(), true), (seen, false)].into_iter().find_map(|(tuple, is_reply)| {
+            let mut entries = resolvers.iter().filter(|it| tuple.dst_port == PORT && it.address == tuple.dst_ip());
+            // A resolver may be listed once for each of several ports.
+            let resolver = entries.clone().find(|it| it.port == Some(packet.meta.in_port)).or(entries.next())?;
+            Some(Self { tuple, is_reply, resolver_port: resolver.port })
+        })
+    }
+
+    fn is_genuine(&self, packet: &Packet, asker_port: u32) -> bool {
+        // A capture does not say where its packets came in.
+        let is_captured = packet.meta.number != 0;
+        is_captured || self.resolver_port.map_or(packet.meta.in_port != asker_port, |at| at == packet.meta.in_port)
+    }
+}
+
+impl Lookups {
+    pub fn new(stamps: Arc<Stamps>) -> Self {
+        Self { queries: Ledger::new(QUERIES), answers: Ledger::new(ANSWERS), streams: Streams::default(), stamps }
+    }
+
+    /// Those that last longest.
+    pub fn names(&self, asker: Address, address: Address, now: u64) -> impl Iterator<Item = &Arc<str>> {
+        let from_there = self.answers.range(Answer { asker, address, name: None }.., 0);
+        let of_pair = from_there.take_while(|(answer, _)| (answer.asker, answer.address) == (asker, address));
+        let mut live: Vec<_> = of_pair.filter(|(_, entry)| entry.expires > now).collect();
+        live.sort_by_key(|(_, entry)| Reverse(entry.expires));
+        live.into_iter().take(MAX_NAMES).filter_map(|(answer, _)| answer.name.as_ref())
+    }
+
+    pub fn observe(&mut self, packet: &Packet, exchange: &Exchange, now: u64) -> Result<(), Refusal> {
+        let messages = if exchange.tuple.protocol == ip::TCP {
+            if self
+                .streams
+                .asker_port(exchange, now)
+                .is_some_and(|port| exchange.is_reply && !exchange.is_genuine(packet, port))
+            {
+                return Err(Refusal::ForgedDns);
+            }
+            self.streams.feed(packet, exchange, now)
+        } else {
+            let size = Some(packet.meta.segment_size).filter(|size| *size != 0).map_or(usize::MAX, usize::from);
+            packet.payload().chunks(size).filter_map(Message::parse).collect()
+        };
+        messages.iter().map(|message| self.take(message, packet, exchange, now)).fold(Ok(()), Result::and)
+    }
+
+    fn take(&mut self, message: &Message, packet: &Packet, exchange: &Exchange, now: u64) -> Result<(), Refusal> {
+        let [question] = message.questions.as_slice() else { return Ok(()) };
+        let is_lookup = message.opcode() == 0 && question.class == INTERNET && matches!(question.kind, A | AAAA);
+        if !is_lookup || message.is_response() != exchange.is_reply {
+            return Ok(());
+        }
+        let query = (exchange.tuple, message.id, name_from(&question.name)?, question.kind);
+        let asker = self.queries.get(&query, now).map(|open| open.holder);
+        if !exchange.is_reply {
+            let holder = asker.unwrap_or(Holder { port: packet.meta.in_port, host: exchange.tuple.src.bits() });
+            self.queries.put(query, Entry { holder, expires: now.saturating_add(QUERY_LIFE), value: () }, now);
+            return Ok(());
+        }
+        let holder = asker.ok_or(Refusal::Unasked)?;
+        if !exchange.is_genuine(packet, holder.port) {
+            return Err(Refusal::ForgedDns);
+        }
+        self.queries.remove(&query);
+        // A truncated answer is asked for again, over TCP.
+        if message.rcode() == 0 && message.flags & TRUNCATED == 0 {
+            for (name, address, ttl) in resolved(&question.name, &message.answers) {
+                let answer = Answer { asker: exchange.tuple.src, address: address.into(), name: Some(name) };
+                let expires = after(now, ttl + GRACE_SECONDS);
+                self.learn(answer, Entry { holder, expires, value: exchange.tuple.dst }, now);
+            }
+        }
+        Ok(())
+    }
+
+    /// A later answer never shortens an earlier one, which some program may still hold.
+    pub fn learn(&mut self, answer: Answer, entry: Entry<Address>, now: u64) {
+        let (asker, address) = (answer.asker, answer.address);
+        let known_until = self.answers.get(&answer, now).map(|known| known.expires);
+        if known_until < Some(entry.expires) && self.answers.put(answer, entry, now) && known_until.is_none() {
+            self.stamps.touch_pair(asker, address);
+        }
+    }
+
+    pub fn clear_port(&mut self, port: u32) {
+        self.queries.clear_port(port);
+        self.answers.clear_port(port);
+        self.streams.0.clear_port(port);
+    }
+
+    pub fn crowded_out(&self) -> u64 {
+        self.queries.crowded_out + self.answers.crowded_out + self.streams.0.crowded_out
+    }
+}
+
+/// Each name of the question's chain with each address at its end, and the least TTL on the way between them.
+fn resolved<'a>(question: &'a [u8], records: &'a [Record]) -> Vec<(Arc<str>, IpAddr, u32)> {
+    let about = |name: &'a [u8]| {
+        let records = records.iter().filter(move |it| it.class == INTERNET && it.name.eq_ignore_ascii_case(name));
+        // A TTL with its top bit set counts as zero (RFC 2181).
+        records.map(|record| (&record.data, if record.ttl >> 31 == 0 { record.ttl.min(MAX_TTL) } else { 0 }))
+    };
+    let alias_of = |name| {
+        about(name).find_map(|(data, ttl)| if let Data::Cname(target) = data { Some((target, ttl)) } else { None })
+    };
+    let (mut chain, mut last) = (vec![(question, MAX_TTL)], question);
+    while let Some((target, ttl)) = alias_of(last) {
+        if chain.len() == MAX_CHAIN {
+            return Vec::new();
+        }
+        chain.iter_mut().for_each(|(_, least)| *least = ttl.min(*least));
+        last = target;
+        chain.push((last, MAX_TTL));
+    }
+    let names: Vec<_> = chain.into_iter().filter_map(|(name, least)| Some((name_from(name).ok()?, least))).collect();
+    let addresses = about(last).filter_map(|(data, ttl)| match *data {
+        Data::A(address) => Some((IpAddr::from(address), ttl)),
+        Data::Aaaa(address) => Some((address.into(), ttl)),
+        _ => None,
+    });
+    let pairs = addresses
+        .take(MAX_ADDRESSES)
+        .flat_map(|(address, ttl)| names.iter().map(move |(name, least)| (Arc::clone(name), address, ttl.min(*least))));
+    pairs.collect()
+}
