@@ -13,7 +13,7 @@ LINT_PACKAGES := $(BUILD_PACKAGES) shellcheck
 # The property tests try the same cases every time, unless given another seed.
 export PROPTEST_RNG_SEED ?= 1
 
-TEST_IN_GUEST = WEIR_NO_SKIP=1 $(CARGO) test --profile checked --locked --no-fail-fast \
+TEST_IN_GUEST = WEIR_NO_SKIP=1 $(CARGO) test --profile checked --locked --no-fail-fast -p weir -p weir-datapath \
 	--config 'target."cfg(unix)".runner = ["$(CURDIR)/scripts/on-debian-kernel"]'
 
 .PHONY: build demo test test-debian-kernel bench lint rust
@@ -32,8 +32,7 @@ test: rust
 
 test-debian-kernel: rust
 	@scripts/need-packages $(GUEST_PACKAGES)
-	$(TEST_IN_GUEST) -p weir-datapath --lib offload::
-	$(TEST_IN_GUEST) -p weir --test live --test scenarios
+	$(TEST_IN_GUEST) --lib --test live --test scenarios -- offload:: isolation:: xdp ::kernel::
 
 bench: rust
 	@scripts/need-packages $(BENCH_PACKAGES)
