@@ -2,7 +2,8 @@
 //!
 //! A worker with nothing to do sleeps until a frame, a job or one of the engine's deadlines comes, so an idle switch
 //! uses no CPU. Being woken takes longer than forwarding a burst, though. So while its pauses keep turning out to be
-//! short, it polls through them instead; the first long pause ends that.
+//! short, it polls through them instead; the first long pause ends that. On a core that it shares with a busy process,
+//! though, polling waits out that process's whole turn, whereas a sleeper that is woken goes first.
 
 mod desk;
 mod hand_over;
@@ -34,6 +35,10 @@ use crate::port::{BURST, Burst, PortCounters, PortDrop, Queue, Receiver, admit};
 
 /// In nanoseconds, the longest pause that is worth polling through.
 const SHORT_PAUSE: u64 = 50_000;
+/// In nanoseconds. If giving the core away takes longer, another process has used up a turn on it.
+const LONG_YIELD: u64 = 1_000_000;
+/// The worker then does without polling for this many times as long.
+const ABSTENTION: u64 = 32;
 /// Room for the long frames of one burst. Small enough that they are still in the cache when they are sent.
 const SPILL: usize = 320 << 10;
 
@@ -77,7 +82,7 @@ impl Thread {
     }
 
     pub fn run(mut self) -> ! {
-        let (mut paused_since, mut is_loaded) = (None, false);
+        let (mut paused_since, mut is_loaded, mut may_poll_from) = (None, false, 0);
         loop {
             let now = self.crew.clock.now();
             if now >= self.engine.next_deadline() {
@@ -89,9 +94,13 @@ impl Thread {
                 if let Some(since) = paused_since.take() {
                     is_loaded = now - since < SHORT_PAUSE;
                 }
-            } else if now - *paused_since.get_or_insert(now) < SHORT_PAUSE && is_loaded {
+            } else if now - *paused_since.get_or_insert(now) < SHORT_PAUSE && is_loaded && now >= may_poll_from {
                 // The sender may be waiting for this very core.
                 std::thread::yield_now();
+                let away = self.crew.clock.now() - now;
+                if away > LONG_YIELD {
+                    may_poll_from = now + away.min(4 * LONG_YIELD) * ABSTENTION;
+                }
             } else {
                 self.sleep(now);
             }
