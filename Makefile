@@ -8,7 +8,8 @@ TEST_PACKAGES := $(DEMO_PACKAGES) ethtool iputils-ping nftables openvswitch-swit
 BENCH_PACKAGES := $(DEMO_PACKAGES) iperf3 iputils-ping nftables openvswitch-switch openvswitch-switch-dpdk \
 	librte-mempool-ring23 librte-net-null23 librte-net-pcap23
 GUEST_PACKAGES := $(TEST_PACKAGES) busybox-static kmod qemu-system-x86
-LINT_PACKAGES := $(BUILD_PACKAGES) shellcheck
+FUZZ_PACKAGES := $(BUILD_PACKAGES) g++
+LINT_PACKAGES := $(FUZZ_PACKAGES) shellcheck
 
 # The property tests try the same cases every time, unless given another seed.
 export PROPTEST_RNG_SEED ?= 1
@@ -16,7 +17,7 @@ export PROPTEST_RNG_SEED ?= 1
 TEST_IN_GUEST = WEIR_NO_SKIP=1 $(CARGO) test --profile checked --locked --no-fail-fast -p weir -p weir-datapath \
 	--config 'target."cfg(unix)".runner = ["$(CURDIR)/scripts/on-debian-kernel"]'
 
-.PHONY: build demo test test-debian-kernel bench lint rust
+.PHONY: build demo test test-debian-kernel bench fuzz lint rust
 
 build: rust
 	@scripts/need-packages $(BUILD_PACKAGES)
@@ -28,7 +29,7 @@ demo: rust
 
 test: rust
 	@scripts/need-packages $(TEST_PACKAGES)
-	$(CARGO) test --profile checked --locked --workspace --no-fail-fast
+	$(CARGO) test --profile checked --locked --workspace --exclude weir-fuzz --no-fail-fast
 
 test-debian-kernel: rust
 	@scripts/need-packages $(GUEST_PACKAGES)
@@ -38,6 +39,10 @@ bench: rust
 	@scripts/need-packages $(BENCH_PACKAGES)
 	$(CARGO) build --release --locked -p weir
 	$(CARGO) run --release --locked -p weir-bench -- $(BENCH)
+
+fuzz: rust
+	@scripts/need-packages $(FUZZ_PACKAGES)
+	scripts/fuzz $(or $(FUZZ),60)
 
 lint: rust
 	@scripts/need-packages $(LINT_PACKAGES)

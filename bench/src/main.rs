@@ -16,7 +16,7 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::{Parser, ValueEnum};
 
-use crate::benchmarks::Benchmark;
+use crate::benchmarks::{Benchmark, RealData};
 use crate::report::{Report, Verdict};
 use crate::rig::Rig;
 
@@ -31,6 +31,8 @@ struct Args {
     /// How often each contender takes its turn
     #[arg(long, value_name = "N", default_value_t = 7, value_parser = clap::value_parser!(u16).range(1..=99))]
     rounds: u16,
+    #[command(flatten)]
+    data: RealData,
     /// Print one JSON object, with every sample
     #[arg(long)]
     json: bool,
@@ -51,8 +53,12 @@ fn run(args: &Args) -> Result<ExitCode> {
     let mut report = Report::new(machine::describe(&rig.cores)?, args.rounds);
     let chosen = if args.names.is_empty() { Benchmark::value_variants() } else { &args.names };
     for &benchmark in chosen.iter().take_while(|_| !rig.interrupted()) {
+        if matches!(benchmark, Benchmark::Signatures) && args.names.is_empty() && args.data.rules.is_none() {
+            eprintln!("{benchmark}: skipped: it needs --rules and --capture");
+            continue;
+        }
         eprintln!("{benchmark}: running");
-        match benchmark.run(&rig) {
+        match benchmark.run(&rig, &args.data) {
             Ok(figures) => report.add(benchmark, figures),
             Err(error) => {
                 eprintln!("{benchmark}: failed: {error:#}");

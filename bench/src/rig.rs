@@ -57,11 +57,12 @@ impl Rig {
 
     /// Writes a capture, in place of any earlier one of that name.
     pub fn capture(&self, name: &str, frames: impl IntoIterator<Item = impl AsRef<[u8]>>) -> Result<Capture> {
+        self.timed_capture(name, (1..).map(|number| number * PACKET_GAP).zip(frames))
+    }
+
+    pub fn timed_capture(&self, name: &str, frames: impl Iterator<Item = (u64, impl AsRef<[u8]>)>) -> Result<Capture> {
         let (path, mut packets) = (self.scratch.path().join(name).with_extension("pcap"), 0);
-        let timed = frames.into_iter().map(|frame| {
-            packets += 1;
-            (packets * PACKET_GAP, frame)
-        });
+        let timed = frames.inspect(|_| packets += 1);
         weir_capture::save(&path, timed).with_context(|| format!("cannot write {}", path.display()))?;
         Ok(Capture { path, packets })
     }

@@ -106,6 +106,11 @@ impl<'a> Looped<'a> {
         Ok(looped)
     }
 
+    /// For a capture that fills a turn by itself.
+    pub fn once(rig: &'a Rig, capture: &'a Capture, flows: PathBuf) -> Self {
+        Self { weir: &rig.weir, capture, flows, cores: &rig.cores[..1], loops: 1 }
+    }
+
     pub fn run(&self) -> Result<Replayed> {
         let mut command = self.weir.replay(self.capture, &self.flows);
         command.args([format!("--loop={}", self.loops), format!("--workers={}", self.cores.len())]);

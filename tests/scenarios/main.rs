@@ -15,6 +15,7 @@ mod reload;
 mod restart;
 mod revoke;
 mod rig;
+mod rule_update;
 #[path = "../support/switch.rs"]
 mod switch;
 mod table_full;

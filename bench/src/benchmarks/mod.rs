@@ -6,6 +6,7 @@ mod live;
 mod load;
 mod memory;
 mod rates;
+mod signatures;
 
 use std::fmt;
 
@@ -14,6 +15,7 @@ use clap::ValueEnum;
 
 use crate::report::{Figure, Target};
 use crate::rig::Rig;
+pub use signatures::RealData;
 
 /// As many flows as ClassBench's `acl1_10K` makes.
 const ACL_FLOWS: usize = 13_500;
@@ -38,6 +40,8 @@ pub enum Benchmark {
     Workers,
     /// sec_dpi against the bare matcher (needs no root)
     Dpi,
+    /// Real signatures on real captures (needs --rules and --capture, and no root)
+    Signatures,
     /// Bytes for each of a million connections
     Memory,
     /// The time to load 100,000 flows
@@ -49,8 +53,8 @@ pub enum Benchmark {
 }
 
 impl Benchmark {
-    pub fn run(self, rig: &Rig) -> Result<Vec<Figure>> {
-        ensure!(matches!(self, Self::Workers | Self::Dpi) || weir_lab::is_root(), "needs root");
+    pub fn run(self, rig: &Rig, data: &RealData) -> Result<Vec<Figure>> {
+        ensure!(matches!(self, Self::Workers | Self::Dpi | Self::Signatures) || weir_lab::is_root(), "needs root");
         match self {
             Self::Forward => rates::forward(rig),
             Self::Acl => rates::acl(rig, ACL_FLOWS),
@@ -60,6 +64,7 @@ impl Benchmark {
             Self::NewFlowsLarge => rates::new_flows(rig, LARGE_ACL_FLOWS, Target::None),
             Self::Workers => rates::workers(rig),
             Self::Dpi => dpi::run(rig),
+            Self::Signatures => signatures::run(rig, data),
             Self::Memory => memory::run(rig),
             Self::Load => load::run(rig, LARGE_ACL_FLOWS),
             Self::Live => live::run(rig),
