@@ -6,9 +6,11 @@ pub mod apps;
 pub mod dhcp;
 pub mod dns;
 pub mod fuzz;
+mod hex;
 pub mod http;
 pub mod lldp;
 pub mod quic;
+mod reader;
 pub mod tls;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

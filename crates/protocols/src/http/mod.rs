@@ -1,9 +1,33 @@
-//! HTTP/0.9 to 1.1. The signatures here are final; the bodies follow.
-#![allow(unused_variables, clippy::ptr_arg)]
+//! HTTP/0.9 to 1.1, read as leniently as servers and browsers read it.
+//!
+//! Each direction is a state machine (`side`) that takes bytes cut anywhere and gives the same events. It copies a
+//! head once, into the value that is handed over; a body that is not compressed is passed on as slices of the
+//! input. Between messages nothing is held on the heap. What cannot begin a message is skipped until something
+//! does, which also picks up a connection midstream or after a gap. The two directions share only the numbering of
+//! transactions (`exchange`).
+//!
+//! `httparse` is strict where an inspector must not be (spaces in URIs, folds, odd names), and cannot resume.
 
-use std::borrow::Cow;
+mod body;
+mod exchange;
+mod gather;
+mod head;
+mod headers;
+mod inflate;
+mod side;
+#[cfg(test)]
+pub(crate) mod tests;
+mod uri;
+
+pub use exchange::MAX_PIPELINE;
+pub use gather::MAX_HEAD;
+pub use head::{Request, RequestLine, Response, StatusLine};
+pub use headers::{Headers, MAX_FIELDS};
+pub use inflate::{FREE_DECODED, MAX_DECODED, MAX_ENCODINGS, MAX_RATIO};
 
 use crate::Direction;
+use exchange::Exchange;
+use side::Side;
 
 /// An event concerns the direction that was fed. Transactions count from 0; a response has its request's number.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -22,7 +46,10 @@ pub enum Event<'a> {
         transaction: u64,
         head: Response,
     },
-    /// The next piece of a body, without its chunking and compression. Never empty.
+    /// The next piece of a body, without its chunking, gzip and deflate. Never empty.
+    ///
+    /// An answer without a head (HTTP/0.9) is all body. If a status line turns up in it after all, a `Response` of
+    /// the same transaction follows, and the body starts afresh.
     Body {
         transaction: u64,
         data: &'a [u8],
@@ -32,6 +59,7 @@ pub enum Event<'a> {
         transaction: u64,
         headers: Headers,
     },
+    /// A message whose head was lost in a gap has none.
     End {
         transaction: u64,
     },
@@ -48,137 +76,69 @@ pub enum Event<'a> {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Limit {
+    /// A first line, or the fields together, exceed [`MAX_HEAD`]. What fits is still reported.
     Head,
+    /// There are more than [`MAX_FIELDS`] lines of fields.
     Fields,
+    /// More than [`MAX_PIPELINE`] HEAD and CONNECT requests await their answers.
     Pipeline,
+    /// A body is compressed more than [`MAX_ENCODINGS`] times.
     Encodings,
+    /// A body inflates to more than [`MAX_DECODED`].
     DecodedSize,
+    /// A body inflates to more than [`FREE_DECODED`] plus [`MAX_RATIO`] times its size.
     DecodedRatio,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Malformed {
+    /// Something else came where a message should begin.
     StartLine,
+    /// Content-Length is not a number, or contradicts itself or Transfer-Encoding.
     Length,
     Chunk,
+    /// The rest of the body is passed on as it is.
     Compression,
 }
 
 #[derive(Default)]
-pub struct Parser {}
+pub struct Parser {
+    sides: [Side; 2],
+    exchange: Exchange,
+}
 
 impl Parser {
-    pub fn feed(&mut self, direction: Direction, data: &[u8], sink: &mut impl FnMut(Event)) {}
-    /// Bytes of this direction were lost.
-    pub fn gap(&mut self, direction: Direction) {}
-    pub fn close(&mut self, direction: Direction, sink: &mut impl FnMut(Event)) {}
+    pub fn feed(&mut self, direction: Direction, data: &[u8], sink: &mut impl FnMut(Event)) {
+        if direction == Direction::ToServer && self.exchange.body_was_refused() {
+            self.sides[direction as usize].forgo_body(sink);
+        }
+        self.sides[direction as usize].feed(direction, &mut self.exchange, data, sink);
+    }
+
+    /// Bytes of this direction were lost. A response's body is still reported, unless it is compressed.
+    pub fn gap(&mut self, direction: Direction) {
+        self.sides[direction as usize].gap(direction);
+        self.exchange.gap(direction);
+    }
+
+    /// Reports and ends a message that is still open.
+    pub fn close(&mut self, direction: Direction, sink: &mut impl FnMut(Event)) {
+        self.sides[direction as usize].close(direction, &mut self.exchange, sink);
+    }
+
     /// From now on no message of this direction has its body decoded or reported.
-    pub fn ignore_bodies(&mut self, direction: Direction) {}
+    pub fn ignore_bodies(&mut self, direction: Direction) {
+        self.sides[direction as usize].ignores_bodies = true;
+        self.skip_body(direction);
+    }
+
     /// The rest of the current body is not wanted, as when a depth is reached.
-    pub fn skip_body(&mut self, direction: Direction) {}
+    pub fn skip_body(&mut self, direction: Direction) {
+        self.sides[direction as usize].skip_body();
+    }
+
     /// The bytes held on the heap.
     pub fn memory(&self) -> usize {
-        0
+        self.sides.iter().map(Side::memory).sum::<usize>() + self.exchange.memory()
     }
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct RequestLine {}
-
-impl RequestLine {
-    /// `http.request_line`: without its line end.
-    pub fn raw(&self) -> &[u8] {
-        &[]
-    }
-    pub fn method(&self) -> &[u8] {
-        &[]
-    }
-    /// `http.uri.raw`
-    pub fn raw_uri(&self) -> &[u8] {
-        &[]
-    }
-    /// `http.uri`
-    pub fn uri(&self) -> &[u8] {
-        &[]
-    }
-    /// Empty in HTTP/0.9.
-    pub fn protocol(&self) -> &[u8] {
-        &[]
-    }
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Request {
-    pub line: RequestLine,
-    pub headers: Headers,
-}
-
-impl Request {
-    /// `http.host`: in lower case and without a port.
-    pub fn host(&self) -> Option<Cow<'_, [u8]>> {
-        None
-    }
-    /// `http.host.raw`
-    pub fn raw_host(&self) -> Option<&[u8]> {
-        None
-    }
-    /// Appends `http.start`.
-    pub fn write_start(&self, out: &mut Vec<u8>) {}
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct StatusLine {}
-
-impl StatusLine {
-    /// `http.response_line`: without its line end.
-    pub fn raw(&self) -> &[u8] {
-        &[]
-    }
-    pub fn protocol(&self) -> &[u8] {
-        &[]
-    }
-    /// `http.stat_code`
-    pub fn code(&self) -> &[u8] {
-        &[]
-    }
-    /// `http.stat_msg`
-    pub fn message(&self) -> &[u8] {
-        &[]
-    }
-    pub fn status(&self) -> Option<u16> {
-        None
-    }
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Response {
-    pub line: StatusLine,
-    pub headers: Headers,
-}
-
-impl Response {
-    /// Appends `http.start`.
-    pub fn write_start(&self, out: &mut Vec<u8>) {}
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Headers {}
-
-impl Headers {
-    /// `http.header.raw`: as sent, with the empty line that ends them.
-    pub fn raw(&self) -> &[u8] {
-        &[]
-    }
-    /// The value of a field, whatever its name's case: `http.user_agent`, `http.cookie` and the like.
-    pub fn get(&self, name: &str) -> Option<&[u8]> {
-        None
-    }
-    /// Names and values, with folds and repeats joined. `http.request_header` is each as `name: value`.
-    pub fn iter(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
-        std::iter::empty()
-    }
-    /// Appends `http.header`, which lacks Cookie (to the server) or Set-Cookie (to the client).
-    pub fn write_normalized(&self, direction: Direction, out: &mut Vec<u8>) {}
-    /// Appends `http.header_names`.
-    pub fn write_names(&self, out: &mut Vec<u8>) {}
 }
