@@ -1,4 +1,4 @@
 //! What a fuzzer calls, by name. Each takes any bytes, and panics only on a bug.
 
 pub const TARGETS: &[weir_wire::FuzzTarget] =
-    &[("classes", crate::classes::fuzz), ("identities", crate::identities::fuzz)];
+    &[("classes", crate::classes::fuzz), ("identities", crate::identities::fuzz), ("study", crate::study::fuzz::study)];

@@ -37,9 +37,19 @@ impl Rig {
     }
 
     /// Data at an offset of its stream, which acknowledges `acknowledged` bytes of the other.
-    pub fn segment(&mut self, direction: Direction, at: usize, acknowledged: usize, data: &[u8]) -> Result<(), Conflict> {
-        let ((src, dst), number) = (ends(direction), |offset: usize| (INITIAL_SEQUENCE + 1).wrapping_add(offset as u32));
-        self.show(direction, Draft::tcp(src, dst).flags(tcp::ACK).seq(number(at)).ack(number(acknowledged)).payload(data))
+    pub fn segment(
+        &mut self,
+        direction: Direction,
+        at: usize,
+        acknowledged: usize,
+        data: &[u8],
+    ) -> Result<(), Conflict> {
+        let ((src, dst), number) =
+            (ends(direction), |offset: usize| (INITIAL_SEQUENCE + 1).wrapping_add(offset as u32));
+        self.show(
+            direction,
+            Draft::tcp(src, dst).flags(tcp::ACK).seq(number(at)).ack(number(acknowledged)).payload(data),
+        )
     }
 
     pub fn datagram(&mut self, direction: Direction, data: &[u8]) -> Result<(), Conflict> {
@@ -52,7 +62,8 @@ impl Rig {
         bytes.truncate(bytes.len() - self.meta.missing as usize);
         let frame = Frame::new(&mut bytes, 0, self.meta);
         let headers = Headers::of(&frame);
-        let (packet, initial_sequence) = (Packet::new(&frame, &headers), (!self.is_midstream).then_some(INITIAL_SEQUENCE));
+        let (packet, initial_sequence) =
+            (Packet::new(&frame, &headers), (!self.is_midstream).then_some(INITIAL_SEQUENCE));
         let sight = Sight { packet, direction, now: 0, initial_sequence, valid: !self.is_invalid };
         self.study.feed(&sight, &self.settings, &mut self.facts, &mut self.transactions)
     }

@@ -40,7 +40,8 @@ impl Inquiry {
             Self::Recognising(recogniser, carrier, records) => {
                 let Some(app) = recogniser.feed(direction, data, missing) else { return };
                 let held = recogniser.held(direction);
-                let mut reader = Reader::new(app, *carrier, *records, direction, if held.is_empty() { data } else { held });
+                let mut reader =
+                    Reader::new(app, *carrier, *records, direction, if held.is_empty() { data } else { held });
                 for side in [direction.other(), direction] {
                     if !recogniser.held(side).is_empty() {
                         reader.feed(side, recogniser.held(side), 0, out);

@@ -92,7 +92,8 @@ impl Study {
                 None => content.datagrams(sight, settings.depth, facts, transactions),
             }
         }
-        self.content.take_if(|content| facts.app == Some(App::Unknown) || content.is_over(settings.depth, self.is_heard));
+        self.content
+            .take_if(|content| facts.app == Some(App::Unknown) || content.is_over(settings.depth, self.is_heard));
         if sight.valid {
             self.shape.feed(&settings.classes, packet, sight.direction, sight.now, &mut facts.classes);
         }
@@ -214,7 +215,8 @@ impl Content {
     /// The depth ends the wait for an acknowledgement only where none can be seen, or a sender could outrun it.
     fn is_over(&self, depth: Depth, is_heard: [bool; 2]) -> bool {
         let is_safe = |direction: Direction| {
-            self.streams[direction as usize].is_confirmed() || !is_heard[direction.other() as usize] && self.is_past(depth)
+            self.streams[direction as usize].is_confirmed()
+                || !is_heard[direction.other() as usize] && self.is_past(depth)
         };
         matches!(self.inquiry, Inquiry::Over) && Direction::BOTH.into_iter().all(is_safe)
     }

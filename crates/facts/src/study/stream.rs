@@ -105,7 +105,8 @@ impl Stream {
             }
             let early = || self.pieces.iter().filter(|piece| piece.start > self.next);
             let Some(start) = early().map(|piece| piece.start).min() else { break };
-            let is_full = early().count() > MAX_EARLY_PIECES || early().map(|piece| piece.len).sum::<usize>() > MAX_EARLY_BYTES;
+            let is_full =
+                early().count() > MAX_EARLY_PIECES || early().map(|piece| piece.len).sum::<usize>() > MAX_EARLY_BYTES;
             if self.acknowledged < start && !(is_full && self.decided.is_some()) {
                 break;
             }

@@ -154,7 +154,8 @@ impl HttpRecord {
     }
 
     pub(super) fn answered(self, response: &http::Response) -> Self {
-        let media_type = response.headers.get("content-type").and_then(|value| value.split(|&byte| byte == b';').next());
+        let media_type =
+            response.headers.get("content-type").and_then(|value| value.split(|&byte| byte == b';').next());
         Self {
             status: response.line.status(),
             http_content_type: media_type.map(text),

@@ -26,6 +26,7 @@ fn is_utp(data: &[u8]) -> bool {
 fn is_acknowledged(packet: &[u8], answer: &[u8]) -> Option<bool> {
     let apart = (be16(packet, 2)?.wrapping_sub(be16(answer, 2)?) as i16).unsigned_abs();
     let behind = be16(packet, 16)?.wrapping_sub(be16(answer, 18)?) as u16;
-    let is_pair = if packet[0] == 0x41 { answer[0] == 0x21 && apart == 0 && behind == 0 } else { apart == 1 && behind < 8 };
+    let is_pair =
+        if packet[0] == 0x41 { answer[0] == 0x21 && apart == 0 && behind == 0 } else { apart == 1 && behind < 8 };
     Some(is_utp(packet) && is_utp(answer) && is_pair && be16(packet, 16)? != 0)
 }

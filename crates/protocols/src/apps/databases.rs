@@ -30,11 +30,13 @@ pub fn mysql(view: &View) -> Option<bool> {
             Some(is_version && is_text(version) && *rest.get(12)? == 0)
         }
         // A refusal in its place: too many connections, or a host that is blocked or not allowed.
-        [_, 0, 0, 0, 0xff, rest @ ..] => Some(matches!(le16(rest, 0)?, 1040 | 1129 | 1130) && is_text(rest.get(2..10)?)),
-        // The login in protocol 4.1: capabilities, a size, a character set and a filler.
-        [_, 0..=7, 0, 1, rest @ ..] => {
-            Some(le16(view.data, 0)? >= 32 && le32(rest, 0)? & 0x200 != 0 && *rest.get(8)? != 0 && is_zero(rest.get(9..28)?))
+        [_, 0, 0, 0, 0xff, rest @ ..] => {
+            Some(matches!(le16(rest, 0)?, 1040 | 1129 | 1130) && is_text(rest.get(2..10)?))
         }
+        // The login in protocol 4.1: capabilities, a size, a character set and a filler.
+        [_, 0..=7, 0, 1, rest @ ..] => Some(
+            le16(view.data, 0)? >= 32 && le32(rest, 0)? & 0x200 != 0 && *rest.get(8)? != 0 && is_zero(rest.get(9..28)?),
+        ),
         _ => Some(false),
     }
 }
@@ -54,7 +56,9 @@ pub fn mssql(view: &View) -> Option<bool> {
         PRELOGIN | RESULT if matches!(body, [0, 0, offset, 0, 6, ..] if offset % 5 == 1) => len >= 12,
         LOGIN => le32(body, 0)? == len && matches!(body.get(7)?, 0x70..=0x74),
         // Since version 7.2 a request opens with the header that names its transaction.
-        BATCH | CALL | TRANSACTION if view.midstream && le32(body, 4)? == 18 => le32(body, 0)? >= 22 && le16(body, 8)? == 2,
+        BATCH | CALL | TRANSACTION if view.midstream && le32(body, 4)? == 18 => {
+            le32(body, 0)? >= 22 && le16(body, 8)? == 2
+        }
         BATCH if view.midstream => len % 2 == 0 && is_utf16(body.get(..12)?),
         CALL if view.midstream && le16(body, 0)? == 0xffff => matches!(le16(body, 2)?, 1..=15),
         CALL if view.midstream => 2 * le16(body, 0)? < len && is_utf16(body.get(2..12)?),

@@ -13,7 +13,12 @@ pub fn modbus(view: &View) -> Option<bool> {
     };
     let is_exchange = |request: &[u8], answer: &[u8]| {
         let is_fixed = matches!(request, [_, _, 0, 0, 0, 6, _, 1..=6, _, _, _, _]);
-        Some(is_fixed && is_message(answer) && request[..2] == answer[..2] && request[6..8] == [answer[6], answer[7] & 0x7f])
+        Some(
+            is_fixed
+                && is_message(answer)
+                && request[..2] == answer[..2]
+                && request[6..8] == [answer[6], answer[7] & 0x7f],
+        )
     };
     Some(view.on(502) && is_message(view.data) || view.exchange(is_exchange))
 }

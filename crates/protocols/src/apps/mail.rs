@@ -4,21 +4,36 @@ use super::view::{View, contains, line, says, split, starts_with_any};
 
 pub fn smtp(view: &View) -> Option<bool> {
     let first = line(view.data)?;
-    let is_greeting = starts_with_any(first, &["220 ", "220-"]) && (contains(first, b"ESMTP") || contains(first, b" SMTP"));
+    let is_greeting =
+        starts_with_any(first, &["220 ", "220-"]) && (contains(first, b"ESMTP") || contains(first, b" SMTP"));
     let is_envelope = first.get(..10).is_some_and(|start| start.eq_ignore_ascii_case(b"MAIL FROM:"));
     Some(is_greeting || is_envelope || says(first, &["EHLO", "HELO", "LHLO"]))
 }
 
 pub fn imap(view: &View) -> Option<bool> {
     const COMMANDS: &[&str] = &[
-        "CAPABILITY", "LOGIN", "AUTHENTICATE", "STARTTLS", "ID", "NOOP", "LOGOUT", "SELECT", "EXAMINE", "LIST", "STATUS",
-        "FETCH", "UID", "IDLE",
+        "CAPABILITY",
+        "LOGIN",
+        "AUTHENTICATE",
+        "STARTTLS",
+        "ID",
+        "NOOP",
+        "LOGOUT",
+        "SELECT",
+        "EXAMINE",
+        "LIST",
+        "STATUS",
+        "FETCH",
+        "UID",
+        "IDLE",
     ];
     let is_greeting = |data: &[u8]| starts_with_any(data, &["* OK ", "* PREAUTH "]);
     let is_exchange = view.exchange(|command, answer| {
         let (tag, command) = split(line(command)?, b' ')?;
         let (answered, _) = split(line(answer)?, b' ')?;
-        Some(says(command, COMMANDS) && (is_greeting(answer) || view.midstream && (answered == b"*" || answered == tag)))
+        Some(
+            says(command, COMMANDS) && (is_greeting(answer) || view.midstream && (answered == b"*" || answered == tag)),
+        )
     });
     Some(is_exchange || is_greeting(view.data) && contains(line(view.data)?, b"IMAP"))
 }

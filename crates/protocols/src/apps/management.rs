@@ -51,7 +51,9 @@ pub fn snmp(view: &View) -> Option<bool> {
 
 /// The agent's address and counters, and then samples that fill the datagram.
 pub fn sflow(view: &View) -> Option<bool> {
-    let [0, 0, 0, version @ (2 | 4 | 5), 0, 0, 0, family @ (1 | 2), ref rest @ ..] = *view.data else { return Some(false) };
+    let [0, 0, 0, version @ (2 | 4 | 5), 0, 0, 0, family @ (1 | 2), ref rest @ ..] = *view.data else {
+        return Some(false);
+    };
     let rest = rest.get(if family == 1 { 4 } else { 16 } + if version == 5 { 12 } else { 8 }..)?;
     let is_filled = version == 5 && is_tiled(rest.get(4..)?, |sample| be32(sample, 4)?.checked_add(8));
     Some((1..256).contains(&be32(rest, 0)?) && be32(rest, 4)? != 0 && (is_filled || view.on(6343)))
@@ -75,9 +77,8 @@ pub fn openflow(view: &View) -> Option<bool> {
     let is_hello = |data: &[u8]| matches!(data, [1..=6, 0, 0, 8 | 16, _, _, _, _, ..]);
     let has_versions = matches!(view.data, [4..=6, 0, 0, 16, _, _, _, _, 0, 1, 0, 8, ..]);
     let is_likely = view.on(6653) || view.on(6633);
-    let is_later = || {
-        is_tiled(view.data, |data| be16(data, 2).filter(|&len| len >= 8 && matches!(data, [1..=6, 1..=35, ..])))
-    };
+    let is_later =
+        || is_tiled(view.data, |data| be16(data, 2).filter(|&len| len >= 8 && matches!(data, [1..=6, 1..=35, ..])));
     let is_start = has_versions || is_hello(view.data) && (is_likely || is_hello(view.peer));
     Some(is_start || view.midstream && is_likely && !view.data.is_empty() && is_later())
 }

@@ -33,10 +33,12 @@ pub fn irc(view: &View) -> Option<bool> {
     if let Some(prefixed) = first.strip_prefix(b":") {
         let (origin, rest) = split(prefixed, b' ')?;
         let (command, _) = split(rest, b' ')?;
-        let is_command = command.len() == 3 && is_number(command) || says(command, &["NOTICE", "PRIVMSG", "JOIN", "CAP"]);
+        let is_command =
+            command.len() == 3 && is_number(command) || says(command, &["NOTICE", "PRIVMSG", "JOIN", "CAP"]);
         return Some(is_command && is_text(origin) && origin.iter().any(|byte| b".!".contains(byte)));
     }
-    let has = |command| view.data.split_inclusive(|&byte| byte == b'\n').filter_map(line).any(|line| says(line, &[command]));
+    let has =
+        |command| view.data.split_inclusive(|&byte| byte == b'\n').filter_map(line).any(|line| says(line, &[command]));
     let is_login = says(first, &["NICK", "USER", "PASS", "CAP"]) && has("NICK") && has("USER");
     Some(is_login || first.starts_with(b"CAP LS") || first.starts_with(b"NOTICE AUTH :"))
 }

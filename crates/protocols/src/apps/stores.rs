@@ -40,7 +40,8 @@ fn is_command(data: &[u8]) -> Option<bool> {
 
 pub fn memcached_stream(view: &View) -> Option<bool> {
     let is_exchange = view.exchange(|request, answer| {
-        let is_text = starts_with_any(answer, &["VALUE ", "END\r\n", "STAT ", "VERSION ", "DELETED\r\n", "NOT_FOUND\r\n"]);
+        let is_text =
+            starts_with_any(answer, &["VALUE ", "END\r\n", "STAT ", "VERSION ", "DELETED\r\n", "NOT_FOUND\r\n"]);
         Some(is_request(request)? && (is_text || is_binary(answer, 0x81)? && request[0] == 0x80))
     });
     Some(is_exchange || is_store(view.data) == Some(true) || view.on(11211) && is_request(view.data)?)
@@ -53,8 +54,20 @@ pub fn memcached_datagram(view: &View) -> Option<bool> {
 }
 
 fn is_request(data: &[u8]) -> Option<bool> {
-    const COMMANDS: &[&str] =
-        &["get ", "gets ", "gat ", "delete ", "incr ", "decr ", "touch ", "stats", "version", "flush_all", "mg ", "ms "];
+    const COMMANDS: &[&str] = &[
+        "get ",
+        "gets ",
+        "gat ",
+        "delete ",
+        "incr ",
+        "decr ",
+        "touch ",
+        "stats",
+        "version",
+        "flush_all",
+        "mg ",
+        "ms ",
+    ];
     Some(is_binary(data, 0x80) == Some(true) || starts_with_any(line(data)?, COMMANDS))
 }
 
@@ -69,5 +82,7 @@ fn is_store(data: &[u8]) -> Option<bool> {
 
 fn is_binary(data: &[u8], magic: u8) -> Option<bool> {
     let [first, 0..=0x24, 0, _, extras @ 0..=20, 0, ..] = *data else { return Some(false) };
-    Some(first == magic && data.len() >= 24 && (be16(data, 2)? + usize::from(extras)..1 << 24).contains(&be32(data, 8)?))
+    Some(
+        first == magic && data.len() >= 24 && (be16(data, 2)? + usize::from(extras)..1 << 24).contains(&be32(data, 8)?),
+    )
 }

@@ -26,7 +26,8 @@ impl View<'_> {
 
     /// Whether one side asks and the other answers, whichever of them came last.
     pub fn exchange(&self, holds: impl Fn(&[u8], &[u8]) -> Option<bool>) -> bool {
-        !self.peer.is_empty() && (holds(self.data, self.peer) == Some(true) || holds(self.peer, self.data) == Some(true))
+        !self.peer.is_empty()
+            && (holds(self.data, self.peer) == Some(true) || holds(self.peer, self.data) == Some(true))
     }
 }
 
@@ -127,7 +128,7 @@ pub fn is_tiled(mut data: &[u8], size: impl Fn(&[u8]) -> Option<usize>) -> bool 
 /// The tag and the length of a BER value, and everything behind them.
 pub fn ber(data: &[u8]) -> Option<(u8, usize, &[u8])> {
     match *data {
-        [tag, len @ 0..0x80, ref rest @ ..] => Some((tag, len.into(), rest)),
+        [tag, len @ 0..=0x7f, ref rest @ ..] => Some((tag, len.into(), rest)),
         [tag, size @ 0x81..=0x84, ref rest @ ..] => {
             let (len, rest) = rest.split_at_checked(usize::from(size & 7))?;
             Some((tag, len.iter().fold(0, |len, &byte| len << 8 | usize::from(byte)), rest))
