@@ -60,10 +60,14 @@ impl Scratch {
 
     fn replay(&self, arguments: &str, frames: &[Vec<u8>]) -> Result<Replay> {
         weir_capture::save(&self.path("in.pcap"), (1000..).step_by(1000).zip(frames))?;
-        let summary = output_of(&mut self.weir(&format!("replay in.pcap {arguments} --out out.pcap --events log --json")))?;
+        let summary =
+            output_of(&mut self.weir(&format!("replay in.pcap {arguments} --out out.pcap --events log --json")))?;
         Ok(Replay {
             summary: serde_json::from_str(&summary)?,
-            alerts: read_events(&self.path("log"))?.into_iter().filter(|event| event["event_type"] == "alert").collect(),
+            alerts: read_events(&self.path("log"))?
+                .into_iter()
+                .filter(|event| event["event_type"] == "alert")
+                .collect(),
             forwarded: weir_capture::load(&self.path("out.pcap"))?.into_iter().map(|(_, frame)| frame).collect(),
         })
     }
@@ -72,7 +76,8 @@ impl Scratch {
 impl Replay {
     /// Each alert's id, and whether its packet was blocked.
     fn verdicts(&self) -> Vec<(u64, bool)> {
-        let verdict = |event: &Value| (event["alert"]["signature_id"].as_u64().unwrap(), event["alert"]["action"] == "blocked");
+        let verdict =
+            |event: &Value| (event["alert"]["signature_id"].as_u64().unwrap(), event["alert"]["action"] == "blocked");
         self.alerts.iter().map(verdict).collect()
     }
 }
@@ -86,7 +91,8 @@ fn inline(parameters: &str, frames: &[Vec<u8>]) -> Result<Replay> {
 /// A handshake, and a segment for each piece.
 fn request(pieces: &[&str]) -> Vec<Vec<u8>> {
     let (client, server) = ("10.0.0.1:40000".parse().unwrap(), "10.0.1.1:8123".parse().unwrap());
-    let mut frames = vec![Draft::tcp(client, server).finish(), Draft::tcp(server, client).flags(SYN | ACK).ack(1).finish()];
+    let mut frames =
+        vec![Draft::tcp(client, server).finish(), Draft::tcp(server, client).flags(SYN | ACK).ack(1).finish()];
     let mut seq = 1;
     for piece in [""].iter().chain(pieces) {
         frames.push(Draft::tcp(client, server).flags(ACK).seq(seq).ack(1).payload(piece.as_bytes()).finish());
@@ -104,9 +110,15 @@ fn check_counts_signatures_and_names_each_refused_line() -> Result<()> {
 
     let (code, _, complaints) = scratch.run("check set")?;
     assert_eq!(code, Some(1));
-    assert!(complaints.starts_with("refused set/wrong.rules:2: telepathy: ") && !complaints.contains('\x1b'), "{complaints}");
+    assert!(
+        complaints.starts_with("refused set/wrong.rules:2: telepathy: ") && !complaints.contains('\x1b'),
+        "{complaints}"
+    );
     let report: Value = serde_json::from_str(&scratch.run("check set --json")?.1)?;
-    assert_eq!(json!([report["valid"], report["loaded"], report["refused"], report["errors"][0]["line"]]), json!([false, 4, 1, 2]));
+    assert_eq!(
+        json!([report["valid"], report["loaded"], report["refused"], report["errors"][0]["line"]]),
+        json!([false, 4, 1, 2])
+    );
     assert_eq!(scratch.run("check missing.rules")?.0, Some(2));
     Ok(())
 }
@@ -147,8 +159,14 @@ fn an_alert_carries_its_rule_and_its_packet() -> Result<()> {
     let replay = inline(",save_packets=1", &frames)?;
     let [event] = &replay.alerts[..] else { panic!("{:?}", replay.alerts) };
     let alert = &event["alert"];
-    assert_eq!(json!([alert["gid"], alert["rev"], alert["signature"], alert["action"]]), json!([1, 3, "Admin page", "allowed"]));
-    assert_eq!(json!([alert["metadata"], alert["target"]]), json!([{"tag": ["one", "two"]}, {"ip": "10.0.1.1", "port": 8123}]));
+    assert_eq!(
+        json!([alert["gid"], alert["rev"], alert["signature"], alert["action"]]),
+        json!([1, 3, "Admin page", "allowed"])
+    );
+    assert_eq!(
+        json!([alert["metadata"], alert["target"]]),
+        json!([{"tag": ["one", "two"]}, {"ip": "10.0.1.1", "port": 8123}])
+    );
     assert!(alert["references"][0].as_str().unwrap().ends_with("example.org/a") && alert["severity"] == 2, "{alert}");
     assert_eq!(json!([event["weir"]["signature_file"], event["weir"]["signature_line"]]), json!(["set/web.rules", 2]));
     assert_eq!(BASE64_STANDARD.decode(event["packet"].as_str().unwrap())?, frames[3]);

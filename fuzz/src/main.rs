@@ -19,7 +19,9 @@ static CHOSEN: LazyLock<fn(&[u8])> = LazyLock::new(|| {
         return target;
     }
     targets.iter().for_each(|(name, _)| println!("{name}"));
-    wanted.inspect(|name| eprintln!("there is no target {name:?}")).map_or_else(|| std::process::exit(0), |_| std::process::exit(2))
+    wanted
+        .inspect(|name| eprintln!("there is no target {name:?}"))
+        .map_or_else(|| std::process::exit(0), |_| std::process::exit(2))
 });
 
 libfuzzer_sys::fuzz_target!(init: LazyLock::force(&CHOSEN), |bytes: &[u8]| CHOSEN(bytes));

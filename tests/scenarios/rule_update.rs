@@ -21,7 +21,8 @@ fn one_switch_and_no_loss(family: Family) -> Result<()> {
     rig.lab.write("set.rules", signatures("old", SIGNATURES, 0))?;
     let weir = rig.start(FLOWS, "")?;
     let open = || Datagrams::open(&rig.client, &rig.server, 0, family.socket(SERVER, 0));
-    let (stream, steady, probes) = (Session::open(&rig.client, &rig.server, family.socket(SERVER, 0))?, open()?, open()?);
+    let (stream, steady, probes) =
+        (Session::open(&rig.client, &rig.server, family.socket(SERVER, 0))?, open()?, open()?);
     assert_eq!(what_passes(&probes)?, ["new"]);
 
     let mut seen = Vec::new();
@@ -36,11 +37,15 @@ fn one_switch_and_no_loss(family: Family) -> Result<()> {
         let reloaded = rig.reload(&weir, FLOWS)?;
         let set = &reloaded["signatures"][0];
         assert_eq!([&set["loaded"], &set["blocking"], &set["refused"]], [SIGNATURES - INVALID, 2, INVALID]);
-        let lines: Vec<Value> = set["errors"].as_array().into_iter().flatten().map(|error| error["line"].clone()).collect();
+        let lines: Vec<Value> =
+            set["errors"].as_array().into_iter().flatten().map(|error| error["line"].clone()).collect();
         assert_eq!(lines, (1..=INVALID).map(|number| number * 100).collect::<Vec<_>>());
         assert!(reloaded["seconds"].is_number() && set["errors"][0]["keyword"] == "telepathy", "{reloaded}");
 
-        assert!(refusal(&rig, &weir, &signatures("old", SIGNATURES / 2, 0))?.contains("has shrunk from 24945 signatures to 12500"));
+        assert!(
+            refusal(&rig, &weir, &signatures("old", SIGNATURES / 2, 0))?
+                .contains("has shrunk from 24945 signatures to 12500")
+        );
         assert!(refusal(&rig, &weir, &signatures("old", 1000, 10).repeat(2))?.contains("are refused, and 40 may be"));
         Ok(())
     })?;
@@ -60,8 +65,12 @@ fn signatures(edition: &str, count: usize, invalid: usize) -> String {
     let line = |sid: usize| match sid {
         1 => "drop ip any any -> any any (msg:\"always\"; content:\"probe always\"; sid:1;)\n".to_owned(),
         2 => format!("drop ip any any -> any any (msg:\"edition\"; content:\"probe {edition}\"; sid:2;)\n"),
-        _ if sid.is_multiple_of(100) && sid / 100 <= invalid => format!("alert ip any any -> any any (telepathy; sid:{sid};)\n"),
-        _ => format!("alert tcp any any -> any any (msg:\"filler\"; content:\"{:x}\"; sid:{sid};)\n", sid * 0x9e37_79b9),
+        _ if sid.is_multiple_of(100) && sid / 100 <= invalid => {
+            format!("alert ip any any -> any any (telepathy; sid:{sid};)\n")
+        }
+        _ => {
+            format!("alert tcp any any -> any any (msg:\"filler\"; content:\"{:x}\"; sid:{sid};)\n", sid * 0x9e37_79b9)
+        }
     };
     (1..=count).map(line).collect()
 }

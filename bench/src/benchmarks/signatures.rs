@@ -69,15 +69,20 @@ fn load(rig: &Rig, directory: &Path, count: usize) -> Result<Vec<Figure>> {
     let cache = tempfile::tempdir()?;
     let time = |cache: Option<&Path>| {
         let mut command = Command::new(&rig.weir.path);
-        command.args(["check", "--json"]).arg(directory).args(cache.iter().flat_map(|cache| ["--cache-dir".as_ref(), *cache]));
+        command
+            .args(["check", "--json"])
+            .arg(directory)
+            .args(cache.iter().flat_map(|cache| ["--cache-dir".as_ref(), *cache]));
         let (began, output) = (Instant::now(), machine::pinned(&rig.cores[..1], || Ok(command.output()?))?);
-        let (seconds, report) = (began.elapsed().as_secs_f64(), serde_json::from_slice::<serde_json::Value>(&output.stdout)?);
+        let (seconds, report) =
+            (began.elapsed().as_secs_f64(), serde_json::from_slice::<serde_json::Value>(&output.stdout)?);
         ensure!(report["loaded"] == count && count > 0, "weir did not load {count} signatures");
         Ok(seconds)
     };
     time(Some(cache.path()))?;
     let [fresh, cached] = rig.interleave([&mut || time(None), &mut || time(Some(cache.path()))])?;
-    let (with, without) = (Series::new("weir with its cache", cached.clone()), Series::new("weir without it", fresh.clone()));
+    let (with, without) =
+        (Series::new("weir with its cache", cached.clone()), Series::new("weir without it", fresh.clone()));
     Ok(vec![
         Figure::new(format!("Loading {count} signatures"), "s", fresh, with, Target::AtMost(20.0)),
         Figure::new("The same from the cache", "s", cached, without, Target::AtMost(2.0)),
@@ -99,7 +104,10 @@ fn speed(rig: &Rig, flows: &Path, rules: RuleSet, captures: &[PathBuf]) -> Resul
     let [ours, bare] = rig.interleave([
         &mut || {
             let run = weir.run()?;
-            ensure!(run.forwarded == run.packets && run.connections >= repetitions as u64, "weir skipped work: {run:?}");
+            ensure!(
+                run.forwarded == run.packets && run.connections >= repetitions as u64,
+                "weir skipped work: {run:?}"
+            );
             Ok(gigabits(run.seconds))
         },
         &mut || {
@@ -125,7 +133,11 @@ fn read(captures: &[PathBuf]) -> Result<Vec<(u64, Vec<u8>)>> {
         let mut last = None;
         let mut add = |record: weir_capture::Record| {
             now += record.time.saturating_sub(last.replace(record.time).unwrap_or(record.time)).min(SECOND);
-            let whole = record.to_ethernet(&mut Vec::new()).ok().filter(|frame| frame.cut == 0).map(|frame| frame.bytes.to_vec());
+            let whole = record
+                .to_ethernet(&mut Vec::new())
+                .ok()
+                .filter(|frame| frame.cut == 0)
+                .map(|frame| frame.bytes.to_vec());
             frames.extend(whole.map(|frame| (now, frame)));
         };
         let mut reader = weir_capture::Reader::new(File::open(path).with_context(|| format!("cannot read {path:?}"))?)?;

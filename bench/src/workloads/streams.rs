@@ -74,7 +74,10 @@ impl Downloads {
 /// Each has fetched one page, with every byte acknowledged, and stays open.
 pub fn idle_web_connections(count: usize) -> impl Iterator<Item = Vec<u8>> {
     let request = "GET /index.html HTTP/1.1\r\nHost: example.org\r\nUser-Agent: Mozilla/5.0\r\nAccept: */*\r\n\r\n";
-    let response = format!("HTTP/1.1 200 OK\r\nContent-Type: text/html\r\nContent-Length: 1200\r\n\r\n{}", "<p>text</p>\n".repeat(100));
+    let response = format!(
+        "HTTP/1.1 200 OK\r\nContent-Type: text/html\r\nContent-Length: 1200\r\n\r\n{}",
+        "<p>text</p>\n".repeat(100)
+    );
     traffic::pairs(count, false).into_iter().flat_map(move |pair| {
         let mut conversation = [Conversation::new(pair)];
         let mut frames = Conversation::all_take(&mut conversation, &traffic::OPEN);
