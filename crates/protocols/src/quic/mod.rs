@@ -48,7 +48,7 @@ impl Initials {
                 break;
             }
             let Some(frames) = self.open(&packet) else { continue };
-            match self.read_frames(Reader(&frames)).and_then(|()| self.take_hello()) {
+            match self.read_frames(Reader(&frames)) {
                 Some(Some(hello)) => return Progress::Hello(hello),
                 Some(None) => {}
                 None => *self = Self { version: self.version, failed: true, ..Self::default() },
@@ -84,12 +84,13 @@ impl Initials {
         Some(frames)
     }
 
-    fn read_frames(&mut self, mut frames: Reader) -> Option<()> {
+    /// `None` if the frames or the hello are bad, and `Some(None)` if the hello is not yet whole.
+    pub(crate) fn read_frames(&mut self, mut frames: Reader) -> Option<Option<ClientHello>> {
         loop {
             // Most of an Initial packet is padding.
             frames.take(frames.0.iter().take_while(|&&byte| byte == 0).count())?;
             if frames.0.is_empty() {
-                return Some(());
+                return self.take_hello();
             }
             if let Some((offset, data)) = packet::frame(&mut frames)? {
                 self.store(offset, data)?;
@@ -105,7 +106,6 @@ impl Initials {
         places.all(|(place, &byte)| *place.get_or_insert(byte) == byte).then_some(())
     }
 
-    /// `None` if the hello is bad, and `Some(None)` if it is not yet whole.
     fn take_hello(&mut self) -> Option<Option<ClientHello>> {
         self.whole += self.hello[self.whole..].iter().take_while(|byte| byte.is_some()).count();
         let [Some(_), Some(high), Some(middle), Some(low), ..] = self.hello[..] else { return Some(None) };
