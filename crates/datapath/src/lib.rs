@@ -124,6 +124,10 @@ impl Datapath {
         lock(&self.ports).remove(number)
     }
 
+    pub fn links(&self) -> Vec<PortLink> {
+        lock(&self.ports).links().collect()
+    }
+
     pub fn pipeline(&self) -> Arc<Pipeline> {
         Arc::clone(&lock(&self.pipeline))
     }
@@ -145,7 +149,7 @@ impl Datapath {
     }
 
     pub fn report(&self, with_rules: bool) -> Report {
-        let links = lock(&self.ports).links().collect();
+        let links = self.links();
         let pipeline = lock(&self.pipeline);
         let shares = self.crew.ask_each(|| move |thread| Share::of(thread, with_rules));
         Report::merge(links, Arc::clone(&pipeline), shares)

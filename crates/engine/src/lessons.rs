@@ -34,12 +34,10 @@ impl Worker {
     pub(crate) fn learn(&self, lesson: &Lesson, left: &Packet, was_forwarded: bool) {
         let Lesson { bytes, meta, headers: Headers { key, layout } } = lesson;
         let (came, identities) = (Packet { bytes, meta, key, layout }, &self.state.switch.identities);
-        if was_forwarded || key.eth_type() == LLDP {
-            identities.observe(&came, self.state.now, &self.pipeline.learning);
-        }
         // Behind NAT, an answer has its asker's address only now.
-        if was_forwarded && left.key.get(Field::TpSrc) == DNS.into() && left.tuple() != came.tuple() {
-            identities.observe(left, self.state.now, &self.pipeline.learning);
+        let is_translated = left.key.get(Field::TpSrc) == DNS.into() && left.tuple() != came.tuple();
+        if was_forwarded || key.eth_type() == LLDP {
+            identities.observe(if is_translated { left } else { &came }, self.state.now, &self.pipeline.learning);
         }
     }
 

@@ -1,28 +1,29 @@
 //! A running switch: its rules, its datapath, and its answers to the control socket.
 
+use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::io::{self, Write};
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Instant;
 
 use anyhow::{Context, Result};
-use weir_datapath::{Datapath, EventSink, Interface, LinkState, Options, Recalls};
+use weir_datapath::{Datapath, EventSink, Interface, LinkState, Options, PortLink, Recalls};
 use weir_engine::{Action, Assumed, Ending, Event, Origin, Pipeline, Rule, Settings, Switch, port};
-use weir_facts::{Condition, Subject};
+use weir_facts::{Condition, Identities, Subject};
 use weir_offload::Strategy;
 use weir_openflow::printable;
 
 use crate::balancer::Balancer;
 use crate::control::server::{Answer, answer};
 use crate::control::{
-    Assignment, Connection, Facts, Guarantees, Kernel, Link, Outage, Page, PortNumber, Reloaded, Request, Status,
+    Assignment, Connection, Facts, Guarantees, Kernel, Link, Outage, Page, PortNumber, Reloaded, Request, Roll, Status,
 };
 use crate::events::Log;
 use crate::explanation::Explanation;
 use crate::load::{Loader, SignatureSet};
 use crate::retraining::Retrainer;
-use crate::state::StateDir;
+use crate::state::{SavedIdentities, StateDir};
 
 const BUILT_IN: &str = "(built in)";
 
@@ -53,6 +54,8 @@ pub struct Daemon {
     state: Option<StateDir>,
     /// It has taken over ports or connections from an earlier daemon.
     pub is_heir: bool,
+    /// Until it is set, the identities in the state directory are still the ones to keep.
+    is_open: OnceLock<()>,
     datapath: Datapath,
     balancer: Balancer,
     log: Option<Log>,
@@ -82,8 +85,14 @@ impl Daemon {
         let events = || sink(log.clone(), retrainer.clone());
         let balancer = Balancer::start(&pipeline, log.clone())?;
         let options = Options { name: name.clone(), offload: offload.clone(), fails_open: outage == Outage::Open };
-        let datapath = Datapath::start(switch, pipeline, options, events, |link| note(Link::from(link)))
-            .context("cannot start")?;
+        let watched = Arc::clone(&switch);
+        let on_link = move |link: &PortLink| {
+            if !matches!(link.state, LinkState::Up | LinkState::Moved) {
+                watched.identities().link_down(link.number);
+            }
+            note(Link::from(link));
+        };
+        let datapath = Datapath::start(switch, pipeline, options, events, on_link).context("cannot start")?;
         if let Some(why) = &datapath.offload_error {
             note(format_args!("no kernel path, so every packet goes through the engine: {why}"));
         } else if offload.is_some() && outage != Outage::Detached && !datapath.is_adoptable {
@@ -109,6 +118,7 @@ impl Daemon {
             outage,
             state,
             is_heir,
+            is_open: OnceLock::new(),
             datapath,
             balancer,
             log,
@@ -125,6 +135,7 @@ impl Daemon {
                 let ((flows, next), now) = (self.datapath.connections(from), self.datapath.now());
                 answer(Page { connections: flows.iter().map(|flow| Connection::new(flow, now)).collect(), next })
             }
+            Request::Identities => answer(Roll::new(self.identities(), self.datapath.now())),
             Request::Trace { frame, in_port, ct_state, facts } => {
                 let condition =
                     |(name, value): &(String, String)| Condition::new(Subject::from_name(name)?, value).ok();
@@ -141,6 +152,7 @@ impl Daemon {
             ),
             Request::DeletePort { port } => {
                 let link = self.datapath.remove_port(port.0).with_context(|| format!("cannot remove port {port}"))?;
+                self.identities().forget_port(port.0);
                 note(format_args!("removed port {port} ({})", link.interface.name));
                 answer(Link::from(&link))
             }
@@ -157,6 +169,10 @@ impl Daemon {
         let is_named = |number, name: &str| ports.iter().any(|one| one.port.0 == number || one.interface.name == name);
         let mut late = self.datapath.leftovers();
         late.retain(|(number, interface, is_late)| *is_late && !is_named(*number, &interface.name));
+        let named = ports.iter().map(|one| (one.port.0, &*one.interface.name));
+        self.restore_identities(
+            &named.chain(late.iter().map(|(number, interface, _)| (*number, &*interface.name))).collect(),
+        )?;
         for Assignment { port, interface } in ports {
             let link = self.add_port(port, interface, false)?;
             if link.link != LinkState::Up.name() {
@@ -176,7 +192,25 @@ impl Daemon {
         for Interface { name, .. } in released {
             note(format_args!("{} is no longer a port, and goes back to the host", printable(&name)));
         }
-        self.state.as_ref().map_or(Ok(()), StateDir::forget_connections)
+        self.is_open.get_or_init(|| ());
+        self.state.as_ref().map_or(Ok(()), StateDir::forget_last_run)
+    }
+
+    fn identities(&self) -> &Identities {
+        self.datapath.switch().identities()
+    }
+
+    /// A port that now has another interface has other devices.
+    fn restore_identities(&self, interfaces: &BTreeMap<u32, &str>) -> Result<()> {
+        let Some(state) = &self.state else { return Ok(()) };
+        let SavedIdentities { ports, mut identities } = state.load_identities()?;
+        identities.retain(|one| ports.get(&one.port).is_some_and(|name| interfaces.get(&one.port) == Some(&&**name)));
+        match self.identities().restore(identities, self.datapath.now(), &self.datapath.pipeline().learning) {
+            0 => {}
+            1 => note("restored 1 identity from the state directory"),
+            count => note(format_args!("restored {count} identities from the state directory")),
+        }
+        Ok(())
     }
 
     pub fn assist_nics(&self) -> Result<()> {
@@ -222,9 +256,13 @@ impl Daemon {
     /// Leaves the ports attached, and the connections to the next daemon.
     pub fn leave(&self) -> Result<()> {
         self.balancer.stop();
+        let ports = self.datapath.links().into_iter().map(|link| (link.number, link.interface.name)).collect();
         self.datapath.leave();
         let fails_open = self.outage == Outage::Open;
         let saved = self.state.as_ref().map(|state| state.save_connections(self.datapath.records(), fails_open));
+        let remembered = self.state.as_ref().filter(|_| self.is_open.get().is_some()).map_or(Ok(()), |state| {
+            state.save_identities(&SavedIdentities { ports, identities: self.identities().list(self.datapath.now()) })
+        });
         let go_on = matches!(saved, Some(Ok(_)));
         self.datapath.finish(|mut events| {
             events.retain(|event| !(go_on && matches!(event, Event::Flow(_, Ending::Shutdown))));
@@ -234,7 +272,7 @@ impl Daemon {
         let passing = if fails_open { "pass everything" } else { "stay closed to new connections" };
         note(format_args!("the ports {passing} until the next `weir run`; `weir stop` gives them back to the host"));
         saved.transpose()?.inspect(|&count| note(format_args!("saved {}", connections(count))));
-        closed
+        remembered.and(closed)
     }
 
     fn status(&self, with_rules: bool) -> Status {

@@ -35,7 +35,7 @@ struct Cli {
 enum Command {
     /// See weir at work in a throwaway lab, in ten seconds
     Demo(commands::demo::Args),
-    /// Validate a flow file, or signatures
+    /// Validate a flow file, signatures or classes
     Check(commands::check::Args),
     /// Show every table and rule that a packet meets, and what becomes of it
     Trace(commands::trace::Args),
@@ -49,6 +49,8 @@ enum Command {
     Status(commands::status::Args),
     /// List the connections that a running switch tracks
     Connections(commands::connections::Args),
+    /// List the devices that a running switch knows, and the names that they have resolved
+    Identities(commands::identities::Args),
     /// Have a running switch read its flow file again
     Reload(commands::reload::Args),
     /// Add or remove a port of a running switch
@@ -70,6 +72,7 @@ fn main() -> ExitCode {
         Command::Stop(args) => commands::stop::run(args),
         Command::Status(args) => commands::status::run(args),
         Command::Connections(args) => commands::connections::run(args),
+        Command::Identities(args) => commands::identities::run(args),
         Command::Reload(args) => commands::reload::run(args),
         Command::Port(args) => commands::port::run(args),
         Command::Offload(args) => commands::offload::run(args),

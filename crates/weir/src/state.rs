@@ -1,23 +1,46 @@
 //! The state directory: what a switch keeps from one run to the next.
 //!
-//! The file of connections is a header, the records, and a CRC-32C of both. It is written at a clean exit, and removed
-//! once the next run has started, so that a crash cannot bring back connections that have long since moved on.
+//! The files of connections and of identities are each a header, a body, and a CRC-32C of both. They are written at a
+//! clean exit, and removed once the next run has started, so that a crash cannot bring back what has long since moved on.
 
+use std::collections::BTreeMap;
 use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io::{self, BufWriter, ErrorKind, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
+use serde::{Deserialize, Serialize};
 use weir_engine::{MAX_CONNECTIONS, Record};
+use weir_facts::Identity;
 
 use crate::daemon::note;
 
-const MAGIC: &[u8; 16] = b"weir connections";
+struct Format {
+    name: &'static str,
+    magic: &'static [u8; 16],
+    version: u32,
+    max_bytes: u64,
+}
+
+const CONNECTIONS: Format = Format {
+    name: "connections",
+    magic: b"weir connections",
+    version: Record::VERSION,
+    // A full table, at more than connections with their facts take on average.
+    max_bytes: MAX_CONNECTIONS as u64 * 512,
+};
+const IDENTITIES: Format = Format { name: "identities", magic: b"weir identities\n", version: 1, max_bytes: 512 << 20 };
 /// The ports passed everything after the file was written.
 const FAILED_OPEN: u32 = 1;
-/// A full table, at more than connections with their facts take on average.
-const MAX_BYTES: u64 = MAX_CONNECTIONS as u64 * 512;
+const DAMAGED: &str = "it is damaged";
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct SavedIdentities {
+    /// The interface that each port had.
+    pub ports: BTreeMap<u32, String>,
+    pub identities: Vec<Identity>,
+}
 
 pub struct StateDir {
     path: PathBuf,
@@ -53,38 +76,75 @@ impl StateDir {
         self.path.join("offload.model")
     }
 
-    fn connections_file(&self) -> PathBuf {
-        self.path.join("connections")
-    }
-
     /// A file that cannot be used is set aside, and gives no connections.
     pub fn load_connections(&self) -> Result<Vec<Record>> {
-        let path = self.connections_file();
-        let decoded = match path.metadata() {
-            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
-            Ok(file) if !file.is_file() || file.len() > MAX_BYTES => Err("it is not a file of connections".into()),
-            _ => decode(&fs::read(&path).with_context(|| format!("cannot read {path:?}"))?),
-        };
-        decoded.or_else(|fault| set_aside(&path, &fault).map(|()| Vec::new()))
+        self.load(&CONNECTIONS, |body| {
+            let ((flags, mut unread), mut records) = (body.split_first_chunk()?, Vec::new());
+            while !unread.is_empty() {
+                let record;
+                (record, unread) = Record::read(unread)?;
+                records.push(record);
+            }
+            if u32::from_le_bytes(*flags) & FAILED_OPEN != 0 {
+                records.iter_mut().for_each(Record::forget_windows);
+            }
+            Some(records)
+        })
     }
 
     /// Returns how many there were.
     pub fn save_connections(&self, pages: impl Iterator<Item = Vec<Record>>, fails_open: bool) -> Result<usize> {
-        let (path, mut count) = (self.connections_file(), 0);
+        let (flags, mut count) = ((FAILED_OPEN * u32::from(fails_open)).to_le_bytes().to_vec(), 0);
+        let pages = pages.map(|page| {
+            let mut bytes = Vec::new();
+            page.iter().for_each(|record| record.write(&mut bytes, Record::MAX_BYTES));
+            count += page.len();
+            bytes
+        });
+        self.save(&CONNECTIONS, [flags].into_iter().chain(pages))?;
+        Ok(count)
+    }
+
+    pub fn load_identities(&self) -> Result<SavedIdentities> {
+        self.load(&IDENTITIES, |body| serde_json::from_slice(body).ok())
+    }
+
+    pub fn save_identities(&self, saved: &SavedIdentities) -> Result<()> {
+        self.save(&IDENTITIES, [serde_json::to_vec(saved)?].into_iter())
+    }
+
+    pub fn forget_last_run(&self) -> Result<()> {
+        [CONNECTIONS, IDENTITIES].map(|format| self.path.join(format.name)).iter().try_for_each(|path| {
+            match fs::remove_file(path) {
+                Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+                removed => removed.with_context(|| format!("cannot remove {path:?}")),
+            }
+        })
+    }
+
+    fn load<T: Default>(&self, format: &Format, decode: impl FnOnce(&[u8]) -> Option<T>) -> Result<T> {
+        let path = self.path.join(format.name);
+        let decoded = match path.metadata() {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(T::default()),
+            Ok(file) if !file.is_file() || file.len() > format.max_bytes => {
+                Err(format!("it is not a file of {}", format.name))
+            }
+            _ => (format.body(&fs::read(&path).with_context(|| format!("cannot read {path:?}"))?))
+                .and_then(|body| decode(body).ok_or(DAMAGED.into())),
+        };
+        decoded.or_else(|fault| set_aside(&path, &fault).map(|()| T::default()))
+    }
+
+    fn save(&self, format: &Format, body: impl Iterator<Item = Vec<u8>>) -> Result<()> {
+        let path = self.path.join(format.name);
         let draft = path.with_added_extension("new");
         let save = || -> io::Result<()> {
             let mut out =
                 BufWriter::new(File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft)?);
-            let header =
-                [&MAGIC[..], &Record::VERSION.to_le_bytes(), &(FAILED_OPEN * u32::from(fails_open)).to_le_bytes()]
-                    .concat();
-            out.write_all(&header)?;
-            let mut crc = crc32c::crc32c(&header);
-            for page in pages {
-                let mut bytes = Vec::new();
-                page.iter().for_each(|record| record.write(&mut bytes, Record::MAX_BYTES));
-                (crc, count) = (crc32c::crc32c_append(crc, &bytes), count + page.len());
-                out.write_all(&bytes)?;
+            let (header, mut crc) = ([&format.magic[..], &format.version.to_le_bytes()].concat(), 0);
+            for part in [header].into_iter().chain(body) {
+                crc = crc32c::crc32c_append(crc, &part);
+                out.write_all(&part)?;
             }
             out.write_all(&crc.to_le_bytes())?;
             out.into_inner()?.sync_all()?;
@@ -92,38 +152,24 @@ impl StateDir {
         };
         save()
             .inspect_err(|_| drop(fs::remove_file(&draft)))
-            .with_context(|| format!("cannot save the connections in {path:?}"))?;
-        Ok(count)
-    }
-
-    pub fn forget_connections(&self) -> Result<()> {
-        match fs::remove_file(self.connections_file()) {
-            Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
-            removed => removed.with_context(|| format!("cannot remove {:?}", self.connections_file())),
-        }
+            .with_context(|| format!("cannot save the {} in {path:?}", format.name))
     }
 }
 
-fn decode(file: &[u8]) -> Result<Vec<Record>, String> {
-    let damaged = || "it is damaged".to_owned();
-    let (version, rest) = file.strip_prefix(MAGIC).and_then(<[u8]>::split_first_chunk).ok_or_else(damaged)?;
-    let version = u32::from_le_bytes(*version);
-    if version > Record::VERSION {
-        return Err(format!("it is in format {version}, from a newer weir; this one reads format {}", Record::VERSION));
+impl Format {
+    fn body<'a>(&self, file: &'a [u8]) -> Result<&'a [u8], String> {
+        let (version, rest) = file.strip_prefix(self.magic).and_then(<[u8]>::split_first_chunk).ok_or(DAMAGED)?;
+        let version = u32::from_le_bytes(*version);
+        if version > self.version {
+            return Err(format!(
+                "it is in format {version}, from a newer weir; this one reads format {}",
+                self.version
+            ));
+        }
+        let (body, crc) = rest.split_last_chunk().ok_or(DAMAGED)?;
+        let is_whole = crc32c::crc32c(&file[..file.len() - crc.len()]) == u32::from_le_bytes(*crc);
+        if is_whole { Ok(body) } else { Err(DAMAGED.into()) }
     }
-    let (flags, rest) = rest.split_first_chunk().ok_or_else(damaged)?;
-    let (records, crc) = rest.split_last_chunk().ok_or_else(damaged)?;
-    let is_whole = crc32c::crc32c(&file[..file.len() - crc.len()]) == u32::from_le_bytes(*crc);
-    let (mut unread, mut records) = (is_whole.then_some(records).ok_or_else(damaged)?, Vec::new());
-    while !unread.is_empty() {
-        let record;
-        (record, unread) = Record::read(unread).ok_or_else(damaged)?;
-        records.push(record);
-    }
-    if u32::from_le_bytes(*flags) & FAILED_OPEN != 0 {
-        records.iter_mut().for_each(Record::forget_windows);
-    }
-    Ok(records)
 }
 
 /// Nothing in the directory is a reason not to start. The file is kept under a name that no other has.

@@ -44,7 +44,7 @@ pub struct Pipeline {
     pub(crate) needs: Needs,
     pub(crate) context_mask: Context,
     pub(crate) labels: LabelIndex,
-    pub(crate) learning: Arc<weir_facts::Settings>,
+    pub learning: Arc<weir_facts::Settings>,
     /// The epoch of the pipeline before this one, and for each rule its number there.
     pub(crate) ancestry: Option<(u64, Vec<Option<u32>>)>,
     /// For each rule of the pipeline before this one, its number here.

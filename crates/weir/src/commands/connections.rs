@@ -30,7 +30,7 @@ pub struct Args {
     json: bool,
 }
 
-fn parse_network(text: &str) -> Result<IpNet, &'static str> {
+pub fn parse_network(text: &str) -> Result<IpNet, &'static str> {
     text.parse().or_else(|_| text.parse::<IpAddr>().map(IpNet::from)).map_err(|_| "not an IP address or prefix")
 }
 

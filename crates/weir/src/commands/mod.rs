@@ -3,6 +3,7 @@
 pub mod check;
 pub mod connections;
 pub mod demo;
+pub mod identities;
 pub mod offload;
 pub mod port;
 pub mod reload;

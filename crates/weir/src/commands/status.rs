@@ -102,7 +102,7 @@ fn rules(out: &mut dyn Write, status: &Status) -> io::Result<()> {
 }
 
 /// A total, and what it is made of.
-fn by_reason(drops: &Drops) -> String {
+pub fn by_reason(drops: &Drops) -> String {
     let reasons: Vec<_> = drops.iter().map(|(reason, packets)| format!("{reason} {packets}")).collect();
     if reasons.is_empty() { "0".into() } else { format!("{} ({})", drops.values().sum::<u64>(), reasons.join(", ")) }
 }

@@ -63,7 +63,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         Ok(())
     })?;
     if let Some(directory) = args.state_dir.filter(|directory| directory.exists()) {
-        StateDir::open(&directory)?.forget_connections()?;
+        StateDir::open(&directory)?.forget_last_run()?;
     }
     crate::output::report(args.json, &stopped, |out| {
         let interfaces = weir_openflow::printable(&stopped.interfaces.join(", "));

@@ -6,6 +6,7 @@
 mod address;
 mod client;
 mod connection;
+mod identity;
 mod kernel;
 mod port;
 pub mod server;
@@ -15,6 +16,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::address::Instance;
 pub use self::connection::{Connection, Endpoints, Page};
+pub use self::identity::{Identity, Roll};
 pub use self::kernel::{Guarantees, Kernel, Outage};
 pub use self::port::{Assignment, Link, PortNumber};
 pub use self::status::{Drops, Facts, Status};
@@ -34,6 +36,8 @@ pub enum Request {
     Status { rules: bool },
     /// Answered with a [`Page`].
     Connections { from: weir_datapath::Cursor },
+    /// Answered with a [`Roll`].
+    Identities,
     /// Answered with an [`Explanation`](crate::explanation::Explanation).
     Trace { frame: Vec<u8>, in_port: u32, ct_state: Option<u8>, facts: Vec<(String, String)> },
     /// Answered with [`Reloaded`].

@@ -1,6 +1,6 @@
 //! The options that say how facts are learned. They go with the rules, so a reload reads the file of classes again.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use clap::value_parser;
@@ -31,16 +31,19 @@ pub struct FactArgs {
     pub records: Records,
 }
 
+pub fn classes(path: &Path) -> Result<Classes> {
+    Ok(Classes::parse(&shown(path), &read_text(path)?)?)
+}
+
 impl FactArgs {
     pub fn settings(&self) -> Result<Settings> {
-        let read = |path: &PathBuf| -> Result<Classes> { Ok(Classes::parse(&shown(path), &read_text(path)?)?) };
         let Depth { packets, bytes } = Depth::default();
         Ok(Settings {
             depth: Depth { packets: self.study_packets.unwrap_or(packets), bytes: self.study_bytes.unwrap_or(bytes) },
             records: self.records,
             resolvers: self.resolvers.clone(),
             dhcp_ports: self.dhcp_ports.iter().map(|port| port.0).collect(),
-            classes: self.classes.as_ref().map(read).transpose()?.unwrap_or_default(),
+            classes: self.classes.as_deref().map(classes).transpose()?.unwrap_or_default(),
         })
     }
 }

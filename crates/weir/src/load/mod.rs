@@ -16,7 +16,7 @@ use weir_facts::Settings;
 use weir_inspect::dpi::{self, Patterns, Signatures};
 
 use cache::Cache;
-pub use facts::FactArgs;
+pub use facts::{FactArgs, classes};
 use shelf::Disk;
 pub use signatures::SignatureSet;
 pub use text::{read_regular, shown};

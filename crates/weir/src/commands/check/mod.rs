@@ -1,5 +1,6 @@
 //! `weir check`: validates a file without running it.
 
+mod classes;
 mod flows;
 
 use std::path::{Path, PathBuf};
@@ -35,6 +36,8 @@ enum Kind {
     Policy,
     /// Suricata or Snort 2 signatures
     Rules,
+    /// Statistical classes
+    Classes,
 }
 
 impl Kind {
@@ -42,6 +45,7 @@ impl Kind {
         match path.extension().and_then(|extension| extension.to_str()) {
             Some("yaml" | "yml") => Kind::Policy,
             Some("rules") => Kind::Rules,
+            Some("classes") => Kind::Classes,
             _ if path.is_dir() => Kind::Rules,
             _ => Kind::Flows,
         }
@@ -51,9 +55,10 @@ impl Kind {
 pub fn run(args: Args) -> Result<ExitCode> {
     let outcome = match args.kind.unwrap_or_else(|| Kind::of(&args.file)) {
         Kind::Rules => return check_signatures(&args),
-        Kind::Flows if args.tuning.is_some() => {
+        Kind::Flows | Kind::Classes if args.tuning.is_some() => {
             Err(anyhow!("--tuning is for signatures; a flow file says tuning=FILE"))
         }
+        Kind::Classes => return classes::check(&args.file, args.json),
         Kind::Flows => flows::check(&args.loader, &args.file),
         Kind::Policy => Err(anyhow!("policies are not supported; if this is a flow file, say --type flows")),
     };
