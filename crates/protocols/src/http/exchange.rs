@@ -21,7 +21,8 @@ pub struct Exchange {
     answered: u64,
     specials: VecDeque<(u64, Special)>,
     responses_lost: bool,
-    last_refused: bool,
+    /// Whether the latest request has been answered with an error.
+    pub last_refused: bool,
     pub tunnel: bool,
 }
 
@@ -70,11 +71,6 @@ impl Exchange {
             self.specials = VecDeque::new();
         }
         special
-    }
-
-    /// Whether the latest request has been answered with an error.
-    pub fn body_was_refused(&self) -> bool {
-        self.last_refused && !self.tunnel
     }
 
     pub fn gap(&mut self, direction: Direction) {

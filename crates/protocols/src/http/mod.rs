@@ -109,9 +109,6 @@ pub struct Parser {
 
 impl Parser {
     pub fn feed(&mut self, direction: Direction, data: &[u8], sink: &mut impl FnMut(Event)) {
-        if direction == Direction::ToServer && self.exchange.body_was_refused() {
-            self.sides[direction as usize].forgo_body(sink);
-        }
         self.sides[direction as usize].feed(direction, &mut self.exchange, data, sink);
     }
 

@@ -42,6 +42,11 @@ impl Side {
         let reader = &mut Reader(data);
         while !reader.0.is_empty() && !exchange.tunnel {
             match self.state {
+                // A client that waited for leave to send its body, and got an error, goes on to its next request.
+                State::Body(_) if self.expects && exchange.last_refused => {
+                    self.end(sink);
+                    self.state = State::Lost;
+                }
                 State::Body(framing) => self.read_body(framing, direction, reader, sink),
                 State::Start | State::Lost if direction == Direction::ToServer => {
                     self.read_request_line(exchange, reader, sink)
@@ -93,14 +98,6 @@ impl Side {
 
     pub fn skip_body(&mut self) {
         self.content = Content::Unwanted;
-    }
-
-    /// A client that waited for leave to send its body, and got an error, goes on to its next request.
-    pub fn forgo_body(&mut self, sink: &mut impl FnMut(Event)) {
-        if self.expects {
-            self.end(sink);
-            self.state = State::Lost;
-        }
     }
 
     pub fn memory(&self) -> usize {

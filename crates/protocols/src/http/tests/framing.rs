@@ -77,6 +77,11 @@ fn a_refused_expectation_has_no_body() {
         format!("{put}HTTP/1.1 417\n\n<turn>{GET}"),
         &format!("{head} | response 0 417 | end 0 | line 1 / | request 1 | end 1 | end 0"),
     );
+    check(
+        format!("PUT / HTTP/1.1\n<turn>HTTP/1.1 417\n\n<turn>Expect: 100-continue\nContent-Length: 4\n\n{GET}"),
+        "line 0 / | response 0 417 | request 0 [Expect=100-continue] [Content-Length=4] | end 0 | line 1 / | \
+         request 1 | end 1 | end 0",
+    );
 }
 
 #[test]
