@@ -143,10 +143,13 @@ impl Lookups {
         Ok(())
     }
 
-    /// A later answer never shortens an earlier one, which some program may still hold.
+    /// A later answer never shortens an earlier one, which some program may still hold. Nor does it move it to another
+    /// port's share, from which a host with a forged address could then push it out.
     pub fn learn(&mut self, answer: Answer, entry: Entry<Address>, now: u64) {
         let (asker, address) = (answer.asker, answer.address);
-        let known_until = self.answers.get(&answer, now).map(|known| known.expires);
+        let known = self.answers.get(&answer, now);
+        let known_until = known.map(|known| known.expires);
+        let entry = Entry { holder: known.map_or(entry.holder, |known| known.holder), ..entry };
         if known_until < Some(entry.expires) && self.answers.put(answer, entry, now) && known_until.is_none() {
             self.stamps.touch_pair(asker, address);
         }

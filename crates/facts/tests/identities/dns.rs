@@ -103,6 +103,15 @@ fn tcp_is_read_in_order_from_its_handshake() {
 }
 
 #[test]
+fn a_forged_asker_cannot_take_an_answer_into_its_own_share() {
+    let mut rig = Rig::new();
+    rig.resolve(2, ASKER, "a.example", &[("a.example", 5, TARGET)]);
+    rig.resolve(3, ASKER, "a.example", &[("a.example", 6, TARGET)]);
+    rig.identities.forget_port(3);
+    assert_eq!(rig.names(ASKER, TARGET), ["a.example"]);
+}
+
+#[test]
 fn a_greedy_asker_evicts_only_its_own_answers() {
     let mut rig = Rig::new();
     rig.resolve(2, ASKER, "a.example", &[("a.example", 5, TARGET)]);
