@@ -64,7 +64,7 @@ impl Inquiry {
     /// Tells what is known by now.
     pub fn decide(&mut self, facts: &mut Facts) {
         match std::mem::replace(self, Self::Over) {
-            Self::Recognising(..) => facts.app = Some(App::Unknown),
+            Self::Recognising(recogniser, ..) => facts.app = Some(recogniser.so_far()),
             Self::Reading(app, mut reader) => {
                 let opening = reader.opening.get_or_insert_default();
                 (facts.app, facts.host, facts.ja4) = (Some(app), opening.host.take(), opening.ja4.take());

@@ -21,9 +21,15 @@ pub fn stun_datagram(view: &View) -> Option<bool> {
     if 20 + be16(data, 2)? != view.len {
         return Some(false);
     }
-    // The first version has no cookie, and few messages and attributes.
-    let attribute = |data: &[u8]| Some(4 + be16(data, 2).filter(|_| matches!(data, [0 | 0x80, 1..0x80, ..]))?);
+    // The first version has no cookie, and few kinds of message.
+    let attribute = |data: &[u8]| Some(4 + be16(data, 2).filter(|_| data[..2] != [0, 0])?);
     Some(has_cookie(data)? || matches!(data, [0 | 1, 1 | 2 | 0x11, ..]) && is_tiled(data.get(20..)?, attribute))
+}
+
+/// A connectivity check (RFC 8445) is a binding request with a priority. It clears the way for another protocol.
+pub fn is_ice_check(message: &[u8]) -> bool {
+    let next = |&at: &usize| Some(at + 4 + be16(message, at + 2)?.next_multiple_of(4));
+    message.starts_with(&[0, 1]) && std::iter::successors(Some(20), next).any(|at| be16(message, at) == Some(0x24))
 }
 
 /// ICE puts a length before each message, and TURN does not.

@@ -14,6 +14,9 @@ pub fn amqp(view: &View) -> Option<bool> {
 }
 
 pub fn mqtt(view: &View) -> Option<bool> {
+    if view.midstream && view.exchange(|ping, pong| Some(ping == [0xc0, 0] && pong.starts_with(&[0xd0, 0]))) {
+        return Some(true);
+    }
     let (&kind, rest) = view.data.split_first()?;
     let (len, body) = rest.split_at(rest.iter().take(4).position(|&byte| byte < 0x80)? + 1);
     let len = len.iter().rev().fold(0, |len, &byte| len << 7 | usize::from(byte & 0x7f));

@@ -136,6 +136,8 @@ pub struct Recogniser {
     carrier: Carrier,
     ports: [u16; 2],
     sides: [Side; 2],
+    /// Whether it opened with ICE's checks, and so is named by what follows them.
+    is_ice: bool,
 }
 
 #[derive(Debug, Default)]
@@ -152,7 +154,7 @@ struct Side {
 impl Recogniser {
     /// The two ports may come in either order.
     pub fn new(carrier: Carrier, ports: [u16; 2]) -> Self {
-        Self { carrier, ports, sides: Default::default() }
+        Self { carrier, ports, sides: Default::default(), is_ice: false }
     }
 
     /// Takes a direction's next bytes or its next datagram, of which `missing` more bytes were not captured.
@@ -165,13 +167,19 @@ impl Recogniser {
             let earlier = [last.bytes(), before.bytes()];
             let found = first(DATAGRAMS, &View { earlier, peer: peer.earlier[0].bytes(), ..view });
             own.earlier = [Remnant::of(data), own.earlier[0]];
-            return found;
+            self.is_ice |= found == Some(App::Stun) && media::is_ice_check(data);
+            return found.filter(|app| !self.is_ice || matches!(app, App::Dtls | App::Rtp));
         }
         let found = own.extend(View { peer: &peer.head, midstream: own.midstream, ..view });
         if found.is_none() && missing > 0 {
             self.gap(direction);
         }
         found
+    }
+
+    /// What the connection is called if nothing more is seen of it.
+    pub fn so_far(&self) -> App {
+        if self.is_ice { App::Stun } else { App::Unknown }
     }
 
     /// Bytes of a stream were missed, be it at its start.

@@ -14,7 +14,7 @@ pub fn handshake(view: &View) -> Option<bool> {
     }
     let is_draft = matches!(version, 0xff00_0001..=0xff00_0022 | 0xface_b000..=0xface_b01f | 0x709a_50c4);
     // Such a version asks the server for a list of its own, and its datagram must be as large as an Initial's.
-    let is_reserved = version & 0x0f0f_0f0f == 0x0a0a_0a0a && view.len >= 1200 && data[0] >= 0xc0 && view.on(443);
+    let is_reserved = version & 0x0f0f_0f0f == 0x0a0a_0a0a && view.len >= 1200 && data[0] >= 0xc0;
     let destination = usize::from(*data.get(5)?);
     let has_ids = destination <= 20 && *data.get(6 + destination)? <= 20;
     Some(is_draft || (matches!(version, 1 | 0x6b33_43cf) || is_reserved) && has_ids && view.len >= 25)

@@ -1,7 +1,7 @@
 //! HTTP (RFC 9112, 9113), WebSocket (RFC 6455) and SSDP.
 
 use super::MAX_HEAD;
-use super::view::{View, be16, line, opens_like_http, says, split, starts_with_any};
+use super::view::{View, be16, contains, line, opens_like_http, says, split, starts_with_any};
 
 const METHODS: &[&str] = &["GET", "POST", "HEAD", "PUT", "DELETE", "PATCH", "OPTIONS", "TRACE", "PROPFIND"];
 
@@ -41,6 +41,6 @@ fn is_frame(data: &[u8], masked: bool) -> Option<bool> {
 }
 
 pub fn ssdp(view: &View) -> Option<bool> {
-    let is_answer = view.on(1900) && view.data.starts_with(b"HTTP/1.1 200 ");
+    let is_answer = view.data.starts_with(b"HTTP/1.1 200 ") && (view.on(1900) || contains(view.data, b"\nUSN:"));
     Some(is_answer || starts_with_any(view.data, &["M-SEARCH * HTTP/1.", "NOTIFY * HTTP/1."]))
 }

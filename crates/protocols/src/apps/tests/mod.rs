@@ -145,6 +145,17 @@ fn a_datagram_that_was_cut_short_is_recognised() {
 }
 
 #[test]
+fn ice_is_named_by_what_follows_its_checks() {
+    let mut recogniser = Recogniser::new(Carrier::Udp, [40_000, ANY]);
+    assert_eq!(recogniser.so_far(), App::Unknown);
+    for check in ["|0001 0010 2112a442 ab*12 0006 0003|a:b|00 0024 0004 6e0001ff|", "|0101 0000 2112a442 ab*12|"] {
+        assert_eq!((recogniser.feed(Direction::ToServer, &bytes(check), 0), recogniser.so_far()), (None, App::Stun));
+    }
+    let hello = bytes("|16 fefd 0000 000000000000 0010 01 00*15|");
+    assert_eq!(recogniser.feed(Direction::ToClient, &hello, 0), Some(App::Dtls));
+}
+
+#[test]
 fn the_hello_of_google_quic_names_its_server() {
     let hello = "|09 ab*8|Q043|01 cd*12 a0 01 0400|CHLO|0200 0000|PAD|00 03000000|SNI|00 0e000000|---example.org";
     assert_eq!(google_quic_host(&bytes(hello)), Some(&b"example.org"[..]));
