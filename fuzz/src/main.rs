@@ -8,6 +8,7 @@ use weir_wire::FuzzTarget;
 
 const TARGETS: &[&[FuzzTarget]] = &[
     weir_protocols::fuzz::TARGETS,
+    weir_protocols::apps::fuzz::TARGETS,
     weir_facts::fuzz::TARGETS,
     weir_signatures::fuzz::TARGETS,
     weir_mptcp::fuzz::TARGETS,
