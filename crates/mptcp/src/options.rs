@@ -4,17 +4,17 @@ use weir_wire::Segment;
 
 use crate::Version;
 
-const KIND: u8 = 30;
+pub(crate) const KIND: u8 = 30;
 
-const CAPABLE: u8 = 0;
-const JOIN: u8 = 1;
-const DATA_SEQUENCE_SIGNAL: u8 = 2;
+pub(crate) const CAPABLE: u8 = 0;
+pub(crate) const JOIN: u8 = 1;
+pub(crate) const DATA_SEQUENCE_SIGNAL: u8 = 2;
 
-const HAS_ACK: u8 = 1;
-const WIDE_ACK: u8 = 2;
-const HAS_MAPPING: u8 = 4;
-const WIDE_MAPPING: u8 = 8;
-const DATA_FIN: u8 = 16;
+pub(crate) const HAS_ACK: u8 = 1;
+pub(crate) const WIDE_ACK: u8 = 2;
+pub(crate) const HAS_MAPPING: u8 = 4;
+pub(crate) const WIDE_MAPPING: u8 = 8;
+pub(crate) const DATA_FIN: u8 = 16;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Options {

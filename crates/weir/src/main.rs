@@ -57,6 +57,8 @@ enum Command {
     Port(commands::port::Args),
     /// Compare the ways of choosing connections for the fast path, or train a model for one
     Offload(commands::offload::Args),
+    /// Group the Multipath TCP subflows of a capture into sessions
+    Mptcp(commands::mptcp::Args),
 }
 
 /// The exit code for input that cannot be used. A finding, such as a failed demo step, is 1.
@@ -76,6 +78,7 @@ fn main() -> ExitCode {
         Command::Reload(args) => commands::reload::run(args),
         Command::Port(args) => commands::port::run(args),
         Command::Offload(args) => commands::offload::run(args),
+        Command::Mptcp(args) => commands::mptcp::run(args),
     };
     outcome.unwrap_or_else(|error| {
         eprintln!("weir: {error:#}");

@@ -4,6 +4,7 @@ pub mod check;
 pub mod connections;
 pub mod demo;
 pub mod identities;
+pub mod mptcp;
 pub mod offload;
 pub mod port;
 pub mod reload;

@@ -5,7 +5,7 @@
 //! [`results`]. Streaming fills and plays a small store over and over; `--loop` fills it once.
 
 mod crew;
-mod files;
+pub(super) mod files;
 mod intake;
 mod lane;
 mod report;
