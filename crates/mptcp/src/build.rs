@@ -1,6 +1,8 @@
 //! Building options, for tests.
 
-use crate::options::{CAPABLE, DATA_FIN, DATA_SEQUENCE_SIGNAL, HAS_ACK, HAS_MAPPING, JOIN, KIND, WIDE_ACK, WIDE_MAPPING};
+use weir_wire::numbers::tcp::MULTIPATH_OPTION;
+
+use crate::options::{CAPABLE, DATA_FIN, DATA_SEQUENCE_SIGNAL, HAS_ACK, HAS_MAPPING, JOIN, WIDE_ACK, WIDE_MAPPING};
 use crate::{Mapping, Sequence, Version};
 
 /// The sender's key comes first.
@@ -31,5 +33,5 @@ pub fn signal(ack: Option<Sequence>, mapping: Option<Mapping>) -> Vec<u8> {
 
 fn option(first: u8, flags: u8, body: impl IntoIterator<Item = u8>) -> Vec<u8> {
     let body = Vec::from_iter(body);
-    [&[KIND, body.len() as u8 + 4, first, flags][..], &body].concat()
+    [&[MULTIPATH_OPTION, body.len() as u8 + 4, first, flags][..], &body].concat()
 }

@@ -25,7 +25,11 @@ fn grouping(mut bytes: &[u8]) {
         let (options, rest) = rest.split_at(rest.len().min(length.into()));
         let tuple = Tuple { src_port: (ports >> 4).into(), dst_port: (ports & 15).into(), ..Tuple::default() };
         (bytes, time, packets) = (rest, time + u64::from(delay), packets + 1);
-        grouper.add(time, tuple, &Segment { flags, seq: u32::from(seq) << 20, data_len: seq.into(), ..segment(options) });
+        grouper.add(
+            time,
+            tuple,
+            &Segment { flags, seq: u32::from(seq) << 20, data_len: seq.into(), ..segment(options) },
+        );
     }
     let sessions = grouper.finish().sessions;
     assert!(sessions.iter().flat_map(|session| &session.subflows).map(|member| member.packets).sum::<u64>() <= packets);
@@ -45,8 +49,12 @@ mod tests {
     fn valid_option() -> impl Strategy<Value = Vec<u8>> {
         let value = prop_oneof![(-9000..9000i64).prop_map(|near| near as u64), Just(1 << 63), any::<u64>()];
         let number = (value, any::<bool>()).prop_map(|(value, is_wide)| Sequence { value, is_wide }).boxed();
-        let mapping = (number.clone(), any::<u16>(), any::<bool>())
-            .prop_map(|(sequence, length, ends_data)| Mapping { sequence, subflow_sequence: 1, length, ends_data });
+        let mapping = (number.clone(), any::<u16>(), any::<bool>()).prop_map(|(sequence, length, ends_data)| Mapping {
+            sequence,
+            subflow_sequence: 1,
+            length,
+            ends_data,
+        });
         prop_oneof![
             1 => (0..3u64).prop_map(|key| build::capable(Version::V1, &[key, key + 1], Some(9))),
             1 => (0..3u64).prop_map(|key| build::join(Key::new(key, Version::V1).token)[0].clone()),

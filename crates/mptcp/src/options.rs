@@ -1,10 +1,9 @@
 //! The TCP options that say which session a segment belongs to, and where in it its data goes.
 
 use weir_wire::Segment;
+use weir_wire::numbers::tcp::MULTIPATH_OPTION;
 
 use crate::Version;
-
-pub(crate) const KIND: u8 = 30;
 
 pub(crate) const CAPABLE: u8 = 0;
 pub(crate) const JOIN: u8 = 1;
@@ -65,7 +64,7 @@ impl Options {
     #[inline]
     pub fn of(segment: &Segment) -> Option<Self> {
         let mut found = None;
-        for option in segment.options_of(KIND) {
+        for option in segment.options_of(MULTIPATH_OPTION) {
             let options: &mut Self = found.get_or_insert_default();
             options.is_malformed |= options.add(option).is_none();
         }

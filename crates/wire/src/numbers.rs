@@ -42,6 +42,8 @@ pub mod ip {
 }
 
 pub mod tcp {
+    pub const MULTIPATH_OPTION: u8 = 30;
+
     pub const FIN: u8 = 0x01;
     pub const SYN: u8 = 0x02;
     pub const RST: u8 = 0x04;

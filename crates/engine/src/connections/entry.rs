@@ -2,6 +2,7 @@
 
 use std::any::Any;
 
+use weir_mptcp::{Options, Sequence};
 use weir_wire::numbers::ip;
 use weir_wire::numbers::tcp::{ACK, RST};
 use weir_wire::{Address, Segment, Tuple};
@@ -85,6 +86,8 @@ const TIMEOUT_SHIFT: u32 = 8;
 const TIMEOUT: u16 = 7 << TIMEOUT_SHIFT;
 /// Only in a [`Record`](super::Record): facts follow it.
 pub(super) const HAS_FACTS: u16 = 1 << 11;
+/// Only in a [`Record`](super::Record), where it takes the place of a flag that is not kept.
+const MULTIPATH: u16 = UNDER_STUDY;
 /// It was condemned before a restart, so no detector has data on that.
 const CAME_CONDEMNED: u16 = 1 << 12;
 /// A detector has blocked it for good.
@@ -130,6 +133,8 @@ struct Extras {
     followers: u32,
     listings: Vec<Listing>,
     acknowledged: [Option<u32>; 2],
+    is_multipath: bool,
+    data_acknowledged: [Option<Sequence>; 2],
     holding: Option<Holding>,
     dossier: Option<Box<Dossier>>,
 }
@@ -200,6 +205,11 @@ impl Connection {
         self.extras.as_ref()?.acknowledged[side as usize]
     }
 
+    /// The same for a side's Multipath session: the latest such acknowledgement on this subflow.
+    pub fn data_acknowledged(&self, side: Side) -> Option<Sequence> {
+        self.extras.as_ref()?.data_acknowledged[side as usize]
+    }
+
     pub(crate) fn follow_acknowledgements(&mut self) {
         self.extras.get_or_insert_default().followers += 1;
         self.flags |= FOLLOWS_ACKS;
@@ -229,12 +239,25 @@ impl Connection {
         {
             let known = &mut extras.acknowledged[side.other() as usize];
             *known = Some(known.map_or(segment.ack, |known| later(known, segment.ack)));
+            if extras.is_multipath || self.tcp.is_picked_up() {
+                let known = &mut extras.data_acknowledged[side.other() as usize];
+                *known = Options::of(segment).and_then(|options| options.data_ack).or(*known);
+            }
         }
     }
 
     /// Whether both SYNs were seen, and both were acknowledged.
     pub fn completed_handshake(&self) -> bool {
         self.tcp.completed_handshake()
+    }
+
+    /// Whether a SYN-ACK has agreed to Multipath TCP.
+    pub fn is_multipath(&self) -> bool {
+        self.extras.as_ref().is_some_and(|extras| extras.is_multipath)
+    }
+
+    pub(super) fn note_multipath(&mut self) {
+        self.extras.get_or_insert_default().is_multipath = true;
     }
 
     /// What a side has sent.
@@ -316,11 +339,14 @@ impl Connection {
     }
 
     pub(super) fn lasting_flags(&self) -> u16 {
-        self.flags & (LASTING | HELD)
+        self.flags & (LASTING | HELD) | if self.is_multipath() { MULTIPATH } else { 0 }
     }
 
     pub(super) fn restore_flags(&mut self, flags: u16) {
         self.flags |= flags & LASTING | if flags & CONDEMNED == 0 { 0 } else { CAME_CONDEMNED };
+        if flags & MULTIPATH != 0 {
+            self.note_multipath();
+        }
     }
 
     pub(super) fn follows_acknowledgements(&self) -> bool {
@@ -536,10 +562,10 @@ impl Connection {
         self.flags &= !(CONDEMNED | CAME_CONDEMNED | UNDER_STUDY);
         self.forget_shortcuts();
         if let Some(extras) = &mut self.extras {
-            extras.dossier = None;
+            (extras.dossier, extras.is_multipath) = (None, false);
             extras.data.clear();
             extras.finished.clear();
-            (extras.followers, extras.acknowledged) = (0, [None; 2]);
+            (extras.followers, extras.acknowledged, extras.data_acknowledged) = (0, [None; 2], [None; 2]);
         }
     }
 

@@ -1,6 +1,6 @@
 //! Looks a packet up, and updates its connection.
 
-use weir_wire::numbers::tcp::{ACK, SYN};
+use weir_wire::numbers::tcp::{ACK, MULTIPATH_OPTION, SYN};
 use weir_wire::{Packet, Segment};
 
 use super::tcp::{self, Progress};
@@ -122,6 +122,11 @@ impl Connections {
         connection.count(side, arrival.weight);
         if first_from_side || outcome != Ok(Progress::Same) {
             self.change_phase(slot, outcome == Ok(Progress::Restarted));
+        }
+        let connection = &mut self.slots[slot as usize];
+        let agrees = |answer: Segment| answer.has(SYN) && answer.option(MULTIPATH_OPTION).is_some();
+        if side != connection.initiator() && outcome.is_ok() && arrival.packet.tcp().is_some_and(agrees) {
+            connection.note_multipath();
         }
         outcome
     }

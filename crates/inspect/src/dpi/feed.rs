@@ -144,7 +144,7 @@ impl Dpi {
         let Some((connection, shared)) = subject.connection_and_data::<Shared>() else { return };
         let (mut session, report, has_data) = (shared.lock(), &mut self.report, segment.data_len > 0);
         if is_credible(subject, &self.tools.cluster) {
-            session.recognise(&self.tools, subject.tracking.side, segment);
+            session.recognise(&self.tools, connection, subject.tracking.side, segment);
         }
         report.blind = report.blind.or(session.multipath.objection().filter(|_| has_data));
         let is_deep_enough = session.open(&mut self.tools, connection, |open| {
@@ -205,7 +205,9 @@ fn read_segment(
     let (is_credible, tolerance) =
         (is_credible(subject, &reader.searcher.tools.cluster), reader.searcher.tools.cluster.tolerance);
     let mut outcome = match &mut reader.detour {
-        Some(detour) if is_credible => detour.note(&mut reader.searcher, connection, (side, tuple.src), segment),
+        Some(detour) if is_credible => {
+            detour.note(&mut reader.searcher, connection, (side, tuple.src, subject.now), segment)
+        }
         _ => Ok(()),
     };
     let mut is_in_stream = false;

@@ -10,7 +10,7 @@ use weir_wire::numbers::tcp::{FIN, SYN};
 use weir_wire::{Address, Segment, Tuple};
 
 use super::inquiry::{Inquiry, Searcher, Tools};
-use super::multipath::{Detour, Multipath};
+use super::multipath::{Detour, Multipath, Sighting};
 use super::stream::{Consumer, Mode, Stream};
 
 /// The data of a segment that is fit to be inspected.
@@ -70,13 +70,17 @@ impl Session {
     #[inline]
     pub fn is_holding(&self) -> bool {
         self.directions.iter().any(|direction| direction.stream.as_ref().is_some_and(Stream::is_holding))
+            || self.multipath.is_holding()
     }
 
     /// Finds out from a segment whether the connection is a Multipath subflow, and of which session.
     #[inline]
-    pub fn recognise(&mut self, tools: &Tools, sender: Side, segment: &Segment) {
-        let has_data = self.directions.iter().any(|direction| direction.stream.is_some());
-        self.multipath.recognise(&tools.cluster, &mut self.inquiry, has_data, sender, segment);
+    pub fn recognise(&mut self, tools: &Tools, connection: &Connection, sender: Side, segment: &Segment) {
+        if self.multipath.is_open_to(segment) {
+            let reached = self.directions.each_ref().map(|direction| direction.stream.as_ref().map(Stream::next_seq));
+            let sighting = Sighting { connection, sender, segment, reached };
+            self.multipath.recognise(&tools.cluster, &mut self.inquiry, &sighting);
+        }
     }
 
     /// Catches up with reloads and with the acknowledgements that the tracker has seen, and then calls `work`.
@@ -98,14 +102,20 @@ impl Session {
                 stream.acknowledge(seq, reader);
             }
         });
+        if let Some(detour) = &mut open.reader.detour {
+            detour.catch_up(connection, &mut open.reader.searcher);
+        }
         work(&mut open)
     }
 }
 
 impl Open<'_> {
-    /// Gives up the bytes that wait for an acknowledgement.
-    pub fn forget_all(&mut self) {
+    /// Gives up the bytes that wait for an acknowledgement, of a connection that has had no data since `idle_since`.
+    pub fn forget_all(&mut self, idle_since: u64) {
         self.each_stream(|stream, _, reader| stream.forget_all(reader));
+        if let Some(detour) = &mut self.reader.detour {
+            detour.forget_if_idle(idle_since, &mut self.reader.searcher);
+        }
     }
 
     /// Ends an inspection that has its verdict, or has gone deep enough.
@@ -161,16 +171,16 @@ impl Open<'_> {
 
     /// Whether all that a side will send has been shown.
     pub fn is_complete(&self, side: Side) -> bool {
-        match &self.reader.detour {
-            Some(detour) => detour.is_complete(side),
+        match self.reader.detour.as_ref().and_then(|detour| detour.is_complete(side)) {
+            Some(is_complete) => is_complete,
             None => self.directions[side as usize].stream.as_ref().is_some_and(Stream::is_complete),
         }
     }
 
     /// The bytes of both directions that have been acknowledged, and so can no longer be replaced.
     pub fn delivered(&self) -> u64 {
-        match &self.reader.detour {
-            Some(detour) => detour.delivered(),
+        match self.reader.detour.as_ref().and_then(Detour::delivered) {
+            Some(delivered) => delivered,
             None => {
                 self.directions.iter().filter_map(|direction| direction.stream.as_ref()).map(Stream::delivered).sum()
             }

@@ -6,8 +6,8 @@ use super::span::Span;
 
 /// The share of collisions that are left within one session, from data that is reinjected in other pieces.
 const RECUT_SHARE: f64 = 0.1;
-/// Segments come in bursts, and so are not independent. A step counts for no more collisions than this.
-const MAX_EXPECTED: f64 = 4.0;
+/// Segments come in bursts, and so are not independent. A window counts for no more collisions than this.
+const MAX_EXPECTED: f64 = 8.0;
 /// However long subflows run, their segments do not outweigh numbers that agree in 64 bits.
 const MAX_SECOND_LEVEL: f64 = 15.0;
 
@@ -30,7 +30,8 @@ pub struct Collisions {
 }
 
 impl Evidence {
-    pub const NONE: Self = Self { chances: [1.0; 2], crowd: u32::MAX, collisions: Collisions { found: 0.0, expected: 0.0 } };
+    pub const NONE: Self =
+        Self { chances: [1.0; 2], crowd: u32::MAX, collisions: Collisions { found: 0.0, expected: 0.0 } };
 
     pub fn log_odds(&self) -> f64 {
         let Collisions { found, expected } = self.collisions;
@@ -76,7 +77,9 @@ impl Collisions {
         }
         let shared = |segments: &[(i128, i128)]| {
             let lengths = segments.iter().map(|&(start, end)| end.min(until) - start.max(from));
-            lengths.filter(|&length| length > 0).fold((0.0, 0.0), |(count, sum), length| (count + 1.0, sum + length as f64))
+            lengths
+                .filter(|&length| length > 0)
+                .fold((0.0, 0.0), |(count, sum), length| (count + 1.0, sum + length as f64))
         };
         let ((count, bytes), (other_count, other_bytes)) = (shared(&one), shared(&other));
         let expected = (count * other_bytes + other_count * bytes) / (until - from) as f64;
@@ -87,7 +90,8 @@ impl Collisions {
             found += f64::from(left.0 < right.1 && right.0 < left.1 && !is_reinjection);
             if left.1 < right.1 { one = left_rest } else { other = right_rest }
         }
-        let weight = MAX_EXPECTED / expected.max(MAX_EXPECTED);
+        // Each segment is in two windows.
+        let weight = MAX_EXPECTED / expected.max(MAX_EXPECTED) / 2.0;
         Self { found: found * weight, expected: expected * weight }
     }
 }

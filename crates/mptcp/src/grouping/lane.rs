@@ -16,19 +16,21 @@ pub struct Lane {
     leaps: [u64; 2],
     /// The range of all steps that are over.
     pub life: Option<Span>,
-    /// What this step's mappings cover.
-    pub segments: Vec<Span>,
-    /// The ranges of some steps, spread over the lane's life.
+    /// What the mappings of the window cover. The first `old_segments` are of the step before.
+    segments: Vec<Span>,
+    old_segments: usize,
+    /// The window's range at some steps. Those are multiples of a power of two, so that lanes keep the same ones.
     track: Vec<(u64, Span)>,
-    /// All but the last step in the track are at least this far apart.
-    stride: u64,
+    thinnings: u32,
 }
 
 impl Lane {
     /// An acknowledgement has no length.
     pub fn add(&mut self, number: Sequence, length: u16) {
         let start = match self.last {
-            Some(last) if !number.is_wide => Sequence { value: last.value.wrapping_add_signed(number.since(last)), ..last },
+            Some(last) if !number.is_wide => {
+                Sequence { value: last.value.wrapping_add_signed(number.since(last)), ..last }
+            }
             Some(last) if !last.is_wide => {
                 self.widen(number.value.wrapping_sub(last.value.wrapping_add_signed(number.since(last))));
                 number
@@ -40,7 +42,11 @@ impl Lane {
         }
         let span = Span { start, length: length.into() };
         self.current = Some(self.current.map_or(span, |current| current.with(span)));
-        if length > 0 && self.segments.last().is_none_or(|last| last.start != start || last.length != span.length) {
+        if length > 0
+            && self.segments[self.old_segments..]
+                .last()
+                .is_none_or(|last| last.start != start || last.length != span.length)
+        {
             self.segments.push(span);
         }
     }
@@ -62,46 +68,34 @@ impl Lane {
         self.leaps[0].max(self.leaps[1])
     }
 
-    /// Puts the segments in order, and leaves out retransmissions.
-    pub fn sort(&mut self) {
-        let from = self.current.map_or(0, |current| current.start.value);
-        self.segments.sort_unstable_by_key(|segment| segment.start.value.wrapping_sub(from));
-        self.segments.dedup_by(|later, kept| later.start.value.wrapping_sub(kept.start.value) < kept.length);
+    /// In order, and without retransmissions.
+    pub fn segments(&self) -> Vec<Span> {
+        let (mut segments, from) = (self.segments.clone(), self.window().map_or(0, |window| window.start.value));
+        segments.sort_unstable_by_key(|segment| segment.start.value.wrapping_sub(from));
+        segments.dedup_by(|later, kept| later.start.value.wrapping_sub(kept.start.value) < kept.length);
+        segments
     }
 
     pub fn end_step(&mut self, step: u64) {
-        (self.previous, self.leaps, self.segments) = (self.current.take(), [0, self.leaps[0]], Vec::new());
-        let Some(span) = self.previous else { return };
-        self.life = Some(self.life.map_or(span, |life| life.with(span)));
-        if matches!(self.track[..], [.., (before, _), (last, _)] if last - before < self.stride) {
-            self.track.pop();
-        }
-        if self.track.len() == MAX_TRACK {
-            self.track = self.track.iter().step_by(2).copied().collect();
-            self.stride = (step - self.track.first().map_or(step, |&(first, _)| first)) * 2 / MAX_TRACK as u64;
-        }
-        self.track.push((step, span));
-    }
-
-    /// How far the lanes were from each other while both were active, or None if they never were. The worst tenth is
-    /// left out, since a subflow that is cut off goes on repeating old numbers.
-    pub fn distance(&self, other: &Self) -> Option<u64> {
-        let mut gaps: Vec<u64> = self.gaps_to(other).chain(other.gaps_to(self)).collect();
-        gaps.sort_unstable();
-        gaps.get(gaps.len() * 9 / 10).copied()
-    }
-
-    /// A session's numbers only grow, so at each step they lie between those of any earlier and any later one.
-    fn gaps_to(&self, other: &Self) -> impl Iterator<Item = u64> {
-        self.track.iter().filter_map(|&(step, span)| {
-            let (earlier, rest) = other.track.split_at(other.track.partition_point(|&(at, _)| at < step));
-            let (same, later) = rest.split_at(rest.partition_point(|&(at, _)| at == step));
-            match (earlier.last(), same.first(), later.first()) {
-                (Some(earlier), _, Some(later)) => Some(span.gap(earlier.1.with(later.1))),
-                // Without both, only a distance that no sender covers in a step says anything.
-                (_, Some(same), _) => Some(span.gap(same.1)).filter(|&gap| gap > u32::MAX.into()),
-                _ => None,
+        if let Some(window) = self.window() {
+            self.life = Some(self.life.map_or(window, |life| life.with(window)));
+            if self.track.len() == MAX_TRACK {
+                self.thinnings += 1;
+                self.track.retain(|(step, _)| step.trailing_zeros() >= self.thinnings);
             }
+            if step.trailing_zeros() >= self.thinnings && self.track.len() < MAX_TRACK {
+                self.track.push((step, window));
+            }
+        }
+        self.segments = self.segments.split_off(self.old_segments);
+        (self.previous, self.leaps, self.old_segments) = (self.current.take(), [0, self.leaps[0]], self.segments.len());
+    }
+
+    /// How far apart the lanes' ranges were, at some steps at which both were active.
+    pub fn gaps(&self, other: &Self) -> impl Iterator<Item = u64> {
+        self.track.iter().filter_map(|&(step, span)| {
+            let at = other.track.binary_search_by_key(&step, |&(step, _)| step).ok()?;
+            Some(span.gap(other.track[at].1))
         })
     }
 }

@@ -109,6 +109,7 @@ impl Grouper {
 
     pub fn finish(mut self) -> Grouping {
         self.end_step();
+        self.end_step();
         // Subflows that say little may never have been in one window.
         let (all, reach) = (Vec::from_iter(0..self.subflows.len() as u32), self.reach());
         self.compare(&all, |lane| Some((lane.life?, reach)));
@@ -167,7 +168,9 @@ impl Grouper {
             subflow.opener = subflow.opener.or(Some(sender));
             for (owner, key) in [(sender, capable.sender_key), (!sender, capable.receiver_key)] {
                 let known = &mut subflow.tokens[usize::from(owner)];
-                let Some(key) = key.filter(|_| known.is_none()).map(|key| Key::new(key, capable.version)) else { continue };
+                let Some(key) = key.filter(|_| known.is_none()).map(|key| Key::new(key, capable.version)) else {
+                    continue;
+                };
                 *known = Some(key.token);
                 self.by_token.insert(key.token, (id, owner));
                 let first = Sequence { value: key.initial_sequence.wrapping_add(1), is_wide: true };
@@ -196,7 +199,6 @@ impl Grouper {
 
     fn end_step(&mut self) {
         let (mut active, reach) = (std::mem::take(&mut self.active), self.reach());
-        active.iter().for_each(|&id| self.subflows[id as usize].lanes.iter_mut().for_each(Lane::sort));
         self.compare(&active, |lane| Some((lane.window()?, lane.largest_leap().max(reach))));
         active.retain(|&id| {
             let subflow = &mut self.subflows[id as usize];
@@ -213,16 +215,18 @@ impl Grouper {
         let ends = subflows.iter().flat_map(|&id| [(id, 0), (id, 1)]);
         let listed = |(id, end)| range(lane(id, end)).map(|(span, reach)| ((id, end, span), span.widened(reach)));
         let (lanes, spans): (Vec<_>, Vec<_>) = ends.filter_map(listed).unzip();
+        let segments: Vec<_> = lanes.iter().map(|&(id, end, _)| lane(id, end).segments()).collect();
         for (one, other) in span::overlapping(&spans) {
-            let mut both = [lanes[one as usize], lanes[other as usize]];
+            let mut both = [one, other].map(|at| lanes[at as usize]);
             both.sort_by_key(|&(id, ..)| id);
             let [(first, end, span), (second, second_end, second_span)] = both;
             if first == second {
                 continue;
             }
             let pair = Pair { first, second, is_flipped: end != second_end };
-            let collisions = Collisions::between(&lane(first, end).segments, &lane(second, second_end).segments);
-            let evidence = Evidence { chances: [span.chance(second_span), 1.0], crowd: subflows.len() as u32, collisions };
+            let collisions = Collisions::between(&segments[one as usize], &segments[other as usize]);
+            let evidence =
+                Evidence { chances: [span.chance(second_span), 1.0], crowd: subflows.len() as u32, collisions };
             if self.pairs.len() < MAX_PAIRS || self.pairs.contains_key(&pair) {
                 *self.pairs.entry(pair).or_insert(Evidence::NONE) += evidence.flipped_if(end == 1);
             } else {

@@ -123,7 +123,8 @@ impl Merger<'_> {
             return None;
         }
         let is_flipped = |id: u32| self.places[id as usize].is_flipped;
-        let pair = |first, second| Pair { first, second, is_flipped: is_flipped(first) ^ is_flipped(second) ^ are_opposite };
+        let pair =
+            |first, second| Pair { first, second, is_flipped: is_flipped(first) ^ is_flipped(second) ^ are_opposite };
         let mut across = vec![proposal];
         for &first in &group.witnesses {
             across.extend(other.witnesses.iter().map(|&second| pair(first, second)).filter(|&pair| pair != proposal));
@@ -146,17 +147,23 @@ impl Merger<'_> {
     fn tempered(&self, mut evidence: Evidence, across: &[Pair]) -> Option<Evidence> {
         let is_flipped = |pair: &Pair| self.places[pair.first as usize].is_flipped;
         let reference = is_flipped(across.first()?);
-        for (pair, end) in across.iter().flat_map(|pair| [(pair, 0), (pair, 1)]) {
-            let one = &self.subflows[pair.first as usize].lanes[end];
-            let other = &self.subflows[pair.second as usize].lanes[end ^ usize::from(pair.is_flipped)];
-            let (Some(life), Some(other_life)) = (one.life, other.life) else { continue };
-            let distance = one.distance(other).unwrap_or(0);
+        for (end, chance) in evidence.chances.iter_mut().enumerate() {
+            let (mut gaps, mut space) = (Vec::new(), f64::INFINITY);
+            for pair in across {
+                let end = end ^ usize::from(is_flipped(pair) != reference);
+                let one = &self.subflows[pair.first as usize].lanes[end];
+                let other = &self.subflows[pair.second as usize].lanes[end ^ usize::from(pair.is_flipped)];
+                gaps.extend(one.gaps(other));
+                space = one.life.zip(other.life).map_or(space, |(one, other)| space.min(one.space(other)));
+            }
+            // The median, since a subflow that is cut off goes on repeating old numbers.
+            gaps.sort_unstable();
+            let distance = gaps.get(gaps.len() / 2).copied().unwrap_or(0);
             if distance > MAX_DISTANCE {
                 return None;
             }
-            let chance = &mut evidence.chances[end ^ usize::from(is_flipped(pair) != reference)];
             let oddness = (1.0 + distance as f64 / USUAL_DISTANCE).powi(3);
-            *chance = chance.max(2.0 * distance as f64 / life.space(other_life) * oddness);
+            *chance = chance.max(2.0 * distance as f64 / space * oddness);
         }
         Some(evidence)
     }
@@ -175,7 +182,8 @@ impl Merger<'_> {
         }
         small.tokens.rotate_left(are_opposite.into());
         large.tokens = [0, 1].map(|end| large.tokens[end].or(small.tokens[end]));
-        large.confidence = Some([large.confidence, small.confidence].into_iter().flatten().fold(basis.confidence(), f64::min));
+        large.confidence =
+            Some([large.confidence, small.confidence].into_iter().flatten().fold(basis.confidence(), f64::min));
         large.members.extend(small.members);
         large.witnesses.extend(small.witnesses);
         large.witnesses.sort_by_key(|&id| std::cmp::Reverse(self.subflows[id as usize].packets));

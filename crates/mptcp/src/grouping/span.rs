@@ -34,9 +34,8 @@ impl Span {
     /// Zero if they overlap.
     pub fn gap(self, other: Self) -> u64 {
         let mask = mask(self.start.is_wide && other.start.is_wide);
-        let beyond = |from: Self, to: Self| {
-            (to.start.value.wrapping_sub(from.start.value) & mask).saturating_sub(from.length)
-        };
+        let beyond =
+            |from: Self, to: Self| (to.start.value.wrapping_sub(from.start.value) & mask).saturating_sub(from.length);
         beyond(self, other).min(beyond(other, self))
     }
 
@@ -62,7 +61,8 @@ pub fn overlapping(spans: &[Span]) -> Vec<(u32, u32)> {
         for (span, at) in of_width(outer) {
             let from = span.start.value & mask;
             let (before, after) = starts.split_at(starts.partition_point(|&(start, _)| start < from));
-            let inside = after.iter().chain(before).take_while(|(start, _)| start.wrapping_sub(from) & mask <= span.length);
+            let inside =
+                after.iter().chain(before).take_while(|(start, _)| start.wrapping_sub(from) & mask <= span.length);
             let others = inside.filter(|&&(_, other)| other != at).take(MAX_NEIGHBOURS);
             pairs.extend(others.map(|&(_, other)| (at.min(other), at.max(other))));
         }

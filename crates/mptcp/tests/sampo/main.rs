@@ -40,7 +40,8 @@ fn evaluate(model: Model) {
         let traffic = traffic::generate(model, seed);
         let firsts = || traffic.sessions.iter().map(|&(first, _)| first);
         wrapping += firsts().filter(|first| first.checked_add(LENGTH as u32).is_none()).count();
-        let starts_within = |one: u32| firsts().filter(move |other| (1..LENGTH as u32).contains(&other.wrapping_sub(one)));
+        let starts_within =
+            |one: u32| firsts().filter(move |other| (1..LENGTH as u32).contains(&other.wrapping_sub(one)));
         overlapping += firsts().flat_map(starts_within).count();
         let (hits, claims) = score(&traffic);
         worst = [worst[0].min(hits as f64 / claims as f64), worst[1].min(hits as f64 / pairs as f64)];

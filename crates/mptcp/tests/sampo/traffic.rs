@@ -57,7 +57,8 @@ struct Sampler {
 }
 
 pub fn generate(model: Model, seed: u64) -> Traffic {
-    let mut sampler = Sampler { rng: Rng::with_seed(seed), has_acks: model.has_acks, countdown: 0, samples: Vec::new() };
+    let mut sampler =
+        Sampler { rng: Rng::with_seed(seed), has_acks: model.has_acks, countdown: 0, samples: Vec::new() };
     let sessions = (0..SESSIONS).map(|_| download(model, &mut sampler)).collect();
     sampler.samples.sort_by(|one, other| one.seconds.total_cmp(&other.seconds));
     Traffic { samples: sampler.samples, sessions }
@@ -114,9 +115,11 @@ impl Sampler {
         while self.countdown < packets {
             let (at, is_data) = (self.countdown % segments * SEGMENT, self.countdown < segments);
             let seconds = path.free_at + path.delay + duration * at as f64 / length as f64;
-            let (subflow_sequence, size) = (path.sent + 1 + at as u32, if is_data { SEGMENT.min(length - at) } else { 0 });
+            let (subflow_sequence, size) =
+                (path.sent + 1 + at as u32, if is_data { SEGMENT.min(length - at) } else { 0 });
             let sequence = short(number.wrapping_add(at as u32));
-            let mapping = is_data.then_some(Mapping { sequence, subflow_sequence, length: size as u16, ends_data: false });
+            let mapping =
+                is_data.then_some(Mapping { sequence, subflow_sequence, length: size as u16, ends_data: false });
             self.samples.push(Sample {
                 seconds,
                 tuple: if is_data { path.tuple } else { path.tuple.reversed() },

@@ -1,10 +1,9 @@
-//! Finds the session of a new subflow: by its token, or if its SYN was not seen, by its data sequence numbers.
+//! Finds the session of a new subflow: by its token, or failing that, by its data sequence numbers.
 //!
 //! A session is listed for as long as a subflow holds it. Its own lock is never taken under the directory's, and no
 //! session is let go of there.
 
-use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
 use foldhash::HashMap;
@@ -21,43 +20,43 @@ const STEP: u64 = 1 << 20;
 /// With more sessions within reach, a subflow finds none.
 const MAX_CANDIDATES: usize = 4096;
 
+/// By [`Side`].
+type Numbers = [Option<Sequence>; 2];
+/// A token or the low half of a number, a session's serial, and its side.
+type Index = BTreeSet<(u32, u64, usize)>;
+
 #[derive(Default)]
-pub struct Directory {
-    serials: AtomicU64,
-    maps: Mutex<Maps>,
-}
+pub struct Directory(Mutex<Maps>);
 
 #[derive(Default)]
 struct Maps {
-    tokens: HashMap<u32, Entry>,
-    /// By the low half of the number, the session's serial, and the side.
-    numbers: BTreeMap<(u32, u64, usize), (Sequence, Entry)>,
-}
-
-#[derive(Clone)]
-struct Entry {
-    whole: Weak<Whole>,
-    side: Side,
+    serials: u64,
+    sessions: HashMap<u64, (Weak<Whole>, Numbers)>,
+    tokens: Index,
+    numbers: Index,
 }
 
 /// What one session has in the directory.
 pub struct Listings {
     directory: Arc<Directory>,
     serial: u64,
-    tokens: Vec<u32>,
-    numbers: [Option<Sequence>; 2],
+    tokens: [Option<u32>; 2],
+    numbers: Numbers,
 }
 
 impl Directory {
     /// A session whose first subflow is seen from its handshake on.
     pub fn found(self: &Arc<Self>, inquiry: Inquiry) -> Arc<Whole> {
-        Arc::new(Whole::new(inquiry, self.listings(), false))
+        self.add(&mut self.lock(), inquiry, [None; 2])
     }
 
-    /// The session, and its side that owns the token.
+    /// The session, and its side that owns the token. An end chooses its key, and so can give two sessions one token.
+    /// Then it finds neither.
     pub fn by_token(&self, token: u32) -> Option<(Arc<Whole>, Side)> {
-        let Entry { whole, side } = self.lock().tokens.get(&token)?.clone();
-        Some((whole.upgrade()?, side))
+        let maps = self.lock();
+        let mut owners = maps.tokens.range((token, 0, 0)..=(token, u64::MAX, 1));
+        let (Some(&(_, serial, side)), None) = (owners.next(), owners.next()) else { return None };
+        Some((maps.sessions.get(&serial)?.0.upgrade()?, Side::BOTH[side]))
     }
 
     /// The one session that a segment's numbers fit, and whether that calls the sender by its other side. If none fits,
@@ -68,85 +67,97 @@ impl Directory {
         sender: Side,
         inquiry: Option<&mut Inquiry>,
     ) -> Option<(Arc<Whole>, bool)> {
-        let numbers = [(sender, options.mapping.map(|mapping| mapping.sequence)), (sender.other(), options.data_ack)];
-        let numbers = || numbers.into_iter().filter_map(|(side, number)| Some((side, number?)));
+        let mut numbers = [options.mapping.map(|mapping| mapping.sequence), options.data_ack];
+        numbers.rotate_left(sender as usize);
         let mut maps = self.lock();
-        for (own, number) in numbers() {
-            match maps.near(number)?[..] {
-                [] => {}
-                [Entry { whole, side }] => return Some((whole.upgrade()?, *side != own)),
-                _ => return None,
-            }
+        match maps.fitting(numbers)?[..] {
+            [] => Some((self.add(&mut maps, inquiry?.take(), numbers), false)),
+            [(serial, is_flipped)] => Some((maps.sessions.get(&serial)?.0.upgrade()?, is_flipped)),
+            _ => None,
         }
-        let (inquiry, mut listings) = (inquiry?.take(), self.listings());
-        let whole = Arc::new_cyclic(|whole| {
-            numbers().for_each(|(side, number)| listings.list(&mut maps, Entry { whole: whole.clone(), side }, number));
-            Whole::new(inquiry, listings, true)
-        });
-        Some((whole, false))
     }
 
-    fn listings(self: &Arc<Self>) -> Listings {
-        let serial = self.serials.fetch_add(1, Ordering::Relaxed);
-        Listings { directory: self.clone(), serial, tokens: Vec::new(), numbers: [None; 2] }
+    /// With numbers, the session is picked up.
+    fn add(self: &Arc<Self>, maps: &mut Maps, inquiry: Inquiry, numbers: Numbers) -> Arc<Whole> {
+        maps.serials += 1;
+        let listings = Listings { directory: self.clone(), serial: maps.serials, tokens: [None; 2], numbers };
+        let whole = Arc::new(Whole::new(inquiry, listings, numbers != [None; 2]));
+        maps.sessions.insert(maps.serials, (Arc::downgrade(&whole), [None; 2]));
+        maps.list(maps.serials, numbers);
+        whole
     }
 
     fn lock(&self) -> MutexGuard<'_, Maps> {
-        self.maps.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    #[cfg(test)]
+    pub fn entries(&self) -> usize {
+        let maps = self.lock();
+        maps.sessions.len() + maps.tokens.len() + maps.numbers.len()
     }
 }
 
 impl Maps {
-    /// Up to two sides that are listed within reach. None if there are too many to look through.
-    fn near(&self, number: Sequence) -> Option<Vec<&Entry>> {
-        let from = (number.value as u32).wrapping_sub(REACH);
-        let round = self.numbers.range((from, 0, 0)..).chain(self.numbers.range(..(from, 0, 0)));
-        let mut candidates =
-            round.take_while(|((low, ..), _)| low.wrapping_sub(from) <= 2 * REACH).map(|(_, listed)| listed);
-        let fits = |(listed, _): &&(Sequence, Entry)| number.since(*listed).unsigned_abs() <= REACH.into();
-        let near: Vec<_> =
-            candidates.by_ref().take(MAX_CANDIDATES).filter(fits).take(2).map(|(_, entry)| entry).collect();
-        (near.len() == 2 || candidates.next().is_none()).then_some(near)
+    /// The sessions that have one of the numbers within reach and contradict neither, and whether their sides are the
+    /// other way round. None if there are too many to look through.
+    fn fitting(&self, numbers: Numbers) -> Option<Vec<(u64, bool)>> {
+        let mut candidates = Vec::new();
+        for (own, number) in numbers.iter().enumerate().filter_map(|(own, number)| Some((own, (*number)?))) {
+            let from = (number.value as u32).wrapping_sub(REACH);
+            let round = self.numbers.range((from, 0, 0)..).chain(self.numbers.range(..(from, 0, 0)));
+            let mut near = round.take_while(|(low, ..)| low.wrapping_sub(from) <= 2 * REACH);
+            candidates.extend(near.by_ref().take(MAX_CANDIDATES).map(|&(_, serial, side)| (serial, side != own)));
+            if near.next().is_some() {
+                return None;
+            }
+        }
+        candidates.retain(|&(serial, is_flipped)| {
+            let listed = self.sessions.get(&serial).map_or([None; 2], |session| session.1);
+            let mut both = (0..2).filter_map(|own| numbers[own].zip(listed[own ^ usize::from(is_flipped)]));
+            both.all(|(number, listed)| number.since(listed).unsigned_abs() <= REACH.into())
+        });
+        candidates.sort_unstable();
+        candidates.dedup();
+        Some(candidates)
+    }
+
+    fn list(&mut self, serial: u64, numbers: Numbers) {
+        let Some((_, listed)) = self.sessions.get_mut(&serial) else { return };
+        let keys = |numbers: Numbers| (0..2).filter_map(move |side| Some((numbers[side]?.value as u32, serial, side)));
+        keys(std::mem::replace(listed, numbers)).for_each(|key| _ = self.numbers.remove(&key));
+        self.numbers.extend(keys(numbers));
     }
 }
 
 impl Listings {
-    /// The first session keeps a token, so that nobody can draw another's subflows away by choosing its key.
-    pub fn add_token(&mut self, whole: &Arc<Whole>, side: Side, token: u32) {
-        self.directory.lock().tokens.entry(token).or_insert_with(|| {
-            self.tokens.push(token);
-            Entry { whole: Arc::downgrade(whole), side }
-        });
+    pub fn add_token(&mut self, side: Side, token: u32) {
+        if let place @ None = &mut self.tokens[side as usize] {
+            *place = Some(token);
+            self.directory.lock().tokens.insert((token, self.serial, side as usize));
+        }
     }
 
     /// Notes how far a side's numbers have come.
-    pub fn follow(&mut self, whole: &Arc<Whole>, side: Side, number: Sequence) {
-        let number = match self.numbers[side as usize] {
-            Some(listed) if number.since(listed).unsigned_abs() < STEP => return,
+    pub fn follow(&mut self, side: Side, number: Sequence) {
+        self.numbers[side as usize] = Some(match self.numbers[side as usize] {
+            Some(listed) if number.since(listed).unsigned_abs() < STEP && listed.is_wide >= number.is_wide => return,
             Some(listed) if !number.is_wide => {
                 Sequence { value: listed.value.wrapping_add_signed(number.since(listed)), ..listed }
             }
             _ => number,
-        };
-        self.list(&mut self.directory.clone().lock(), Entry { whole: Arc::downgrade(whole), side }, number);
-    }
-
-    fn list(&mut self, maps: &mut Maps, entry: Entry, number: Sequence) {
-        let side = entry.side as usize;
-        self.unlist(maps, side);
-        self.numbers[side] = Some(number);
-        maps.numbers.insert((number.value as u32, self.serial, side), (number, entry));
-    }
-
-    fn unlist(&self, maps: &mut Maps, side: usize) {
-        self.numbers[side].inspect(|number| _ = maps.numbers.remove(&(number.value as u32, self.serial, side)));
+        });
+        self.directory.lock().list(self.serial, self.numbers);
     }
 }
 
 impl Drop for Listings {
     fn drop(&mut self) {
         let mut maps = self.directory.lock();
-        self.tokens.iter().for_each(|token| _ = maps.tokens.remove(token));
-        (0..2).for_each(|side| self.unlist(&mut maps, side));
+        for (side, token) in self.tokens.iter().enumerate() {
+            token.inspect(|&token| _ = maps.tokens.remove(&(token, self.serial, side)));
+        }
+        maps.list(self.serial, [None; 2]);
+        maps.sessions.remove(&self.serial);
     }
 }

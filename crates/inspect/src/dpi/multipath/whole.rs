@@ -1,6 +1,6 @@
 //! A Multipath session: a stream for each direction, by the low halves of the data sequence numbers.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use weir_engine::{Reason, Side};
 use weir_mptcp::{Key, Mapping, Sequence};
@@ -8,7 +8,10 @@ use weir_wire::Address;
 
 use super::directory::Listings;
 use crate::dpi::inquiry::{Inquiry, Searcher, Tools};
-use crate::dpi::stream::{Consumer, Stream};
+use crate::dpi::stream::{Consumer, Mode, Stream};
+
+/// Numbers that are further from the last mapping are not of paths that go round the switch, but stale or made up.
+const MAX_OVERTAKING: i64 = 1 << 26;
 
 pub struct Whole {
     state: Mutex<State>,
@@ -22,11 +25,11 @@ pub struct State {
 pub struct Streams {
     halves: [Half; 2],
     listings: Listings,
-    has_joins: bool,
     /// Its start was not seen.
     is_picked_up: bool,
     /// What the streams had delivered when they were closed.
-    closed_at: Option<u64>,
+    closed_at: u64,
+    pub last_data: u64,
     fault: Option<Reason>,
 }
 
@@ -39,10 +42,11 @@ struct Half {
     /// Where its stream is to start, if that is known before the first data.
     start: Option<u32>,
     end: Option<u32>,
-    /// Some packet of it has been seen.
-    is_heard: bool,
-    /// It has shown that it puts data in the order of the mappings.
+    /// The end of its furthest mapping.
+    mapped: Option<Sequence>,
+    /// It has shown that it puts data in the order of the mappings, and so will acknowledge it.
     follows_mappings: bool,
+    has_left_order: bool,
     has_fallen_back: bool,
 }
 
@@ -57,8 +61,8 @@ pub struct Piece<'a> {
 
 impl Whole {
     pub fn new(inquiry: Inquiry, listings: Listings, is_picked_up: bool) -> Self {
-        let (halves, has_joins, closed_at, fault) = Default::default();
-        let streams = Streams { halves, listings, has_joins, is_picked_up, closed_at, fault };
+        let (halves, closed_at, last_data, fault) = Default::default();
+        let streams = Streams { halves, listings, is_picked_up, closed_at, last_data, fault };
         Self { state: Mutex::new(State { inquiry, streams }) }
     }
 
@@ -68,19 +72,19 @@ impl Whole {
 }
 
 impl Streams {
-    pub fn hear(&mut self, sender: Side, follows_mappings: bool, has_joined: bool) {
-        let half = &mut self.halves[sender as usize];
-        (half.is_heard, half.follows_mappings) = (true, half.follows_mappings || follows_mappings);
-        self.has_joins |= has_joined;
+    /// A side has shown that it follows mappings.
+    pub fn hear(&mut self, side: Side) {
+        self.halves[side as usize].follows_mappings = true;
     }
 
-    pub fn learn_key(&mut self, whole: &Arc<Whole>, owner: Side, key: Key) {
+    /// The owner's first `shown` bytes have been searched already.
+    pub fn learn_key(&mut self, owner: Side, key: Key, shown: u32) {
         let half = &mut self.halves[owner as usize];
         if half.first.is_none() {
             let first = Sequence { value: key.initial_sequence.wrapping_add(1), is_wide: true };
-            (half.first, half.start) = (Some(first), Some(first.value as u32));
-            self.listings.add_token(whole, owner, key.token);
-            self.listings.follow(whole, owner, first);
+            (half.first, half.start) = (Some(first), Some((first.value as u32).wrapping_add(shown)));
+            self.listings.add_token(owner, key.token);
+            self.listings.follow(owner, first);
         }
     }
 
@@ -88,25 +92,47 @@ impl Streams {
         self.halves[side as usize].first
     }
 
-    pub fn note_mapping(&mut self, whole: &Arc<Whole>, sender: Side, mapping: &Mapping, is_initial: bool) {
+    pub fn note_mapping(&mut self, sender: Side, mapping: &Mapping) {
         let (half, number) = (&mut self.halves[sender as usize], mapping.sequence.value as u32);
-        // Data on a SYN has no numbers unless it is refused and sent again. Then the stream starts behind it.
-        if is_initial && mapping.subflow_sequence == 1 && half.start == Some(number) && !half.has_fallen_back {
-            half.start = None;
-        }
+        let end = Sequence { value: mapping.sequence.value.wrapping_add(mapping.length.into()), ..mapping.sequence };
+        half.mapped = half.mapped.filter(|&mapped| (0..=MAX_OVERTAKING).contains(&mapped.since(end))).or(Some(end));
         if mapping.ends_data {
             half.end = Some(number.wrapping_add(mapping.length.into()).wrapping_sub(1));
         }
         if let Some((stream, end)) = half.stream.as_mut().zip(half.end) {
             stream.finish(end);
         }
-        self.listings.follow(whole, sender, mapping.sequence);
+        self.listings.follow(sender, mapping.sequence);
     }
 
     /// For the searcher's side.
     pub fn acknowledge(&mut self, ack: Sequence, searcher: &mut Searcher) {
-        if let Some(stream) = &mut self.halves[searcher.side as usize].stream {
-            stream.acknowledge(ack.value as u32, searcher);
+        self.hear(searcher.side.other());
+        let half = &mut self.halves[searcher.side as usize];
+        let Some(mapped) = half.mapped else { return self.listings.follow(searcher.side, ack) };
+        // It lets go of no bytes that are yet to come.
+        let beyond = ack.since(mapped).max(0);
+        if let Some(stream) = half.stream.as_mut().filter(|_| beyond <= MAX_OVERTAKING) {
+            stream.acknowledge((ack.value as u32).wrapping_sub(beyond as u32), searcher);
+        }
+    }
+
+    pub fn has_fallen_back(&self, side: Side) -> bool {
+        self.halves[side as usize].has_fallen_back
+    }
+
+    pub fn fall_back(&mut self, side: Side) -> Result<(), Reason> {
+        let half = &mut self.halves[side as usize];
+        half.has_fallen_back |= !half.has_left_order;
+        if half.has_left_order { Err(Reason::StreamConflict) } else { Ok(()) }
+    }
+
+    /// Refuses a segment for which there is no room, before its subflow takes it. What that has taken must be kept.
+    pub fn admit(&self, sender: Side, number: u32, length: u32, searcher: &Searcher) -> Result<(), Reason> {
+        let mode = searcher.tools.cluster.mode(self.halves[sender.other() as usize].follows_mappings);
+        match &self.halves[sender as usize].stream {
+            Some(stream) if mode == Mode::Guard && !stream.admits(number, length as usize) => Err(Reason::StreamLimit),
+            _ => Ok(()),
         }
     }
 
@@ -121,23 +147,24 @@ impl Streams {
         &Piece { bytes, number, source, is_initial }: &Piece,
         searcher: &mut Searcher,
     ) -> Result<(), Reason> {
-        let Half { is_heard, follows_mappings, .. } = self.halves[searcher.side.other() as usize];
-        let may_leave_order = follows_mappings || self.is_picked_up || self.has_joins && !is_heard;
+        let follows_mappings = self.halves[searcher.side.other() as usize].follows_mappings;
+        let may_leave_order = follows_mappings || self.is_picked_up;
         let (half, Tools { cluster, budget, .. }) = (&mut self.halves[searcher.side as usize], &*searcher.tools);
-        let first = half.first.map(|first| first.value as u32);
-        let start = half.start.or(if is_initial { number } else { first.or(number) });
-        let stream = match (&mut half.stream, start) {
+        let stream = match (&mut half.stream, half.start.or(number)) {
             (Some(stream), _) => stream,
             (place, Some(start)) => place.insert(Stream::new(start, cluster.margin, budget.account(source))),
             (None, None) => {
+                half.has_fallen_back |= is_initial;
                 searcher.ordered(bytes, false);
                 return Ok(());
             }
         };
-        let (mode, next) = (cluster.mode(is_heard), stream.next_seq());
+        let (mode, next) = (cluster.mode(follows_mappings), stream.next_seq());
+        let mode = if mode == Mode::Guard { Mode::Admitted } else { mode };
         half.end.inspect(|&end| stream.finish(end));
         match number {
             Some(number) if !half.has_fallen_back && (may_leave_order || number == next) => {
+                half.has_left_order |= number != next || !is_initial;
                 stream.accept(number, bytes, mode, searcher)
             }
             // The subflow's own stream holds these until they are acknowledged.
@@ -145,7 +172,8 @@ impl Streams {
                 half.has_fallen_back = true;
                 stream.accept(next, bytes, mode, searcher)?;
                 stream.acknowledge(stream.next_seq(), searcher);
-                if number.is_none_or(|number| number == next) { Ok(()) } else { Err(Reason::StreamConflict) }
+                let is_in_order = !half.has_left_order && number.is_none_or(|number| number == next);
+                if is_in_order { Ok(()) } else { Err(Reason::StreamConflict) }
             }
             _ => {
                 searcher.unordered(bytes, 0..bytes.len());
@@ -165,7 +193,18 @@ impl Streams {
 
     pub fn delivered(&self) -> u64 {
         let streams = self.halves.iter().filter_map(|half| half.stream.as_ref());
-        self.closed_at.unwrap_or_else(|| streams.map(Stream::delivered).sum())
+        self.closed_at + streams.map(Stream::delivered).sum::<u64>()
+    }
+
+    pub fn is_holding(&self) -> bool {
+        self.halves.iter().any(|half| half.stream.as_ref().is_some_and(Stream::is_holding))
+    }
+
+    pub fn forget_all(&mut self, searcher: &mut Searcher) {
+        for (stream, side) in self.streams() {
+            searcher.side = side;
+            stream.forget_all(searcher);
+        }
     }
 
     pub fn hand_over(&mut self, margin: usize, searcher: &mut Searcher) {
@@ -175,9 +214,10 @@ impl Streams {
         }
     }
 
+    /// If a reload wants more, it is picked up again.
     pub fn close(&mut self) {
-        self.closed_at = Some(self.delivered());
-        self.halves.iter_mut().for_each(|half| half.stream = None);
+        (self.closed_at, self.is_picked_up) = (self.delivered(), true);
+        self.halves.iter_mut().for_each(|half| (half.stream, half.start) = (None, None));
     }
 
     fn streams(&mut self) -> impl Iterator<Item = (&mut Stream, Side)> {

@@ -45,6 +45,8 @@ pub trait Consumer {
 pub enum Mode {
     /// It is dropped. Nothing unacknowledged is forgotten: new data is refused, and the sender slows down.
     Guard,
+    /// As `Guard`, for bytes that were [admitted](Stream::admits) earlier, and can no longer be refused for lack of room.
+    Admitted,
     /// It is dropped, but no acknowledgements come. The oldest bytes are forgotten, and may not be sent again.
     GuardOneWay,
     /// It is dropped, but old bytes and gaps give way to new data.
@@ -116,6 +118,12 @@ impl Stream {
         self.fin = Some(seq);
     }
 
+    /// Whether [`Mode::Guard`] would find room for a segment.
+    pub fn admits(&self, seq: u32, length: usize) -> bool {
+        let start = self.offset(seq);
+        start < self.next || self.may_keep(start, cost(length), start == self.next, Mode::Guard)
+    }
+
     /// Takes a segment's data, which is not empty. An error says why the consumer's view may not be the receiver's if
     /// the segment goes on.
     #[inline]
@@ -131,7 +139,7 @@ impl Stream {
         } else {
             self.accept_unusual(start, bytes, mode, consumer)
         };
-        if mode != Mode::Guard {
+        if !matches!(mode, Mode::Guard | Mode::Admitted) {
             self.make_room(mode, consumer);
         }
         outcome
@@ -227,7 +235,7 @@ impl Stream {
                     is_oldest && account.has_reserve(needed)
                 }
                 Mode::GuardOneWay => continues,
-                Mode::GuardWhileRoom | Mode::Watch => true,
+                Mode::Admitted | Mode::GuardWhileRoom | Mode::Watch => true,
             }
     }
 

@@ -1,6 +1,7 @@
 //! `sec_dpi` in a real worker, with packets made by hand.
 
 mod evasion;
+mod multipath;
 mod properties;
 mod rules;
 
@@ -90,11 +91,11 @@ impl Link {
     }
 
     fn syn(&self, data: &str) -> Draft {
-        self.upward(0, data).flags(SYN).seq(self.initial_seq).tcp_options(&[3, 3, 7])
+        self.upward(0, data).flags(SYN).seq(self.initial_seq).tcp_options(&[1, 3, 3, 7])
     }
 
     fn syn_ack(&self) -> Draft {
-        self.downward(0, "").flags(SYN | ACK).seq(0).tcp_options(&[3, 3, 7])
+        self.downward(0, "").flags(SYN | ACK).seq(0).tcp_options(&[1, 3, 3, 7])
     }
 
     fn handshake(&mut self) {
