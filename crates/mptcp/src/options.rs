@@ -72,6 +72,9 @@ impl Options {
     }
 
     fn add(&mut self, option: &[u8]) -> Option<()> {
+        if option.first()? >> 4 > DATA_SEQUENCE_SIGNAL {
+            return Some(());
+        }
         let (&[first, flags], mut rest) = option.split_first_chunk()?;
         let rest = &mut rest;
         let is_first = match first >> 4 {
@@ -85,7 +88,7 @@ impl Options {
                 self.join.replace(Join::Request { token: u32::from_be_bytes(take(rest)?) }).is_none()
             }
             JOIN => self.join.replace(Join::Confirmation).is_none(),
-            DATA_SEQUENCE_SIGNAL => {
+            _ => {
                 let is_first = self.data_ack.is_none() && self.mapping.is_none();
                 if flags & HAS_ACK != 0 {
                     self.data_ack = Some(Sequence::take(rest, flags & WIDE_ACK != 0)?);
@@ -101,7 +104,6 @@ impl Options {
                 // A checksum may follow a mapping.
                 is_first && (rest.is_empty() || rest.len() == 2 && self.mapping.is_some())
             }
-            _ => true,
         };
         is_first.then_some(())
     }
