@@ -1,14 +1,28 @@
 //! Suricata and Snort 2 rules: reading them, and matching them against connections.
+//!
+//! `language` turns lines into the rules of `rule`. `set` tunes them and builds the prefilter and the index, which all
+//! workers share. `matcher` is what runs for each packet.
 
 #![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
-#![allow(unused_variables)]
 
 pub mod fuzz;
+pub mod hyperscan;
+mod language;
+mod matcher;
+mod pcre;
+mod rule;
+mod set;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
 
 pub use weir_protocols::Direction;
 use weir_wire::{Packet, Tuple};
+
+pub use language::Tuning;
+pub use matcher::{Flow, Matcher};
+pub use set::RuleSet;
 
 /// A file, with the name that messages give it.
 #[derive(Clone, Copy)]
@@ -35,26 +49,6 @@ pub struct Refusal {
     pub message: String,
 }
 
-/// A site's changes to a rule set: variables, and what to disable, drop and suppress.
-#[derive(Clone, Debug, Default)]
-pub struct Tuning {}
-
-impl Tuning {
-    pub fn parse(source: Source) -> Result<Self, Refusal> {
-        Ok(Self {})
-    }
-
-    /// How many of a set's enabled rules may be refused: `tolerate 55` or `tolerate 1%`. The default is 2 %.
-    pub fn tolerated_refusals(&self, enabled: usize) -> usize {
-        enabled / 50
-    }
-
-    /// The fewest rules that may replace a set of `before`: `shrink 20%`, which is the default.
-    pub fn fewest_after(&self, before: usize) -> usize {
-        before - before / 5
-    }
-}
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Action {
     Alert,
@@ -64,7 +58,7 @@ pub enum Action {
     Pass,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Description {
     pub file: Arc<str>,
     pub line: u32,
@@ -89,39 +83,6 @@ pub struct Counts {
     pub disabled: usize,
     /// The loaded rules that can drop or reject.
     pub blocking: usize,
-}
-
-/// Shared by all workers, with its thresholds.
-pub struct RuleSet {}
-
-impl RuleSet {
-    /// Fails only if the whole cannot be compiled, or is past a limit.
-    pub fn compile(sources: &[Source], tuning: &Tuning, cache: &mut dyn Cache) -> Result<Self, String> {
-        Ok(Self {})
-    }
-
-    pub fn counts(&self) -> Counts {
-        Counts::default()
-    }
-
-    pub fn refusals(&self) -> &[Refusal] {
-        &[]
-    }
-
-    /// Rules are numbered from 0 to the count of the loaded ones.
-    pub fn describe(&self, rule: u32) -> Option<Description> {
-        None
-    }
-}
-
-/// What is kept for one connection. It outlives reloads: a matcher of another set goes on with its parsers and, by name,
-/// its flowbits.
-pub struct Flow {}
-
-impl Flow {
-    pub fn new(to_server: Tuple) -> Self {
-        Self {}
-    }
 }
 
 /// A packet, and what the tracker knows of it.
@@ -166,28 +127,4 @@ pub enum Limit {
 pub struct Outcome {
     pub hits: Vec<Hit>,
     pub limits: Vec<Limit>,
-}
-
-/// A rule set on one worker.
-pub struct Matcher {}
-
-impl Matcher {
-    pub fn new(rules: Arc<RuleSet>) -> Result<Self, String> {
-        Ok(Self {})
-    }
-
-    /// The next bytes of a TCP stream, or of a Multipath session. What they match is reported with the flow's next
-    /// packet, which is nearly always the one that brought them.
-    pub fn stream(&mut self, flow: &mut Flow, direction: Direction, bytes: &[u8]) {}
-
-    /// This many bytes of the stream went by unseen.
-    pub fn gap(&mut self, flow: &mut Flow, direction: Direction, missing: u64) {}
-
-    /// Called once for each IP packet, after its data has been shown. Adds to `outcome`.
-    pub fn packet(&mut self, flow: Option<&mut Flow>, context: &Context, outcome: &mut Outcome) {}
-
-    /// The bare prefilter, for benchmarks: searches bytes for every rule's fast pattern, and counts the finds.
-    pub fn prefilter(&mut self, bytes: &[u8]) -> usize {
-        0
-    }
 }

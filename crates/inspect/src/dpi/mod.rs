@@ -8,7 +8,6 @@
 
 mod cluster;
 mod feed;
-mod hyperscan;
 mod inquiry;
 mod multipath;
 mod patterns;
@@ -31,9 +30,9 @@ use weir_signatures::{Action, Limit, Outcome};
 use weir_wire::Layer;
 use weir_wire::numbers::ip;
 
-pub use hyperscan::{Scan, ScanError, Scanner};
 pub use patterns::{PatternError, Patterns, doubtful_patterns};
 pub use signatures::Signatures;
+pub use weir_signatures::hyperscan::{Scan, ScanError, Scanner};
 
 use cluster::{Cluster, Judge};
 use feed::Report;

@@ -5,8 +5,7 @@ use std::fmt::Write;
 use std::sync::Arc;
 
 use weir_engine::Signature;
-
-use super::hyperscan::{Database, ScanError, Scanner};
+use weir_signatures::hyperscan::{Database, ScanError, Scanner};
 
 const MAX_PATTERNS: usize = 100_000;
 const MAX_LENGTH: usize = 1024;

@@ -4,8 +4,8 @@ use std::ops::{ControlFlow, Range};
 use std::sync::Arc;
 
 use weir_engine::Side;
+use weir_signatures::hyperscan::{Scan, ScanError, Scanner};
 
-use super::hyperscan::{Scan, ScanError, Scanner};
 use super::patterns::Patterns;
 
 /// A pattern file on one worker.

@@ -2,12 +2,13 @@
 //!
 //! The invariants that make the calls sound:
 //!
-//! - A [`Database`] owns its two compiled forms and never changes them, so threads may share it.
-//! - A [`Scanner`] keeps its database alive, and its scratch space was allocated for both forms. Scans take it by
+//! - A [`Database`] owns its compiled forms and never changes them, so threads may share it.
+//! - A [`Scanner`] keeps its database alive, and its scratch space was allocated for each form. Scans take it by
 //!   `&mut`, so the scratch space serves one scan at a time.
 //! - A [`Scan`] points into a database that it does not keep alive, since an idle connection must not pin the patterns
 //!   of an old reload. It is only ever scanned by a scanner whose database has its serial number, and serial numbers are
 //!   not used twice. Closing a scan without a callback frees it and reads nothing of the database.
+//! - Saved databases are trusted as the program is: checksums find damage, not forgery.
 
 #![allow(unsafe_code)]
 
@@ -19,6 +20,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 const SUCCESS: c_int = 0;
 const SCAN_TERMINATED: c_int = -3;
+const FLAG_CASELESS: c_uint = 1;
+const FLAG_SINGLE_MATCH: c_uint = 8;
 const MODE_BLOCK: c_uint = 1;
 const MODE_STREAM: c_uint = 2;
 
@@ -44,6 +47,8 @@ unsafe extern "C" {
     ) -> c_int;
     fn hs_free_compile_error(error: *mut CompileError) -> c_int;
     fn hs_free_database(database: *mut c_void) -> c_int;
+    fn hs_serialize_database(database: *const c_void, bytes: *mut *mut u8, length: *mut usize) -> c_int;
+    fn hs_deserialize_database(bytes: *const u8, length: usize, database: *mut *mut c_void) -> c_int;
     fn hs_alloc_scratch(database: *const c_void, scratch: *mut *mut c_void) -> c_int;
     fn hs_free_scratch(scratch: *mut c_void) -> c_int;
     fn hs_open_stream(database: *const c_void, flags: c_uint, stream: *mut *mut c_void) -> c_int;
@@ -81,10 +86,16 @@ unsafe impl Send for Compiled {}
 unsafe impl Sync for Compiled {}
 
 impl Compiled {
-    fn new(expressions: &[CString], mode: c_uint) -> Result<Self, String> {
+    /// Each literal comes with its flags.
+    fn new<'a>(literals: impl Iterator<Item = (&'a [u8], c_uint)>, mode: c_uint) -> Result<Self, String> {
+        // The library's own call for literals takes one that starts with a zero byte for empty.
+        let escape = |literal: &[u8]| literal.iter().map(|byte| format!("\\x{byte:02x}")).collect::<String>();
+        let (escaped, flags): (Vec<_>, Vec<_>) = literals.map(|(literal, flags)| (escape(literal), flags)).unzip();
+        let expressions: Result<Vec<_>, _> = escaped.into_iter().map(CString::new).collect();
+        let expressions = expressions.map_err(|error| error.to_string())?;
         let count = c_uint::try_from(expressions.len()).map_err(|_| "there are too many patterns")?;
         let starts: Vec<*const c_char> = expressions.iter().map(|expression| expression.as_ptr()).collect();
-        let (flags, ids): (Vec<c_uint>, Vec<c_uint>) = (0..count).map(|id| (0, id)).unzip();
+        let ids: Vec<c_uint> = (0..count).collect();
         let (mut database, mut error) = (ptr::null_mut(), ptr::null_mut());
         // SAFETY: the three arrays have `count` elements, and each expression is terminated. An error that the call
         // returns has a terminated message, and is freed once.
@@ -105,22 +116,55 @@ impl Drop for Compiled {
     }
 }
 
-/// Literals, compiled both for blocks and for streams. A match is reported by the literal's position in the list.
+/// A literal that a scan of a block reports once, where it first ends.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Literal<'a> {
+    pub bytes: &'a [u8],
+    pub is_caseless: bool,
+}
+
+/// Compiled literals. A match is reported by the literal's position in the list.
 pub struct Database {
     block: Compiled,
-    stream: Compiled,
+    stream: Option<Compiled>,
     serial: u64,
 }
 
 impl Database {
+    /// For blocks and for streams, with every match reported.
     pub fn new(literals: &[&[u8]]) -> Result<Self, String> {
+        let compile = |mode| Compiled::new(literals.iter().map(|&literal| (literal, 0)), mode);
+        Ok(Self::of(compile(MODE_BLOCK)?, Some(compile(MODE_STREAM)?)))
+    }
+
+    pub(crate) fn for_blocks(literals: &[Literal]) -> Result<Self, String> {
+        let flags = |literal: &Literal| FLAG_SINGLE_MATCH | if literal.is_caseless { FLAG_CASELESS } else { 0 };
+        Ok(Self::of(Compiled::new(literals.iter().map(|literal| (literal.bytes, flags(literal))), MODE_BLOCK)?, None))
+    }
+
+    fn of(block: Compiled, stream: Option<Compiled>) -> Self {
         static SERIALS: AtomicU64 = AtomicU64::new(0);
-        // The library's own call for literals takes one that starts with a zero byte for empty.
-        let escape = |literal: &&[u8]| literal.iter().map(|byte| format!("\\x{byte:02x}")).collect::<String>();
-        let expressions: Result<Vec<_>, _> = literals.iter().map(escape).map(CString::new).collect();
-        let expressions = expressions.map_err(|error| error.to_string())?;
-        let (block, stream) = (Compiled::new(&expressions, MODE_BLOCK)?, Compiled::new(&expressions, MODE_STREAM)?);
-        Ok(Self { block, stream, serial: SERIALS.fetch_add(1, Ordering::Relaxed) })
+        Self { block, stream, serial: SERIALS.fetch_add(1, Ordering::Relaxed) }
+    }
+
+    /// The form for blocks, as bytes.
+    pub(crate) fn save(&self) -> Option<Vec<u8>> {
+        let (mut bytes, mut length) = (ptr::null_mut(), 0);
+        // SAFETY: the database is alive. On success the call leaves `length` bytes from `malloc`, which are freed once.
+        unsafe {
+            status(hs_serialize_database(self.block.0.as_ptr(), &mut bytes, &mut length)).ok()?;
+            let saved = std::slice::from_raw_parts(bytes, length).to_vec();
+            libc::free(bytes.cast());
+            Some(saved)
+        }
+    }
+
+    /// None if the bytes are damaged, or were saved by another version of the library or for another processor.
+    pub(crate) fn restore(saved: &[u8]) -> Option<Self> {
+        let mut database = ptr::null_mut();
+        // SAFETY: the call reads only the bytes given, and checks their header and their checksum.
+        status(unsafe { hs_deserialize_database(saved.as_ptr(), saved.len(), &mut database) }).ok()?;
+        Some(Self::of(Compiled(NonNull::new(database)?), None))
     }
 }
 
@@ -150,9 +194,9 @@ pub struct Scanner {
 unsafe impl Send for Scanner {}
 
 impl Scanner {
-    pub(super) fn new(database: Arc<Database>) -> Result<Self, ScanError> {
+    pub fn new(database: Arc<Database>) -> Result<Self, ScanError> {
         let mut scanner = Self { database, scratch: ptr::null_mut() };
-        for compiled in [&scanner.database.block, &scanner.database.stream] {
+        for compiled in std::iter::once(&scanner.database.block).chain(&scanner.database.stream) {
             // SAFETY: the scratch space is null or what the last call left. The call replaces it if it is too small.
             status(unsafe { hs_alloc_scratch(compiled.0.as_ptr(), &mut scanner.scratch) })?;
         }
@@ -172,9 +216,9 @@ impl Scanner {
     }
 
     pub fn open(&self) -> Result<Scan, ScanError> {
-        let mut state = ptr::null_mut();
+        let (compiled, mut state) = (self.database.stream.as_ref().ok_or(ScanError)?, ptr::null_mut());
         // SAFETY: the database is alive.
-        status(unsafe { hs_open_stream(self.database.stream.0.as_ptr(), 0, &mut state) })?;
+        status(unsafe { hs_open_stream(compiled.0.as_ptr(), 0, &mut state) })?;
         Ok(Scan { state: NonNull::new(state).ok_or(ScanError)?, serial: self.database.serial })
     }
 
