@@ -115,7 +115,9 @@ pub fn transform(keyword: &str, value: &str) -> Parsed<Option<Transform>> {
         ("to_sha1", "") => Transform::Sha1,
         ("to_sha256", "") => Transform::Sha256,
         ("pcrexform", pattern) => Transform::Capture(Regex::new(pattern.as_bytes(), 0)?),
-        ("xor", key) => Transform::Xor(Some(hex(key.as_bytes())?).filter(|key| !key.is_empty()).ok_or("the key is empty")?),
+        ("xor", key) => {
+            Transform::Xor(Some(hex(key.as_bytes())?).filter(|key| !key.is_empty()).ok_or("the key is empty")?)
+        }
         _ => return Ok(None),
     }))
 }

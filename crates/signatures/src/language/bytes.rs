@@ -48,7 +48,8 @@ pub fn parse(keyword: &str, value: &str, steps: &mut Steps) -> Parsed<Step> {
     let step = match (keyword, arguments.as_slice()) {
         ("byte_test", [length, operator, value, offset, ..]) => {
             flags = flags_from(4);
-            let (reading, (is_negated, operator)) = (flags.reading(steps.operand(length)?, steps.operand(offset)?, 0)?, negation(operator));
+            let (reading, (is_negated, operator)) =
+                (flags.reading(steps.operand(length)?, steps.operand(offset)?, 0)?, negation(operator));
             let comparison = match operator {
                 "=" => Comparison::Equal,
                 "" if is_negated => Comparison::Equal,
@@ -79,7 +80,8 @@ pub fn parse(keyword: &str, value: &str, steps: &mut Steps) -> Parsed<Step> {
         }
         ("byte_math", _) => {
             flags = flags_from(0);
-            let (length, offset) = (steps.operand(flags.required("bytes")?)?, steps.operand(flags.required("offset")?)?);
+            let (length, offset) =
+                (steps.operand(flags.required("bytes")?)?, steps.operand(flags.required("offset")?)?);
             let arithmetic = match flags.required("oper")? {
                 "+" => Arithmetic::Add,
                 "-" => Arithmetic::Subtract,
@@ -89,7 +91,8 @@ pub fn parse(keyword: &str, value: &str, steps: &mut Steps) -> Parsed<Step> {
                 ">>" => Arithmetic::ShiftRight,
                 other => return unknown(other),
             };
-            let (reading, value) = (flags.reading(length, offset, 10)?, wide_operand(flags.required("rvalue")?, steps)?);
+            let (reading, value) =
+                (flags.reading(length, offset, 10)?, wide_operand(flags.required("rvalue")?, steps)?);
             Step::Calculate { reading, arithmetic, value, variable: steps.define(flags.required("result")?)? }
         }
         _ => return Err("it has too few arguments".into()),

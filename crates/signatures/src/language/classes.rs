@@ -69,10 +69,12 @@ impl Classes {
     /// Takes what follows `config`.
     pub fn define(&mut self, text: &str) -> Parsed<()> {
         let fields = || {
-            let (name, rest) = text.split_once(':').filter(|(key, _)| word(key) == ("classification", ""))?.1.split_once(',')?;
+            let (name, rest) =
+                text.split_once(':').filter(|(key, _)| word(key) == ("classification", ""))?.1.split_once(',')?;
             Some((name, rest.rsplit_once(',')?))
         };
-        let (name, (description, priority)) = fields().ok_or("only `config classification: NAME,DESCRIPTION,PRIORITY` is read")?;
+        let (name, (description, priority)) =
+            fields().ok_or("only `config classification: NAME,DESCRIPTION,PRIORITY` is read")?;
         self.0.insert(name.trim().to_ascii_lowercase(), (description.trim().into(), number(priority)?));
         Ok(())
     }

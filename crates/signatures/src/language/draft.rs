@@ -40,7 +40,9 @@ impl Label {
             ("rev", text) => is_repeated = self.revision.replace(number(text)?).is_some(),
             ("priority", text) => self.priority = Some(number(text)?),
             ("msg", _) => self.message = unescape(unquote(value)?),
-            ("classtype", text) if word(text) == (text, "") && !text.is_empty() => self.class = text.to_ascii_lowercase(),
+            ("classtype", text) if word(text) == (text, "") && !text.is_empty() => {
+                self.class = text.to_ascii_lowercase()
+            }
             ("metadata", _) => self.metadata.extend([",", value]),
             ("reference", text) => self.references.push(unescape(text)),
             ("target", end @ ("src_ip" | "dest_ip")) => self.target_is_source = Some(end == "src_ip"),
@@ -101,7 +103,8 @@ impl Draft {
             ("flow", _) => items(bare(value)).try_for_each(|flag| self.flow(&flag.to_ascii_lowercase()))?,
             ("app-layer-protocol", _) => {
                 let (is_negated, names) = negation(bare(value));
-                let apps = names.split('|').try_fold(Apps::NONE, |apps, name| app(name.trim()).map(|app| apps.with(app)))?;
+                let apps =
+                    names.split('|').try_fold(Apps::NONE, |apps, name| app(name.trim()).map(|app| apps.with(app)))?;
                 self.restrict(if is_negated { Apps(!apps.0) } else { apps })?;
             }
             _ if self.steps.take(keyword, value, line)? || self.state.take(keyword, value)? => {}
@@ -119,7 +122,9 @@ impl Draft {
         match flag {
             "to_server" | "from_client" => self.directions[1] = false,
             "to_client" | "from_server" => self.directions[0] = false,
-            "established" | "not_established" if self.established.is_none() => self.established = Some(flag == "established"),
+            "established" | "not_established" if self.established.is_none() => {
+                self.established = Some(flag == "established")
+            }
             "stateless" => {}
             "only_stream" if !self.opening.wants_packets => self.only_stream = true,
             "no_stream" if !self.only_stream => self.opening.wants_packets = true,
@@ -147,11 +152,13 @@ impl Draft {
         let is_lasting = self.asks_for_connection_alone(&parts);
         let scope = self.scope(&parts, is_lasting).map_err(at("buffer"))?;
         let is_foreign = |part: &Part, variable| part.steps.iter().all(|step| step.defines() != Some(variable));
-        let shares_variables = parts.iter().any(|part| part.steps.iter().flat_map(Step::uses).any(|used| is_foreign(part, used)));
+        let shares_variables =
+            parts.iter().any(|part| part.steps.iter().flat_map(Step::uses).any(|used| is_foreign(part, used)));
         if shares_variables && !is_defined_before_use(&parts) {
             return Err(at("byte_extract")("its buffer comes after one that uses its variable".into()));
         }
-        let (Opening { action, alerts, header, apps, .. }, State { conditions, effects, filter, threshold }) = (self.opening, self.state);
+        let (Opening { action, alerts, header, apps, .. }, State { conditions, effects, filter, threshold }) =
+            (self.opening, self.state);
         Ok(Rule {
             header,
             scope,
@@ -183,14 +190,18 @@ impl Draft {
 
     fn scope(&self, parts: &[Part], is_lasting: bool) -> Parsed<Scope> {
         let count = |is_counted: fn(Buffer) -> bool| parts.iter().filter(|part| is_counted(part.buffer)).count();
-        let (payloads, of_messages) = (count(|buffer| buffer == Buffer::Payload), count(|buffer| buffer.apps().is_some()));
+        let (payloads, of_messages) =
+            (count(|buffer| buffer == Buffer::Payload), count(|buffer| buffer.apps().is_some()));
         let has_headers = payloads + of_messages < parts.len();
         let is_of_packet = |test: &Test| !matches!(test, Test::StreamSize { .. } | Test::Number(Quantity::Protocol, _));
         let may_be_tcp = matches!(self.opening.header.transport, Transport::Any | Transport::Number(ip::TCP));
         let wants_stream = self.only_stream || self.opening.wants_stream;
-        let wants_packets = self.opening.wants_packets || has_headers || !wants_stream && self.tests.iter().any(is_of_packet);
+        let wants_packets =
+            self.opening.wants_packets || has_headers || !wants_stream && self.tests.iter().any(is_of_packet);
         Ok(match payloads {
-            _ if of_messages > 0 && has_headers => return Err("a packet's header cannot be matched with an application's data".into()),
+            _ if of_messages > 0 && has_headers => {
+                return Err("a packet's header cannot be matched with an application's data".into());
+            }
             _ if of_messages > 0 => Scope::Message,
             0 if is_lasting && !self.names_app_in_header && !self.opening.negates_addresses => Scope::Connection,
             0 => Scope::Packet,

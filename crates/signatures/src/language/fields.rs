@@ -4,18 +4,18 @@ use super::values::{Parsed, bare, interval, items, negation, number, pattern, qu
 use crate::rule::{Buffer, Content, Interval, Operand, Step};
 
 pub fn parse(keyword: &str, value: &str) -> Parsed<Option<(Buffer, Step)>> {
-        Ok(Some(match keyword {
-            "tls.subject" => (Buffer::Subject, literal(value)?),
-            "tls.issuerdn" => (Buffer::Issuer, literal(value)?),
-            "tls.fingerprint" => (Buffer::Fingerprint, literal(&value.to_ascii_lowercase())?),
-            "ssh.softwareversion" => (Buffer::SshSoftware, prefix(bare(value))?),
-            "ssh.protoversion" if bare(value) != "2_compat" => (Buffer::SshProtocol, prefix(bare(value))?),
-            "tls.version" | "ssl_version" => (Buffer::TlsVersion, Step::Value(choice(value, version)?)),
-            "ssl_state" => (Buffer::HelloType, Step::Value(choice(&value.replace('|', ","), hello_type)?)),
-            "dns.opcode" => (Buffer::DnsOpcode, Step::Value(interval(value, 15)?)),
-            "dns.rcode" => (Buffer::DnsRcode, Step::Value(interval(value, 15)?)),
-            _ => return Ok(None),
-}))
+    Ok(Some(match keyword {
+        "tls.subject" => (Buffer::Subject, literal(value)?),
+        "tls.issuerdn" => (Buffer::Issuer, literal(value)?),
+        "tls.fingerprint" => (Buffer::Fingerprint, literal(&value.to_ascii_lowercase())?),
+        "ssh.softwareversion" => (Buffer::SshSoftware, prefix(bare(value))?),
+        "ssh.protoversion" if bare(value) != "2_compat" => (Buffer::SshProtocol, prefix(bare(value))?),
+        "tls.version" | "ssl_version" => (Buffer::TlsVersion, Step::Value(choice(value, version)?)),
+        "ssl_state" => (Buffer::HelloType, Step::Value(choice(&value.replace('|', ","), hello_type)?)),
+        "dns.opcode" => (Buffer::DnsOpcode, Step::Value(interval(value, 15)?)),
+        "dns.rcode" => (Buffer::DnsRcode, Step::Value(interval(value, 15)?)),
+        _ => return Ok(None),
+    }))
 }
 
 fn literal(value: &str) -> Parsed<Step> {
@@ -25,7 +25,11 @@ fn literal(value: &str) -> Parsed<Step> {
 
 fn prefix(text: &str) -> Parsed<Step> {
     let bytes = pattern(text.as_bytes())?;
-    Ok(Step::Content(Content { span: Some(Operand::Number(bytes.len() as i64)), bytes: bytes.into(), ..Content::default() }))
+    Ok(Step::Content(Content {
+        span: Some(Operand::Number(bytes.len() as i64)),
+        bytes: bytes.into(),
+        ..Content::default()
+    }))
 }
 
 /// Names of neighbouring numbers, all of them negated or none.
@@ -36,7 +40,9 @@ fn choice(text: &str, value: fn(&str) -> Parsed<u64>) -> Parsed<Interval> {
     }
     values.sort_unstable();
     match (values.first(), values.last()) {
-        (Some(&low), Some(&high)) if values.windows(2).all(|pair| pair[1] - pair[0] <= 1) => Ok(Interval::between(low, high).negated_if(is_negated)),
+        (Some(&low), Some(&high)) if values.windows(2).all(|pair| pair[1] - pair[0] <= 1) => {
+            Ok(Interval::between(low, high).negated_if(is_negated))
+        }
         _ => Err("a list may leave no gap: write a rule for each".into()),
     }
 }

@@ -37,7 +37,7 @@ pub fn parse(text: &str, sets: &mut Sets) -> Result<Opening, Fault> {
     if !["->", "<>"].contains(&arrow) {
         return Err(at("direction")(format!("{} is not `->` or `<>`", quoted(arrow))));
     }
-    let mut end = |addresses, ports| {
+    let mut end = |addresses, ports| -> Result<End, Fault> {
         let addresses = sets.read(Kind::Addresses, addresses).map_err(at("address"))?;
         let ports = sets.read(Kind::Ports, ports).map_err(at("port"))?;
         Ok(End { addresses, ports: (ports.size() <= u16::MAX.into()).then_some(ports) })

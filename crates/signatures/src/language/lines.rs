@@ -16,7 +16,13 @@ pub struct Line {
 pub fn lines(source: Source<'_>) -> Result<Vec<Line>, Refusal> {
     let bytes = source.bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(source.bytes);
     if bytes.iter().take(4).any(|&byte| byte == 0) {
-        return Err(super::refusal(source.name.into(), 1, None, "encoding", "this is UTF-16 or no text: save it as UTF-8"));
+        return Err(super::refusal(
+            source.name.into(),
+            1,
+            None,
+            "encoding",
+            "this is UTF-16 or no text: save it as UTF-8",
+        ));
     }
     let separator = if bytes.contains(&b'\n') { b'\n' } else { b'\r' };
     let (mut lines, mut joined, mut first) = (Vec::new(), Vec::new(), 1);
@@ -44,7 +50,11 @@ pub fn lines(source: Source<'_>) -> Result<Vec<Line>, Refusal> {
 
 impl Line {
     pub fn checked(&self) -> Result<&str, String> {
-        if self.text.len() > MAX_LENGTH { Err(format!("it is longer than {MAX_LENGTH} bytes")) } else { Ok(self.text.trim()) }
+        if self.text.len() > MAX_LENGTH {
+            Err(format!("it is longer than {MAX_LENGTH} bytes"))
+        } else {
+            Ok(self.text.trim())
+        }
     }
 
     /// The bytes that the file had for a piece of this line.

@@ -37,7 +37,9 @@ fn at(keyword: &str) -> impl Fn(String) -> Fault {
 pub fn refusal(file: Arc<str>, line: u32, sid: Option<u32>, keyword: &str, message: &str) -> Refusal {
     let safe = |text: &str| {
         let is_plain = |letter: char| matches!(letter, ' '..='~') || letter.is_alphanumeric();
-        text.chars().map(|letter| if is_plain(letter) { letter.into() } else { letter.escape_default().to_string() }).collect()
+        text.chars()
+            .map(|letter| if is_plain(letter) { letter.into() } else { letter.escape_default().to_string() })
+            .collect()
     };
     Refusal { file, line, sid, keyword: safe(&shortened(keyword)), message: safe(message) }
 }
@@ -69,10 +71,13 @@ impl Reader {
                     Ok(()) => continue,
                     Err(why) => Err(at("config")(why)),
                 },
-                (keyword @ ("var" | "ipvar" | "portvar"), _) => Err(at(keyword)("variables belong in the tuning file".into())),
+                (keyword @ ("var" | "ipvar" | "portvar"), _) => {
+                    Err(at(keyword)("variables belong in the tuning file".into()))
+                }
                 _ => self.rule(&line, &mut label),
             };
-            let outcome = outcome.map_err(|(keyword, why)| refusal(file.clone(), line.number, label.sid, &keyword, &why));
+            let outcome =
+                outcome.map_err(|(keyword, why)| refusal(file.clone(), line.number, label.sid, &keyword, &why));
             entries.push((label, outcome));
         }
         Ok(())

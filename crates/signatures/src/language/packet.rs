@@ -51,7 +51,8 @@ const IP_OPTIONS: &[(&str, u8)] = &[
 
 pub fn parse(keyword: &str, value: &str) -> Parsed<Option<Test>> {
     let value = bare(value);
-    let compare = |quantity, bits: u32| interval(value, (1 << bits) - 1).map(|interval| Test::Number(quantity, interval));
+    let compare =
+        |quantity, bits: u32| interval(value, (1 << bits) - 1).map(|interval| Test::Number(quantity, interval));
     Ok(Some(match keyword {
         "dsize" => compare(Quantity::PayloadSize, 16)?,
         "ttl" => compare(Quantity::Ttl, 8)?,
@@ -65,12 +66,17 @@ pub fn parse(keyword: &str, value: &str) -> Parsed<Option<Test>> {
         "icode" => compare(Quantity::IcmpCode, 8)?,
         "icmp_id" => compare(Quantity::IcmpId, 16)?,
         "icmp_seq" => compare(Quantity::IcmpSeq, 16)?,
-        "tos" => Test::Number(Quantity::Tos, interval(&value.to_lowercase().replace("0x", "x").replace('x', "0x"), 255)?),
+        "tos" => {
+            Test::Number(Quantity::Tos, interval(&value.to_lowercase().replace("0x", "x").replace('x', "0x"), 255)?)
+        }
         "ip_proto" => match named(PROTOCOLS, negation(value).1) {
-            Some(number) => Test::Number(Quantity::Protocol, Interval::exactly(number.into()).negated_if(negation(value).0)),
+            Some(number) => {
+                Test::Number(Quantity::Protocol, Interval::exactly(number.into()).negated_if(negation(value).0))
+            }
             None => compare(Quantity::Protocol, 8)?,
         },
-        "flags" | "tcp.flags" => compare(Quantity::TcpFlags, 8).or_else(|_| bits(value, TCP_FLAGS).map(|flags| Test::Number(Quantity::TcpFlags, flags)))?,
+        "flags" | "tcp.flags" => compare(Quantity::TcpFlags, 8)
+            .or_else(|_| bits(value, TCP_FLAGS).map(|flags| Test::Number(Quantity::TcpFlags, flags)))?,
         "fragbits" => Test::Number(Quantity::FragmentBits, bits(value, FRAGMENT_BITS)?),
         "ipopts" => match named(IP_OPTIONS, value) {
             None if value != "any" => return unknown(value),

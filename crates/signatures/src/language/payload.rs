@@ -48,13 +48,17 @@ impl Steps {
             ("endswith", "") => self.last_content()?.is_at_end = true,
             ("fast_pattern", _) => {
                 // Which piece of a content is sought first changes no match.
-                if !["", "only"].contains(&value) && items(value).map(number::<u16>).collect::<Parsed<Vec<_>>>()?.len() != 2 {
+                if !["", "only"].contains(&value)
+                    && items(value).map(number::<u16>).collect::<Parsed<Vec<_>>>()?.len() != 2
+                {
                     return unknown(value);
                 }
                 self.last_content()?.is_preferred = true;
             }
             ("isdataat", _) => self.has_data(value)?,
-            ("bsize", _) if self.sticky.is_none() => return Err("it needs a buffer before it; `dsize` is for packets".into()),
+            ("bsize", _) if self.sticky.is_none() => {
+                return Err("it needs a buffer before it; `dsize` is for packets".into());
+            }
             ("bsize", _) => self.push(None, Step::Length(interval(value, u64::MAX)?))?,
             ("urilen", _) => {
                 let (length, buffer) = match value.split_once(',').map(|(length, form)| (length, form.trim())) {
@@ -101,7 +105,9 @@ impl Steps {
         let text = bare(text.trim());
         match self.variables.iter().rposition(|name| name == text) {
             Some(variable) => Ok(Operand::Variable(variable as u8)),
-            None if text.starts_with(char::is_alphabetic) => Err(format!("no `byte_extract` has defined {}", quoted(text))),
+            None if text.starts_with(char::is_alphabetic) => {
+                Err(format!("no `byte_extract` has defined {}", quoted(text)))
+            }
             None => number::<i32>(text).map(|number| Operand::Number(number.into())),
         }
     }
@@ -118,12 +124,20 @@ impl Steps {
     }
 
     fn mention(&mut self, buffer: Buffer, is_sticky: bool) -> usize {
-        self.mentions.push(Mention { view: View { buffer, transforms: Vec::new() }, absent: None, is_sticky, is_decoded: false });
+        self.mentions.push(Mention {
+            view: View { buffer, transforms: Vec::new() },
+            absent: None,
+            is_sticky,
+            is_decoded: false,
+        });
         self.mentions.len() - 1
     }
 
     fn plain(&mut self, buffer: Buffer) -> usize {
-        let known = self.mentions.iter().position(|mention| mention.view.buffer == buffer && !mention.is_sticky && !mention.is_decoded);
+        let known = self
+            .mentions
+            .iter()
+            .position(|mention| mention.view.buffer == buffer && !mention.is_sticky && !mention.is_decoded);
         known.unwrap_or_else(|| self.mention(buffer, false))
     }
 
@@ -136,15 +150,28 @@ impl Steps {
         // Without a sticky buffer, a step that reads numbers follows the match or the variable that it counts from.
         let leader = match step {
             Step::Content(_) | Step::Expression(_) => None,
-            _ if step.is_relative() => self.steps.iter().rfind(|(_, step)| !matches!(step, Step::Length(_) | Step::Value(_))),
-            _ => step.uses().next().and_then(|variable| self.steps.iter().find(|(_, step)| step.defines() == Some(variable))),
+            _ if step.is_relative() => {
+                self.steps.iter().rfind(|(_, step)| !matches!(step, Step::Length(_) | Step::Value(_)))
+            }
+            _ => step
+                .uses()
+                .next()
+                .and_then(|variable| self.steps.iter().find(|(_, step)| step.defines() == Some(variable))),
         };
         let mention = match (buffer, self.sticky.or(leader.map(|leader| leader.0))) {
             (None, Some(mention)) => mention,
-            (Some(buffer), Some(mention)) if self.sticky.is_some() && self.mentions[mention].view.buffer == buffer && matches!(step, Step::Expression(_)) => mention,
+            (Some(buffer), Some(mention))
+                if self.sticky.is_some()
+                    && self.mentions[mention].view.buffer == buffer
+                    && matches!(step, Step::Expression(_)) =>
+            {
+                mention
+            }
             _ => self.plain(buffer.unwrap_or(Buffer::Payload)),
         };
-        if !self.mentions[mention].is_decoded && self.steps.iter().any(|step| step.0 == mention && matches!(step.1, Step::Decode { .. })) {
+        if !self.mentions[mention].is_decoded
+            && self.steps.iter().any(|step| step.0 == mention && matches!(step.1, Step::Decode { .. }))
+        {
             return Err("`base64_data` must follow `base64_decode`".into());
         }
         if self.steps.len() == MAX_STEPS {
@@ -155,7 +182,11 @@ impl Steps {
     }
 
     fn last_content_at(&self) -> Parsed<usize> {
-        Ok(self.steps.iter().rposition(|(_, step)| matches!(step, Step::Content(_))).ok_or("it needs a `content` before it")?)
+        Ok(self
+            .steps
+            .iter()
+            .rposition(|(_, step)| matches!(step, Step::Content(_)))
+            .ok_or("it needs a `content` before it")?)
     }
 
     fn last_content(&mut self) -> Parsed<&mut Content> {
@@ -179,7 +210,9 @@ impl Steps {
         };
         match (place.replace(operand), operand) {
             (Some(before), _) if before != operand => Err("the content already has one".into()),
-            (_, Operand::Number(number)) if number < least => Err(format!("it must be at least {least} for this content")),
+            (_, Operand::Number(number)) if number < least => {
+                Err(format!("it must be at least {least} for this content"))
+            }
             _ => Ok(()),
         }
     }
@@ -202,7 +235,9 @@ impl Steps {
         let expression = Expression {
             is_relative: letters.contains('R'),
             is_negated,
-            asks_for_start: regex.needs_start() || has(&[r"\A"]) || pattern.matches('^').count() > pattern.matches("[^").count(),
+            asks_for_start: regex.needs_start()
+                || has(&[r"\A"])
+                || pattern.matches('^').count() > pattern.matches("[^").count(),
             asks_for_end: has(&[r"\z", r"\Z"]) || pattern.matches('$').count() > pattern.matches(r"\$").count(),
             looks_around: has(&["(?=", "(?!", "(?<", r"\b", r"\B", r"\G"]),
             regex,
@@ -221,7 +256,7 @@ impl Steps {
             }
         }
         match (self.steps.last_mut(), at) {
-            (_, Operand::Number(..0)) => return Err("it cannot be negative".into()),
+            (_, Operand::Number(..=-1)) => return Err("it cannot be negative".into()),
             // The old way to write `endswith`, also for a negated content.
             (Some((mention, Step::Content(content))), Operand::Number(1))
                 if is_negated && is_relative && self.sticky.is_none_or(|sticky| sticky == *mention) =>
@@ -244,8 +279,12 @@ impl Steps {
                     continue;
                 }
                 (false, None | Some(true)) => return Err("a buffer is named, but nothing is asked of it".into()),
-                (true, Some(false)) => return Err("a buffer cannot be `absent` and have contents, but for `or_else`".into()),
-                _ if matches!(own.next_back(), Some(Step::Decode { .. })) => return Err("nothing is asked of what `base64_decode` gives".into()),
+                (true, Some(false)) => {
+                    return Err("a buffer cannot be `absent` and have contents, but for `or_else`".into());
+                }
+                _ if matches!(own.next_back(), Some(Step::Decode { .. })) => {
+                    return Err("nothing is asked of what `base64_decode` gives".into());
+                }
                 _ => {}
             }
             let (buffer, known) = (view.buffer, views.iter().position(|known| *known == view));
@@ -272,7 +311,11 @@ impl Steps {
 
 fn content(value: &str, line: &Line) -> Parsed<Step> {
     let (is_negated, text) = negation(value);
-    Ok(Step::Content(Content { bytes: pattern(&line.bytes_of(unquote(text)?))?.into(), is_negated, ..Content::default() }))
+    Ok(Step::Content(Content {
+        bytes: pattern(&line.bytes_of(unquote(text)?))?.into(),
+        is_negated,
+        ..Content::default()
+    }))
 }
 
 fn decode(value: &str) -> Parsed<Step> {
@@ -287,4 +330,3 @@ fn decode(value: &str) -> Parsed<Step> {
     }
     Ok(Step::Decode { length: if length == 0 { u16::MAX } else { length }.into(), offset, is_relative })
 }
-

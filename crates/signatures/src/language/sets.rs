@@ -51,7 +51,8 @@ pub struct Sets {
 
 impl Default for Sets {
     fn default() -> Self {
-        let pairs = DEFAULTS.iter().flat_map(|&(value, names)| names.iter().map(move |&name| (name.into(), value.into())));
+        let pairs =
+            DEFAULTS.iter().flat_map(|&(value, names)| names.iter().map(move |&name| (name.into(), value.into())));
         Self { variables: pairs.collect(), known: Default::default(), ranges: 0 }
     }
 }
@@ -65,7 +66,9 @@ impl Sets {
     pub fn read(&mut self, kind: Kind, text: &str) -> Parsed<Arc<Ranges>> {
         let set = self.nested(kind, text, 0)?;
         match set.list() {
-            [] if text.contains('$') => Err(format!("{} leaves nothing: does it negate a variable that is `any`?", quoted(text))),
+            [] if text.contains('$') => {
+                Err(format!("{} leaves nothing: does it negate a variable that is `any`?", quoted(text)))
+            }
             [] => Err(format!("{} leaves nothing", quoted(text))),
             _ => Ok(set),
         }
@@ -92,7 +95,8 @@ impl Sets {
             includes |= !is_negated;
             if let Some(name) = item.strip_prefix('$') {
                 let value = self.variables.get(name).cloned();
-                let value = value.ok_or_else(|| format!("{} is not defined: give it a `var` in the tuning file", quoted(item)))?;
+                let value = value
+                    .ok_or_else(|| format!("{} is not defined: give it a `var` in the tuning file", quoted(item)))?;
                 ranges.extend(self.nested(kind, &value, depth + 1)?.list());
             } else if let Some(list) = item.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')) {
                 ranges.extend(self.nested(kind, list, depth + 1)?.list());
@@ -101,7 +105,9 @@ impl Sets {
             } else if kind == Kind::Ports {
                 ranges.push(ports(item).ok_or_else(|| format!("{} is not a port or a range of ports", quoted(item)))?);
             } else {
-                ranges.extend(addresses(item).ok_or_else(|| format!("{} is not an address or a network", quoted(item)))?.list());
+                ranges.extend(
+                    addresses(item).ok_or_else(|| format!("{} is not an address or a network", quoted(item)))?.list(),
+                );
             }
             if self.ranges + ranges.len() > MAX_RANGES {
                 return Err(format!("the lists have more than {MAX_RANGES} ranges in all"));
@@ -146,7 +152,9 @@ fn addresses(text: &str) -> Option<Ranges> {
         let free = match rest.strip_prefix('/').map(|length| (length.parse(), length.parse::<std::net::Ipv4Addr>())) {
             None => 0,
             Some((Ok(length), _)) => width.checked_sub(length)?,
-            Some((_, Ok(mask))) if first.is_ipv4() && mask.to_bits().leading_ones() == mask.to_bits().count_ones() => mask.to_bits().count_zeros(),
+            Some((_, Ok(mask))) if first.is_ipv4() && mask.to_bits().leading_ones() == mask.to_bits().count_ones() => {
+                mask.to_bits().count_zeros()
+            }
             Some(_) => return None,
         };
         let host = u128::MAX.checked_shr(128 - free).unwrap_or(0);

@@ -19,7 +19,9 @@ impl State {
     pub fn take(&mut self, keyword: &str, value: &str) -> Parsed<bool> {
         match (keyword, items(value).collect::<Vec<_>>().as_slice()) {
             // Snort lets a bit name its group, which matters only to commands that are refused.
-            ("flowbits", [command, names] | [command @ "set", names, _]) => self.bits(command, names, Owner::Flow, 0)?,
+            ("flowbits", [command, names] | [command @ "set", names, _]) => {
+                self.bits(command, names, Owner::Flow, 0)?
+            }
             ("hostbits", [command, name] | [command, name, "src"]) => self.bits(command, name, Owner::Source, 300)?,
             ("hostbits", [command, name, "dst"]) => self.bits(command, name, Owner::Destination, 300)?,
             ("xbits", [command, name, track, rest @ ..]) => {
@@ -112,7 +114,9 @@ fn threshold(text: &str, is_filter: bool) -> Parsed<Threshold> {
         (Some("limit"), None, _) => Counting::Limit,
         (Some("threshold"), None, _) => Counting::Every,
         (Some("both"), None, _) => Counting::Once,
-        (Some("backoff"), Some(factor), _) if track == Some("by_flow") && seconds.is_none() => Counting::Backoff(positive(factor)?),
+        (Some("backoff"), Some(factor), _) if track == Some("by_flow") && seconds.is_none() => {
+            Counting::Backoff(positive(factor)?)
+        }
         (None, _, None) if is_filter => Counting::Beyond,
         (None, _, Some(port @ ("src_port" | "dst_port"))) => Counting::BeyondPorts { of_source: port == "src_port" },
         _ => return unknown(text),

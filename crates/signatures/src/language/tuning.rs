@@ -121,7 +121,11 @@ impl Tuning {
             ("config", _) => self.classes.define(rest)?,
             ("tolerate", _) => self.tolerate = Share::parse(rest)?,
             ("shrink", _) => self.shrink = Share::parse(rest)?,
-            _ => return Err("a line starts with var, disable, drop, suppress, tolerate, shrink, config or version".into()),
+            _ => {
+                return Err(
+                    "a line starts with var, disable, drop, suppress, tolerate, shrink, config or version".into()
+                );
+            }
         }
         Ok(())
     }
@@ -165,7 +169,8 @@ impl Tuning {
 
     /// A variable is fit if it reads as addresses or as ports.
     fn check_variable(&mut self, name: &str, value: &str) -> Parsed<()> {
-        let [likely, other] = if name.contains("PORT") { [Kind::Ports, Kind::Addresses] } else { [Kind::Addresses, Kind::Ports] };
+        let [likely, other] =
+            if name.contains("PORT") { [Kind::Ports, Kind::Addresses] } else { [Kind::Addresses, Kind::Ports] };
         self.sets.read(likely, value).or_else(|why| self.sets.read(other, value).map_err(|_| why))?;
         if name == "HOME_NET" && self.sets.read(Kind::Addresses, "$EXTERNAL_NET").is_err() {
             return Err("it leaves nothing for EXTERNAL_NET: add `var EXTERNAL_NET any`".into());
@@ -176,5 +181,7 @@ impl Tuning {
 
 fn sids(text: &str) -> Parsed<RangeInclusive<u32>> {
     let (first, last) = text.split_once('-').unwrap_or((text, text));
-    Some(number(first)?..=number(last)?).filter(|range| !range.is_empty()).ok_or_else(|| format!("{} runs backwards", quoted(text)))
+    Some(number(first)?..=number(last)?)
+        .filter(|range| !range.is_empty())
+        .ok_or_else(|| format!("{} runs backwards", quoted(text)))
 }

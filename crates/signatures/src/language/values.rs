@@ -39,7 +39,8 @@ pub fn interval(text: &str, max: u64) -> Parsed<Interval> {
     let value = |text: &str| {
         let text = text.trim().to_ascii_lowercase();
         let mut units = [("kb", 10), ("kib", 10), ("mb", 20), ("mib", 20), ("gb", 30), ("gib", 30)].into_iter();
-        let (digits, shift) = units.find_map(|(unit, shift)| Some((text.strip_suffix(unit)?, shift))).unwrap_or((&text, 0));
+        let (digits, shift) =
+            units.find_map(|(unit, shift)| Some((text.strip_suffix(unit)?, shift))).unwrap_or((&text, 0));
         let value = number::<u64>(digits)?.checked_mul(1 << shift).filter(|&value| value <= max);
         value.ok_or_else(|| format!("{} is above {max}", quoted(&text)))
     };

@@ -98,7 +98,9 @@ pub enum Scope {
     Connection,
     Packet,
     /// A TCP stream, and if `or_packet`, the packets whose data is in none.
-    Stream { or_packet: bool },
+    Stream {
+        or_packet: bool,
+    },
     /// A request, a response, a handshake or the like.
     Message,
 }

@@ -16,17 +16,40 @@ pub enum Step {
     Content(Content),
     Expression(Expression),
     /// `isdataat`
-    HasData { at: Operand, is_relative: bool, is_negated: bool },
+    HasData {
+        at: Operand,
+        is_relative: bool,
+        is_negated: bool,
+    },
     /// `bsize` and `urilen`
     Length(Interval),
     /// The whole buffer as a number.
     Value(Interval),
-    Test { reading: Reading, comparison: Comparison, value: Operand, is_negated: bool },
+    Test {
+        reading: Reading,
+        comparison: Comparison,
+        value: Operand,
+        is_negated: bool,
+    },
     Jump(Reading, Jump),
-    Extract { reading: Reading, multiplier: u64, align: u64, variable: u8 },
-    Calculate { reading: Reading, arithmetic: Arithmetic, value: Operand, variable: u8 },
+    Extract {
+        reading: Reading,
+        multiplier: u64,
+        align: u64,
+        variable: u8,
+    },
+    Calculate {
+        reading: Reading,
+        arithmetic: Arithmetic,
+        value: Operand,
+        variable: u8,
+    },
     /// `base64_decode`. The steps behind it look into what it has decoded.
-    Decode { length: usize, offset: usize, is_relative: bool },
+    Decode {
+        length: usize,
+        offset: usize,
+        is_relative: bool,
+    },
 }
 
 #[derive(Debug, Default)]
@@ -178,7 +201,9 @@ impl Step {
             Self::Test { reading, value, .. } | Self::Calculate { reading, value, .. } => {
                 [reading.length, reading.offset, *value].map(Some)
             }
-            Self::Jump(reading, _) | Self::Extract { reading, .. } => [Some(reading.length), Some(reading.offset), None],
+            Self::Jump(reading, _) | Self::Extract { reading, .. } => {
+                [Some(reading.length), Some(reading.offset), None]
+            }
             _ => [None; 3],
         };
         operands.into_iter().filter_map(|operand| match operand? {

@@ -61,7 +61,11 @@ pub enum Test {
     SameAddress,
     Reassembled(bool),
     /// Of the client's stream and of the server's, those that count, and whether one of them is enough.
-    StreamSize { sides: [bool; 2], either: bool, size: Interval },
+    StreamSize {
+        sides: [bool; 2],
+        either: bool,
+        size: Interval,
+    },
 }
 
 impl Test {
@@ -93,10 +97,14 @@ impl Test {
 impl Quantity {
     fn of(self, Context { packet, tuple, .. }: &Context, payload: &[u8]) -> Option<u64> {
         let number = |bytes: &[u8]| bytes.iter().fold(0, |number, &byte| number << 8 | u64::from(byte));
-        let read = |start: u16, at: usize, length| Some(number(packet.bytes.get(usize::from(start) + at..)?.get(..length)?));
+        let read =
+            |start: u16, at: usize, length| Some(number(packet.bytes.get(usize::from(start) + at..)?.get(..length)?));
         let ipv4 = |at, length| read(packet.layout.network, at, length).filter(|_| !tuple.v6);
-        let icmp = |at, length| read(packet.layout.transport, at, length).filter(|_| tuple.is_icmp() && packet.layout.payload != 0);
-        let is_query = || icmp::queries(tuple.v6).iter().any(|&(ask, answer)| [ask, answer].contains(&(tuple.src_port as u8)));
+        let icmp = |at, length| {
+            read(packet.layout.transport, at, length).filter(|_| tuple.is_icmp() && packet.layout.payload != 0)
+        };
+        let is_query =
+            || icmp::queries(tuple.v6).iter().any(|&(ask, answer)| [ask, answer].contains(&(tuple.src_port as u8)));
         match self {
             Self::PayloadSize => Some(payload.len() as u64),
             Self::Protocol => Some(tuple.protocol.into()),

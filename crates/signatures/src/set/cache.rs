@@ -14,7 +14,9 @@ pub fn compile(lists: &[&[Literal]], cache: &mut dyn Cache) -> Result<Vec<Databa
         return Ok(Vec::new());
     }
     let key = key(lists);
-    if let Some(databases) = cache.get(&key).and_then(|entry| restore(&key, &entry)).filter(|found| found.len() == lists.len()) {
+    if let Some(databases) =
+        cache.get(&key).and_then(|entry| restore(&key, &entry)).filter(|found| found.len() == lists.len())
+    {
         return Ok(databases);
     }
     let databases = lists.iter().map(|literals| Database::for_blocks(literals)).collect::<Result<Vec<_>, _>>()?;
@@ -51,7 +53,8 @@ fn save(key: &str, databases: &[Database]) -> Option<Vec<u8>> {
 }
 
 fn restore(key: &str, entry: &[u8]) -> Option<Vec<Database>> {
-    let (_, mut body) = entry.strip_prefix(FORMAT)?.split_first_chunk().filter(|(sum, body)| **sum == checksum(key, body))?;
+    let (_, mut body) =
+        entry.strip_prefix(FORMAT)?.split_first_chunk().filter(|(sum, body)| **sum == checksum(key, body))?;
     let mut databases = Vec::new();
     while let Some((length, rest)) = body.split_first_chunk() {
         let (saved, rest) = rest.split_at_checked(u32::from_le_bytes(*length) as usize)?;

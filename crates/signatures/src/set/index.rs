@@ -37,7 +37,8 @@ impl Traffic {
     /// Those that a rule can match.
     fn for_rule(rule: &Rule) -> impl Iterator<Item = Self> {
         let protocols = (0..=u8::MAX).filter(|&protocol| {
-            let allows = |test: &Test| !matches!(test, Test::Number(Quantity::Protocol, wanted) if !wanted.has(protocol.into()));
+            let allows =
+                |test: &Test| !matches!(test, Test::Number(Quantity::Protocol, wanted) if !wanted.has(protocol.into()));
             rule.tests.iter().all(allows)
                 && match rule.header.transport {
                     Transport::Any => true,
@@ -46,7 +47,9 @@ impl Traffic {
                 }
         });
         let (needs_syn, mut kinds) = (rule.tests.iter().any(Test::needs_syn), [false; Self::ALL.len()]);
-        protocols.for_each(|protocol| [true, needs_syn].into_iter().for_each(|is_syn| kinds[Self::of(protocol, is_syn) as usize] = true));
+        protocols.for_each(|protocol| {
+            [true, needs_syn].into_iter().for_each(|is_syn| kinds[Self::of(protocol, is_syn) as usize] = true)
+        });
         Self::ALL.into_iter().filter(move |&traffic| kinds[traffic as usize])
     }
 }
@@ -80,7 +83,12 @@ impl Index {
                     continue;
                 };
                 for field in std::iter::once(field).chain(rule.header.both_ways.then_some(field ^ 1)) {
-                    shelf.spans[field].extend(ranges.list().iter().map(|&(low, high)| Span { low, high, highest: high, rule: id }));
+                    shelf.spans[field].extend(ranges.list().iter().map(|&(low, high)| Span {
+                        low,
+                        high,
+                        highest: high,
+                        rule: id,
+                    }));
                 }
             }
         }
@@ -97,7 +105,9 @@ impl Index {
 
     /// Whether few packets would meet this rule.
     pub fn has_few_ports(header: &Header) -> bool {
-        [&header.destination, &header.source].iter().any(|end| end.ports.as_ref().is_some_and(|ports| ports.size() <= MAX_PORTS))
+        [&header.destination, &header.source]
+            .iter()
+            .any(|end| end.ports.as_ref().is_some_and(|ports| ports.size() <= MAX_PORTS))
     }
 
     /// A rule for both ways may be found twice.
@@ -107,14 +117,22 @@ impl Index {
         let values = [tuple.dst_port.into(), tuple.src_port.into(), tuple.src.bits(), tuple.dst.bits()];
         for (spans, value) in shelf.spans.iter().zip(values) {
             let before = spans[..spans.partition_point(|span| span.low <= value)].iter().rev();
-            before.take_while(|span| span.highest >= value).filter(|span| span.high >= value).for_each(|span| found(span.rule));
+            before
+                .take_while(|span| span.highest >= value)
+                .filter(|span| span.high >= value)
+                .for_each(|span| found(span.rule));
         }
         shelf.rest.iter().copied().for_each(found);
     }
 }
 
 fn narrowest(Header { source, destination, .. }: &Header) -> Option<(usize, &Ranges)> {
-    let lists = [destination.ports.as_deref(), source.ports.as_deref(), Some(&*source.addresses), Some(&*destination.addresses)];
+    let lists = [
+        destination.ports.as_deref(),
+        source.ports.as_deref(),
+        Some(&*source.addresses),
+        Some(&*destination.addresses),
+    ];
     let sized = lists.into_iter().zip([MAX_PORTS, MAX_PORTS, MAX_ADDRESSES, MAX_ADDRESSES]).enumerate();
     let narrow = sized.filter_map(|(field, (ranges, max))| {
         let ranges = ranges.filter(|ranges| ranges.size() <= max)?;

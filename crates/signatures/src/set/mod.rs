@@ -7,7 +7,7 @@ mod prefilter;
 use foldhash::{HashMap, HashSet};
 
 pub use index::{Index, Traffic};
-pub use prefilter::{Lane, MAX_LITERAL, Prefilter};
+pub use prefilter::{Channel, Lane, MAX_LITERAL, Prefilter};
 
 use crate::language::{Classes, Directive, Entry, Label, Reader, Verb, refusal};
 use crate::matcher::Ledger;
@@ -78,15 +78,29 @@ impl RuleSet {
             Some(cache) => Prefilter::new(&rules, cache)?,
             None => (Prefilter::default(), (0..rules.len() as u32).collect()),
         };
-        let among = |is_wanted: fn(Scope) -> bool| unsifted.iter().map(|&id| (id, &rules[id as usize])).filter(move |(_, rule)| is_wanted(rule.scope));
+        let among = |is_wanted: fn(Scope) -> bool| {
+            unsifted.iter().map(|&id| (id, &rules[id as usize])).filter(move |(_, rule)| is_wanted(rule.scope))
+        };
         let plans = Family::ALL.map(|family| {
             Direction::BOTH.map(|direction| {
-                let concerns = |rule: &Rule| rule.scope == Scope::Message && rule.directions[direction as usize] && rule.admits_app(family.apps());
-                let channels = prefilter.channels.iter().enumerate().filter(|(_, channel)| channel.lane == Lane::Messages(family, direction));
+                let concerns = |rule: &Rule| {
+                    rule.scope == Scope::Message
+                        && rule.directions[direction as usize]
+                        && rule.admits_app(family.apps())
+                };
+                let channels = prefilter
+                    .channels
+                    .iter()
+                    .enumerate()
+                    .filter(|(_, channel)| channel.lane == Lane::Messages(family, direction));
                 Plan {
-                    channels: channels.map(|(number, channel)| (reader.views[channel.view].buffer.stage(), number)).collect(),
+                    channels: channels
+                        .map(|(number, channel)| (reader.views[channel.view].buffer.stage(), number))
+                        .collect(),
                     unsifted: unsifted.iter().copied().filter(|&id| concerns(&rules[id as usize])).collect(),
-                    reads_body: rules.iter().any(|rule| concerns(rule) && rule.parts.iter().any(|part| part.buffer.stage() == Stage::Body)),
+                    reads_body: rules
+                        .iter()
+                        .any(|rule| concerns(rule) && rule.parts.iter().any(|part| part.buffer.stage() == Stage::Body)),
                 }
             })
         });
@@ -137,10 +151,18 @@ fn tune(entries: Vec<Entry>, directives: &[Directive]) -> (Vec<(Label, Rule)>, V
     let (mut loaded, mut refusals, mut spare, mut disabled) = (Vec::new(), Vec::new(), Vec::new(), 0);
     let mut places = HashMap::default();
     for (label, outcome) in entries {
-        let chosen: Vec<_> = (0..directives.len()).filter(|&at| directives[at].selects(label.sid, &label.class)).collect();
-        let is_disabled = chosen.iter().any(|&at| directives[at].verb == Verb::Disable && !directives[at].names_hosts());
+        let chosen: Vec<_> =
+            (0..directives.len()).filter(|&at| directives[at].selects(label.sid, &label.class)).collect();
+        let is_disabled =
+            chosen.iter().any(|&at| directives[at].verb == Verb::Disable && !directives[at].names_hosts());
         let outcome = outcome.and_then(|rule| match places.get(&label.id()) {
-            Some((file, line)) => Err(refusal(label.file.clone(), label.line, label.sid, "sid", &format!("the rule at {file}:{line} has it too"))),
+            Some((file, line)) => Err(refusal(
+                label.file.clone(),
+                label.line,
+                label.sid,
+                "sid",
+                &format!("the rule at {file}:{line} has it too"),
+            )),
             None => Ok(rule),
         });
         if outcome.is_ok() {

@@ -68,13 +68,17 @@ impl Prefilter {
                 continue;
             };
             let (view, literal) = (part.view, literal_of(content));
-            let seeker = Seeker { rule: id, reach: content.reach().and_then(|reach| reach.try_into().ok()).unwrap_or(u32::MAX) };
+            let seeker =
+                Seeker { rule: id, reach: content.reach().and_then(|reach| reach.try_into().ok()).unwrap_or(u32::MAX) };
             for lane in lanes(rule) {
-                let at = gathered.iter().position(|channel| (channel.lane, channel.view) == (lane, view)).unwrap_or_else(|| {
-                    let (places, literals, seekers) = Default::default();
-                    gathered.push(Gathered { lane, view, places, literals, seekers });
-                    gathered.len() - 1
-                });
+                let at = gathered
+                    .iter()
+                    .position(|channel| (channel.lane, channel.view) == (lane, view))
+                    .unwrap_or_else(|| {
+                        let (places, literals, seekers) = Default::default();
+                        gathered.push(Gathered { lane, view, places, literals, seekers });
+                        gathered.len() - 1
+                    });
                 let channel = &mut gathered[at];
                 let place = *channel.places.entry(literal).or_insert(channel.literals.len());
                 if place == channel.literals.len() {
@@ -86,7 +90,11 @@ impl Prefilter {
         }
         let lists: Vec<_> = gathered.iter().map(|channel| channel.literals.as_slice()).collect();
         let databases = super::cache::compile(&lists, cache)?.into_iter().map(Arc::new);
-        let channels: Vec<_> = gathered.into_iter().zip(databases).map(|(Gathered { lane, view, seekers, .. }, database)| Channel { lane, view, database, seekers }).collect();
+        let channels: Vec<_> = gathered
+            .into_iter()
+            .zip(databases)
+            .map(|(Gathered { lane, view, seekers, .. }, database)| Channel { lane, view, database, seekers })
+            .collect();
         let payloads = [Lane::Tcp(Direction::ToServer), Lane::Tcp(Direction::ToClient), Lane::Datagrams]
             .map(|lane| channels.iter().position(|channel| channel.lane == lane));
         Ok((Self { channels, payloads, whole: OnceLock::new() }, unsifted))
@@ -95,7 +103,8 @@ impl Prefilter {
     /// The literals of all channels together, compiled when they are first asked for.
     pub fn whole(&self, rules: &[Rule]) -> Option<Arc<Database>> {
         let compile = || {
-            let mut literals: Vec<_> = rules.iter().filter_map(choose).map(|(_, content)| literal_of(content)).collect();
+            let mut literals: Vec<_> =
+                rules.iter().filter_map(choose).map(|(_, content)| literal_of(content)).collect();
             literals.sort_by_key(|literal| (literal.bytes, literal.is_caseless));
             literals.dedup();
             Database::for_blocks(&literals).ok().map(Arc::new)
@@ -108,7 +117,9 @@ fn lanes(rule: &Rule) -> Vec<Lane> {
     let directions = Direction::BOTH.into_iter().filter(|&direction| rule.directions[direction as usize]);
     if rule.scope == Scope::Message {
         let families = Family::ALL.into_iter().filter(|family| rule.admits_app(family.apps()));
-        return families.flat_map(|family| directions.clone().map(move |direction| Lane::Messages(family, direction))).collect();
+        return families
+            .flat_map(|family| directions.clone().map(move |direction| Lane::Messages(family, direction)))
+            .collect();
     }
     let (transport, tcp) = (rule.header.transport, Transport::Number(ip::TCP));
     let streams = directions.map(Lane::Tcp).filter(|_| transport == tcp || transport == Transport::Any);
@@ -117,19 +128,29 @@ fn lanes(rule: &Rule) -> Vec<Lane> {
 
 /// The content that the rule's author has marked, or else the one least likely to be met by chance.
 fn choose(rule: &Rule) -> Option<(&Part, &Content)> {
-    let is_scanned = |part: &&Part| if rule.scope == Scope::Message { part.buffer.apps().is_some() } else { part.buffer == Buffer::Payload };
-    let contents = rule.parts.iter().filter(is_scanned).flat_map(|part| part.contents().map(move |content| (part, content)));
+    let is_scanned = |part: &&Part| {
+        if rule.scope == Scope::Message { part.buffer.apps().is_some() } else { part.buffer == Buffer::Payload }
+    };
+    let contents =
+        rule.parts.iter().filter(is_scanned).flat_map(|part| part.contents().map(move |content| (part, content)));
     let (part, content) = contents.max_by_key(|(part, content)| {
-        let has_few_values = matches!(part.buffer, Buffer::Method | Buffer::Protocol | Buffer::StatusCode | Buffer::StatusMessage);
-        (content.bytes.len() >= MIN_STRONG && content.is_preferred, !has_few_values, strength(literal_of(content).bytes))
+        let has_few_values =
+            matches!(part.buffer, Buffer::Method | Buffer::Protocol | Buffer::StatusCode | Buffer::StatusMessage);
+        (
+            content.bytes.len() >= MIN_STRONG && content.is_preferred,
+            !has_few_values,
+            strength(literal_of(content).bytes),
+        )
     })?;
     // Such a literal would slow the scan of all traffic, and is quickly checked in its place on the ports it is for.
-    let is_better_indexed = content.bytes.len() < MIN_STRONG && part.buffer == Buffer::Payload && Index::has_few_ports(&rule.header);
+    let is_better_indexed =
+        content.bytes.len() < MIN_STRONG && part.buffer == Buffer::Payload && Index::has_few_ports(&rule.header);
     (!is_better_indexed).then_some((part, content))
 }
 
 fn literal_of(content: &Content) -> Literal<'_> {
-    let bytes = content.bytes.windows(MAX_LITERAL).step_by(8).max_by_key(|piece| strength(piece)).unwrap_or(&content.bytes);
+    let bytes =
+        content.bytes.windows(MAX_LITERAL).step_by(8).max_by_key(|piece| strength(piece)).unwrap_or(&content.bytes);
     Literal { bytes, is_caseless: content.is_caseless }
 }
 
