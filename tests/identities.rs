@@ -7,8 +7,9 @@ mod frames;
 #[allow(dead_code)]
 mod switch;
 
+use std::collections::BTreeMap;
 use std::io::{Read, Write};
-use std::net::{IpAddr, TcpStream};
+use std::net::{IpAddr, Ipv6Addr, TcpStream, UdpSocket};
 
 use anyhow::Result;
 use serde_json::{Value, json};
@@ -42,6 +43,8 @@ struct Office {
     device: Host,
     servers: Host,
     stranger: Host,
+    /// Bound once, since a process that another test is starting can hold a closed socket's port for a moment.
+    services: BTreeMap<u16, UdpSocket>,
 }
 
 fn addresses(host: &Host) -> [IpAddr; 2] {
@@ -51,7 +54,10 @@ fn addresses(host: &Host) -> [IpAddr; 2] {
 impl Office {
     fn new() -> Result<Self> {
         let lab = Lab::new()?;
-        Ok(Self { device: lab.host(1)?, servers: lab.host(2)?, stranger: lab.host(3)?, lab })
+        let (device, servers, stranger) = (lab.host(1)?, lab.host(2)?, lab.host(3)?);
+        let listen = |port| Ok((port, udp_socket(&servers, Ipv6Addr::UNSPECIFIED, port)?));
+        let services = (BY_DHCP..=OPEN).map(listen).collect::<Result<_>>()?;
+        Ok(Self { lab, device, servers, stranger, services })
     }
 
     fn start(&self, ports: &str) -> Result<Weir> {
@@ -64,10 +70,10 @@ impl Office {
         let by = |version: usize| -> Result<bool> {
             let target = addresses(&self.servers)[version];
             traffic::wait_for_ping(from, target)?;
-            let (guarded, open) = (udp_socket(&self.servers, target, port)?, udp_socket(&self.servers, target, OPEN)?);
+            let (guarded, open) = (&self.services[&port], &self.services[&OPEN]);
             let socket = udp_socket(from, addresses(from)[version], 0)?;
             [port, OPEN].iter().try_for_each(|&port| socket.send_to(b"x", (target, port)).map(drop))?;
-            traffic::expect(&open, 0, b"x")?;
+            traffic::expect(open, 0, b"x")?;
             guarded.set_nonblocking(true)?;
             Ok(guarded.recv(&mut [0]).is_ok())
         };
