@@ -1,20 +1,19 @@
 //! The TCP options that say which session a segment belongs to, and where in it its data goes.
 
 use weir_wire::Segment;
+use weir_wire::numbers::tcp::MULTIPATH_OPTION;
 
 use crate::Version;
 
-const KIND: u8 = 30;
+pub(crate) const CAPABLE: u8 = 0;
+pub(crate) const JOIN: u8 = 1;
+pub(crate) const DATA_SEQUENCE_SIGNAL: u8 = 2;
 
-const CAPABLE: u8 = 0;
-const JOIN: u8 = 1;
-const DATA_SEQUENCE_SIGNAL: u8 = 2;
-
-const HAS_ACK: u8 = 1;
-const WIDE_ACK: u8 = 2;
-const HAS_MAPPING: u8 = 4;
-const WIDE_MAPPING: u8 = 8;
-const DATA_FIN: u8 = 16;
+pub(crate) const HAS_ACK: u8 = 1;
+pub(crate) const WIDE_ACK: u8 = 2;
+pub(crate) const HAS_MAPPING: u8 = 4;
+pub(crate) const WIDE_MAPPING: u8 = 8;
+pub(crate) const DATA_FIN: u8 = 16;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Options {
@@ -65,7 +64,7 @@ impl Options {
     #[inline]
     pub fn of(segment: &Segment) -> Option<Self> {
         let mut found = None;
-        for option in segment.options_of(KIND) {
+        for option in segment.options_of(MULTIPATH_OPTION) {
             let options: &mut Self = found.get_or_insert_default();
             options.is_malformed |= options.add(option).is_none();
         }
@@ -73,6 +72,9 @@ impl Options {
     }
 
     fn add(&mut self, option: &[u8]) -> Option<()> {
+        if option.first()? >> 4 > DATA_SEQUENCE_SIGNAL {
+            return Some(());
+        }
         let (&[first, flags], mut rest) = option.split_first_chunk()?;
         let rest = &mut rest;
         let is_first = match first >> 4 {
@@ -86,7 +88,7 @@ impl Options {
                 self.join.replace(Join::Request { token: u32::from_be_bytes(take(rest)?) }).is_none()
             }
             JOIN => self.join.replace(Join::Confirmation).is_none(),
-            DATA_SEQUENCE_SIGNAL => {
+            _ => {
                 let is_first = self.data_ack.is_none() && self.mapping.is_none();
                 if flags & HAS_ACK != 0 {
                     self.data_ack = Some(Sequence::take(rest, flags & WIDE_ACK != 0)?);
@@ -102,7 +104,6 @@ impl Options {
                 // A checksum may follow a mapping.
                 is_first && (rest.is_empty() || rest.len() == 2 && self.mapping.is_some())
             }
-            _ => true,
         };
         is_first.then_some(())
     }
