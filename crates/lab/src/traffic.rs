@@ -56,6 +56,8 @@ impl Session {
         let listener = server.enter(|| TcpListener::bind((Ipv6Addr::UNSPECIFIED, target.port())))??;
         target.set_port(listener.local_addr()?.port());
         let ends = [client.enter(|| TcpStream::connect_timeout(&target, PATIENCE))??, listener.accept()?.0];
+        // Closing is not enough to free the port: a process that another test is starting may have a copy.
+        socket2::SockRef::from(&listener).shutdown(Shutdown::Both)?;
         for end in &ends {
             end.set_nodelay(true)?;
             end.set_write_timeout(Some(PATIENCE))?;
