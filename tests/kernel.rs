@@ -4,6 +4,9 @@
 #[path = "scenarios/family.rs"]
 #[allow(dead_code, reason = "the scenarios use the rest")]
 mod family;
+#[path = "support/messages.rs"]
+#[allow(dead_code, reason = "other tests use the rest")]
+mod messages;
 #[path = "scenarios/rig.rs"]
 #[allow(dead_code, reason = "the scenarios use the rest")]
 mod rig;
@@ -13,6 +16,8 @@ mod switch;
 #[allow(dead_code, unused_macros, reason = "the scenarios use the rest")]
 mod tier;
 
+#[path = "kernel/facts.rs"]
+mod facts;
 #[path = "kernel/forwarding.rs"]
 mod forwarding;
 #[path = "kernel/order.rs"]

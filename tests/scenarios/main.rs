@@ -5,10 +5,14 @@ mod family;
 #[macro_use]
 mod tier;
 
+mod big_hello;
 mod counters;
 mod extension_headers;
 mod fragments;
 mod log_flood;
+#[path = "../support/messages.rs"]
+#[allow(dead_code, reason = "other tests use the rest")]
+mod messages;
 mod offloads;
 mod path_mtu;
 mod reload;

@@ -28,6 +28,16 @@ fn a_dump_is_read_as_it_is() {
 /// A rule with `^` before the place of its error, and a part of what is said about it.
 const REFUSALS: &[(&str, &str)] = &[
     ("ip^", "has no actions"),
+    ("app=^tsl,actions=1", "did you mean `tls`?"),
+    ("app=^https,actions=1", "did you mean `tls`?"),
+    ("app=tls,^app=http,actions=1", "write a rule for each"),
+    ("^hots=a.test,actions=1", "did you mean `host`?"),
+    ("host=^https://a.test,actions=1", "without a scheme"),
+    ("host=^.a.test,actions=1", "*.example.org"),
+    ("host=^,actions=1", "expected a name"),
+    ("^class=bulk,actions=1", "--classes"),
+    ("^server_dns=a.test,actions=1", "--resolver"),
+    ("^client_dhcp=prn-*,actions=1", "--dhcp-port"),
     ("^tp_dst=80,actions=1", "put `tcp`, `udp`"),
     ("ipv6,^nw_src=1.1.1.1,actions=1", "only IPv4"),
     ("ip,^arp_spa=1.1.1.1,actions=1", "only ARP"),

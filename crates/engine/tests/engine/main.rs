@@ -5,9 +5,12 @@
 mod alerts;
 mod balance;
 mod caching;
+mod facts;
 mod firewall;
 mod fragments;
 mod limits;
+#[path = "../../../../tests/support/messages.rs"]
+mod messages;
 mod nat;
 mod rig;
 mod shortcuts;

@@ -4,11 +4,15 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
 use weir_engine::*;
+use weir_facts::{Condition, Label, Subject};
 use weir_wire::build::Draft;
 use weir_wire::numbers::tcp::{ACK, SYN};
 use weir_wire::{Field, Frame, Headers, Meta, Packet};
 
 pub type Sent = Vec<(u32, Vec<u8>)>;
+
+/// The host whose DNS answers count.
+pub const RESOLVER: u16 = 53;
 
 pub struct Rig {
     pub switch: Arc<Switch>,
@@ -25,14 +29,14 @@ impl Rig {
 
     pub fn with(settings: Settings, rules: Vec<Rule>) -> Self {
         let switch = Switch::new(Settings { flow_events: true, seed: 1, ..settings });
-        let pipeline = Arc::new(Pipeline::build(rules, None).unwrap());
+        let pipeline = compile(rules, None);
         let workers =
             (0..switch.settings().workers).map(|index| Worker::new(&switch, index, pipeline.clone())).collect();
         Self { switch, workers, outbox: Outbox::default(), now: 1_700_000_000 * SECOND, turn: 0 }
     }
 
     pub fn reload(&mut self, rules: Vec<Rule>) {
-        let pipeline = Arc::new(Pipeline::build(rules, Some(self.workers[0].pipeline())).unwrap());
+        let pipeline = compile(rules, Some(self.workers[0].pipeline()));
         self.workers.iter_mut().for_each(|worker| _ = worker.install(pipeline.clone()));
     }
 
@@ -104,6 +108,23 @@ impl Rig {
     pub fn connections(&self) -> Vec<Flow> {
         self.workers.iter().flat_map(|worker| worker.connections(0, usize::MAX).0).collect()
     }
+}
+
+fn compile(rules: Vec<Rule>, previous: Option<&Pipeline>) -> Arc<Pipeline> {
+    let resolvers = BOTH.map(|net| net.host(RESOLVER).into()).into();
+    Arc::new(
+        Pipeline::build(rules, previous).unwrap().learning(weir_facts::Settings { resolvers, ..Default::default() }),
+    )
+}
+
+/// From words such as `app=tls host=example.org`.
+pub fn conditions_on_facts(words: &str) -> Vec<Condition> {
+    let condition = |(name, value)| Condition::new(Subject::from_name(name).unwrap(), value).unwrap();
+    words.split_whitespace().map(|word| condition(word.split_once('=').unwrap())).collect()
+}
+
+pub fn when(words: &str, rule: Rule) -> Rule {
+    rule.labelled(Label::new(conditions_on_facts(words)))
 }
 
 pub fn rule(table: u8, priority: u16, matches: Match, actions: impl Into<Vec<Action>>) -> Rule {

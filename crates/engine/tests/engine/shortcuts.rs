@@ -10,6 +10,7 @@ use weir_wire::numbers::{VLAN_PRESENT, ether};
 
 use crate::alerts::openings;
 use crate::caching::run;
+use crate::messages::{dns_answer, dns_query, http_request};
 use crate::rig::*;
 
 const TABLES: u8 = 3;
@@ -89,6 +90,44 @@ fn rules() -> impl Strategy<Value = Vec<Rule>> {
     (0..TABLES).map(table).collect::<Vec<_>>().prop_map(|tables| tables.concat())
 }
 
+/// The same, and above them rules on facts, several of which may hold at once.
+fn rules_on_facts() -> impl Strategy<Value = Vec<Rule>> {
+    let labels = vec!["app=undecided", "app=unknown", "app=http", "host=*.test", "server_dns=a.test", "server_dns=b.*"];
+    let one = (select(labels), 0..TABLES, 2..5u16, prop::option::of(conditions()), actions()).prop_map(
+        |(label, table, priority, matches, mut actions)| {
+            actions.push(if table + 1 == TABLES { Action::Output(5) } else { Action::Resubmit(table + 1) });
+            when(label, rule(table, priority, matches.unwrap_or_default(), actions))
+        },
+    );
+    // Some firewalls do no more than this, and they get to their shortcuts most often.
+    let commits = vec![rule(0, 0, all(), [commit(None), Action::Resubmit(1)]), rule(1, 0, all(), [Action::Output(4)])];
+    (prop_oneof![rules(), Just(commits)], prop::collection::vec(one, 1..6))
+        .prop_map(|(plain, more)| [plain, more].concat())
+}
+
+/// Connections that say what they are at any time, to a server that gets names at any time.
+fn telling_frames() -> impl Strategy<Value = Vec<(u32, Vec<u8>)>> {
+    let steps = prop::collection::vec((0..12, select(&["a.test", "b.test"][..])), 1..30);
+    (select(&BOTH[..]), steps).prop_map(|(net, steps)| {
+        let (client, server, resolver) = (net.at(1, 1), net.at(2, 80), net.at(RESOLVER, 53));
+        let (up, down) = (Draft::tcp(client, server).flags(ACK).ack(1), Draft::tcp(server, client).flags(ACK).seq(1));
+        let step = |(kind, name)| match kind {
+            0 => vec![
+                (1, Draft::udp(client, resolver).payload(&dns_query(name, server.ip()))),
+                (2, Draft::udp(resolver, client).payload(&dns_answer(name, server.ip()))),
+            ],
+            1 | 2 => vec![(1, up.clone().seq(1).payload(&http_request(name)))],
+            3 => vec![(2, down.clone().ack(1 + http_request(name).len() as u32))],
+            4..7 => vec![(1, up.clone().seq(1)), (2, down.clone().ack(1))],
+            7..10 => vec![(1, Draft::udp(client, server).payload(b"?"))],
+            _ => vec![(2, Draft::udp(server, client).payload(b"!"))],
+        };
+        let handshake = [(1, Draft::tcp(client, server)), (2, Draft::tcp(server, client).flags(SYN | ACK).ack(1))];
+        let drafts = handshake.into_iter().chain(steps.into_iter().flat_map(step));
+        drafts.map(|(port, draft)| (port, draft.finish())).collect()
+    })
+}
+
 /// Mostly the first of the choices.
 fn usually<T: Clone + std::fmt::Debug + 'static>(choices: Vec<T>) -> impl Strategy<Value = T> {
     prop_oneof![3 => Just(choices[0].clone()), 1 => select(choices)]
@@ -122,6 +161,25 @@ proptest! {
         let rules = [rules];
         let plain = run(&rules, &frames, Caching::Never, 1);
         prop_assert_eq!(&run(&rules, &frames, Caching::Always, batch), &plain);
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig::with_cases(500))]
+
+    #[test]
+    fn neither_shortcuts_nor_the_cache_change_what_facts_decide(
+        generations in prop::collection::vec(prop_oneof![4 => rules_on_facts(), 1 => rules()], 1..3),
+        frames in prop_oneof![3 => telling_frames(), 1 => frames()],
+        batch in select(vec![1, 1, 7]),
+    ) {
+        // Names that no rule asks for are looked up only now and then.
+        let fate = |caching, batch| {
+            let mut outcome = run(&generations, &frames, caching, batch);
+            outcome.3.iter_mut().flat_map(|flow| &mut flow.facts).for_each(|facts| facts.names.clear());
+            outcome
+        };
+        prop_assert_eq!(fate(Caching::Always, batch), fate(Caching::Never, 1));
     }
 }
 

@@ -201,6 +201,15 @@ fn after_an_outage_the_log_has_the_alerts_and_says_what_it_lost() {
 }
 
 #[test]
+fn records_give_way_to_flows_and_alerts() {
+    let (queue, transaction) = (Queue::new(Mode::Live), weir_facts::Transaction::Tls(Default::default()));
+    let exchange = weir_engine::Exchange { time: TIME, packet_number: 0, flow_id: 81, tuple: tuple(), transaction };
+    queue.offer(&mut vec![Event::Exchange(Box::new(exchange)); queue::ROOM_FOR_EXCHANGES + 7]);
+    queue.offer(&mut vec![flow(), Event::Alert(alert(1))]);
+    assert_eq!(queue.lost(), 7);
+}
+
+#[test]
 fn a_pipe_that_no_one_reads_holds_up_neither_workers_nor_the_end() {
     let (_folder, path) = scratch();
     assert!(Command::new("mkfifo").arg(&path).status().unwrap().success());
