@@ -93,6 +93,8 @@ fn local_leads_to_the_host_as_the_rules_allow_and_a_tap_port_does_not() -> Resul
     text(&weir, "port del 2")?;
     assert_says(&text(&weir, "port add LOCAL=uplink")?, "port LOCAL (uplink): link up");
     add_address()?;
+    // The host may be about to give up on its earlier ARP requests, and the connection would fail with them.
+    host.run("ip neighbour flush dev eth0")?;
     echo(&host, &lab.switch, SWITCH, 3 << 20)?;
     assert!(!pings(&host, SWITCH));
     Ok(())
