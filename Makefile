@@ -33,6 +33,7 @@ test: rust
 test-debian-kernel: rust
 	@scripts/need-packages $(GUEST_PACKAGES)
 	$(TEST_IN_GUEST) --lib --test live --test scenarios -- offload:: isolation:: xdp ::kernel::
+	$(TEST_IN_GUEST) --test kernel -- --skip order:: --skip every_strategy
 
 bench: rust
 	@scripts/need-packages $(BENCH_PACKAGES)
