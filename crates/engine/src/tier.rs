@@ -7,8 +7,8 @@
 //! From then on both may see its packets. The engine reads the tier's [`Progress`] before it judges one, and writes its
 //! own back before anything is sent. If a packet changes what rules can see of the connection, or the connection ends,
 //! the engine recalls it at once. Whatever else can make a route wrong (a reload, a moved station, an alarm, a new
-//! name) is for the driver to find,
-//! by asking for the route again and by [crediting](crate::Worker::credit) what the tier has counted.
+//! name) is for the driver to find, by asking for the route again and by [crediting](crate::Worker::credit) what the
+//! tier has counted.
 
 use weir_wire::build::Mac;
 use weir_wire::{Field, Frame, Headers, Tuple};

@@ -38,3 +38,11 @@ impl Facts {
         Some(facts)
     }
 }
+
+/// Whatever is read takes no more room when it is written, bar an application that was left out or is not known.
+pub(crate) fn fuzz(bytes: &[u8]) {
+    if let Some(written) = Facts::from_bytes(bytes).map(|facts| facts.to_bytes(usize::MAX)) {
+        assert!(written.len() <= bytes.len() + 2 + Facts::UNDECIDED.len());
+        assert_eq!(Facts::from_bytes(&written).map(|facts| facts.to_bytes(usize::MAX)), Some(written));
+    }
+}

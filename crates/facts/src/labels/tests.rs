@@ -50,6 +50,13 @@ proptest! {
         let cut = facts.to_bytes(room);
         prop_assert!(cut.len() <= room && Facts::from_bytes(&cut).is_some());
     }
+
+    #[test]
+    fn damaged_facts_do_no_harm(facts in facts(), at: prop::sample::Index, byte in 0..12u8) {
+        let mut bytes = facts.to_bytes(usize::MAX);
+        *at.get_mut(&mut bytes) = byte;
+        crate::stored::fuzz(&bytes);
+    }
 }
 
 #[test]
