@@ -1,7 +1,7 @@
 //! Multipath TCP in the real binary: `weir mptcp` on captures, and `sec_dpi` between hosts with the kernel's own.
 
 use std::io::{ErrorKind, Read, Write};
-use std::net::{IpAddr, SocketAddr, TcpStream};
+use std::net::{IpAddr, Shutdown, SocketAddr, TcpStream};
 use std::process::Command;
 use std::thread;
 
@@ -150,9 +150,18 @@ fn clean_transfer(flows: &str, v6: bool, workers: usize) -> Result<()> {
     }
     let subflows = rig.subflows()?;
     assert!(subflows.len() == 2 && subflows.iter().all(|&bytes| bytes > text.len() as u64 / 2), "{subflows:?}");
-    let drops = rig.drops()?;
-    let is_of_inspection =
-        |reason: &String| ["sec_dpi", "stream", "no_handshake", "malformed"].iter().any(|one| reason.starts_with(one));
+    close_without_drops(&rig, ends)
+}
+
+fn close_without_drops(rig: &Rig, mut ends: [TcpStream; 2]) -> Result<()> {
+    for _ in 0..2 {
+        ends[0].shutdown(Shutdown::Write)?;
+        ends[1].set_read_timeout(Some(PATIENCE))?;
+        assert_eq!(ends[1].read(&mut [0])?, 0);
+        ends.reverse();
+    }
+    let (drops, reasons) = (rig.drops()?, ["sec_dpi", "stream", "no_handshake", "malformed", "inspection"]);
+    let is_of_inspection = |reason: &String| reasons.iter().any(|one| reason.starts_with(one));
     assert!(!drops.as_object().unwrap().keys().any(is_of_inspection), "{drops}");
     Ok(())
 }
@@ -203,6 +212,22 @@ fn a_clean_transfer_over_two_subflows_passes_whole() -> Result<()> {
     needs_multipath!();
     SETUPS.into_iter().try_for_each(|(v6, workers)| clean_transfer(PATTERNS, v6, workers))?;
     clean_transfer(UPWARD_ONLY, false, 2)
+}
+
+#[test]
+fn data_that_is_lost_behind_the_switch_may_be_reinjected() -> Result<()> {
+    needs_multipath!();
+    let rig = Rig::new(PATTERNS, false, 2)?;
+    let (mut ends, arrived) = (rig.connect()?, RawSocket::open(&rig.server, "eth0")?);
+    let chain = format!("chain in {{\ntype filter hook input priority 0\nip saddr {} drop\n}}", rig.sources[1]);
+    rig.prefer(1)?;
+    rig.server
+        .run(&format!("nft -f {}", rig.lab.write("loss", format!("table ip loss {{\n{chain}\n}}\n"))?.display()))?;
+    pass(&mut ends, b"twice")?;
+    [1, 0].into_iter().try_for_each(|subflow| expect(&arrived, rig.sources[subflow], "twice"))?;
+    rig.server.run("nft flush ruleset")?;
+    pass(&mut ends, b"and on")?;
+    close_without_drops(&rig, ends)
 }
 
 #[test]

@@ -238,7 +238,7 @@ impl Consumer for Reader<'_> {
 
     fn gap(&mut self, missing: u64) {
         match &mut self.detour {
-            Some(detour) => detour.skip(missing),
+            Some(detour) => detour.skip(missing, &mut self.searcher),
             None => self.searcher.gap(missing),
         }
     }

@@ -11,7 +11,7 @@ use super::subflow::{Pair, Subflow};
 use crate::Version;
 
 /// Joining strangers does more harm than leaving a subflow alone.
-const MIN_CONFIDENCE: f64 = 0.9;
+const MIN_CONFIDENCE: f64 = 0.99;
 /// A pair with worse odds than these proposes nothing.
 const MIN_LOG_ODDS: f64 = -4.0;
 /// A usual receive window, which is how far a slow subflow can fall behind. Distances beyond it grow unlikely.

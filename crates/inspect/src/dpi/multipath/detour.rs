@@ -146,7 +146,10 @@ impl<'a> Detour<'a> {
         }
     }
 
-    pub fn skip(&mut self, missing: u64) {
+    pub fn skip(&mut self, missing: u64, searcher: &mut Searcher) {
+        if self.streams.has_fallen_back(searcher.side) {
+            searcher.gap(missing);
+        }
         self.cursor.1 = self.cursor.1.wrapping_add(missing as u32);
     }
 
