@@ -10,6 +10,7 @@ pub mod hyperscan;
 mod language;
 mod matcher;
 mod pcre;
+mod rig;
 mod rule;
 mod set;
 #[cfg(test)]

@@ -10,7 +10,7 @@ use super::payload::Steps;
 use super::state::State;
 use super::values::{Parsed, bare, items, negation, number, positive, unescape, unknown, unquote, word};
 use super::{Classes, Fault, at, packet};
-use crate::rule::{Apps, Buffer, Change, Part, Quantity, Rule, Scope, Step, Test, Transport, View};
+use crate::rule::{Apps, Buffer, Change, Interval, Part, Quantity, Rule, Scope, Step, Test, Transport, View};
 use crate::{Action, Description};
 
 /// What a rule says about itself.
@@ -109,6 +109,10 @@ impl Draft {
             }
             _ if self.steps.take(keyword, value, line)? || self.state.take(keyword, value)? => {}
             _ => match packet::parse(keyword, value)? {
+                // As in Suricata, for which rules are written, a packet without data has no size to differ in.
+                Some(test @ Test::Number(Quantity::PayloadSize, size)) if size.is_negated => {
+                    self.tests.extend([test, Test::Number(Quantity::PayloadSize, Interval::between(1, u64::MAX))]);
+                }
                 Some(test) => self.tests.push(test),
                 None if value.is_empty() => return Err("this keyword is not supported".into()),
                 None => return Err("this keyword is not supported, or not with this value".into()),
@@ -206,7 +210,7 @@ impl Draft {
             0 if is_lasting && !self.names_app_in_header && !self.opening.negates_addresses => Scope::Connection,
             0 => Scope::Packet,
             _ if wants_packets || !may_be_tcp => Scope::Packet,
-            1 => Scope::Stream { or_packet: !self.only_stream },
+            1 => Scope::Stream { or_packet: !wants_stream },
             _ => return Err("the stream cannot be searched again after `base64_data`".into()),
         })
     }

@@ -92,6 +92,10 @@ impl Steps {
             let (step, mention) = (self.last_content_at()?, self.plain(buffer));
             self.steps[step].0 = mention;
         } else if let Some(transform) = buffers::transform(keyword, value)? {
+            // Behind a content, a transform starts on the buffer afresh.
+            if let (Some(used), Err(_)) = (self.sticky, self.unused_sticky()) {
+                self.sticky = Some(self.mention(self.mentions[used].view.buffer, true));
+            }
             self.unused_sticky()?.view.transforms.push(transform);
         } else if let Some((buffer, step)) = super::fields::parse(keyword, value)? {
             self.push(Some(buffer), step)?;

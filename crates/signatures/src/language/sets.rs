@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use weir_wire::Address;
 
 use super::values::{Parsed, negation, number, quoted};
@@ -46,6 +46,7 @@ pub enum Kind {
 pub struct Sets {
     variables: HashMap<String, String>,
     known: [HashMap<String, Arc<Ranges>>; 2],
+    negating: HashSet<String>,
     ranges: usize,
 }
 
@@ -53,7 +54,7 @@ impl Default for Sets {
     fn default() -> Self {
         let pairs =
             DEFAULTS.iter().flat_map(|&(value, names)| names.iter().map(move |&name| (name.into(), value.into())));
-        Self { variables: pairs.collect(), known: Default::default(), ranges: 0 }
+        Self { variables: pairs.collect(), known: Default::default(), negating: HashSet::default(), ranges: 0 }
     }
 }
 
@@ -74,10 +75,9 @@ impl Sets {
         }
     }
 
-    /// Whether a list that has been read negates anything.
+    /// Whether a list of addresses that has been read negates anything.
     pub fn negates(&self, text: &str) -> bool {
-        let names = text.split('$').skip(1).filter_map(|rest| rest.split([',', ']', ' ', '\t']).next());
-        text.contains('!') || names.filter_map(|name| self.variables.get(name)).any(|value| self.negates(value))
+        self.negating.contains(text)
     }
 
     fn nested(&mut self, kind: Kind, text: &str, depth: u32) -> Parsed<Arc<Ranges>> {
@@ -88,18 +88,21 @@ impl Sets {
             return Err(format!("{} is defined by itself, or nested too deeply", quoted(text)));
         }
         let all = (0, if kind == Kind::Ports { u16::MAX.into() } else { u128::MAX });
-        let (mut included, mut excluded, mut includes) = (Vec::new(), Vec::new(), false);
+        let (mut included, mut excluded, mut includes, mut negates) = (Vec::new(), Vec::new(), false, false);
         for item in split(text, |letter| letter == ',')? {
             let (is_negated, item) = negation(item);
             let ranges = if is_negated { &mut excluded } else { &mut included };
             includes |= !is_negated;
+            negates |= is_negated;
             if let Some(name) = item.strip_prefix('$') {
                 let value = self.variables.get(name).cloned();
                 let value = value
                     .ok_or_else(|| format!("{} is not defined: give it a `var` in the tuning file", quoted(item)))?;
                 ranges.extend(self.nested(kind, &value, depth + 1)?.list());
+                negates |= self.negates(&value);
             } else if let Some(list) = item.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')) {
                 ranges.extend(self.nested(kind, list, depth + 1)?.list());
+                negates |= self.negates(list);
             } else if item.eq_ignore_ascii_case("any") {
                 ranges.push(all);
             } else if kind == Kind::Ports {
@@ -114,6 +117,7 @@ impl Sets {
             }
         }
         let set = Arc::new(Ranges::new(if includes { included } else { vec![all] }).without(&Ranges::new(excluded)));
+        self.negating.extend(negates.then(|| text.into()));
         self.ranges += set.list().len();
         self.known[kind as usize].insert(text.into(), set.clone());
         Ok(set)

@@ -191,7 +191,12 @@ impl Checker {
             self.spend(work)?;
             let end = match (found, content.is_negated) {
                 (Some(at), false) => from + at as i64 + length,
-                (None, true) => return self.run(part, text, place.next(place.cursor, 0)),
+                (None, true) => {
+                    if (content.span.is_none() || !content.is_relative) && !part.has_variables {
+                        self.barren[place.step] = barren.min(from);
+                    }
+                    return self.run(part, text, place.next(place.cursor, 0));
+                }
                 (Some(_), true) if !content.is_relative && !part.has_variables => return Err(Miss::Everywhere),
                 _ => return Err(Miss::Here),
             };
@@ -205,10 +210,13 @@ impl Checker {
     fn expression(&mut self, part: &Part, expression: &Expression, text: Text, place: Place) -> Attempt {
         let Expression { regex, is_relative, is_negated, asks_for_start, looks_around, .. } = expression;
         let start = if *is_relative { place.cursor } else { text.origin() };
-        if start >= self.barren[place.step] || start < 0 && regex.needs_start() {
-            return Err(Miss::Here);
+        match (start >= self.barren[place.step], start < 0 && regex.needs_start()) {
+            (true, _) if *is_negated => return self.run(part, text, place.next(place.cursor, 0)),
+            (false, false) => {}
+            _ => return Err(Miss::Here),
         }
-        if !(*asks_for_start || *looks_around || *is_negated || part.has_variables) {
+        let holds_further_on = !(*is_relative && (*asks_for_start || *looks_around) || part.has_variables);
+        if holds_further_on && !is_negated {
             self.barren[place.step] = start;
         }
         let (subject, mut from) = (text.bytes.get(start.max(0) as usize..).unwrap_or_default(), 0);
@@ -221,7 +229,12 @@ impl Checker {
             self.spend(if *asks_for_start { searched / STEP } else { searched })?;
             let whole = match (found, is_negated) {
                 (Some(found), false) => found.whole,
-                (None, true) => return self.run(part, text, place.next(place.cursor, 0)),
+                (None, true) => {
+                    if holds_further_on {
+                        self.barren[place.step] = start;
+                    }
+                    return self.run(part, text, place.next(place.cursor, 0));
+                }
                 (Some(_), true) if !is_relative && !part.has_variables => return Err(Miss::Everywhere),
                 _ => return Err(Miss::Here),
             };

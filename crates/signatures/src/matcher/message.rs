@@ -3,10 +3,10 @@
 //! Each buffer is scanned once, at its stage. A rule whose literal turns up waits with the message: every part of it is
 //! checked when its buffer is there, and it matches, once, when all have.
 
+use super::Scene;
 use super::exact::{Checker, Text};
 use super::values::Source;
 use super::window::Window;
-use super::{Scene, Tools};
 use crate::Direction;
 use crate::rule::{Apps, Buffer, Family, Part, Rule, Stage};
 use crate::set::RuleSet;
@@ -136,7 +136,7 @@ impl Message {
                 }
             }
         };
-        if before.is_none() {
+        if before.is_none() || stage == Stage::Opening {
             plan.unsifted.iter().for_each(|&id| enrol(id, u64::MAX));
         }
         scene.tools.values.begin();
@@ -216,7 +216,7 @@ impl Message {
         if !is_due || is_transformed || body.end() == 0 {
             return is_due && scene.tools.check_values(scene.set, part, body);
         }
-        let Tools { checker, .. } = scene.tools;
+        let checker = &mut scene.tools.checker;
         let known = awaited.filter(|awaited| awaited.0 == number).map(|awaited| usize::from(awaited.1));
         if known.is_some_and(|content| checker.is_still_absent(part, content, body.bytes(), body.fresh())) {
             return false;

@@ -164,6 +164,7 @@ impl Matcher {
         flow.is_sighted = !flow.is_passed && !flow.application.is_encrypted();
         if !flow.is_sighted {
             stream.skip(bytes.len() as u64);
+            flow.application.gap(direction);
             return flow.streams[direction.other() as usize].skip(0);
         }
         stream.window.push(bytes, WINDOW);
@@ -171,6 +172,9 @@ impl Matcher {
         if set.names_apps {
             let scene = Scene::new(set, tools, &mut flow.findings, flow.to_server, direction);
             flow.application.stream(scene, &flow.streams, bytes);
+        } else {
+            // The rules of a later reload find the application in midstream.
+            flow.application = Application::default();
         }
         let mut scene = Scene::new(set, tools, &mut flow.findings, flow.to_server, direction);
         flow.streams[direction as usize].inspect(&mut scene, flow.application.apps(), &mut flow.sighted);

@@ -164,10 +164,13 @@ impl Mail {
         match self.part.encoding {
             Encoding::Plain => decoded.extend_from_slice(line),
             Encoding::Base64 => {
-                self.carried.extend(line.iter().filter(|byte| is_base64(byte)));
-                let whole = self.carried.len() / 4 * 4;
-                decode_base64(&self.carried[..whole], decoded);
-                self.carried.drain(..whole);
+                // Padding ends a group, and more may follow it.
+                for piece in line.split_inclusive(|&byte| byte == b'=') {
+                    self.carried.extend(piece.iter().filter(|byte| is_base64(byte)));
+                    let whole = self.carried.len() - if piece.ends_with(b"=") { 0 } else { self.carried.len() % 4 };
+                    decode_base64(&self.carried[..whole], decoded);
+                    self.carried.drain(..whole);
+                }
             }
             Encoding::QuotedPrintable => {
                 while let Some(&byte) = line.split_off_first() {
