@@ -91,14 +91,13 @@ fn files_that_are_no_flow_files_are_refused_with_the_cause() {
     let desk = Desk::new("actions=drop\n\0\0");
     File::create(desk.path("huge")).unwrap().set_len(1 << 30).unwrap();
     desk.write("p.yaml", "actions=normal");
-    desk.write("s.rules", "");
     for (arguments, cause) in [
         ("check f.flows", "line 2 has a zero byte"),
         ("check missing", "cannot read missing: No such file"),
-        ("check .", "Is a directory"),
+        ("check . --type flows", "Is a directory"),
+        ("check .", "no file of signatures fits"),
         ("check huge", "larger than 256 MiB"),
         ("check p.yaml", "policies are not supported"),
-        ("check s.rules", "signature files are not supported"),
     ] {
         let said = desk.weir(arguments).refusal();
         assert!(said.contains(cause), "{said}");

@@ -79,6 +79,9 @@ fn check_signatures(args: &Args) -> Result<ExitCode> {
     report["valid"] = set.ensure_fit().is_ok().into();
     output::report(args.json, &report, |out| {
         set.warnings().for_each(|warning| eprintln!("{warning}"));
+        if set.loaded + set.refused == 0 {
+            eprintln!("warning: no signature is enabled, and a switch refuses an empty set");
+        }
         writeln!(out, "{set}")
     })?;
     Ok(if set.refused == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
