@@ -10,7 +10,7 @@ use super::payload::Steps;
 use super::state::State;
 use super::values::{Parsed, bare, items, negation, number, positive, unescape, unknown, unquote, word};
 use super::{Classes, Fault, at, packet};
-use crate::rule::{Apps, Buffer, Change, Interval, Part, Quantity, Rule, Scope, Step, Test, Transport, View};
+use crate::rule::{Apps, Buffer, Change, Fallback, Interval, Part, Quantity, Rule, Scope, Step, Test, Transport, View};
 use crate::{Action, Description};
 
 /// What a rule says about itself.
@@ -210,7 +210,8 @@ impl Draft {
             0 if is_lasting && !self.names_app_in_header && !self.opening.negates_addresses => Scope::Connection,
             0 => Scope::Packet,
             _ if wants_packets || !may_be_tcp => Scope::Packet,
-            1 => Scope::Stream { or_packet: !wants_stream },
+            1 if self.only_stream => Scope::Stream(Fallback::Never),
+            1 => Scope::Stream(if wants_stream { Fallback::WithoutStream } else { Fallback::Always }),
             _ => return Err("the stream cannot be searched again after `base64_data`".into()),
         })
     }

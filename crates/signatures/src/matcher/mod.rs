@@ -26,7 +26,7 @@ use weir_wire::numbers::{ip, tcp};
 
 pub use ledger::Ledger;
 
-use crate::rule::{Apps, Scope};
+use crate::rule::{Apps, Fallback, Scope};
 use crate::set::{RuleSet, Traffic};
 use crate::{Action, Context, Direction, Hit, Limit, Outcome};
 use apps::Application;
@@ -257,10 +257,14 @@ impl Matcher {
     #[inline]
     fn find_candidates(&mut self, flow: &mut Flow, context: &Context, direction: Direction, traffic: Traffic) {
         let (set, apps, payload) = (&*self.set, flow.application.apps(), context.packet.payload());
+        let has_stream = flow.streams[direction as usize].window.end() > 0;
         let mut consider = |id: u32| {
             let rule = set.rule(id);
             let is_for_packet = match rule.scope {
-                Scope::Stream { or_packet } => or_packet && !context.is_in_stream && !payload.is_empty(),
+                Scope::Stream(_) if context.is_in_stream || payload.is_empty() => false,
+                Scope::Stream(fallback) => {
+                    fallback == Fallback::Always || fallback == Fallback::WithoutStream && !has_stream
+                }
                 _ => true,
             };
             if is_for_packet

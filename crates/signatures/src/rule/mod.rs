@@ -97,12 +97,18 @@ pub enum Scope {
     /// The first packet of each direction, or the first since its application became known.
     Connection,
     Packet,
-    /// A TCP stream, and if `or_packet`, the packets whose data is in none.
-    Stream {
-        or_packet: bool,
-    },
+    Stream(Fallback),
     /// A request, a response, a handshake or the like.
     Message,
+}
+
+/// When a rule for streams is tried on a packet whose data is in none.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fallback {
+    Always,
+    /// If its direction has no stream at all.
+    WithoutStream,
+    Never,
 }
 
 /// A buffer as its transforms leave it.

@@ -106,7 +106,7 @@ impl RuleSet {
         });
         Ok(Self {
             serial: SERIALS.fetch_add(1, std::sync::atomic::Ordering::Relaxed),
-            unsifted: Index::new(among(|scope| matches!(scope, Scope::Packet | Scope::Stream { .. }))),
+            unsifted: Index::new(among(|scope| matches!(scope, Scope::Packet | Scope::Stream(_)))),
             for_connections: Index::new(among(|scope| scope == Scope::Connection)),
             names_apps: rules.iter().any(|rule| rule.apps.is_some()),
             directives: tuning.directives.clone(),
