@@ -145,7 +145,7 @@ impl Draft {
     }
 
     pub fn finish(mut self, views: &mut Vec<View>) -> Result<Rule, Fault> {
-        let parts = std::mem::take(&mut self.steps).finish(views).map_err(at("buffer"))?;
+        let mut parts = std::mem::take(&mut self.steps).finish(views).map_err(at("buffer"))?;
         for part in &parts {
             part.buffer.apps().map_or(Ok(()), |apps| self.restrict(apps)).map_err(at("buffer"))?;
             self.directions = [0, 1].map(|side| self.directions[side] && part.buffer.directions()[side]);
@@ -160,6 +160,10 @@ impl Draft {
             parts.iter().any(|part| part.steps.iter().flat_map(Step::uses).any(|used| is_foreign(part, used)));
         if shares_variables && !is_defined_before_use(&parts) {
             return Err(at("byte_extract")("its buffer comes after one that uses its variable".into()));
+        }
+        if !shares_variables {
+            // The short buffers come first, since a miss in one of them settles the rule.
+            parts.sort_by_key(|part| (part.buffer == Buffer::Payload, part.buffer.stage()));
         }
         let (Opening { action, alerts, header, apps, .. }, State { conditions, effects, filter, threshold }) =
             (self.opening, self.state);

@@ -25,7 +25,7 @@ use crate::{Refusal, Source};
 use draft::Draft;
 use lines::{Line, lines};
 use sets::Sets;
-use values::{shortened, word};
+use values::{quoted, shortened, word};
 
 /// A keyword, and what is wrong with it.
 type Fault = (String, String);
@@ -97,8 +97,10 @@ impl Reader {
             }
         }
         first_fault.map_or(Ok(()), Err)?;
-        if rest.is_none_or(|rest| !rest.is_empty() && !rest.starts_with('#')) {
-            return Err(at("rule")("it does not end with `)`".into()));
+        match rest {
+            None => return Err(at("rule")("it does not end with `)`".into())),
+            Some(rest) if rest.is_empty() || rest.starts_with('#') => {}
+            Some(rest) => return Err(at("rule")(format!("{} follows its end", quoted(rest)))),
         }
         let mut draft = Draft::new(header::parse(header, &mut self.sets)?);
         for (keyword, value) in others {

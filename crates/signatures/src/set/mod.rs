@@ -75,7 +75,7 @@ impl RuleSet {
         };
         let counts = Counts { loaded: rules.len(), disabled, blocking: rules.iter().filter(blocks).count() };
         let (prefilter, unsifted) = match cache {
-            Some(cache) => Prefilter::new(&rules, cache)?,
+            Some(cache) => Prefilter::new(&rules, &reader.views, cache)?,
             None => (Prefilter::default(), (0..rules.len() as u32).collect()),
         };
         let among = |is_wanted: fn(Scope) -> bool| {

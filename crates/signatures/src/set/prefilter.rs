@@ -10,7 +10,7 @@ use weir_wire::numbers::ip;
 
 use super::Index;
 use crate::hyperscan::{Database, Literal};
-use crate::rule::{Buffer, Content, Family, Part, Rule, Scope, Transport};
+use crate::rule::{Buffer, Content, Family, Part, Rule, Scope, Stage, Transport, View};
 use crate::{Cache, Direction};
 
 /// A longer content is sought by a piece. A scan of a stream goes back this far.
@@ -60,14 +60,14 @@ struct Gathered<'a> {
 
 impl Prefilter {
     /// Also gives the rules that have no literal.
-    pub fn new(rules: &[Rule], cache: &mut dyn Cache) -> Result<(Self, Vec<u32>), String> {
+    pub fn new(rules: &[Rule], views: &[View], cache: &mut dyn Cache) -> Result<(Self, Vec<u32>), String> {
         let (mut gathered, mut unsifted) = (Vec::<Gathered>::new(), Vec::new());
         for (id, rule) in (0..).zip(rules) {
             let Some((part, content)) = choose(rule) else {
                 unsifted.push(id);
                 continue;
             };
-            let (view, literal) = (part.view, literal_of(content));
+            let (view, literal) = (scanned_view(part, views), literal_of(content));
             let seeker =
                 Seeker { rule: id, reach: content.reach().and_then(|reach| reach.try_into().ok()).unwrap_or(u32::MAX) };
             for lane in lanes(rule) {
@@ -111,6 +111,16 @@ impl Prefilter {
         };
         self.whole.get_or_init(compile).clone()
     }
+}
+
+/// A message has one body, under whatever name, and it is scanned once.
+fn scanned_view(part: &Part, views: &[View]) -> usize {
+    let is_body = |view: &View| view.buffer.stage() == Stage::Body;
+    let own = &views[part.view];
+    views
+        .iter()
+        .position(|view| is_body(own) && is_body(view) && view.transforms == own.transforms)
+        .unwrap_or(part.view)
 }
 
 fn lanes(rule: &Rule) -> Vec<Lane> {
