@@ -6,8 +6,8 @@
 //! - A [`Scanner`] keeps its database alive, and its scratch space was allocated for each form. Scans take it by
 //!   `&mut`, so the scratch space serves one scan at a time.
 //! - A [`Scan`] points into a database that it does not keep alive, since an idle connection must not pin the patterns
-//!   of an old reload. It is only ever scanned by a scanner whose database has its serial number, and serial numbers are
-//!   not used twice. Closing a scan without a callback frees it and reads nothing of the database.
+//!   of an old reload. It is only ever scanned by a scanner whose database has its serial number, and serial numbers
+//!   are not used twice. Closing a scan without a callback frees it and reads nothing of the database.
 //! - Saved databases are trusted as the program is: checksums find damage, not forgery.
 
 #![allow(unsafe_code)]

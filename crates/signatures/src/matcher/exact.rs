@@ -1,8 +1,9 @@
 //! Runs the steps of a part over some bytes, with bounded work.
 //!
-//! When a step fails, the last search before it tries its next occurrence. Two shortcuts keep that linear for nearly all
-//! rules: a step that does not count from the cursor fails for every occurrence alike, and a search that has failed from
-//! some place to the end fails from every later place too. Variables void both. What remains is paid from a budget.
+//! When a step fails, the last search before it tries its next occurrence. Two shortcuts keep that linear for nearly
+//! all rules: a step that does not count from the cursor fails for every occurrence alike, and a search that has failed
+//! from some place to the end fails from every later place too. Variables void both. What remains is paid from a
+//! budget.
 
 use super::bytes::{decode_base64, find, read_number};
 use crate::pcre::{Exhausted, Workspace};

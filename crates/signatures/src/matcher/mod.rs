@@ -1,8 +1,8 @@
 //! Runs a rule set over connections.
 //!
 //! Data comes first: a [`stream`] checks the rules for raw bytes, and the readers in [`apps`] hand each [`message`] to
-//! the rules for its buffers. What matches waits in the flow. Then comes the packet, which adds the candidates among the
-//! rules for packets, and the [`verdict`] goes through all of them in the order of their flowbits.
+//! the rules for its buffers. What matches waits in the flow. Then comes the packet, which adds the candidates among
+//! the rules for packets, and the [`verdict`] goes through all of them in the order of their flowbits.
 //!
 //! No rule is tried unless the prefilter has seen its literal or the index has its port or address, and its header is
 //! checked before its data.
@@ -37,8 +37,8 @@ use tools::Tools;
 use verdict::{Findings, payloads};
 use window::Window;
 
-/// What is kept for one connection. It outlives reloads: a matcher of another set goes on with its parsers and, by name,
-/// its flowbits.
+/// What is kept for one connection. It outlives reloads: a matcher of another set goes on with its parsers and, by
+/// name, its flowbits.
 #[derive(Default)]
 pub struct Flow {
     /// That of the set whose rules the numbers here stand for.
@@ -303,8 +303,8 @@ impl Matcher {
         }
     }
 
-    /// The bare prefilter, for benchmarks: searches bytes for every rule's fast pattern, and counts the finds. The first
-    /// call compiles it.
+    /// The bare prefilter, for benchmarks: searches bytes for every rule's fast pattern, and counts the finds. The
+    /// first call compiles it.
     pub fn prefilter(&mut self, bytes: &[u8]) -> usize {
         self.tools.scan_for_all(&self.set, bytes)
     }

@@ -2,7 +2,8 @@
 //!
 //! Each byte is scanned once. A rule whose literal turns up becomes a *suspect*, and is checked against the window now
 //! and whenever more bytes come, until the literal has slid out. So the bytes that complete a match are the ones that
-//! report it. A suspect remembers where its last match ended and is checked only from there on, so no match counts twice.
+//! report it. A suspect remembers where its last match ended and is checked only from there on, so no match counts
+//! twice.
 //!
 //! A stream has no messages, but rules with `depth` or `^` are written as if it had. They are tried from each place at
 //! which one may start: the stream's first byte, the first of the sender's *turn*, and the first of the segment.

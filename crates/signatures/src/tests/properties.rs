@@ -77,6 +77,14 @@ fn rig(rules: &[String], is_sifted: bool) -> Rig {
     rig
 }
 
+fn rig_for(buffer: &str, rules: &[Vec<Sought>]) -> Rig {
+    rig(&rules.iter().map(|rule| format!("{buffer}{}", options(rule))).collect::<Vec<_>>(), true)
+}
+
+fn matching(rules: &[Vec<Sought>], data: &str) -> Vec<u32> {
+    (1..).zip(rules).filter(|(_, rule)| is_match(rule, data, 0)).map(|(sid, _)| sid).collect()
+}
+
 fn cut<'a>(data: &'a str, cuts: &[Index]) -> Vec<&'a str> {
     let mut ends: Vec<_> = cuts.iter().map(|cut| cut.index(data.len())).chain([0, data.len()]).collect();
     ends.sort_unstable();
@@ -96,19 +104,25 @@ proptest! {
     #![proptest_config(config(48))]
 
     #[test]
-    fn the_shortcuts_of_the_exact_check_lose_no_match(rules in vec(contents(true, true), 20), texts in vec(text(1..30), 20)) {
-        let mut rig = rig(&rules.iter().map(|rule| options(rule)).collect::<Vec<_>>(), true);
+    fn the_shortcuts_of_the_exact_check_lose_no_match(
+        rules in vec(contents(true, true), 20),
+        texts in vec(text(1..30), 20),
+    ) {
+        let mut rig = rig_for("", &rules);
         for data in texts {
-            let wanted: Vec<_> = (1..).zip(&rules).filter(|(_, rule)| is_match(rule, &data, 0)).map(|(sid, _)| sid).collect();
+            let wanted = matching(&rules, &data);
             prop_assert_eq!(rig.datagram(&data), wanted);
         }
     }
 
     #[test]
     fn however_a_stream_is_cut_the_completing_segment_alerts(
-        rules in vec(contents(false, false), 20), lead in 0..4000usize, data in text(1..80), cuts in vec(any::<Index>(), 0..40),
+        rules in vec(contents(false, false), 20),
+        lead in 0..4000usize,
+        data in text(1..80),
+        cuts in vec(any::<Index>(), 0..40),
     ) {
-        let (mut rig, mut sent, mut known) = (rig(&rules.iter().map(|rule| options(rule)).collect::<Vec<_>>(), true), 0, Vec::new());
+        let (mut rig, mut sent, mut known) = (rig_for("", &rules), 0, Vec::new());
         rig.up(".".repeat(lead));
         for piece in cut(&data, &cuts) {
             sent += piece.len();
@@ -120,12 +134,16 @@ proptest! {
     }
 
     #[test]
-    fn however_a_body_is_cut_the_same_rules_alert_once(rules in vec(contents(true, true), 20), body in text(1..60), cuts in vec(any::<Index>(), 0..60)) {
-        let mut rig = rig(&rules.iter().map(|rule| format!("http.request_body; {}", options(rule))).collect::<Vec<_>>(), true);
+    fn however_a_body_is_cut_the_same_rules_alert_once(
+        rules in vec(contents(true, true), 20),
+        body in text(1..60),
+        cuts in vec(any::<Index>(), 0..60),
+    ) {
+        let mut rig = rig_for("http.request_body; ", &rules);
         let request = format!("PUT / HTTP/1.1\r\nContent-Length: {}\r\n\r\n{body}", body.len());
         let mut sids: Vec<_> = cut(&request, &cuts).into_iter().flat_map(|piece| rig.up(piece)).collect();
         sids.sort_unstable();
-        let wanted: Vec<_> = (1..).zip(&rules).filter(|(_, rule)| is_match(rule, &body, 0)).map(|(sid, _)| sid).collect();
+        let wanted = matching(&rules, &body);
         prop_assert_eq!(sids, wanted);
     }
 
@@ -148,7 +166,10 @@ proptest! {
     #![proptest_config(config(500))]
 
     #[test]
-    fn the_fuzz_targets_hold_on_damaged_samples(mut bytes in select(samples()), edits in vec((any::<Index>(), any::<Index>(), any::<u8>(), 0..3), 0..4)) {
+    fn the_fuzz_targets_hold_on_damaged_samples(
+        mut bytes in select(samples()),
+        edits in vec((any::<Index>(), any::<Index>(), any::<u8>(), 0..3), 0..4),
+    ) {
         for (at, from, byte, edit) in edits.into_iter().take(bytes.len().saturating_sub(1)) {
             let at = at.index(bytes.len());
             match edit {
