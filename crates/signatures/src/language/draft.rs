@@ -10,7 +10,7 @@ use super::payload::Steps;
 use super::state::State;
 use super::values::{Parsed, bare, items, negation, number, positive, unescape, unknown, unquote, word};
 use super::{Classes, Fault, at, packet};
-use crate::rule::{Apps, Buffer, Change, Interval, Part, Quantity, Rule, Scope, Step, Test, Transport, View};
+use crate::rule::{Apps, Buffer, Change, Fallback, Interval, Part, Quantity, Rule, Scope, Step, Test, Transport, View};
 use crate::{Action, Description};
 
 /// What a rule says about itself.
@@ -145,7 +145,7 @@ impl Draft {
     }
 
     pub fn finish(mut self, views: &mut Vec<View>) -> Result<Rule, Fault> {
-        let parts = std::mem::take(&mut self.steps).finish(views).map_err(at("buffer"))?;
+        let mut parts = std::mem::take(&mut self.steps).finish(views).map_err(at("buffer"))?;
         for part in &parts {
             part.buffer.apps().map_or(Ok(()), |apps| self.restrict(apps)).map_err(at("buffer"))?;
             self.directions = [0, 1].map(|side| self.directions[side] && part.buffer.directions()[side]);
@@ -160,6 +160,10 @@ impl Draft {
             parts.iter().any(|part| part.steps.iter().flat_map(Step::uses).any(|used| is_foreign(part, used)));
         if shares_variables && !is_defined_before_use(&parts) {
             return Err(at("byte_extract")("its buffer comes after one that uses its variable".into()));
+        }
+        if !shares_variables {
+            // The short buffers come first, since a miss in one of them settles the rule.
+            parts.sort_by_key(|part| (part.buffer == Buffer::Payload, part.buffer.stage()));
         }
         let (Opening { action, alerts, header, apps, .. }, State { conditions, effects, filter, threshold }) =
             (self.opening, self.state);
@@ -210,7 +214,8 @@ impl Draft {
             0 if is_lasting && !self.names_app_in_header && !self.opening.negates_addresses => Scope::Connection,
             0 => Scope::Packet,
             _ if wants_packets || !may_be_tcp => Scope::Packet,
-            1 => Scope::Stream { or_packet: !wants_stream },
+            1 if self.only_stream => Scope::Stream(Fallback::Never),
+            1 => Scope::Stream(if wants_stream { Fallback::WithoutStream } else { Fallback::Always }),
             _ => return Err("the stream cannot be searched again after `base64_data`".into()),
         })
     }
