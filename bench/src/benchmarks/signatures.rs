@@ -99,6 +99,8 @@ fn speed(rig: &Rig, flows: &Path, rules: RuleSet, captures: &[PathBuf]) -> Resul
     let capture = rig.timed_capture("packets", (0..repetitions as u64).flat_map(repeat))?;
     let (weir, all) = (Looped::once(rig, &capture, flows.into()), once.repeat(repetitions));
     let mut matcher = Matcher::new(rules.into()).map_err(anyhow::Error::msg)?;
+    // The first call compiles it.
+    matcher.prefilter(b"warm");
     let gigabits = |seconds: f64| all.len() as f64 * 8.0 / seconds / 1e9;
 
     let [ours, bare] = rig.interleave([
