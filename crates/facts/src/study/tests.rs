@@ -259,6 +259,19 @@ fn open_transactions_are_reported_at_the_end() {
 }
 
 #[test]
+fn a_certificate_has_the_dates_that_can_be_written() {
+    let dates = |from: &[u8; 15], until: &[u8; 15]| {
+        let der = [b"\x30\x2d\x30\x2b\x02\x01\x01\x30\0\x30\0\x30\x22\x18\x0f", &from[..], b"\x18\x0f", until].concat();
+        let mut record = TlsRecord::default();
+        record.add_certificate(&weir_protocols::tls::Certificate { der: &der });
+        [record.notbefore, record.notafter]
+    };
+    let written = ["2000-02-29T12:34:56", "9999-12-31T23:59:59"].map(|date| Some(date.to_owned()));
+    assert_eq!(dates(b"20000229123456Z", b"99991231235959Z"), written);
+    assert_eq!(dates(b"19691231235959Z", b"99991231999999Z"), [None, None]);
+}
+
+#[test]
 fn an_open_class_keeps_the_study_but_not_its_data() {
     let mut rig = Rig::default();
     rig.settings.classes =

@@ -1,5 +1,7 @@
 //! What is reported of DNS, HTTP and TLS. It serialises as EVE has it: `{"dns": {…}}`.
 
+use std::time::{Duration, UNIX_EPOCH};
+
 use serde::Serialize;
 use weir_protocols::tls::{Certificate, ClientHello, ServerHello, Transport};
 use weir_protocols::{dns, http};
@@ -7,6 +9,8 @@ use weir_protocols::{dns, http};
 /// The most bytes of a text that a record holds.
 const MAX_TEXT: usize = 1024;
 const MAX_ANSWERS: usize = 32;
+/// The last second of the year 9999.
+const LAST_DATE: u64 = 253_402_300_799;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -91,6 +95,10 @@ pub struct TlsRecord {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub fingerprint: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    pub notbefore: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub notafter: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub ja3: Option<Ja3>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ja3s: Option<Ja3>,
@@ -106,6 +114,13 @@ pub struct Ja3 {
 
 fn text(bytes: &[u8]) -> String {
     String::from_utf8_lossy(&bytes[..bytes.len().min(MAX_TEXT)]).into_owned()
+}
+
+/// In UTC and without a zone, as in EVE. None before 1970 and after 9999.
+fn date(seconds: i64) -> Option<String> {
+    let seconds = u64::try_from(seconds).ok().filter(|&seconds| seconds <= LAST_DATE)?;
+    let text = humantime::format_rfc3339_seconds(UNIX_EPOCH + Duration::from_secs(seconds)).to_string();
+    Some(text.trim_end_matches('Z').into())
 }
 
 fn name_or(name: Option<&str>, number: u16) -> String {
@@ -183,5 +198,8 @@ impl TlsRecord {
         self.issuerdn = bounded(certificate.issuer());
         self.serial = bounded(certificate.serial());
         self.fingerprint = Some(certificate.fingerprint());
+        if let Some((from, until)) = certificate.validity() {
+            (self.notbefore, self.notafter) = (date(from), date(until));
+        }
     }
 }
