@@ -9,7 +9,6 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use weir_protocols::dns::{Data, Message, Record};
-use weir_wire::numbers::ip;
 use weir_wire::{Address, Packet, Tuple};
 
 use super::ledger::{Entry, Holder, Ledger, Limits};
@@ -83,6 +82,28 @@ impl Exchange {
     }
 }
 
+/// A query for addresses, or the answer to one.
+pub struct Lookup {
+    query: Query,
+    found: Vec<(Arc<str>, IpAddr, u32)>,
+}
+
+impl Lookup {
+    /// None for any other message.
+    pub fn parse(bytes: &[u8], exchange: &Exchange) -> Result<Option<Self>, Refusal> {
+        let Some(message) = Message::parse(bytes) else { return Ok(None) };
+        let [question] = message.questions.as_slice() else { return Ok(None) };
+        let is_lookup = message.opcode() == 0 && question.class == INTERNET && matches!(question.kind, A | AAAA);
+        if !is_lookup || message.is_response() != exchange.is_reply {
+            return Ok(None);
+        }
+        let query = (exchange.tuple, message.id, name_from(&question.name)?, question.kind);
+        // A truncated answer is asked for again, over TCP.
+        let is_final = exchange.is_reply && message.rcode() == 0 && message.flags & TRUNCATED == 0;
+        Ok(Some(Self { query, found: if is_final { resolved(&question.name, &message.answers) } else { Vec::new() } }))
+    }
+}
+
 impl Lookups {
     pub fn new(stamps: Arc<Stamps>) -> Self {
         Self { queries: Ledger::new(QUERIES), answers: Ledger::new(ANSWERS), streams: Streams::default(), stamps }
@@ -97,30 +118,16 @@ impl Lookups {
         live.into_iter().take(MAX_NAMES).filter_map(|(answer, _)| answer.name.as_ref())
     }
 
-    pub fn observe(&mut self, packet: &Packet, exchange: &Exchange, now: u64) -> Result<(), Refusal> {
-        let messages = if exchange.tuple.protocol == ip::TCP {
-            if self
-                .streams
-                .asker_port(exchange, now)
-                .is_some_and(|port| exchange.is_reply && !exchange.is_genuine(packet, port))
-            {
-                return Err(Refusal::ForgedDns);
-            }
-            self.streams.feed(packet, exchange, now)
-        } else {
-            let size = Some(packet.meta.segment_size).filter(|size| *size != 0).map_or(usize::MAX, usize::from);
-            packet.payload().chunks(size).filter_map(Message::parse).collect()
-        };
-        messages.iter().map(|message| self.take(message, packet, exchange, now)).fold(Ok(()), Result::and)
+    /// The messages that a TCP segment completes.
+    pub fn follow(&mut self, packet: &Packet, exchange: &Exchange, now: u64) -> Result<Vec<Vec<u8>>, Refusal> {
+        match self.streams.asker_port(exchange, now) {
+            Some(port) if exchange.is_reply && !exchange.is_genuine(packet, port) => Err(Refusal::ForgedDns),
+            _ => Ok(self.streams.feed(packet, exchange, now)),
+        }
     }
 
-    fn take(&mut self, message: &Message, packet: &Packet, exchange: &Exchange, now: u64) -> Result<(), Refusal> {
-        let [question] = message.questions.as_slice() else { return Ok(()) };
-        let is_lookup = message.opcode() == 0 && question.class == INTERNET && matches!(question.kind, A | AAAA);
-        if !is_lookup || message.is_response() != exchange.is_reply {
-            return Ok(());
-        }
-        let query = (exchange.tuple, message.id, name_from(&question.name)?, question.kind);
+    pub fn take(&mut self, lookup: Lookup, packet: &Packet, exchange: &Exchange, now: u64) -> Result<(), Refusal> {
+        let Lookup { query, found } = lookup;
         let asker = self.queries.get(&query, now).map(|open| open.holder);
         if !exchange.is_reply {
             let holder = asker.unwrap_or(Holder { port: packet.meta.in_port, host: exchange.tuple.src.bits() });
@@ -132,13 +139,10 @@ impl Lookups {
             return Err(Refusal::ForgedDns);
         }
         self.queries.remove(&query);
-        // A truncated answer is asked for again, over TCP.
-        if message.rcode() == 0 && message.flags & TRUNCATED == 0 {
-            for (name, address, ttl) in resolved(&question.name, &message.answers) {
-                let answer = Answer { asker: exchange.tuple.src, address: address.into(), name: Some(name) };
-                let expires = after(now, ttl + GRACE_SECONDS);
-                self.learn(answer, Entry { holder, expires, value: exchange.tuple.dst }, now);
-            }
+        for (name, address, ttl) in found {
+            let answer = Answer { asker: exchange.tuple.src, address: address.into(), name: Some(name) };
+            let expires = after(now, ttl + GRACE_SECONDS);
+            self.learn(answer, Entry { holder, expires, value: exchange.tuple.dst }, now);
         }
         Ok(())
     }

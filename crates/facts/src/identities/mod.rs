@@ -24,7 +24,7 @@ use weir_wire::numbers::{ether, icmp, ip};
 use weir_wire::{Address, Checksum, Field, Frame, Headers, Meta, Packet};
 
 use self::devices::Devices;
-use self::dns::{Exchange, Lookups};
+use self::dns::{Exchange, Lookup, Lookups};
 use self::ledger::Ledger;
 pub use self::listing::{Claim, Identity};
 use self::stamps::Stamps;
@@ -115,17 +115,30 @@ impl Identities {
         if key.is_ip() && !(is_wanted() && packet.checksums_ok()) {
             return;
         }
-        let tables = &mut *self.write();
         let outcome = match (key.eth_type(), exchange) {
-            (ether::ARP, _) => tables.arp(packet, now),
-            (lldp::ETHER_TYPE, _) => tables.lldp(packet, now),
-            (_, Some(exchange)) => tables.lookups.observe(packet, &exchange, now),
-            _ if is_dhcp(packet) => tables.dhcp(packet, now, settings),
-            _ => tables.neighbour(packet, now),
+            (ether::ARP, _) => self.write().arp(packet, now),
+            (lldp::ETHER_TYPE, _) => self.write().lldp(packet, now),
+            (_, Some(exchange)) => self.observe_dns(packet, &exchange, now),
+            _ if is_dhcp(packet) => self.write().dhcp(packet, now, settings),
+            _ => self.write().neighbour(packet, now),
         };
         if let Err(refusal) = outcome {
-            *tables.refusals.entry(refusal.name()).or_default() += 1;
+            *self.write().refusals.entry(refusal.name()).or_default() += 1;
         }
+    }
+
+    /// Messages are parsed without the lock, since one can be made to take long.
+    fn observe_dns(&self, packet: &Packet, exchange: &Exchange, now: u64) -> Result<(), Refusal> {
+        let take = |bytes: &[u8]| {
+            Lookup::parse(bytes, exchange)?
+                .map_or(Ok(()), |lookup| self.write().lookups.take(lookup, packet, exchange, now))
+        };
+        if exchange.tuple.protocol == ip::TCP {
+            let messages = self.write().lookups.follow(packet, exchange, now)?;
+            return messages.iter().map(|bytes| take(bytes)).fold(Ok(()), Result::and);
+        }
+        let size = Some(packet.meta.segment_size).filter(|size| *size != 0).map_or(usize::MAX, usize::from);
+        packet.payload().chunks(size).map(take).fold(Ok(()), Result::and)
     }
 
     /// What the ends of a connection are called, in a fixed order. `client_port` is where the client's packets come

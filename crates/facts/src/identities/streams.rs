@@ -3,7 +3,7 @@
 //! Where a message begins is never guessed: a record can hold any bytes, such as those of another answer. So only data
 //! that is next in order is read. What arrives early is read if it is sent again.
 
-use weir_protocols::dns::{Message, Stream};
+use weir_protocols::dns::Stream;
 use weir_wire::numbers::tcp;
 use weir_wire::{Packet, Tuple};
 
@@ -37,7 +37,7 @@ impl Streams {
     }
 
     /// The messages that a segment completes.
-    pub fn feed(&mut self, packet: &Packet, exchange: &Exchange, now: u64) -> Vec<Message> {
+    pub fn feed(&mut self, packet: &Packet, exchange: &Exchange, now: u64) -> Vec<Vec<u8>> {
         let mut messages = Vec::new();
         let Some(segment) = packet.tcp() else { return messages };
         let start = segment.seq.wrapping_add(segment.has(tcp::SYN).into());
@@ -54,7 +54,7 @@ impl Streams {
             && let Some(fresh) = packet.payload().get(next.wrapping_sub(start) as usize..)
         {
             *next = next.wrapping_add(fresh.len() as u32);
-            half.stream.feed(fresh, &mut |bytes| messages.extend(Message::parse(bytes)));
+            half.stream.feed(fresh, &mut |bytes| messages.push(bytes.to_vec()));
         }
         let is_over = segment.has(tcp::RST)
             || exchange.is_reply && segment.has(tcp::FIN) && half.next == Some(segment.end().wrapping_sub(1));
