@@ -34,7 +34,10 @@ pub struct Initials {
     /// The connection ID that the keys come from. Packets bear another once the server has answered.
     origin: Vec<u8>,
     next_number: u64,
+    /// Spread out only while a datagram is read, or one byte at a high offset would hold all the room before it.
     hello: Vec<Option<u8>>,
+    /// Between datagrams: each run of the hello's known bytes, behind its offset and its length.
+    runs: Vec<u8>,
     /// How much of the hello has no holes.
     whole: usize,
     failed: bool,
@@ -48,12 +51,14 @@ impl Initials {
                 break;
             }
             let Some(frames) = self.open(&packet) else { continue };
+            self.unpack();
             match self.read_frames(Reader(&frames)) {
                 Some(Some(hello)) => return Progress::Hello(hello),
                 Some(None) => {}
                 None => *self = Self { version: self.version, failed: true, ..Self::default() },
             }
         }
+        self.pack();
         match self.version {
             None => Progress::NotQuic,
             Some(_) if self.failed => Progress::Failed,
@@ -68,7 +73,27 @@ impl Initials {
 
     /// The bytes held on the heap.
     pub fn memory(&self) -> usize {
-        self.origin.capacity() + self.hello.capacity() * size_of::<Option<u8>>()
+        self.origin.capacity() + self.runs.capacity() + self.hello.capacity() * size_of::<Option<u8>>()
+    }
+
+    fn pack(&mut self) {
+        let mut offset = 0;
+        for run in std::mem::take(&mut self.hello).chunk_by(|one, next| one.is_some() == next.is_some()) {
+            if let [Some(_), ..] = run {
+                self.runs.extend([offset, run.len()].into_iter().flat_map(|number| (number as u16).to_be_bytes()));
+                self.runs.extend(run.iter().flatten());
+            }
+            offset += run.len();
+        }
+        self.runs.shrink_to_fit();
+    }
+
+    fn unpack(&mut self) {
+        let runs = std::mem::take(&mut self.runs);
+        let mut reader = Reader(&runs);
+        while let (Some(offset), Some(data)) = (reader.number(2), reader.prefixed(2)) {
+            self.store(offset, data);
+        }
     }
 
     fn open(&mut self, packet: &Initial) -> Option<Vec<u8>> {

@@ -102,6 +102,14 @@ fn a_forged_packet_changes_nothing() {
 }
 
 #[test]
+fn a_byte_far_ahead_takes_little_room_and_still_cannot_change() {
+    let mut initials = Initials::default();
+    assert_eq!(initials.feed(&seal(1, ID, ID, 0, &crypto(MAX_HELLO - 1, b"a"))), Progress::More);
+    assert!(initials.memory() < 64, "{}", initials.memory());
+    assert_eq!(initials.feed(&seal(1, ID, ID, 1, &crypto(MAX_HELLO - 1, b"b"))), Progress::Failed);
+}
+
+#[test]
 fn contradictions_and_excess_fail_for_good() {
     let contradiction = [crypto(9, b"a"), crypto(9, b"b")].concat();
     for frames in [contradiction, crypto(MAX_HELLO, b"a"), crypto(0, &[1, 1, 0, 0]), crypto(0, &[2, 0, 0, 0]), vec![8]]
