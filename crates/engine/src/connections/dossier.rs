@@ -69,6 +69,12 @@ impl Connection {
         self.dossier().map_or(&[], |dossier| &dossier.labels)
     }
 
+    /// If a packet asks for a new connection on the same ports, the facts with which that would begin.
+    pub(crate) fn successor_facts(&self, side: Side, packet: &Packet) -> Option<Facts> {
+        packet.tcp().filter(|segment| self.tcp.is_restarted_by(side, segment))?;
+        Some(Facts { names: self.facts()?.names.clone(), ..Facts::default() })
+    }
+
     /// Changes with its facts.
     pub(crate) fn revision(&self) -> u32 {
         self.dossier().map_or(0, |dossier| dossier.revision)

@@ -142,6 +142,12 @@ impl Tcp {
         self.flags[0] & self.flags[1] & (SENT_SYN | CONFIRMED) == SENT_SYN | CONFIRMED
     }
 
+    /// Whether a segment that was tracked is a bare SYN for a new connection in place of this one.
+    pub fn is_restarted_by(&self, side: Side, segment: &Segment) -> bool {
+        let is_bare = segment.flags & (SYN | ACK | FIN | RST) == SYN && segment.data_len == 0;
+        is_bare && self.has(side as usize, RESTARTING) && segment.seq == self.restart_seq
+    }
+
     pub fn initial_seq(&self, side: Side) -> Option<u32> {
         self.has(side as usize, SENT_SYN).then(|| self.initial_seqs[side as usize])
     }

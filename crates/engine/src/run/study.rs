@@ -27,7 +27,9 @@ impl<R: Recorder> Run<'_, '_, R> {
         if !self.pipeline.needs.facts {
             return;
         }
-        let found = slot.filter(|_| doubt.is_none()).map_or(&[][..], |slot| self.state.connections.get(slot).labels());
+        let slot = slot.filter(|_| doubt.is_none());
+        let fresh = slot.zip(visit).and_then(|(slot, at)| self.successor_labels(slot, at));
+        let found = fresh.as_deref().or(slot.map(|slot| self.state.connections.get(slot).labels())).unwrap_or_default();
         self.prepared.headers.key.set_label(found.iter().fold(0, |all, label| all ^ label));
         self.prepared.first_lookup = FirstLookup::Unknown;
         let labels = &mut self.state.tracks.labels;
@@ -36,6 +38,16 @@ impl<R: Recorder> Run<'_, '_, R> {
         if doubt.is_some() {
             self.recorder.cut_short();
         }
+    }
+
+    /// A denied connection never gets to close. A new one on its ports must not be dropped for what it did.
+    fn successor_labels(&mut self, slot: u32, at: usize) -> Option<Vec<u64>> {
+        let side = self.state.tracks.visits[at].visit.side;
+        let facts = self.state.connections.get(slot).successor_facts(side, &self.packet_view());
+        let facts = facts.filter(|_| self.recorder.assumed_facts().is_empty())?;
+        self.recorder.cut_short();
+        self.recorder.note(|| Note::Known(facts.clone()));
+        Some(self.pipeline.labels.find(&facts))
     }
 
     fn study_visit(&mut self, at: usize) -> (Option<u32>, Option<Reason>) {

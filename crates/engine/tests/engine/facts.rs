@@ -6,7 +6,7 @@ use weir_engine::*;
 use weir_facts::{Facts, Label};
 use weir_wire::build::Draft;
 use weir_wire::numbers::ether;
-use weir_wire::numbers::tcp::ACK;
+use weir_wire::numbers::tcp::{ACK, SYN};
 use weir_wire::{Field, fragment};
 
 use crate::messages::{client_hello, dns_answer, dns_query, http_request};
@@ -75,6 +75,22 @@ fn a_hello_cannot_be_sent_again_with_another_name() {
     assert_eq!(rig.fate(1, &upward(V4, 0, &client_hello("odd.test", 200))), "passed");
     assert_eq!(rig.fate(1, &upward(V4, 0, &client_hello("bad.test", 200))), "stream_conflict");
     assert_eq!(rig.fate(1, &upward(V4, 0, &client_hello("odd.test", 200))), "passed");
+}
+
+#[test]
+fn a_new_connection_on_the_ports_of_a_denied_one_is_judged_by_itself() {
+    let mut tracking = vec![rule(0, 0, all(), [ct(Ct { table: Some(1), commit: true, ..Ct::default() })])];
+    tracking.extend([when("host=bad.test", rule(1, 9, all(), [])), both_ways(1, 0)]);
+    for (rules, host, fate) in [(denying("host=bad.test"), "good.test", "passed"), (tracking, "bad.test", "rule")] {
+        let (mut rig, syn) = (opened(V4, rules), || Draft::tcp(V4.at(1, 999), V4.at(2, 80)).seq(9000));
+        (0..9).for_each(|_| assert_eq!(rig.fate(1, &upward(V4, 0, &http_request("bad.test"))), "rule"));
+        assert_eq!(rig.fate(1, &syn().payload(b"unstudied")), "rule");
+        assert_eq!(rig.fate(1, &syn()), "passed");
+        assert_eq!(rig.fate(1, &upward(V4, 0, &http_request("bad.test"))), "rule");
+        let answer = Draft::tcp(V4.at(2, 80), V4.at(1, 999)).flags(SYN | ACK).seq(5000).ack(9001);
+        assert_eq!(rig.fate(2, &answer), "passed");
+        assert_eq!(rig.fate(1, &upward(V4, 8000, &http_request(host))), fate);
+    }
 }
 
 #[test]
