@@ -128,6 +128,10 @@ impl Content {
             .filter_map(|coding| match coding {
                 _ if coding.eq_ignore_ascii_case(b"gzip") => Some(Encoding::Gzip),
                 _ if coding.eq_ignore_ascii_case(b"deflate") => Some(Encoding::Deflate),
+                _ if coding.eq_ignore_ascii_case(b"lzma") => {
+                    sink(Event::Limit(Limit::Coding));
+                    None
+                }
                 _ => None,
             })
             .collect();

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use memchr::{memchr, memchr2};
+use memchr::{memchr, memchr2, memchr2_iter};
 
 use crate::Direction;
 
@@ -51,6 +51,8 @@ pub struct Headers {
     fields: Vec<Field>,
     pub(super) too_many: bool,
     pub(super) lengths_differ: bool,
+    /// Some line is a fold to one client, and a field or the end of the head to another.
+    has_doubtful_fold: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -78,6 +80,7 @@ impl Headers {
                 headers.too_many = true;
                 break;
             }
+            headers.has_doubtful_fold |= is_space(bytes[line.start]) && is_doubtful_fold(&bytes[line.clone()]);
             if let (Some(field), first @ (b' ' | b'\t')) = (previous, bytes[line.start]) {
                 let joint = if first == b' ' { b" " } else { b"\t" };
                 additions.push(Addition { field, joint, value: Span::trimmed(&bytes, line) });
@@ -116,6 +119,14 @@ impl Headers {
             }
             field.value = Span::trimmed(&self.bytes, start..self.bytes.len());
         }
+    }
+
+    /// Whether clients disagree on where these end, or on what they say of the body. Any one reading would hide the
+    /// body that another client gets.
+    pub(super) fn is_ambiguous(&self) -> bool {
+        let raw = self.raw();
+        self.has_doubtful_fold
+            || memchr2_iter(0, b'\n', raw).any(|at| raw[at] == 0 || raw[at..].starts_with(b"\n\r\r\n"))
     }
 
     /// `http.header.raw`: as sent, with the empty line that ends them.
@@ -176,6 +187,11 @@ impl Field {
         };
         Self { name: Span::trimmed(bytes, start..name_end), value: Span::trimmed(bytes, value_start..end) }
     }
+}
+
+fn is_doubtful_fold(line: &[u8]) -> bool {
+    let name = line[..memchr(b':', line).unwrap_or(line.len())].trim_ascii();
+    [&b""[..], b"transfer-encoding", b"content-encoding"].iter().any(|known| known.eq_ignore_ascii_case(name))
 }
 
 /// The lines that are not empty, without their ends. Browsers end a line at a bare CR too.

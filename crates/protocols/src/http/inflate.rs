@@ -2,7 +2,7 @@
 
 use flate2::{Decompress, FlushDecompress, Status};
 
-use super::{Limit, Malformed};
+use super::{Limit, Malformed, gzip};
 use crate::reader::Reader;
 
 /// The most layers of compression that are undone.
@@ -11,12 +11,12 @@ pub const MAX_ENCODINGS: usize = 2;
 pub const MAX_DECODED: u64 = 64 << 20;
 /// A body may inflate to this many bytes, whatever its size.
 pub const FREE_DECODED: u64 = 256 << 10;
-/// Beyond that, it may inflate to this many times its size.
-pub const MAX_RATIO: u64 = 256;
+/// Beyond that, it may inflate to this many times its size. One layer of deflate cannot do more, and a page of
+/// repeated records comes close.
+pub const MAX_RATIO: u64 = 1032;
 
 /// About what zlib holds for a stream: its window and its tables.
 const STREAM_MEMORY: usize = 48 << 10;
-const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 
 #[derive(Clone, Copy)]
 pub enum Encoding {
@@ -44,7 +44,10 @@ struct Allowance {
 enum Layer {
     /// Senders mislabel formats, so the first two bytes decide.
     Sniffing(Encoding, Vec<u8>),
-    Inflating(Decompress),
+    GzipHeader(gzip::Header),
+    /// With the length of the trailer that follows the stream.
+    Inflating(Decompress, usize),
+    Trailer(usize),
     /// A stream has ended. Another member of gzip may follow.
     Between(Vec<u8>),
     /// Passes on what is not, or is no longer, a compressed stream.
@@ -64,7 +67,7 @@ impl Inflater {
     }
 
     pub fn memory(&self) -> usize {
-        self.layers.iter().filter(|layer| matches!(layer, Layer::Inflating(_))).count() * STREAM_MEMORY
+        self.layers.iter().filter(|layer| matches!(layer, Layer::Inflating(..))).count() * STREAM_MEMORY
     }
 }
 
@@ -95,8 +98,21 @@ fn pass(
         };
         let start = match layer {
             Layer::Plain => return pass(inner, reader.0, allowance, sink),
-            Layer::Inflating(stream) => {
-                if let Some(next) = inflate(stream, &mut reader, inner, allowance, sink)? {
+            Layer::GzipHeader(header) => {
+                if header.skip(&mut reader) {
+                    *layer = Layer::Inflating(Decompress::new(false), gzip::TRAILER_LENGTH);
+                }
+                continue;
+            }
+            Layer::Trailer(left) => {
+                *left -= reader.take_up_to(*left).len();
+                if *left == 0 {
+                    *layer = Layer::Between(Vec::new());
+                }
+                continue;
+            }
+            Layer::Inflating(stream, trailer) => {
+                if let Some(next) = inflate(stream, *trailer, &mut reader, inner, allowance, sink)? {
                     *layer = next;
                 }
                 continue;
@@ -107,7 +123,7 @@ fn pass(
                 [first, second]
             }
         };
-        *layer = layer.sniff(start).map_or(Layer::Plain, Layer::Inflating);
+        *layer = layer.sniff(start);
         match layer {
             Layer::Plain => sink(Output::Malformed(Malformed::Compression)),
             // Starting a stream is work too, even if it holds nothing.
@@ -121,6 +137,7 @@ fn pass(
 /// Inflates all of `reader` that belongs to the stream. If the stream is over, returns what takes its place.
 fn inflate(
     stream: &mut Decompress,
+    trailer: usize,
     reader: &mut Reader,
     inner: &mut [Layer],
     allowance: &mut Allowance,
@@ -135,7 +152,7 @@ fn inflate(
         pass(inner, &out[..made], allowance, sink)?;
         allowance.spend(made)?;
         match status {
-            Ok(Status::StreamEnd) => return Ok(Some(Layer::Between(Vec::new()))),
+            Ok(Status::StreamEnd) => return Ok(Some(Layer::Trailer(trailer))),
             Ok(_) if reader.0.is_empty() && made < out.len() => return Ok(None),
             Ok(_) if taken + made > 0 => {}
             _ => {
@@ -147,13 +164,13 @@ fn inflate(
 }
 
 impl Layer {
-    fn sniff(&self, start: [u8; 2]) -> Option<Decompress> {
+    fn sniff(&self, start: [u8; 2]) -> Self {
         let is_zlib = start[0] & 0x8f == 8 && u16::from_be_bytes(start).is_multiple_of(31);
         match self {
-            _ if start == GZIP_MAGIC => Some(Decompress::new_gzip(15)),
-            Self::Sniffing(..) if is_zlib => Some(Decompress::new(true)),
-            Self::Sniffing(Encoding::Deflate, _) => Some(Decompress::new(false)),
-            _ => None,
+            _ if start == gzip::MAGIC => Self::GzipHeader(gzip::Header::default()),
+            Self::Sniffing(..) if is_zlib => Self::Inflating(Decompress::new(true), 0),
+            Self::Sniffing(Encoding::Deflate, _) => Self::Inflating(Decompress::new(false), 0),
+            _ => Self::Plain,
         }
     }
 }

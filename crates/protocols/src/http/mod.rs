@@ -11,6 +11,7 @@
 mod body;
 mod exchange;
 mod gather;
+mod gzip;
 mod head;
 mod headers;
 mod inflate;
@@ -49,7 +50,8 @@ pub enum Event<'a> {
     /// The next piece of a body, without its chunking, gzip and deflate. Never empty.
     ///
     /// An answer without a head (HTTP/0.9) is all body. If a status line turns up in it after all, a `Response` of
-    /// the same transaction follows, and the body starts afresh.
+    /// the same transaction follows, and the body starts afresh. What follows the `End` of a 204 or 304 that
+    /// claimed a body is reported likewise, under that transaction.
     Body {
         transaction: u64,
         data: &'a [u8],
@@ -82,6 +84,10 @@ pub enum Limit {
     Fields,
     /// More than [`MAX_PIPELINE`] HEAD and CONNECT requests await their answers.
     Pipeline,
+    /// A response's head is written so that clients disagree on how to decode its body.
+    Ambiguity,
+    /// A body is in LZMA, which is not undone and which no common client asks for.
+    Coding,
     /// A body is compressed more than [`MAX_ENCODINGS`] times.
     Encodings,
     /// A body inflates to more than [`MAX_DECODED`].

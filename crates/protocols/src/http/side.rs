@@ -20,6 +20,8 @@ pub struct Side {
     open: bool,
     /// Whether the client waits for leave to send the body.
     expects: bool,
+    /// The last response claimed a body that its status rules out. Some clients read it all the same.
+    has_stray_body: bool,
     pub ignores_bodies: bool,
 }
 
@@ -159,7 +161,7 @@ impl Side {
         }
         let held = take(held);
         sink(Event::Malformed(Malformed::StartLine));
-        if let Some(transaction) = exchange.waiting() {
+        if let Some(transaction) = exchange.waiting().or(self.has_stray_body.then_some(self.transaction)) {
             (self.transaction, self.open) = (transaction, true);
             self.content = if self.ignores_bodies { Content::Unwanted } else { Content::Plain };
             self.content.report(transaction, &held, sink);
@@ -180,8 +182,13 @@ impl Side {
     }
 
     fn begin_response(&mut self, line: &[u8], exchange: &mut Exchange) {
-        self.transaction = exchange.begin_answer();
-        self.state = State::ResponseFields(Box::new(StatusLine::parse(without_end(line))));
+        (self.transaction, self.has_stray_body) = (exchange.begin_answer(), false);
+        let mut text = without_end(line);
+        // Browsers end it at a bare CR too, and fields follow.
+        if let Some(end) = memchr::memchr(b'\r', text) {
+            (text, self.gather.bytes) = (&line[..end], line[end + 1..].into());
+        }
+        self.state = State::ResponseFields(Box::new(StatusLine::parse(text)));
     }
 
     fn finish_fields(
@@ -219,7 +226,11 @@ impl Side {
         if status < 200 && status != 101 {
             return sink(Event::Response { transaction, head });
         }
+        if head.headers.is_ambiguous() {
+            sink(Event::Limit(Limit::Ambiguity));
+        }
         let framing = Framing::of(&head.headers, sink);
+        self.has_stray_body = matches!(status, 204 | 304) && framing.is_some() && !self.ignores_bodies;
         let framing = match (exchange.answer(transaction, status), status, framing) {
             (Some(Special::Connect), 200..300, _) | (_, 101, None | Some(Framing::Length(0))) => {
                 exchange.tunnel = true;

@@ -73,7 +73,29 @@ fn what_is_not_compressed_is_passed_on() {
 fn a_bad_checksum_does_not_hide_the_text() {
     let mut body = gzip(b"text");
     *body.last_mut().unwrap() ^= 1;
-    check("Content-Encoding: gzip", &body, &["body 0 text", "Malformed(Compression)"]);
+    check("Content-Encoding: gzip", &body, &["body 0 text"]);
+}
+
+#[test]
+fn no_flag_of_gzip_hides_the_text() {
+    let member = gzip(b"text");
+    for (flags, fields) in [(0xe0, &b""[..]), (2, b"no"), (4, b"\0\0"), (0x1e, b"\x03\0a\0bname\0comment\0no")] {
+        let body = [&member[..3], &[flags], &member[4..10], fields, &member[10..], &member].concat();
+        check("Content-Encoding: gzip", &body, &["body 0 texttext"]);
+    }
+}
+
+#[test]
+fn one_layer_never_reaches_the_ratio() {
+    let text = "a".repeat(2 << 20);
+    let lines = http_transcript(&response("Content-Encoding: gzip", &gzip(text.as_bytes())), usize::MAX);
+    assert!(lines[1..] == [format!("body 0 {text}"), "end 0".into()]);
+}
+
+#[test]
+fn lzma_is_a_limit_and_brotli_is_not() {
+    check("Content-Encoding: lzma", b"bytes", &["Limit(Coding)", "body 0 bytes"]);
+    check("Content-Encoding: br", b"bytes", &["body 0 bytes"]);
 }
 
 #[test]

@@ -162,3 +162,37 @@ fn bodies_can_be_skipped_once_or_for_good() {
     parser.ignore_bodies(ToServer);
     assert_eq!(feed(parser, ToServer, &format!("b{start}b")), ["end 1", "head 2", "end 2"]);
 }
+
+#[test]
+fn a_status_line_ends_at_a_bare_return() {
+    check(
+        format!("<turn>HTTP/1.1 200 OK\rA: 1\r{CHUNKED}2\r\nhi\r\n0\r\n\r\n"),
+        "response 0 200 [A=1] [Transfer-Encoding=chunked] | body 0 hi | end 0",
+    );
+}
+
+#[test]
+fn a_body_that_its_status_rules_out_is_still_reported() {
+    check(
+        "<turn>HTTP/1.1 204\nContent-Length: 4\n\nbody",
+        "response 0 204 [Content-Length=4] | end 0 | Malformed(StartLine) | body 0 body | end 0",
+    );
+}
+
+#[test]
+fn a_head_that_clients_read_differently_is_a_limit() {
+    let is_limit = |fields: &str| {
+        let lines = http_transcript(format!("<turn>HTTP/1.1 200 OK\r\n{fields}\r\n\r\nbody").as_bytes(), 1);
+        lines.contains(&"Limit(Ambiguity)".into())
+    };
+    for fields in [
+        "Content\0-Encoding: gzip",
+        "Content-Encoding\r\n : gzip",
+        " Transfer-Encoding: chunked",
+        "A: 1\n \nB: 2",
+        "A: 1\n\r\r\nB: 2",
+    ] {
+        assert!(is_limit(fields), "{fields:?}");
+    }
+    assert!(!is_limit("Link: <a>,\r\n <http://b>\r\nVary: Accept,\r\n\tCookie"));
+}
