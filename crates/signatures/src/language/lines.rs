@@ -13,7 +13,8 @@ pub struct Line {
     pub is_latin1: bool,
 }
 
-pub fn lines(source: Source<'_>) -> Result<Vec<Line>, Refusal> {
+/// Stops behind the first line that is more than `max`.
+pub fn lines(source: Source<'_>, max: usize) -> Result<Vec<Line>, Refusal> {
     let bytes = source.bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(source.bytes);
     if bytes.iter().take(4).any(|&byte| byte == 0) {
         return Err(super::refusal(
@@ -27,6 +28,9 @@ pub fn lines(source: Source<'_>) -> Result<Vec<Line>, Refusal> {
     let separator = if bytes.contains(&b'\n') { b'\n' } else { b'\r' };
     let (mut lines, mut joined, mut first) = (Vec::new(), Vec::new(), 1);
     for (number, line) in (1..=u32::MAX).zip(bytes.split(|&byte| byte == separator).chain([&[][..]])) {
+        if lines.len() > max {
+            break;
+        }
         if joined.is_empty() {
             first = number;
             if matches!(line.trim_ascii_start(), [] | [b'#', ..]) {

@@ -60,7 +60,7 @@ impl Reader {
     }
 
     pub fn read(&mut self, source: Source, entries: &mut Vec<Entry>, max: usize) -> Result<(), String> {
-        let (file, lines): (Arc<str>, _) = (source.name.into(), lines(source).map_err(|why| why.to_string())?);
+        let (file, lines): (Arc<str>, _) = (source.name.into(), lines(source, max).map_err(|why| why.to_string())?);
         if entries.len() + lines.len() > max {
             return Err(format!("a set may have {max} rules"));
         }

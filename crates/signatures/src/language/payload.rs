@@ -9,6 +9,8 @@ use crate::rule::{Buffer, Content, Expression, MAX_VARIABLES, Operand, Part, Ste
 /// The steps of a part recurse, and the parts of a rule are bits of a word.
 const MAX_STEPS: usize = 200;
 const MAX_PARTS: usize = 32;
+/// Each view has a prefilter of its own, and every message is transformed for it.
+const MAX_VIEWS: usize = 1024;
 
 /// One naming of a buffer.
 struct Mention {
@@ -292,6 +294,9 @@ impl Steps {
                 _ => {}
             }
             let (buffer, known) = (view.buffer, views.iter().position(|known| *known == view));
+            if known.is_none() && !view.transforms.is_empty() && views.len() >= MAX_VIEWS {
+                return Err(format!("a set may have {MAX_VIEWS} combinations of a buffer and transforms"));
+            }
             let view = known.unwrap_or_else(|| {
                 views.push(view);
                 views.len() - 1

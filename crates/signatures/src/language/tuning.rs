@@ -12,6 +12,9 @@ use super::values::{Parsed, bare, items, number, quoted, word};
 use crate::rule::Ranges;
 use crate::{Refusal, Source};
 
+/// Every line is held against every rule.
+const MAX_LINES: usize = 20_000;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Verb {
     Disable,
@@ -86,7 +89,11 @@ impl Default for Tuning {
 
 impl Tuning {
     pub fn parse(source: Source) -> Result<Self, Refusal> {
-        let (mut tuning, lines) = (Self::default(), lines(source)?);
+        let (mut tuning, lines) = (Self::default(), lines(source, MAX_LINES)?);
+        if let Some(line) = lines.get(MAX_LINES) {
+            let why = format!("a file may have {MAX_LINES} lines, each with a long list");
+            return Err(super::refusal(source.name.into(), line.number, None, "tuning", &why));
+        }
         // Definitions are read first, so that the order of the lines does not matter.
         for pass in [Self::define, Self::direct] {
             for line in &lines {

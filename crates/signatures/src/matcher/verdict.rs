@@ -83,8 +83,11 @@ impl Flow {
         list.retain(|finding| {
             let (rule, direction) = (set.rule(finding.rule), Direction::BOTH[usize::from(finding.is_to_client)]);
             if rule.established.is_some_and(|wanted| wanted != context.is_established) {
-                // Data on a SYN reaches its application when the handshake is done.
-                return finding.is_proven && !context.is_established && context.tuple.protocol == ip::TCP;
+                // An alert for data on a SYN waits for the handshake. A drop cannot: Fast Open delivers it at once.
+                let is_early = finding.is_proven && !context.is_established && context.tuple.protocol == ip::TCP;
+                if !is_early || !rule.can_block(&set.directives) {
+                    return is_early;
+                }
             }
             let tuple = if finding.is_proven { self.tuple(direction) } else { context.tuple };
             let occasion = Occasion { ledger: &set.ledger, tuple, now: context.now, keeps: !context.is_rehearsal };

@@ -15,6 +15,8 @@ use crate::rule::{Family, Name, Rule, Scope, Stage, View};
 use crate::{Action, Cache, Counts, Description, Direction, Refusal, Source, Tuning};
 
 const MAX_RULES: usize = 500_000;
+/// Each pair of a rule and a tuning line with addresses takes memory.
+const MAX_EXCEPTIONS: usize = 10_000_000;
 
 /// What is needed to find the candidates among one kind of message in one direction.
 #[derive(Default)]
@@ -66,13 +68,10 @@ impl RuleSet {
         for &source in sources {
             reader.read(source, &mut entries, MAX_RULES)?;
         }
-        let (mut loaded, refusals, disabled) = tune(entries, &tuning.directives);
+        let (mut loaded, refusals, disabled) = tune(entries, &tuning.directives)?;
         loaded.sort_by_key(|(_, rule)| (rule.effects.is_empty(), !rule.conditions.is_empty()));
         let (labels, rules): (Vec<_>, Vec<_>) = loaded.into_iter().unzip();
-        let blocks = |rule: &&Rule| {
-            matches!(rule.action, Action::Drop | Action::Reject)
-                || rule.exceptions.iter().any(|&directive| tuning.directives[directive].verb == Verb::Drop)
-        };
+        let blocks = |rule: &&Rule| rule.can_block(&tuning.directives);
         let counts = Counts { loaded: rules.len(), disabled, blocking: rules.iter().filter(blocks).count() };
         let (prefilter, unsifted) = match cache {
             Some(cache) => Prefilter::new(&rules, &reader.views, cache)?,
@@ -146,10 +145,19 @@ impl RuleSet {
     }
 }
 
-/// Gives the rules to load, the refusals, and the count of the disabled.
-fn tune(entries: Vec<Entry>, directives: &[Directive]) -> (Vec<(Label, Rule)>, Vec<Refusal>, usize) {
+impl Rule {
+    pub(crate) fn can_block(&self, directives: &[Directive]) -> bool {
+        matches!(self.action, Action::Drop | Action::Reject)
+            || self.exceptions.iter().any(|&at| directives[at].verb == Verb::Drop)
+    }
+}
+
+/// The rules to load, the refusals, and the count of the disabled.
+type Tuned = (Vec<(Label, Rule)>, Vec<Refusal>, usize);
+
+fn tune(entries: Vec<Entry>, directives: &[Directive]) -> Result<Tuned, String> {
     let (mut loaded, mut refusals, mut spare, mut disabled) = (Vec::new(), Vec::new(), Vec::new(), 0);
-    let mut places = HashMap::default();
+    let (mut places, mut exceptions) = (HashMap::default(), 0);
     for (label, outcome) in entries {
         let chosen: Vec<_> =
             (0..directives.len()).filter(|&at| directives[at].selects(label.sid, &label.class)).collect();
@@ -182,12 +190,19 @@ fn tune(entries: Vec<Entry>, directives: &[Directive]) -> (Vec<(Label, Rule)>, V
                         _ => rule.alerts = false,
                     }
                 }
+                exceptions += rule.exceptions.len();
+                if exceptions > MAX_EXCEPTIONS {
+                    return Err(format!(
+                        "the tuning's lines with addresses select more than {MAX_EXCEPTIONS} rules in all: \
+                         put more addresses on one line"
+                    ));
+                }
                 loaded.push((label, rule));
             }
         }
     }
     revive(&mut loaded, &mut spare);
-    (loaded, refusals, disabled + spare.len())
+    Ok((loaded, refusals, disabled + spare.len()))
 }
 
 /// Loads the disabled rules whose bits others read, without their alerts and actions.

@@ -123,6 +123,14 @@ fn data_on_a_syn_is_judged_when_the_connection_is_established() {
 }
 
 #[test]
+fn a_drop_for_data_on_a_syn_does_not_wait() {
+    for tuning in ["drop sid 1", "drop sid 1 src 10.0.0.1"] {
+        let mut rig = tuned(&[r#"flow:established; content:"evil";"#], tuning);
+        assert_eq!(rig.alone(Draft::tcp(CLIENT, SERVER).flags(SYN).payload(b"evil")), [1]);
+    }
+}
+
+#[test]
 fn bits_are_set_before_they_are_read_and_outlive_a_reload() {
     let reader = r#"content:"b"; flowbits:isset,x|y;"#;
     let mut rig = connected(&[reader, r#"content:"a"; flowbits:set,y; noalert;"#, r#"content:"c"; flowbits:unset,y;"#]);

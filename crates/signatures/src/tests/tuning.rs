@@ -80,3 +80,17 @@ fn a_disabled_rule_still_sets_the_bits_that_others_need() {
     assert_eq!(rig.set.counts(), Counts { loaded: 3, disabled: 1, blocking: 0 });
     assert_eq!(hits(&mut rig, Draft::udp(CLIENT, SERVER).payload(b"a")), [(4, false, true)]);
 }
+
+#[test]
+fn files_past_their_limits_are_refused() {
+    let parse = |text: String| crate::Tuning::parse(crate::Source { name: "site", bytes: text.as_bytes() });
+    let load = |rules: Vec<String>, tuning| {
+        let rules: Vec<_> = rules.iter().map(String::as_str).collect();
+        crate::rig::compile(super::numbered(&rules).as_bytes(), &tuning, false)
+    };
+    assert_eq!(parse("disable sid 1\n".repeat(30_000)).unwrap_err().line, 20_001);
+    let hosts = parse("suppress src 10.0.0.1\n".repeat(10_000)).unwrap();
+    assert!(load(vec!["ttl:1;".into(); 1001], hosts).is_err_and(|why| why.contains("lines with addresses")));
+    let keyed = (0..1025).map(|key| format!(r#"http.uri; xor:"{key:04x}"; content:"a";"#)).collect();
+    assert_eq!(load(keyed, crate::Tuning::default()).unwrap().refusals().len(), 1);
+}
