@@ -41,7 +41,7 @@ pub trait Cache {
 
 /// A line that is not understood. It displays as `file:line: keyword: message`, safe for a terminal.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{file}:{line}: {keyword}: {message}")]
+#[error("{}:{line}: {keyword}: {message}", language::safe(file))]
 pub struct Refusal {
     pub file: Arc<str>,
     pub line: u32,

@@ -34,13 +34,15 @@ fn at(keyword: &str) -> impl Fn(String) -> Fault {
     move |message| (keyword.to_owned(), message)
 }
 
+/// Escapes what a terminal might obey.
+pub fn safe(text: &str) -> String {
+    let is_plain = |letter: char| matches!(letter, ' '..='~') || letter.is_alphanumeric();
+    text.chars()
+        .map(|letter| if is_plain(letter) { letter.into() } else { letter.escape_default().to_string() })
+        .collect()
+}
+
 pub fn refusal(file: Arc<str>, line: u32, sid: Option<u32>, keyword: &str, message: &str) -> Refusal {
-    let safe = |text: &str| {
-        let is_plain = |letter: char| matches!(letter, ' '..='~') || letter.is_alphanumeric();
-        text.chars()
-            .map(|letter| if is_plain(letter) { letter.into() } else { letter.escape_default().to_string() })
-            .collect()
-    };
     Refusal { file, line, sid, keyword: safe(&shortened(keyword)), message: safe(message) }
 }
 

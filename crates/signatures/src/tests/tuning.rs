@@ -83,14 +83,19 @@ fn a_disabled_rule_still_sets_the_bits_that_others_need() {
 
 #[test]
 fn files_past_their_limits_are_refused() {
-    let parse = |text: String| crate::Tuning::parse(crate::Source { name: "site", bytes: text.as_bytes() });
     let load = |rules: Vec<String>, tuning| {
         let rules: Vec<_> = rules.iter().map(String::as_str).collect();
-        crate::rig::compile(super::numbered(&rules).as_bytes(), &tuning, false)
+        compile(numbered(&rules).as_bytes(), &tuning, false)
     };
-    assert_eq!(parse("disable sid 1\n".repeat(30_000)).unwrap_err().line, 20_001);
-    let hosts = parse("suppress src 10.0.0.1\n".repeat(10_000)).unwrap();
+    assert!(parse(&"disable sid 1\n".repeat(30_000)).unwrap_err().starts_with("site:20001: "));
+    let hosts = parse(&"suppress src 10.0.0.1\n".repeat(10_000)).unwrap();
     assert!(load(vec!["ttl:1;".into(); 1001], hosts).is_err_and(|why| why.contains("lines with addresses")));
     let keyed = (0..1025).map(|key| format!(r#"http.uri; xor:"{key:04x}"; content:"a";"#)).collect();
-    assert_eq!(load(keyed, crate::Tuning::default()).unwrap().refusals().len(), 1);
+    assert_eq!(load(keyed, Tuning::default()).unwrap().refusals().len(), 1);
+}
+
+#[test]
+fn the_name_of_a_file_stays_text() {
+    let refusal = Tuning::parse(Source { name: "a\x1b[2J", bytes: b"nonsense" }).unwrap_err();
+    assert!(refusal.to_string().starts_with(r"a\u{1b}[2J:1: "));
 }
