@@ -34,13 +34,15 @@ fn at(keyword: &str) -> impl Fn(String) -> Fault {
     move |message| (keyword.to_owned(), message)
 }
 
+/// Escapes what a terminal might obey.
+pub fn safe(text: &str) -> String {
+    let is_plain = |letter: char| matches!(letter, ' '..='~') || letter.is_alphanumeric();
+    text.chars()
+        .map(|letter| if is_plain(letter) { letter.into() } else { letter.escape_default().to_string() })
+        .collect()
+}
+
 pub fn refusal(file: Arc<str>, line: u32, sid: Option<u32>, keyword: &str, message: &str) -> Refusal {
-    let safe = |text: &str| {
-        let is_plain = |letter: char| matches!(letter, ' '..='~') || letter.is_alphanumeric();
-        text.chars()
-            .map(|letter| if is_plain(letter) { letter.into() } else { letter.escape_default().to_string() })
-            .collect()
-    };
     Refusal { file, line, sid, keyword: safe(&shortened(keyword)), message: safe(message) }
 }
 
@@ -60,7 +62,7 @@ impl Reader {
     }
 
     pub fn read(&mut self, source: Source, entries: &mut Vec<Entry>, max: usize) -> Result<(), String> {
-        let (file, lines): (Arc<str>, _) = (source.name.into(), lines(source).map_err(|why| why.to_string())?);
+        let (file, lines): (Arc<str>, _) = (source.name.into(), lines(source, max).map_err(|why| why.to_string())?);
         if entries.len() + lines.len() > max {
             return Err(format!("a set may have {max} rules"));
         }
