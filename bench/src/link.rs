@@ -58,6 +58,11 @@ impl Link {
         Ok(())
     }
 
+    /// Every packet then has at most 1,500 bytes, and the switch has some forty times as many to forward.
+    pub fn turn_off_segmentation(&self) -> Result<()> {
+        [&self.client, &self.server].iter().try_for_each(|host| host.run("ethtool -K eth0 tso off gso off").map(drop))
+    }
+
     /// Fails unless the client cannot reach the server by ping, although it can by TCP.
     pub fn expect_firewall(&self) -> Result<()> {
         self.microseconds()?;

@@ -34,6 +34,8 @@ pub fn run(rig: &Rig, rules: usize) -> Result<Vec<Figure>> {
     add("TCP round trip", "µs", compare(Link::microseconds)?, [Target::RatioBelow(1.0), Target::None]);
     ensure!(weir.ask("status")?["kernel"]["forwarded"].as_u64() > Some(0), "weir's kernel path carried nothing");
     add("New connections", "/s", compare(Link::connections_per_second)?, [Target::RatioAtLeast(0.8), Target::None]);
+    [&ours, &theirs, &bare].into_iter().try_for_each(Link::turn_off_segmentation)?;
+    add("TCP throughput, no segmentation offload", "Gbit/s", compare(Link::gigabits)?, [Target::RatioAtLeast(1.0); 2]);
 
     let large = Firewalls::new(rig, rules)?;
     let [ours, theirs] =
