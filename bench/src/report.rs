@@ -78,7 +78,9 @@ impl Series {
 impl Figure {
     pub fn new(title: impl Into<String>, unit: &'static str, weir: Vec<f64>, peer: Series, target: Target) -> Self {
         let weir = Series::new("weir", weir);
-        let ratio = weir.median / peer.median;
+        // A machine that switches between two speeds can put one side's median in each. A round mostly sees just one.
+        let ratio =
+            median(&weir.samples.iter().zip(&peer.samples).map(|(ours, theirs)| ours / theirs).collect::<Vec<_>>());
         let judge = |met| if met { Verdict::Met } else { Verdict::Short };
         let verdict = match target {
             Target::RatioAtLeast(least) => judge(ratio >= least),
@@ -164,6 +166,12 @@ mod tests {
     fn the_median_ignores_an_outlier() {
         assert_eq!(median(&[90.0, 1.0, 2.0]), 2.0);
         assert_eq!(median(&[90.0, 1.0, 2.0, 3.0]), 2.5);
+    }
+
+    #[test]
+    fn a_ratio_compares_the_turns_of_one_round() {
+        let peer = Series::new("other", vec![2.0, 2.0, 4.0]);
+        assert_eq!(Figure::new("Rate", "Mpps", vec![1.0, 2.0, 2.0], peer, Target::None).ratio, 0.5);
     }
 
     #[test]

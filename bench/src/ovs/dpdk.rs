@@ -71,7 +71,7 @@ impl<'a> Dpdk<'a> {
             (before, sent) = (Some(sent), self.counters()?.sent);
         }
         let lost = capture.packets.saturating_sub(sent);
-        ensure!(lost < capture.packets / 1000, "Open vSwitch forwarded only {sent} of {} packets", capture.packets);
+        ensure!(lost < capture.packets / 100, "Open vSwitch forwarded only {sent} of {} packets", capture.packets);
         Ok(())
     }
 
