@@ -22,6 +22,7 @@ use crate::control::{
 use crate::events::Log;
 use crate::explanation::Explanation;
 use crate::load::{Loader, SignatureSet};
+use crate::output::counted;
 use crate::retraining::Retrainer;
 use crate::state::{SavedIdentities, StateDir};
 
@@ -103,7 +104,7 @@ impl Daemon {
         }
         let restored = saved.map_or(0, |saved| datapath.restore(saved));
         if restored > 0 {
-            note(format_args!("restored {} from the state directory", connections(restored)));
+            note(format_args!("restored {} from the state directory", counted(restored, "connection")));
         }
         let is_heir = restored > 0 || !datapath.leftovers().is_empty();
         let (reloading, reload_error) = Default::default();
@@ -187,7 +188,7 @@ impl Daemon {
         }
         let (adopted, released) = self.datapath.finish_start()?;
         if adopted > 0 {
-            note(format_args!("adopted {} from the kernel", connections(adopted)));
+            note(format_args!("adopted {} from the kernel", counted(adopted, "connection")));
         }
         for Interface { name, .. } in released {
             note(format_args!("{} is no longer a port, and goes back to the host", printable(&name)));
@@ -271,7 +272,7 @@ impl Daemon {
         let closed = self.log.as_ref().map_or(Ok(()), Log::close);
         let passing = if fails_open { "pass everything" } else { "stay closed to new connections" };
         note(format_args!("the ports {passing} until the next `weir run`; `weir stop` gives them back to the host"));
-        saved.transpose()?.inspect(|&count| note(format_args!("saved {}", connections(count))));
+        saved.transpose()?.inspect(|&count| note(format_args!("saved {}", counted(count, "connection"))));
         remembered.and(closed)
     }
 
@@ -312,10 +313,6 @@ fn sink(log: Option<Log>, retrainer: Option<Retrainer>) -> EventSink {
         log.iter().for_each(|log| log.offer(events));
         events.clear();
     })
-}
-
-pub fn connections(count: usize) -> String {
-    format!("{count} connection{}", if count == 1 { "" } else { "s" })
 }
 
 pub fn learning_switch() -> Rule {

@@ -23,3 +23,7 @@ pub fn stream(write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<ExitCo
         _ => Ok(ExitCode::SUCCESS),
     }
 }
+
+pub fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}

@@ -69,6 +69,12 @@ impl<'a> Packet<'a> {
         if self.layout.payload == 0 { &[] } else { self.from(self.layout.payload) }
     }
 
+    /// The payload of each packet that the frame stands for. An empty payload gives none.
+    #[inline]
+    pub fn payloads(&self) -> std::slice::Chunks<'a, u8> {
+        self.payload().chunks(if self.meta.segment_size == 0 { usize::MAX } else { self.meta.segment_size.into() })
+    }
+
     /// Whether the datagram ends beyond the bytes that are here.
     #[inline(always)]
     pub fn is_cut_short(&self) -> bool {

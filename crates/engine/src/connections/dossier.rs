@@ -3,7 +3,7 @@
 //! A dossier is *open* while its study wants packets. The connection then has no shortcuts and is lent to no tier. Its
 //! labels are looked up again only when its facts or the rules have changed, and its names when their stamp has.
 
-use weir_facts::{App, Condition, Conflict, Direction, Facts, Identities, Settings, Sight, Study, Transaction};
+use weir_facts::{App, Condition, Conflict, Facts, Identities, Settings, Sight, Study, Transaction};
 use weir_wire::numbers::ip;
 use weir_wire::{Address, Packet};
 
@@ -149,7 +149,7 @@ impl Connections {
     /// Shows a packet to a connection that is under study.
     pub fn study(&mut self, slot: u32, evidence: &Evidence, settings: &Settings) -> Result<(), Conflict> {
         let (&Evidence { packet, side, now, is_valid, is_first_visit }, connection) = (evidence, self.get_mut(slot));
-        let direction = if side == Side::First { Direction::ToServer } else { Direction::ToClient };
+        let direction = side.direction();
         let sight = Sight { packet, direction, now, initial_sequence: connection.initial_seq(side), valid: is_valid };
         let mut transactions = Vec::new();
         let outcome = connection.edit_dossier(|dossier| {

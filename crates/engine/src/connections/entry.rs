@@ -2,6 +2,7 @@
 
 use std::any::Any;
 
+use weir_facts::Direction;
 use weir_mptcp::{Options, Sequence};
 use weir_wire::numbers::ip;
 use weir_wire::numbers::tcp::{ACK, RST};
@@ -29,6 +30,12 @@ impl Side {
     #[inline(always)]
     pub fn other(self) -> Self {
         if self == Side::First { Side::Second } else { Side::First }
+    }
+
+    /// The way that its packets go, if the first side is the client.
+    #[inline]
+    pub fn direction(self) -> Direction {
+        if self == Side::First { Direction::ToServer } else { Direction::ToClient }
     }
 }
 

@@ -137,8 +137,7 @@ impl Identities {
             let messages = self.write().lookups.follow(packet, exchange, now)?;
             return messages.iter().map(|bytes| take(bytes)).fold(Ok(()), Result::and);
         }
-        let size = Some(packet.meta.segment_size).filter(|size| *size != 0).map_or(usize::MAX, usize::from);
-        packet.payload().chunks(size).map(take).fold(Ok(()), Result::and)
+        packet.payloads().map(take).fold(Ok(()), Result::and)
     }
 
     /// What the ends of a connection are called, in a fixed order. `client_port` is where the client's packets come

@@ -10,7 +10,7 @@ use weir_wire::{Segment, Tuple};
 
 use super::Dpi;
 use super::cluster::Cluster;
-use super::inquiry::{Searcher, direction};
+use super::inquiry::Searcher;
 use super::search::Finding;
 use super::session::{Data, Open, Session};
 use super::settings::Doubts;
@@ -112,12 +112,16 @@ impl Dpi {
         if payload.is_empty() || self.tools.cluster.tolerance.objection(self.report.doubts).is_some() {
             return;
         }
-        // An offloaded UDP frame is several datagrams.
-        let several = packet.meta.segment_size > 0 && packet.key.protocol() == ip::UDP;
-        for datagram in payload.chunks(if several { packet.meta.segment_size.into() } else { payload.len() }) {
+        let search = |datagram: &[u8]| {
             for (matcher, finding) in self.tools.matchers.iter_mut().zip(&mut self.report.findings) {
                 finding.note(matcher.first(datagram, 0..datagram.len(), None));
             }
+        };
+        // An offloaded UDP frame is several datagrams.
+        if packet.key.protocol() == ip::UDP {
+            packet.payloads().for_each(search)
+        } else {
+            [payload].into_iter().for_each(search)
         }
     }
 
@@ -229,7 +233,7 @@ fn read_segment(
         let ends_stream =
             is_reset || (segment.has(FIN) || open.reader.detour.is_some() || is_in_stream) && open.is_complete(side);
         let plain = context(subject, tuple, &open.reader.searcher.tools.cluster);
-        let context = Context { direction: direction(open.side_of(side)), is_in_stream, ends_stream, ..plain };
+        let context = Context { direction: open.side_of(side).direction(), is_in_stream, ends_stream, ..plain };
         report.match_signatures(&mut open.reader.searcher, &context);
     }
     report.of_session = !is_remark(segment);
@@ -276,7 +280,7 @@ fn context<'a>(subject: &Subject<'a>, tuple: Tuple, cluster: &Cluster) -> Contex
         },
         None => connection.phase() == Phase::Established,
     });
-    let (packet, now, direction) = (subject.packet, subject.now, direction(subject.tracking.side));
+    let (packet, now, direction) = (subject.packet, subject.now, subject.tracking.side.direction());
     let (is_in_stream, ends_stream, is_rehearsal) = (false, false, subject.is_trace);
     Context { packet, tuple, now, direction, is_established, is_in_stream, ends_stream, is_rehearsal }
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use weir_engine::Side;
 use weir_engine::security::Policy;
-use weir_signatures::{Direction, Flow, Outcome};
+use weir_signatures::{Flow, Outcome};
 use weir_wire::Tuple;
 
 use super::cluster::Cluster;
@@ -80,11 +80,6 @@ impl Inquiry {
     }
 }
 
-#[inline]
-pub fn direction(sender: Side) -> Direction {
-    if sender == Side::First { Direction::ToServer } else { Direction::ToClient }
-}
-
 /// Takes the bytes of one side to an inquiry.
 pub struct Searcher<'a> {
     pub tools: &'a mut Tools,
@@ -111,7 +106,7 @@ impl Consumer for Searcher<'_> {
         let side = self.side;
         self.searches().for_each(|(search, matcher)| search.ordered(matcher, side, bytes, again));
         if let Some((matcher, flow)) = self.signatures() {
-            matcher.stream(flow, direction(side), bytes);
+            matcher.stream(flow, side.direction(), bytes);
         }
     }
 
@@ -124,7 +119,7 @@ impl Consumer for Searcher<'_> {
         let side = self.side;
         self.resume(&[]);
         if let Some((matcher, flow)) = self.signatures() {
-            matcher.gap(flow, direction(side), missing);
+            matcher.gap(flow, side.direction(), missing);
         }
     }
 

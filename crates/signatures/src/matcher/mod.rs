@@ -34,7 +34,7 @@ use exact::Text;
 use memory::Memory;
 use stream::{Stream, WINDOW};
 use tools::Tools;
-use verdict::{Findings, payloads};
+use verdict::Findings;
 use window::Window;
 
 /// What is kept for one connection. It outlives reloads: a matcher of another set goes on with its parsers and, by
@@ -244,7 +244,7 @@ impl Matcher {
     fn read_application(&mut self, flow: &mut Flow, context: &Context, direction: Direction) {
         let mut scene = Scene::new(&self.set, &mut self.tools, &mut flow.findings, flow.to_server, direction);
         if context.tuple.protocol == ip::UDP {
-            for datagram in payloads(context).filter(|datagram| !datagram.is_empty()) {
+            for datagram in context.packet.payloads() {
                 scene.datagram = datagram;
                 flow.application.datagram(&mut scene);
             }

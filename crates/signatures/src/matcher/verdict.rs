@@ -68,12 +68,6 @@ impl Findings {
     }
 }
 
-/// The payloads of the packets that a frame stands for.
-pub fn payloads<'a>(context: &Context<'a>) -> impl Iterator<Item = &'a [u8]> + use<'a> {
-    let (payload, size) = (context.packet.payload(), usize::from(context.packet.meta.segment_size));
-    payload.chunks(if size == 0 { usize::MAX } else { size }).chain(payload.is_empty().then_some(payload))
-}
-
 impl Flow {
     pub(super) fn judge(&mut self, set: &RuleSet, tools: &mut Tools, context: &Context, outcome: &mut Outcome) {
         let (mut list, first_hit, mut passes) = (std::mem::take(&mut self.findings.list), outcome.hits.len(), false);
@@ -97,7 +91,8 @@ impl Flow {
                     && rule.conditions.iter().all(|condition| self.memory.holds(condition, &occasion))
                     && (finding.is_proven || matches_packet(set, rule, tools, context, payload))
             };
-            if payloads(context).any(fits)
+            let mut payloads = context.packet.payloads().chain(context.packet.payload().is_empty().then_some(&[][..]));
+            if payloads.any(fits)
                 && let Some(hit) = self.apply(set, finding, &occasion)
             {
                 passes |= hit.action == Action::Pass;

@@ -21,6 +21,8 @@ pub use self::kernel::{Guarantees, Kernel, Outage};
 pub use self::port::{Assignment, Link, PortNumber};
 pub use self::status::{Drops, Facts, Status};
 
+use crate::output::counted;
+
 const VERSION: u32 = 1;
 
 #[derive(Serialize, Deserialize)]
@@ -65,10 +67,9 @@ pub struct Reloaded {
 
 impl std::fmt::Display for Reloaded {
     fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
-        let plural = if self.rules == 1 { "" } else { "s" };
-        write!(out, "reloaded {}: {} rule{plural}", weir_openflow::printable(&self.file), self.rules)?;
+        write!(out, "reloaded {}: {}", weir_openflow::printable(&self.file), counted(self.rules, "rule"))?;
         if self.recalled > 0 {
-            let recalled = crate::daemon::connections(self.recalled);
+            let recalled = counted(self.recalled, "connection");
             write!(out, "; took back {recalled} from the kernel, and cut {}", self.cut)?;
         }
         if !self.signatures.is_empty() {

@@ -11,6 +11,7 @@ use weir_engine::{Action, Origin, Rule};
 use weir_openflow::Errors;
 
 use crate::load::{self, Loader, SignatureSet};
+use crate::output::counted;
 
 /// How many warnings are printed for people. JSON has them all.
 const SHOWN_WARNINGS: usize = 20;
@@ -128,8 +129,4 @@ pub fn as_json(outcome: &Result<Summary>) -> Value {
             json!({"valid": false, "warnings": [], "errors": errors})
         }
     }
-}
-
-fn counted(count: usize, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
