@@ -1,0 +1,16 @@
+//! A policy file: reading it, what it means, the flow tables that enforce it, and what can be said about it. No I/O.
+//!
+//! [`Policy::decide`] is the plain reading of a [`Policy`]. [`compile`] makes flow tables, which a property test holds
+//! equal to that reading. Checks and diffs reason about the same conditions, as sets.
+
+#![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
+
+mod model;
+mod ranges;
+mod reading;
+mod site;
+
+pub use model::*;
+pub use ranges::Ranges;
+pub use reading::{Decision, Ground, Party, Traffic};
+pub use site::{Attachment, Site};

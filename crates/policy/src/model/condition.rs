@@ -1,0 +1,105 @@
+//! What a rule asks of a connection.
+
+use std::net::{IpAddr, Ipv6Addr};
+use std::sync::Arc;
+
+use ipnet::IpNet;
+use weir_facts::{End, Subject};
+
+use crate::Ranges;
+
+pub const MINUTES_IN_WEEK: u16 = 7 * 24 * 60;
+const MAPPED: u128 = 0xffff << 32;
+
+/// A property of a connection that is a number.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Axis {
+    /// See [`Axis::address`].
+    Address(End),
+    Mac(End),
+    /// A [`PortId`](crate::PortId).
+    Port(End),
+    /// 0 without a tag.
+    Vlan,
+    /// See [`Axis::service`].
+    Service,
+    /// From Monday's midnight, in the policy's time zone.
+    Minute,
+}
+
+impl Axis {
+    /// An IPv4 address is at its place in `::ffff:0:0/96`.
+    pub fn address(address: IpAddr) -> u128 {
+        match address {
+            IpAddr::V4(address) => MAPPED | u128::from(address.to_bits()),
+            IpAddr::V6(address) => address.to_bits(),
+        }
+    }
+
+    pub fn to_address(value: u128) -> IpAddr {
+        Ipv6Addr::from_bits(value).to_canonical()
+    }
+
+    pub fn ipv4() -> Ranges {
+        (MAPPED..=MAPPED | u128::from(u32::MAX)).into()
+    }
+
+    /// An IPv6 prefix holds no IPv4 address, however short it is.
+    pub fn prefix(net: IpNet) -> Ranges {
+        let all = Ranges::from(Self::address(net.network())..=Self::address(net.broadcast()));
+        if net.addr().is_ipv4() { all } else { all.without(&Self::ipv4()) }
+    }
+
+    /// The protocol above the server's port. A set holds all the ports of a protocol that has none, or else none.
+    pub fn service(protocol: u8, port: u16) -> u128 {
+        u128::from(protocol) << 16 | u128::from(port)
+    }
+
+    /// Every value that there is.
+    pub fn domain(self) -> Ranges {
+        let last = match self {
+            Self::Address(_) => u128::MAX,
+            Self::Mac(_) => (1 << 48) - 1,
+            Self::Port(_) | Self::Vlan => 4095,
+            Self::Service => Self::service(u8::MAX, u16::MAX),
+            Self::Minute => (MINUTES_IN_WEEK - 1).into(),
+        };
+        (0..=last).into()
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Test {
+    In(Axis, Arc<Ranges>),
+    /// Any of the patterns matches. All are about this subject.
+    Fact(Subject, Arc<[weir_facts::Condition]>),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Condition {
+    /// Holds if it is empty.
+    All(Vec<Condition>),
+    Any(Vec<Condition>),
+    Not(Box<Condition>),
+    /// A group, a service or a balancer. Uses of one name for one end share the condition.
+    Named(Arc<str>, Arc<Condition>),
+    Is(Test),
+}
+
+impl Condition {
+    pub const ALWAYS: Self = Self::All(Vec::new());
+
+    pub fn within(axis: Axis, values: Ranges) -> Self {
+        Self::Is(Test::In(axis, Arc::new(values)))
+    }
+
+    /// Calls `visit` with every test, however deep.
+    pub fn each_test<'a>(&'a self, visit: &mut impl FnMut(&'a Test)) {
+        match self {
+            Self::All(parts) | Self::Any(parts) => parts.iter().for_each(|part| part.each_test(visit)),
+            Self::Not(inner) => inner.each_test(visit),
+            Self::Named(_, inner) => inner.each_test(visit),
+            Self::Is(test) => visit(test),
+        }
+    }
+}

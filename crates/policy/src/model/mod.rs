@@ -1,0 +1,83 @@
+//! A policy as it was written, with every name resolved.
+
+mod condition;
+mod expectation;
+mod port;
+mod rule;
+mod translation;
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use weir_engine::Origin;
+
+pub use condition::{Axis, Condition, MINUTES_IN_WEEK, Test};
+pub use expectation::Expectation;
+pub use port::{Host, Link, Port, PortId};
+pub use rule::{Action, Clause, Inspector, Profile, Rule};
+pub use translation::Translations;
+
+use crate::Ranges;
+
+/// One priority stands for each.
+pub const MAX_POLICY_RULES: usize = 60_000;
+pub const MAX_POLICY_PORTS: usize = 2_000;
+
+/// Where something is in the file, from 1.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Place {
+    pub line: u32,
+    pub column: u32,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Policy {
+    pub file: Arc<str>,
+    /// `mode: audit`: what would be dropped is reported, and passes.
+    pub audit: bool,
+    /// A name from the tz database. None is the machine's own zone.
+    pub timezone: Option<String>,
+    pub resolvers: Vec<IpAddr>,
+    /// The Ethernet types that pass besides IP and ARP. Frames with a length in place of a type count as 0x05ff.
+    pub non_ip: Ranges,
+    /// The file of statistical classes, relative to the policy.
+    pub classes: Option<(String, Place)>,
+    /// The machine itself is among them, if the file names it.
+    pub ports: Vec<Port>,
+    pub wires: Vec<[PortId; 2]>,
+    pub groups: Vec<Definition>,
+    pub services: Vec<Definition>,
+    pub profiles: Vec<Profile>,
+    pub translations: Translations,
+    pub rules: Vec<Rule>,
+    pub expectations: Vec<Expectation>,
+}
+
+/// A group or a service. A group's condition is about the client.
+#[derive(Clone, Debug)]
+pub struct Definition {
+    pub name: Arc<str>,
+    pub place: Place,
+    pub condition: Arc<Condition>,
+    /// Something else in the file names it.
+    pub is_used: bool,
+}
+
+impl Policy {
+    pub fn origin(&self, place: Place) -> Origin {
+        Origin { file: self.file.clone(), line: place.line }
+    }
+
+    pub fn port(&self, id: PortId) -> Option<&Port> {
+        self.ports.get(usize::from(id.0).checked_sub(1)?)
+    }
+
+    pub fn numbered_ports(&self) -> impl Iterator<Item = (PortId, &Port)> + Clone {
+        self.ports.iter().enumerate().map(|(at, port)| (PortId(at as u16 + 1), port))
+    }
+
+    /// The other end of the wire that a port is on.
+    pub fn wired_to(&self, id: PortId) -> Option<PortId> {
+        self.wires.iter().find_map(|&[one, other]| (one == id).then_some(other).or((other == id).then_some(one)))
+    }
+}

@@ -1,0 +1,57 @@
+//! The entries of `rules` and `inspect`.
+
+use std::sync::Arc;
+
+use super::{Condition, Place};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Action {
+    Allow,
+    #[default]
+    Deny,
+    Reject,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Rule {
+    /// No other rule has it. One that is not given a name is `rule-N`, by its position.
+    pub name: Arc<str>,
+    pub place: Place,
+    /// All must hold.
+    pub clauses: Vec<Clause>,
+    pub action: Action,
+    /// A rule that denies only reports what later rules allow. One that allows has its profiles only alert.
+    pub audit: bool,
+    /// Positions in [`Policy::profiles`](super::Policy::profiles).
+    pub inspect: Vec<usize>,
+    /// Its own `midstream`, or else the file's, which is true by default if the file has a wire.
+    pub midstream: bool,
+    pub one_way: bool,
+}
+
+/// One key of a rule, such as `from` or `service`.
+#[derive(Clone, Debug)]
+pub struct Clause {
+    pub key: &'static str,
+    pub place: Place,
+    /// Its values as they are written, in YAML's flow style.
+    pub written: Vec<String>,
+    pub condition: Condition,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Profile {
+    pub name: Arc<str>,
+    pub place: Place,
+    pub inspectors: Vec<Inspector>,
+}
+
+/// A security action.
+#[derive(Clone, Debug, Default)]
+pub struct Inspector {
+    pub place: Place,
+    /// As in a flow file, such as `sec_vscan`.
+    pub action: &'static str,
+    /// As in a flow file, without `id`.
+    pub parameters: Vec<(String, String)>,
+}

@@ -1,0 +1,154 @@
+//! The plain reading of a policy: try each rule in turn.
+//!
+//! A test is *in doubt* while the application is undecided, or where a port is unknown. The doubt goes to the traffic:
+//! such a test holds in a rule that allows, and fails in one that denies.
+
+use std::net::IpAddr;
+
+use weir_facts::{End, Facts, Subject};
+
+use crate::{Action, Axis, Condition, Policy, PortId, Ranges, Rule, Test};
+
+/// A connection, as far as a policy can ask about it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Traffic {
+    pub client: Party,
+    pub server: Party,
+    pub vlan: u16,
+    pub protocol: u8,
+    /// The server's, or 0.
+    pub port: u16,
+    pub minute: u16,
+    pub facts: Facts,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Party {
+    pub address: IpAddr,
+    pub mac: u64,
+    pub port: PortId,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Ground {
+    /// A position in [`Policy::rules`].
+    Rule(usize),
+    /// No rule matches.
+    Default,
+    /// The client's address does not belong behind its port.
+    Spoofed,
+}
+
+/// What becomes of traffic once the file is enforced, whatever its `mode`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Decision {
+    pub action: Action,
+    pub ground: Ground,
+    /// The first rule under audit that would have denied what is allowed.
+    pub audited: Option<usize>,
+}
+
+impl Traffic {
+    pub fn party(&self, end: End) -> &Party {
+        if end == End::Client { &self.client } else { &self.server }
+    }
+
+    pub fn on(&self, axis: Axis) -> u128 {
+        match axis {
+            Axis::Address(end) => Axis::address(self.party(end).address),
+            Axis::Mac(end) => self.party(end).mac.into(),
+            Axis::Port(end) => self.party(end).port.0.into(),
+            Axis::Vlan => self.vlan.into(),
+            Axis::Service => Axis::service(self.protocol, self.port),
+            Axis::Minute => self.minute.into(),
+        }
+    }
+}
+
+impl Condition {
+    /// `benefit` is what a test in doubt counts as.
+    pub fn holds(&self, traffic: &Traffic, benefit: bool) -> bool {
+        match self {
+            Self::All(parts) => parts.iter().all(|part| part.holds(traffic, benefit)),
+            Self::Any(parts) => parts.iter().any(|part| part.holds(traffic, benefit)),
+            Self::Not(inner) => !inner.holds(traffic, !benefit),
+            Self::Named(_, inner) => inner.holds(traffic, benefit),
+            Self::Is(Test::In(axis, values)) => {
+                let value = traffic.on(*axis);
+                values.contains(value) || benefit && matches!(axis, Axis::Port(_)) && value == 0
+            }
+            Self::Is(Test::Fact(Subject::App | Subject::Host, _)) if traffic.facts.app.is_none() => benefit,
+            Self::Is(Test::Fact(_, patterns)) => patterns.iter().any(|pattern| pattern.holds(&traffic.facts)),
+        }
+    }
+}
+
+impl Rule {
+    pub fn matches(&self, traffic: &Traffic) -> bool {
+        self.clauses.iter().all(|clause| clause.condition.holds(traffic, self.action == Action::Allow))
+    }
+
+    /// It decides nothing, and only reports.
+    pub fn is_on_trial(&self) -> bool {
+        self.audit && self.action != Action::Allow
+    }
+}
+
+impl Policy {
+    pub fn decide(&self, traffic: &Traffic) -> Decision {
+        let denied = |ground| Decision { action: Action::Deny, ground, audited: None };
+        if self.spoofing().holds(traffic, false) {
+            return denied(Ground::Spoofed);
+        }
+        let mut audited = None;
+        for (at, rule) in self.rules.iter().enumerate().filter(|(_, rule)| rule.matches(traffic)) {
+            if !rule.is_on_trial() {
+                let audited = audited.filter(|_| rule.action == Action::Allow);
+                return Decision { action: rule.action, ground: Ground::Rule(at), audited };
+            }
+            audited.get_or_insert(at);
+        }
+        denied(Ground::Default)
+    }
+
+    /// Holds for a client whose addresses do not belong behind its port.
+    pub fn spoofing(&self) -> Condition {
+        let mut ways = vec![Condition::within(Axis::Address(End::Client), martians())];
+        for axis in [Axis::Address(End::Client), Axis::Mac(End::Client)] {
+            let behind = |port| Condition::within(Axis::Port(End::Client), port);
+            let (mut free, mut claimed) = (Ranges::from(1..=PortId::OTHER.0.into()), Vec::new());
+            for (id, own) in self.claims(axis) {
+                let (port, own) = (Ranges::one(id.0.into()), own.clone());
+                claimed.extend(own.iter());
+                free = free.without(&port);
+                let own = if axis == Axis::Mac(End::Client) { own } else { own.union(&link_local()) };
+                ways.push(Condition::All(vec![behind(port), Condition::Not(Box::new(Condition::within(axis, own)))]));
+            }
+            if !claimed.is_empty() {
+                ways.push(Condition::All(vec![behind(free), Condition::within(axis, claimed.into_iter().collect())]));
+            }
+        }
+        Condition::Any(ways)
+    }
+
+    /// The ports that say which addresses are behind them.
+    pub(crate) fn claims(&self, axis: Axis) -> impl Iterator<Item = (PortId, &Ranges)> {
+        self.numbered_ports().filter_map(move |(id, port)| {
+            Some((id, if matches!(axis, Axis::Mac(_)) { port.mac.as_ref() } else { port.net.as_ref() }?))
+        })
+    }
+}
+
+fn prefixes(texts: &[&str]) -> Ranges {
+    texts.iter().flat_map(|text| text.parse()).fold(Ranges::default(), |all, net| all.union(&Axis::prefix(net)))
+}
+
+/// No packet on a link is from these: loopback, multicast and broadcast addresses.
+pub(crate) fn martians() -> Ranges {
+    prefixes(&["127.0.0.0/8", "224.0.0.0/4", "255.255.255.255/32", "::1/128", "ff00::/8"])
+}
+
+/// Any port may use these: a host needs them before it has an address, and to find its neighbours in IPv6.
+pub(crate) fn link_local() -> Ranges {
+    prefixes(&["0.0.0.0/32", "::/128", "fe80::/10"])
+}
