@@ -201,16 +201,21 @@ fn a_stuck_or_wrong_client_holds_up_nobody() -> Result<()> {
         anyhow::Ok(stream)
     };
     let answer = |mut stream: UnixStream| {
-        let mut answer = [0; 200];
+        let mut answer = [0; 1000];
         stream.read(&mut answer).map(|length| String::from_utf8_lossy(&answer[..length]).into_owned())
     };
-    let stuck = send(b"{")?;
-    assert_says(&answer(send(&[b' '; 1 << 20])?)?, "at most");
-    assert_says(&answer(send(b"status\n")?)?, "malformed");
-    assert_says(&answer(send(b"{\"version\":9,\"request\":\"new\"}\n")?)?, "version 1, not 9");
+    let post = |length: usize, body: &[u8]| {
+        send(&[format!("POST /v1/reload HTTP/1.1\r\ncontent-length: {length}\r\n\r\n").as_bytes(), body].concat())
+    };
+    let (silent, stuck) = (send(b"GET /v1/st")?, post(2, b"{")?);
+    assert_says(&answer(post(1 << 20, &[b' '; 1 << 20])?)?, "at most");
+    assert_says(&answer(post(6, b"status")?)?, "malformed");
+    assert_says(&answer(send(b"status\n")?)?, "400 Bad Request");
+    assert_says(&answer(send(&[&b"GET / HTTP/1.1\r\nlong: "[..], &[b'x'; 1 << 20]].concat())?)?, "431");
     echo(&client, &server, server.ipv4, 100_000)?;
     text(&weir, "status --name edge")?;
     assert_says(&answer(stuck)?, "did not arrive in time");
+    assert_eq!(answer(silent)?, "");
     Ok(())
 }
 

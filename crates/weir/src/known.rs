@@ -1,11 +1,12 @@
 //! A connection's facts, as events, `weir connections` and `weir trace` show them.
 
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 use weir_facts::{End, Facts, Source, Subject};
 use weir_openflow::printable;
 
 /// All but the application, which EVE has elsewhere.
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize, ToSchema)]
 pub struct Known {
     #[serde(skip_serializing_if = "Option::is_none")]
     host: Option<String>,

@@ -1,5 +1,6 @@
 //! The `weir` binary: its commands and their exit codes.
 
+mod api;
 mod balancer;
 mod commands;
 mod control;

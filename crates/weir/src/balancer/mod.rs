@@ -15,7 +15,7 @@ use weir_engine::{Event, Health, Pipeline};
 use self::monitor::Monitor;
 pub use self::status::Balancing;
 use crate::daemon::note;
-use crate::events::Log;
+use crate::events::Hub;
 
 pub struct Balancer {
     monitor: Monitor,
@@ -23,13 +23,13 @@ pub struct Balancer {
 }
 
 impl Balancer {
-    pub fn start(pipeline: &Pipeline, log: Option<Log>) -> Result<Self> {
+    pub fn start(pipeline: &Pipeline, events: Hub) -> Result<Self> {
         let report = move |health: Health| {
             match &health.failure {
                 Some(failure) => note(format_args!("backend {} is down: {failure}", health.backend)),
                 None => note(format_args!("backend {} is up", health.backend)),
             }
-            log.iter().for_each(|log| log.offer(&mut vec![Event::Health(health.clone())]));
+            events.offer(&mut vec![Event::Health(health)]);
         };
         let monitor = Monitor::start(report).context("cannot start the health checks")?;
         monitor.watch(pipeline.pools());

@@ -5,6 +5,7 @@ use std::io::{self, Write};
 use std::net::SocketAddr;
 
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 use weir_datapath::AssistReport;
 use weir_engine::Pipeline;
 use weir_openflow::printable;
@@ -13,7 +14,7 @@ use super::monitor::Monitor;
 use crate::commands::status::table;
 use crate::control::PortNumber;
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize, ToSchema)]
 pub struct Balancing {
     #[serde(default)]
     pools: Vec<Pool>,
@@ -22,7 +23,7 @@ pub struct Balancing {
 }
 
 /// It is known by its rule.
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, ToSchema)]
 struct Pool {
     file: String,
     line: u32,
@@ -30,8 +31,9 @@ struct Pool {
     backends: Vec<Backend>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, ToSchema)]
 struct Backend {
+    #[schema(value_type = String)]
     address: SocketAddr,
     weight: u16,
     /// `up`, `down` or `unchecked`.
@@ -41,7 +43,7 @@ struct Backend {
     connections: u64,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, ToSchema)]
 struct Assist {
     port: PortNumber,
     active: bool,

@@ -1,42 +1,30 @@
 //! `weir connections`: lists what a running switch tracks, a page at a time.
 
 use std::io::{self, Write};
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use ipnet::IpNet;
 
-use crate::control::{Connection, Endpoints, Instance, Page, Request};
+use crate::control::{Connection, Endpoints, Instance, Page, Selection};
 
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
     instance: Instance,
-    /// Only those with this address or prefix at either end, before or after NAT
-    #[arg(long, value_name = "ADDRESS[/BITS]", value_parser = parse_network)]
-    host: Option<IpNet>,
-    /// Only those with this TCP, UDP or SCTP port at either end, before or after NAT
-    #[arg(long)]
-    port: Option<u16>,
-    /// Only those of this protocol
-    #[arg(long, value_parser = ["tcp", "udp", "sctp", "icmp"])]
-    proto: Option<String>,
-    /// Only those in this zone
-    #[arg(long)]
-    zone: Option<u16>,
+    #[command(flatten)]
+    selection: Selection,
     /// Print one JSON object
     #[arg(long)]
     json: bool,
 }
 
-pub fn parse_network(text: &str) -> Result<IpNet, &'static str> {
-    text.parse().or_else(|_| text.parse::<IpAddr>().map(IpNet::from)).map_err(|_| "not an IP address or prefix")
-}
-
-pub fn run(args: Args) -> Result<ExitCode> {
-    let ask = |from| args.instance.ask::<Page>(Request::Connections { from });
-    let mut page = ask((0, 0))?;
+pub fn run(mut args: Args) -> Result<ExitCode> {
+    let mut ask = |cursor| {
+        args.selection.cursor = cursor;
+        args.instance.get::<Page>("/v1/connections", &args.selection)
+    };
+    let mut page = ask(None)?;
     crate::output::stream(|out| {
         if args.json {
             write!(out, "{{\"connections\":[")?;
@@ -45,7 +33,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         }
         let mut separator = "";
         loop {
-            for connection in page.connections.iter().filter(|connection| args.selects(connection)) {
+            for connection in &page.connections {
                 if args.json {
                     write!(out, "{}\n{}", std::mem::replace(&mut separator, ","), serde_json::to_string(connection)?)?;
                 } else {
@@ -53,26 +41,13 @@ pub fn run(args: Args) -> Result<ExitCode> {
                 }
             }
             let Some(next) = page.next else { break };
-            page = ask(next)?;
+            page = ask(Some(next))?;
         }
         if args.json {
             writeln!(out, "\n]}}")?;
         }
         Ok(())
     })
-}
-
-impl Args {
-    fn selects(&self, connection: &Connection) -> bool {
-        let ends = || connection.nat.iter().chain([&connection.original]).flat_map(Endpoints::both);
-        self.host.is_none_or(|network| ends().any(|(address, _)| network.contains(&address)))
-            && self.port.is_none_or(|wanted| ends().any(|(_, port)| port == Some(wanted)))
-            && self
-                .proto
-                .as_ref()
-                .is_none_or(|name| connection.proto.trim_start_matches("IPv6-").eq_ignore_ascii_case(name))
-            && self.zone.is_none_or(|zone| zone == connection.zone)
-    }
 }
 
 fn describe(out: &mut dyn Write, connection: &Connection) -> io::Result<()> {

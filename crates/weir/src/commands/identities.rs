@@ -8,9 +8,8 @@ use anyhow::Result;
 use ipnet::IpNet;
 use wildmatch::WildMatch;
 
-use super::connections::parse_network;
 use super::status::{by_reason, table};
-use crate::control::{Identity, Instance, PortNumber, Request, Roll};
+use crate::control::{Identity, Instance, PortNumber, Roll, parse_network};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -34,7 +33,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let mut roll: Roll = args.instance.ask(Request::Identities)?;
+    let mut roll: Roll = args.instance.get("/v1/identities", ())?;
     args.select(&mut roll.identities);
     crate::output::report(args.json, &roll, |out| {
         writeln!(out, "identities  {}\nrefused     {}", roll.identities.len(), by_reason(&roll.refused))?;

@@ -3,8 +3,9 @@
 use std::process::ExitCode;
 
 use anyhow::Result;
+use hyper::Method;
 
-use crate::control::{Assignment, Instance, Link, PortNumber, Request};
+use crate::control::{Assignment, Instance, Link, NewPort, PortNumber};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -36,11 +37,12 @@ enum Change {
 pub fn run(args: Args) -> Result<ExitCode> {
     match args.change {
         Change::Add { port: Assignment { port, interface } } => {
-            let link: Link = args.instance.ask(Request::AddPort { port, interface: interface.to_string() })?;
+            let new = NewPort { interface: interface.to_string() };
+            let link: Link = args.instance.send(Method::PUT, &format!("/v1/ports/{port}"), new)?;
             crate::output::report(args.json, &link, |out| writeln!(out, "added {link}"))
         }
         Change::Del { port } => {
-            let link: Link = args.instance.ask(Request::DeletePort { port })?;
+            let link: Link = args.instance.send(Method::DELETE, &format!("/v1/ports/{port}"), ())?;
             crate::output::report(args.json, &link, |out| writeln!(out, "removed port {port} ({})", link.interface))
         }
     }

@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 
-use crate::control::{Instance, Reloaded, Request};
+use crate::control::{Instance, Reload, Reloaded};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -19,7 +19,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let reloaded: Reloaded = args.instance.ask(Request::Reload { allow_shrink: args.allow_shrink })?;
+    let reloaded: Reloaded = args.instance.post("/v1/reload", Reload { allow_shrink: args.allow_shrink })?;
     crate::output::report(args.json, &reloaded, |out| {
         reloaded.signatures.iter().flat_map(|set| set.warnings()).for_each(|warning| eprintln!("{warning}"));
         writeln!(out, "{reloaded}")

@@ -1,7 +1,6 @@
 //! `weir run`: the live switch, from its start to its last event.
 
 use std::io::{self, Write};
-use std::os::unix::net::UnixListener;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
@@ -10,13 +9,14 @@ use std::thread;
 use anyhow::{Context, Result, bail};
 use clap::builder::RangedU64ValueParser;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
-use signal_hook::iterator::{Handle, Signals};
+use signal_hook::iterator::Signals;
 use weir_datapath::MAX_SLOTS;
 use weir_engine::Settings;
 use weir_offload::Strategy;
 
 use super::stop;
-use crate::control::{Assignment, Instance, Outage, server};
+use crate::api::Server;
+use crate::control::{Assignment, Instance, Outage};
 use crate::daemon::{self, Daemon, Plan};
 use crate::engine_args::EngineArgs;
 use crate::events::{EventArgs, Mode};
@@ -146,23 +146,25 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let (mut endings, reloads) = (Signals::new([SIGINT, SIGTERM])?, Signals::new([SIGHUP])?);
     let state = args.kernel.state_dir.as_deref().map(StateDir::open).transpose()?;
     let (listener, _socket_file) = args.instance.listen()?;
+    let mut server = Server::new(listener)?;
     let mut loader = args.loader.clone();
     loader.cache_dir = loader.cache_dir.or(state.as_ref().map(StateDir::cache));
     loader.facts.records = args.events.records();
     let mut loaded = first_rules(&args, &loader)?;
-    let (pipeline, signatures) = (loaded.build(None)?, loaded.signatures);
+    let pipeline = loaded.build(None)?;
     let _janitor = args.kernel.ephemeral.then(|| stop::arrange_for_death(&name)).transpose()?;
     let log = args.events.open(Mode::Live)?;
-    let plan = Plan { name, flows: args.flows, loader, pipeline, signatures, settings, offload, outage, state, log };
+    let plan = Plan { name, flows: args.flows, loader, pipeline, loaded, settings, offload, outage, state, log };
     let daemon = Arc::new(Daemon::start(plan)?);
     let opened =
         daemon.open_ports(args.ports).and_then(|()| if args.nic_assist { daemon.assist_nics() } else { Ok(()) });
     // `weir stop` closes the signals, and so ends the wait without one.
-    let signal =
-        opened.and_then(|()| serve(&daemon, listener, reloads, endings.handle())).map(|()| endings.forever().next());
+    let signal = opened.and_then(|()| server.start(&daemon, endings.handle())).and_then(|()| serve(&daemon, reloads));
+    let signal = signal.map(|()| endings.forever().next());
     // A start that fails leaves the ports as it found them.
     let stays = outage != Outage::Detached && signal.as_ref().map_or(daemon.is_heir, Option::is_some);
     let ended = if stays { daemon.leave() } else { daemon.stop() };
+    server.close();
     signal.and(ended).map(|()| ExitCode::SUCCESS)
 }
 
@@ -173,9 +175,8 @@ fn first_rules(args: &Args, loader: &Loader) -> Result<Loaded> {
     Ok(loaded)
 }
 
-fn serve(daemon: &Arc<Daemon>, listener: UnixListener, mut reloads: Signals, endings: Handle) -> Result<()> {
-    let (served, reloaded) = (Arc::clone(daemon), Arc::clone(daemon));
-    server::serve(listener, move |request| served.handle(request, || endings.close()))?;
+fn serve(daemon: &Arc<Daemon>, mut reloads: Signals) -> Result<()> {
+    let reloaded = Arc::clone(daemon);
     // A reload reports its own outcome. It has a thread of its own, so that a slow one does not delay the exit.
     let reload = move || reloads.forever().for_each(|_| drop(reloaded.reload(false)));
     thread::Builder::new().name("weir-reload".into()).spawn(reload).context("cannot start a thread")?;

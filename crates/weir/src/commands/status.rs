@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use weir_openflow::printable;
 
-use crate::control::{Drops, Instance, Request, Status};
+use crate::control::{Drops, Instance, Status};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -21,7 +21,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let status: Status = args.instance.ask(Request::Status { rules: args.rules })?;
+    let status: Status = args.instance.get("/v1/status", [("rules", args.rules)])?;
     crate::output::report(args.json, &status, |out| {
         summary(out, &status)?;
         ports(out, &status)?;

@@ -11,7 +11,7 @@ use anyhow::{Context, Result, ensure};
 use serde::Serialize;
 use weir_datapath::Leftover;
 
-use crate::control::{Instance, Request, Status};
+use crate::control::{Instance, Status};
 use crate::state::StateDir;
 
 /// Long enough to write an event for each of the most connections that a switch can have.
@@ -46,13 +46,13 @@ pub fn run(args: Args) -> Result<ExitCode> {
         let threads = || std::fs::read_dir(format!("/proc/{parent}/task")).map_or(0, Iterator::count);
         wait_until(|| parent_id() != parent && threads() <= 1)?;
     } else if args.instance.is_running()? {
-        let status: Status = args.instance.ask(Request::Status { rules: false })?;
+        let status: Status = args.instance.get("/v1/status", ())?;
         stopped = Stopped {
             was_running: true,
             interfaces: status.ports.into_iter().map(|port| port.link.interface).collect(),
         };
         // It may be gone before it has answered.
-        let _ = args.instance.ask::<()>(Request::Stop);
+        let _ = args.instance.post::<()>("/v1/stop", ());
         wait_until(|| args.instance.is_running().is_ok_and(|is_running| !is_running))?;
     }
     let name = args.instance.name()?;

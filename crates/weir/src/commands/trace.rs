@@ -5,16 +5,13 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
-use weir_engine::{Assumed, Settings, Switch, Worker};
-use weir_openflow::{Sample, parse_ct_state, parse_packet};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use weir_engine::{Settings, Switch, Worker};
 
-use crate::control::{Instance, Request};
-use crate::explanation::Explanation;
+use crate::control::Instance;
+use crate::explanation::{Explanation, Question};
 use crate::load::{FactArgs, Loader};
 use crate::output;
-
-/// Fits in a request to a running switch.
-const MAX_FRAME_BYTES: usize = 60_000;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -41,15 +38,13 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let payload = args.payload.unwrap_or_default();
-    let Sample { in_port, frame, facts } = parse_packet(&args.packet.join(" "), payload.as_encoded_bytes())?;
-    ensure!(frame.len() <= MAX_FRAME_BYTES, "the frame is longer than {MAX_FRAME_BYTES} bytes");
-    let ct_state = args.ct_state.as_deref().map(parse_ct_state).transpose()?;
+    let payload = BASE64_STANDARD.encode(args.payload.unwrap_or_default().as_encoded_bytes());
+    let question = Question { packet: args.packet.join(" "), payload, ct_state: args.ct_state };
+    let (frame, in_port, assumed) = question.parse()?;
     let explanation = match &args.flows {
         Some(path) => {
             let switch = Switch::new(Settings { max_connections: 1, seed: 0, ..Settings::default() });
             let pipeline = Loader { facts: args.facts, ..Loader::default() }.flows(path)?.build(None)?;
-            let assumed = Assumed { state: ct_state, facts };
             Explanation::new(&Worker::new(&switch, 0, pipeline).trace(&frame, in_port, Some(assumed)))
         }
         None => {
@@ -57,9 +52,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
                 args.facts == FactArgs::default(),
                 "a running switch learns facts by its own options: give --flows"
             );
-            let facts = facts.iter().map(|fact| (fact.subject.name().into(), fact.pattern.as_str().into())).collect();
-            let request = Request::Trace { frame, in_port, ct_state, facts };
-            args.instance.ask(request).context("without --flows, a running switch is asked")?
+            args.instance.post("/v1/trace", question).context("without --flows, a running switch is asked")?
         }
     };
     output::report(args.json, &explanation, |out| writeln!(out, "{explanation}"))

@@ -1,28 +1,85 @@
-//! A command's end of the control socket.
+//! A command's end of the API.
 
-use std::io::{BufRead, BufReader, Write};
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, bail};
+use http_body_util::{BodyExt, Full};
+use hyper::body::{Bytes, Incoming};
+use hyper::{Method, Request, header};
+use hyper_util::rt::TokioIo;
+use serde::Serialize;
 use serde::de::DeserializeOwned;
+use tokio::net::UnixStream;
+use tokio::runtime::{Builder, Runtime};
 
-use super::{Envelope, Instance, Request, VERSION};
+use super::{Failure, Instance};
 
 /// Long enough to compile the largest rule set on a busy machine.
 const TIMEOUT: Duration = Duration::from_secs(300);
 
+/// The body of an answer, piece by piece as it arrives.
+pub struct Answer {
+    body: Incoming,
+    runtime: Runtime,
+}
+
+/// A query or a body of `()` is none. An answer that is a failure becomes an error with its words.
 impl Instance {
-    /// Sends one request to the running switch, and returns its answer or its error.
-    pub fn ask<T: DeserializeOwned>(&self, request: Request) -> Result<T> {
-        let mut stream = self.connect()?;
-        stream.set_read_timeout(Some(TIMEOUT))?;
-        let line = serde_json::to_string(&Envelope { version: VERSION, request })? + "\n";
-        // A switch that turns a request away closes early, and its reason is still there to be read.
-        let _ = stream.write_all(line.as_bytes());
-        let mut line = String::new();
-        BufReader::new(stream).read_line(&mut line).context("the switch did not answer")?;
-        ensure!(line.ends_with('\n'), "the switch stopped before it answered");
-        let outcome: Result<T, String> = serde_json::from_str(&line).context("cannot read the switch's answer")?;
-        outcome.map_err(|error| anyhow!(error))
+    pub fn get<T: DeserializeOwned>(&self, path: &str, query: impl Serialize) -> Result<T> {
+        self.follow(path, query)?.parse()
+    }
+
+    pub fn post<T: DeserializeOwned>(&self, path: &str, body: impl Serialize) -> Result<T> {
+        self.send(Method::POST, path, body)
+    }
+
+    pub fn send<T: DeserializeOwned>(&self, method: Method, path: &str, body: impl Serialize) -> Result<T> {
+        let body = Some(serde_json::to_vec(&body)?).filter(|body| body != b"null");
+        self.request(method, path, body.unwrap_or_default())?.parse()
+    }
+
+    /// For an answer that may never end.
+    pub fn follow(&self, path: &str, query: impl Serialize) -> Result<Answer> {
+        self.request(Method::GET, &format!("{path}?{}", serde_urlencoded::to_string(query)?), Vec::new())
+    }
+
+    fn request(&self, method: Method, target: &str, body: Vec<u8>) -> Result<Answer> {
+        let request = Request::builder().method(method).uri(target).header(header::HOST, "localhost");
+        let request = request.body(Full::new(Bytes::from(body)))?;
+        let (stream, runtime) = (self.connect()?, Builder::new_current_thread().enable_all().build()?);
+        stream.set_nonblocking(true)?;
+        let response = runtime.block_on(async {
+            let io = TokioIo::new(UnixStream::from_std(stream)?);
+            let (mut sender, connection) = hyper::client::conn::http1::handshake(io).await?;
+            tokio::spawn(connection);
+            match tokio::time::timeout(TIMEOUT, sender.send_request(request)).await {
+                Err(_) => bail!("the switch did not answer in {} seconds", TIMEOUT.as_secs()),
+                Ok(Err(error)) if error.is_parse() => {
+                    bail!("the switch is of an earlier version: end it with SIGTERM, and run it again")
+                }
+                Ok(response) => response.context("the switch did not answer"),
+            }
+        })?;
+        let (status, answer) = (response.status(), Answer { body: response.into_body(), runtime });
+        if status.is_success() {
+            return Ok(answer);
+        }
+        Err(answer.parse().map_or_else(|_| anyhow!("the switch answered {status}"), |Failure { error }| anyhow!(error)))
+    }
+}
+
+impl Answer {
+    fn parse<T: DeserializeOwned>(self) -> Result<T> {
+        let text = self.collect::<Result<Vec<_>>>()?.concat();
+        serde_json::from_slice(if text.is_empty() { b"null" } else { &text }).context("cannot read the switch's answer")
+    }
+}
+
+impl Iterator for Answer {
+    type Item = Result<Bytes>;
+
+    fn next(&mut self) -> Option<Result<Bytes>> {
+        let frame = self.runtime.block_on(self.body.frame())?;
+        Some(frame.map(|frame| frame.into_data().unwrap_or_default()).context("the switch broke off its answer"))
     }
 }

@@ -2,21 +2,60 @@
 
 use std::net::IpAddr;
 
+use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
-use weir_datapath::Cursor;
+use utoipa::ToSchema;
 use weir_engine::{Flow, SECOND};
 use weir_wire::Tuple;
+use weir_wire::numbers::ip;
 
 use super::PortNumber;
 use crate::known::Known;
 
-#[derive(Serialize, Deserialize)]
-pub struct Page {
-    pub connections: Vec<Connection>,
-    pub next: Option<Cursor>,
+#[derive(clap::Args, Serialize, Deserialize, utoipa::IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct Selection {
+    /// Only those with this address or prefix at either end, before or after NAT
+    #[arg(long, value_name = "ADDRESS[/BITS]", value_parser = |text: &str| parse_network(text).map(Network))]
+    #[param(value_type = Option<String>)]
+    host: Option<Network>,
+    /// Only those with this TCP, UDP or SCTP port at either end, before or after NAT
+    #[arg(long)]
+    port: Option<u16>,
+    /// Only those of this protocol
+    #[arg(long)]
+    #[param(inline)]
+    proto: Option<Protocol>,
+    /// Only those in this zone
+    #[arg(long)]
+    zone: Option<u16>,
+    /// The `next` of the page before
+    #[arg(skip)]
+    pub cursor: Option<String>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+struct Network(IpNet);
+
+#[derive(Clone, Copy, clap::ValueEnum, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+enum Protocol {
+    Tcp,
+    Udp,
+    Sctp,
+    Icmp,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct Page {
+    pub connections: Vec<Connection>,
+    /// The `cursor` of the next page, or null after the last. A page before the last may be empty.
+    pub next: Option<String>,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
 pub struct Connection {
     pub flow_id: u64,
     pub proto: String,
@@ -47,14 +86,49 @@ pub struct Connection {
     pub known: Known,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, ToSchema)]
 pub struct Endpoints {
+    #[schema(value_type = String)]
     pub src_ip: IpAddr,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub src_port: Option<u16>,
+    #[schema(value_type = String)]
     pub dest_ip: IpAddr,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub dest_port: Option<u16>,
+}
+
+pub fn parse_network(text: &str) -> Result<IpNet, &'static str> {
+    text.parse().or_else(|_| text.parse::<IpAddr>().map(IpNet::from)).map_err(|_| "not an IP address or prefix")
+}
+
+impl TryFrom<String> for Network {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        parse_network(&text).map(Self)
+    }
+}
+
+impl From<Network> for String {
+    fn from(Network(network): Network) -> Self {
+        network.to_string()
+    }
+}
+
+impl Selection {
+    pub fn selects(&self, flow: &Flow) -> bool {
+        let ends = || flow.translated.iter().chain([&flow.tuple]).flat_map(|tuple| Endpoints::of(tuple).both());
+        self.host.as_ref().is_none_or(|Network(network)| ends().any(|(address, _)| network.contains(&address)))
+            && self.port.is_none_or(|wanted| ends().any(|(_, port)| port == Some(wanted)))
+            && self.zone.is_none_or(|zone| zone == flow.zone)
+            && self.proto.is_none_or(|protocol| match protocol {
+                Protocol::Tcp => flow.tuple.protocol == ip::TCP,
+                Protocol::Udp => flow.tuple.protocol == ip::UDP,
+                Protocol::Sctp => flow.tuple.protocol == ip::SCTP,
+                Protocol::Icmp => matches!(flow.tuple.protocol, ip::ICMP | ip::ICMPV6),
+            })
+    }
 }
 
 impl Connection {

@@ -3,8 +3,9 @@
 use std::io::{self, Write};
 
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, ToSchema)]
 pub struct Kernel {
     pub active: bool,
     /// Why it is not.
@@ -17,7 +18,7 @@ pub struct Kernel {
 }
 
 /// What the ports do while no daemon runs.
-#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Outage {
     Closed,
@@ -26,7 +27,7 @@ pub enum Outage {
     Detached,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, ToSchema)]
 pub struct Guarantees {
     pub on_failure: Outage,
     /// The kernel's connections flow while no daemon runs, and the next one adopts them.

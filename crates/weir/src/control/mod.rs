@@ -1,7 +1,6 @@
-//! The control socket, by which commands ask and steer a running switch.
+//! What commands and a running switch say to each other: the bodies of the [API](crate::api), and its client.
 //!
-//! A connection carries one request and one answer, each a line of JSON. The answer is `{"Ok": …}` or
-//! `{"Err": "why"}`. The protocol is private: users get the commands and their `--json`.
+//! Comments on the bodies end up in the OpenAPI description.
 
 mod address;
 mod client;
@@ -9,50 +8,35 @@ mod connection;
 mod identity;
 mod kernel;
 mod port;
-pub mod server;
 mod status;
 
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 pub use self::address::Instance;
-pub use self::connection::{Connection, Endpoints, Page};
+pub use self::connection::{Connection, Endpoints, Page, Selection, parse_network};
 pub use self::identity::{Identity, Roll};
 pub use self::kernel::{Guarantees, Kernel, Outage};
-pub use self::port::{Assignment, Link, PortNumber};
+pub use self::port::{Assignment, Link, NewPort, PortNumber};
 pub use self::status::{Drops, Facts, Status};
 
 use crate::output::counted;
 
-const VERSION: u32 = 1;
-
-#[derive(Serialize, Deserialize)]
-struct Envelope<T> {
-    version: u32,
-    request: T,
+/// The body of every answer whose status is 400 or more.
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct Failure {
+    /// The cause, for people to read.
+    pub error: String,
 }
 
-#[derive(Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Request {
-    /// Answered with a [`Status`].
-    Status { rules: bool },
-    /// Answered with a [`Page`].
-    Connections { from: weir_datapath::Cursor },
-    /// Answered with a [`Roll`].
-    Identities,
-    /// Answered with an [`Explanation`](crate::explanation::Explanation).
-    Trace { frame: Vec<u8>, in_port: u32, ct_state: Option<u8>, facts: Vec<(String, String)> },
-    /// Answered with [`Reloaded`].
-    Reload { allow_shrink: bool },
-    /// Answered with a [`Link`].
-    AddPort { port: PortNumber, interface: String },
-    /// Answered with a [`Link`].
-    DeletePort { port: PortNumber },
-    /// Answered at once, with nothing. The switch then detaches everything and exits.
-    Stop,
+#[derive(Default, Serialize, Deserialize, ToSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Reload {
+    /// Take a set of signatures that has become much smaller.
+    pub allow_shrink: bool,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, ToSchema)]
 pub struct Reloaded {
     pub file: String,
     pub rules: usize,

@@ -4,6 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 use weir_datapath::{Interface, LinkState, PortLink};
 use weir_engine::port;
 
@@ -11,7 +12,7 @@ use weir_engine::port;
 const MAX_NUMBER: u32 = 0xfeff;
 
 /// An ordinary port, or `LOCAL`. In JSON that has its OpenFlow number, as in events.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct PortNumber(pub u32);
 
 impl FromStr for PortNumber {
@@ -48,7 +49,14 @@ impl FromStr for Assignment {
     }
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct NewPort {
+    /// Such as `eth3`, `xdp:eth3` or `tap:vm3`.
+    pub interface: String,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
 pub struct Link {
     pub port: PortNumber,
     pub interface: String,

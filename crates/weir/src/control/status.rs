@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 use weir_datapath::{PortCounters, PortLink, Report, WorkerReport};
 use weir_engine::{Stats, Tally, Traffic};
 
@@ -14,7 +15,7 @@ use crate::load::SignatureSet;
 /// Packets by the name of a reason.
 pub type Drops = BTreeMap<String, u64>;
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, ToSchema)]
 pub struct Status {
     pub name: String,
     pub pid: u32,
@@ -26,7 +27,9 @@ pub struct Status {
     pub signatures: Vec<SignatureSet>,
     pub forwarded: u64,
     pub dropped: u64,
+    #[schema(value_type = BTreeMap<String, u64>)]
     pub drops: Drops,
+    #[schema(value_type = BTreeMap<String, u64>)]
     pub uninspected: Drops,
     pub alerts: u64,
     pub events_lost: u64,
@@ -44,7 +47,7 @@ pub struct Status {
     pub rules: Option<Vec<Rule>>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, ToSchema)]
 pub struct Connections {
     pub open: u64,
     pub limit: usize,
@@ -52,7 +55,7 @@ pub struct Connections {
     pub evicted: u64,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, ToSchema)]
 pub struct Port {
     #[serde(flatten)]
     pub link: Link,
@@ -60,10 +63,11 @@ pub struct Port {
     pub rx_bytes: u64,
     pub tx_packets: u64,
     pub tx_bytes: u64,
+    #[schema(value_type = BTreeMap<String, u64>)]
     pub drops: Drops,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, ToSchema)]
 pub struct Worker {
     pub worker: usize,
     pub util_plus: f64,
@@ -72,13 +76,13 @@ pub struct Worker {
     pub connections: u64,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, ToSchema)]
 pub struct Table {
     pub table: u8,
     pub rules: usize,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, ToSchema)]
 pub struct Rule {
     pub table: u8,
     pub priority: u16,

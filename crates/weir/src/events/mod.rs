@@ -7,6 +7,7 @@
 mod community_id;
 mod eve;
 mod file;
+mod hub;
 mod queue;
 #[cfg(test)]
 mod tests;
@@ -22,6 +23,7 @@ use weir_facts::Records;
 
 pub use eve::protocol_name;
 use file::LogFile;
+pub use hub::Hub;
 use queue::Queue;
 use writer::Writer;
 

@@ -2,15 +2,36 @@
 
 mod text;
 
+use anyhow::{Context, Result, ensure};
+use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 use weir_engine::security::Policy;
-use weir_engine::{Note, Reason, Rule, Trace, Verdict};
-use weir_openflow::{describe_ct_state, describe_packet, packet_fields, port_name};
+use weir_engine::{Assumed, Note, Reason, Rule, Trace, Verdict};
+use weir_openflow::{
+    Sample, describe_ct_state, describe_packet, packet_fields, parse_ct_state, parse_packet, port_name,
+};
 use weir_wire::{Frame, Headers, Meta};
 
 use crate::known::Known;
 
-#[derive(Serialize, Deserialize)]
+/// Fits in a request to a running switch.
+const MAX_FRAME_BYTES: usize = 60_000;
+
+/// A packet to trace.
+#[derive(Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Question {
+    /// In flow syntax, such as `in_port=1,tcp,nw_dst=10.0.0.2,tp_dst=80`, or a frame in hexadecimal.
+    pub packet: String,
+    /// The data that it carries, in Base64.
+    #[serde(default)]
+    pub payload: String,
+    /// The state that every `ct()` is assumed to find, such as `est,rpl`.
+    pub ct_state: Option<String>,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
 pub struct Explanation {
     /// In flow syntax.
     packet: String,
@@ -23,7 +44,7 @@ pub struct Explanation {
     meaning: Option<String>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 enum Outcome {
     Forwarded,
@@ -31,7 +52,7 @@ enum Outcome {
     Held,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, ToSchema)]
 #[serde(tag = "step", rename_all = "snake_case")]
 enum Step {
     /// No rule means a miss.
@@ -82,7 +103,7 @@ enum Step {
     },
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, ToSchema)]
 struct Entry {
     file: String,
     line: u32,
@@ -92,11 +113,22 @@ struct Entry {
 }
 
 /// A field that differs from the frame as it came in. None stands for a header that is not there.
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, ToSchema)]
 struct Change {
     field: String,
     from: Option<String>,
     to: Option<String>,
+}
+
+impl Question {
+    /// The frame, its port, and what is assumed of it.
+    pub fn parse(&self) -> Result<(Vec<u8>, u32, Assumed)> {
+        let payload = BASE64_STANDARD.decode(&self.payload).context("the payload is not in Base64")?;
+        let Sample { in_port, frame, facts } = parse_packet(&self.packet, &payload)?;
+        ensure!(frame.len() <= MAX_FRAME_BYTES, "the frame is longer than {MAX_FRAME_BYTES} bytes");
+        let state = self.ct_state.as_deref().map(parse_ct_state).transpose()?;
+        Ok((frame, in_port, Assumed { state, facts }))
+    }
 }
 
 impl Explanation {

@@ -4,13 +4,14 @@ use std::fmt::{self, Write};
 
 use anyhow::{Result, bail, ensure};
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 use weir_inspect::dpi::Signatures;
 use weir_openflow::printable;
 
 /// How many refused signatures the error for a whole set lists.
 const SHOWN_REFUSALS: usize = 10;
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize, ToSchema)]
 pub struct SignatureSet {
     /// As the rule names them.
     pub files: String,
@@ -24,7 +25,7 @@ pub struct SignatureSet {
     tuning: weir_signatures::Tuning,
 }
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize, ToSchema)]
 pub struct Refusal {
     file: String,
     line: u32,

@@ -1,0 +1,102 @@
+//! What a route is given, and what it gives back.
+
+use std::fmt::Display;
+use std::sync::Arc;
+
+use axum::Json;
+use axum::body::Bytes;
+use axum::extract::{FromRequest, FromRequestParts, Request};
+use axum::http::StatusCode;
+use axum::http::request::Parts;
+use axum::response::{IntoResponse, Response};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::server::Client;
+use crate::control::Failure;
+use crate::daemon::Daemon;
+
+pub type Reply = Result<Response, Refusal>;
+
+pub struct Refusal(StatusCode, String);
+
+impl Refusal {
+    pub fn new(status: StatusCode, why: impl Display) -> Self {
+        Self(status, format!("{why:#}"))
+    }
+
+    /// The request itself is at fault.
+    pub fn bad(why: impl Display) -> Self {
+        Self::new(StatusCode::BAD_REQUEST, why)
+    }
+}
+
+impl From<anyhow::Error> for Refusal {
+    fn from(error: anyhow::Error) -> Self {
+        Self::new(StatusCode::INTERNAL_SERVER_ERROR, error)
+    }
+}
+
+impl IntoResponse for Refusal {
+    fn into_response(self) -> Response {
+        (self.0, Json(Failure { error: self.1 })).into_response()
+    }
+}
+
+/// A route's way to the switch.
+pub struct Call(pub Arc<Client>);
+
+impl Call {
+    /// Answers with what `work` gives, as JSON.
+    pub async fn json<T: Serialize>(self, work: impl FnOnce(&Daemon) -> Result<T, Refusal> + Send + 'static) -> Reply {
+        self.run(|daemon| Ok(Json(work(daemon)?).into_response())).await
+    }
+
+    /// Runs `work` where it may wait. The client keeps its seat meanwhile, even if it hangs up, which bounds the
+    /// threads.
+    pub async fn run(self, work: impl FnOnce(&Daemon) -> Reply + Send + 'static) -> Reply {
+        tokio::task::spawn_blocking(move || work(&self.0.door.daemon)).await.map_err(anyhow::Error::from)?
+    }
+}
+
+impl<S: Sync> FromRequestParts<S> for Call {
+    type Rejection = Refusal;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Refusal> {
+        Ok(Self(parts.extensions.get().cloned().ok_or_else(|| anyhow::anyhow!("the request has no client"))?))
+    }
+}
+
+/// The parameters after the `?`.
+pub struct Query<T>(pub T);
+
+impl<S: Sync, T: DeserializeOwned> FromRequestParts<S> for Query<T> {
+    type Rejection = Refusal;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Refusal> {
+        let query = axum::extract::Query::try_from_uri(&parts.uri);
+        query.map(|query| Self(query.0)).map_err(|rejection| malformed("query", &rejection))
+    }
+}
+
+/// A JSON object, whatever type the request says that it has. An empty body is `{}`.
+pub struct Body<T>(pub T);
+
+impl<S: Send + Sync, T: DeserializeOwned> FromRequest<S> for Body<T> {
+    type Rejection = Refusal;
+
+    async fn from_request(request: Request, state: &S) -> Result<Self, Refusal> {
+        let bytes = Bytes::from_request(request, state).await.map_err(Refusal::bad)?;
+        match bytes.trim_ascii() {
+            [] => Json::from_bytes(b"{}"),
+            [b'{', ..] => Json::from_bytes(&bytes),
+            _ => return Err(Refusal::bad("the body is malformed: it must be a JSON object")),
+        }
+        .map(|body| Self(body.0))
+        .map_err(|rejection| malformed("body", &rejection))
+    }
+}
+
+fn malformed(part: &str, rejection: &dyn std::error::Error) -> Refusal {
+    Refusal::bad(format_args!("the {part} is malformed: {}", rejection.source().unwrap_or(rejection)))
+}

@@ -1,0 +1,15 @@
+//! The HTTP API, by which commands and other programs ask and steer a running switch.
+//!
+//! One thread runs the [`server`] for all clients. It only moves bytes: whatever may wait or take long is a [`Call`],
+//! and runs on a thread of its own. A request passes the [`gate`] and then meets one of the [`routes`]. Their table
+//! also makes the OpenAPI description, so no route can be missing from it.
+//!
+//! [`Call`]: call::Call
+
+mod call;
+mod gate;
+mod patience;
+mod routes;
+mod server;
+
+pub use server::Server;

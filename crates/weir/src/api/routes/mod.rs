@@ -1,0 +1,97 @@
+//! The table of routes, and the two things that are made of it: the router and the OpenAPI description.
+
+mod reading;
+mod steering;
+
+use axum::extract::Request;
+use axum::http::StatusCode;
+use axum::response::{IntoResponse, Response};
+use axum::routing::{MethodFilter, MethodRouter};
+use axum::{Json, Router, middleware};
+use utoipa::openapi::path::{Operation, PathItem};
+use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
+use utoipa::openapi::{Content, OpenApi, Ref, ResponseBuilder, SecurityRequirement};
+
+use super::call::Refusal;
+use super::gate::{self, Access};
+use crate::control::Failure;
+
+struct Route {
+    access: Access,
+    /// Of this route alone. It says the method and the path.
+    description: fn() -> OpenApi,
+    handler: fn(MethodFilter) -> MethodRouter,
+}
+
+/// A handler that has a `#[utoipa::path]`, and who may call it.
+macro_rules! route {
+    ($access:ident, $($handler:ident)::+) => {{
+        #[derive(utoipa::OpenApi)]
+        #[openapi(paths($($handler)::+))]
+        struct Description;
+        let description = <Description as utoipa::OpenApi>::openapi;
+        Route { access: Access::$access, description, handler: |method| axum::routing::on(method, $($handler)::+) }
+    }};
+}
+
+const ROUTES: &[Route] = &[
+    route!(Read, openapi),
+    route!(Read, reading::status),
+    route!(Read, reading::connections),
+    route!(Read, reading::identities),
+    route!(Read, reading::trace),
+    route!(Admin, steering::reload),
+    route!(Admin, steering::add_port),
+    route!(Admin, steering::remove_port),
+    route!(Admin, steering::stop),
+];
+
+pub fn router() -> Router {
+    let mut router = Router::new();
+    for &Route { access, description, handler } in ROUTES {
+        for (path, item) in &mut description().paths.paths {
+            for (method, _) in operations(item) {
+                let gate = middleware::from_fn(move |request, next| gate::admit(access, request, next));
+                router = router.route(path, handler(method).route_layer(gate));
+            }
+        }
+    }
+    let unknown = async || Refusal::new(StatusCode::NOT_FOUND, "there is no such path; /v1/openapi.json lists them");
+    let wrong_method = async |request: Request| {
+        Refusal::new(StatusCode::METHOD_NOT_ALLOWED, format_args!("this path takes no {}", request.method()))
+    };
+    router.fallback(unknown).method_not_allowed_fallback(wrong_method)
+}
+
+/// This description
+#[utoipa::path(get, path = "/v1/openapi.json", responses((status = OK, description = "OpenAPI 3.1", body = Object)))]
+async fn openapi() -> Response {
+    Json(describe()).into_response()
+}
+
+fn describe() -> OpenApi {
+    #[derive(utoipa::OpenApi)]
+    #[openapi(info(title = "weir"), components(schemas(Failure)))]
+    struct Frame;
+    let mut whole = <Frame as utoipa::OpenApi>::openapi();
+    let scheme = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
+    whole.components.get_or_insert_default().add_security_scheme("token", scheme);
+    let failure = Content::new(Some(Ref::from_schema_name("Failure")));
+    let failure = ResponseBuilder::new().description("Why it failed").content("application/json", failure).build();
+    for route in ROUTES {
+        let mut part = (route.description)();
+        for (_, operation) in part.paths.paths.values_mut().flat_map(operations) {
+            let role = if route.access == Access::Admin { "admin" } else { "read" };
+            (operation.tags, operation.security) = (None, Some(vec![SecurityRequirement::new("token", [role])]));
+            operation.responses.responses.insert("default".into(), failure.clone().into());
+        }
+        whole.merge(part);
+    }
+    whole
+}
+
+fn operations(item: &mut PathItem) -> impl Iterator<Item = (MethodFilter, &mut Operation)> {
+    let methods = [MethodFilter::GET, MethodFilter::POST, MethodFilter::PUT, MethodFilter::DELETE];
+    let operations = [&mut item.get, &mut item.post, &mut item.put, &mut item.delete];
+    methods.into_iter().zip(operations).filter_map(|(method, operation)| Some((method, operation.as_mut()?)))
+}

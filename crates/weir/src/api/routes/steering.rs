@@ -1,0 +1,65 @@
+//! Routes that change the switch.
+
+use axum::extract::Path;
+use axum::extract::rejection::PathRejection;
+use axum::http::StatusCode;
+use weir_datapath::PortError;
+
+use crate::api::call::{Body, Call, Refusal, Reply};
+use crate::control::{Link, NewPort, PortNumber, Reload, Reloaded};
+use crate::daemon::note;
+
+type InPath = Result<Path<String>, PathRejection>;
+
+/// Read the rules again
+///
+/// Rules that cannot be used change nothing, and get status 422.
+#[utoipa::path(post, path = "/v1/reload", request_body = Option<Reload>, responses((status = OK, description = "The rules are in force", body = Reloaded)))]
+pub async fn reload(call: Call, Body(reload): Body<Reload>) -> Reply {
+    let unusable = |error| Refusal::new(StatusCode::UNPROCESSABLE_ENTITY, error);
+    call.json(move |daemon| daemon.reload(reload.allow_shrink).map_err(unusable)).await
+}
+
+/// Make an interface a port
+#[utoipa::path(
+    put, path = "/v1/ports/{port}", params(("port" = String, Path, description = "A number from 1 to 65279, or LOCAL")),
+    request_body = NewPort, responses((status = OK, description = "The port forwards", body = Link))
+)]
+pub async fn add_port(call: Call, port: InPath, Body(new): Body<NewPort>) -> Reply {
+    let (port, interface) = (number(port)?, new.interface.parse().map_err(Refusal::bad)?);
+    call.json(move |daemon| {
+        daemon.add_port(port, interface, true).inspect(|link| note(format_args!("added {link}"))).map_err(refusal)
+    })
+    .await
+}
+
+/// Remove a port, and give its interface back to the host
+#[utoipa::path(
+    delete, path = "/v1/ports/{port}", params(("port" = String, Path, description = "Its number, or LOCAL")),
+    responses((status = OK, description = "The port as it was", body = Link))
+)]
+pub async fn remove_port(call: Call, port: InPath) -> Reply {
+    let port = number(port)?;
+    call.json(move |daemon| daemon.remove_port(port).map_err(refusal)).await
+}
+
+/// End the switch, and give its interfaces back to the host
+#[utoipa::path(post, path = "/v1/stop", responses((status = ACCEPTED, description = "It has begun to stop")))]
+pub async fn stop(Call(client): Call) -> StatusCode {
+    client.door.endings.close();
+    StatusCode::ACCEPTED
+}
+
+fn number(port: InPath) -> Result<PortNumber, Refusal> {
+    port.map_err(Refusal::bad)?.parse().map_err(Refusal::bad)
+}
+
+fn refusal(error: anyhow::Error) -> Refusal {
+    let status = match error.downcast_ref() {
+        Some(PortError::NoPort) => StatusCode::NOT_FOUND,
+        Some(PortError::NumberTaken(_) | PortError::InterfaceTaken | PortError::TooMany) => StatusCode::CONFLICT,
+        Some(PortError::Stopping) => StatusCode::SERVICE_UNAVAILABLE,
+        _ => StatusCode::UNPROCESSABLE_ENTITY,
+    };
+    Refusal::new(status, error)
+}

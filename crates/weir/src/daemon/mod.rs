@@ -1,0 +1,181 @@
+//! A running switch, from its start to its end. The [API](crate::api) asks and steers it.
+
+mod ports;
+mod reload;
+mod status;
+
+use std::fmt::Display;
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::time::Instant;
+
+use anyhow::{Context, Result};
+use weir_datapath::{Datapath, EventSink, LinkState, Options, PortLink};
+use weir_engine::{Action, Ending, Event, Origin, Pipeline, Rule, Settings, Switch, port};
+use weir_facts::Identities;
+use weir_offload::Strategy;
+
+use crate::balancer::Balancer;
+use crate::control::{Link, Outage};
+use crate::events::{Hub, Log};
+use crate::load::{Loaded, Loader, SignatureSet};
+use crate::output::counted;
+use crate::retraining::Retrainer;
+use crate::state::{SavedIdentities, StateDir};
+
+const BUILT_IN: &str = "(built in)";
+
+/// What a switch is started with.
+pub struct Plan {
+    pub name: String,
+    pub flows: Option<PathBuf>,
+    pub loader: Loader,
+    pub pipeline: Arc<Pipeline>,
+    /// What the pipeline was built from.
+    pub loaded: Loaded,
+    pub settings: Settings,
+    pub offload: Option<weir_offload::Config>,
+    pub outage: Outage,
+    pub state: Option<StateDir>,
+    pub log: Option<Log>,
+}
+
+pub struct Daemon {
+    name: String,
+    started: Instant,
+    flows: Option<PathBuf>,
+    loader: Loader,
+    /// What the pipeline that is in force was built from.
+    in_force: Mutex<Loaded>,
+    max_connections: usize,
+    offload: Option<weir_offload::Config>,
+    outage: Outage,
+    state: Option<StateDir>,
+    /// It has taken over ports or connections from an earlier daemon.
+    pub is_heir: bool,
+    /// Until it is set, the identities in the state directory are still the ones to keep.
+    is_open: OnceLock<()>,
+    pub datapath: Datapath,
+    balancer: Balancer,
+    pub events: Hub,
+    /// Held through a reload, so that each builds on the one before.
+    reloading: Mutex<()>,
+    reload_error: Mutex<Option<String>>,
+}
+
+/// Writes a diagnostic. A switch goes on forwarding when nobody reads those any more.
+pub fn note(message: impl Display) {
+    let _ = io::stderr().write_all(format!("weir: {message}\n").as_bytes());
+}
+
+impl Daemon {
+    /// Starts the workers with the connections of an earlier daemon, and no ports yet.
+    pub fn start(plan: Plan) -> Result<Self> {
+        let Plan { name, flows, loader, pipeline, loaded, settings, offload, outage, state, log } = plan;
+        loaded.signatures.iter().flat_map(SignatureSet::warnings).for_each(note);
+        loaded.signatures.iter().for_each(|set| note(format_args!("signatures {set}")));
+        let (max_connections, saved) =
+            (settings.max_connections, state.as_ref().map(StateDir::load_connections).transpose()?);
+        let predicts = offload.as_ref().filter(|offload| matches!(offload.strategy, Strategy::Predict));
+        let model_file = state.as_ref().map(StateDir::model_file);
+        let retrainer = predicts.map(|offload| Retrainer::start(offload.model.clone(), model_file)).transpose()?;
+        let (flow_events, study) = (log.is_some() || retrainer.is_some(), log.is_some());
+        let switch = Switch::new(Settings { flow_events, study, identify: true, ..settings });
+        let events = Hub::new(log, retrainer);
+        let sink = || -> EventSink {
+            let hub = events.clone();
+            Box::new(move |events| hub.offer(events))
+        };
+        let balancer = Balancer::start(&pipeline, events.clone())?;
+        let options = Options { name: name.clone(), offload: offload.clone(), fails_open: outage == Outage::Open };
+        let watched = Arc::clone(&switch);
+        let on_link = move |link: &PortLink| {
+            if !matches!(link.state, LinkState::Up | LinkState::Moved) {
+                watched.identities().link_down(link.number);
+            }
+            note(Link::from(link));
+        };
+        let datapath = Datapath::start(switch, pipeline, options, sink, on_link).context("cannot start")?;
+        if let Some(why) = &datapath.offload_error {
+            note(format_args!("no kernel path, so every packet goes through the engine: {why}"));
+        } else if offload.is_some() && outage != Outage::Detached && !datapath.is_adoptable {
+            note("without CAP_SYS_ADMIN, the next `weir run` cannot adopt the connections in the kernel");
+        }
+        if let Some(why) = &datapath.adoption_error {
+            note(format_args!("cannot adopt the kernel's table of connections: {why}"));
+        }
+        let restored = saved.map_or(0, |saved| datapath.restore(saved));
+        if restored > 0 {
+            note(format_args!("restored {} from the state directory", counted(restored, "connection")));
+        }
+        let is_heir = restored > 0 || !datapath.leftovers().is_empty();
+        let (reloading, reload_error) = Default::default();
+        Ok(Self {
+            name,
+            started: Instant::now(),
+            flows,
+            loader,
+            in_force: Mutex::new(loaded),
+            max_connections,
+            offload,
+            outage,
+            state,
+            is_heir,
+            is_open: OnceLock::new(),
+            datapath,
+            balancer,
+            events,
+            reloading,
+            reload_error,
+        })
+    }
+
+    pub fn identities(&self) -> &Identities {
+        self.datapath.switch().identities()
+    }
+
+    pub fn assist_nics(&self) -> Result<()> {
+        self.balancer.assist_nics(&self.datapath)
+    }
+
+    /// Gives the interfaces back, and writes the last events.
+    pub fn stop(&self) -> Result<()> {
+        self.balancer.stop();
+        self.datapath.stop(|mut events| self.events.send(&mut events));
+        self.state.iter().for_each(StateDir::unlock);
+        self.events.close()
+    }
+
+    /// Leaves the ports attached, and the connections to the next daemon.
+    pub fn leave(&self) -> Result<()> {
+        self.balancer.stop();
+        let ports = self.datapath.links().into_iter().map(|link| (link.number, link.interface.name)).collect();
+        self.datapath.leave();
+        let fails_open = self.outage == Outage::Open;
+        let saved = self.state.as_ref().map(|state| state.save_connections(self.datapath.records(), fails_open));
+        let remembered = self.state.as_ref().filter(|_| self.is_open.get().is_some()).map_or(Ok(()), |state| {
+            state.save_identities(&SavedIdentities { ports, identities: self.identities().list(self.datapath.now()) })
+        });
+        let go_on = matches!(saved, Some(Ok(_)));
+        self.datapath.finish(|mut events| {
+            events.retain(|event| !(go_on && matches!(event, Event::Flow(_, Ending::Shutdown))));
+            self.events.send(&mut events);
+        });
+        let closed = self.events.close();
+        let passing = if fails_open { "pass everything" } else { "stay closed to new connections" };
+        note(format_args!("the ports {passing} until the next `weir run`; `weir stop` gives them back to the host"));
+        saved.transpose()?.inspect(|&count| note(format_args!("saved {}", counted(count, "connection"))));
+        remembered.and(closed)
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+pub fn learning_switch() -> Rule {
+    note("no --flows: forwarding everything, as a learning switch");
+    let (origin, text) = (Origin { file: BUILT_IN.into(), line: 1 }, "priority=0,actions=normal".into());
+    Rule { actions: vec![Action::Output(port::NORMAL)], origin, text, ..Rule::default() }
+}

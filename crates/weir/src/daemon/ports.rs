@@ -1,0 +1,72 @@
+//! The ports of a running switch: those that it starts with, and those that come and go.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result};
+use weir_datapath::{Interface, LinkState};
+use weir_openflow::printable;
+
+use super::{Daemon, note};
+use crate::control::{Assignment, Link, PortNumber};
+use crate::output::counted;
+use crate::state::{SavedIdentities, StateDir};
+
+impl Daemon {
+    /// `is_late` has the next daemon add it again without being told.
+    pub fn add_port(&self, port: PortNumber, interface: Interface, is_late: bool) -> Result<Link> {
+        let link = self.datapath.add_port(port.0, interface.clone(), is_late);
+        Ok(Link::from(&link.with_context(|| format!("cannot add port {port}={interface}"))?))
+    }
+
+    pub fn remove_port(&self, port: PortNumber) -> Result<Link> {
+        let link = self.datapath.remove_port(port.0).with_context(|| format!("cannot remove port {port}"))?;
+        self.identities().forget_port(port.0);
+        note(format_args!("removed port {port} ({})", link.interface.name));
+        Ok(Link::from(&link))
+    }
+
+    /// Adds the ports, with those that were added to an earlier daemon while it ran, and takes over its connections.
+    pub fn open_ports(&self, ports: Vec<Assignment>) -> Result<()> {
+        let is_named = |number, name: &str| ports.iter().any(|one| one.port.0 == number || one.interface.name == name);
+        let mut late = self.datapath.leftovers();
+        late.retain(|(number, interface, is_late)| *is_late && !is_named(*number, &interface.name));
+        let named = ports.iter().map(|one| (one.port.0, &*one.interface.name));
+        self.restore_identities(
+            &named.chain(late.iter().map(|(number, interface, _)| (*number, &*interface.name))).collect(),
+        )?;
+        for Assignment { port, interface } in ports {
+            let link = self.add_port(port, interface, false)?;
+            if link.link != LinkState::Up.name() {
+                note(link);
+            }
+        }
+        for (number, interface, _) in late {
+            match self.add_port(PortNumber(number), interface, true) {
+                Ok(link) => note(format_args!("adopted {link}")),
+                Err(error) => note(format_args!("{error:#}")),
+            }
+        }
+        let (adopted, released) = self.datapath.finish_start()?;
+        if adopted > 0 {
+            note(format_args!("adopted {} from the kernel", counted(adopted, "connection")));
+        }
+        for Interface { name, .. } in released {
+            note(format_args!("{} is no longer a port, and goes back to the host", printable(&name)));
+        }
+        self.is_open.get_or_init(|| ());
+        self.state.as_ref().map_or(Ok(()), StateDir::forget_last_run)
+    }
+
+    /// A port that now has another interface has other devices.
+    fn restore_identities(&self, interfaces: &BTreeMap<u32, &str>) -> Result<()> {
+        let Some(state) = &self.state else { return Ok(()) };
+        let SavedIdentities { ports, mut identities } = state.load_identities()?;
+        identities.retain(|one| ports.get(&one.port).is_some_and(|name| interfaces.get(&one.port) == Some(&&**name)));
+        match self.identities().restore(identities, self.datapath.now(), &self.datapath.pipeline().learning) {
+            0 => {}
+            1 => note("restored 1 identity from the state directory"),
+            count => note(format_args!("restored {count} identities from the state directory")),
+        }
+        Ok(())
+    }
+}

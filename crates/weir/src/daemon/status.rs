@@ -1,0 +1,34 @@
+//! What a running switch says of itself.
+
+use super::{BUILT_IN, Daemon, lock};
+use crate::control::{Facts, Guarantees, Kernel, Outage, Status};
+
+impl Daemon {
+    pub fn status(&self, with_rules: bool) -> Status {
+        let offload = self.offload.as_ref().filter(|_| self.datapath.offload_error.is_none());
+        let reason = self.datapath.offload_error.clone().or_else(|| offload.is_none().then(|| "--no-offload".into()));
+        let (strategy, slots) =
+            (offload.map(|offload| offload.strategy.to_string()), offload.map_or(0, |offload| offload.slots));
+        let stays = self.outage != Outage::Detached;
+        let reload_error = lock(&self.reload_error).clone();
+        let signatures = lock(&self.in_force).signatures.clone();
+        let facts = Facts {
+            kernel: Kernel { active: offload.is_some(), reason, strategy, slots, connections: 0, forwarded: 0 },
+            guarantees: Guarantees {
+                on_failure: self.outage,
+                survives_crash: stays && offload.is_some() && self.datapath.is_adoptable,
+                survives_restart: stays && self.state.is_some(),
+            },
+            name: self.name.clone(),
+            uptime: self.started.elapsed(),
+            flows: self.flows.as_ref().map_or(BUILT_IN.into(), |path| path.display().to_string()),
+            reload_error: reload_error,
+            signatures: signatures,
+            events_lost: self.events.lost(),
+            events_error: self.events.failure(),
+            max_connections: self.max_connections,
+            balancing: self.balancer.status(&self.datapath),
+        };
+        Status::new(facts, &self.datapath.report(with_rules), with_rules)
+    }
+}
