@@ -6,11 +6,13 @@
 #![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
 mod model;
+mod parse;
 mod ranges;
 mod reading;
 mod site;
 
 pub use model::*;
+pub use parse::parse;
 pub use ranges::Ranges;
 pub use reading::{Decision, Ground, Party, Traffic};
 pub use site::{Attachment, Site};

@@ -40,6 +40,15 @@ impl<'a> Fault<'a> {
         Self::new(at, format!("unknown {what} {}", quoted(at))).suggest(known)
     }
 
+    pub fn at(&self) -> &'a str {
+        self.at
+    }
+
+    /// The same complaint about another slice.
+    pub fn moved(self, at: &str) -> Fault<'_> {
+        Fault { at, message: self.message, help: self.help }
+    }
+
     pub fn help(mut self: Box<Self>, help: impl Into<String>) -> Box<Self> {
         self.help = Some(help.into());
         self

@@ -19,7 +19,7 @@ impl<'a> FactConditions<'a> {
     /// False if the item is no such condition.
     pub fn add(&mut self, item: Item<'a>) -> Parsed<'a, bool> {
         let Some(subject) = Subject::from_name(item.key) else { return Ok(false) };
-        let condition = Condition::new(subject, item.value).map_err(|error| refusal(item, error))?;
+        let condition = Condition::new(subject, item.value).map_err(|error| refusal(item.value, error))?;
         let clashes = |other: &Condition| subject != Subject::Class && other.subject == subject && *other != condition;
         if let Some((earlier, _)) = self.0.iter().find(|(_, other)| clashes(other)) {
             let message = format!("{} conflicts with {}", quoted(item.whole), quoted(earlier.whole));
@@ -65,13 +65,13 @@ impl<'a> FactConditions<'a> {
     }
 }
 
-fn refusal(item: Item<'_>, error: BadCondition) -> Box<Fault<'_>> {
-    let fault = Fault::new(item.value, error.to_string());
+pub fn refusal(value: &str, error: BadCondition) -> Box<Fault<'_>> {
+    let fault = Fault::new(value, error.to_string());
     match error {
         BadCondition::UnknownApp => {
             let known = App::ALL.iter().map(|app| app.name()).chain([Facts::UNDECIDED]);
-            let unknown = Fault::unknown(item.value, "application", known);
-            match &*item.value.to_ascii_lowercase() {
+            let unknown = Fault::unknown(value, "application", known);
+            match &*value.to_ascii_lowercase() {
                 "https" | "ssl" => unknown.help("did you mean `tls`?"),
                 _ => unknown,
             }

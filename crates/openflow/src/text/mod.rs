@@ -28,12 +28,12 @@ use weir_engine::security::{Files, Registration};
 use weir_engine::{MAX_RULES, Origin, Rule};
 
 pub use describe::{describe_ct_state, describe_packet, packet_fields, port_name};
-use error::Fault;
-pub use error::{Error, Errors, printable};
+pub use error::{Error, Errors, Fault, Parsed, printable, quoted};
+pub use facts::refusal as fact_refusal;
 pub use packet::{Sample, parse_ct_state, parse_packet};
 
 const MAX_LINE_BYTES: usize = 65_536;
-const MAX_ERRORS: usize = 20;
+pub const MAX_ERRORS: usize = 20;
 
 /// The rules of a flow file, in the order in which they are written. `kinds` are the security actions, and
 /// `learning` says which facts rules can ask for.

@@ -1,0 +1,139 @@
+//! `inspect`: profiles of security actions, put into the words of a flow file. The actions judge their own values.
+
+use weir_openflow::{Fault, Parsed};
+
+use super::node::{Fields, portable};
+use super::{Node, Reader, time};
+use crate::{Inspector, Profile};
+
+pub struct Kind {
+    pub key: &'static str,
+    action: &'static str,
+    /// The parameter that names a file. It is required, and may stand for the whole map.
+    file: Option<&'static str>,
+    pub parameters: &'static [&'static str],
+}
+
+pub const KINDS: [Kind; 7] = [
+    Kind {
+        key: "signatures",
+        action: "sec_dpi",
+        file: Some("rules"),
+        parameters: &[
+            "rules",
+            "tuning",
+            "depth",
+            "on_limit",
+            "save_packets",
+            "midstream",
+            "checksums",
+            "policy",
+            "for",
+        ],
+    },
+    Kind {
+        key: "patterns",
+        action: "sec_dpi",
+        file: Some("patterns"),
+        parameters: &["patterns", "depth", "on_limit", "save_packets", "midstream", "checksums", "policy", "for"],
+    },
+    Kind { key: "dos", action: "sec_dos", file: None, parameters: &["mbps", "pps", "time", "by", "policy", "for"] },
+    Kind {
+        key: "anomaly",
+        action: "sec_anomaly",
+        file: None,
+        parameters: &["delta", "time", "baseline", "by", "policy", "for"],
+    },
+    Kind { key: "vscan", action: "sec_vscan", file: None, parameters: &["ports", "time", "by", "policy", "for"] },
+    Kind {
+        key: "hscan",
+        action: "sec_hscan",
+        file: None,
+        parameters: &["hosts", "port", "time", "by", "policy", "for"],
+    },
+    Kind { key: "session", action: "sec_session", file: None, parameters: &["invalid", "time", "by", "policy", "for"] },
+];
+
+impl<'a> Reader<'a> {
+    pub(super) fn profile_entries(&mut self, section: &'a Node<'a>) -> Parsed<'a, ()> {
+        for entry in section.entries("profiles")? {
+            let inspectors = self.attempt(|_| entry.key.name().and_then(|_| profile(&entry.value))).unwrap_or_default();
+            self.profiles.insert(entry.name(), self.policy.profiles.len());
+            self.policy.profiles.push(Profile { name: entry.name().into(), place: entry.key.place, inspectors });
+        }
+        Ok(())
+    }
+}
+
+fn profile<'a>(node: &'a Node<'a>) -> Parsed<'a, Vec<Inspector>> {
+    let keys = KINDS.map(|kind| kind.key);
+    let mut inspectors = Vec::new();
+    for entry in node.fields("a profile", &keys)?.entries {
+        for kind in KINDS.iter().filter(|kind| kind.key == entry.name()) {
+            for item in entry.value.items()? {
+                inspectors.push(Inspector {
+                    place: item.place,
+                    action: kind.action,
+                    parameters: parameters(kind, item)?,
+                });
+            }
+        }
+    }
+    if inspectors.is_empty() {
+        return Err(node.fault("the profile inspects nothing").help(format!("the keys are {}", keys.join(", "))));
+    }
+    Ok(inspectors)
+}
+
+fn parameters<'a>(kind: &Kind, node: &'a Node<'a>) -> Parsed<'a, Vec<(String, String)>> {
+    if let Some(file) = kind.file.filter(|_| !node.is_map()) {
+        return Ok(vec![(file.to_owned(), value(file, node)?)]);
+    }
+    let fields = node.fields("an inspection", kind.parameters)?;
+    kind.file.map(|file| fields.require(file)).transpose()?;
+    let parameters = fields.entries.iter().map(|entry| Ok((entry.name().into(), value(entry.name(), &entry.value)?)));
+    let parameters = parameters.collect::<Parsed<_>>()?;
+    check_quarantine(fields)?;
+    Ok(parameters)
+}
+
+fn check_quarantine(fields: Fields<'_>) -> Parsed<'_, ()> {
+    let policy = fields.read("policy", Node::text)?.filter(|policy| policy.eq_ignore_ascii_case("quarantine"));
+    match (policy, fields.entry("for")) {
+        (Some(policy), None) => Err(Fault::new(policy, "a quarantine needs `for`").help("such as `for: 10m`")),
+        (None, Some(entry)) => Err(entry.key.fault("`for` is only for `policy: quarantine`")),
+        _ => Ok(()),
+    }
+}
+
+fn value<'a>(key: &str, node: &'a Node<'a>) -> Parsed<'a, String> {
+    let text = node.text()?;
+    let word = |words: &[&'static str]| {
+        let choices: Vec<_> = words.iter().map(|&word| (word, word)).collect();
+        node.choice(&format!("`{key}`:"), &choices).map(str::to_owned)
+    };
+    match key {
+        "rules" | "patterns" | "tuning" => portable(text, "a path here").map(str::to_owned),
+        "time" | "baseline" | "for" => Ok(time::duration(text)?.as_secs_f64().to_string()),
+        "save_packets" | "midstream" | "checksums" => Ok(u8::from(node.switch()?).to_string()),
+        "policy" if text.to_ascii_lowercase().starts_with("redirect") => {
+            Err(node.fault("`redirect` is not supported in a policy").help("a flow file has it"))
+        }
+        "policy" => word(&["alert", "discard", "quarantine"]),
+        "by" => word(&["src", "dst"]),
+        "on_limit" => word(&["drop", "pass"]),
+        "delta" => amount(text.trim_end_matches(['%', ' '])),
+        _ => amount(text),
+    }
+}
+
+/// A number, perhaps with k, M or G for thousands, millions or billions.
+fn amount(text: &str) -> Parsed<'_, String> {
+    let scaled = [(['k', 'K'], "e3"), (['M'; 2], "e6"), (['G'; 2], "e9")]
+        .into_iter()
+        .find_map(|(suffix, exponent)| Some(format!("{}{exponent}", text.strip_suffix(suffix)?.trim_end())));
+    match scaled.as_deref().unwrap_or(text).parse::<f64>() {
+        Ok(number) if number.is_finite() && number.is_sign_positive() => Ok(number.to_string()),
+        _ => Err(Fault::expected(text, "a number such as 100, 2.5 or 50k")),
+    }
+}
