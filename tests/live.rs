@@ -1,11 +1,19 @@
 //! `weir run` and the commands that steer it, between real hosts in network namespaces.
 
+#[path = "live/api.rs"]
+mod api;
+#[path = "live/confirm.rs"]
+mod confirm;
 #[path = "live/control.rs"]
 mod control;
+#[path = "live/events.rs"]
+mod events;
 #[path = "live/isolation.rs"]
 mod isolation;
 #[path = "live/ports.rs"]
 mod ports;
+#[path = "live/schema.rs"]
+mod schema;
 #[path = "support/switch.rs"]
 mod switch;
 #[path = "live/workers.rs"]

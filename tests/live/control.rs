@@ -17,7 +17,7 @@ use crate::{
 use weir_lab::traffic::{echo, pings};
 
 /// Opens a UDP connection to each of the server's first `count` ports.
-fn open_connections(weir: &Weir, client: &Host, server: &Host, count: u16) -> Result<()> {
+pub fn open_connections(weir: &Weir, client: &Host, server: &Host, count: u16) -> Result<()> {
     let sender = udp_socket(client, client.ipv4, 50_000)?;
     for port in 1..=count {
         sender.send_to(b"x", (server.ipv4, port))?;
@@ -225,7 +225,6 @@ fn what_is_not_built_yet_is_refused_by_name() -> Result<()> {
         (&["weir.yaml"][..], "policy files are not supported"),
         (&["--controller", "tcp:127.0.0.1:6653"], "--controller is not supported"),
         (&["--listen", "ptcp:6653"], "--listen is not supported"),
-        (&["--api", "127.0.0.1:8080"], "--api is not supported"),
     ] {
         let output = std::process::Command::new(BINARY).arg("run").args(arguments).output()?;
         assert_eq!(output.status.code(), Some(2));

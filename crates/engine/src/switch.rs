@@ -1,7 +1,7 @@
 //! The settings of a switch, and the state that its workers share.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use weir_facts::Identities;
 use weir_wire::{Frame, Headers, Packet};
@@ -83,6 +83,7 @@ pub struct Switch {
     pub(crate) identities: Identities,
     /// When a detector last fired, to within some milliseconds.
     pub(crate) last_alarm: AtomicU64,
+    flow_events: AtomicBool,
 }
 
 impl Switch {
@@ -97,12 +98,22 @@ impl Switch {
             macs: MacTable::new(),
             identities: Identities::default(),
             last_alarm: AtomicU64::new(0),
+            flow_events: AtomicBool::new(settings.flow_events),
             settings,
         })
     }
 
     pub fn settings(&self) -> &Settings {
         &self.settings
+    }
+
+    /// Has connections reported when they end, or no longer, unless the settings ask for that anyway.
+    pub fn want_flow_events(&self, is_wanted: bool) {
+        self.flow_events.store(is_wanted || self.settings.flow_events, Relaxed);
+    }
+
+    pub(crate) fn has_flow_events(&self) -> bool {
+        self.flow_events.load(Relaxed)
     }
 
     pub fn identities(&self) -> &Identities {

@@ -50,10 +50,14 @@ enum Command {
     Status(commands::status::Args),
     /// List the connections that a running switch tracks
     Connections(commands::connections::Args),
+    /// Follow the events of a running switch
+    Events(commands::events::Args),
     /// List the devices that a running switch knows, and the names that they have resolved
     Identities(commands::identities::Args),
     /// Have a running switch read its flow file again
     Reload(commands::reload::Args),
+    /// Keep a start or a reload that was made with --confirm
+    Confirm(commands::confirm::Args),
     /// Add or remove a port of a running switch
     Port(commands::port::Args),
     /// Compare the ways of choosing connections for the fast path, or train a model for one
@@ -75,8 +79,10 @@ fn main() -> ExitCode {
         Command::Stop(args) => commands::stop::run(args),
         Command::Status(args) => commands::status::run(args),
         Command::Connections(args) => commands::connections::run(args),
+        Command::Events(args) => commands::events::run(args),
         Command::Identities(args) => commands::identities::run(args),
         Command::Reload(args) => commands::reload::run(args),
+        Command::Confirm(args) => commands::confirm::run(args),
         Command::Port(args) => commands::port::run(args),
         Command::Offload(args) => commands::offload::run(args),
         Command::Mptcp(args) => commands::mptcp::run(args),

@@ -72,6 +72,10 @@ impl StateDir {
         self.path.join("cache")
     }
 
+    pub fn token_file(&self) -> PathBuf {
+        self.path.join("read-token")
+    }
+
     pub fn model_file(&self) -> PathBuf {
         self.path.join("offload.model")
     }

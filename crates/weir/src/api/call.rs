@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use axum::Json;
 use axum::body::Bytes;
@@ -12,6 +13,7 @@ use axum::response::{IntoResponse, Response};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::seats::Seat;
 use super::server::Client;
 use crate::control::Failure;
 use crate::daemon::Daemon;
@@ -52,10 +54,31 @@ impl Call {
         self.run(|daemon| Ok(Json(work(daemon)?).into_response())).await
     }
 
+    /// Lets the client read as slowly as it likes. The route must bound what waits for it.
+    pub fn stream(&self) -> Result<Streaming, Refusal> {
+        let full =
+            || Refusal::new(StatusCode::SERVICE_UNAVAILABLE, "the switch is already sending as many streams as it can");
+        let seat = self.0.door.streams.take(None).ok_or_else(full)?;
+        self.0.is_streaming.store(true, Ordering::Relaxed);
+        Ok(Streaming { client: Arc::clone(&self.0), _seat: seat })
+    }
+
     /// Runs `work` where it may wait. The client keeps its seat meanwhile, even if it hangs up, which bounds the
     /// threads.
     pub async fn run(self, work: impl FnOnce(&Daemon) -> Reply + Send + 'static) -> Reply {
         tokio::task::spawn_blocking(move || work(&self.0.door.daemon)).await.map_err(anyhow::Error::from)?
+    }
+}
+
+/// Held for as long as an answer without an end is sent.
+pub struct Streaming {
+    client: Arc<Client>,
+    _seat: Seat,
+}
+
+impl Drop for Streaming {
+    fn drop(&mut self) {
+        self.client.is_streaming.store(false, Ordering::Relaxed);
     }
 }
 

@@ -1,14 +1,30 @@
 //! What a request must pass before it meets its route.
+//!
+//! A token counts only in the `Authorization` header, which a browser never adds by itself, and no answer has CORS
+//! headers. So another site's page can neither act nor read. [`screen`] refuses such a page's requests all the same.
+
+use std::net::IpAddr;
 
 use axum::body::Body;
 use axum::extract::Request;
-use axum::http::StatusCode;
+use axum::http::uri::Authority;
+use axum::http::{HeaderValue, StatusCode, header};
 use axum::middleware::Next;
+use axum::response::{IntoResponse, Response};
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 
-use super::call::{Refusal, Reply};
+use super::call::{Call, Refusal, Reply};
 use super::patience::PATIENCE;
+use super::tcp::Guard;
 
+/// On every answer, unless its route has set another value.
+const HEADERS: [(&str, &str); 5] = [
+    ("cache-control", "no-store"),
+    ("content-security-policy", "default-src 'none'; frame-ancestors 'none'"),
+    ("cross-origin-resource-policy", "same-origin"),
+    ("referrer-policy", "no-referrer"),
+    ("x-content-type-options", "nosniff"),
+];
 const MAX_BODY: usize = 256 << 10;
 
 /// What a route asks of a client, and what a client may do.
@@ -18,8 +34,55 @@ pub enum Access {
     Admin,
 }
 
-/// Reads the whole body, so that no route waits for a client.
-pub async fn admit(_needed: Access, request: Request, next: Next) -> Reply {
+/// For every request, whether or not it has a route.
+pub async fn screen(Call(client): Call, request: Request, next: Next) -> Response {
+    let mut response = match client.door.guard.as_ref().and_then(|guard| foreignness(guard, &request)) {
+        Some(why) => Refusal::new(StatusCode::FORBIDDEN, why).into_response(),
+        None => next.run(request).await,
+    };
+    if response.status() == StatusCode::UNAUTHORIZED {
+        response.headers_mut().insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
+    }
+    // A client that is not welcome keeps no seat.
+    if response.status().is_client_error() {
+        response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
+    }
+    for (name, value) in HEADERS {
+        response.headers_mut().entry(name).or_insert(HeaderValue::from_static(value));
+    }
+    response
+}
+
+fn foreignness(guard: &Guard, request: &Request) -> Option<&'static str> {
+    let value = |name| request.headers().get(name).map(|value| value.to_str().unwrap_or_default());
+    let host = value("host").unwrap_or_default();
+    let is_literal =
+        |name: &str| name.eq_ignore_ascii_case("localhost") || name.trim_matches(['[', ']']).parse::<IpAddr>().is_ok();
+    // Any other name may be one that its owner has pointed at this machine. Under TLS, the certificate rules that out.
+    if guard.tls.is_none() && !host.parse().is_ok_and(|host: Authority| is_literal(host.host())) {
+        return Some("without TLS, the Host header must be localhost or an address");
+    }
+    let is_own = |origin: &str| origin.split_once("://").is_some_and(|(_, name)| name.eq_ignore_ascii_case(host));
+    // A proxy changes the host, but a browser's own word stands.
+    let is_welcome = value("origin").is_none_or(is_own) || value("sec-fetch-site") == Some("same-origin");
+    (!is_welcome).then_some("pages of other sites may not use this API")
+}
+
+fn authorize(guard: &Guard, needed: Access, request: &Request) -> Result<(), Refusal> {
+    let words = request.headers().get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
+    let token = words.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("Bearer")).map(|(_, token)| token.trim());
+    let (status, why) = match token.map(|token| guard.tokens.access(token.as_bytes())) {
+        Some(Some(access)) if access >= needed => return Ok(()),
+        Some(Some(_)) => (StatusCode::FORBIDDEN, "this needs the admin token"),
+        Some(None) => (StatusCode::UNAUTHORIZED, "the token is wrong"),
+        None => (StatusCode::UNAUTHORIZED, "send a token, in the header `Authorization: Bearer TOKEN`"),
+    };
+    Err(Refusal::new(status, why))
+}
+
+/// Checks the token. Then reads the whole body, so that no route waits for a client.
+pub async fn admit(needed: Access, Call(client): Call, request: Request, next: Next) -> Reply {
+    client.door.guard.iter().try_for_each(|guard| authorize(guard, needed, &request))?;
     let (parts, body) = request.into_parts();
     let body = match tokio::time::timeout(PATIENCE, Limited::new(body, MAX_BODY).collect()).await {
         Ok(Ok(body)) => Body::from(body.to_bytes()),

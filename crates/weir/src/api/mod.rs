@@ -10,6 +10,10 @@ mod call;
 mod gate;
 mod patience;
 mod routes;
+mod seats;
 mod server;
+mod tcp;
+mod tokens;
 
-pub use server::Server;
+pub use server::{Listeners, Server};
+pub use tcp::ApiArgs;

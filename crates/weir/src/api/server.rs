@@ -1,6 +1,11 @@
 //! Accepts clients, and serves a bounded number of them.
+//!
+//! The Unix socket and TCP are two [`Door`]s with seats of their own, so nothing on the network can keep a command out.
 
+use std::io;
+use std::net::IpAddr;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 use std::time::Duration;
 
@@ -12,105 +17,161 @@ use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use signal_hook::iterator::Handle;
+use socket2::{SockRef, TcpKeepalive};
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::UnixListener;
+use tokio::net::{TcpListener, UnixListener};
 use tokio::runtime::{Builder, Runtime};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
+use tokio::sync::watch;
+use tokio::time::{sleep, timeout};
 
 use super::call::Refusal;
 use super::patience::{Impatient, PATIENCE};
 use super::routes;
+use super::seats::{Seat, Seats};
+use super::tcp::Guard;
 use crate::daemon::Daemon;
 
-const MAX_CLIENTS: usize = 64;
+const UNIX_CLIENTS: usize = 64;
+const TCP_CLIENTS: usize = 128;
+const CLIENTS_PER_ADDRESS: usize = 32;
 /// So many more are told that there is no room. Any beyond those are hung up on.
-const MAX_TURNED_AWAY: usize = 16;
+const TURNED_AWAY: usize = 16;
+/// Of a door's clients.
+const STREAMS: usize = 16;
 const MAX_HEAD: usize = 16 << 10;
 /// How long a switch that has ended waits for its last answers to be taken.
-const FAREWELL: Duration = Duration::from_secs(1);
+const FAREWELL: Duration = Duration::from_secs(3);
+/// Finds out that the reader of a quiet stream has vanished.
+const KEEPALIVE: TcpKeepalive =
+    TcpKeepalive::new().with_time(Duration::from_secs(30)).with_interval(Duration::from_secs(10));
 
 pub struct Server {
     runtime: Arc<Runtime>,
-    unix: Option<UnixListener>,
     /// Each connection holds a receiver.
     closing: watch::Sender<bool>,
 }
 
-/// A way in, with seats of its own.
+/// Bound, so that a start fails early. Clients wait until the server starts.
+pub struct Listeners {
+    pub unix: std::os::unix::net::UnixListener,
+    pub tcp: Option<(Vec<std::net::TcpListener>, Guard)>,
+}
+
 pub struct Door {
     pub daemon: Arc<Daemon>,
     /// Closing these signals stops the switch.
     pub endings: Handle,
+    /// None for the Unix socket, which its file's mode guards.
+    pub guard: Option<Guard>,
+    pub streams: Seats,
+    seats: Seats,
+    standing_room: Seats,
     routes: Router,
-    seats: Arc<Semaphore>,
-    standing_room: Arc<Semaphore>,
     closing: watch::Sender<bool>,
 }
 
 /// One connection.
 pub struct Client {
     pub door: Arc<Door>,
-    _seat: OwnedSemaphorePermit,
+    /// It may then read as slowly as it likes.
+    pub is_streaming: AtomicBool,
+    _seat: Seat,
 }
 
 impl Server {
-    /// Clients wait until it is started.
-    pub fn new(unix: std::os::unix::net::UnixListener) -> Result<Self> {
+    /// Serves in the background until the process ends.
+    pub fn start(Listeners { unix, tcp }: Listeners, daemon: &Arc<Daemon>, endings: &Handle) -> Result<Self> {
         let runtime = Arc::new(Builder::new_current_thread().enable_all().thread_name("weir-call").build()?);
+        let (closing, routes) = (watch::Sender::new(false), routes::router());
+        let door = |guard, seats| {
+            Arc::new(Door {
+                daemon: Arc::clone(daemon),
+                endings: endings.clone(),
+                guard,
+                streams: Seats::new(STREAMS, STREAMS),
+                seats,
+                standing_room: Seats::new(TURNED_AWAY, TURNED_AWAY),
+                routes: routes.clone(),
+                closing: closing.clone(),
+            })
+        };
         let _inside = runtime.enter();
         unix.set_nonblocking(true)?;
-        let unix = Some(UnixListener::from_std(unix)?);
-        Ok(Self { runtime: Arc::clone(&runtime), unix, closing: watch::Sender::new(false) })
-    }
-
-    /// Serves in the background until the process ends.
-    pub fn start(&mut self, daemon: &Arc<Daemon>, endings: Handle) -> Result<()> {
-        let door = Arc::new(Door {
-            daemon: Arc::clone(daemon),
-            endings,
-            routes: routes::router(),
-            seats: Arc::new(Semaphore::new(MAX_CLIENTS)),
-            standing_room: Arc::new(Semaphore::new(MAX_TURNED_AWAY)),
-            closing: self.closing.clone(),
-        });
-        self.unix.take().map(|unix| self.runtime.spawn(accept_unix(unix, door)));
-        let runtime = Arc::clone(&self.runtime);
-        let serve = move || runtime.block_on(std::future::pending::<()>());
+        let unix = Listener::Unix(UnixListener::from_std(unix)?);
+        runtime.spawn(accept(unix, door(None, Seats::new(UNIX_CLIENTS, UNIX_CLIENTS))));
+        if let Some((listeners, guard)) = tcp {
+            let door = door(Some(guard), Seats::new(TCP_CLIENTS, CLIENTS_PER_ADDRESS));
+            for listener in listeners {
+                listener.set_nonblocking(true)?;
+                runtime.spawn(accept(Listener::Tcp(TcpListener::from_std(listener)?), Arc::clone(&door)));
+            }
+        }
+        let served = Arc::clone(&runtime);
+        let serve = move || served.block_on(std::future::pending::<()>());
         thread::Builder::new().name("weir-api".into()).spawn(serve).context("cannot start the API's thread")?;
-        Ok(())
+        Ok(Self { runtime: Arc::clone(&runtime), closing })
     }
 
     /// Lets the answers that are under way finish.
     pub fn close(&self) {
         self.closing.send_replace(true);
-        self.runtime.block_on(async { drop(tokio::time::timeout(FAREWELL, self.closing.closed()).await) });
+        self.runtime.block_on(async { drop(timeout(FAREWELL, self.closing.closed()).await) });
     }
 }
 
-async fn accept_unix(listener: UnixListener, door: Arc<Door>) {
-    loop {
-        match listener.accept().await {
-            Ok((stream, _)) => _ = tokio::spawn(serve(stream, Arc::clone(&door))),
-            // Out of descriptors or memory: trying again at once would only spin.
-            Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
+trait Stream: AsyncRead + AsyncWrite + Unpin + Send + 'static {}
+impl<T: AsyncRead + AsyncWrite + Unpin + Send + 'static> Stream for T {}
+
+enum Listener {
+    Unix(UnixListener),
+    Tcp(TcpListener),
+}
+
+impl Listener {
+    async fn accept(&self) -> io::Result<(Box<dyn Stream>, Option<IpAddr>)> {
+        match self {
+            Self::Unix(listener) => Ok((Box::new(listener.accept().await?.0), None)),
+            Self::Tcp(listener) => {
+                let (stream, peer) = listener.accept().await?;
+                // These fail only for a connection that is already over.
+                let _ = stream.set_nodelay(true).and(SockRef::from(&stream).set_tcp_keepalive(&KEEPALIVE));
+                Ok((Box::new(stream), Some(peer.ip().to_canonical())))
+            }
         }
     }
 }
 
-async fn serve(io: impl AsyncRead + AsyncWrite + Unpin + Send + 'static, door: Arc<Door>) {
-    let take = |seats: &Arc<Semaphore>| Arc::clone(seats).try_acquire_owned().ok();
-    let seated = take(&door.seats).map(|seat| (seat, door.routes.clone()));
-    let Some((seat, routes)) = seated.or_else(|| Some((take(&door.standing_room)?, no_room()))) else { return };
-    let mut closing = door.closing.subscribe();
-    let (client, routes) = (Arc::new(Client { door, _seat: seat }), TowerToHyperService::new(routes));
+async fn accept(listener: Listener, door: Arc<Door>) {
+    loop {
+        let Ok((stream, peer)) = listener.accept().await else {
+            // Out of descriptors or memory: trying again at once would only spin.
+            sleep(Duration::from_millis(100)).await;
+            continue;
+        };
+        let seated = door.seats.take(peer).map(|seat| (seat, door.routes.clone()));
+        if let Some((seat, routes)) = seated.or_else(|| Some((door.standing_room.take(peer)?, no_room()))) {
+            let client = Client { door: Arc::clone(&door), is_streaming: AtomicBool::new(false), _seat: seat };
+            tokio::spawn(serve(stream, Arc::new(client), routes));
+        }
+    }
+}
+
+/// Whatever fails here, the client sees its connection close.
+async fn serve(mut stream: Box<dyn Stream>, client: Arc<Client>, routes: Router) {
+    if let Some(tls) = client.door.guard.as_ref().and_then(|guard| guard.tls.as_ref()) {
+        let Ok(Ok(secure)) = timeout(PATIENCE, tls.accept(stream)).await else { return };
+        stream = Box::new(secure);
+    }
+    let (mut closing, routes) = (client.door.closing.subscribe(), TowerToHyperService::new(routes));
+    let reader = Arc::clone(&client);
+    let io = TokioIo::new(Impatient::new(stream, move || reader.is_streaming.load(Ordering::Relaxed)));
     let service = service_fn(move |mut request| {
         request.extensions_mut().insert(Arc::clone(&client));
         routes.call(request)
     });
     let mut http = http1::Builder::new();
     http.timer(TokioTimer::new()).header_read_timeout(PATIENCE).max_header_size(MAX_HEAD);
-    let mut connection = std::pin::pin!(http.serve_connection(TokioIo::new(Impatient::new(io, || false)), service));
-    // Whatever fails, the client sees its connection close.
+    let mut connection = std::pin::pin!(http.serve_connection(io, service));
     tokio::select! {
         _ = connection.as_mut() => return,
         _ = closing.changed() => connection.as_mut().graceful_shutdown(),
@@ -120,7 +181,7 @@ async fn serve(io: impl AsyncRead + AsyncWrite + Unpin + Send + 'static, door: A
 
 fn no_room() -> Router {
     Router::new().fallback(async || {
-        let why = format!("the switch is already serving {MAX_CLIENTS} clients");
+        let why = "the switch is already serving as many clients as it can";
         ([(header::CONNECTION, "close")], Refusal::new(StatusCode::SERVICE_UNAVAILABLE, why))
     })
 }

@@ -1,8 +1,10 @@
 //! One module for each command.
 
 pub mod check;
+pub mod confirm;
 pub mod connections;
 pub mod demo;
+pub mod events;
 pub mod identities;
 pub mod mptcp;
 pub mod offload;

@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 
-use crate::control::{Instance, Reload, Reloaded};
+use crate::control::{Instance, Reload, Reloaded, Window};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -13,13 +13,17 @@ pub struct Args {
     /// Take a set of signatures that has become much smaller
     #[arg(long)]
     allow_shrink: bool,
+    /// Go back to the rules that are in force now, unless `weir confirm` is run in this time, such as 60s
+    #[arg(long, value_name = "TIME")]
+    confirm: Option<Window>,
     /// Print the result as JSON
     #[arg(long)]
     json: bool,
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let reloaded: Reloaded = args.instance.post("/v1/reload", Reload { allow_shrink: args.allow_shrink })?;
+    let reloaded: Reloaded =
+        args.instance.post("/v1/reload", Reload { allow_shrink: args.allow_shrink, confirm: args.confirm })?;
     crate::output::report(args.json, &reloaded, |out| {
         reloaded.signatures.iter().flat_map(|set| set.warnings()).for_each(|warning| eprintln!("{warning}"));
         writeln!(out, "{reloaded}")

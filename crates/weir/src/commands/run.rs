@@ -9,14 +9,14 @@ use std::thread;
 use anyhow::{Context, Result, bail};
 use clap::builder::RangedU64ValueParser;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
-use signal_hook::iterator::Signals;
+use signal_hook::iterator::{Handle, Signals};
 use weir_datapath::MAX_SLOTS;
 use weir_engine::Settings;
 use weir_offload::Strategy;
 
-use super::stop;
-use crate::api::Server;
-use crate::control::{Assignment, Instance, Outage};
+use super::stop::Janitor;
+use crate::api::{ApiArgs, Listeners, Server};
+use crate::control::{Assignment, Instance, Outage, Window};
 use crate::daemon::{self, Daemon, Plan};
 use crate::engine_args::EngineArgs;
 use crate::events::{EventArgs, Mode};
@@ -40,6 +40,9 @@ pub struct Args {
     /// Have the NICs of xdp ports steer balanced connections to queues. This adds rules to the NICs
     #[arg(long)]
     nic_assist: bool,
+    /// Stop and give the interfaces back, unless `weir confirm` is run in this time, such as 60s
+    #[arg(long, value_name = "TIME")]
+    confirm: Option<Window>,
     #[command(flatten)]
     unsupported: Unsupported,
     #[command(flatten)]
@@ -50,6 +53,8 @@ pub struct Args {
     engine: EngineArgs,
     #[command(flatten)]
     events: EventArgs,
+    #[command(flatten)]
+    api: ApiArgs,
 }
 
 #[derive(clap::Args)]
@@ -117,8 +122,6 @@ struct Unsupported {
     controller: Vec<String>,
     #[arg(long, hide = true)]
     listen: Vec<String>,
-    #[arg(long, hide = true)]
-    api: Vec<String>,
 }
 
 impl Unsupported {
@@ -126,11 +129,7 @@ impl Unsupported {
         if let Some(policy) = &self.policy {
             bail!("policy files are not supported yet; if {policy:?} is a flow file, give it with --flows");
         }
-        let flags = [
-            ("--controller", &self.controller, "OpenFlow"),
-            ("--listen", &self.listen, "OpenFlow"),
-            ("--api", &self.api, "HTTP"),
-        ];
+        let flags = [("--controller", &self.controller, "OpenFlow"), ("--listen", &self.listen, "OpenFlow")];
         match flags.iter().find(|(_, values, _)| !values.is_empty()) {
             Some((flag, _, protocol)) => bail!("{flag} is not supported yet: this weir does not speak {protocol}"),
             None => Ok(()),
@@ -145,27 +144,41 @@ pub fn run(args: Args) -> Result<ExitCode> {
     // Before anything is attached, so that a signal during the start is handled like any other.
     let (mut endings, reloads) = (Signals::new([SIGINT, SIGTERM])?, Signals::new([SIGHUP])?);
     let state = args.kernel.state_dir.as_deref().map(StateDir::open).transpose()?;
-    let (listener, _socket_file) = args.instance.listen()?;
-    let mut server = Server::new(listener)?;
+    let (unix, _socket_file) = args.instance.listen()?;
+    let token_file = state.as_ref().map_or(args.instance.token_file()?, StateDir::token_file);
+    let listeners = Listeners { unix, tcp: args.api.listen(&token_file)? };
     let mut loader = args.loader.clone();
     loader.cache_dir = loader.cache_dir.or(state.as_ref().map(StateDir::cache));
     loader.facts.records = args.events.records();
     let mut loaded = first_rules(&args, &loader)?;
     let pipeline = loaded.build(None)?;
-    let _janitor = args.kernel.ephemeral.then(|| stop::arrange_for_death(&name)).transpose()?;
     let log = args.events.open(Mode::Live)?;
-    let plan = Plan { name, flows: args.flows, loader, pipeline, loaded, settings, offload, outage, state, log };
+    let _janitor = args.kernel.ephemeral.then(|| Janitor::hire(&name)).transpose()?;
+    let plan =
+        Plan { name: name.clone(), flows: args.flows, loader, pipeline, loaded, settings, offload, outage, state, log };
     let daemon = Arc::new(Daemon::start(plan)?);
     let opened =
         daemon.open_ports(args.ports).and_then(|()| if args.nic_assist { daemon.assist_nics() } else { Ok(()) });
+    let tried = opened
+        .and_then(|()| args.confirm.map_or(Ok(()), |window| put_on_trial(&daemon, &name, window, endings.handle())));
+    let server = tried.and_then(|()| serve(&daemon, listeners, reloads, &endings.handle()));
     // `weir stop` closes the signals, and so ends the wait without one.
-    let signal = opened.and_then(|()| server.start(&daemon, endings.handle())).and_then(|()| serve(&daemon, reloads));
-    let signal = signal.map(|()| endings.forever().next());
+    let is_signalled = server.as_ref().map(|_| endings.forever().next().is_some());
+    let is_unconfirmed = daemon.end_trials();
     // A start that fails leaves the ports as it found them.
-    let stays = outage != Outage::Detached && signal.as_ref().map_or(daemon.is_heir, Option::is_some);
+    let stays = outage != Outage::Detached && !is_unconfirmed && is_signalled.unwrap_or(daemon.is_heir);
     let ended = if stays { daemon.leave() } else { daemon.stop() };
-    server.close();
-    signal.and(ended).map(|()| ExitCode::SUCCESS)
+    server.map(|server| server.close()).and(ended)?;
+    if is_unconfirmed {
+        daemon::note("the start was not confirmed, so the interfaces are back with the host");
+    }
+    Ok(ExitCode::from(u8::from(is_unconfirmed)))
+}
+
+fn put_on_trial(daemon: &Daemon, name: &str, window: Window, endings: Handle) -> Result<()> {
+    let janitor = Janitor::hire(name)?;
+    daemon.start_on_trial(window, move |is_confirmed| if is_confirmed { janitor.dismiss() } else { endings.close() });
+    Ok(())
 }
 
 fn first_rules(args: &Args, loader: &Loader) -> Result<Loaded> {
@@ -175,12 +188,16 @@ fn first_rules(args: &Args, loader: &Loader) -> Result<Loaded> {
     Ok(loaded)
 }
 
-fn serve(daemon: &Arc<Daemon>, mut reloads: Signals) -> Result<()> {
-    let reloaded = Arc::clone(daemon);
-    // A reload reports its own outcome. It has a thread of its own, so that a slow one does not delay the exit.
-    let reload = move || reloads.forever().for_each(|_| drop(reloaded.reload(false)));
-    thread::Builder::new().name("weir-reload".into()).spawn(reload).context("cannot start a thread")?;
+fn serve(daemon: &Arc<Daemon>, listeners: Listeners, mut reloads: Signals, endings: &Handle) -> Result<Server> {
+    let (reloaded, timed) = (Arc::clone(daemon), Arc::clone(daemon));
+    let named = |name: &str| thread::Builder::new().name(name.into());
+    // Each has a thread of its own, so that a slow reload delays neither a rollback nor the exit.
+    named("weir-reload")
+        .spawn(move || reloads.forever().for_each(|_| reloaded.reload_on_hangup()))
+        .and_then(|_| named("weir-confirm").spawn(move || timed.keep_deadlines()))
+        .context("cannot start a thread")?;
+    let server = Server::start(listeners, daemon, endings)?;
     // The switch works whether or not anyone is reading.
     let _ = writeln!(io::stdout(), "weir: ready");
-    Ok(())
+    Ok(server)
 }

@@ -45,6 +45,7 @@ fn summary(out: &mut dyn Write, status: &Status) -> io::Result<()> {
     if let Some(error) = &status.reload_error {
         writeln!(out, "             the last reload was refused: {}", error.lines().next().unwrap_or_default())?;
     }
+    status.unconfirmed.iter().try_for_each(|unconfirmed| writeln!(out, "unconfirmed  {unconfirmed}"))?;
     status.signatures.iter().try_for_each(|set| writeln!(out, "signatures   {set}"))?;
     writeln!(out, "forwarded    {}", status.forwarded)?;
     writeln!(out, "dropped      {}", by_reason(&status.drops))?;

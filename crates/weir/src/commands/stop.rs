@@ -1,9 +1,9 @@
 //! `weir stop`: ends a switch, and gives its interfaces back to the host.
 
-use std::io::{self, Read};
+use std::io::{self, Read, Write};
 use std::os::unix::process::{CommandExt, parent_id};
 use std::path::PathBuf;
-use std::process::{ChildStdin, Command, ExitCode, Stdio};
+use std::process::{Child, Command, ExitCode, Stdio};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -41,7 +41,9 @@ struct Stopped {
 pub fn run(args: Args) -> Result<ExitCode> {
     let mut stopped = Stopped { was_running: false, interfaces: Vec::new() };
     if let Some(parent) = args.after {
-        let _ = io::stdin().read(&mut [0]);
+        if io::stdin().read(&mut [0]).is_ok_and(|dismissals| dismissals > 0) {
+            return Ok(ExitCode::SUCCESS);
+        }
         // The pipe closes before the parent's other files do, and whichever thread ends last closes those.
         let threads = || std::fs::read_dir(format!("/proc/{parent}/task")).map_or(0, Iterator::count);
         wait_until(|| parent_id() != parent && threads() <= 1)?;
@@ -84,11 +86,21 @@ fn wait_until(condition: impl Fn() -> bool) -> Result<()> {
     Ok(())
 }
 
-/// Starts a process that detaches the switch once this one has died, however that happens. It waits on the pipe.
-pub fn arrange_for_death(name: &str) -> Result<Option<ChildStdin>> {
-    let mut command = Command::new(std::env::current_exe()?);
-    command.args(["stop", &format!("--name={name}"), &format!("--after={}", std::process::id())]);
-    // In a group of its own, it is spared a signal that is meant for the switch.
-    let child = command.process_group(0).stdin(Stdio::piped()).stdout(Stdio::null()).spawn();
-    Ok(child.context("cannot start the process that cleans up after --ephemeral")?.stdin)
+/// A process that detaches the switch once this one has died, however that happens. It waits on a pipe.
+pub struct Janitor(Child);
+
+impl Janitor {
+    pub fn hire(name: &str) -> Result<Self> {
+        let mut command = Command::new(std::env::current_exe()?);
+        command.args(["stop", &format!("--name={name}"), &format!("--after={}", std::process::id())]);
+        // In a group of its own, it is spared a signal that is meant for the switch.
+        let child = command.process_group(0).stdin(Stdio::piped()).stdout(Stdio::null()).spawn();
+        Ok(Self(child.context("cannot start the process that cleans up after this one")?))
+    }
+
+    pub fn dismiss(mut self) {
+        // If this fails, it is gone already.
+        let _ = self.0.stdin.take().map(|mut pipe| pipe.write_all(b"\n"));
+        let _ = self.0.wait();
+    }
 }

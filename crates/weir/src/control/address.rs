@@ -55,6 +55,11 @@ impl Instance {
         }
     }
 
+    /// Where its read token is kept if no better place is known.
+    pub fn token_file(&self) -> Result<PathBuf> {
+        Ok(socket_path(&self.name()?).with_extension("read-token"))
+    }
+
     pub fn is_running(&self) -> Result<bool> {
         let path = socket_path(&self.name()?);
         match UnixStream::connect(&path) {

@@ -4,6 +4,7 @@
 
 mod address;
 mod client;
+mod confirmation;
 mod connection;
 mod identity;
 mod kernel;
@@ -14,11 +15,12 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 pub use self::address::Instance;
+pub use self::confirmation::{Confirmed, Otherwise, Unconfirmed, Window};
 pub use self::connection::{Connection, Endpoints, Page, Selection, parse_network};
 pub use self::identity::{Identity, Roll};
 pub use self::kernel::{Guarantees, Kernel, Outage};
 pub use self::port::{Assignment, Link, NewPort, PortNumber};
-pub use self::status::{Drops, Facts, Status};
+pub use self::status::{Drops, Facts, Port, Reloads, Status, Worker};
 
 use crate::output::counted;
 
@@ -34,6 +36,8 @@ pub struct Failure {
 pub struct Reload {
     /// Take a set of signatures that has become much smaller.
     pub allow_shrink: bool,
+    /// Roll back unless the reload is confirmed in this time.
+    pub confirm: Option<Window>,
 }
 
 #[derive(Serialize, Deserialize, ToSchema)]
@@ -47,6 +51,8 @@ pub struct Reloaded {
     /// From reading the files until the rules were in force.
     pub seconds: f64,
     pub signatures: Vec<crate::load::SignatureSet>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unconfirmed: Option<Unconfirmed>,
 }
 
 impl std::fmt::Display for Reloaded {
@@ -59,6 +65,7 @@ impl std::fmt::Display for Reloaded {
         if !self.signatures.is_empty() {
             write!(out, "; it took {:.2} s", self.seconds)?;
         }
-        self.signatures.iter().try_for_each(|set| write!(out, "\nsignatures {set}"))
+        self.signatures.iter().try_for_each(|set| write!(out, "\nsignatures {set}"))?;
+        self.unconfirmed.iter().try_for_each(|unconfirmed| write!(out, "\n{unconfirmed}"))
     }
 }

@@ -8,7 +8,7 @@ use utoipa::ToSchema;
 use weir_datapath::{PortCounters, PortLink, Report, WorkerReport};
 use weir_engine::{Stats, Tally, Traffic};
 
-use super::{Guarantees, Kernel, Link};
+use super::{Guarantees, Kernel, Link, Unconfirmed};
 use crate::balancer::Balancing;
 use crate::load::SignatureSet;
 
@@ -22,8 +22,11 @@ pub struct Status {
     /// In seconds.
     pub uptime: u64,
     pub flows: String,
-    /// Why the last reload was refused, if it was.
+    /// Why the last reload was refused or rolled back, if it was.
     pub reload_error: Option<String>,
+    pub reloads: Reloads,
+    /// What waits for `weir confirm`, if anything does.
+    pub unconfirmed: Option<Unconfirmed>,
     pub signatures: Vec<SignatureSet>,
     pub forwarded: u64,
     pub dropped: u64,
@@ -45,6 +48,13 @@ pub struct Status {
     pub balancing: Balancing,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rules: Option<Vec<Rule>>,
+}
+
+#[derive(Clone, Copy, Default, Serialize, Deserialize, ToSchema)]
+pub struct Reloads {
+    pub applied: u64,
+    pub refused: u64,
+    pub rolled_back: u64,
 }
 
 #[derive(Serialize, Deserialize, ToSchema)]
@@ -100,6 +110,8 @@ pub struct Facts {
     pub uptime: Duration,
     pub flows: String,
     pub reload_error: Option<String>,
+    pub reloads: Reloads,
+    pub unconfirmed: Option<Unconfirmed>,
     pub signatures: Vec<SignatureSet>,
     pub events_lost: u64,
     pub events_error: Option<String>,
@@ -125,6 +137,8 @@ impl Status {
             uptime: facts.uptime.as_secs(),
             flows: facts.flows,
             reload_error: facts.reload_error,
+            reloads: facts.reloads,
+            unconfirmed: facts.unconfirmed,
             signatures: facts.signatures,
             forwarded: stats.forwarded,
             dropped: drops.values().sum(),
@@ -151,6 +165,12 @@ impl Status {
             balancing: facts.balancing,
             rules: with_rules.then(|| rules.iter().zip(&report.rules).map(Rule::new).collect()),
         }
+    }
+}
+
+impl Reloads {
+    pub fn count(&mut self, is_applied: bool) {
+        *if is_applied { &mut self.applied } else { &mut self.refused } += 1;
     }
 }
 

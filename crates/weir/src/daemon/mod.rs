@@ -3,6 +3,7 @@
 mod ports;
 mod reload;
 mod status;
+mod trial;
 
 use std::fmt::Display;
 use std::io::{self, Write};
@@ -16,8 +17,9 @@ use weir_engine::{Action, Ending, Event, Origin, Pipeline, Rule, Settings, Switc
 use weir_facts::Identities;
 use weir_offload::Strategy;
 
+use self::trial::Trials;
 use crate::balancer::Balancer;
-use crate::control::{Link, Outage};
+use crate::control::{Link, Outage, Reloads};
 use crate::events::{Hub, Log};
 use crate::load::{Loaded, Loader, SignatureSet};
 use crate::output::counted;
@@ -62,6 +64,8 @@ pub struct Daemon {
     /// Held through a reload, so that each builds on the one before.
     reloading: Mutex<()>,
     reload_error: Mutex<Option<String>>,
+    reloads: Mutex<Reloads>,
+    trials: Trials,
 }
 
 /// Writes a diagnostic. A switch goes on forwarding when nobody reads those any more.
@@ -80,9 +84,10 @@ impl Daemon {
         let predicts = offload.as_ref().filter(|offload| matches!(offload.strategy, Strategy::Predict));
         let model_file = state.as_ref().map(StateDir::model_file);
         let retrainer = predicts.map(|offload| Retrainer::start(offload.model.clone(), model_file)).transpose()?;
-        let (flow_events, study) = (log.is_some() || retrainer.is_some(), log.is_some());
+        let flow_events = log.is_some() || retrainer.is_some();
+        let study = log.is_some() || loader.facts.records != Default::default();
         let switch = Switch::new(Settings { flow_events, study, identify: true, ..settings });
-        let events = Hub::new(log, retrainer);
+        let events = Hub::start(&switch, log, retrainer)?;
         let sink = || -> EventSink {
             let hub = events.clone();
             Box::new(move |events| hub.offer(events))
@@ -110,7 +115,7 @@ impl Daemon {
             note(format_args!("restored {} from the state directory", counted(restored, "connection")));
         }
         let is_heir = restored > 0 || !datapath.leftovers().is_empty();
-        let (reloading, reload_error) = Default::default();
+        let (reloading, reload_error, reloads, trials) = Default::default();
         Ok(Self {
             name,
             started: Instant::now(),
@@ -128,6 +133,8 @@ impl Daemon {
             events,
             reloading,
             reload_error,
+            reloads,
+            trials,
         })
     }
 
@@ -170,7 +177,7 @@ impl Daemon {
     }
 }
 
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 

@@ -6,12 +6,26 @@ use anyhow::{Context, Result};
 use weir_datapath::Recalls;
 
 use super::{Daemon, lock, note};
-use crate::control::Reloaded;
+use crate::control::{Reload, Reloaded, Window};
 use crate::load::{Loaded, SignatureSet};
 
 impl Daemon {
     /// Reads the flow file again, and says on standard error how that went. A bad file changes nothing.
-    pub fn reload(&self, allow_shrink: bool) -> Result<Reloaded> {
+    pub fn reload(&self, Reload { allow_shrink, confirm }: Reload) -> Result<Reloaded> {
+        self.reload_since(self.trials.rollbacks(), allow_shrink, confirm)
+    }
+
+    /// A terminal that dies sends SIGHUP too, perhaps long after the rollback that was meant to save it.
+    pub fn reload_on_hangup(&self) {
+        let rollbacks = self.trials.rollbacks();
+        if self.trials.has_fallen_back() {
+            return note("SIGHUP is ignored after a rollback, until a `weir reload` succeeds");
+        }
+        // It has reported its own outcome.
+        let _ = self.reload_since(rollbacks, false, None);
+    }
+
+    fn reload_since(&self, rollbacks: u64, allow_shrink: bool, confirm: Option<Window>) -> Result<Reloaded> {
         let _turn = lock(&self.reloading);
         let outcome = self.flows.as_ref().context("the switch was started without --flows").and_then(|path| {
             let began = Instant::now();
@@ -19,12 +33,14 @@ impl Daemon {
             let earlier = if allow_shrink { Vec::new() } else { lock(&self.in_force).signatures.clone() };
             loaded.signatures.iter().try_for_each(|set| set.ensure_not_shrunk(&earlier))?;
             let signatures = loaded.signatures.clone();
-            let Recalls { all: recalled, cut } = self.put_in_force(loaded)?;
+            let Recalls { all: recalled, cut } = self.attempt(loaded, confirm, rollbacks)?;
             signatures.iter().flat_map(SignatureSet::warnings).for_each(note);
             let (file, seconds) = (path.display().to_string(), began.elapsed().as_millis() as f64 / 1000.0);
-            Ok(Reloaded { file, rules: self.datapath.pipeline().rules().len(), recalled, cut, seconds, signatures })
+            let (rules, unconfirmed) = (self.datapath.pipeline().rules().len(), self.trials.unconfirmed());
+            Ok(Reloaded { file, rules, recalled, cut, seconds, signatures, unconfirmed })
         });
         *lock(&self.reload_error) = outcome.as_ref().err().map(|error| format!("{error:#}"));
+        lock(&self.reloads).count(outcome.is_ok());
         outcome
             .context("the old rules stay")
             .inspect(|reloaded| note(reloaded))
@@ -32,7 +48,7 @@ impl Daemon {
     }
 
     /// Makes the switch what `loaded` says. It reads no file, so that it can also go back to earlier rules.
-    fn put_in_force(&self, mut loaded: Loaded) -> Result<Recalls> {
+    pub(super) fn put_in_force(&self, mut loaded: Loaded) -> Result<Recalls> {
         let pipeline = loaded.build(Some(&self.datapath.pipeline()))?;
         self.balancer.prepare(&pipeline);
         let recalls = self.datapath.install(&pipeline);

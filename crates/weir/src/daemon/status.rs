@@ -1,7 +1,7 @@
 //! What a running switch says of itself.
 
 use super::{BUILT_IN, Daemon, lock};
-use crate::control::{Facts, Guarantees, Kernel, Outage, Status};
+use crate::control::{Facts, Guarantees, Kernel, Outage, Reloads, Status};
 
 impl Daemon {
     pub fn status(&self, with_rules: bool) -> Status {
@@ -12,6 +12,7 @@ impl Daemon {
         let stays = self.outage != Outage::Detached;
         let reload_error = lock(&self.reload_error).clone();
         let signatures = lock(&self.in_force).signatures.clone();
+        let reloads = Reloads { rolled_back: self.trials.rollbacks(), ..*lock(&self.reloads) };
         let facts = Facts {
             kernel: Kernel { active: offload.is_some(), reason, strategy, slots, connections: 0, forwarded: 0 },
             guarantees: Guarantees {
@@ -22,8 +23,10 @@ impl Daemon {
             name: self.name.clone(),
             uptime: self.started.elapsed(),
             flows: self.flows.as_ref().map_or(BUILT_IN.into(), |path| path.display().to_string()),
-            reload_error: reload_error,
-            signatures: signatures,
+            reload_error,
+            reloads,
+            unconfirmed: self.trials.unconfirmed(),
+            signatures,
             events_lost: self.events.lost(),
             events_error: self.events.failure(),
             max_connections: self.max_connections,

@@ -20,6 +20,9 @@ use crate::known::Known;
 /// As pcap numbers links.
 const ETHERNET: u16 = 1;
 
+/// Every `event_type`.
+pub const TYPES: &[&str] = &["alert", "flow", "dns", "http", "tls", "limit", "health", "lost"];
+
 #[derive(Serialize)]
 struct Line<'a> {
     timestamp: Time,
@@ -183,6 +186,17 @@ struct Finding<'a> {
 }
 
 struct Time(SystemTime);
+
+/// One of [`TYPES`].
+pub fn event_type(event: &Event) -> &'static str {
+    match event {
+        Event::Alert(_) => "alert",
+        Event::Flow(..) => "flow",
+        Event::Exchange(exchange) => exchange.transaction.event_type(),
+        Event::Limit(_) => "limit",
+        Event::Health(_) => "health",
+    }
+}
 
 pub fn write_event(event: &Event, out: &mut Vec<u8>) {
     match event {

@@ -1,20 +1,24 @@
 //! The one place where the events of a live switch fan out to all that want them.
 
-use weir_engine::Event;
+use std::sync::Arc;
+
+use weir_engine::{Event, Switch};
 
 use super::Log;
+use super::feed::Feed;
 use crate::retraining::Retrainer;
 
 /// Each thread may have a clone.
 #[derive(Clone)]
 pub struct Hub {
+    pub feed: Arc<Feed>,
     log: Option<Log>,
     retrainer: Option<Retrainer>,
 }
 
 impl Hub {
-    pub fn new(log: Option<Log>, retrainer: Option<Retrainer>) -> Self {
-        Self { log, retrainer }
+    pub fn start(switch: &Arc<Switch>, log: Option<Log>, retrainer: Option<Retrainer>) -> anyhow::Result<Self> {
+        Ok(Self { feed: Feed::start(Arc::clone(switch))?, log, retrainer })
     }
 
     /// Takes the events, and never waits: workers call it.
@@ -24,12 +28,14 @@ impl Hub {
                 retrainer.offer(flow);
             }
         }
+        self.feed.offer(events);
         self.log.iter().for_each(|log| log.offer(events));
         events.clear();
     }
 
     /// Takes the last events of a switch that is ending, and waits for room.
     pub fn send(&self, events: &mut Vec<Event>) {
+        self.feed.send(events);
         self.log.iter().for_each(|log| log.send(events));
         events.clear();
     }
@@ -46,6 +52,7 @@ impl Hub {
 
     /// Writes what is left.
     pub fn close(&self) -> anyhow::Result<()> {
+        self.feed.close();
         self.log.as_ref().map_or(Ok(()), Log::close)
     }
 }

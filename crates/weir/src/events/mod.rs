@@ -2,10 +2,12 @@
 //!
 //! Workers put events into a bounded [`queue`]. One thread takes them out, formats them ([`eve`]) and appends them to
 //! the [`file`]. It sleeps while there are none. Replay and the live switch differ only in what gives way when the
-//! file cannot keep up: see [`Mode`].
+//! file cannot keep up: see [`Mode`]. A live switch also has a [`feed`] for the API, and its [`hub`] hands each event
+//! to both.
 
 mod community_id;
 mod eve;
+mod feed;
 mod file;
 mod hub;
 mod queue;
@@ -21,7 +23,8 @@ use anyhow::Context;
 use weir_engine::Event;
 use weir_facts::Records;
 
-pub use eve::protocol_name;
+pub use eve::{TYPES, protocol_name};
+pub use feed::{RECENT_ALERTS, Types};
 use file::LogFile;
 pub use hub::Hub;
 use queue::Queue;
@@ -41,7 +44,7 @@ pub struct EventArgs {
     #[arg(long, value_name = "SIZE", requires = "events", value_parser = parse_size)]
     events_max_size: Option<u64>,
     /// Also write each DNS message, HTTP request or TLS handshake
-    #[arg(long, value_name = "KINDS", requires = "events", value_delimiter = ',', value_parser = ["dns", "http", "tls"])]
+    #[arg(long, value_name = "KINDS", value_delimiter = ',', value_parser = ["dns", "http", "tls"])]
     records: Vec<String>,
 }
 
@@ -65,6 +68,10 @@ impl EventArgs {
 
     /// Opens the file and starts its thread, if `--events` was given.
     pub fn open(&self, mode: Mode) -> anyhow::Result<Option<Log>> {
+        anyhow::ensure!(
+            mode == Mode::Live || self.events.is_some() || self.records.is_empty(),
+            "--records needs --events"
+        );
         let Some(path) = self.path() else { return Ok(None) };
         anyhow::ensure!(path != "-", "--events needs a file: for standard output, name /dev/stdout");
         let max_size = self.events_max_size.or((mode == Mode::Live).then_some(LIVE_MAX_SIZE)).filter(|&size| size > 0);

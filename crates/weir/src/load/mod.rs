@@ -30,7 +30,7 @@ pub struct Loader {
     pub facts: FactArgs,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Loaded {
     /// As they are written, before any replaces another.
     pub rules: Vec<Rule>,

@@ -1,5 +1,7 @@
 //! The table of routes, and the two things that are made of it: the router and the OpenAPI description.
 
+mod events;
+mod metrics;
 mod reading;
 mod steering;
 
@@ -40,7 +42,11 @@ const ROUTES: &[Route] = &[
     route!(Read, reading::connections),
     route!(Read, reading::identities),
     route!(Read, reading::trace),
+    route!(Read, events::events),
+    route!(Read, events::alerts),
+    route!(Read, metrics::metrics),
     route!(Admin, steering::reload),
+    route!(Admin, steering::confirm),
     route!(Admin, steering::add_port),
     route!(Admin, steering::remove_port),
     route!(Admin, steering::stop),
@@ -51,7 +57,7 @@ pub fn router() -> Router {
     for &Route { access, description, handler } in ROUTES {
         for (path, item) in &mut description().paths.paths {
             for (method, _) in operations(item) {
-                let gate = middleware::from_fn(move |request, next| gate::admit(access, request, next));
+                let gate = middleware::from_fn(move |call, request, next| gate::admit(access, call, request, next));
                 router = router.route(path, handler(method).route_layer(gate));
             }
         }
@@ -60,7 +66,7 @@ pub fn router() -> Router {
     let wrong_method = async |request: Request| {
         Refusal::new(StatusCode::METHOD_NOT_ALLOWED, format_args!("this path takes no {}", request.method()))
     };
-    router.fallback(unknown).method_not_allowed_fallback(wrong_method)
+    router.fallback(unknown).method_not_allowed_fallback(wrong_method).layer(middleware::from_fn(gate::screen))
 }
 
 /// This description

@@ -6,7 +6,7 @@ use axum::http::StatusCode;
 use weir_datapath::PortError;
 
 use crate::api::call::{Body, Call, Refusal, Reply};
-use crate::control::{Link, NewPort, PortNumber, Reload, Reloaded};
+use crate::control::{Confirmed, Link, NewPort, PortNumber, Reload, Reloaded};
 use crate::daemon::note;
 
 type InPath = Result<Path<String>, PathRejection>;
@@ -17,7 +17,15 @@ type InPath = Result<Path<String>, PathRejection>;
 #[utoipa::path(post, path = "/v1/reload", request_body = Option<Reload>, responses((status = OK, description = "The rules are in force", body = Reloaded)))]
 pub async fn reload(call: Call, Body(reload): Body<Reload>) -> Reply {
     let unusable = |error| Refusal::new(StatusCode::UNPROCESSABLE_ENTITY, error);
-    call.json(move |daemon| daemon.reload(reload.allow_shrink).map_err(unusable)).await
+    call.json(move |daemon| daemon.reload(reload).map_err(unusable)).await
+}
+
+/// Keep a start or a reload that waits to be confirmed
+///
+/// If none does, the status is 409.
+#[utoipa::path(post, path = "/v1/confirm", responses((status = OK, description = "The rules stay", body = Confirmed)))]
+pub async fn confirm(call: Call) -> Reply {
+    call.json(|daemon| daemon.confirm().map_err(|error| Refusal::new(StatusCode::CONFLICT, error))).await
 }
 
 /// Make an interface a port

@@ -1,0 +1,155 @@
+//! The switch's status, as Prometheus reads it. Nothing is counted for this alone, so packets pay nothing.
+
+use std::fmt;
+
+use axum::http::header;
+use axum::response::IntoResponse;
+use prometheus_client::collector::Collector;
+use prometheus_client::encoding::{DescriptorEncoder, MetricEncoder, NoLabelSet, text};
+use prometheus_client::metrics::MetricType::{self, Counter, Gauge};
+use prometheus_client::registry::Registry;
+
+use crate::api::call::{Call, Reply};
+use crate::control::{Drops, Port, Status, Worker};
+use crate::events::Hub;
+
+const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+
+type Labels = Vec<(&'static str, String)>;
+type Samples = Vec<(Labels, f64)>;
+
+/// A name, its type, its help and its samples.
+#[derive(Debug)]
+struct Family(&'static str, MetricType, &'static str, Samples);
+
+/// Metrics for Prometheus
+#[utoipa::path(
+    get, path = "/metrics",
+    responses((status = OK, description = "OpenMetrics 1.0", body = String, content_type = "application/openmetrics-text"))
+)]
+pub async fn metrics(call: Call) -> Reply {
+    call.run(|daemon| {
+        let (status, mut registry, mut out) = (daemon.status(false), Registry::with_prefix("weir"), String::new());
+        for family in [of_switch(&status), of_ports(&status), of_workers(&status), of_events(&daemon.events)]
+            .into_iter()
+            .flatten()
+        {
+            registry.register_collector(Box::new(family));
+        }
+        text::encode(&mut out, &registry).map_err(anyhow::Error::from)?;
+        Ok(([(header::CONTENT_TYPE, OPEN_METRICS)], out).into_response())
+    })
+    .await
+}
+
+fn of_switch(status: &Status) -> Vec<Family> {
+    let Status { connections, kernel, reloads, .. } = status;
+    let build = vec![(vec![("name", status.name.clone()), ("version", env!("CARGO_PKG_VERSION").into())], 1.0)];
+    let tiers = |all: u64, kernel| by("tier", [("engine", all.saturating_sub(kernel)), ("kernel", kernel)]);
+    let reasons = |drops: &Drops| by("reason", drops.iter().map(|(reason, count)| (reason, *count)));
+    let outcomes = [("applied", reloads.applied), ("refused", reloads.refused), ("rolled_back", reloads.rolled_back)];
+    let tables = status.tables.iter().map(|table| (table.table, table.rules as u64));
+    let signatures = status.signatures.iter().map(|set| set.loaded as u64).sum();
+    let left = status.unconfirmed.map_or(0, |unconfirmed| unconfirmed.seconds);
+    vec![
+        Family("switch_info", Gauge, "Which switch this is", build),
+        Family("uptime_seconds", Gauge, "Time since the start", one(status.uptime)),
+        Family("forwarded_packets", Counter, "Packets forwarded", tiers(status.forwarded, kernel.forwarded)),
+        Family("dropped_packets", Counter, "Packets dropped", reasons(&status.drops)),
+        Family(
+            "uninspected_packets",
+            Counter,
+            "Packets that an action could not inspect",
+            reasons(&status.uninspected),
+        ),
+        Family("alerts", Counter, "Alerts, folded ones included", one(status.alerts)),
+        Family("connections", Gauge, "Open connections", tiers(connections.open, kernel.connections as u64)),
+        Family("connections_limit", Gauge, "The most open connections", one(connections.limit as u64)),
+        Family("opened_connections", Counter, "Connections opened", one(connections.total)),
+        Family("evicted_connections", Counter, "Connections ended to make room", one(connections.evicted)),
+        Family("kernel_slots", Gauge, "The most connections in the kernel; 0 without it", one(kernel.slots as u64)),
+        Family("table_rules", Gauge, "Flow rules in force", by("table", tables)),
+        Family("signatures", Gauge, "Signatures in force", one(signatures)),
+        Family("reloads", Counter, "Reloads, by how they ended", by("outcome", outcomes)),
+        Family(
+            "reload_failed",
+            Gauge,
+            "1 if the last reload is not in force",
+            one(status.reload_error.is_some().into()),
+        ),
+        Family("unconfirmed_seconds", Gauge, "Time left to confirm; 0 if nothing waits", one(left)),
+    ]
+}
+
+fn of_ports(status: &Status) -> Vec<Family> {
+    let labels = |port: &Port| vec![("port", port.link.port.to_string()), ("interface", port.link.interface.clone())];
+    let each = |value: fn(&Port) -> u64| status.ports.iter().map(|port| (labels(port), value(port) as f64)).collect();
+    let mut lost = Samples::new();
+    for port in &status.ports {
+        let sample = |(reason, count): (&String, &u64)| {
+            ([labels(port), vec![("reason", reason.clone())]].concat(), *count as f64)
+        };
+        lost.extend(port.drops.iter().map(sample));
+    }
+    vec![
+        Family(
+            "port_up",
+            Gauge,
+            "1 if the port forwards",
+            each(|port| matches!(&*port.link.link, "up" | "moved").into()),
+        ),
+        Family("port_received_packets", Counter, "Packets received", each(|port| port.rx_packets)),
+        Family("port_received_bytes", Counter, "Bytes received", each(|port| port.rx_bytes)),
+        Family("port_sent_packets", Counter, "Packets sent", each(|port| port.tx_packets)),
+        Family("port_sent_bytes", Counter, "Bytes sent", each(|port| port.tx_bytes)),
+        Family("port_lost_packets", Counter, "Packets lost before or after the verdict", lost),
+    ]
+}
+
+fn of_workers(status: &Status) -> Vec<Family> {
+    let each = |value: fn(&Worker) -> f64| {
+        status.workers.iter().map(|worker| (vec![("worker", worker.worker.to_string())], value(worker))).collect()
+    };
+    vec![
+        Family("worker_load_ratio", Gauge, "util+ over the last second", each(|worker| worker.util_plus)),
+        Family("worker_packets", Counter, "Packets judged", each(|worker| worker.packets as f64)),
+        Family(
+            "worker_handed_over_packets",
+            Counter,
+            "Packets passed to their owner",
+            each(|worker| worker.handed_over as f64),
+        ),
+        Family("worker_connections", Gauge, "Open connections", each(|worker| worker.connections as f64)),
+    ]
+}
+
+fn of_events(events: &Hub) -> Vec<Family> {
+    let lost = by("sink", [("file", events.lost()), ("stream", events.feed.lost())]);
+    vec![
+        Family("event_streams", Gauge, "Open event streams", one(events.feed.readers() as u64)),
+        Family("lost_events", Counter, "Events that found no room", lost),
+    ]
+}
+
+fn one(value: u64) -> Samples {
+    vec![(Vec::new(), value as f64)]
+}
+
+fn by(label: &'static str, values: impl IntoIterator<Item = (impl ToString, u64)>) -> Samples {
+    values.into_iter().map(|(name, value)| (vec![(label, name.to_string())], value as f64)).collect()
+}
+
+impl Collector for Family {
+    fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
+        let Self(name, kind, help, samples) = self;
+        let mut family = encoder.encode_descriptor(name, help, None, *kind)?;
+        let write = |sample: &mut MetricEncoder, value| match kind {
+            Counter => sample.encode_counter::<NoLabelSet, f64, f64>(value, None),
+            _ => sample.encode_gauge(value),
+        };
+        samples.iter().try_for_each(|(labels, value)| match labels.is_empty() {
+            true => write(&mut family, value),
+            false => write(&mut family.encode_family(labels)?, value),
+        })
+    }
+}

@@ -1,0 +1,57 @@
+//! Bounds how many are served at once, in all and for one address.
+
+use std::collections::HashMap;
+use std::net::IpAddr;
+use std::sync::{Arc, Mutex, PoisonError};
+
+/// None stands for the Unix socket.
+type Taken = Arc<Mutex<HashMap<Option<IpAddr>, usize>>>;
+
+pub struct Seats {
+    all: usize,
+    each: usize,
+    taken: Taken,
+}
+
+/// It is free again when dropped.
+pub struct Seat {
+    peer: Option<IpAddr>,
+    taken: Taken,
+}
+
+impl Seats {
+    pub fn new(all: usize, each: usize) -> Self {
+        Self { all, each, taken: Taken::default() }
+    }
+
+    pub fn take(&self, peer: Option<IpAddr>) -> Option<Seat> {
+        let mut taken = self.taken.lock().unwrap_or_else(PoisonError::into_inner);
+        if taken.values().sum::<usize>() >= self.all || taken.get(&peer) >= Some(&self.each) {
+            return None;
+        }
+        *taken.entry(peer).or_default() += 1;
+        Some(Seat { peer, taken: Arc::clone(&self.taken) })
+    }
+}
+
+impl Drop for Seat {
+    fn drop(&mut self) {
+        let mut taken = self.taken.lock().unwrap_or_else(PoisonError::into_inner);
+        taken.entry(self.peer).and_modify(|count| *count -= 1);
+        taken.retain(|_, count| *count > 0);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn one_address_cannot_take_all() {
+        let (seats, [one, other]) = (Seats::new(3, 2), [1, 2].map(|last| Some(IpAddr::from([192, 0, 2, last]))));
+        let taken = [one, one, one, other, other].map(|peer| seats.take(peer));
+        assert_eq!(taken.each_ref().map(Option::is_some), [true, true, false, true, false]);
+        drop(taken);
+        assert!(seats.taken.lock().unwrap().is_empty());
+    }
+}

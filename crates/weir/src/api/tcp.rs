@@ -1,0 +1,88 @@
+//! The API on TCP: its options, and what they must satisfy before anything listens.
+
+use std::net::{Ipv4Addr, SocketAddr, TcpListener};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Context, Result, bail};
+use tokio_rustls::TlsAcceptor;
+use tokio_rustls::rustls::ServerConfig;
+use tokio_rustls::rustls::pki_types::pem::PemObject;
+use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
+
+use super::tokens::{Tokens, read_secret};
+use crate::daemon::note;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "HTTP API")]
+pub struct ApiArgs {
+    /// Also serve the API on TCP: PORT on loopback, or ADDRESS:PORT. Clients there need a token
+    #[arg(long, value_name = "ADDR", value_parser = parse_address)]
+    api: Vec<SocketAddr>,
+    /// The token that may look but not change. A file that does not exist is made [default: in the --state-dir, or
+    /// else beside the socket]
+    #[arg(long, value_name = "FILE", requires = "api")]
+    api_read_token: Option<PathBuf>,
+    /// The token that may do everything. A file that does not exist is made [default: there is none]
+    #[arg(long, value_name = "FILE", requires = "api")]
+    api_admin_token: Option<PathBuf>,
+    /// Speak TLS, with this chain of certificates in PEM. Needed beyond loopback
+    #[arg(long, value_name = "FILE", requires_all = ["api", "api_key"])]
+    api_cert: Option<PathBuf>,
+    /// The certificate's private key, in PEM
+    #[arg(long, value_name = "FILE", requires = "api_cert")]
+    api_key: Option<PathBuf>,
+}
+
+/// What stands between TCP and the routes.
+pub struct Guard {
+    pub tokens: Tokens,
+    pub tls: Option<TlsAcceptor>,
+}
+
+impl ApiArgs {
+    /// None without `--api`.
+    pub fn listen(&self, default_read_token: &Path) -> Result<Option<(Vec<TcpListener>, Guard)>> {
+        if self.api.is_empty() {
+            return Ok(None);
+        }
+        let tls = self.api_cert.as_deref().zip(self.api_key.as_deref()).map(acceptor).transpose()?;
+        if let (None, Some(address)) = (&tls, self.api.iter().find(|it| !it.ip().to_canonical().is_loopback())) {
+            bail!("--api {address} is beyond loopback, so it needs TLS: give --api-cert and --api-key");
+        }
+        let bind = |address| TcpListener::bind(address).with_context(|| format!("cannot listen on {address}"));
+        let listeners = self.api.iter().map(bind).collect::<Result<Vec<_>>>()?;
+        let read_token = self.api_read_token.as_deref().unwrap_or(default_read_token);
+        let tokens = Tokens::load(read_token, self.api_admin_token.as_deref())?;
+        for listener in &listeners {
+            let (scheme, address) = (if tls.is_some() { "https" } else { "http" }, listener.local_addr()?);
+            note(format_args!("the API is at {scheme}://{address} and its read token in {read_token:?}"));
+        }
+        Ok(Some((listeners, Guard { tokens, tls })))
+    }
+}
+
+fn acceptor((chain, key): (&Path, &Path)) -> Result<TlsAcceptor> {
+    let certificates = || {
+        let all = CertificateDer::pem_slice_iter(&crate::load::read_regular(chain)?).collect::<Result<Vec<_>, _>>()?;
+        anyhow::ensure!(!all.is_empty(), "it has none in PEM");
+        Ok(all)
+    };
+    let certificates = certificates().with_context(|| format!("cannot use the certificates in {chain:?}"))?;
+    let parse = |pem: Vec<u8>| PrivateKeyDer::from_pem_slice(&pem).ok().context("it has no unencrypted key in PEM");
+    let secret = read_secret(key).and_then(parse).with_context(|| format!("cannot use the key in {key:?}"))?;
+    #[expect(deprecated, reason = "it lacks a post-quantum key exchange, but the other provider is a large C library")]
+    let provider = Arc::new(tokio_rustls::rustls::crypto::ring::default_provider());
+    let config = ServerConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
+    let config = config.with_no_client_auth().with_single_cert(certificates, secret);
+    let mut config =
+        config.with_context(|| format!("cannot use the key in {key:?} with the certificate in {chain:?}"))?;
+    config.alpn_protocols = vec![b"http/1.1".into()];
+    Ok(Arc::new(config).into())
+}
+
+fn parse_address(text: &str) -> Result<SocketAddr, &'static str> {
+    let port = text.strip_prefix("localhost:").or(text.strip_prefix(':')).unwrap_or(text);
+    let loopback = port.parse().map(|port: u16| (Ipv4Addr::LOCALHOST, port).into());
+    loopback.or_else(|_| text.parse()).map_err(|_| "expected a port, or an address such as 10.0.0.1:8443 or [::]:8443")
+}
