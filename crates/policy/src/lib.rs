@@ -5,6 +5,7 @@
 
 #![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
+pub mod fuzz;
 mod model;
 mod parse;
 mod ranges;
@@ -12,7 +13,7 @@ mod reading;
 mod site;
 
 pub use model::*;
-pub use parse::parse;
+pub use parse::{SCHEMA, parse};
 pub use ranges::Ranges;
 pub use reading::{Decision, Ground, Party, Traffic};
 pub use site::{Attachment, Site};

@@ -36,8 +36,10 @@ struct Cli {
 enum Command {
     /// See weir at work in a throwaway lab, in ten seconds
     Demo(commands::demo::Args),
-    /// Validate a flow file, signatures or classes
+    /// Validate and test a policy, or validate a flow file, signatures or classes
     Check(commands::check::Args),
+    /// Print the JSON Schema of a policy, for editors
+    Schema,
     /// Show every table and rule that a packet meets, and what becomes of it
     Trace(commands::trace::Args),
     /// Run captures through the engine, on their own clock
@@ -73,6 +75,7 @@ fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
         Command::Demo(args) => commands::demo::run(args),
         Command::Check(args) => commands::check::run(args),
+        Command::Schema => commands::schema::run(),
         Command::Trace(args) => commands::trace::run(args),
         Command::Replay(args) => commands::replay::run(args),
         Command::Run(args) => commands::run::run(args),

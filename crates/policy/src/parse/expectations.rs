@@ -56,8 +56,9 @@ impl<'a> Reader<'a> {
                     name if rules.contains(name) => Ok(name.to_owned()),
                     name => Err(Fault::unknown(name, "rule", reader.policy.rules.iter().map(|rule| &*rule.name))),
                 })?;
+                let traffic = reader.traffic(fields)?;
                 let is = fields.require("is")?.choice("verdict", ACTIONS)?;
-                Ok(Expectation { place: node.place, traffic: reader.traffic(fields)?, is, rule })
+                Ok(Expectation { place: node.place, traffic, is, rule })
             });
             self.policy.expectations.extend(expectation);
         }

@@ -27,6 +27,9 @@ use definitions::Definitions;
 use node::{Fields, Node};
 use source::Source;
 
+/// The JSON Schema of the format, for editors. A test holds it to the keys that are read here.
+pub const SCHEMA: &str = include_str!("../../../../docs/weir.schema.json");
+
 const VERSION: u32 = 1;
 const KEYS: &[&str] = &[
     "version",

@@ -1,6 +1,10 @@
 //! Reading policy files.
 
+mod limits;
 mod meaning;
+mod mistakes;
+mod schema;
+mod spellings;
 
 use weir_policy::Policy;
 
@@ -19,3 +23,15 @@ fn holds(body: &str) -> Policy {
     }
     policy
 }
+
+/// The errors of a file without its version.
+#[track_caller]
+fn refusals(body: &str) -> Vec<weir_openflow::Error> {
+    weir_policy::parse("p.yaml", &format!("version: 1\n{body}")).expect_err(body).errors
+}
+
+const EXAMPLES: [&str; 3] = [
+    include_str!("../../../../examples/hypervisor.yaml"),
+    include_str!("../../../../examples/ips.yaml"),
+    include_str!("../../../../examples/office.yaml"),
+];

@@ -12,6 +12,7 @@ pub mod port;
 pub mod reload;
 pub mod replay;
 pub mod run;
+pub mod schema;
 pub mod status;
 pub mod stop;
 pub mod trace;

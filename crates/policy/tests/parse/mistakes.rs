@@ -1,0 +1,173 @@
+//! Each mistake is one error, at its place, with a way out.
+
+use proptest::prelude::*;
+
+use super::{EXAMPLES, refusals};
+
+/// On each line: a file, in which `^` marks the place and `|` breaks the line, and words of its one error.
+const CASES: &str = r#"
+^rulez: []                                             => did you mean `rules`?
+mode: ^audti                                           => did you mean `audit`?
+timezone: ^Europe/Berln                                => did you mean `Europe/Berlin`?
+midstream: ^maybe                                      => true or false
+non_ip: ^0x0800                                        => the rules judge IP
+resolvers: ^10.0.0.0/8                                 => one address
+groups: { db: 10.0.0.1 }|rules: [{ to: ^dbs, action: allow }]            => did you mean `db`?
+groups: { db: ^10.0.0.300 }|rules: [{ to: db, from: db, action: allow }] => expected an IP address
+groups: { é: 10.0.0.1, ^é: 10.0.0.2 }                  => the first is in line 2
+groups: { a: b, b: c, c: [^a] }                        => a > b > c > a
+groups: { ^any: 10.0.0.1 }                             => cannot be called
+groups: { ^10.0.0.1: 10.0.0.2 }                        => cannot be called
+groups: { ^a: }                                        => a value is missing
+groups: { a: ^{ description: x } }                     => says nothing
+groups: { a: { net: ^[] } }                            => the list is empty
+groups: { a: { ^nett: 10.0.0.1 } }                     => did you mean `net`?
+groups: { a: ^10.1.2.3/16 }                            => write 10.1.0.0/16 for the network, or 10.1.2.3
+groups: { a: 10.0.0.0/^33 }                            => from 0 to 32
+groups: { a: ^10.0.0.9-10.0.0.1 }                      => ends before it starts
+groups: { a: ^10.0.0.1-fd00::1 }                       => one version of IP
+groups: { a: ^10.0.0.010 }                             => leading zeros
+groups: { a: ^10.0.0.* }                               => write a prefix
+groups: { a: [^fd00::, 10.0.0.1] }                     => in quotes
+groups: { a: { mac: ^aa:bb:cc } }                      => a prefix such as
+groups: { a: { mac: ^aa:bb:cc:dd:ee } }                => a MAC address
+groups: { a: { mac: ^aa:bb:cc:00:00:01/24 } }          => beyond its prefix
+groups: { a: ^aa:bb:cc:00:00:01 }                      => behind `mac:`
+groups: { a: { dns: ^example.org } }                   => resolvers
+groups: { a: { dns: ^*.example.org } }                 => put it in quotes
+groups: { a: { dhcp_hostname: "a^ b" } }               => cannot hold blanks
+groups: { a: { lldp_name: "a^)" } }                    => parentheses
+ports: { lan: {} }|groups: { a: { port: ^lam } }       => did you mean `lan`?
+ports: { lan: { interface: eth1 } }|groups: { a: { port: ^eth1 } } => the port `lan`
+ports: { lan: {} }|rules: [{ from: ^lan, action: allow }]          => { port: lan }
+ports: { a: { interface: e }, b: { interface: ^e } }   => already the port `a`
+ports: { a: { interface: e, bridge: ^b } }             => not both
+ports: { a: { vlan: ^4095 } }                          => from 1 to 4094
+ports: { ^host: {} }                                   => the machine itself
+wire: ^[a, b, c]                                       => two ends
+wire: [a, ^a]                                          => two different
+wire: [[a, b], [^b, c]]                                => two wires
+ports: { a: { bridge: x }, b: {} }|wire: [^a, b]       => one interface
+services: { a: [b], b: ^a }                            => a > b > a
+services: { ^icmp: tcp/1 }                             => cannot be called
+services: { web: tcp/80 }|rules: [{ service: ^wep, action: allow }] => did you mean `web`?
+rules: [{ service: ^443, action: allow }]              => tcp/443 or udp/443
+rules: [{ service: ^443/tcp, action: allow }]          => write tcp/443
+rules: [{ service: ^tpc/443, action: allow }]          => did you mean `tcp`?
+rules: [{ service: tcp/^65536, action: allow }]        => from 0 to 65535
+rules: [{ service: icmp/^8, action: allow }]           => has no ports
+rules: [{ service: tcp/80, ^tcp/443, action: allow }]  => put a list in [ ]
+rules: [{ service: ^"t\x63p/x", action: allow }]       => not `x`
+rules: [{ app: ^https, action: allow }]                => did you mean `tls`?
+rules: [{ app: ^undecided, action: allow }]            => does not ask
+rules: [{ class: ^hog, action: allow }]                => classes: FILE
+rules: [{ from: ^[], action: allow }]                  => the list is empty
+rules: [{ from: ^{}, action: allow }]                  => says nothing
+rules: [{ from: "^", action: allow }]                  => not empty text
+rules:|- ^from:|  action: allow                        => a value is missing
+rules:|- from: ^!printers|  action: allow              => none: [NAME]
+rules: [{ none: ^[], action: allow }]                  => the list is empty
+rules: [{ all: [^{}], action: allow }]                 => expected a condition
+rules: [{ any: [{ ^action: allow }], action: allow }]  => unknown key `action`
+rules: [{ time: ^mun, action: allow }]                 => did you mean `mon`?
+rules: [{ time: "08:00-^25:00", action: allow }]       => from 00:00 to 24:00
+rules: [{ time: "^08:00-08:00", action: allow }]       => 00:00-24:00
+rules: [{ time: "mon 8:00-9:00, ^tue", action: deny }] => write a list
+rules: [^{ from: any }]                                => needs `action`
+rules: [{ action: ^accept }]                           => allow, deny, reject
+rules: [{ ^action:allow }]                             => a blank behind the colon
+rules: [{ action: deny, ^action: allow }]              => given twice
+rules: [{ action: deny, ^one_way: true }]              => only for a rule that allows
+rules: [{ name: a, action: deny }, { name: ^a, action: deny }] => two rules are called
+rules: [{ name: ^"a\e[2J", action: deny }]             => does not show
+rules: ^{ action: deny }                               => a list of rules
+inspect: { ips: { patterns: a } }|rules: [{ inspect: ^ids, action: allow }] => did you mean `ips`?
+inspect: { a: ^{} }                                    => inspects nothing
+inspect: { a: { signatures: my^ rules } }              => cannot hold blanks
+inspect: { a: { signatures: ^{ tuning: t } } }         => needs `rules`
+inspect: { a: { vscan: { time: ^soon } } }             => such as 5s
+inspect: { a: { vscan: { ports: "^1),drop" } } }       => a number
+inspect: { a: { vscan: { policy: ^quarantine } } }     => needs `for`
+inspect: { a: { vscan: { ^for: 1m } } }                => only for
+inspect: { a: { dos: { policy: ^redirect:2 } } }       => not supported
+expect: [{ service: ^tcp, is: allow }]                 => one service
+expect: [{ service: ^any, is: allow }]                 => one service
+expect: [{ from: 10.0.0.1, to: ^::1, service: icmp, is: allow }]      => different versions
+groups: { a: ::1 }|expect: [{ from: ^a, service: icmp, is: allow }]   => is a group
+expect: [{ server_name: "^*.org", service: icmp, is: allow }]         => not a pattern
+rules: [{ name: web, action: deny }]|expect: [{ service: icmp, is: deny, rule: ^wep }] => did you mean `web`?
+rules: []|---|^rules: []                               => one YAML document
+rules: &a [^*a]                                        => inside what it stands for
+"#;
+
+#[test]
+fn mistakes_are_named_where_they_are() {
+    let tabs = "groups:|^\ta: 10.0.0.1 => use spaces";
+    let zero = "rules: []|#^\0|rules: [] => zero byte";
+    let mut wrong = Vec::new();
+    for case in CASES.trim().lines().chain([tabs, zero]) {
+        let (file, words) = case.split_once(" => ").unwrap();
+        let file = file.trim_end().replace('|', "\n");
+        let before = file.split_once('^').unwrap().0;
+        let place = (before.split('\n').count() as u32 + 1, before.rsplit('\n').next().unwrap().chars().count() + 1);
+        match &refusals(&file.replace('^', ""))[..] {
+            [only] if (only.origin.line, only.column) == place && only.to_string().contains(words) => {}
+            errors => wrong.extend(errors.iter().map(|error| format!("{case}\n{error}"))),
+        }
+    }
+    assert!(wrong.is_empty(), "{}", wrong.join("\n\n"));
+}
+
+#[test]
+fn errors_come_together_in_the_order_of_the_file() {
+    let text = "rules:\r\n  - { from: staf, service: tcp/x, action: allow }\r\ngroups: { staff: 10.0.0.0/8, b: c }\r\n";
+    let expected = "\
+p.yaml:1:1: a policy needs `version`
+    rules:
+    ^^^^^
+    help: begin the file with `version: 1`
+
+p.yaml:2:13: unknown group `staf`
+      - { from: staf, service: tcp/x, action: allow }
+                ^^^^
+    help: did you mean `staff`?
+
+p.yaml:2:32: expected a port from 0 to 65535, not `x`
+      - { from: staf, service: tcp/x, action: allow }
+                                   ^
+
+p.yaml:3:33: unknown group `c`
+    groups: { staff: 10.0.0.0/8, b: c }
+                                    ^
+    help: did you mean `b`?";
+    assert_eq!(weir_policy::parse("p.yaml", text).unwrap_err().to_string(), expected);
+}
+
+#[test]
+fn a_file_of_another_version_or_kind_gets_one_error() {
+    let cases = [
+        ("version: 2\nnovel: 1", "newer weir"),
+        ("version: one", "the version 1"),
+        ("# nothing\n", "is empty"),
+        ("priority=0,actions=drop", "the keys of a policy"),
+    ];
+    for (text, words) in cases {
+        let errors = weir_policy::parse("p.yaml", text).unwrap_err();
+        assert!(errors.errors.len() == 1 && errors.to_string().contains(words), "{errors}");
+    }
+}
+
+proptest! {
+    #[test]
+    fn damaged_files_cause_no_panic(
+        example in prop::sample::select(&EXAMPLES[..]),
+        edits in prop::collection::vec((any::<prop::sample::Index>(), 0..4usize, "[-:,/*&!|>'\"#{}\\[\\]\t\r\n 09aé]{0,3}"), 1..4),
+    ) {
+        let mut bytes = example.as_bytes().to_vec();
+        for (at, removed, added) in edits {
+            let at = at.index(bytes.len() - removed);
+            bytes.splice(at..at + removed, added.bytes());
+        }
+        weir_policy::fuzz::TARGETS.iter().for_each(|(_, target)| target(&bytes));
+    }
+}
