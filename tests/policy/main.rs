@@ -1,1 +1,16 @@
 //! Policy files through the real binary.
+
+#[path = "../support/desk.rs"]
+mod desk;
+mod schema;
+
+use std::path::{Path, PathBuf};
+
+/// The policies in `examples`.
+fn examples() -> Vec<PathBuf> {
+    let directory = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../examples");
+    let files = directory.read_dir().unwrap().map(|file| file.unwrap().path());
+    let policies: Vec<_> = files.filter(|path| path.extension().is_some_and(|extension| extension == "yaml")).collect();
+    assert!(policies.len() >= 3);
+    policies
+}
