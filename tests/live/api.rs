@@ -107,6 +107,8 @@ fn real_answers_fit_the_description() -> Result<()> {
         (r#"POST /v1/trace {"packet":"arp"}"#, 200),
         (r#"POST /v1/trace {"packet":"upd"}"#, 400),
         ("POST /v1/reload", 200),
+        ("POST /v1/reload?confirm=60", 400),
+        (r#"POST /v1/stop {"confirm":60}"#, 400),
         (r#"POST /v1/reload {"confirm":0}"#, 400),
         (r#"POST /v1/reload {"confirmed":60}"#, 400),
         (r#"POST /v1/reload {"confirm":600}"#, 200),
@@ -283,7 +285,7 @@ fn a_real_parser_finds_the_counts_in_the_metrics() -> Result<()> {
     let lab = Lab::new()?;
     let (client, server) = silent_hosts(&lab)?;
     let flows = format!("udp,tp_dst=5,priority=40000,actions=ct(commit)\n{ALARMING}");
-    let weir = start(&lab, &flows, &format!("{TWO_PORTS} --port 3=tap:a\"b\\c --workers 2"))?;
+    let weir = start(&lab, &flows, &format!("{TWO_PORTS} --port 3=tap:a\"b\\c"))?;
     open_connections(&weir, &client, &server, 5)?;
     lab.write("test.flows", "nonsense")?;
     assert_eq!(call(&lab, "POST /v1/reload")?.status, 422);

@@ -111,7 +111,7 @@ impl<S: Send + Sync, T: DeserializeOwned> FromRequest<S> for Body<T> {
     async fn from_request(request: Request, state: &S) -> Result<Self, Refusal> {
         let bytes = Bytes::from_request(request, state).await.map_err(Refusal::bad)?;
         match bytes.trim_ascii() {
-            [] => Json::from_bytes(b"{}"),
+            b"" | b"null" => Json::from_bytes(b"{}"),
             [b'{', ..] => Json::from_bytes(&bytes),
             _ => return Err(Refusal::bad("the body is malformed: it must be a JSON object")),
         }

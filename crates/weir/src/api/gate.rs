@@ -34,6 +34,14 @@ pub enum Access {
     Admin,
 }
 
+/// What a route takes. To pass over the rest would be to do something else than was asked.
+#[derive(Clone, Copy)]
+pub struct Terms {
+    pub access: Access,
+    pub has_query: bool,
+    pub has_body: bool,
+}
+
 /// For every request, whether or not it has a route.
 pub async fn screen(Call(client): Call, request: Request, next: Next) -> Response {
     let mut response = match client.door.guard.as_ref().and_then(|guard| foreignness(guard, &request)) {
@@ -81,11 +89,14 @@ fn authorize(guard: &Guard, needed: Access, request: &Request) -> Result<(), Ref
 }
 
 /// Checks the token. Then reads the whole body, so that no route waits for a client.
-pub async fn admit(needed: Access, Call(client): Call, request: Request, next: Next) -> Reply {
-    client.door.guard.iter().try_for_each(|guard| authorize(guard, needed, &request))?;
+pub async fn admit(terms: Terms, Call(client): Call, request: Request, next: Next) -> Reply {
+    client.door.guard.iter().try_for_each(|guard| authorize(guard, terms.access, &request))?;
+    if !terms.has_query && request.uri().query().is_some_and(|query| !query.is_empty()) {
+        return Err(Refusal::bad("this route takes no parameters after the `?`"));
+    }
     let (parts, body) = request.into_parts();
     let body = match tokio::time::timeout(PATIENCE, Limited::new(body, MAX_BODY).collect()).await {
-        Ok(Ok(body)) => Body::from(body.to_bytes()),
+        Ok(Ok(body)) => body.to_bytes(),
         Ok(Err(error)) if error.is::<LengthLimitError>() => {
             let why = format!("a body may be at most {MAX_BODY} bytes long");
             return Err(Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, why));
@@ -93,5 +104,8 @@ pub async fn admit(needed: Access, Call(client): Call, request: Request, next: N
         Ok(Err(_)) => return Err(Refusal::bad("the body was cut off")),
         Err(_) => return Err(Refusal::new(StatusCode::REQUEST_TIMEOUT, "the body did not arrive in time")),
     };
-    Ok(next.run(Request::from_parts(parts, body)).await)
+    if !terms.has_body && !matches!(body.trim_ascii(), b"" | b"{}") {
+        return Err(Refusal::bad("this route takes no body"));
+    }
+    Ok(next.run(Request::from_parts(parts, Body::from(body))).await)
 }

@@ -10,12 +10,12 @@ use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use axum::routing::{MethodFilter, MethodRouter};
 use axum::{Json, Router, middleware};
-use utoipa::openapi::path::{Operation, PathItem};
+use utoipa::openapi::path::{Operation, Parameter, ParameterIn, PathItem};
 use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
-use utoipa::openapi::{Content, OpenApi, Ref, ResponseBuilder, SecurityRequirement};
+use utoipa::openapi::{Content, OpenApi, Ref, RefOr, ResponseBuilder, SecurityRequirement};
 
 use super::call::Refusal;
-use super::gate::{self, Access};
+use super::gate::{self, Access, Terms};
 use crate::control::Failure;
 
 struct Route {
@@ -56,8 +56,12 @@ pub fn router() -> Router {
     let mut router = Router::new();
     for &Route { access, description, handler } in ROUTES {
         for (path, item) in &mut description().paths.paths {
-            for (method, _) in operations(item) {
-                let gate = middleware::from_fn(move |call, request, next| gate::admit(access, call, request, next));
+            for (method, operation) in operations(item) {
+                let is_query =
+                    |it: &RefOr<Parameter>| matches!(it, RefOr::T(it) if it.parameter_in == ParameterIn::Query);
+                let has_query = operation.parameters.iter().flatten().any(is_query);
+                let terms = Terms { access, has_query, has_body: operation.request_body.is_some() };
+                let gate = middleware::from_fn(move |call, request, next| gate::admit(terms, call, request, next));
                 router = router.route(path, handler(method).route_layer(gate));
             }
         }
@@ -90,6 +94,10 @@ fn describe() -> OpenApi {
             let role = if route.access == Access::Admin { "admin" } else { "read" };
             (operation.tags, operation.security) = (None, Some(vec![SecurityRequirement::new("token", [role])]));
             operation.responses.responses.insert("default".into(), failure.clone().into());
+        }
+        for (name, schema) in part.components.iter().flat_map(|components| &components.schemas) {
+            let known = whole.components.as_ref().and_then(|components| components.schemas.get(name));
+            debug_assert!(known.is_none_or(|known| known == schema), "two bodies are named {name}");
         }
         whole.merge(part);
     }
