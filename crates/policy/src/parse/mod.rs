@@ -50,12 +50,15 @@ const KEYS: &[&str] = &[
     "rules",
     "expect",
 ];
+const NO_BREAK_SPACE: char = '\u{a0}';
 /// Stands for every frame that has a length in place of a type.
 const LLC: u128 = 0x05ff;
 
 /// `file_name` is what errors and the rules' origins call the file.
 pub fn parse(file_name: &str, text: &str) -> Result<Policy, Errors> {
-    let source = Source::new(file_name, text);
+    // Text from a web page has these for blanks, and YAML would take them for letters.
+    let spaced = text.contains(NO_BREAK_SPACE).then(|| text.replace(NO_BREAK_SPACE, " "));
+    let source = Source::new(file_name, spaced.as_deref().unwrap_or(text));
     let mut faults = Vec::new();
     let root = match yaml::read(&source, &mut faults) {
         Ok(root) => root,

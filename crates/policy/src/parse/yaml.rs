@@ -15,6 +15,8 @@ const MAX_DEPTH: usize = 24;
 const MAX_VALUES: usize = 2_000_000;
 /// A long scalar counts as several values.
 const BYTES_IN_VALUE: usize = 64;
+/// Comparing this many with each other costs less than hashing them.
+const FEW_KEYS: usize = 8;
 const MERGE_KEY: &str = "<<";
 
 /// `faults` gets those that leave the rest readable.
@@ -150,7 +152,17 @@ impl<'a> Builder<'a, '_> {
         }
         let own = entries.len();
         entries.append(&mut merged);
-        let mut firsts = first_uses(&entries).into_iter().enumerate();
+        self.remove_repeats(&mut entries, own);
+        Ok(entries)
+    }
+
+    /// Behind the map's `own` entries are merged ones, which give way without a word.
+    fn remove_repeats(&mut self, entries: &mut Vec<Entry<'a>>, own: usize) {
+        let repeats = |at: usize| entries[..at].iter().any(|earlier| earlier.name() == entries[at].name());
+        if entries.len() <= FEW_KEYS && !(1..entries.len()).any(repeats) {
+            return;
+        }
+        let mut firsts = first_uses(entries).into_iter().enumerate();
         let lines: Vec<u32> = entries.iter().map(|entry| entry.key.place.line).collect();
         entries.retain(|entry| {
             let Some((at, first)) = firsts.next().filter(|(at, first)| at != first) else { return true };
@@ -160,7 +172,6 @@ impl<'a> Builder<'a, '_> {
             }
             false
         });
-        Ok(entries)
     }
 
     fn refusal(&self, error: &ScanError) -> Box<Fault<'a>> {
@@ -173,6 +184,7 @@ impl<'a> Builder<'a, '_> {
         }
         let fault = Fault::new(word, format!("this is not YAML: {}", error.info()));
         match error.info() {
+            _ if line.starts_with("```") => fault.help("remove the lines with ```"),
             _ if word.starts_with('*') => fault.help(format!("if it is a pattern, put it in quotes: \"{word}\"")),
             info if info.contains("expected ','") => fault.help("a bracket or a comma is missing, here or above"),
             _ if line.contains(":: ") || line.ends_with("::") => fault.help("put an address that ends in :: in quotes"),

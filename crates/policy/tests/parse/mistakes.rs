@@ -97,6 +97,7 @@ groups: { a: ::1 }|expect: [{ from: ^a, service: icmp, is: allow }]   => is a gr
 expect: [{ server_name: "^*.org", service: icmp, is: allow }]         => not a pattern
 rules: [{ name: web, action: deny }]|expect: [{ service: icmp, is: deny, rule: ^wep }] => did you mean `web`?
 rules: []|---|^rules: []                               => one YAML document
+^```                                                   => remove the lines
 rules: &a [^*a]                                        => inside what it stands for
 "#;
 

@@ -50,6 +50,7 @@ fn files_from_other_systems_read_the_same() {
         let others = [
             format!("\u{feff}{}", example.replace('\n', "\r\n")),
             example.replace('\n', "\r"),
+            example.replace(' ', "\u{a0}"),
             example.replace('\n', " \t\n"),
             format!("{example}...\n---\n# nothing\n"),
         ];
