@@ -97,7 +97,7 @@ fn files_that_are_no_flow_files_are_refused_with_the_cause() {
         ("check . --type flows", "Is a directory"),
         ("check .", "no file of signatures fits"),
         ("check huge", "larger than 256 MiB"),
-        ("check p.yaml", "policies are not supported"),
+        ("check p.yaml", "expected the keys of a policy"),
     ] {
         let said = desk.weir(arguments).refusal();
         assert!(said.contains(cause), "{said}");

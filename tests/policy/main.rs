@@ -1,5 +1,6 @@
 //! Policy files through the real binary.
 
+mod check;
 #[path = "../support/desk.rs"]
 mod desk;
 mod schema;

@@ -6,7 +6,7 @@ use weir_openflow::{Fault, Parsed, fact_refusal, quoted};
 use super::addresses::{addresses, looks_like_address, mac, macs};
 use super::definitions::{Sense, all_of, any_of, not};
 use super::host::HOST;
-use super::node::{is_any, numbers, portable};
+use super::node::{MAX_NAME_BYTES, is_any, numbers, portable};
 use super::{Node, Reader};
 use crate::{Axis, Condition, PortId, Ranges, Test};
 
@@ -73,6 +73,7 @@ impl<'a> Reader<'a> {
     fn unknown_group(&self, name: &'a str) -> Box<Fault<'a>> {
         let fault = Fault::new(name, format!("unknown group {}", quoted(name)));
         match name {
+            _ if name.len() > MAX_NAME_BYTES => fault,
             _ if self.ports.contains_key(name) => fault.help(format!("for the port, write {{ port: {name} }}")),
             _ if mac(name).is_ok() => fault.help(format!("for a MAC address, write {{ mac: {name} }}")),
             _ if name.contains(',') => fault.help(format!("put several in a list: [{name}]")),

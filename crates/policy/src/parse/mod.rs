@@ -50,6 +50,8 @@ const KEYS: &[&str] = &[
     "rules",
     "expect",
 ];
+/// Each fault may cost a search of all names for the nearest.
+const MAX_REPEATS: usize = 100;
 const NO_BREAK_SPACE: char = '\u{a0}';
 /// Stands for every frame that has a length in place of a type.
 const LLC: u128 = 0x05ff;
@@ -74,6 +76,8 @@ pub fn parse(file_name: &str, text: &str) -> Result<Policy, Errors> {
 struct Reader<'a> {
     policy: Policy,
     faults: Vec<Fault<'a>>,
+    /// Faults that were known already.
+    repeats: usize,
     ports: HashMap<&'a str, PortId>,
     /// Positions in the policy.
     profiles: HashMap<&'a str, usize>,
@@ -87,15 +91,18 @@ struct Reader<'a> {
 impl<'a> Reader<'a> {
     /// Notes a fault, so that reading can go on. Does nothing once there are too many to show.
     fn attempt<T>(&mut self, read: impl FnOnce(&mut Self) -> Parsed<'a, T>) -> Option<T> {
-        if self.faults.len() > MAX_ERRORS {
+        if self.faults.len() > MAX_ERRORS || self.repeats > MAX_REPEATS {
             return None;
         }
         read(self).map_err(|fault| self.report(fault)).ok()
     }
 
     /// A mistake that is met again, through an alias or at a group's other end, counts once.
+    #[expect(clippy::boxed_local, reason = "faults come boxed")]
     fn report(&mut self, fault: Box<Fault<'a>>) {
-        if !self.faults.iter().any(|known| std::ptr::eq(known.at(), fault.at())) {
+        if self.faults.iter().any(|known| std::ptr::eq(known.at(), fault.at())) {
+            self.repeats += 1;
+        } else {
             self.faults.push(*fault);
         }
     }

@@ -9,7 +9,7 @@ use weir_openflow::{Fault, Parsed, quoted};
 use super::source::offset_in;
 use crate::{Place, Ranges};
 
-const MAX_NAME_BYTES: usize = 128;
+pub const MAX_NAME_BYTES: usize = 128;
 
 #[derive(Clone, Debug)]
 pub struct Node<'a> {

@@ -103,7 +103,7 @@ impl<'a> Reader<'a> {
             "all" => self.nested(node).map(all_of),
             "any" => self.nested(node).map(any_of),
             "none" => self.nested(node).map(any_of).map(not),
-            _ if matches!(node.items()?, [only] if only.text().is_ok_and(is_any)) => Ok(Condition::ALWAYS),
+            _ if node.items()?.iter().any(|item| item.text().is_ok_and(is_any)) => Ok(Condition::ALWAYS),
             "app" => self.facts(Subject::App, node),
             "server_name" => self.facts(Subject::Host, node),
             "class" => self.facts(Subject::Class, node),

@@ -98,6 +98,7 @@ expect: [{ server_name: "^*.org", service: icmp, is: allow }]         => not a p
 rules: [{ name: web, action: deny }]|expect: [{ service: icmp, is: deny, rule: ^wep }] => did you mean `web`?
 rules: []|---|^rules: []                               => one YAML document
 ^```                                                   => remove the lines
+rules: [&a { to: ^db, action: deny }, *a, *a]          => unknown group
 rules: &a [^*a]                                        => inside what it stands for
 "#;
 

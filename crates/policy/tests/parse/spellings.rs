@@ -29,6 +29,7 @@ fn values_read_like_clean_ones() {
         ("to: $", "['::1', 'fd00::/8']", &["[::1, FD00::/8]", "[0:0:0:0:0:0:0:1,fd00::/8]"]),
         ("to: $", "any", &["ANY", "[Any]"]),
         ("to: { dns: $ }", "a.example.org", &["A.Example.ORG.", "[a.example.org, ' a.example.org. ']"]),
+        ("server_name: $", "any", &["[example.org, any]"]),
         ("app: $", "[http, tls]", &["[TLS, Http]"]),
         ("time: $", "sat-sun", &["sat,sun", "Saturday, Sunday", "[sun, sat 00:00-24:00]"]),
     ];

@@ -19,7 +19,7 @@ use cache::Cache;
 pub use facts::{FactArgs, classes};
 use shelf::Disk;
 pub use signatures::SignatureSet;
-pub use text::{read_regular, shown};
+pub use text::{read_regular, read_text, shown};
 
 #[derive(clap::Args, Clone, Debug, Default)]
 pub struct Loader {

@@ -1,53 +1,17 @@
 //! What `weir check` finds in a flow file.
 
 use std::collections::HashMap;
-use std::io::{self, Write};
 use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::Result;
-use serde_json::{Value, json};
 use weir_engine::{Action, Origin, Rule};
-use weir_openflow::Errors;
 
-use crate::load::{self, Loader, SignatureSet};
-use crate::output::counted;
+use super::summary::{Contents, Summary, Warning};
+use crate::load::{self, Loader};
 
-/// How many warnings are printed for people. JSON has them all.
-const SHOWN_WARNINGS: usize = 20;
 /// For one file.
 const MAX_PATTERN_WARNINGS: usize = 1000;
-
-struct Warning {
-    origin: Origin,
-    message: String,
-}
-
-pub struct Summary {
-    rules: usize,
-    tables: usize,
-    warnings: Vec<Warning>,
-    signatures: Vec<SignatureSet>,
-}
-
-impl Summary {
-    pub fn print(&self, out: &mut dyn Write) -> io::Result<()> {
-        let Self { rules, tables, warnings, signatures } = self;
-        for set in signatures {
-            set.warnings().for_each(|warning| eprintln!("{warning}"));
-            writeln!(out, "signatures {set}")?;
-        }
-        for Warning { origin, message } in warnings.iter().take(SHOWN_WARNINGS) {
-            eprintln!("{origin}: warning: {message}");
-        }
-        if warnings.len() > SHOWN_WARNINGS {
-            eprintln!("… and {} more; --json lists them all", warnings.len() - SHOWN_WARNINGS);
-        }
-        let cautions =
-            if warnings.is_empty() { String::new() } else { format!(", {}", counted(warnings.len(), "warning")) };
-        writeln!(out, "ok: {} in {}{cautions}", counted(*rules, "rule"), counted(*tables, "table"))
-    }
-}
 
 pub fn check(loader: &Loader, file: &Path) -> Result<Summary> {
     let mut loaded = loader.flows(file)?;
@@ -64,7 +28,7 @@ pub fn check(loader: &Loader, file: &Path) -> Result<Summary> {
         warnings.extend(doubts_about_patterns(&path)?);
     }
     let tables = rules.chunk_by(|a, b| a.table == b.table).count();
-    Ok(Summary { rules: rules.len(), tables, warnings, signatures: loaded.signatures })
+    Ok(Summary { rules: rules.len(), contents: Contents::Flows { tables }, warnings, signatures: loaded.signatures })
 }
 
 fn replaced(rules: &[Rule]) -> Vec<Warning> {
@@ -108,25 +72,4 @@ fn doubts_about_patterns(path: &Path) -> Result<Vec<Warning>> {
         message: message.to_owned(),
     };
     Ok(weir_inspect::dpi::doubtful_patterns(&bytes).take(MAX_PATTERN_WARNINGS).map(warning).collect())
-}
-
-pub fn as_json(outcome: &Result<Summary>) -> Value {
-    match outcome {
-        Ok(Summary { rules, tables, warnings, signatures }) => {
-            let warning = |Warning { origin, message }: &Warning| json!({"file": *origin.file, "line": origin.line, "message": message});
-            let warnings: Value = warnings.iter().map(warning).collect();
-            json!({"valid": true, "rules": rules, "tables": tables, "signatures": signatures, "warnings": warnings, "errors": []})
-        }
-        Err(error) => {
-            let located = |error: &weir_openflow::Error| {
-                let weir_openflow::Error { origin, column, message, help, .. } = error;
-                json!({"file": *origin.file, "line": origin.line, "column": column, "message": message, "help": help})
-            };
-            let errors = match error.downcast_ref::<Errors>() {
-                Some(Errors { errors, .. }) => errors.iter().map(located).collect(),
-                None => json!([{"message": format!("{error:#}")}]),
-            };
-            json!({"valid": false, "warnings": [], "errors": errors})
-        }
-    }
 }

@@ -2,6 +2,8 @@
 
 mod classes;
 mod flows;
+mod policy;
+mod summary;
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -32,7 +34,6 @@ pub struct Args {
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Kind {
     Flows,
-    #[value(hide = true)]
     Policy,
     /// Suricata or Snort 2 signatures
     Rules,
@@ -55,16 +56,16 @@ impl Kind {
 pub fn run(args: Args) -> Result<ExitCode> {
     let outcome = match args.kind.unwrap_or_else(|| Kind::of(&args.file)) {
         Kind::Rules => return check_signatures(&args),
-        Kind::Flows | Kind::Classes if args.tuning.is_some() => {
-            Err(anyhow!("--tuning is for signatures; a flow file says tuning=FILE"))
+        _ if args.tuning.is_some() => {
+            Err(anyhow!("--tuning is for signatures; a flow file says tuning=FILE, and a policy `tuning: FILE`"))
         }
         Kind::Classes => return classes::check(&args.file, args.json),
         Kind::Flows => flows::check(&args.loader, &args.file),
-        Kind::Policy => Err(anyhow!("policies are not supported; if this is a flow file, say --type flows")),
+        Kind::Policy => policy::check(&args.file),
     };
     let print = |out: &mut dyn std::io::Write| outcome.iter().try_for_each(|summary| summary.print(out));
-    output::report(args.json, &flows::as_json(&outcome), print)?;
-    outcome.map(|_| ExitCode::SUCCESS)
+    output::report(args.json, &summary::as_json(&outcome), print)?;
+    outcome.map(|summary| if summary.failures().is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
 /// It is valid if a switch would take it. A refused signature is a finding even then.

@@ -1,0 +1,100 @@
+//! What `weir check` says of a policy or a flow file.
+
+use std::io::{self, Write};
+
+use anyhow::Result;
+use serde_json::{Value, json};
+use weir_engine::Origin;
+use weir_openflow::{Errors, printable};
+
+use crate::load::SignatureSet;
+use crate::output::counted;
+
+/// How many warnings, and how many failures, are printed for people. JSON has them all.
+const SHOWN: usize = 20;
+
+pub struct Warning {
+    pub origin: Origin,
+    pub message: String,
+}
+
+pub struct Summary {
+    pub rules: usize,
+    pub contents: Contents,
+    pub warnings: Vec<Warning>,
+    pub signatures: Vec<SignatureSet>,
+}
+
+pub enum Contents {
+    Flows { tables: usize },
+    Policy { tests: usize, failures: Vec<Warning> },
+}
+
+impl Summary {
+    pub fn failures(&self) -> &[Warning] {
+        match &self.contents {
+            Contents::Flows { .. } => &[],
+            Contents::Policy { failures, .. } => failures,
+        }
+    }
+
+    pub fn print(&self, out: &mut dyn Write) -> io::Result<()> {
+        let Self { rules, contents, warnings, signatures } = self;
+        for set in signatures {
+            set.warnings().for_each(|warning| eprintln!("{warning}"));
+            writeln!(out, "signatures {set}")?;
+        }
+        print_some(warnings, "warning");
+        print_some(self.failures(), "failed");
+        let rules = counted(*rules, "rule");
+        match contents {
+            Contents::Flows { tables } => write!(out, "ok: {rules} in {}", counted(*tables, "table")),
+            Contents::Policy { tests, failures } => match (counted(*tests, "test"), failures.len()) {
+                (tests, 0) => write!(out, "ok: {rules}, {tests}"),
+                (tests, failed) => write!(out, "failed: {failed} of {tests}"),
+            },
+        }?;
+        if warnings.is_empty() { writeln!(out) } else { writeln!(out, ", {}", counted(warnings.len(), "warning")) }
+    }
+}
+
+fn print_some(remarks: &[Warning], kind: &str) {
+    for Warning { origin, message } in remarks.iter().take(SHOWN) {
+        eprintln!("{origin}: {kind}: {}", printable(message));
+    }
+    if remarks.len() > SHOWN {
+        eprintln!("… and {} more; --json lists them all", remarks.len() - SHOWN);
+    }
+}
+
+fn listed(remarks: &[Warning]) -> Value {
+    let one =
+        |Warning { origin, message }: &Warning| json!({"file": *origin.file, "line": origin.line, "message": message});
+    remarks.iter().map(one).collect()
+}
+
+pub fn as_json(outcome: &Result<Summary>) -> Value {
+    match outcome {
+        Ok(Summary { rules, contents, warnings, signatures }) => {
+            let mut report = json!({"valid": true, "rules": rules, "signatures": signatures, "warnings": listed(warnings), "errors": []});
+            match contents {
+                Contents::Flows { tables } => report["tables"] = json!(tables),
+                Contents::Policy { tests, failures } => {
+                    (report["tests"], report["failures"]) = (json!(tests), listed(failures));
+                }
+            }
+            report
+        }
+        Err(error) => {
+            let located = |error: &weir_openflow::Error| {
+                let weir_openflow::Error { origin, column, message, help, .. } = error;
+                json!({"file": *origin.file, "line": origin.line, "column": column, "message": message, "help": help})
+            };
+            let errors = match error.downcast_ref::<Errors>() {
+                Some(Errors { errors, .. }) => errors.iter().map(located).collect(),
+                None => json!([{"message": format!("{error:#}")}]),
+            };
+            json!({"valid": false, "warnings": [], "errors": errors})
+        }
+    }
+}
