@@ -27,7 +27,7 @@ fn a_good_policy_passes_in_any_encoding() {
     let windows = format!("\u{feff}{}", sample().replace('\n', "\r\n"));
     let utf16 = windows.encode_utf16().flat_map(u16::to_le_bytes).collect();
     for bytes in [sample().into(), windows.into_bytes(), utf16] {
-        assert_eq!(Desk::with("p.yml", bytes).weir("check p.yml").success(), "ok: 1 rule, 2 tests\n");
+        assert_eq!(Desk::with("P.YML", bytes).weir("check P.YML").success(), "ok: 1 rule, 2 tests\n");
     }
     Desk::with("p", sample()).weir("check p --type policy").success();
 }

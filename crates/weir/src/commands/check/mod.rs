@@ -43,7 +43,7 @@ enum Kind {
 
 impl Kind {
     fn of(path: &Path) -> Self {
-        match path.extension().and_then(|extension| extension.to_str()) {
+        match path.extension().and_then(|extension| extension.to_str()).map(str::to_ascii_lowercase).as_deref() {
             Some("yaml" | "yml") => Kind::Policy,
             Some("rules") => Kind::Rules,
             Some("classes") => Kind::Classes,
