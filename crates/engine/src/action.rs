@@ -7,6 +7,7 @@ use std::sync::Arc;
 use weir_wire::Field;
 use weir_wire::numbers::VLAN_PRESENT;
 
+use crate::Ruling;
 use crate::balance::Pool;
 use crate::security::SecurityAction;
 
@@ -61,6 +62,7 @@ pub enum Action {
     Ct(Box<Ct>),
     CtClear,
     Security(SecurityAction),
+    Verdict(Ruling),
 }
 
 /// Connection tracking.
@@ -104,6 +106,7 @@ impl Action {
         use Field::*;
         match *self {
             Action::Output(_) | Action::Resubmit(_) | Action::CtClear | Action::Security(_) => false,
+            Action::Verdict(_) => false,
             Action::Set { field: VlanTci, value, mask } => value & mask & u128::from(VLAN_PRESENT) == 0,
             Action::Set { field, .. } => matches!(field, IcmpType | IcmpCode | NdTarget | NdSll | NdTll),
             _ => true,

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use weir_facts::{App, Facts, Transaction};
 use weir_wire::Tuple;
 
-use crate::{Origin, Phase, Traffic};
+use crate::{Decision, Judgement, Origin, Phase, Traffic};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Event {
@@ -19,6 +19,8 @@ pub enum Event {
     Limit(Limit),
     /// A backend has gone down or come up. Only whoever checks backends reports this.
     Health(Health),
+    /// A connection was judged, or packets were dropped.
+    Decision(Box<Decision>),
 }
 
 /// What an alert is about.
@@ -95,6 +97,8 @@ pub struct Flow {
     pub offloaded: bool,
     /// None if nothing has asked for them.
     pub facts: Option<Box<Facts>>,
+    /// None unless its packets have met a verdict.
+    pub judgement: Option<Box<Judgement>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

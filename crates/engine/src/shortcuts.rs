@@ -196,7 +196,7 @@ impl Flattener<'_> {
                     }
                 }
                 Step::Act(Action::Ct(_) | Action::PushMpls(_) | Action::PopMpls(_)) => return None,
-                Step::Act(Action::CtClear) => {}
+                Step::Act(Action::CtClear | Action::Verdict(_)) => {}
                 Step::Act(action) => self.ops.push(Op::Edit(action.clone())),
                 Step::Inspect(inspection) if self.tracked => self.ops.push(Op::Inspect(inspection.clone())),
                 Step::Inspect(_) => return None,

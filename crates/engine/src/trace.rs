@@ -13,7 +13,7 @@ use weir_wire::{Editor, Frame, Headers, Meta, Packet, Tuple};
 use crate::connections::{Connections, Standing};
 use crate::run::{Fate, Job, Mode, Prepared, Recorder, Run};
 use crate::security::Policy;
-use crate::{Action, Outbox, Pipeline, Reason, Settings, Side, Switch, Worker};
+use crate::{Action, Outbox, Pipeline, Reason, Ruling, Settings, Side, Switch, Worker};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Note {
@@ -58,6 +58,8 @@ pub enum Note {
         frame: Vec<u8>,
     },
     NotSent(Reason),
+    /// A `verdict()`, with the reason that it has by default.
+    Judged(Ruling),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

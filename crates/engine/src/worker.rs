@@ -56,6 +56,7 @@ impl Worker {
             inspectors: Inspectors::new(Seat { worker: index, workers: switch.settings.workers }),
             findings: Default::default(),
             folder: Folder::new(),
+            grounds: None,
             rule_counters: Vec::new(),
             stats: Stats::default(),
         };

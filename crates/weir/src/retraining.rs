@@ -163,6 +163,7 @@ mod tests {
             let (tuple, to_client, phase) = (features.tuple, Traffic { packets, bytes }, Phase::Closed);
             let flow = Flow {
                 facts: None,
+                judgement: None,
                 id,
                 zone,
                 tuple,

@@ -302,6 +302,7 @@ impl Connection {
             first_packet: self.first_packet,
             offloaded: self.is_held(),
             facts: self.facts().cloned().map(Box::new),
+            judgement: None,
         }
     }
 

@@ -103,6 +103,11 @@ impl Pipeline {
         }
     }
 
+    /// Every pipeline of a process has a number of its own, and a later one has a higher.
+    pub fn epoch(&self) -> u64 {
+        self.epoch
+    }
+
     pub fn pools(&self) -> &Pools {
         &self.pools
     }

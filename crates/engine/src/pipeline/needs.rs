@@ -18,6 +18,7 @@ pub struct Needs {
     pub facts: bool,
     /// Some label asks what an end of the connection is called.
     pub names: bool,
+    pub verdicts: bool,
 }
 
 impl Needs {
@@ -27,6 +28,7 @@ impl Needs {
             needs.changes_tuples |= action.changes_tuple();
             match action {
                 Action::Ct(_) => needs.connections = true,
+                Action::Verdict(_) => needs.verdicts = true,
                 Action::Security(action) => {
                     needs.connections |= action.effects().tracks;
                     needs.tolerates_bad_checksums |= action.effects().tolerates_bad_checksums;

@@ -7,6 +7,7 @@
 mod credit;
 mod edit;
 mod inspect;
+mod judge;
 mod lookup;
 mod output;
 mod reject;
@@ -106,6 +107,7 @@ pub struct State {
     pub inspectors: Inspectors,
     pub findings: Findings,
     pub folder: Folder,
+    pub grounds: Option<Reason>,
     pub rule_counters: Vec<Traffic>,
     pub stats: Stats,
 }
@@ -270,6 +272,9 @@ impl<'a, 'buffer, R: Recorder> Run<'a, 'buffer, R> {
         if tracking {
             run.end_tracking();
         }
+        if pipeline.needs.verdicts {
+            run.adjourn();
+        }
         if let (Reason::Rule | Reason::NoRule, Some(invalid)) = (run.fate.reason, run.invalid) {
             run.fate.reason = invalid;
         }
@@ -311,6 +316,7 @@ impl<'a, 'buffer, R: Recorder> Run<'a, 'buffer, R> {
                         }
                         self.prepared.headers.key.clear_tracking();
                     }
+                    Step::Act(Action::Verdict(ruling)) => self.pronounce(ruling),
                     Step::Inspect(inspection) => self.inspect(inspection)?,
                     Step::Act(action) => {
                         if !self.edit(action)? {

@@ -17,7 +17,7 @@ use super::{ct, unsupported, value};
 const MAX_ACTIONS: usize = 1024;
 
 /// The actions that are offered as suggestions.
-pub const NAMES: [&str; 30] = [
+pub const NAMES: [&str; 31] = [
     "output",
     "drop",
     "normal",
@@ -48,6 +48,7 @@ pub const NAMES: [&str; 30] = [
     "mod_vlan_vid",
     "mod_vlan_pcp",
     "mod_nw_tos",
+    "verdict",
 ];
 
 pub struct ActionParser<'p, 'files> {
@@ -106,6 +107,7 @@ impl ActionParser<'_, '_> {
                 return Err(Fault::new(text, "controller identifiers are not supported: weir has no controller"));
             }
             "dec_ttl" => Action::DecTtl,
+            "verdict" => Action::Verdict(super::verdict::parse(item)?),
             "dec_mpls_ttl" => item.bare().map(|()| Action::DecMplsTtl)?,
             _ => match (modified_field(name), self.kinds.iter().find(|kind| kind.name == name)) {
                 (Some(field), _) => modify(field, text)?,

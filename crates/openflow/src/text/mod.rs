@@ -21,6 +21,7 @@ mod rule;
 mod scan;
 mod unsupported;
 mod value;
+mod verdict;
 
 use std::sync::Arc;
 
@@ -31,6 +32,7 @@ pub use describe::{describe_ct_state, describe_packet, packet_fields, port_name}
 pub use error::{Error, Errors, Fault, Parsed, printable, quoted};
 pub use facts::refusal as fact_refusal;
 pub use packet::{Sample, parse_ct_state, parse_packet};
+pub use verdict::encode_name;
 
 const MAX_LINE_BYTES: usize = 65_536;
 pub const MAX_ERRORS: usize = 20;

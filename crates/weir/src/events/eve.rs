@@ -195,6 +195,7 @@ pub fn event_type(event: &Event) -> &'static str {
         Event::Exchange(exchange) => exchange.transaction.event_type(),
         Event::Limit(_) => "limit",
         Event::Health(_) => "health",
+        Event::Decision(_) => "drop",
     }
 }
 
@@ -205,6 +206,7 @@ pub fn write_event(event: &Event, out: &mut Vec<u8>) {
         Event::Exchange(exchange) => exchange_line(exchange),
         Event::Limit(limit) => limit_line(limit),
         Event::Health(health) => health_line(health),
+        Event::Decision(_) => return,
     }
     .write(out);
 }

@@ -101,6 +101,11 @@ enum Step {
     NoOutput {
         reason: String,
     },
+    Verdict {
+        verdict: String,
+        rule: Option<String>,
+        reason: Option<String>,
+    },
 }
 
 #[derive(Serialize, Deserialize, ToSchema)]
@@ -185,6 +190,11 @@ fn step(note: &Note, rules: &[Rule], original: &[u8]) -> Step {
             Step::Inspect { action: action.to_owned(), policy, fired, uninspected: blind.map(name) }
         }
         Note::Sent { port, ref frame } => Step::Output { port, changes: changes(original, frame), frame: hex(frame) },
+        Note::Judged(ref ruling) => Step::Verdict {
+            verdict: ruling.outcome.name().into(),
+            rule: ruling.rule.as_deref().map(str::to_owned),
+            reason: ruling.reason.map(name),
+        },
         Note::NotSent(reason) => Step::NoOutput { reason: name(reason) },
     }
 }

@@ -3,7 +3,7 @@
 use std::fmt::{self, Display, Formatter};
 
 use weir_engine::{Reason, port};
-use weir_openflow::{port_name, printable};
+use weir_openflow::{port_name, printable, quoted};
 
 use super::{Change, Entry, Explanation, Outcome, Step};
 
@@ -77,6 +77,12 @@ impl Display for Step {
                     if changes.is_empty() { ", unchanged" } else { "" }
                 )?;
                 changes.iter().try_for_each(|change| write!(out, "\n         {change}"))
+            }
+            Step::Verdict { verdict, rule, reason } => {
+                write!(out, "    -> {}", verdict.replace('_', " "))?;
+                rule.iter().try_for_each(|rule| write!(out, ", by the rule {}", quoted(rule)))?;
+                let mut unusual = reason.iter().filter(|&reason| reason != Reason::Rule.name());
+                unusual.try_for_each(|reason| write!(out, ": {}", because(reason)))
             }
             Step::NoOutput { reason } if reason == Reason::IngressPort.name() => {
                 write!(out, "    -> not sent back to the port that it came in on")

@@ -92,6 +92,7 @@ impl Results {
                 Event::Exchange(exchange) => exchange.time,
                 Event::Limit(limit) => limit.time,
                 Event::Health(health) => health.time,
+                Event::Decision(decision) => decision.time,
             });
         }
         let restamp = |time: &mut u64| *time = timeline.stamp_at(*time);
@@ -105,6 +106,7 @@ impl Results {
                 Event::Exchange(exchange) => restamp(&mut exchange.time),
                 Event::Limit(limit) => restamp(&mut limit.time),
                 Event::Health(health) => restamp(&mut health.time),
+                Event::Decision(decision) => restamp(&mut decision.time),
             }
         }
         if let Some(log) = &self.log {
