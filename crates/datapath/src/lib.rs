@@ -15,6 +15,7 @@ mod port;
 mod ports;
 mod report;
 mod restart;
+mod wire;
 mod worker;
 
 use std::io;
@@ -29,8 +30,10 @@ pub use crate::assist::{AssistReport, NicAssist};
 use crate::clock::Clock;
 pub use crate::huge_pages::HugePages;
 use crate::kernel::doorbell::Doorbell;
+pub use crate::kernel::fence::Fence;
 use crate::kernel::link::LinkMonitor;
 use crate::kernel::poll::Poller;
+pub use crate::kernel::survey::{BridgeVlans, Found, Lookout, survey};
 pub use crate::leftovers::Leftover;
 use crate::leftovers::name_hash;
 use crate::offload::Lender;
@@ -118,6 +121,17 @@ impl Datapath {
     /// When this returns, the port forwards. `is_late` has a later daemon add it again without being told.
     pub fn add_port(&self, number: u32, interface: Interface, is_late: bool) -> Result<PortLink, PortError> {
         lock(&self.ports).add(number, interface, is_late)
+    }
+
+    /// Adds a port, or changes its kind. If it is missing or cannot be opened, it stays in that state until it can.
+    /// With `only`, it takes no interface of that name but the one with this index.
+    pub fn put_port(&self, number: u32, interface: Interface, only: Option<u32>) -> Result<PortLink, PortError> {
+        lock(&self.ports).put(number, interface, only)
+    }
+
+    /// The pairs of ports that mirror each other's link state.
+    pub fn set_wires(&self, wires: &[[u32; 2]]) {
+        lock(&self.ports).set_wires(wires);
     }
 
     pub fn remove_port(&self, number: u32) -> Result<PortLink, PortError> {
@@ -218,7 +232,12 @@ fn watch_links(monitor: &LinkMonitor, alarm: &Doorbell, ports: &Mutex<PortTable>
         alarm.silence();
         let mut table = lock(ports);
         let changed = table.refresh_all();
-        retry = table.links().any(|link| matches!(link.state, LinkState::Failed(_))).then_some(RETRY);
+        let has_failed = table.links().any(|link| matches!(link.state, LinkState::Failed(_)));
+        if has_failed {
+            // A try that fails halfway makes notices of its own.
+            monitor.drain();
+        }
+        retry = table.mirror().into_iter().chain(has_failed.then_some(RETRY)).min();
         drop(table);
         changed.iter().for_each(&on_link);
     }

@@ -3,11 +3,13 @@
 use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use weir_engine::{Switch, port};
 
 use crate::leftovers::Leftover;
 use crate::port::{Device, Interface, LinkState, PortKind, Queue, Setting};
+use crate::wire::Wire;
 use crate::worker::{Crew, Thread};
 
 pub const MAX_PORTS: usize = 1024;
@@ -43,6 +45,7 @@ pub struct PortLink {
 
 pub struct PortTable {
     devices: BTreeMap<u32, Device>,
+    wires: Vec<Wire>,
     crew: Crew,
     switch: Arc<Switch>,
     setting: Setting,
@@ -55,17 +58,20 @@ pub struct PortTable {
 
 impl PortTable {
     pub fn new(crew: Crew, switch: Arc<Switch>, setting: Setting, leftovers: Vec<Leftover>) -> Self {
-        Self { devices: BTreeMap::new(), crew, switch, setting, leftovers, fails_open: None, is_closed: false }
+        Self {
+            devices: BTreeMap::new(),
+            wires: Vec::new(),
+            crew,
+            switch,
+            setting,
+            leftovers,
+            fails_open: None,
+            is_closed: false,
+        }
     }
 
-    pub fn add(&mut self, number: u32, mut interface: Interface, is_late: bool) -> Result<PortLink, PortError> {
-        self.check_room(number, &interface)?;
-        if number == port::LOCAL {
-            interface.kind = PortKind::Tap;
-        }
-        let was_left = self.leftovers.extract_if(.., |leftover| leftover.interface.name == interface.name).count() > 0;
-        self.devices.insert(number, Device::new(number, interface, is_late, self.setting.clone()));
-        self.crew.ask_each(|| move |thread| thread.add_port(number));
+    pub fn add(&mut self, number: u32, interface: Interface, is_late: bool) -> Result<PortLink, PortError> {
+        let was_left = self.insert(number, interface, is_late)?;
         let error = match self.refresh(number, false) {
             Ok(link) if link.state == LinkState::Missing => PortError::NoInterface(link.interface.name),
             Ok(link) => return Ok(link),
@@ -78,10 +84,73 @@ impl PortTable {
         Err(error)
     }
 
+    /// Gives whether an earlier daemon had left the interface attached.
+    fn insert(&mut self, number: u32, mut interface: Interface, is_late: bool) -> Result<bool, PortError> {
+        self.check_room(number, &interface)?;
+        if number == port::LOCAL {
+            interface.kind = PortKind::Tap;
+        }
+        let was_left = self.leftovers.extract_if(.., |leftover| leftover.interface.name == interface.name).count() > 0;
+        self.devices.insert(number, Device::new(number, interface, is_late, self.setting.clone()));
+        self.crew.ask_each(|| move |thread| thread.add_port(number));
+        Ok(was_left)
+    }
+
+    /// Adds a port or changes its kind. It stays even if it is missing or has failed, and the host never gets it meanwhile.
+    pub fn put(&mut self, number: u32, interface: Interface, only: Option<u32>) -> Result<PortLink, PortError> {
+        match self.devices.get_mut(&number).filter(|device| device.interface.name == interface.name) {
+            None => drop(self.insert(number, interface, false)?),
+            Some(device) if device.interface == interface => {}
+            Some(device) => {
+                self.crew.revise(|| move |thread| thread.set_exit(number, None));
+                device.change_kind(interface.kind, &mut |queues| install(&self.crew, number, queues));
+            }
+        }
+        self.devices.entry(number).and_modify(|device| device.only = only);
+        if self.refresh(number, false).is_err() {
+            // The thread that watches the links tries again.
+            self.crew.alarm.ring();
+        }
+        self.devices.get(&number).map(|device| link_of(number, device)).ok_or(PortError::NoPort)
+    }
+
+    pub fn set_wires(&mut self, all: &[[u32; 2]]) {
+        self.wires.retain(|wire| all.contains(&wire.ends));
+        for &ends in all {
+            if self.wires.iter().all(|wire| wire.ends != ends) {
+                self.wires.push(Wire { ends, patient_until: None });
+            }
+        }
+        self.crew.alarm.ring();
+    }
+
+    /// Holds down and lets go what the wires ask for. Gives the time after which to look again.
+    pub fn mirror(&mut self) -> Option<Duration> {
+        // What an earlier daemon held stays so until the wires are known.
+        self.fails_open?;
+        let (now, mut held) = (Instant::now(), Vec::new());
+        for wire in &mut self.wires {
+            let states =
+                wire.ends.map(|end| self.devices.get(&end).map_or(&LinkState::Missing, |device| &device.state));
+            held.extend(
+                wire.ends.into_iter().zip(wire.holds(states, now)).filter_map(|(end, holds)| holds.then_some(end)),
+            );
+        }
+        for (number, device) in &mut self.devices {
+            let holds = held.contains(number);
+            if !holds || device.state != LinkState::HeldDown {
+                // An interface that cannot be set is gone, or will show as down.
+                let _ = device.hold_down(holds);
+            }
+        }
+        self.wires.iter().filter_map(|wire| wire.patient_until?.checked_duration_since(now)).min()
+    }
+
     /// Ends the start. Returns the interfaces that an earlier daemon had and this one has not, which the host gets back.
     pub fn finish_start(&mut self, fails_open: bool) -> io::Result<Vec<Interface>> {
         self.fails_open = Some(fails_open);
         self.configure()?;
+        self.crew.alarm.ring();
         Ok(self.leftovers.drain(..).map(Leftover::detach).collect())
     }
 
@@ -94,6 +163,10 @@ impl PortTable {
     pub fn leave(&mut self) {
         self.is_closed = true;
         for (number, mut device) in std::mem::take(&mut self.devices) {
+            if self.fails_open == Some(true) {
+                // Nobody would let it go when the other end returns.
+                let _ = device.hold_down(false);
+            }
             device.leave(&mut |queues| install(&self.crew, number, queues));
         }
     }

@@ -72,13 +72,15 @@ pub struct Label {
     /// It was added while the switch ran, so no command line names it.
     pub is_late: bool,
     pub was_promiscuous: bool,
+    /// The switch has set it down, and must bring it up again.
+    pub is_held_down: bool,
 }
 
 impl Label {
     const VERSION: u32 = 1;
 
     fn instructions(self) -> [Instruction; 4] {
-        let flags = [self.is_xdp, self.is_tap, self.is_late, self.was_promiscuous];
+        let flags = [self.is_xdp, self.is_tap, self.is_late, self.was_promiscuous, self.is_held_down];
         let flags = flags.into_iter().rev().fold(0, |all, flag| all << 1 | u32::from(flag));
         [Self::VERSION, self.switch, self.port, flags].map(|word| statement(libc::BPF_LD | libc::BPF_IMM, word))
     }
@@ -87,8 +89,8 @@ impl Label {
     fn read(program: &[u8]) -> Option<Self> {
         let word = |at: usize| netlink::word(program, at * size_of::<Instruction>() + 4);
         let flags = word(3).filter(|_| program.starts_with(&[0; 4]))?;
-        let [is_xdp, is_tap, is_late, was_promiscuous] = [0, 1, 2, 3].map(|bit| flags >> bit & 1 != 0);
-        Some(Self { switch: word(1)?, port: word(2)?, is_xdp, is_tap, is_late, was_promiscuous })
+        let [is_xdp, is_tap, is_late, was_promiscuous, is_held_down] = [0, 1, 2, 3, 4].map(|bit| flags >> bit & 1 != 0);
+        Some(Self { switch: word(1)?, port: word(2)?, is_xdp, is_tap, is_late, was_promiscuous, is_held_down })
     }
 
     pub fn on(index: u32) -> Option<Self> {
@@ -128,9 +130,9 @@ impl Isolation {
             added => added.during("add a clsact qdisc")?,
         };
         label.was_promiscuous = earlier.map_or(link.is_promiscuous, |earlier| earlier.was_promiscuous);
+        label.is_held_down = earlier.is_some_and(|earlier| earlier.is_held_down);
         let mut isolation = Self { index, label, _claim, stays: earlier.is_some() };
-        let only_marked = [load_fact(libc::SKF_AD_MARK), skip_if(MARK, 0, 1), answer(CONTINUE), answer(DROP)];
-        isolation.attach(EGRESS, classic(&[label.instructions(), only_marked].concat()))?;
+        isolation.close_egress()?;
         let extended = |program: BorrowedFd| {
             [attribute(TCA_BPF_FD, &program.as_raw_fd().to_ne_bytes()), attribute(TCA_BPF_NAME, b"weir\0")]
         };
@@ -150,6 +152,25 @@ impl Isolation {
     /// From now on nothing at all passes.
     pub fn shut(&self) -> io::Result<()> {
         self.attach(INGRESS, classic(&[answer(DROP)]))
+    }
+
+    pub fn is_held_down(&self) -> bool {
+        self.label.is_held_down
+    }
+
+    /// Sets the interface down or up. The label says so for as long as it may be down, whenever the daemon dies.
+    pub fn hold_down(&mut self, is_held: bool) -> io::Result<()> {
+        if !is_held {
+            Link::set_flag(self.index, libc::IFF_UP, true)?;
+        }
+        self.label.is_held_down = is_held;
+        self.close_egress()?;
+        Link::set_flag(self.index, libc::IFF_UP, !is_held)
+    }
+
+    fn close_egress(&self) -> io::Result<()> {
+        let only_marked = [load_fact(libc::SKF_AD_MARK), skip_if(MARK, 0, 1), answer(CONTINUE), answer(DROP)];
+        self.attach(EGRESS, classic(&[self.label.instructions(), only_marked].concat()))
     }
 
     fn attach(&self, hook: u32, program: [Vec<u8>; 2]) -> io::Result<()> {
@@ -172,6 +193,9 @@ impl Drop for Isolation {
         // These fail when the interface is gone, and its filters with it.
         if !self.label.was_promiscuous && !self.label.is_tap {
             let _ = Link::set_flag(self.index, libc::IFF_PROMISC, false);
+        }
+        if self.label.is_held_down {
+            let _ = Link::set_flag(self.index, libc::IFF_UP, true);
         }
         for hook in [INGRESS, EGRESS] {
             let _ = self.filter(libc::RTM_DELTFILTER, 0, hook).send();

@@ -9,7 +9,7 @@ use super::netlink::{self, Request};
 use super::socket::{Plain, Socket};
 
 /// The size of `struct ifinfomsg`.
-const FIXED: usize = 16;
+pub(super) const FIXED: usize = 16;
 const IFLA_XDP_ATTACHED: u16 = 2;
 const XDP_IN_DRIVER: u8 = 1;
 /// The qdiscs that an interface may have without anyone having asked for one.
@@ -24,6 +24,12 @@ pub struct Link {
     pub queues: u32,
     pub is_ethernet: bool,
     pub is_veth: bool,
+    pub is_bridge: bool,
+    /// The index of its bridge or bond.
+    pub master: Option<u32>,
+    /// The index of what it is built on or paired with, if that is in this namespace.
+    pub lower: Option<u32>,
+    pub group: u32,
     pub is_up: bool,
     pub has_carrier: bool,
     pub is_promiscuous: bool,
@@ -63,7 +69,7 @@ impl Link {
         Self::parse(request.with(libc::IFLA_TARGET_NETNSID, &namespace.to_ne_bytes()).send().ok()?.first()?)
     }
 
-    fn parse(reply: &[u8]) -> Option<Self> {
+    pub(super) fn parse(reply: &[u8]) -> Option<Self> {
         let (fixed, attributes) = reply.split_first_chunk::<FIXED>()?;
         let number = |kind| netlink::word(netlink::find(attributes, kind)?, 0);
         let flags = netlink::word(fixed, 8)? as i32;
@@ -77,6 +83,10 @@ impl Link {
             queues: number(libc::IFLA_NUM_RX_QUEUES).unwrap_or(1),
             is_ethernet: u16::from_ne_bytes([fixed[2], fixed[3]]) == libc::ARPHRD_ETHER,
             is_veth: driver == Some(b"veth\0"),
+            is_bridge: driver == Some(b"bridge\0"),
+            master: number(libc::IFLA_MASTER),
+            lower: number(libc::IFLA_LINK).filter(|_| number(libc::IFLA_LINK_NETNSID).is_none()),
+            group: number(libc::IFLA_GROUP).unwrap_or(0),
             is_up: flags & libc::IFF_UP != 0,
             has_carrier: flags & libc::IFF_LOWER_UP != 0,
             is_promiscuous: flags & libc::IFF_PROMISC != 0,
@@ -101,10 +111,15 @@ pub struct LinkMonitor(Socket);
 
 impl LinkMonitor {
     pub fn new() -> io::Result<Self> {
-        let socket = Socket::new(libc::AF_NETLINK, libc::NETLINK_ROUTE)?;
+        Self::of(libc::NETLINK_ROUTE, libc::RTMGRP_LINK | libc::RTMGRP_TC)
+    }
+
+    /// For other notices.
+    pub(super) fn of(protocol: i32, groups: i32) -> io::Result<Self> {
+        let socket = Socket::new(libc::AF_NETLINK, protocol)?;
         let mut address = libc::sockaddr_nl::zeroed();
         address.nl_family = libc::AF_NETLINK as u16;
-        address.nl_groups = (libc::RTMGRP_LINK | libc::RTMGRP_TC) as u32;
+        address.nl_groups = groups as u32;
         socket.bind(&address)?;
         Ok(Self(socket))
     }

@@ -1,6 +1,7 @@
 //! Thin, safe wrappers around what the kernel offers to ports.
 
 pub mod doorbell;
+pub mod fence;
 pub mod filter;
 pub mod isolation;
 pub mod link;
@@ -8,6 +9,7 @@ pub mod mapping;
 mod netlink;
 pub mod poll;
 pub mod socket;
+pub mod survey;
 pub mod tun;
 
 use std::io;

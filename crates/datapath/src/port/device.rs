@@ -22,6 +22,8 @@ pub enum LinkState {
     Up,
     NoCarrier,
     Down,
+    /// The switch has set it down, because the other end of its wire has no link.
+    HeldDown,
     /// No interface has the port's name.
     Missing,
     /// A TAP interface that is now in another network namespace, where it works but cannot be watched.
@@ -36,6 +38,7 @@ impl LinkState {
             Self::Up => "up",
             Self::NoCarrier => "no-carrier",
             Self::Down => "down",
+            Self::HeldDown => "held-down",
             Self::Missing => "missing",
             Self::Moved => "moved",
             Self::Failed(_) => "failed",
@@ -66,6 +69,8 @@ pub struct Device {
     pub mtu: Option<u32>,
     /// Set while the kernel can forward from and to it.
     pub exit: Option<Exit>,
+    /// If set, another interface that takes the name is not this port's.
+    pub only: Option<u32>,
     label: Label,
     setting: Setting,
     /// The interface as it was when the queues were opened.
@@ -80,9 +85,9 @@ impl Device {
     /// `is_late` says that it is added to a running switch.
     pub fn new(number: u32, interface: Interface, is_late: bool, setting: Setting) -> Self {
         let (is_xdp, is_tap) = (interface.kind == PortKind::Xdp, interface.kind == PortKind::Tap);
-        let label = Label { switch: setting.switch, port: number, is_xdp, is_tap, is_late, was_promiscuous: false };
-        let (mtu, exit, opened, redirect, tap, hold) = Default::default();
-        Self { interface, state: LinkState::Missing, mtu, exit, label, setting, opened, redirect, tap, hold }
+        let label = Label { switch: setting.switch, port: number, is_xdp, is_tap, is_late, ..Label::default() };
+        let (mtu, exit, only, opened, redirect, tap, hold) = Default::default();
+        Self { interface, state: LinkState::Missing, mtu, exit, only, label, setting, opened, redirect, tap, hold }
     }
 
     /// The index of its interface, if that has the kernel path's program.
@@ -96,6 +101,25 @@ impl Device {
         if let Some((_, Hold::Isolated(isolation))) = &mut self.hold {
             isolation.stays = true;
         }
+    }
+
+    /// The next refresh opens it as this kind, and replaces the filters without a gap.
+    pub fn change_kind(&mut self, kind: PortKind, install: &mut dyn FnMut(Vec<Queue>)) {
+        self.leave(install);
+        (self.interface.kind, self.exit, self.tap, self.hold) = (kind, None, None, None);
+        (self.label.is_xdp, self.label.is_tap) = (kind == PortKind::Xdp, kind == PortKind::Tap);
+    }
+
+    /// Sets the interface down, or brings up one that was so held. The state follows with the next refresh.
+    pub fn hold_down(&mut self, is_held: bool) -> io::Result<()> {
+        match &mut self.hold {
+            Some((_, Hold::Isolated(isolation))) if is_held || isolation.is_held_down() => isolation.hold_down(is_held),
+            _ => Ok(()),
+        }
+    }
+
+    pub fn is_held_down(&self) -> bool {
+        matches!(&self.hold, Some((_, Hold::Isolated(isolation))) if isolation.is_held_down())
     }
 
     /// The MTU that frames must keep to, or None while none can be sent.
@@ -118,12 +142,16 @@ impl Device {
             PortKind::Tap => self.refresh_tap(install),
             PortKind::Packet | PortKind::Xdp => self.refresh_link(install),
         };
-        self.state = outcome.as_ref().map_or_else(|error| LinkState::Failed(error.to_string()), LinkState::clone);
+        self.state = match &outcome {
+            Ok(LinkState::Down) if self.is_held_down() => LinkState::HeldDown,
+            Ok(state) => state.clone(),
+            Err(error) => LinkState::Failed(error.to_string()),
+        };
         outcome.map(drop).inspect_err(|_| self.close(install))
     }
 
     fn refresh_link(&mut self, install: &mut dyn FnMut(Vec<Queue>)) -> io::Result<LinkState> {
-        let link = Link::find(&self.interface.name)?;
+        let link = Link::find(&self.interface.name)?.filter(|link| self.only.is_none_or(|only| link.index == only));
         let is_xdp = self.label.is_xdp;
         let is_reshaped = |link: &Link| is_xdp && self.opened.is_some_and(|opened| opened.is_shaped != link.is_shaped);
         if link.is_none_or(|link| !link.is_up || !self.holds(&link) || is_reshaped(&link)) {
