@@ -63,6 +63,8 @@ pub enum Action {
     CtClear,
     Security(SecurityAction),
     Verdict(Ruling),
+    /// Drops a packet from or to a quarantined host.
+    Quarantine,
 }
 
 /// Connection tracking.
@@ -107,6 +109,7 @@ impl Action {
         match *self {
             Action::Output(_) | Action::Resubmit(_) | Action::CtClear | Action::Security(_) => false,
             Action::Verdict(_) => false,
+            Action::Quarantine => false,
             Action::Set { field: VlanTci, value, mask } => value & mask & u128::from(VLAN_PRESENT) == 0,
             Action::Set { field, .. } => matches!(field, IcmpType | IcmpCode | NdTarget | NdSll | NdTll),
             _ => true,

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use weir_facts::{App, Facts, Transaction};
 use weir_wire::Tuple;
 
-use crate::{Decision, Judgement, Origin, Phase, Traffic};
+use crate::{Decision, Judgement, Origin, Phase, Sentence, Traffic};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Event {
@@ -21,6 +21,8 @@ pub enum Event {
     Health(Health),
     /// A connection was judged, or packets were dropped.
     Decision(Box<Decision>),
+    /// A host has been put into quarantine.
+    Quarantine(Box<Sentence>),
 }
 
 /// What an alert is about.

@@ -71,7 +71,14 @@ impl Worker {
         let is_calm =
             run::inspect_in_hindsight(&self.pipeline, state, outbox, (Settled { slot, side }, route), traffic);
         let is_known = route.revision.is_none_or(|revision| self.brief(slot) == revision);
-        is_calm & is_known & self.confirm_stations(route, traffic.packets > 0)
+        let is_free = !(route.is_screened && self.names_quarantined(route) && self.drops(slot, side, &route.arrives));
+        is_calm & is_known & is_free & self.confirm_stations(route, traffic.packets > 0)
+    }
+
+    fn names_quarantined(&self, Route { tuple, new_tuple, .. }: &Route) -> bool {
+        let (quarantine, now) = (&self.state.switch.quarantine, self.state.now);
+        let ends = [tuple.src, tuple.dst, new_tuple.src, new_tuple.dst];
+        !quarantine.is_empty(now) && ends.into_iter().any(|end| quarantine.whereabouts(end, now).is_some())
     }
 
     /// Brings a connection's names up to date without a packet. Returns the revision of its facts.
@@ -103,7 +110,7 @@ impl Worker {
     pub fn disturbance(&self) -> [u64; 3] {
         let switch = &self.state.switch;
         let names = if self.pipeline.needs.names { switch.identities.changes() } else { 0 };
-        [switch.last_alarm.load(Relaxed), switch.macs.arrivals(), names]
+        [switch.last_alarm.load(Relaxed) + switch.quarantine.changes(), switch.macs.arrivals(), names]
     }
 
     pub fn record(&self, id: ConnectionId) -> Record {

@@ -38,6 +38,7 @@ reasons! {
     NotIp "not_ip" "it is neither IP nor ARP, nor of a type that the policy passes",
     RogueServer "rogue_server" "it is a DHCP answer or a router advertisement from a port that may send none",
     Discarded "discarded" "a security action discarded it",
+    Quarantined "quarantined" "it is from or to a host in quarantine",
     IngressPort "ingress_port" "its only output is the port that it came in on",
     NoSuchPort "no_such_port" "its output port does not exist",
     TtlExpired "ttl_expired" "its TTL ran out",

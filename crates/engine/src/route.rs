@@ -60,6 +60,7 @@ impl Worker {
             epoch: self.pipeline.epoch,
             sample: effects.inspects.then_some(sample),
             is_learned: effects.output == Some(port::NORMAL),
+            is_screened: ops.iter().any(|op| matches!(op, Op::Edit(Action::Quarantine))),
             revision: self.pipeline.needs.names.then(|| connection.revision()),
             ops,
         };

@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use weir_facts::Identities;
 use weir_wire::{Frame, Headers, Packet};
 
+use crate::Quarantine;
 use crate::connections::{Key, Quota};
 use crate::learning::MacTable;
 use crate::owner::Owners;
@@ -81,6 +82,7 @@ pub struct Switch {
     pub(crate) quota: Quota,
     pub(crate) macs: MacTable,
     pub(crate) identities: Identities,
+    pub(crate) quarantine: Quarantine,
     /// When a detector last fired, to within some milliseconds.
     pub(crate) last_alarm: AtomicU64,
     flow_events: AtomicBool,
@@ -97,6 +99,7 @@ impl Switch {
             quota: Quota::new(per_source),
             macs: MacTable::new(),
             identities: Identities::default(),
+            quarantine: Quarantine::new(),
             last_alarm: AtomicU64::new(0),
             flow_events: AtomicBool::new(settings.flow_events),
             settings,
@@ -118,6 +121,10 @@ impl Switch {
 
     pub fn identities(&self) -> &Identities {
         &self.identities
+    }
+
+    pub fn quarantine(&self) -> &Quarantine {
+        &self.quarantine
     }
 
     /// The worker to give a frame to, so that it need not be handed over. None if any worker will do.

@@ -138,6 +138,8 @@ pub struct Route {
     pub(crate) sample: Option<Vec<u8>>,
     /// It goes by the MAC table.
     pub(crate) is_learned: bool,
+    /// It passes `sec_quarantine()`.
+    pub(crate) is_screened: bool,
     /// That of the connection's facts, if the rules ask for names, which may change at any time.
     pub(crate) revision: Option<u32>,
 }
@@ -159,6 +161,6 @@ impl Route {
 
     /// Whether more than a reload can make it wrong.
     pub fn is_volatile(&self) -> bool {
-        self.sample.is_some() || self.is_learned || self.revision.is_some()
+        self.sample.is_some() || self.is_learned || self.is_screened || self.revision.is_some()
     }
 }

@@ -3,7 +3,7 @@
 //! A trace changes nothing. It works on a scratch table, into which the live connections that it meets are copied.
 //! Detectors judge the packet by what they have seen so far, without being fed it.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
 use weir_facts::{Condition, Facts};
@@ -49,9 +49,12 @@ pub enum Note {
     Inspected {
         action: &'static str,
         policy: Policy,
+        quarantines: bool,
         fired: bool,
         blind: Option<Reason>,
     },
+    /// `sec_quarantine()` stopped it because of this host.
+    Quarantined(IpAddr),
     /// The frame as it left.
     Sent {
         port: u32,

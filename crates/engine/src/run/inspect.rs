@@ -16,6 +16,8 @@ struct Ruling {
     policy: Policy,
     culprit: &'static str,
     rejects: bool,
+    /// The place of the action that puts the sender into quarantine.
+    convicts: Option<u16>,
     /// Why an action could not inspect the packet, and whether that action may drop it.
     blind: Option<(Reason, bool)>,
 }
@@ -78,8 +80,14 @@ impl<R: Recorder> Run<'_, '_, R> {
                 _ => state.inspectors.check(clusters, check, serial, &mut subject),
             }
             let Findings { enforce: fired, blind, .. } = *subject.findings;
-            self.recorder.note(|| Note::Inspected { action: check.name, policy: check.policy, fired, blind });
+            self.recorder.note(|| {
+                let quarantines = check.quarantine.is_some_and(|term| subject.is_convicted(term));
+                Note::Inspected { action: check.name, policy: check.policy, quarantines, fired, blind }
+            });
             if subject.findings.any {
+                if check.quarantine.is_some_and(|term| subject.is_convicted(term)) {
+                    ruling.convicts.get_or_insert(at as u16);
+                }
                 ruling.take(at, check, subject.findings, &mut state.inspectors);
             }
         }
@@ -118,6 +126,9 @@ impl<R: Recorder> Run<'_, '_, R> {
         }
         if R::MODE == Mode::Forward && !self.state.findings.alerts.is_empty() {
             self.state.switch.note_alarm(self.state.now);
+        }
+        if let (Some(at), Mode::Forward) = (ruling.convicts, R::MODE) {
+            self.convict(inspection, at.into(), slot);
         }
         let blocked = ruling.policy != Policy::Alert || matches!(ruling.blind, Some((_, true)));
         self.raise_alerts(inspection, slot, blocked);

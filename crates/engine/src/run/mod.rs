@@ -10,6 +10,7 @@ mod inspect;
 mod judge;
 mod lookup;
 mod output;
+mod quarantine;
 mod reject;
 mod shortcut;
 mod study;

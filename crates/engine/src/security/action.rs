@@ -8,10 +8,12 @@ use std::sync::Arc;
 use super::clusters::{Shared, share};
 use super::parameters::unexpected;
 use super::{Detector, Effects, Files, Member, ParameterError, Parameters};
-use crate::port;
+use crate::{SECOND, port};
 
 /// The clusters that one action may feed.
 const MAX_IDS: usize = 16;
+/// A year.
+const MAX_QUARANTINE_SECONDS: f64 = 31_536_000.0;
 
 /// What happens to a packet that an action fires on, from the weakest to the strongest.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -30,6 +32,15 @@ impl Policy {
             Policy::Redirect(_) => 2,
         }
     }
+}
+
+/// What `policy=quarantine` adds to [`Policy::Discard`].
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Term {
+    pub length: u64,
+    /// The action counts packets, and is shown only those of clients, so that answers count against nobody. Any other
+    /// action is shown all, and convicts only a client whose handshake has proved its address.
+    pub counts: bool,
 }
 
 /// Whether a cluster keeps separate data for each address.
@@ -65,7 +76,7 @@ impl Registration {
     }
 
     pub fn parameters(&self) -> impl Iterator<Item = &'static str> {
-        self.own_parameters.iter().copied().chain(["policy", "id", "by"])
+        self.own_parameters.iter().copied().chain(["policy", "for", "id", "by"])
     }
 
     pub fn action(&self, parameters: &Parameters, files: &mut Files) -> Result<SecurityAction, ParameterError> {
@@ -88,9 +99,11 @@ impl Registration {
             Some("dst") => By::Destination,
             Some(other) => return Err(unexpected("by", "src or dst", other)),
         };
-        let (settings, effects, default_policy) = (self.configure)(parameters, by, files)?;
+        let (settings, mut effects, default_policy) = (self.configure)(parameters, by, files)?;
+        let quarantine = term(parameters, by, settings.spans_connections())?;
+        effects.tracks |= quarantine.is_some();
         let policy = policy.unwrap_or(default_policy);
-        Ok(SecurityAction(Arc::new(Parts { name: self.name, policy, ids, by, effects, settings })))
+        Ok(SecurityAction(Arc::new(Parts { name: self.name, policy, quarantine, ids, by, effects, settings })))
     }
 }
 
@@ -99,10 +112,29 @@ fn policy(text: &str) -> Result<Policy, ParameterError> {
         Some(name) if name.eq_ignore_ascii_case("local") => Some(port::LOCAL),
         Some(number) => number.parse().ok().filter(|number| (1..=port::MAX).contains(number)),
         None if text == "alert" => return Ok(Policy::Alert),
-        None if text == "discard" => return Ok(Policy::Discard),
+        None if text == "discard" || text == "quarantine" => return Ok(Policy::Discard),
         None => None,
     };
-    redirect.map(Policy::Redirect).ok_or_else(|| unexpected("policy", "alert, discard or redirect:PORT", text))
+    redirect
+        .map(Policy::Redirect)
+        .ok_or_else(|| unexpected("policy", "alert, discard, quarantine or redirect:PORT", text))
+}
+
+fn term(parameters: &Parameters, by: By, counts: bool) -> Result<Option<Term>, ParameterError> {
+    let expected = format!("a number of seconds from 0.001 to {MAX_QUARANTINE_SECONDS}");
+    let seconds = parameters.parse("for", &expected, |seconds| (0.001..=MAX_QUARANTINE_SECONDS).contains(seconds))?;
+    match (parameters.text("policy") == Some("quarantine"), seconds, by) {
+        (false, None, _) => Ok(None),
+        (false, Some(_), _) => Err(ParameterError::of("for", "`for` is only for `policy=quarantine`")),
+        (true, None, _) => Err(ParameterError::of("policy", "a quarantine needs `for=SECONDS`")),
+        (true, _, By::Destination) => {
+            Err(ParameterError::of("by", "a quarantine needs `by=src`: `by=dst` names the victim"))
+        }
+        (true, _, By::All) if counts => {
+            Err(ParameterError::of("policy", "a quarantine needs `by=src`: one count for all names no offender"))
+        }
+        (true, Some(seconds), _) => Ok(Some(Term { length: (seconds * SECOND as f64) as u64, counts })),
+    }
 }
 
 fn ids(text: &str) -> Result<Vec<u32>, ParameterError> {
@@ -117,6 +149,7 @@ pub struct SecurityAction(pub(super) Arc<Parts>);
 pub(super) struct Parts {
     pub name: &'static str,
     pub policy: Policy,
+    pub quarantine: Option<Term>,
     /// The clusters that it feeds. It is a member of the last. None at all means a private cluster.
     pub ids: Vec<u32>,
     pub by: By,
@@ -139,7 +172,7 @@ impl SecurityAction {
 
     /// See [`Detector::SPANS_CONNECTIONS`].
     pub fn spans_connections(&self) -> bool {
-        self.0.settings.spans_connections()
+        self.0.settings.spans_connections() || self.0.quarantine.is_some()
     }
 }
 

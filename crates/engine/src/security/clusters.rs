@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use foldhash::HashMap;
 
 use super::inspectors::Running;
-use super::{Detector, Effects, Member, Policy, Seat, SecurityAction};
+use super::{Detector, Effects, Member, Policy, Seat, SecurityAction, Term};
 use crate::{Action, Connection};
 
 /// Adjacent security actions, which all see the packet before any policy applies.
@@ -22,6 +22,7 @@ pub struct Inspection {
 pub struct Check {
     pub name: &'static str,
     pub policy: Policy,
+    pub(crate) quarantine: Option<Term>,
     pub effects: Effects,
     /// The `id` that its alerts report.
     pub id: Option<u32>,
@@ -29,6 +30,8 @@ pub struct Check {
     pub cluster: u32,
     pub member: u32,
     pub also_feeds: Box<[u32]>,
+    /// It has one cluster, and is shown every packet.
+    pub is_plain: bool,
 }
 
 impl Check {
@@ -92,7 +95,9 @@ impl ClusterPlan {
         let members = &mut self.clusters[cluster as usize].members;
         members.push(action.clone());
         let (policy, effects, member) = (action.policy(), action.effects(), members.len() as u32 - 1);
-        Check { name: kind, policy, effects, id: ids.last().copied(), cluster, member, also_feeds }
+        let (quarantine, id) = (action.0.quarantine, ids.last().copied());
+        let is_plain = ids.len() <= 1 && quarantine.is_none();
+        Check { name: kind, policy, quarantine, effects, id, cluster, member, also_feeds, is_plain }
     }
 
     fn number(&mut self, identity: Identity, first_rule: u32) -> u32 {

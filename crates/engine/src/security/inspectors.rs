@@ -76,7 +76,7 @@ impl Inspectors {
     #[inline(always)]
     pub fn check(&mut self, clusters: &[Cluster], check: &Check, serial: u64, subject: &mut Subject) {
         match &mut self.by_cluster[check.cluster as usize] {
-            Inspector { detector: Some(detector), key, fed, .. } if *fed < serial && check.also_feeds.is_empty() => {
+            Inspector { detector: Some(detector), key, fed, .. } if *fed < serial && check.is_plain => {
                 (*fed, subject.cluster_key) = (serial, *key);
                 detector.feed_and_judge(check.member, subject);
             }
@@ -86,6 +86,9 @@ impl Inspectors {
 
     #[inline(never)]
     fn check_in_steps(&mut self, clusters: &[Cluster], check: &Check, serial: u64, subject: &mut Subject) {
+        if check.quarantine.is_some_and(|term| term.counts) && !subject.is_from_client() {
+            return;
+        }
         for (at, &cluster) in check.also_feeds.iter().chain([&check.cluster]).enumerate() {
             let Some(shared) = &clusters[cluster as usize].shared else { continue };
             let Inspector { detector, key, fed, .. } = &mut self.by_cluster[cluster as usize];

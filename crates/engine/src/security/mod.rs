@@ -20,6 +20,7 @@ use std::sync::Arc;
 
 use weir_wire::Layer;
 
+pub(crate) use action::Term;
 pub use action::{By, Policy, Registration, SecurityAction};
 pub(crate) use clusters::{Check, Cluster, ClusterPlan, Inspection};
 pub use files::{Files, Shelf};

@@ -3,8 +3,10 @@
 use std::any::Any;
 use std::sync::Arc;
 
+use weir_wire::numbers::tcp::{ACK, RST};
 use weir_wire::{Packet, Tuple};
 
+use super::Term;
 use crate::{Connection, Handle, NEVER, Reason, Side, Signature, Traffic};
 
 /// How a packet relates to its connection. All false or None if no action next to this one tracks connections.
@@ -66,6 +68,31 @@ impl Subject<'_> {
     #[inline]
     pub fn connection(&self) -> Option<&Connection> {
         self.connection.as_ref().map(|(_, connection)| &**connection)
+    }
+
+    /// Whether the packet is surely no answer. Of a TCP connection whose start was missed, either end may be the server.
+    pub(crate) fn is_from_client(&self) -> bool {
+        let Tracking { side, related, invalid, .. } = self.tracking;
+        let is_answer = related || matches!(invalid, Some(Reason::Unrelated | Reason::BadChecksum));
+        match (self.connection(), self.packet.tcp()) {
+            (Some(connection), _) if is_answer || connection.initiator() != side => false,
+            (Some(connection), Some(_)) if connection.initial_seq(side).is_some() => true,
+            (_, Some(segment)) => !is_answer && !segment.has(ACK | RST),
+            (connection, None) => connection.is_some(),
+        }
+    }
+
+    /// Whether the action that has just judged the packet has found its sender guilty.
+    pub(crate) fn is_convicted(&self, term: Term) -> bool {
+        let Findings { enforce, blind, alerts, .. } = &*self.findings;
+        // The rest of a stream that has matched raises no alert, and may come from the end that did nothing.
+        let is_accused = *enforce && blind.is_none() && alerts.iter().any(|(.., action)| action.is_none());
+        let is_proved = || {
+            let has_data = self.packet.tcp().is_some_and(|segment| segment.data_len > 0);
+            let is_valid = self.tracking.invalid.is_none() && self.is_from_client();
+            has_data && is_valid && self.connection().is_some_and(Connection::completed_handshake)
+        };
+        is_accused && (term.counts || is_proved())
     }
 
     pub fn handle(&self) -> Option<Handle> {

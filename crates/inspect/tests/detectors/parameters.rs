@@ -20,6 +20,11 @@ fn a_wrong_parameter_is_refused_with_what_is_expected() {
         ("sec_hscan(hosts=1.5,time=1)", "a whole number"),
         ("sec_hscan(hosts=1,time=1,port=65536)", "a port number"),
         ("sec_session(invalid=0,time=1)", "from 1 to 1000000"),
+        ("sec_dos(pps=1,by=src,policy=quarantine)", "needs `for=SECONDS`"),
+        ("sec_dos(pps=1,by=src,policy=quarantine,for=0)", "seconds from 0.001 to 31536000"),
+        ("sec_dos(pps=1,by=src,policy=discard,for=1)", "only for `policy=quarantine`"),
+        ("sec_dos(pps=1,policy=quarantine,for=1)", "names no offender"),
+        ("sec_dos(pps=1,by=dst,policy=quarantine,for=1)", "names the victim"),
     ];
     for (text, expected) in cases {
         let message = action(text).unwrap_err();

@@ -17,7 +17,7 @@ use super::{ct, unsupported, value};
 const MAX_ACTIONS: usize = 1024;
 
 /// The actions that are offered as suggestions.
-pub const NAMES: [&str; 31] = [
+pub const NAMES: &[&str] = &[
     "output",
     "drop",
     "normal",
@@ -29,6 +29,7 @@ pub const NAMES: [&str; 31] = [
     "resubmit",
     "ct",
     "ct_clear",
+    "sec_quarantine",
     "set_field",
     "load",
     "write_metadata",
@@ -97,6 +98,8 @@ impl ActionParser<'_, '_> {
             "resubmit" => resubmit(item)?,
             "ct" => Action::Ct(Box::new(ct::parse(item, &self.known)?)),
             "ct_clear" => item.bare().map(|()| Action::CtClear)?,
+            "sec_quarantine" if text.trim_ascii().is_empty() => Action::Quarantine,
+            "sec_quarantine" => return Err(Fault::new(text, "sec_quarantine has no parameters")),
             "set_field" => Assignment::set_field(text)?.action(&self.known)?,
             "load" => Assignment::load(text)?.action(&self.known)?,
             "push_vlan" => Action::PushVlan(eth_type(text, [ether::VLAN, ether::SERVICE_VLAN])?),
@@ -141,7 +144,8 @@ impl ActionParser<'_, '_> {
     #[cold]
     fn unknown<'a>(&self, key: &'a str) -> Box<Fault<'a>> {
         unsupported::action(key).unwrap_or_else(|| {
-            let fault = Fault::unknown(key, "action", NAMES.into_iter().chain(self.kinds.iter().map(|kind| kind.name)));
+            let fault =
+                Fault::unknown(key, "action", NAMES.iter().copied().chain(self.kinds.iter().map(|kind| kind.name)));
             match key {
                 "nat" => fault.help("write it inside ct(), as in ct(commit,nat(src=192.0.2.1))"),
                 "accept" | "allow" | "permit" | "pass" => fault.help("say where it goes: `normal`, or `output:N`"),

@@ -8,7 +8,7 @@ use std::time::{Duration, SystemTime};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Serialize, Serializer};
 use serde_json::Number;
-use weir_engine::{Alert, Ending, Event, Exchange, Flow, Health, Limit, Phase, Reason, SECOND};
+use weir_engine::{Alert, Ending, Event, Exchange, Flow, Health, Limit, Phase, Reason, SECOND, Sentence};
 use weir_facts::{App, Transaction};
 use weir_wire::Tuple;
 use weir_wire::numbers::ip;
@@ -21,7 +21,7 @@ use crate::known::Known;
 const ETHERNET: u16 = 1;
 
 /// Every `event_type`.
-pub const TYPES: &[&str] = &["alert", "flow", "dns", "http", "tls", "limit", "health", "lost"];
+pub const TYPES: &[&str] = &["alert", "flow", "dns", "http", "tls", "quarantine", "limit", "health", "lost"];
 
 #[derive(Serialize)]
 struct Line<'a> {
@@ -71,6 +71,10 @@ enum Body<'a> {
         weir: Tracking,
     },
     Exchange(&'a Transaction),
+    Quarantine {
+        src_ip: IpAddr,
+        weir: Conviction<'a>,
+    },
     Limit {
         #[serde(skip_serializing_if = "Option::is_none")]
         src_ip: Option<IpAddr>,
@@ -172,6 +176,16 @@ struct Tracking {
 }
 
 #[derive(Serialize)]
+struct Conviction<'a> {
+    until: Time,
+    in_port: u32,
+    detector: &'a str,
+    signature: &'a str,
+    file: &'a str,
+    line: u32,
+}
+
+#[derive(Serialize)]
 struct Refusal {
     reason: &'static str,
     limit: usize,
@@ -193,6 +207,7 @@ pub fn event_type(event: &Event) -> &'static str {
         Event::Alert(_) => "alert",
         Event::Flow(..) => "flow",
         Event::Exchange(exchange) => exchange.transaction.event_type(),
+        Event::Quarantine(_) => "quarantine",
         Event::Limit(_) => "limit",
         Event::Health(_) => "health",
         Event::Decision(_) => "drop",
@@ -204,6 +219,7 @@ pub fn write_event(event: &Event, out: &mut Vec<u8>) {
         Event::Alert(alert) => alert_line(alert),
         Event::Flow(flow, ending) => flow_line(flow, *ending),
         Event::Exchange(exchange) => exchange_line(exchange),
+        Event::Quarantine(sentence) => quarantine_line(sentence),
         Event::Limit(limit) => limit_line(limit),
         Event::Health(health) => health_line(health),
         Event::Decision(_) => return,
@@ -303,6 +319,12 @@ fn exchange_line(Exchange { time, packet_number, flow_id, tuple, transaction }: 
         pcap_cnt: Some(*packet_number).filter(|&number| number > 0),
         ..Line::new((*time).into(), transaction.event_type(), Some(tuple), Body::Exchange(transaction))
     }
+}
+
+fn quarantine_line(sentence: &Sentence) -> Line<'_> {
+    let &Sentence { address, in_port, start, end, ref detector, ref origin, ref signature, .. } = sentence;
+    let weir = Conviction { until: end.into(), in_port, detector, signature, file: &origin.file, line: origin.line };
+    Line::new(start.into(), "quarantine", None, Body::Quarantine { src_ip: address, weir })
 }
 
 fn limit_line(&Limit { time, in_port, source, limit }: &Limit) -> Line<'static> {

@@ -93,6 +93,9 @@ enum Step {
         fired: bool,
         uninspected: Option<String>,
     },
+    Quarantined {
+        address: String,
+    },
     Output {
         port: u32,
         changes: Vec<Change>,
@@ -181,14 +184,16 @@ fn step(note: &Note, rules: &[Rule], original: &[u8]) -> Step {
             Step::Balance { backend: backend.to_string(), available, backends }
         }
         Note::Translated(tuple) => Step::Nat { tuple: tuple.to_string() },
-        Note::Inspected { action, policy, fired, blind } => {
+        Note::Inspected { action, policy, quarantines, fired, blind } => {
             let policy = match policy {
+                _ if quarantines => "quarantine".to_owned(),
                 Policy::Alert => "alert".to_owned(),
                 Policy::Discard => "discard".to_owned(),
                 Policy::Redirect(port) => format!("redirect:{}", port_name(port)),
             };
             Step::Inspect { action: action.to_owned(), policy, fired, uninspected: blind.map(name) }
         }
+        Note::Quarantined(address) => Step::Quarantined { address: address.to_string() },
         Note::Sent { port, ref frame } => Step::Output { port, changes: changes(original, frame), frame: hex(frame) },
         Note::Judged(ref ruling) => Step::Verdict {
             verdict: ruling.outcome.name().into(),

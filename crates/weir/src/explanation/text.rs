@@ -69,6 +69,7 @@ impl Display for Step {
                 write!(out, "    -> {action} cannot inspect it: {}", because(reason))
             }
             Step::Inspect { action, .. } => write!(out, "    -> {action} lets it pass"),
+            Step::Quarantined { address } => write!(out, "    -> {address} is in quarantine"),
             Step::Output { port, changes, .. } => {
                 write!(
                     out,

@@ -90,6 +90,7 @@ impl Results {
                 Event::Alert(alert) => alert.time,
                 Event::Flow(flow, _) => flow.end,
                 Event::Exchange(exchange) => exchange.time,
+                Event::Quarantine(sentence) => sentence.start,
                 Event::Limit(limit) => limit.time,
                 Event::Health(health) => health.time,
                 Event::Decision(decision) => decision.time,
@@ -104,6 +105,11 @@ impl Results {
                 }
                 Event::Flow(flow, _) => [&mut flow.start, &mut flow.end].into_iter().for_each(restamp),
                 Event::Exchange(exchange) => restamp(&mut exchange.time),
+                Event::Quarantine(sentence) => {
+                    let length = sentence.end - sentence.start;
+                    restamp(&mut sentence.start);
+                    sentence.end = sentence.start.saturating_add(length);
+                }
                 Event::Limit(limit) => restamp(&mut limit.time),
                 Event::Health(health) => restamp(&mut health.time),
                 Event::Decision(decision) => restamp(&mut decision.time),

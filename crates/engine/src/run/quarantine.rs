@@ -1,0 +1,71 @@
+//! Putting the sender of a packet into [quarantine](crate::quarantine), and `sec_quarantine()`, which keeps it there.
+
+use weir_wire::build::Mac;
+use weir_wire::{Field, Layer};
+
+use super::{Recorder, Run, Stop};
+use crate::learning::Station;
+use crate::security::{Check, Inspection};
+use crate::{Event, Note, Reason, Sentence};
+
+impl<R: Recorder> Run<'_, '_, R> {
+    #[inline(always)]
+    pub(super) fn screen(&mut self) -> Result<(), Stop> {
+        if self.state.switch.quarantine.is_empty(self.state.now) { Ok(()) } else { self.screen_closely() }
+    }
+
+    #[inline(never)]
+    fn screen_closely(&mut self) -> Result<(), Stop> {
+        let (headers, switch, now) = (&self.prepared.headers, &self.state.switch, self.state.now);
+        if let Some(flaw) = headers.layout.lacks(Layer::Network).filter(|_| headers.key.is_ip()) {
+            return Err(self.stop_for(flaw));
+        }
+        let Some(tuple) = self.packet_view().tuple() else { return Ok(()) };
+        let (in_port, next) = (self.frame.meta.in_port, headers.key.get(Field::EthDst) as u64);
+        let goes_there = |(port, mac): (u32, Mac)| {
+            let known = switch.macs.port_of(Station::new(next, headers.key.get(Field::VlanTci) as u16), now);
+            known.map_or(port != in_port || mac == self.mac(Field::EthDst), |known| known == port)
+        };
+        let address = match switch.quarantine.whereabouts(tuple.src, now) {
+            Some((port, _)) if port == in_port => tuple.src_ip(),
+            _ if switch.quarantine.whereabouts(tuple.dst, now).is_some_and(goes_there) => tuple.dst_ip(),
+            _ => return Ok(()),
+        };
+        self.recorder.note(|| Note::Quarantined(address));
+        Err(self.stop(Reason::Quarantined))
+    }
+
+    pub(super) fn mac(&self, field: Field) -> Mac {
+        let [.., a, b, c, d, e, f] = self.prepared.headers.key.get(field).to_be_bytes();
+        [a, b, c, d, e, f]
+    }
+
+    /// Quarantines the packet's sender, for the alert that the action at `at` has just raised.
+    #[cold]
+    pub(super) fn convict(&mut self, inspection: &Inspection, at: usize, slot: Option<u32>) {
+        let Check { name, quarantine, .. } = &inspection.checks[at];
+        // NAT may have hidden the sender.
+        let tuple = slot.map(|slot| self.state.connections.get(slot).original()).or_else(|| self.packet_view().tuple());
+        let alert = self.state.findings.alerts.iter().find(|(.., action)| *action == Some(at));
+        let (Some(tuple), Some(term), Some((signature, ..))) = (tuple, quarantine, alert) else { return };
+        let (address, quarantine, now) = (tuple.src_ip(), &self.state.switch.quarantine, self.state.now);
+        let is_broadcast = address == std::net::Ipv4Addr::BROADCAST;
+        let is_nobody = address.is_unspecified() || address.is_multicast() || is_broadcast;
+        if is_nobody || quarantine.whereabouts(tuple.src, now).is_some() {
+            return;
+        }
+        let sentence = Sentence {
+            address,
+            in_port: self.frame.meta.in_port,
+            mac: self.mac(Field::EthSrc),
+            start: now,
+            end: now.saturating_add(term.length),
+            detector: (*name).into(),
+            origin: self.pipeline.rules()[inspection.rule as usize].origin.clone(),
+            signature: signature.name.clone(),
+        };
+        if quarantine.impose(sentence.clone(), now) {
+            self.outbox.events.push(Event::Quarantine(Box::new(sentence)));
+        }
+    }
+}
