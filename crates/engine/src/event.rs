@@ -90,6 +90,7 @@ pub struct Flow {
     pub to_server: Traffic,
     pub to_client: Traffic,
     pub phase: Phase,
+    pub handshake: Handshake,
     /// False if the connection is only observed: `ct()` does not know it.
     pub committed: bool,
     pub mark: u32,
@@ -101,6 +102,16 @@ pub struct Flow {
     pub facts: Option<Box<Facts>>,
     /// None unless its packets have met a verdict.
     pub judgement: Option<Box<Judgement>>,
+}
+
+/// How much of TCP's handshake was seen.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Handshake {
+    /// The client's SYN was not, or the connection is not TCP.
+    #[default]
+    Missed,
+    Unfinished,
+    Complete,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -38,7 +38,7 @@ mod worker;
 
 pub use action::{Action, Ct, Nat, NatRange, ct_state, port};
 pub use connections::{Connection, Handle, Phase, Record, Side, Terms, Window};
-pub use event::{Alert, Ending, Event, Exchange, Flow, Health, Limit, Signature};
+pub use event::{Alert, Ending, Event, Exchange, Flow, Handshake, Health, Limit, Signature};
 pub use judgement::{Decision, Judgement, Outcome, Ruling, Scope, Whereabouts};
 pub use matching::{Match, Term};
 pub use outbox::{Destination, Outbox, Parcel};

@@ -14,7 +14,7 @@ use super::key::as_in_packets;
 use super::tcp::{Tcp, after, later};
 use crate::hash::Keys;
 use crate::owner::Listing;
-use crate::{Flow, SECOND, Traffic};
+use crate::{Flow, Handshake, SECOND, Traffic};
 
 /// An end of a connection. The first is the one that started it, as far as could be told when it was first seen.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -297,6 +297,11 @@ impl Connection {
             to_server: self.traffic(client),
             to_client: self.traffic(server),
             phase: self.phase(),
+            handshake: match self.initial_seq(client) {
+                None => Handshake::Missed,
+                Some(_) if self.completed_handshake() => Handshake::Complete,
+                Some(_) => Handshake::Unfinished,
+            },
             committed: self.is_committed(),
             mark: self.mark,
             first_packet: self.first_packet,

@@ -71,6 +71,7 @@ fn flow() -> Event {
         committed: true,
         mark: 5,
         first_packet: 74,
+        handshake: Default::default(),
         offloaded: false,
     };
     Event::Flow(flow, Ending::Timeout)
