@@ -1,0 +1,3 @@
+//! What policies mean, against brute force.
+
+mod arbitrary;
