@@ -12,7 +12,7 @@ fn main() {
     let target = if variable("CARGO_CFG_TARGET_ENDIAN") == "big" { "bpfeb" } else { "bpfel" };
     // Debian keeps <asm/types.h> where clang looks only when it compiles for the host.
     let host_headers = format!("/usr/include/{}-linux-gnu", variable("CARGO_CFG_TARGET_ARCH"));
-    for name in ["tc", "xdp"] {
+    for name in ["tc", "xdp", "host"] {
         let status = Command::new(&clang)
             .args(["-target", target, "-mcpu=v3", "-O2", "-g", "-Wall", "-Werror", "-fdebug-compilation-dir=."])
             .args([

@@ -7,6 +7,7 @@
 
 mod assist;
 mod clock;
+mod host;
 mod huge_pages;
 mod kernel;
 mod leftovers;
@@ -28,7 +29,9 @@ use weir_wire::{Frame, Meta};
 
 pub use crate::assist::{AssistReport, NicAssist};
 use crate::clock::Clock;
+pub use crate::host::{Blocks, Door, HostInterface, HostPlan, host_port_name, is_relay, release_host};
 pub use crate::huge_pages::HugePages;
+pub use crate::kernel::address::{Address, addresses};
 use crate::kernel::doorbell::Doorbell;
 pub use crate::kernel::fence::Fence;
 use crate::kernel::link::LinkMonitor;
@@ -111,7 +114,7 @@ impl Datapath {
         let is_adoptable = kernel.as_ref().is_some_and(|kernel| kernel.table.maps.can_be_found());
         let steering = Steering { workers, key: switch.owner_key() };
         let setting = Setting { steering, switch: name_hash(&options.name), kernel };
-        let ports = Arc::new(Mutex::new(PortTable::new(crew.clone(), Arc::clone(&switch), setting, leftovers)));
+        let ports = Arc::new(Mutex::new(PortTable::new(crew.clone(), Arc::clone(&switch), setting, leftovers)?));
         let (monitor, alarm, watched) = (LinkMonitor::new()?, Arc::clone(&crew.alarm), Arc::clone(&ports));
         spawn("weir-links".into(), move || watch_links(&monitor, &alarm, &watched, on_link))?;
         let (pipeline, fails_open) = (Mutex::new(pipeline), options.fails_open);
@@ -127,6 +130,12 @@ impl Datapath {
     /// With `only`, it takes no interface of that name but the one with this index.
     pub fn put_port(&self, number: u32, interface: Interface, only: Option<u32>) -> Result<PortLink, PortError> {
         lock(&self.ports).put(number, interface, only)
+    }
+
+    /// Joins the machine to the switch. To be called before the ports that the plan names are added, and after those that
+    /// it no longer names are removed.
+    pub fn set_host(&self, plan: &HostPlan) -> Result<(), PortError> {
+        lock(&self.ports).set_host(plan)
     }
 
     /// The pairs of ports that mirror each other's link state.

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use weir_engine::{Switch, port};
 
+use crate::host::{Host, HostPlan};
 use crate::leftovers::Leftover;
 use crate::port::{Device, Interface, LinkState, PortKind, Queue, Setting};
 use crate::wire::Wire;
@@ -46,6 +47,7 @@ pub struct PortLink {
 pub struct PortTable {
     devices: BTreeMap<u32, Device>,
     wires: Vec<Wire>,
+    host: Host,
     crew: Crew,
     switch: Arc<Switch>,
     setting: Setting,
@@ -57,17 +59,18 @@ pub struct PortTable {
 }
 
 impl PortTable {
-    pub fn new(crew: Crew, switch: Arc<Switch>, setting: Setting, leftovers: Vec<Leftover>) -> Self {
-        Self {
+    pub fn new(crew: Crew, switch: Arc<Switch>, setting: Setting, leftovers: Vec<Leftover>) -> io::Result<Self> {
+        Ok(Self {
             devices: BTreeMap::new(),
             wires: Vec::new(),
+            host: Host::find(setting.switch)?,
             crew,
             switch,
             setting,
             leftovers,
             fails_open: None,
             is_closed: false,
-        }
+        })
     }
 
     pub fn add(&mut self, number: u32, interface: Interface, is_late: bool) -> Result<PortLink, PortError> {
@@ -91,7 +94,9 @@ impl PortTable {
             interface.kind = PortKind::Tap;
         }
         let was_left = self.leftovers.extract_if(.., |leftover| leftover.interface.name == interface.name).count() > 0;
-        self.devices.insert(number, Device::new(number, interface, is_late, self.setting.clone()));
+        let mut device = Device::new(number, interface, is_late, self.setting.clone());
+        device.set_doorkeeper(self.host.doorkeeper_of(&device.interface.name))?;
+        self.devices.insert(number, device);
         self.crew.ask_each(|| move |thread| thread.add_port(number));
         Ok(was_left)
     }
@@ -112,6 +117,17 @@ impl PortTable {
             self.crew.alarm.ring();
         }
         self.devices.get(&number).map(|device| link_of(number, device)).ok_or(PortError::NoPort)
+    }
+
+    pub fn set_host(&mut self, plan: &HostPlan) -> Result<(), PortError> {
+        if self.is_closed {
+            return Err(PortError::Stopping);
+        }
+        self.host.arrange(plan, &self.setting)?;
+        for device in self.devices.values_mut() {
+            device.set_doorkeeper(self.host.doorkeeper_of(&device.interface.name))?;
+        }
+        Ok(())
     }
 
     pub fn set_wires(&mut self, all: &[[u32; 2]]) {
@@ -151,7 +167,8 @@ impl PortTable {
         self.fails_open = Some(fails_open);
         self.configure()?;
         self.crew.alarm.ring();
-        Ok(self.leftovers.drain(..).map(Leftover::detach).collect())
+        let released = self.leftovers.drain(..).map(Leftover::detach).collect();
+        self.host.settle().map(|()| released)
     }
 
     fn configure(&self) -> io::Result<()> {
@@ -206,6 +223,8 @@ impl PortTable {
         while let Some(&number) = self.devices.keys().next()
             && self.remove(number).is_ok()
         {}
+        // What cannot be removed now is left for `weir stop`.
+        let _ = self.host.clear();
     }
 
     pub fn links(&self) -> impl Iterator<Item = PortLink> {

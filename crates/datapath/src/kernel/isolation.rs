@@ -25,18 +25,20 @@ pub const MARK: u32 = 0x7700_0000;
 
 const CLSACT: u32 = 0xffff_fff1;
 const CLSACT_HANDLE: u32 = 0xffff_0000;
-const INGRESS: u32 = 0xffff_fff2;
-const EGRESS: u32 = 0xffff_fff3;
+pub(super) const INGRESS: u32 = 0xffff_fff2;
+pub(super) const EGRESS: u32 = 0xffff_fff3;
 const PRIORITY: u32 = 1;
 /// "weir" in ASCII.
-const HANDLE: u32 = 0x7765_6972;
+pub(super) const HANDLE: u32 = 0x7765_6972;
+/// "host", for the [filters ahead of these](super::doorman).
+pub(super) const DOORMAN: u32 = 0x686f_7374;
 /// The size of `struct tcmsg`.
 const FIXED: usize = 20;
 
 const TCA_BPF_OPS_LEN: u16 = 4;
-const TCA_BPF_OPS: u16 = 5;
+pub(super) const TCA_BPF_OPS: u16 = 5;
 const TCA_BPF_FD: u16 = 6;
-const TCA_BPF_NAME: u16 = 7;
+pub(super) const TCA_BPF_NAME: u16 = 7;
 const TCA_BPF_FLAGS: u16 = 8;
 const TCA_BPF_ID: u16 = 11;
 const DIRECT_ACTION: u32 = 1;
@@ -94,19 +96,19 @@ impl Label {
     }
 
     pub fn on(index: u32) -> Option<Self> {
-        Self::read(&own_option(index, EGRESS, TCA_BPF_OPS)?)
+        Self::read(&option(index, HANDLE, EGRESS, TCA_BPF_OPS)?)
     }
 }
 
 /// The id of the eBPF program that weir has on an interface.
 pub fn program_on(index: u32) -> Option<u32> {
-    netlink::word(&own_option(index, INGRESS, TCA_BPF_ID)?, 0)
+    netlink::word(&option(index, HANDLE, INGRESS, TCA_BPF_ID)?, 0)
 }
 
 /// Whether something other than weir looks at what leaves by an interface.
 pub fn has_foreign_egress_filter(index: u32) -> bool {
     filters(index, EGRESS).is_none_or(|all| {
-        all.iter().any(|filter| netlink::word(filter, 8).is_some_and(|handle| ![0, HANDLE].contains(&handle)))
+        all.iter().any(|filter| netlink::word(filter, 8).is_some_and(|handle| ![0, HANDLE, DOORMAN].contains(&handle)))
     })
 }
 
@@ -123,20 +125,13 @@ impl Isolation {
     /// Replaces, without a gap, what an earlier daemon has left.
     pub fn new(link: &Link, mut label: Label, forwarder: Option<BorrowedFd>) -> io::Result<Self> {
         let (index, _claim, earlier) = (link.index, Claim::new(link.index)?, Label::on(link.index));
-        match qdisc(libc::RTM_NEWQDISC, NLM_F_CREATE, index).send() {
-            Err(error) if error.raw_os_error() == Some(libc::EINVAL) => {
-                return Err(io::Error::new(error.kind(), "it has an ingress qdisc, where weir needs clsact"));
-            }
-            added => added.during("add a clsact qdisc")?,
-        };
+        add_qdisc(index)?;
         label.was_promiscuous = earlier.map_or(link.is_promiscuous, |earlier| earlier.was_promiscuous);
         label.is_held_down = earlier.is_some_and(|earlier| earlier.is_held_down);
         let mut isolation = Self { index, label, _claim, stays: earlier.is_some() };
         isolation.close_egress()?;
-        let extended = |program: BorrowedFd| {
-            [attribute(TCA_BPF_FD, &program.as_raw_fd().to_ne_bytes()), attribute(TCA_BPF_NAME, b"weir\0")]
-        };
-        isolation.attach(INGRESS, forwarder.map_or_else(|| classic(&[answer(DROP)]), extended))?;
+        let ingress = forwarder.map_or_else(|| classic(&[answer(DROP)]), |program| extended(program, "weir\0"));
+        attach(index, HANDLE, INGRESS, ingress)?;
         if !label.is_tap {
             Link::set_flag(index, libc::IFF_PROMISC, true).during("make it promiscuous")?;
         }
@@ -151,7 +146,7 @@ impl Isolation {
 
     /// From now on nothing at all passes.
     pub fn shut(&self) -> io::Result<()> {
-        self.attach(INGRESS, classic(&[answer(DROP)]))
+        attach(self.index, HANDLE, INGRESS, classic(&[answer(DROP)]))
     }
 
     pub fn is_held_down(&self) -> bool {
@@ -170,18 +165,7 @@ impl Isolation {
 
     fn close_egress(&self) -> io::Result<()> {
         let only_marked = [load_fact(libc::SKF_AD_MARK), skip_if(MARK, 0, 1), answer(CONTINUE), answer(DROP)];
-        self.attach(EGRESS, classic(&[self.label.instructions(), only_marked].concat()))
-    }
-
-    fn attach(&self, hook: u32, program: [Vec<u8>; 2]) -> io::Result<()> {
-        let options = [program.concat(), attribute(TCA_BPF_FLAGS, &DIRECT_ACTION.to_ne_bytes())];
-        let request = self.filter(libc::RTM_NEWTFILTER, NLM_F_CREATE | NLM_F_REPLACE, hook);
-        request.with(TCA_OPTIONS, &options.concat()).send().map(drop).during("add a tc bpf filter at priority 1")
-    }
-
-    fn filter(&self, kind: u16, flags: i32, hook: u32) -> Request {
-        let every_protocol = u32::from((libc::ETH_P_ALL as u16).to_be());
-        request(kind, flags, [self.index, HANDLE, hook, PRIORITY << 16 | every_protocol]).with_text(TCA_KIND, "bpf")
+        attach(self.index, HANDLE, EGRESS, classic(&[self.label.instructions(), only_marked].concat()))
     }
 }
 
@@ -198,12 +182,54 @@ impl Drop for Isolation {
             let _ = Link::set_flag(self.index, libc::IFF_UP, true);
         }
         for hook in [INGRESS, EGRESS] {
-            let _ = self.filter(libc::RTM_DELTFILTER, 0, hook).send();
+            if has_filter(self.index, DOORMAN, hook) {
+                let _ = attach(self.index, HANDLE, hook, idle());
+            } else {
+                detach(self.index, HANDLE, hook);
+            }
         }
-        if [INGRESS, EGRESS].into_iter().all(|hook| filters(self.index, hook).is_some_and(|found| found.is_empty())) {
-            let _ = qdisc(libc::RTM_DELQDISC, 0, self.index).send();
-        }
+        remove_qdisc_if_empty(self.index);
     }
+}
+
+pub(super) fn add_qdisc(index: u32) -> io::Result<()> {
+    match qdisc(libc::RTM_NEWQDISC, NLM_F_CREATE, index).send() {
+        Err(error) if error.raw_os_error() == Some(libc::EINVAL) => {
+            Err(io::Error::new(error.kind(), "it has an ingress qdisc, where weir needs clsact"))
+        }
+        added => added.map(drop).during("add a clsact qdisc"),
+    }
+}
+
+pub(super) fn remove_qdisc_if_empty(index: u32) {
+    if [INGRESS, EGRESS].into_iter().all(|hook| filters(index, hook).is_some_and(|found| found.is_empty())) {
+        let _ = qdisc(libc::RTM_DELQDISC, 0, index).send();
+    }
+}
+
+/// A filter that is there already keeps its place in line.
+pub(super) fn attach(index: u32, handle: u32, hook: u32, program: [Vec<u8>; 2]) -> io::Result<()> {
+    let options = [program.concat(), attribute(TCA_BPF_FLAGS, &DIRECT_ACTION.to_ne_bytes())];
+    let request = filter(libc::RTM_NEWTFILTER, NLM_F_CREATE | NLM_F_REPLACE, [index, handle, hook]);
+    request.with(TCA_OPTIONS, &options.concat()).send().map(drop).during("add a tc bpf filter at priority 1")
+}
+
+pub(super) fn detach(index: u32, handle: u32, hook: u32) {
+    let _ = filter(libc::RTM_DELTFILTER, 0, [index, handle, hook]).send();
+}
+
+fn filter(kind: u16, flags: i32, [index, handle, hook]: [u32; 3]) -> Request {
+    let every_protocol = u32::from((libc::ETH_P_ALL as u16).to_be());
+    request(kind, flags, [index, handle, hook, PRIORITY << 16 | every_protocol]).with_text(TCA_KIND, "bpf")
+}
+
+/// `name` ends in a zero.
+pub(super) fn extended(program: BorrowedFd, name: &str) -> [Vec<u8>; 2] {
+    [attribute(TCA_BPF_FD, &program.as_raw_fd().to_ne_bytes()), attribute(TCA_BPF_NAME, name.as_bytes())]
+}
+
+pub(super) fn idle() -> [Vec<u8>; 2] {
+    classic(&[answer(CONTINUE)])
 }
 
 fn classic(program: &[Instruction]) -> [Vec<u8>; 2] {
@@ -217,9 +243,13 @@ fn filters(index: u32, hook: u32) -> Option<Vec<Vec<u8>>> {
     request(libc::RTM_GETTFILTER, NLM_F_DUMP, [index, 0, hook, 0]).send().ok()
 }
 
-/// One of the options of weir's filter.
-fn own_option(index: u32, hook: u32, kind: u16) -> Option<Vec<u8>> {
-    let own = filters(index, hook)?.into_iter().find(|filter| netlink::word(filter, 8) == Some(HANDLE))?;
+pub(super) fn has_filter(index: u32, handle: u32, hook: u32) -> bool {
+    option(index, handle, hook, TCA_BPF_FLAGS).is_some()
+}
+
+/// One of the options of a filter.
+pub(super) fn option(index: u32, handle: u32, hook: u32, kind: u16) -> Option<Vec<u8>> {
+    let own = filters(index, hook)?.into_iter().find(|filter| netlink::word(filter, 8) == Some(handle))?;
     netlink::find(netlink::find(own.get(FIXED..)?, TCA_OPTIONS)?, kind).map(<[u8]>::to_vec)
 }
 

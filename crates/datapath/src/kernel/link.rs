@@ -5,13 +5,16 @@ use std::os::fd::{AsFd, BorrowedFd};
 
 use weir_wire::build::Mac;
 
-use super::netlink::{self, Request};
+use super::netlink::{self, Request, attribute};
 use super::socket::{Plain, Socket};
 
 /// The size of `struct ifinfomsg`.
 pub(super) const FIXED: usize = 16;
 const IFLA_XDP_ATTACHED: u16 = 2;
 const XDP_IN_DRIVER: u8 = 1;
+const VETH_INFO_PEER: u16 = 1;
+const IFLA_INET6_ADDR_GEN_MODE: u16 = 8;
+const ADDR_GEN_MODE_NONE: u8 = 1;
 /// The qdiscs that an interface may have without anyone having asked for one.
 const DEFAULT_QDISCS: [&[u8]; 6] = [b"noqueue\0", b"noop\0", b"mq\0", b"pfifo_fast\0", b"fq_codel\0", b"fq\0"];
 
@@ -99,9 +102,40 @@ impl Link {
     }
 
     pub fn set_flag(index: u32, flag: i32, is_set: bool) -> io::Result<()> {
-        let fixed = [0, index, flag as u32 * u32::from(is_set), flag as u32].map(u32::to_ne_bytes);
-        Request::new(libc::RTM_NEWLINK, 0, fixed.as_flattened()).send().map(drop)
+        Request::new(libc::RTM_NEWLINK, 0, &fixed(index, flag, is_set)).send().map(drop)
     }
+
+    /// Its ends are down, answer no ARP, and take frames of any length.
+    pub fn add_silent_veth(names: [&str; 2], group: u32) -> io::Result<()> {
+        let [near, far] = names.map(|name| {
+            let numbers = [(libc::IFLA_GROUP, group), (libc::IFLA_MTU, u16::MAX.into())];
+            let numbers = numbers.map(|(kind, number)| attribute(kind, &number.to_ne_bytes())).concat();
+            [fixed(0, libc::IFF_NOARP, true), netlink::text(libc::IFLA_IFNAME, name), numbers].concat()
+        });
+        let peer = attribute(libc::IFLA_INFO_DATA, &attribute(VETH_INFO_PEER, &far));
+        let request = Request::new(libc::RTM_NEWLINK, libc::NLM_F_CREATE | libc::NLM_F_EXCL, &near);
+        request
+            .with(libc::IFLA_LINKINFO, &[netlink::text(libc::IFLA_INFO_KIND, "veth"), peer].concat())
+            .send()
+            .map(drop)
+    }
+
+    /// It gives itself no IPv6 address.
+    pub fn set_up_silently(index: u32) -> io::Result<()> {
+        let mode = attribute(libc::AF_INET6 as u16, &attribute(IFLA_INET6_ADDR_GEN_MODE, &[ADDR_GEN_MODE_NONE]));
+        // This fails in a kernel without IPv6.
+        let _ = Request::new(libc::RTM_NEWLINK, 0, &fixed(index, 0, false)).with(libc::IFLA_AF_SPEC, &mode).send();
+        Self::set_flag(index, libc::IFF_UP, true)
+    }
+
+    pub fn delete(index: u32) -> io::Result<()> {
+        Request::new(libc::RTM_DELLINK, 0, &fixed(index, 0, false)).send().map(drop)
+    }
+}
+
+/// A `struct ifinfomsg` that sets or clears a flag.
+fn fixed(index: u32, flag: i32, is_set: bool) -> Vec<u8> {
+    [0, index, flag as u32 * u32::from(is_set), flag as u32].map(u32::to_ne_bytes).concat()
 }
 
 /// Readable whenever any interface, qdisc or tc filter has changed.

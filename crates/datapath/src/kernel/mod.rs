@@ -1,6 +1,8 @@
 //! Thin, safe wrappers around what the kernel offers to ports.
 
+pub mod address;
 pub mod doorbell;
+pub mod doorman;
 pub mod fence;
 pub mod filter;
 pub mod isolation;

@@ -6,6 +6,8 @@ use std::ops::RangeInclusive;
 use std::os::fd::AsFd;
 use std::time::Duration;
 
+use weir_wire::build::Mac;
+
 use super::link::{FIXED, Link, LinkMonitor};
 use super::netlink::{self, Request, find};
 use super::poll::Poller;
@@ -34,6 +36,11 @@ pub struct Found {
     pub has_master: bool,
     /// As `ip link` shows it, where 0 is `default`.
     pub group: u32,
+    pub mac: Option<Mac>,
+    /// The index of what it is built on, as a VLAN or a macvlan is.
+    pub lower: Option<u32>,
+    /// The index of its bridge, bond or the like.
+    pub master: Option<u32>,
     /// The bridge that it is a member of.
     pub bridge: Option<String>,
     /// That bridge's spanning tree blocks it.
@@ -95,6 +102,9 @@ fn parse(reply: &[u8]) -> Option<(Found, Option<u32>)> {
         is_up: link.is_up,
         has_master: link.master.is_some(),
         group: link.group,
+        mac: link.mac,
+        lower: link.lower.filter(|_| !link.is_veth),
+        master: link.master,
         bridge: None,
         is_blocked: state == Some(&[BR_STATE_BLOCKING]),
         filters_service_tags: filters && as_bridge(IFLA_BR_VLAN_PROTOCOL) == Some(&[0x88, 0xa8]),
@@ -130,12 +140,15 @@ fn vlan_ranges(attributes: &[u8]) -> Vec<BridgeVlans> {
     ranges
 }
 
-/// Notices when a survey might find something else, or a [fence](super::fence) might have been deleted.
+/// Notices when a survey might find something else, an address has come or gone, or a [fence](super::fence) might have been deleted.
 pub struct Lookout(Vec<LinkMonitor>);
 
 impl Lookout {
     pub fn new() -> io::Result<Self> {
-        let links = LinkMonitor::of(libc::NETLINK_ROUTE, libc::RTMGRP_LINK)?;
+        let links = LinkMonitor::of(
+            libc::NETLINK_ROUTE,
+            libc::RTMGRP_LINK | libc::RTMGRP_IPV4_IFADDR | libc::RTMGRP_IPV6_IFADDR,
+        )?;
         // A kernel without nftables has no fence either.
         let tables = LinkMonitor::of(libc::NETLINK_NETFILTER, 1 << (libc::NFNLGRP_NFTABLES - 1)).ok();
         Ok(Self([links].into_iter().chain(tables).collect()))

@@ -14,6 +14,7 @@ struct Aligned<T: ?Sized>(T);
 
 static TC: &Aligned<[u8]> = &Aligned(*include_bytes!(concat!(env!("OUT_DIR"), "/tc.o")));
 static XDP: &Aligned<[u8]> = &Aligned(*include_bytes!(concat!(env!("OUT_DIR"), "/xdp.o")));
+static HOST: &Aligned<[u8]> = &Aligned(*include_bytes!(concat!(env!("OUT_DIR"), "/host.o")));
 
 pub struct Maps {
     pub index: MapHandle,
@@ -101,6 +102,16 @@ pub(super) fn load_tc(places: u32, maps: Option<&Maps>, programs: &[&str]) -> io
 /// Without `maps`, the program finds no connection.
 pub fn load_xdp(queues: u32, maps: Option<&Maps>) -> io::Result<Object> {
     load(&XDP.0, maps, &["weir_xdp"], |map| Some(if matches!(map, "weir_sockets" | "weir_given") { queues } else { 1 }))
+}
+
+/// The programs that join the [machine itself](crate::host) to the switch. They use none of the connections' maps.
+pub fn load_host(posts: u32, blocks: u32) -> io::Result<Object> {
+    load(&HOST.0, None, &["weir_doorkeeper", "weir_door_in", "weir_door_out"], |map| match map {
+        "weir_posts" => Some(posts),
+        "weir_sets" => Some(blocks),
+        "weir_calls" => None,
+        _ => Some(1),
+    })
 }
 
 /// `entries` gives the size of each map that is not among `maps` and has none of its own.

@@ -3,7 +3,7 @@
 //! Nothing here reacts to a particular event. [`Device::refresh`] looks at how things are, and mends the difference.
 
 use std::io;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 
 use weir_engine::port;
@@ -75,6 +75,9 @@ pub struct Device {
     setting: Setting,
     /// The interface as it was when the queues were opened.
     opened: Option<Link>,
+    sockets: packet::Sockets,
+    /// It takes the gatekeeper's place where frames pass the switch by, to or from the [machine](crate::host).
+    doorkeeper: Option<Arc<OwnedFd>>,
     redirect: Option<Redirect>,
     tap: Option<Tap>,
     /// Last, so that the host's stack gets the interface back only after all else has let go.
@@ -86,13 +89,37 @@ impl Device {
     pub fn new(number: u32, interface: Interface, is_late: bool, setting: Setting) -> Self {
         let (is_xdp, is_tap) = (interface.kind == PortKind::Xdp, interface.kind == PortKind::Tap);
         let label = Label { switch: setting.switch, port: number, is_xdp, is_tap, is_late, ..Label::default() };
-        let (mtu, exit, only, opened, redirect, tap, hold) = Default::default();
-        Self { interface, state: LinkState::Missing, mtu, exit, only, label, setting, opened, redirect, tap, hold }
+        let (mtu, exit, only, opened, sockets, doorkeeper, redirect, tap, hold) = Default::default();
+        Self {
+            interface,
+            state: LinkState::Missing,
+            mtu,
+            exit,
+            only,
+            label,
+            setting,
+            opened,
+            sockets,
+            doorkeeper,
+            redirect,
+            tap,
+            hold,
+        }
     }
 
     /// The index of its interface, if that has the kernel path's program.
     pub fn attached_index(&self) -> Option<u32> {
         self.hold.as_ref().filter(|_| !self.label.is_tap).map(|&(index, _)| index)
+    }
+
+    pub fn set_doorkeeper(&mut self, doorkeeper: Option<Arc<OwnedFd>>) -> io::Result<()> {
+        let earlier = std::mem::replace(&mut self.doorkeeper, doorkeeper);
+        if earlier.is_some() == self.doorkeeper.is_some() { Ok(()) } else { self.sockets.filter(self.socket_filter()) }
+    }
+
+    fn socket_filter(&self) -> Option<BorrowedFd<'_>> {
+        let gatekeeper = self.setting.kernel.as_ref().map(|kernel| &kernel.programs.gatekeeper);
+        self.doorkeeper.as_deref().or(gatekeeper).map(AsFd::as_fd)
     }
 
     /// Closes the queues, and makes what is attached outlast this device.
@@ -168,7 +195,9 @@ impl Device {
                 link.has_native_xdp = Link::find(name)?.is_some_and(|link| link.has_native_xdp);
                 queues
             } else {
-                packet::open(link.index, *steering, kernel.as_ref().map(|kernel| kernel.programs.gatekeeper.as_fd()))?
+                let queues;
+                (self.sockets, queues) = packet::open(link.index, *steering, self.socket_filter())?;
+                queues
             });
             self.opened = Some(link);
         }

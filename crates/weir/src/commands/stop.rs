@@ -62,7 +62,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         let leftovers = Leftover::find(&name).context("cannot list the interfaces")?;
         ensure!(leftovers.is_empty() || weir_lab::is_root(), "detaching {name} needs root");
         stopped.interfaces.extend(leftovers.into_iter().map(|leftover| leftover.detach().name));
-        Ok(())
+        weir_datapath::release_host(&name).context("cannot give the machine its interfaces back")
     })?;
     if let Some(directory) = args.state_dir.filter(|directory| directory.exists()) {
         StateDir::open(&directory)?.forget_last_run()?;

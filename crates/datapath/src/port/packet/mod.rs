@@ -8,7 +8,7 @@ mod transmit;
 
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd};
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use libc::{SOL_PACKET, SOL_SOCKET};
 
@@ -27,8 +27,25 @@ const LEAST_SLOTS: usize = 512;
 /// What a socket may hold of frames that are too long for a slot, and of frames on their way out. The kernel doubles it.
 const BUFFER_BYTES: u32 = 8 << 20;
 
+/// A port's sockets, for as long as its queues have them open.
+#[derive(Default)]
+pub struct Sockets(Vec<Weak<Socket>>);
+
+impl Sockets {
+    pub fn filter(&self, gatekeeper: Option<BorrowedFd>) -> io::Result<()> {
+        // A fanout group pays no heed to `PACKET_IGNORE_OUTGOING`, so the filter says it again.
+        let incoming =
+            [load_fact(libc::SKF_AD_PKTTYPE), skip_if(libc::PACKET_OUTGOING.into(), 0, 1), answer(0), answer(u32::MAX)];
+        let filtered = self.0.iter().filter_map(Weak::upgrade).try_for_each(|socket| match gatekeeper {
+            Some(program) => socket.set(SOL_SOCKET, libc::SO_ATTACH_BPF, &(program.as_raw_fd() as u32)),
+            None => socket.set_program(SOL_SOCKET, libc::SO_ATTACH_FILTER, &incoming),
+        });
+        filtered.during("filter a packet socket")
+    }
+}
+
 /// The `gatekeeper` keeps from the sockets what the kernel forwards.
-pub fn open(index: u32, steering: Steering, gatekeeper: Option<BorrowedFd>) -> io::Result<Vec<Queue>> {
+pub fn open(index: u32, steering: Steering, gatekeeper: Option<BorrowedFd>) -> io::Result<(Sockets, Vec<Queue>)> {
     let slots = (RING_FRAMES / steering.workers).max(LEAST_SLOTS).next_power_of_two();
     let (mut queues, mut sockets, mut backlogs, mut group) = (Vec::new(), Vec::new(), Vec::new(), None);
     for _ in 0..steering.workers {
@@ -41,20 +58,12 @@ pub fn open(index: u32, steering: Steering, gatekeeper: Option<BorrowedFd>) -> i
         let transmitter = Box::new(BatchTransmitter::new(Arc::clone(&socket)));
         backlogs.push(receiver.backlog());
         queues.push(Queue { receivers: vec![Box::new(receiver)], transmitter, backlogs: Vec::new() });
-        sockets.push(socket);
+        sockets.push(Arc::downgrade(&socket));
     }
-    // A fanout group pays no heed to `PACKET_IGNORE_OUTGOING`, so the filter says it again.
-    let incoming =
-        [load_fact(libc::SKF_AD_PKTTYPE), skip_if(libc::PACKET_OUTGOING.into(), 0, 1), answer(0), answer(u32::MAX)];
-    for (socket, queue) in sockets.iter().zip(&mut queues) {
-        queue.backlogs.clone_from(&backlogs);
-        let filtered = match gatekeeper {
-            Some(program) => socket.set(SOL_SOCKET, libc::SO_ATTACH_BPF, &(program.as_raw_fd() as u32)),
-            None => socket.set_program(SOL_SOCKET, libc::SO_ATTACH_FILTER, &incoming),
-        };
-        filtered.during("filter a packet socket")?;
-    }
-    Ok(queues)
+    queues.iter_mut().for_each(|queue| queue.backlogs.clone_from(&backlogs));
+    let sockets = Sockets(sockets);
+    sockets.filter(gatekeeper)?;
+    Ok((sockets, queues))
 }
 
 fn new_socket() -> io::Result<Socket> {
