@@ -6,12 +6,14 @@
 #![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
 pub mod fuzz;
+mod management;
 mod model;
 mod parse;
 mod ranges;
 mod reading;
 mod site;
 
+pub use management::{Admission, MANAGEMENT};
 pub use model::*;
 pub use parse::{SCHEMA, parse};
 pub use ranges::Ranges;

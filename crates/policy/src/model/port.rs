@@ -51,4 +51,10 @@ pub enum Link {
 
 /// The machine itself.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Host {}
+pub struct Host {
+    /// The bridges and ports that it uses even while they have no address.
+    pub interfaces: Vec<(String, Place)>,
+    /// The [services](super::Axis::service) by which it is managed. Empty for `management: none`, and none if the file
+    /// does not say.
+    pub managed: Option<Ranges>,
+}

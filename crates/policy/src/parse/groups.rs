@@ -62,7 +62,7 @@ impl<'a> Reader<'a> {
             return Ok(Condition::ALWAYS);
         }
         if name == HOST {
-            return Ok(Condition::within(Axis::Port(end), Ranges::one(self.host_port(node)?.0.into())));
+            return self.is_host(node, end);
         }
         match self.named(Sense::Group(end), name)? {
             Some(group) => Ok(group),

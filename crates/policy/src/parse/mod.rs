@@ -137,13 +137,13 @@ impl<'a> Reader<'a> {
         self.section(file, "non_ip", |reader, node| node.set(ether_types).map(|types| reader.policy.non_ip = types));
         self.section(file, "ports", Self::port_entries);
         self.section(file, "wire", Self::wires);
-        self.section(file, "host", Self::host_section);
         self.section(file, "groups", Self::declare_groups);
         self.section(file, "services", Self::declare_services);
         self.section(file, "inspect", Self::profile_entries);
         self.section(file, "balancers", Self::balancers);
         self.section(file, "nat", Self::nat);
         self.define_all();
+        self.section(file, "host", Self::host_section);
         self.section(file, "rules", Self::rules);
         self.section(file, "expect", Self::expectations);
         self.publish_definitions();

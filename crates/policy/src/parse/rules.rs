@@ -37,10 +37,11 @@ pub const ACTIONS: &[(&str, Action)] = &[("allow", Action::Allow), ("deny", Acti
 impl<'a> Reader<'a> {
     pub(super) fn rules(&mut self, section: &'a Node<'a>) -> Parsed<'a, ()> {
         let nodes = section.list("rules")?;
-        if let Some(extra) = nodes.get(MAX_POLICY_RULES) {
+        if let Some(extra) = nodes.get(MAX_POLICY_RULES - self.policy.rules.len()) {
             return Err(extra.fault(format!("there are more than {MAX_POLICY_RULES} rules")));
         }
         let mut lines = HashMap::with_capacity(nodes.len());
+        lines.extend(self.policy.rules.iter().map(|rule| (rule.name.clone(), rule.place.line)));
         for (node, number) in nodes.iter().zip(1..) {
             let given = node.any_fields("a rule").ok().and_then(|fields| fields.get("name"));
             let name = given.and_then(|name| self.attempt(|_| name.name()));

@@ -1,5 +1,6 @@
 //! Reading policy files.
 
+mod host;
 mod limits;
 mod meaning;
 mod mistakes;

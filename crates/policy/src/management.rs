@@ -1,0 +1,71 @@
+//! The machine's management as plain sets, which the kernel can look up while no daemon runs.
+//!
+//! They are worked out from the same conditions that [`Policy::decide`] reads, so the two cannot differ.
+
+use weir_facts::End;
+
+use crate::{Axis, Condition, Host, Link, Policy, PortId, Ranges, Test};
+
+/// The name of the rule that `host.management` stands for. It is the first.
+pub const MANAGEMENT: &str = "management";
+
+/// What may reach the machine from one entry of `ports` without passing the switch.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Admission {
+    /// The addresses that may manage it from there.
+    pub managers: Ranges,
+    /// The addresses and MAC addresses that belong there.
+    pub sources: Ranges,
+    pub macs: Ranges,
+    pub may_serve_dhcp: bool,
+    pub may_route: bool,
+}
+
+impl Policy {
+    pub fn host(&self) -> Option<(PortId, &Host)> {
+        self.numbered_ports()
+            .find_map(|(id, port)| if let Link::Host(host) = &port.link { Some((id, host)) } else { None })
+    }
+
+    /// For each of these ports, none if nobody manages the machine from there.
+    pub fn admissions(&self, ports: impl IntoIterator<Item = PortId>) -> Vec<(PortId, Admission)> {
+        let is_managed = self.host().and_then(|(_, host)| host.managed.as_ref()).is_some_and(|all| !all.is_empty());
+        let Some(from) = self.rules.first().filter(|_| is_managed).and_then(|rule| rule.clauses.first()) else {
+            return Vec::new();
+        };
+        let spoofing = self.spoofing();
+        let admission = |id| {
+            let genuine = |axis: Axis| axis.domain().without(&spoofing.values(axis, id, false));
+            let sources = genuine(Axis::Address(End::Client));
+            let managers = from.condition.values(Axis::Address(End::Client), id, false).intersection(&sources);
+            let may = |is_marked: fn(&crate::Port) -> bool| {
+                self.port(id).is_some_and(is_marked) || !self.ports.iter().any(is_marked)
+            };
+            let (may_serve_dhcp, may_route) = (may(|port| port.dhcp_server), may(|port| port.router));
+            let macs = genuine(Axis::Mac(End::Client));
+            (!managers.is_empty()).then_some((id, Admission { managers, sources, macs, may_serve_dhcp, may_route }))
+        };
+        ports.into_iter().filter_map(admission).collect()
+    }
+}
+
+impl Condition {
+    /// The values on an axis for which it holds behind a port. Tests about anything else count as `otherwise`.
+    pub(crate) fn values(&self, axis: Axis, port: PortId, otherwise: bool) -> Ranges {
+        let all_if = |holds| if holds { axis.domain() } else { Ranges::default() };
+        match self {
+            Self::All(parts) => parts.iter().fold(axis.domain(), |all, part| {
+                if all.is_empty() { all } else { all.intersection(&part.values(axis, port, otherwise)) }
+            }),
+            Self::Any(parts) => {
+                let sets: Vec<_> = parts.iter().map(|part| part.values(axis, port, otherwise)).collect();
+                sets.iter().flat_map(Ranges::iter).collect()
+            }
+            Self::Not(inner) => axis.domain().without(&inner.values(axis, port, !otherwise)),
+            Self::Named(_, inner) => inner.values(axis, port, otherwise),
+            Self::Is(Test::In(about, values)) if *about == axis => Ranges::clone(values),
+            Self::Is(Test::In(Axis::Port(_), ports)) => all_if(ports.contains(port.0.into())),
+            Self::Is(_) => all_if(otherwise),
+        }
+    }
+}
