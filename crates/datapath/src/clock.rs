@@ -14,10 +14,12 @@ pub struct Clock {
 
 impl Clock {
     pub fn new() -> Self {
-        Self {
-            offset: (SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64)
-                .saturating_sub(monotonic()),
-        }
+        Self { offset: time_of_day().saturating_sub(monotonic()) }
+    }
+
+    /// How far the system's clock has got ahead of this one, by being set or while the machine slept.
+    pub fn lead(self) -> i64 {
+        time_of_day().wrapping_sub(self.now()) as i64
     }
 
     #[inline]
@@ -33,6 +35,10 @@ impl Clock {
     pub fn to_monotonic(self, time: u64) -> u64 {
         time.saturating_sub(self.offset)
     }
+}
+
+fn time_of_day() -> u64 {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64
 }
 
 #[inline]

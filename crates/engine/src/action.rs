@@ -9,6 +9,7 @@ use weir_wire::numbers::VLAN_PRESENT;
 
 use crate::Ruling;
 use crate::balance::Pool;
+use crate::clock::Zone;
 use crate::security::SecurityAction;
 
 /// Port numbers with a meaning of their own, as OpenFlow 1.3 assigns them.
@@ -59,12 +60,26 @@ pub enum Action {
     DecMplsTtl,
     /// Looks the packet up in a table and runs what it finds, then goes on. As the last action, this is `goto_table`.
     Resubmit(u8),
+    Normal(Normal),
+    /// Fills in [`Field::MinuteOfWeek`].
+    Clock(Zone),
+    /// Answers the sender with a reset or an ICMP error.
+    Reject,
     Ct(Box<Ct>),
     CtClear,
     Security(SecurityAction),
     Verdict(Ruling),
     /// Drops a packet from or to a quarantined host.
     Quarantine,
+}
+
+/// Learns and looks up as [`port::NORMAL`] does. In place of sending, it runs a table for each port, with
+/// [`Field::OutPort`] set. The actions after it see the packet as it was.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Normal {
+    pub table: u8,
+    /// Each has addresses of its own. Plain `normal` uses 0.
+    pub domain: u16,
 }
 
 /// Connection tracking.
@@ -74,6 +89,10 @@ pub struct Ct {
     pub commit: bool,
     /// With `commit`: a connection for which this packet is a reply is replaced by one that starts with it.
     pub force: bool,
+    /// A TCP segment in mid-stream that has no connection is taken for a reply.
+    pub reverse: bool,
+    /// A TCP segment whose handshake was seen in one direction only is new, and not invalid.
+    pub one_way: bool,
     /// Where a tracked copy of the packet goes on. The actions after this one see the packet untracked.
     pub table: Option<u8>,
     /// With `commit`: a value and a mask for the connection's mark.
@@ -108,7 +127,7 @@ impl Action {
         use Field::*;
         match *self {
             Action::Output(_) | Action::Resubmit(_) | Action::CtClear | Action::Security(_) => false,
-            Action::Verdict(_) => false,
+            Action::Verdict(_) | Action::Reject => false,
             Action::Quarantine => false,
             Action::Set { field: VlanTci, value, mask } => value & mask & u128::from(VLAN_PRESENT) == 0,
             Action::Set { field, .. } => matches!(field, IcmpType | IcmpCode | NdTarget | NdSll | NdTll),

@@ -26,17 +26,17 @@ pub struct Kind {
 }
 
 #[derive(Clone, Copy)]
-struct Rate {
-    per_second: u64,
-    burst: u64,
+pub struct Rate {
+    pub per_second: u64,
+    pub burst: u64,
 }
 
 /// A token bucket, as the time at which it will be full again.
 #[derive(Default)]
-struct Tokens(u64);
+pub struct Tokens(u64);
 
 impl Tokens {
-    fn take(&mut self, rate: Rate, now: u64) -> bool {
+    pub fn take(&mut self, rate: Rate, now: u64) -> bool {
         let cost = SECOND / rate.per_second;
         let full_at = self.0.max(now) + cost;
         let enough = full_at - now <= rate.burst * cost;

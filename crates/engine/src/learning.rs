@@ -8,6 +8,8 @@ use std::collections::HashMap;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
+use weir_wire::{Field, FlowKey};
+
 use crate::SECOND;
 use crate::hash::Keys;
 
@@ -15,13 +17,32 @@ const SETS: usize = 8192;
 const WAYS: usize = 4;
 const MAX_AGE_SECONDS: u32 = 300;
 
+const GROUP_BIT: u64 = 1 << 40;
+/// IEEE 802.1D keeps the sixteen addresses from this one on for a single link.
+const LINK_LOCAL: u64 = 0x0180_c200_0000;
+
 /// A MAC address in a VLAN. Never 0, which marks an empty slot.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Station(u64);
 
-impl Station {
-    pub fn new(mac: u64, vlan: u16) -> Self {
-        Self(1 << 63 | u64::from(vlan & 0xfff) << 48 | mac)
+/// What a learning switch reads of a frame.
+#[derive(Clone, Copy)]
+pub struct Link {
+    pub src: u64,
+    pub dst: u64,
+    pub vlan: u16,
+}
+
+impl Link {
+    #[inline]
+    pub fn of(key: &FlowKey) -> Self {
+        let [src, dst, vlan] = [Field::EthSrc, Field::EthDst, Field::VlanTci].map(|field| key.get(field) as u64);
+        Self { src, dst, vlan: vlan as u16 }
+    }
+
+    #[inline]
+    pub fn is_reserved(&self) -> bool {
+        self.src & GROUP_BIT != 0 || self.dst & !0xf == LINK_LOCAL
     }
 }
 
@@ -62,6 +83,13 @@ pub struct MacTable {
 impl MacTable {
     pub fn new() -> Self {
         Self { keys: Keys::random(), sets: OnceLock::new(), held: Mutex::default(), arrivals: AtomicU64::new(0) }
+    }
+
+    /// The sender and the receiver. A station has no room for its domain, so each domain has a secret that scrambles it.
+    #[inline]
+    pub fn stations(&self, Link { src, dst, vlan }: Link, domain: u16) -> [Station; 2] {
+        let secret = if domain == 0 { 0 } else { self.keys.word(self.keys.word(0, domain.into()), 0) };
+        [src, dst].map(|mac| Station(1 << 63 | (u64::from(vlan & 0xfff) << 48 | mac) ^ secret))
     }
 
     /// How often a station has appeared or moved.

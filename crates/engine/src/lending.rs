@@ -94,12 +94,10 @@ impl Worker {
 
     /// What is credited is old news, so it may keep a station where it is but must never move one back.
     pub(crate) fn confirm_stations(&self, route: &Route, has_spoken: bool) -> bool {
-        if !route.is_learned {
-            return true;
-        }
-        let ([src, dst], macs, now) = (route.leaves.stations(), &self.state.switch.macs, self.state.now);
+        let Some(([src, dst], exit)) = route.learned else { return true };
+        let (macs, now) = (&self.state.switch.macs, self.state.now);
         let is_elsewhere = |station, port| macs.port_of(station, now).is_some_and(|known| known != port);
-        let holds = !is_elsewhere(src, route.arrives.port) && !is_elsewhere(dst, route.leaves.port);
+        let holds = !is_elsewhere(src, route.arrives.port) && !is_elsewhere(dst, exit);
         if holds && has_spoken {
             macs.learn(src, route.arrives.port, now);
         }
@@ -125,11 +123,6 @@ impl Worker {
     /// Give a record to its [owner](Record::owners). None if it has expired, or does not fit beside those that are here.
     pub fn restore(&mut self, record: &Record) -> Option<ConnectionId> {
         self.state.connections.restore(record, self.state.now)
-    }
-
-    /// Puts the sender of a packet into the MAC table.
-    pub fn learn_sender(&self, envelope: &Envelope) {
-        self.state.switch.macs.learn(envelope.stations()[0], envelope.port, self.state.now);
     }
 
     /// Reports a packet that has just been forwarded, if it has one connection.

@@ -11,9 +11,9 @@ use weir_wire::{Editor, Field, Frame, Headers, Meta, Packet, Tuple};
 
 use crate::connections::Connection;
 use crate::security::Check;
-use crate::shortcuts::{self, MAX_RULES_MET, Op, Way};
+use crate::shortcuts::{self, Op, Way};
 use crate::tier::{Bits, CLASS_FIELDS, ConnectionId, Envelope, Route};
-use crate::{Action, Note, Side, Worker, port};
+use crate::{Action, Note, Side, Worker};
 
 impl Worker {
     /// None unless the side's ordinary packets are all sent to one port, change nothing that the engine keeps, and are
@@ -29,11 +29,11 @@ impl Worker {
         let rehearsal = self.rehearse(&sample, arrives.port, None);
         (rehearsal.complete && rehearsal.visited == Some(before)).then_some(())?;
 
-        let mut way = Way { context: Default::default(), rules: [None; MAX_RULES_MET], committed };
-        let (mut met, mut sent) = (way.rules.iter_mut(), None);
+        let (mut way, mut sent) = (Way::new(Default::default(), committed), None);
+        way.crossed = rehearsal.crossed;
         for note in rehearsal.notes {
             match note {
-                Note::Lookup { rule, .. } => *met.next()? = rule,
+                Note::Lookup { rule, .. } => way.meet(rule)?,
                 Note::Sent { port, frame } if sent.is_none() => sent = Some(read(frame, port)?),
                 Note::Sent { .. } | Note::Inspected { fired: true, .. } | Note::Inspected { blind: Some(_), .. } => {
                     return None;
@@ -42,7 +42,12 @@ impl Worker {
             }
         }
         let ((leaves, new_tuple), (_, tuple)) = (sent?, read(sample.clone(), arrives.port)?);
-        let (ops, _) = shortcuts::flatten(&way, &self.pipeline, true)?;
+        let ops = shortcuts::flatten(&way, &self.pipeline, true)?.ops;
+        let learned = match rehearsal.stations[..] {
+            [] => None,
+            [stations] => Some((stations, rehearsal.crossed.map_or(leaves.port, |(port, _)| port))),
+            _ => return None,
+        };
         let (connection, clusters) = (self.state.connections.get(id), &self.pipeline.clusters);
         let effects = Effects::of(&ops, |check| check.is_content_with_counters(connection, clusters))?;
         let mask = |field| self.pipeline.context_mask.get(field);
@@ -59,13 +64,21 @@ impl Worker {
             steered_to: self.state.switch.owners.by_hash(&tuple),
             epoch: self.pipeline.epoch,
             sample: effects.inspects.then_some(sample),
-            is_learned: effects.output == Some(port::NORMAL),
+            learned,
             is_screened: ops.iter().any(|op| matches!(op, Op::Edit(Action::Quarantine))),
             revision: self.pipeline.needs.names.then(|| connection.revision()),
             ops,
         };
         // A sender that the MAC table has elsewhere must come through the engine, to be learned.
         self.confirm_stations(&route, false).then_some(route)
+    }
+
+    /// Puts the sender of a side's packets into the MAC table, as one of them would.
+    pub fn learn_sender(&mut self, id: ConnectionId, side: Side, arrives: &Envelope) {
+        let sample = sample(self.state.connections.get(id), side, arrives);
+        for [sender, _] in self.rehearse(&sample, arrives.port, None).stations {
+            self.state.switch.macs.learn(sender, arrives.port, self.state.now);
+        }
     }
 
     /// Whether the rules now drop the side's ordinary packets.
@@ -102,7 +115,7 @@ impl Effects {
                     let shifts = CLASS_FIELDS.iter().filter(|(known, _)| *known == field);
                     shifts.for_each(|(_, shift)| effects.written.class |= ((mask & field.ones()) as u32) << shift);
                 }
-                Op::Edit(_) | Op::Matched(_) | Op::Missed | Op::Translate => {}
+                Op::Edit(_) | Op::Matched(_) | Op::Missed | Op::Learn(_) | Op::Translate => {}
             }
         }
         Some(effects)

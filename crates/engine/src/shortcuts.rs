@@ -8,24 +8,30 @@
 //!
 //! A connection forgets its shortcuts whenever anything changes that `ct()` shows to rules. Connections that go the
 //! same way share one. Numbers are not reused after a reload, so the old ones are stale without a connection being
-//! touched; only when the numbers run out are all connections made to forget theirs.
+//! touched; only when the numbers run out are all connections made to forget theirs. The same happens when an
+//! [era](crate::clock) ends, and now and then while there is no room, so that ways which nobody goes any more give way.
 
 use std::sync::Arc;
 
 use foldhash::HashMap;
 use weir_wire::{Field, FlowKey, Headers};
 
+use crate::connections::Connections;
+use crate::crossing::Crossing;
 use crate::pipeline::Step;
 use crate::security::Inspection;
-use crate::{Action, Pipeline, Rule};
+use crate::{Action, Pipeline, Rule, SECOND};
 
 /// The lookups that a shortcut can stand for.
-pub const MAX_RULES_MET: usize = 16;
-/// For one pipeline. Further ways through it go on being interpreted.
+const MAX_RULES_MET: usize = 32;
+/// Further ways go on being interpreted.
 const MAX_SHORTCUTS: usize = 30_000;
+/// How long the shortcuts stay as they are once there is no room for more.
+const RENEWAL: u64 = 10 * SECOND;
 /// In place of a number while a way is being learned. No shortcut has it.
 pub const LEARNING: u16 = u16::MAX;
-const MAX_OPS: usize = 64;
+const MAX_OPS: usize = 96;
+const MISS: u32 = u32::MAX;
 
 /// The words of a key that hold fields outside the tuple, and the bits of those fields.
 const CONTEXT: [(usize, u64); 5] = [(0, !0 << 32), (2, !0 >> 32), (3, !0), (4, !0), (12, !0)];
@@ -50,6 +56,9 @@ impl Context {
             for field in [Field::IpTtl, Field::VlanTci].into_iter().filter(|&field| rule.matches.get(field).1 != 0) {
                 field.spread(u128::MAX).for_each(|(word, bits)| include(word, bits));
             }
+            if rule.actions.iter().any(|action| matches!(action, Action::Normal(_))) {
+                Field::VlanTci.spread(u128::MAX).for_each(|(word, bits)| include(word, bits));
+            }
         }
         mask
     }
@@ -73,17 +82,21 @@ pub enum Op {
     Matched(u32),
     Missed,
     Output(u32),
+    /// Notes in this domain of the MAC table where the sender is.
+    Learn(u16),
     /// Applies the connection's NAT.
     Translate,
     Edit(Action),
     Inspect(Arc<Inspection>),
 }
 
+#[derive(Default)]
 pub struct Shortcut {
     context: Context,
     /// A packet with a lower TTL would not get to the end. Above any TTL if the way cannot be flattened.
     least_ttl: u16,
     pub ops: Box<[Op]>,
+    pub crossing: Option<Box<Crossing>>,
 }
 
 impl Shortcut {
@@ -99,13 +112,29 @@ impl Shortcut {
 }
 
 /// A way through the pipeline.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub struct Way {
-    pub context: Context,
+    context: Context,
     /// What each lookup found.
-    pub rules: [Option<u32>; MAX_RULES_MET],
+    rules: [u32; MAX_RULES_MET],
+    lookups: u8,
+    /// The port and the VLAN of its `normal(table)`.
+    pub crossed: Option<(u32, u16)>,
     /// The connection is committed, not only observed.
-    pub committed: bool,
+    committed: bool,
+}
+
+impl Way {
+    pub fn new(context: Context, committed: bool) -> Self {
+        Self { context, committed, ..Self::default() }
+    }
+
+    /// Adds a lookup. None if there are too many.
+    pub fn meet(&mut self, rule: Option<u32>) -> Option<()> {
+        *self.rules.get_mut(usize::from(self.lookups))? = rule.unwrap_or(MISS);
+        self.lookups += 1;
+        Some(())
+    }
 }
 
 pub struct Shortcuts {
@@ -113,19 +142,34 @@ pub struct Shortcuts {
     first: u16,
     all: Vec<Shortcut>,
     numbers: HashMap<Way, u16>,
+    /// When a way first found no room.
+    full_since: Option<u64>,
 }
 
 impl Shortcuts {
     pub fn new() -> Self {
-        Self { first: 1, all: Vec::new(), numbers: HashMap::default() }
+        Self { first: 1, all: Vec::new(), numbers: HashMap::default(), full_since: None }
     }
 
-    /// Makes every number stale. Returns true if they start again, so that connections must forget the ones they have.
-    pub fn reset(&mut self) -> bool {
-        let next = usize::from(self.first) + self.all.len();
-        let exhausted = next + MAX_SHORTCUTS > usize::from(u16::MAX);
+    /// Makes every number stale. If they start again, connections forget the ones that they have.
+    pub fn reset(&mut self, connections: &mut Connections) {
+        let next = usize::from(self.first) + self.all.len() + usize::from(self.full_since.is_some());
+        let exhausted = next + MAX_SHORTCUTS >= usize::from(LEARNING);
         *self = Self { first: if exhausted { 1 } else { next as u16 }, ..Self::new() };
-        exhausted
+        if exhausted {
+            connections.forget_shortcuts();
+        }
+    }
+
+    /// The number for a side whose way found no room, so that it does not try again with each packet.
+    pub fn no_room(&self) -> u16 {
+        self.first + MAX_SHORTCUTS as u16
+    }
+
+    pub fn renew_if_due(&mut self, now: u64, connections: &mut Connections) {
+        if self.full_since.is_some_and(|since| now - since >= RENEWAL) {
+            self.reset(connections);
+        }
     }
 
     #[inline(always)]
@@ -133,17 +177,18 @@ impl Shortcuts {
         self.all.get(usize::from(number.wrapping_sub(self.first)))
     }
 
-    /// The number of the shortcut for a way that a packet has gone to its end, or 0.
+    /// The number of the shortcut for a way that a packet has gone to its end.
     /// `observing` says that packets are tracked as they come in.
-    pub fn learn(&mut self, way: &Way, pipeline: &Pipeline, observing: bool) -> u16 {
+    pub fn learn(&mut self, way: &Way, pipeline: &Pipeline, observing: bool, now: u64) -> u16 {
         if let Some(&number) = self.numbers.get(way) {
             return number;
         }
         if self.all.len() == MAX_SHORTCUTS {
-            return 0;
+            self.full_since.get_or_insert(now);
+            return self.no_room();
         }
-        let (ops, least_ttl) = flatten(way, pipeline, observing).unwrap_or((Box::default(), u16::MAX));
-        self.all.push(Shortcut { context: way.context, least_ttl, ops });
+        let impassable = || Shortcut { context: way.context, least_ttl: u16::MAX, ..Shortcut::default() };
+        self.all.push(flatten(way, pipeline, observing).unwrap_or_else(impassable));
         let number = self.first + self.all.len() as u16 - 1;
         self.numbers.insert(*way, number);
         number
@@ -155,13 +200,12 @@ impl Shortcuts {
     }
 }
 
-/// What a way does to a packet, and the least TTL that gets to its end. `tracked` says that the packet has been to its
-/// connection before the first rule.
-pub fn flatten(way: &Way, pipeline: &Pipeline, tracked: bool) -> Option<(Box<[Op]>, u16)> {
-    let mut flat = Flattener { pipeline, way, lookups: 0, tracked, ops: Vec::new() };
+/// What a way does to a packet. `tracked` says that the packet has been to its connection before the first rule.
+pub fn flatten(way: &Way, pipeline: &Pipeline, tracked: bool) -> Option<Shortcut> {
+    let mut flat = Flattener { pipeline, way, lookups: 0, tracked, ops: Vec::new(), crossing: None };
     flat.table(true)?;
     let least_ttl = flat.least_ttl()?;
-    Some((flat.ops.into(), least_ttl))
+    Some(Shortcut { context: way.context, least_ttl, ops: flat.ops.into(), crossing: flat.crossing })
 }
 
 /// Follows the actions of the rules that were met, as the interpreter did. It gives up on whatever a flat list cannot do.
@@ -172,11 +216,12 @@ struct Flattener<'a> {
     /// The packet has been to its connection. A shortcut goes there first, so nothing before may be able to stop it.
     tracked: bool,
     ops: Vec<Op>,
+    crossing: Option<Box<Crossing>>,
 }
 
 impl Flattener<'_> {
     fn table(&mut self, last: bool) -> Option<()> {
-        let found = *self.way.rules.get(self.lookups)?;
+        let found = Some(*self.way.rules[..self.way.lookups.into()].get(self.lookups)?).filter(|&rule| rule != MISS);
         self.lookups += 1;
         self.ops.push(found.map_or(Op::Missed, Op::Matched));
         let steps = found.map_or(&[][..], |rule| &self.pipeline.programs[rule as usize]);
@@ -186,6 +231,14 @@ impl Flattener<'_> {
                 _ if self.ops.len() >= MAX_OPS => return None,
                 Step::Act(Action::Output(port)) => self.ops.push(Op::Output(*port)),
                 Step::Act(Action::Resubmit(_)) => self.table(last)?,
+                Step::Act(Action::Normal(normal)) if last && self.crossing.is_none() => {
+                    self.crossing = Some(Box::new(Crossing::behind(&self.ops, normal.domain, self.way.crossed?)?));
+                    self.ops.push(Op::Learn(normal.domain));
+                    self.table(last)?;
+                }
+                Step::Act(Action::Normal(_) | Action::Reject) => return None,
+                Step::Act(Action::Clock(_)) => {}
+                Step::Act(Action::Set { field, .. }) if field.is_scratch() => {}
                 Step::Act(Action::Ct(ct)) if self.way.committed && !ct.force && (last || ct.table.is_none()) => {
                     self.tracked = true;
                     if ct.nat.is_some() && !self.ops.iter().any(|op| matches!(op, Op::Translate)) {

@@ -76,6 +76,17 @@ pub enum Ports {
     Only(Vec<u32>),
 }
 
+impl Ports {
+    /// They must be sorted.
+    #[inline(always)]
+    pub(crate) fn has(&self, port: u32) -> bool {
+        match self {
+            Ports::Any => true,
+            Ports::Only(sorted) => sorted.binary_search(&port).is_ok(),
+        }
+    }
+}
+
 pub struct Switch {
     pub(crate) settings: Settings,
     pub(crate) owners: Owners,

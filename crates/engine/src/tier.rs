@@ -7,7 +7,7 @@
 //! From then on both may see its packets. The engine reads the tier's [`Progress`] before it judges one, and writes its
 //! own back before anything is sent. If a packet changes what rules can see of the connection, or the connection ends,
 //! the engine recalls it at once. Whatever else can make a route wrong (a reload, a moved station, an alarm, a new
-//! name) is for the driver to find, by asking for the route again and by [crediting](crate::Worker::credit) what the
+//! name, the time) is for the driver to find, by asking for the route again and by [crediting](crate::Worker::credit) what the
 //! tier has counted.
 
 use weir_wire::build::Mac;
@@ -102,11 +102,6 @@ impl Envelope {
             ttl: key.get(Field::IpTtl) as u8,
         })
     }
-
-    pub(crate) fn stations(&self) -> [Station; 2] {
-        let number = |mac: Mac| mac.into_iter().fold(0, |number, byte| number << 8 | u64::from(byte));
-        [self.src, self.dst].map(|mac| Station::new(number(mac), self.tag as u16))
-    }
 }
 
 /// Some bits of the fields that differ from packet to packet.
@@ -136,8 +131,8 @@ pub struct Route {
     pub(crate) ops: Box<[Op]>,
     /// A packet of that side, if security actions must be shown one.
     pub(crate) sample: Option<Vec<u8>>,
-    /// It goes by the MAC table.
-    pub(crate) is_learned: bool,
+    /// If it goes by the MAC table: the sender and the receiver, and the port at which that was taken to be.
+    pub(crate) learned: Option<([Station; 2], u32)>,
     /// It passes `sec_quarantine()`.
     pub(crate) is_screened: bool,
     /// That of the connection's facts, if the rules ask for names, which may change at any time.
@@ -161,6 +156,6 @@ impl Route {
 
     /// Whether more than a reload can make it wrong.
     pub fn is_volatile(&self) -> bool {
-        self.sample.is_some() || self.is_learned || self.is_screened || self.revision.is_some()
+        self.sample.is_some() || self.learned.is_some() || self.is_screened || self.revision.is_some()
     }
 }

@@ -11,6 +11,7 @@ use weir_wire::numbers::tcp;
 use weir_wire::{Editor, Frame, Headers, Meta, Packet, Tuple};
 
 use crate::connections::{Connections, Standing};
+use crate::learning::Station;
 use crate::run::{Fate, Job, Mode, Prepared, Recorder, Run};
 use crate::security::Policy;
 use crate::{Action, Outbox, Pipeline, Reason, Ruling, Settings, Side, Switch, Worker};
@@ -55,6 +56,19 @@ pub enum Note {
     },
     /// `sec_quarantine()` stopped it because of this host.
     Quarantined(IpAddr),
+    /// `normal(table)` goes on for this port.
+    Switched {
+        port: u32,
+        is_flooded: bool,
+    },
+    Clock {
+        minute: u16,
+    },
+    /// The frame with which `reject` answers.
+    Answered {
+        port: u32,
+        frame: Vec<u8>,
+    },
     /// The frame as it left.
     Sent {
         port: u32,
@@ -91,6 +105,10 @@ pub struct Assumed {
     pub state: Option<u8>,
     /// Each is a value, and not a pattern.
     pub facts: Vec<Condition>,
+    /// Where `normal` finds the receiver.
+    pub out_port: Option<u32>,
+    /// The minute of the week that every `clock()` reads.
+    pub minute: Option<u16>,
 }
 
 struct Tracer {
@@ -98,6 +116,8 @@ struct Tracer {
     assumed: Assumed,
     notes: Vec<Note>,
     complete: bool,
+    stations: Vec<[Station; 2]>,
+    crossed: Option<(u32, u16)>,
 }
 
 pub(crate) struct Rehearsal {
@@ -105,6 +125,10 @@ pub(crate) struct Rehearsal {
     pub notes: Vec<Note>,
     /// Every action of the rules that it met was run.
     pub complete: bool,
+    /// The sender and the receiver of each `normal`.
+    pub stations: Vec<[Station; 2]>,
+    /// The port and the VLAN of its `normal(table)`.
+    pub crossed: Option<(u32, u16)>,
     /// Its zone and side, and the state in which it left its connection, if it fitted exactly one.
     pub visited: Option<(u16, Side, Standing)>,
 }
@@ -126,6 +150,22 @@ impl Recorder for Tracer {
 
     fn assumed_state(&self) -> Option<u8> {
         self.assumed.state
+    }
+
+    fn switched(&mut self, stations: [Station; 2]) {
+        self.stations.push(stations);
+    }
+
+    fn crossed(&mut self, port: u32, vlan: u16) {
+        self.crossed = Some((port, vlan));
+    }
+
+    fn assumed_out_port(&self) -> Option<u32> {
+        self.assumed.out_port
+    }
+
+    fn assumed_minute(&self) -> Option<u16> {
+        self.assumed.minute
     }
 
     fn assumed_facts(&self) -> &[Condition] {
@@ -176,7 +216,14 @@ impl Worker {
             state.connections.scratch(Switch::new(settings))
         });
         let live = std::mem::replace(&mut state.connections, scratch);
-        let mut tracer = Tracer { live, assumed: assumed.unwrap_or_default(), notes: Vec::new(), complete: true };
+        let mut tracer = Tracer {
+            live,
+            assumed: assumed.unwrap_or_default(),
+            notes: Vec::new(),
+            complete: true,
+            stations: Vec::new(),
+            crossed: None,
+        };
 
         let (mut storage, mut prepared) = (Vec::new(), Prepared::default());
         let mut frame = Frame::copy_into(&mut storage, bytes, Meta { time: state.now, in_port, ..Meta::default() });
@@ -192,6 +239,13 @@ impl Worker {
         while !scratch.remove_some() {}
         scratch.events.clear();
         self.scratch = Some(scratch);
-        Rehearsal { fate, notes: tracer.notes, complete: tracer.complete, visited }
+        Rehearsal {
+            fate,
+            notes: tracer.notes,
+            complete: tracer.complete,
+            stations: tracer.stations,
+            crossed: tracer.crossed,
+            visited,
+        }
     }
 }

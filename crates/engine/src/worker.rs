@@ -51,6 +51,8 @@ impl Worker {
             now: 0,
             serial: 0,
             cache: Cache::new(switch.settings.caching),
+            clock: Default::default(),
+            refusals: Default::default(),
             connections: Connections::new(switch.clone(), index),
             tracks: Default::default(),
             inspectors: Inspectors::new(Seat { worker: index, workers: switch.settings.workers }),
@@ -92,9 +94,8 @@ impl Worker {
         };
         state.cache.reset(2 * pipeline.stages.len());
         state.inspectors.install(&pipeline.clusters);
-        if self.shortcuts.reset() {
-            state.connections.forget_shortcuts();
-        }
+        state.clock.install(&pipeline.timetable, state.now);
+        self.shortcuts.reset(&mut state.connections);
         let old = std::mem::replace(&mut self.pipeline, pipeline);
         self.configure_tracking();
         old
@@ -163,12 +164,25 @@ impl Worker {
         if state.now >= state.inspectors.deadline() {
             state.inspectors.tick(state.now, &state.connections);
         }
+        if state.now >= state.clock.deadline && state.clock.advance(&self.pipeline.timetable, state.now) {
+            self.shortcuts.reset(&mut state.connections);
+        }
         if state.now >= state.folder.deadline() {
             state.folder.summarise(state.now, &mut outbox.events);
         }
         self.fragments.expire(state.now, &mut state.stats.dropped);
         state.connections.expire(state.now);
         outbox.events.append(&mut state.connections.events);
+    }
+
+    /// Says how far the time of day is ahead of the engine's time, which is never set.
+    pub fn set_clock_lead(&mut self, lead: i64) {
+        self.state.clock.set_lead(lead);
+    }
+
+    /// Changes when the time of the week makes a difference to some rule. Every route must then be made again.
+    pub fn era(&self) -> u64 {
+        self.state.clock.era
     }
 
     /// When [`Worker::advance`] has something to do, or [`NEVER`].
@@ -179,6 +193,7 @@ impl Worker {
             .deadline()
             .min(state.inspectors.deadline())
             .min(state.folder.deadline())
+            .min(state.clock.deadline)
             .min(self.fragments.deadline())
     }
 

@@ -14,7 +14,7 @@ mod study;
 pub use classes::{ClassError, Classes, Shape};
 pub use facts::{End, Facts, Name, Source};
 pub use identities::{Claim, Identities, Identity};
-pub use labels::{BadCondition, Condition, Label, LabelIndex, Pattern, Subject};
+pub use labels::{BadCondition, Condition, Label, LabelIndex, Membership, Pattern, Set, Subject};
 pub use settings::{Depth, Records, Resolver, Settings};
 pub use study::{Conflict, DnsAnswer, DnsRecord, HttpRecord, Ja3, Sight, Study, TlsRecord, Transaction};
 pub use weir_protocols::Direction;

@@ -28,12 +28,13 @@ impl Editor<'_, '_> {
     pub fn set(&mut self, field: Field, value: u128) -> Result<(), EditError> {
         use Field::*;
         let value = value & field.ones();
-        if !matches!(field, InPort | Metadata) {
-            self.need(Layer::Link)?;
+        if field == InPort || field.is_scratch() {
+            self.headers.key.set(field, value);
+            return Ok(());
         }
+        self.need(Layer::Link)?;
         let mac = &value.to_be_bytes()[10..];
         let written = match field {
-            InPort | Metadata => true,
             EthDst => self.put(0, mac),
             EthSrc => self.put(6, mac),
             VlanTci => return self.set_tag(value as u16),

@@ -75,6 +75,39 @@ fields! {
     CtIpv6Src "ct_ipv6_src" = 17, 0, 128;
     CtIpv6Dst "ct_ipv6_dst" = 19, 0, 128;
     Metadata "metadata" = 21, 0, 64;
+    /// The port by which the packet is about to leave, once an action has said.
+    OutPort "out_port" = 23, 32, 32;
+    /// From Monday 00:00, once an action has read the clock.
+    MinuteOfWeek "minute_of_week" = 23, 0, 14;
+    /// The registers are three views of the same bits.
+    Reg0 "reg0" = 24, 32, 32;
+    Reg1 "reg1" = 24, 0, 32;
+    Reg2 "reg2" = 25, 32, 32;
+    Reg3 "reg3" = 25, 0, 32;
+    Reg4 "reg4" = 26, 32, 32;
+    Reg5 "reg5" = 26, 0, 32;
+    Reg6 "reg6" = 27, 32, 32;
+    Reg7 "reg7" = 27, 0, 32;
+    Reg8 "reg8" = 28, 32, 32;
+    Reg9 "reg9" = 28, 0, 32;
+    Reg10 "reg10" = 29, 32, 32;
+    Reg11 "reg11" = 29, 0, 32;
+    Reg12 "reg12" = 30, 32, 32;
+    Reg13 "reg13" = 30, 0, 32;
+    Reg14 "reg14" = 31, 32, 32;
+    Reg15 "reg15" = 31, 0, 32;
+    Xreg0 "xreg0" = 24, 0, 64;
+    Xreg1 "xreg1" = 25, 0, 64;
+    Xreg2 "xreg2" = 26, 0, 64;
+    Xreg3 "xreg3" = 27, 0, 64;
+    Xreg4 "xreg4" = 28, 0, 64;
+    Xreg5 "xreg5" = 29, 0, 64;
+    Xreg6 "xreg6" = 30, 0, 64;
+    Xreg7 "xreg7" = 31, 0, 64;
+    Xxreg0 "xxreg0" = 24, 0, 128;
+    Xxreg1 "xxreg1" = 26, 0, 128;
+    Xxreg2 "xxreg2" = 28, 0, 128;
+    Xxreg3 "xxreg3" = 30, 0, 128;
 }
 
 impl Field {
@@ -102,12 +135,21 @@ impl Field {
     /// Whether [`Editor::set`](crate::Editor::set) can change the field.
     pub const fn is_writable(self) -> bool {
         use Field::*;
-        !matches!(self, EthType | IpProto | IpFrag | TcpFlags | MplsBos) && !self.is_tracking()
+        !matches!(self, EthType | IpProto | IpFrag | TcpFlags | MplsBos | MinuteOfWeek) && !self.is_tracking()
     }
 
     /// Whether connection tracking fills the field in.
     pub const fn is_tracking(self) -> bool {
         matches!(self.place().0, 5..=7 | 17..=20)
+    }
+
+    /// Whether only actions fill the field in, so that it is zero at first and only rules can see it.
+    pub const fn is_scratch(self) -> bool {
+        self.place().0 >= Field::Metadata.place().0
+    }
+
+    pub const fn is_register(self) -> bool {
+        self.place().0 >= Field::Reg0.place().0
     }
 
     /// Whether the field is one of those that tell connections apart.

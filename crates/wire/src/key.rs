@@ -1,20 +1,27 @@
 //! Everything that a rule can match, as an array of words.
 //!
 //! The words of a plain IPv4 packet come first and fill one cache line. The rest are usually zero, so the key
-//! remembers whether they need clearing.
+//! remembers whether they need clearing. The last of them, which few rules use, are cleared apart.
 
 use crate::Field;
 use crate::numbers::ether;
 
-pub const KEY_WORDS: usize = 23;
+pub const KEY_WORDS: usize = 32;
 /// Stands for what is known of the packet's connection. No field has a part in it.
 pub const LABEL_WORD: u8 = 22;
 const COMMON_WORDS: usize = 8;
+/// The output port, the time and the registers.
+const LATE_WORDS: usize = 23;
+/// From here on, no word comes from the frame's bytes.
+const INHERITED_WORDS: usize = 17;
+
+const RARE_USED: u8 = 1;
+const LATE_USED: u8 = 2;
 
 #[derive(Clone, Debug, Default)]
 #[repr(C)]
 pub struct FlowKey {
-    rare_words_used: bool,
+    used: u8,
     words: [u64; KEY_WORDS],
 }
 
@@ -87,7 +94,7 @@ impl FlowKey {
     #[inline(always)]
     pub fn clear_tracking(&mut self) {
         self.words[5..8].fill(0);
-        if self.rare_words_used {
+        if self.used != 0 {
             self.words[17..21].fill(0);
         }
     }
@@ -96,16 +103,29 @@ impl FlowKey {
     pub(crate) fn set_word(&mut self, word: usize, value: u64) {
         self.words[word] = value;
         if word >= COMMON_WORDS {
-            self.rare_words_used = true;
+            self.used |= if word < LATE_WORDS { RARE_USED } else { LATE_USED };
+        }
+    }
+
+    /// Takes the fields that do not come from a frame's bytes from another key.
+    pub(crate) fn inherit(&mut self, old: &Self) {
+        self.set(Field::InPort, old.in_port().into());
+        self.words[5..8].copy_from_slice(&old.words[5..8]);
+        if old.used != 0 {
+            self.words[INHERITED_WORDS..].copy_from_slice(&old.words[INHERITED_WORDS..]);
+            self.used |= old.used;
         }
     }
 
     #[inline(always)]
     pub(crate) fn clear(&mut self) {
         self.words[..COMMON_WORDS].fill(0);
-        if self.rare_words_used {
-            self.words[COMMON_WORDS..].fill(0);
-            self.rare_words_used = false;
+        if self.used != 0 {
+            self.words[COMMON_WORDS..LATE_WORDS].fill(0);
+            if self.used & LATE_USED != 0 {
+                self.words[LATE_WORDS..].fill(0);
+            }
+            self.used = 0;
         }
     }
 }

@@ -76,12 +76,7 @@ impl Headers {
     pub(crate) fn refresh(&mut self, frame: &Frame) {
         let old = self.key.clone();
         self.parse(frame);
-        for &field in Field::ALL {
-            if field.is_tracking() || matches!(field, Field::InPort | Field::Metadata) {
-                self.key.set(field, old.get(field));
-            }
-        }
-        self.key.set_label(old.words()[usize::from(crate::LABEL_WORD)]);
+        self.key.inherit(&old);
         if self.key.is_ip() && old.is_ip() {
             self.key.set(Field::IpFrag, old.get(Field::IpFrag));
         }

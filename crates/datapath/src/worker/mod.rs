@@ -109,6 +109,7 @@ impl Thread {
 
     /// The engine, with its clock moved on and what was due done.
     pub fn engine_now(&mut self) -> &mut Worker {
+        self.engine.set_clock_lead(self.crew.clock.lead());
         self.engine.advance(self.crew.clock.now(), &mut self.outputs.outbox);
         self.outputs.report_events();
         &mut self.engine

@@ -4,7 +4,7 @@ use weir_wire::{Address, Tuple};
 
 use super::visit::Arrival;
 use super::{Connection, Connections, Phase, Role, Side, Visit};
-use crate::{Ending, Event, Limit, Nat, Reason};
+use crate::{Ending, Event, Limit, Nat, Reason, Traffic};
 
 /// How many connections a full table looks through for one that can give way.
 const EVICTION_SEARCH: usize = 64;
@@ -35,6 +35,15 @@ impl Connections {
             (_, None) => {}
         }
         admitted.inspect(|&slot| self.get_mut(slot).commit(side))
+    }
+
+    /// Commits the connection of a packet from its second side, as a reply.
+    pub fn commit_reply(&mut self, visit: &mut Visit, arrival: &Arrival) -> Result<u32, Reason> {
+        let slot = self.observe(visit, arrival)?;
+        let connection = self.get_mut(slot);
+        connection.commit(Side::First);
+        connection.count(Side::Second, Traffic::default());
+        Ok(slot)
     }
 
     /// Ends a connection so that its reply can start another.

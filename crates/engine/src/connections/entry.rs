@@ -311,6 +311,10 @@ impl Connection {
         }
     }
 
+    pub(crate) fn set_ingress_port(&mut self, port: u32) {
+        self.in_port = port as u16;
+    }
+
     pub(super) fn ingress_port(&self) -> u32 {
         u32::from(self.in_port) | if self.in_port >= 0xff00 { 0xffff_0000 } else { 0 }
     }

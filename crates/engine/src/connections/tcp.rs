@@ -126,6 +126,10 @@ impl Tcp {
         self.flags[0] & self.flags[1] & SENT_SYN == 0
     }
 
+    pub fn forget_syn(&mut self, side: Side) {
+        self.flags[side as usize] &= !SENT_SYN;
+    }
+
     pub fn shifts(&self) -> [u8; 2] {
         self.scales.map(|scale| scale.min(MAX_SCALE))
     }

@@ -131,6 +131,14 @@ impl Connections {
         outcome
     }
 
+    /// Follows a connection from this packet on as if its side's SYN had not been seen.
+    pub fn pick_up(&mut self, slot: u32, side: Side, arrival: &Arrival) -> Result<Progress, Reason> {
+        let connection = self.get_mut(slot);
+        connection.tcp.forget_syn(side);
+        connection.forget_shortcuts();
+        self.update(slot, side, arrival)
+    }
+
     fn change_phase(&mut self, slot: u32, restarted: bool) {
         let connection = &mut self.slots[slot as usize];
         if restarted {

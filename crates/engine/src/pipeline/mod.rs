@@ -18,6 +18,7 @@ pub(crate) use stage::{Shape, Stage};
 pub(crate) use table::Table;
 
 use crate::balance::Pools;
+use crate::clock::Timetable;
 use crate::security::Cluster;
 use crate::shortcuts::Context;
 use crate::{Origin, Rule};
@@ -44,6 +45,7 @@ pub struct Pipeline {
     pub(crate) needs: Needs,
     pub(crate) context_mask: Context,
     pub(crate) labels: LabelIndex,
+    pub(crate) timetable: Timetable,
     pub learning: Arc<weir_facts::Settings>,
     /// The epoch of the pipeline before this one, and for each rule its number there.
     pub(crate) ancestry: Option<(u64, Vec<Option<u32>>)>,
@@ -75,6 +77,7 @@ impl Pipeline {
             needs: Needs::of(&rules),
             context_mask: Context::mask(&rules),
             labels: LabelIndex::new(rules.iter().flat_map(|rule| &rule.label)),
+            timetable: Timetable::of(&rules),
             learning: Arc::default(),
             ancestry: previous.map(|previous| previous.epoch).zip(ancestors),
             heirs,

@@ -3,7 +3,7 @@
 use weir_facts::Subject;
 use weir_wire::Field;
 
-use crate::{Action, Rule, ct_state};
+use crate::{Action, Normal, Rule, ct_state};
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Needs {
@@ -16,6 +16,8 @@ pub struct Needs {
     pub tolerates_bad_checksums: bool,
     /// Some rule has a label.
     pub facts: bool,
+    /// Some action may answer the sender.
+    pub answers: bool,
     /// Some label asks what an end of the connection is called.
     pub names: bool,
     pub verdicts: bool,
@@ -29,16 +31,18 @@ impl Needs {
             match action {
                 Action::Ct(_) => needs.connections = true,
                 Action::Verdict(_) => needs.verdicts = true,
+                Action::Reject => needs.answers = true,
                 Action::Security(action) => {
+                    needs.answers = true;
                     needs.connections |= action.effects().tracks;
                     needs.tolerates_bad_checksums |= action.effects().tolerates_bad_checksums;
                 }
                 _ => {}
             }
         }
-        for condition in rules.iter().flat_map(|rule| &rule.label).flat_map(|label| label.conditions()) {
+        for subject in rules.iter().flat_map(|rule| &rule.label).flat_map(|label| label.subjects()) {
             (needs.facts, needs.connections) = (true, true);
-            needs.names |= matches!(condition.subject, Subject::Name(..));
+            needs.names |= matches!(subject, Subject::Name(..));
         }
         needs.observation = needs.connections && inspects_untracked(rules);
         needs
@@ -60,7 +64,9 @@ fn inspects_untracked(rules: &[Rule]) -> bool {
             for action in rule.actions.iter().take_while(|action| !matches!(action, Action::Ct(_))) {
                 match action {
                     Action::Security(action) if action.effects().tracks => return true,
-                    Action::Resubmit(next) if !reached.contains(next) => reached.push(*next),
+                    Action::Resubmit(next) | Action::Normal(Normal { table: next, .. }) if !reached.contains(next) => {
+                        reached.push(*next)
+                    }
                     _ => {}
                 }
             }

@@ -9,7 +9,7 @@ use crate::{Action, Rule};
 
 /// Up to this many rules, searching is faster than hashing.
 const FEW_RULES: usize = 12;
-const MAX_ANSWERS: usize = 8;
+const MAX_ANSWERS: usize = 16;
 
 /// A table, and the tables that its rules lead to.
 pub struct Stage {

@@ -27,6 +27,7 @@ pub fn build(rules: &[Rule]) -> Vec<Table> {
     let named = rules.iter().flat_map(|rule| &rule.actions).filter_map(|action| match action {
         Action::Resubmit(table) => Some(*table),
         Action::Ct(ct) => ct.table,
+        Action::Normal(normal) => Some(normal.table),
         _ => None,
     });
     let last = named.chain(rules.last().map(|rule| rule.table)).max().unwrap_or(0);
@@ -75,6 +76,9 @@ impl Table {
 
     /// The strongest rule that matches with any of the labels.
     pub fn search_with(&self, key: &FlowKey, labels: &[u64]) -> Option<u32> {
+        if self.unlabelled.1.is_empty() {
+            return self.search(key);
+        }
         let mut key = key.clone();
         let with = |&label: &u64| {
             key.set_label(label);

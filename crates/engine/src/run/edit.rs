@@ -12,12 +12,26 @@ impl<'buffer, R: Recorder> Run<'_, 'buffer, R> {
         if action.is_barrier() {
             self.cursor = Cursor::default();
         }
-        let key = &self.prepared.headers.key;
+        if self.pipeline.needs.answers {
+            self.keep_link();
+        }
+        let key = &mut self.prepared.headers.key;
         let edited = match *action {
+            Action::Set { field, value, mask } if field.is_scratch() => {
+                key.set(field, key.get(field) & !mask | value & mask);
+                return Ok(true);
+            }
             Action::Set { field, value, mask } => {
                 let new = key.get(field) & !mask | value & mask;
                 self.editor().set(field, new)
             }
+            Action::Clock(ref zone) => {
+                let minute = self.recorder.assumed_minute().unwrap_or_else(|| self.state.clock.minute(zone));
+                key.set(Field::MinuteOfWeek, minute.into());
+                self.recorder.note(|| Note::Clock { minute });
+                Ok(())
+            }
+            Action::Reject => return self.reject().map(|()| true),
             Action::PushVlan(kind) => self.editor().push_vlan(kind),
             Action::PopVlan => self.editor().pop_vlan(),
             Action::PushMpls(kind) => self.editor().push_mpls(kind),

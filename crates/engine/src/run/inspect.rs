@@ -140,7 +140,7 @@ impl<R: Recorder> Run<'_, '_, R> {
             (Policy::Discard, _) => {
                 self.fate.culprit = ruling.culprit;
                 if ruling.rejects && R::MODE == Mode::Forward {
-                    self.reject(slot);
+                    self.refuse(slot);
                 }
                 Err(self.stop(Reason::Discarded))
             }

@@ -4,12 +4,14 @@
 //! rules need its whole datagram, or tracing. The recorder is a type parameter, so forwarding pays for neither of the
 //! others.
 
+mod copies;
 mod credit;
 mod edit;
 mod inspect;
 mod judge;
 mod lookup;
 mod output;
+mod pickup;
 mod quarantine;
 mod reject;
 mod shortcut;
@@ -22,15 +24,20 @@ use weir_facts::Condition;
 use weir_wire::{Flaw, Frame, Headers, Packet, Tuple};
 
 pub use credit::inspect_in_hindsight;
+pub use reject::Refusals;
 pub use shortcut::{Settled, forward, only_connection};
 pub use track::Tracks;
 
 use crate::cache::{Cache, Cursor};
+use crate::clock::Clock;
 use crate::connections::{Connections, Key, Role};
 use crate::folding::Folder;
+use crate::learning::Station;
 use crate::pipeline::Step;
 use crate::security::{Findings, Inspectors};
 use crate::{Action, Note, Outbox, Pipeline, Ports, Reason, Stats, Switch, Traffic};
+
+use copies::Flood;
 
 const MAX_LOOKUPS: u32 = 4096;
 const MAX_DEPTH: u32 = 64;
@@ -56,9 +63,17 @@ pub trait Recorder {
     #[inline(always)]
     fn met(&mut self, _rule: Option<u32>) {}
 
-    /// Called if any action of a rule that was met is not run.
+    /// Called if any action of a rule that was met is not run, or a like packet might go another way.
     #[inline(always)]
     fn cut_short(&mut self) {}
+
+    /// Called with the sender and the receiver, when either form of `normal` looks them up.
+    #[inline(always)]
+    fn switched(&mut self, _stations: [Station; 2]) {}
+
+    /// Called when `normal(table)` takes the packet itself to one port, with the VLAN in which it has looked.
+    #[inline(always)]
+    fn crossed(&mut self, _port: u32, _vlan: u16) {}
 
     /// The packet's connection, if the packet is on a shortcut.
     #[inline(always)]
@@ -73,6 +88,18 @@ pub trait Recorder {
     /// A `ct_state` to use in place of what tracking says.
     #[inline(always)]
     fn assumed_state(&self) -> Option<u8> {
+        None
+    }
+
+    /// The port at which `normal` is taken to find every receiver.
+    #[inline(always)]
+    fn assumed_out_port(&self) -> Option<u32> {
+        None
+    }
+
+    /// What every `clock()` is taken to read.
+    #[inline(always)]
+    fn assumed_minute(&self) -> Option<u16> {
         None
     }
 
@@ -103,6 +130,8 @@ pub struct State {
     /// Counts the packets that security actions have seen.
     pub serial: u64,
     pub cache: Cache,
+    pub clock: Clock,
+    pub refusals: Refusals,
     pub connections: Connections,
     pub tracks: Tracks,
     pub inspectors: Inspectors,
@@ -221,6 +250,10 @@ pub struct Run<'a, 'buffer, R> {
     serial: u64,
     /// Why `ct()` last found the packet invalid.
     invalid: Option<Reason>,
+    flood: Flood,
+    /// The link header with which it came is in [`State::refusals`].
+    has_kept_link: bool,
+    is_answered: bool,
     fate: Fate,
 }
 
@@ -249,6 +282,9 @@ impl<'a, 'buffer, R: Recorder> Run<'a, 'buffer, R> {
             cursor_depth: 0,
             serial: 0,
             invalid: None,
+            flood: Flood::No,
+            has_kept_link: false,
+            is_answered: false,
             fate: Fate { sent: false, needs_datagram: false, reason: Reason::NoRule, culprit: "", weight },
         }
     }
@@ -297,8 +333,16 @@ impl<'a, 'buffer, R: Recorder> Run<'a, 'buffer, R> {
                         continue 'lookups;
                     }
                     Step::Act(Action::Resubmit(next)) => {
-                        self.nested(*next)?;
+                        self.nested(*next, false)?;
                         self.recorder.note(|| Note::Resumed { rule });
+                    }
+                    Step::Act(Action::Normal(normal)) => {
+                        if self.switch(*normal, ends_rule && last)? {
+                            table = normal.table;
+                            continue 'lookups;
+                        } else if !ends_rule {
+                            self.recorder.note(|| Note::Resumed { rule });
+                        }
                     }
                     Step::Act(Action::Ct(ct)) => {
                         self.cursor = Cursor::default();
@@ -333,31 +377,17 @@ impl<'a, 'buffer, R: Recorder> Run<'a, 'buffer, R> {
     }
 
     #[inline(never)]
-    fn nested(&mut self, table: u8) -> Result<(), Stop> {
+    fn nested(&mut self, table: u8, last: bool) -> Result<(), Stop> {
         if self.depth == MAX_DEPTH {
             return Err(self.stop(Reason::TooManyLookups));
         }
         self.depth += 1;
-        self.tables(table, false)?;
+        self.tables(table, last)?;
         // An entry knows only what follows from the table at which it was opened.
         if self.cursor_depth == self.depth {
             self.cursor = Cursor::default();
         }
         self.depth -= 1;
-        Ok(())
-    }
-
-    /// Runs a table on a copy of the packet.
-    #[inline(never)]
-    fn fork(&mut self, table: u8) -> Result<(), Stop> {
-        let (bytes, meta, prepared) = (self.frame.bytes().to_vec(), self.frame.meta, self.prepared.clone());
-        let (version, labels) = (self.state.tracks.version(), self.state.tracks.labels.clone());
-        self.nested(table)?;
-        self.before_edit();
-        self.frame.restore(&bytes, meta);
-        *self.prepared = prepared;
-        self.state.tracks.rewind(version);
-        self.state.tracks.labels = labels;
         Ok(())
     }
 

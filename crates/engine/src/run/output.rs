@@ -1,14 +1,10 @@
 //! Sending a packet: to a port, to all of them, or as a learning switch would.
 
-use weir_wire::{Field, Layer, Meta, Reassembled, fragment};
+use weir_wire::{Layer, Meta, Reassembled, fragment};
 
 use super::{Mode, Recorder, Run};
-use crate::learning::Station;
+use crate::learning::Link;
 use crate::{Destination, Note, Ports, Reason, port};
-
-const GROUP_BIT: u64 = 1 << 40;
-/// IEEE 802.1D keeps the sixteen addresses from this one on for a single link.
-const LINK_LOCAL: u64 = 0x0180_c200_0000;
 
 impl<R: Recorder> Run<'_, '_, R> {
     #[inline(always)]
@@ -33,23 +29,34 @@ impl<R: Recorder> Run<'_, '_, R> {
     }
 
     fn normal(&mut self) {
+        match self.find_exit(0) {
+            Ok(Some(port)) => self.send(port),
+            Ok(None) => self.flood(),
+            Err(reason) => self.not_sent(reason),
+        }
+    }
+
+    /// Learns where the sender is, and gives the port of the receiver. None stands for a flood.
+    #[inline]
+    pub(super) fn find_exit(&mut self, domain: u16) -> Result<Option<u32>, Reason> {
         let headers = &self.prepared.headers;
         if let Some(flaw) = headers.layout.lacks(Layer::Link) {
-            return self.not_sent(self.reason_for(flaw));
+            return Err(self.reason_for(flaw));
         }
-        let (key, macs, now) = (&headers.key, &self.state.switch.macs, self.state.now);
-        let (src, dst, vlan) =
-            (key.get(Field::EthSrc) as u64, key.get(Field::EthDst) as u64, key.get(Field::VlanTci) as u16);
-        if src & GROUP_BIT != 0 || dst & !0xf == LINK_LOCAL {
-            return self.not_sent(Reason::ReservedAddress);
+        let (link, in_port) = (Link::of(&headers.key), headers.key.in_port());
+        if link.is_reserved() {
+            return Err(Reason::ReservedAddress);
         }
+        let (macs, now) = (&self.state.switch.macs, self.state.now);
+        let stations @ [sender, receiver] = macs.stations(link, domain);
+        self.recorder.switched(stations);
         if R::MODE == Mode::Forward {
-            macs.learn(Station::new(src, vlan), key.in_port(), now);
+            macs.learn(sender, in_port, now);
         }
-        match macs.port_of(Station::new(dst, vlan), now) {
-            Some(port) if port == key.in_port() => self.not_sent(Reason::IngressPort),
-            Some(port) if self.is_present(port) => self.send(port),
-            _ => self.flood(),
+        match macs.port_of(receiver, now) {
+            _ if self.recorder.assumed_out_port().is_some() => Ok(self.recorder.assumed_out_port()),
+            Some(port) if port == in_port => Err(Reason::IngressPort),
+            known => Ok(known.filter(|&port| self.state.ports.has(port))),
         }
     }
 
@@ -65,16 +72,8 @@ impl<R: Recorder> Run<'_, '_, R> {
     }
 
     #[inline(always)]
-    fn is_present(&self, port: u32) -> bool {
-        match &self.state.ports {
-            Ports::Any => true,
-            Ports::Only(sorted) => sorted.binary_search(&port).is_ok(),
-        }
-    }
-
-    #[inline(always)]
     pub(super) fn send_if_present(&mut self, port: u32) {
-        if self.is_present(port) { self.send(port) } else { self.not_sent(Reason::NoSuchPort) }
+        if self.state.ports.has(port) { self.send(port) } else { self.not_sent(Reason::NoSuchPort) }
     }
 
     #[inline(always)]
@@ -99,7 +98,7 @@ impl<R: Recorder> Run<'_, '_, R> {
         fragments.iter().for_each(|fragment| self.outbox.send_copy(Destination::Port(port), fragment, meta));
     }
 
-    fn not_sent(&mut self, reason: Reason) {
+    pub(super) fn not_sent(&mut self, reason: Reason) {
         self.fate.reason = reason;
         self.recorder.note(|| Note::NotSent(reason));
     }

@@ -4,7 +4,7 @@ use weir_wire::build::Mac;
 use weir_wire::{Field, Layer};
 
 use super::{Recorder, Run, Stop};
-use crate::learning::Station;
+use crate::learning::Link;
 use crate::security::{Check, Inspection};
 use crate::{Event, Note, Reason, Sentence};
 
@@ -21,9 +21,9 @@ impl<R: Recorder> Run<'_, '_, R> {
             return Err(self.stop_for(flaw));
         }
         let Some(tuple) = self.packet_view().tuple() else { return Ok(()) };
-        let (in_port, next) = (self.frame.meta.in_port, headers.key.get(Field::EthDst) as u64);
+        let (in_port, [_, next]) = (self.frame.meta.in_port, switch.macs.stations(Link::of(&headers.key), 0));
         let goes_there = |(port, mac): (u32, Mac)| {
-            let known = switch.macs.port_of(Station::new(next, headers.key.get(Field::VlanTci) as u16), now);
+            let known = switch.macs.port_of(next, now);
             known.map_or(port != in_port || mac == self.mac(Field::EthDst), |known| known == port)
         };
         let address = match switch.quarantine.whereabouts(tuple.src, now) {

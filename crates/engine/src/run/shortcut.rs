@@ -4,7 +4,8 @@ use weir_wire::Packet;
 
 use super::{Forward, Job, Mode, Prepared, Recorder, Run, State, Stop};
 use crate::connections::{Arrival, Role};
-use crate::shortcuts::{Context, LEARNING, MAX_RULES_MET, Op, Shortcut, Shortcuts, Way};
+use crate::learning::Link;
+use crate::shortcuts::{Context, LEARNING, Op, Shortcut, Shortcuts, Way};
 use crate::{Caching, Outbox, Pipeline, Reason, Side, Traffic};
 
 /// A side that has sent fewer packets than this may never send enough to repay learning its way.
@@ -29,7 +30,6 @@ impl Recorder for Settled {
 /// Notes the way of a packet that is interpreted.
 struct Learner {
     way: Way,
-    lookups: usize,
     complete: bool,
 }
 
@@ -37,11 +37,11 @@ impl Recorder for Learner {
     const MODE: Mode = Mode::Forward;
 
     fn met(&mut self, rule: Option<u32>) {
-        match self.way.rules.get_mut(self.lookups) {
-            Some(place) => *place = rule,
-            None => self.complete = false,
-        }
-        self.lookups += 1;
+        self.complete &= self.way.meet(rule).is_some();
+    }
+
+    fn crossed(&mut self, port: u32, vlan: u16) {
+        self.way.crossed = Some((port, vlan));
     }
 
     fn cut_short(&mut self) {
@@ -60,7 +60,10 @@ pub fn forward(pipeline: &Pipeline, shortcuts: &mut Shortcuts, state: &mut State
     };
     let (headers, connection) = (&job.prepared.headers, state.connections.get(settled.slot));
     let context = Context::of(&headers.key, &pipeline.context_mask);
-    let Some(shortcut) = shortcuts.get(connection.shortcut(settled.side)).filter(|found| found.is_for(&context)) else {
+    let fits = |found: &&Shortcut| {
+        found.is_for(&context) && found.crossing.as_ref().is_none_or(|crossing| crossing.holds_for(&headers.key, state))
+    };
+    let Some(shortcut) = shortcuts.get(connection.shortcut(settled.side)).filter(fits) else {
         return learn(pipeline, shortcuts, state, outbox, job, settled);
     };
     let packet = Packet::new(job.frame, headers);
@@ -107,8 +110,10 @@ fn learn(
     job: Job,
     Settled { slot, side }: Settled,
 ) {
+    shortcuts.renew_if_due(state.now, &mut state.connections);
     let connection = state.connections.get_mut(slot);
     let worth_it = match state.switch.settings.caching {
+        _ if connection.shortcut(side) == shortcuts.no_room() => false,
         Caching::WhereFaster => connection.traffic(side).packets >= PACKETS_TO_SETTLE,
         caching => caching == Caching::Always,
     };
@@ -118,13 +123,12 @@ fn learn(
     // If the packet changes what rules see of the connection, the connection forgets this, and nothing is learned.
     connection.set_shortcut(side, LEARNING);
     let context = Context::of(&job.prepared.headers.key, &pipeline.context_mask);
-    let way = Way { context, rules: [None; MAX_RULES_MET], committed: connection.is_committed() };
-    let mut learner = Learner { way, lookups: 0, complete: true };
+    let mut learner = Learner { way: Way::new(context, connection.is_committed()), complete: true };
     Run::packet(pipeline, state, outbox, &mut learner, job).count(&mut state.stats);
     let visited = state.tracks.only_visit().is_some_and(|visit| (visit.slot, visit.side) == (Some(slot), side));
     let connection = state.connections.get_mut(slot);
     if learner.complete && visited && connection.shortcut(side) == LEARNING {
-        connection.set_shortcut(side, shortcuts.learn(&learner.way, pipeline, state.tracks.observing));
+        connection.set_shortcut(side, shortcuts.learn(&learner.way, pipeline, state.tracks.observing, state.now));
     }
 }
 
@@ -139,6 +143,10 @@ impl Run<'_, '_, Settled> {
                     self.fate.reason = Reason::Rule;
                 }
                 Op::Output(port) => self.output(*port),
+                Op::Learn(domain) => {
+                    let (key, macs) = (&self.prepared.headers.key, &self.state.switch.macs);
+                    macs.learn(macs.stations(Link::of(key), *domain)[0], key.in_port(), self.state.now);
+                }
                 Op::Missed => self.fate.reason = Reason::NoRule,
                 Op::Translate => self.translate_settled(*self.recorder),
                 Op::Edit(action) => _ = self.edit(action)?,

@@ -30,6 +30,7 @@ pub struct Tracks {
     version: u32,
     versions: u32,
     checksums_ok: Option<bool>,
+    pub(super) has_reversed: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -37,10 +38,14 @@ pub(super) struct Stay {
     pub visit: Visit,
     /// The version of the tuple for which the visit holds.
     version: u32,
+    /// The same, before its NAT.
+    first_version: u32,
     /// The bits of `ct_state` that say what its NAT has changed.
     translated: u8,
     pub key: Key,
-    hash: u64,
+    pub hash: u64,
+    /// The packet is taken for a reply, although no connection was committed.
+    pub is_reversed: bool,
     /// The connection was opened only so that rules could see its facts.
     pub is_tentative: bool,
     pub is_studied: bool,
@@ -75,6 +80,15 @@ impl Tracks {
 
     pub(super) fn rewind(&mut self, to: (u32, usize)) {
         (self.version, self.latest) = to;
+        // The packet is untranslated again, and must find the visits that it has made.
+        for stay in self.visits.iter_mut().filter(|stay| stay.first_version == to.0) {
+            (stay.version, stay.translated) = (to.0, 0);
+        }
+    }
+
+    /// The connection of the last `ct()`.
+    pub(super) fn latest_slot(&self) -> Option<u32> {
+        self.visits.get(self.latest).filter(|_| self.enabled)?.visit.slot
     }
 }
 
@@ -82,7 +96,7 @@ impl Tracks {
 macro_rules! arrival {
     ($run:expr, $key:expr, $hash:expr) => {
         Arrival {
-            packet: Packet::new($run.frame, &$run.prepared.headers),
+            packet: weir_wire::Packet::new($run.frame, &$run.prepared.headers),
             key: $key,
             hash: $hash,
             weight: $run.fate.weight,
@@ -90,6 +104,7 @@ macro_rules! arrival {
         }
     };
 }
+pub(super) use arrival;
 
 impl<R: Recorder> Run<'_, '_, R> {
     #[inline(always)]
@@ -113,6 +128,9 @@ impl<R: Recorder> Run<'_, '_, R> {
     /// Remembers the connection of a packet that went out, and how its replies will look.
     #[inline(always)]
     pub(super) fn end_tracking(&mut self) {
+        if std::mem::take(&mut self.state.tracks.has_reversed) && !self.fate.sent {
+            self.abandon_reversals();
+        }
         let tracks = &self.state.tracks;
         if self.fate.sent
             && (tracks.observing || tracks.version != 0)
@@ -192,6 +210,8 @@ impl<R: Recorder> Run<'_, '_, R> {
         tracks.visits.push(Stay {
             visit,
             version,
+            first_version: version,
+            is_reversed: false,
             translated: 0,
             key: *key,
             hash: *hash,
@@ -256,7 +276,7 @@ impl<R: Recorder> Run<'_, '_, R> {
             Some(connection) => set_original(key, &connection.original(), connection.mark()),
             None if outcome.is_ok() => {
                 if let Some(tuple) = self.packet_view().tuple() {
-                    let is_reply = assumed.is_some_and(|state| state & ct_state::REPLY != 0);
+                    let is_reply = state & ct_state::REPLY != 0;
                     set_original(&mut self.prepared.headers.key, &if is_reply { tuple.reversed() } else { tuple }, 0);
                 }
             }
@@ -269,17 +289,29 @@ impl<R: Recorder> Run<'_, '_, R> {
     /// why it is invalid.
     #[inline(always)]
     fn judge(&mut self, at: usize, ct: &Ct) -> Result<Result<(u8, Option<u32>), Reason>, Stop> {
-        let Stay { visit, key: Key { role, .. }, .. } = self.state.tracks.visits[at];
-        if visit.bad_checksum {
+        if self.state.tracks.visits[at].visit.bad_checksum {
             return Ok(Err(Reason::BadChecksum));
         }
+        if ct.reverse | self.state.tracks.has_reversed {
+            self.orient(at, ct.reverse);
+        }
+        let Stay { visit, key: Key { role, .. }, is_reversed, .. } = self.state.tracks.visits[at];
+        let new = ct_state::NEW | (ct_state::REPLY * u8::from(is_reversed));
         let committed = visit.slot.map(|slot| (slot, self.state.connections.get(slot)));
         let (slot, state) = match committed.filter(|(_, connection)| connection.is_committed()) {
             Some((slot, connection))
                 if !(ct.force && ct.commit && visit.side != connection.initiator() && role != Role::Error) =>
             {
                 match visit.invalid {
+                    Some(Reason::OneWay) if ct.one_way => {
+                        let state = state_of(connection, visit.side, role);
+                        match ct.commit.then(|| self.accept_one_way(at, slot)).flatten() {
+                            Some(reason) => return Ok(Err(reason)),
+                            None => (slot, state),
+                        }
+                    }
                     Some(reason) => return Ok(Err(reason)),
+                    None if is_reversed => (slot, new),
                     None => (slot, state_of(connection, visit.side, role)),
                 }
             }
@@ -287,8 +319,8 @@ impl<R: Recorder> Run<'_, '_, R> {
                 let replaces = known.is_some();
                 match (self.state.tracks.visits[at].key.cannot_start(&self.packet_view()), ct.commit) {
                     (Some(reason), _) => return Ok(Err(reason)),
-                    (None, false) => return Ok(Ok((ct_state::NEW, None))),
-                    (None, true) => (self.commit(at, ct, replaces)?, ct_state::NEW),
+                    (None, false) => return Ok(Ok((new, None))),
+                    (None, true) => (self.commit(at, ct, replaces)?, new),
                 }
             }
         };
@@ -303,12 +335,16 @@ impl<R: Recorder> Run<'_, '_, R> {
     }
 
     fn commit(&mut self, at: usize, ct: &Ct, replaces: bool) -> Result<u32, Stop> {
-        let Stay { visit, key, hash, is_studied, .. } = &mut self.state.tracks.visits[at];
+        let Stay { visit, key, hash, is_studied, is_reversed, .. } = &mut self.state.tracks.visits[at];
         if replaces {
-            *is_studied = false;
+            (*is_studied, *is_reversed) = (false, false);
             self.state.connections.replace(visit);
         }
-        let committed = self.state.connections.commit(visit, &arrival!(self, key, *hash), ct.nat.as_ref());
+        let arrival = &arrival!(self, key, *hash);
+        let committed = match *is_reversed {
+            true => self.state.connections.commit_reply(visit, arrival),
+            false => self.state.connections.commit(visit, arrival, ct.nat.as_ref()),
+        };
         if let (Mode::Trace, Ok(slot), Some(Nat::Balance(pool))) = (R::MODE, committed, &ct.nat) {
             self.recorder.note(|| pool.explain(self.state.connections.get(slot)));
         }

@@ -1,8 +1,10 @@
-//! The files that the parameters of security actions name.
+//! The files that the parameters of actions name.
 
 use std::any::Any;
 use std::collections::BTreeMap;
 use std::sync::Arc;
+
+use jiff::tz::TimeZone;
 
 /// Where files come from. Paths are as they were written, and an error says why one cannot be read.
 pub trait Shelf {
@@ -11,6 +13,14 @@ pub trait Shelf {
     /// The paths that fit a pattern, in order.
     fn list(&mut self, pattern: &str) -> Result<Vec<String>, String> {
         Ok(vec![pattern.to_owned()])
+    }
+
+    /// The zone of that name, or the machine's.
+    fn time_zone(&mut self, name: Option<&str>) -> Result<TimeZone, String> {
+        match name {
+            None | Some("UTC") => Ok(TimeZone::UTC),
+            Some(_) => Err("the only time zone here is UTC".into()),
+        }
     }
 
     /// What was [kept](Shelf::keep) under a key, perhaps by an earlier process.

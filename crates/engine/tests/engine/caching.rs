@@ -45,7 +45,7 @@ fn actions() -> impl Strategy<Value = Action> {
     let tracking =
         (any::<bool>(), prop::option::of(1..4u8), 0..2u16, 0..3usize).prop_map(|(commit, table, zone, nat)| {
             let nat = [None, Some(Nat::Existing), Some(masquerade(V4.host(3)))][nat].clone();
-            ct(Ct { commit, table, zone, nat, mark: commit.then_some((1, 1)), force: false })
+            ct(Ct { commit, table, zone, nat, mark: commit.then_some((1, 1)), ..Ct::default() })
         });
     let fixed = vec![
         Action::PopVlan,

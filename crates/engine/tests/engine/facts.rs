@@ -46,7 +46,7 @@ proptest! {
         let expected = labels.iter().position(|words| Label::new(conditions_on_facts(words)).is_none_or(|label| label.holds(&facts)));
         let mut rig = Rig::new(labels.iter().zip(0..).map(|(words, at)| when(words, rule(0, 99 - at, all(), []))).collect());
         let syn = Draft::tcp(V4.at(1, 1), V4.at(2, 2)).finish();
-        let notes = rig.workers[0].trace(&syn, 1, Some(Assumed { state: None, facts: assumed })).notes;
+        let notes = rig.workers[0].trace(&syn, 1, Some(Assumed { facts: assumed, ..Assumed::default() })).notes;
         prop_assert_eq!(notes.last(), Some(&Note::Lookup { table: 0, rule: expected.map(|at| at as u32) }));
     }
 }

@@ -45,7 +45,7 @@ fn tracking() -> impl Strategy<Value = Ct> {
         zone: other_zone.into(),
         nat,
         mark: mark.filter(|_| commit).map(|mark| (mark, 1)),
-        table: None,
+        ..Ct::default()
     })
 }
 

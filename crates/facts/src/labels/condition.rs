@@ -51,6 +51,11 @@ impl Subject {
         Self::ALL.into_iter().find(|subject| subject.name() == name)
     }
 
+    /// Whether a connection can have several values for it at once.
+    pub fn is_plural(self) -> bool {
+        matches!(self, Self::Class | Self::Name(_, Source::Dns))
+    }
+
     fn is_domain(self) -> bool {
         matches!(self, Self::Host | Self::Name(_, Source::Dns))
     }
@@ -93,15 +98,23 @@ impl Pattern {
         self.glob.is_none()
     }
 
-    /// The longest text from a dot on with which every match ends.
-    pub(super) fn suffix(&self) -> Option<&str> {
+    /// A literal's whole text, or else the longest text from a dot on with which every match ends.
+    pub(super) fn anchor(&self) -> Option<&str> {
+        if self.is_literal() {
+            return Some(&self.text);
+        }
         let tail = self.text.rsplit(WILDCARDS).next()?;
         tail.get(tail.find('.')?..)
     }
 
-    fn matches(&self, value: &str) -> bool {
+    pub(super) fn matches(&self, value: &str) -> bool {
         self.glob.as_ref().map_or_else(|| *self.text == *value, |glob| glob.matches(value))
     }
+}
+
+/// The [anchors](Pattern::anchor) that patterns can have if they match a value.
+pub(super) fn anchors_of(value: &str) -> impl Iterator<Item = &str> {
+    value.match_indices('.').filter_map(|(at, _)| value.get(at..)).chain([value])
 }
 
 #[derive(Clone, Debug, PartialEq)]

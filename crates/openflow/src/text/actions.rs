@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use weir_engine::security::{Files, Parameters, Registration};
-use weir_engine::{Action, port};
+use weir_engine::{Action, Normal, Zone, port};
 use weir_wire::Field;
 use weir_wire::numbers::{VLAN_PRESENT, ether};
 
@@ -11,6 +11,7 @@ use super::assignment::Assignment;
 use super::error::{Fault, Parsed, quoted};
 use super::names::Name;
 use super::needs::Known;
+use super::rule::once;
 use super::scan::{Item, Items, split};
 use super::{ct, unsupported, value};
 
@@ -50,6 +51,8 @@ pub const NAMES: &[&str] = &[
     "mod_vlan_pcp",
     "mod_nw_tos",
     "verdict",
+    "clock",
+    "reject",
 ];
 
 pub struct ActionParser<'p, 'files> {
@@ -92,6 +95,9 @@ impl ActionParser<'_, '_> {
                 return Err(Fault::new(item.whole, "`max_len` is not supported: weir does not truncate packets"));
             }
             "output" => Action::Output(value::egress_port(text)?),
+            "normal" if !text.trim_ascii().is_empty() => normal(item)?,
+            "clock" => clock(item, self.files)?,
+            "reject" => item.bare().map(|()| Action::Reject)?,
             "normal" | "flood" | "all" | "local" | "in_port" => output(item)?,
             _ if value::is_decimal(name) => output(item)?,
             "goto_table" => self.goto_table(text)?,
@@ -149,7 +155,7 @@ impl ActionParser<'_, '_> {
             match key {
                 "nat" => fault.help("write it inside ct(), as in ct(commit,nat(src=192.0.2.1))"),
                 "accept" | "allow" | "permit" | "pass" => fault.help("say where it goes: `normal`, or `output:N`"),
-                "deny" | "reject" | "block" => fault.help("write `drop`"),
+                "deny" | "block" => fault.help("write `drop`"),
                 "priority" | "table" | "cookie" => fault.help("put it before actions="),
                 _ if Name::find(key).is_some() => {
                     fault.help(format!("put it before actions=, or use set_field:…->{key}"))
@@ -181,6 +187,33 @@ fn check_order<'a>(first: (&str, &'a str), second: (&str, &'a str)) -> Parsed<'a
 fn output(item: Item<'_>) -> Parsed<'_, Action> {
     item.bare()?;
     Ok(Action::Output(value::egress_port(item.key)?))
+}
+
+fn normal(action: Item<'_>) -> Parsed<'_, Action> {
+    let (mut table, mut domain) = (None, None);
+    for item in Items::of(action.value) {
+        let item = item?;
+        match item.key {
+            "table" => once(&mut table, value::table(item.value)?, item)?,
+            "domain" => once(&mut domain, value::number(item.value, 16)? as u16, item)?,
+            other => return Err(Fault::unknown(other, "argument", ["table", "domain"])),
+        }
+    }
+    let table = table.ok_or_else(|| Fault::expected(action.whole, "normal(table=N)"))?;
+    Ok(Action::Normal(Normal { table, domain: domain.unwrap_or(0) }))
+}
+
+fn clock<'a>(action: Item<'a>, files: &mut Files) -> Parsed<'a, Action> {
+    let mut name = None;
+    for item in Items::of(action.value) {
+        let item = item?;
+        match item.key {
+            "zone" if item.value.is_empty() => return Err(Fault::expected(item.whole, "zone=NAME")),
+            "zone" => once(&mut name, item.value, item)?,
+            other => return Err(Fault::unknown(other, "argument", ["zone"])),
+        }
+    }
+    Zone::load(name, files).map(Action::Clock).map_err(|message| Fault::new(name.unwrap_or(action.whole), message))
 }
 
 fn resubmit(item: Item<'_>) -> Parsed<'_, Action> {

@@ -47,8 +47,10 @@ impl<'a> Assignment<'a> {
         let width = last - first + 1;
         let (value, mask) = (value::number(source, width)? << first, value::ones(width) << first);
         match name.form {
-            Form::Port if width != name.bits() => Err(Fault::new(destination, "a part of a port cannot be set")),
-            Form::Port => Ok(Self { target, name, value: value::widen_port(value as u32).into(), mask }),
+            Form::Port | Form::Exit if width != name.bits() => {
+                Err(Fault::new(destination, "a part of a port cannot be set"))
+            }
+            Form::Port | Form::Exit => Ok(Self { target, name, value: value::widen_port(value as u32).into(), mask }),
             _ => Ok(Self { target, name, value: name.place(value), mask: name.place(mask) }),
         }
     }

@@ -136,6 +136,13 @@ impl<'a> Conditions<'a> {
 impl Condition<'_> {
     /// Whether Open vSwitch, where the last word wins, would forget a part of `earlier`.
     fn undoes(&self, earlier: &Condition) -> bool {
+        let (field, other) = (self.name.field, earlier.name.field);
+        if field != other && field.is_register() && other.is_register() {
+            let mut before = Match::default();
+            before.set(other, earlier.value, earlier.mask);
+            let (value, mask) = before.get(field);
+            return (self.value ^ value) & mask != 0 || mask & !self.mask != 0;
+        }
         let replaced = || self.name.place(ones(self.name.bits()));
         self.name.field == earlier.name.field
             && ((self.value ^ earlier.value) & self.mask & earlier.mask != 0

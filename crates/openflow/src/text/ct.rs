@@ -13,7 +13,7 @@ use super::rule::once;
 use super::scan::{Item, Items, split};
 use super::{balance, unsupported, value};
 
-const ARGUMENTS: [&str; 7] = ["commit", "force", "table", "zone", "exec", "nat", "balance"];
+const ARGUMENTS: [&str; 9] = ["commit", "force", "reverse", "one_way", "table", "zone", "exec", "nat", "balance"];
 const NAT_ARGUMENTS: [&str; 5] = ["src", "dst", "random", "hash", "persistent"];
 
 pub fn parse<'a>(action: Item<'a>, known: &Known) -> Parsed<'a, Ct> {
@@ -24,6 +24,8 @@ pub fn parse<'a>(action: Item<'a>, known: &Known) -> Parsed<'a, Ct> {
         match item.key {
             "commit" => ct.commit = item.bare().map(|()| true)?,
             "force" => ct.force = item.bare().map(|()| true)?,
+            "reverse" => ct.reverse = item.bare().map(|()| true)?,
+            "one_way" => ct.one_way = item.bare().map(|()| true)?,
             "table" => once(&mut ct.table, value::table(item.value)?, item)?,
             "zone" if item.value.starts_with(char::is_alphabetic) => {
                 let message = format!("a zone from a field, {}, is not supported", quoted(item.value));
@@ -47,10 +49,14 @@ pub fn parse<'a>(action: Item<'a>, known: &Known) -> Parsed<'a, Ct> {
         }
     }
     match needs_commit {
+        _ if ct.reverse && (ct.force || ct.nat.as_ref().is_some_and(|nat| *nat != Nat::Existing)) => Err(Fault::new(
+            action.whole,
+            "`reverse` takes a packet for a reply, which cannot `force` or choose a mapping",
+        )),
         Some(at) if !ct.commit => {
             Err(Fault::new(at, format!("{} needs `commit`", quoted(at))).help("write ct(commit,…)"))
         }
-        _ if ct.commit && known.ct_set & ct_state::INVALID != 0 => {
+        _ if ct.commit && !ct.one_way && known.ct_set & ct_state::INVALID != 0 => {
             Err(Fault::new(action.whole, "the rule matches invalid packets, which cannot be committed"))
         }
         _ => Ok(Ct { zone: zone.unwrap_or(0), ..ct }),

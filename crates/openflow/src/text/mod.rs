@@ -34,7 +34,7 @@ pub use facts::refusal as fact_refusal;
 pub use packet::{Sample, parse_ct_state, parse_packet};
 pub use verdict::encode_name;
 
-const MAX_LINE_BYTES: usize = 65_536;
+const MAX_LINE_BYTES: usize = 1 << 20;
 pub const MAX_ERRORS: usize = 20;
 
 /// The rules of a flow file, in the order in which they are written. `kinds` are the security actions, and

@@ -1,6 +1,6 @@
 //! The fields as they are written: their names, the forms of their values, and what they need of a packet.
 
-use weir_engine::ct_state;
+use weir_engine::{ct_state, port};
 use weir_wire::Field;
 use weir_wire::numbers::{VLAN_PRESENT, ether, frag, ip};
 
@@ -54,6 +54,8 @@ pub enum Form {
     Mac,
     Address,
     Port,
+    /// A port, or `FLOOD`.
+    Exit,
     Fragment,
     TcpFlags,
     CtState,
@@ -152,6 +154,36 @@ names! {
     "ct_nw_proto" ["NXM_NX_CT_NW_PROTO"] => CtIpProto, Exact, Connection;
     "ct_tp_src" ["NXM_NX_CT_TP_SRC"] => CtTpSrc, Masked, ConnectionProtocol;
     "ct_tp_dst" ["NXM_NX_CT_TP_DST"] => CtTpDst, Masked, ConnectionProtocol;
+    "out_port" => OutPort, Exit, Nothing;
+    "minute_of_week" => MinuteOfWeek, Masked, Nothing;
+    "reg0" ["NXM_NX_REG0"] => Reg0, Masked, Nothing;
+    "reg1" ["NXM_NX_REG1"] => Reg1, Masked, Nothing;
+    "reg2" ["NXM_NX_REG2"] => Reg2, Masked, Nothing;
+    "reg3" ["NXM_NX_REG3"] => Reg3, Masked, Nothing;
+    "reg4" ["NXM_NX_REG4"] => Reg4, Masked, Nothing;
+    "reg5" ["NXM_NX_REG5"] => Reg5, Masked, Nothing;
+    "reg6" ["NXM_NX_REG6"] => Reg6, Masked, Nothing;
+    "reg7" ["NXM_NX_REG7"] => Reg7, Masked, Nothing;
+    "reg8" ["NXM_NX_REG8"] => Reg8, Masked, Nothing;
+    "reg9" ["NXM_NX_REG9"] => Reg9, Masked, Nothing;
+    "reg10" ["NXM_NX_REG10"] => Reg10, Masked, Nothing;
+    "reg11" ["NXM_NX_REG11"] => Reg11, Masked, Nothing;
+    "reg12" ["NXM_NX_REG12"] => Reg12, Masked, Nothing;
+    "reg13" ["NXM_NX_REG13"] => Reg13, Masked, Nothing;
+    "reg14" ["NXM_NX_REG14"] => Reg14, Masked, Nothing;
+    "reg15" ["NXM_NX_REG15"] => Reg15, Masked, Nothing;
+    "xreg0" ["OXM_OF_PKT_REG0"] => Xreg0, Masked, Nothing;
+    "xreg1" ["OXM_OF_PKT_REG1"] => Xreg1, Masked, Nothing;
+    "xreg2" ["OXM_OF_PKT_REG2"] => Xreg2, Masked, Nothing;
+    "xreg3" ["OXM_OF_PKT_REG3"] => Xreg3, Masked, Nothing;
+    "xreg4" ["OXM_OF_PKT_REG4"] => Xreg4, Masked, Nothing;
+    "xreg5" ["OXM_OF_PKT_REG5"] => Xreg5, Masked, Nothing;
+    "xreg6" ["OXM_OF_PKT_REG6"] => Xreg6, Masked, Nothing;
+    "xreg7" ["OXM_OF_PKT_REG7"] => Xreg7, Masked, Nothing;
+    "xxreg0" ["NXM_NX_XXREG0"] => Xxreg0, Masked, Nothing;
+    "xxreg1" ["NXM_NX_XXREG1"] => Xxreg1, Masked, Nothing;
+    "xxreg2" ["NXM_NX_XXREG2"] => Xxreg2, Masked, Nothing;
+    "xxreg3" ["NXM_NX_XXREG3"] => Xxreg3, Masked, Nothing;
 }
 
 impl Name {
@@ -183,7 +215,8 @@ impl Name {
             Form::Masked => value::masked(text, bits, |text| value::number(text, bits))?,
             Form::Mac => value::masked(text, bits, value::mac)?,
             Form::Address => value::network(text, bits)?,
-            Form::Port => (value::ingress_port(text)?.into(), ones(bits)),
+            Form::Exit if value::reserved_port(text) == Some(port::FLOOD) => (port::FLOOD.into(), ones(bits)),
+            Form::Port | Form::Exit => (value::ingress_port(text)?.into(), ones(bits)),
             Form::Fragment => fragment(text)?,
             Form::TcpFlags => value::flags(text, &TCP_FLAGS)?,
             Form::CtState => value::flags(text, &ct_state::NAMES)?,

@@ -2,7 +2,7 @@
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
-use weir_engine::{Origin, ct_state};
+use weir_engine::{MINUTES_IN_WEEK, Origin, ct_state};
 use weir_wire::build::{self, Draft};
 use weir_wire::numbers::{ether, frag, icmp, ip, tcp};
 use weir_wire::{Editor, Field, Frame, Headers, Meta, fragment};
@@ -34,6 +34,10 @@ pub struct Sample {
     pub frame: Vec<u8>,
     /// What is said of its connection.
     pub facts: Vec<weir_facts::Condition>,
+    /// Where its receiver is said to be.
+    pub out_port: Option<u32>,
+    /// The minute of the week at which it is said to come.
+    pub minute: Option<u16>,
 }
 
 /// Builds the frame that `text` describes. A word of hexadecimal digits in it is a whole frame.
@@ -66,15 +70,22 @@ fn sample<'a>(text: &'a str, payload: &[u8]) -> Parsed<'a, Sample> {
     conditions.resolve()?;
     for condition in &conditions.all {
         let (field, at) = (condition.name.field, condition.item.whole);
-        if field.is_tracking() || field == Field::Metadata {
+        let is_circumstance = matches!(field, Field::InPort | Field::OutPort | Field::MinuteOfWeek);
+        if field == Field::MinuteOfWeek && condition.value >= MINUTES_IN_WEEK.into() {
+            return Err(Fault::new(at, format!("the last minute of a week is {}", MINUTES_IN_WEEK - 1)));
+        }
+        if field.is_tracking() || field.is_scratch() && !is_circumstance {
             let fault = Fault::new(at, format!("a packet arrives without {}", quoted(condition.item.key)));
             return Err(if field.is_tracking() { fault.help("--ct-state sets what ct() finds") } else { fault });
         }
         if matches!(condition.name.form, Form::Masked | Form::Mac | Form::Address) && condition.mask != field.ones() {
             return Err(Fault::new(at, "a packet has one value here, not a mask"));
         }
-        if raw.is_some() && field != Field::InPort {
-            return Err(Fault::new(at, "only in_port can be given beside a frame in hexadecimal"));
+        if raw.is_some() && !is_circumstance {
+            return Err(Fault::new(
+                at,
+                "only in_port, out_port and minute_of_week can be given beside a frame in hexadecimal",
+            ));
         }
     }
     let description = Description { conditions, payload };
@@ -83,7 +94,13 @@ fn sample<'a>(text: &'a str, payload: &[u8]) -> Parsed<'a, Sample> {
         Some(digits) => bytes(digits)?,
         None => description.frame(),
     };
-    Ok(Sample { in_port: description.get(Field::InPort).unwrap_or(1) as u32, frame, facts: facts.values()? })
+    Ok(Sample {
+        in_port: description.get(Field::InPort).unwrap_or(1) as u32,
+        frame,
+        facts: facts.values()?,
+        out_port: description.get(Field::OutPort).map(|port| port as u32),
+        minute: description.get(Field::MinuteOfWeek).map(|minute| minute as u16),
+    })
 }
 
 fn bytes(digits: &str) -> Parsed<'_, Vec<u8>> {

@@ -6,7 +6,7 @@ use weir_engine::security::{Files, Registration};
 use super::actions::ActionParser;
 use super::conditions::Conditions;
 use super::error::{Fault, Parsed, quoted};
-use super::facts::FactConditions;
+use super::facts::{FactConditions, Sets};
 use super::names::Name;
 use super::scan::{Item, Items, split};
 use super::{actions, unsupported, value};
@@ -19,6 +19,7 @@ pub struct Parser<'a, 'p, 'files> {
     files: &'p mut Files<'files>,
     learning: &'p weir_facts::Settings,
     conditions: Conditions<'a>,
+    sets: Sets<'a>,
 }
 
 #[derive(Default)]
@@ -30,7 +31,7 @@ struct Settings {
 
 impl<'a, 'p, 'files> Parser<'a, 'p, 'files> {
     pub fn new(kinds: &'p [Registration], files: &'p mut Files<'files>, learning: &'p weir_facts::Settings) -> Self {
-        Self { kinds, files, learning, conditions: Conditions::default() }
+        Self { kinds, files, learning, conditions: Conditions::default(), sets: Sets::default() }
     }
 
     pub fn rule(&mut self, line: &'a str) -> Parsed<'a, Rule> {
@@ -52,7 +53,7 @@ impl<'a, 'p, 'files> Parser<'a, 'p, 'files> {
             }
         };
         self.conditions.resolve()?;
-        let label = facts.label(self.learning)?;
+        let label = facts.label(self.learning, &mut self.sets)?;
         let table = settings.table.unwrap_or(0);
         let parser = ActionParser { kinds: self.kinds, files: self.files, known: self.conditions.known, table };
         Ok(Rule {
@@ -105,11 +106,11 @@ pub fn once<'a, T: PartialEq>(setting: &mut Option<T>, value: T, item: Item<'a>)
 #[cold]
 pub fn unknown_field<'a>(key: &'a str, others: impl IntoIterator<Item = &'static str>) -> Box<Fault<'a>> {
     let (name, bits) = split(key, b'[');
-    if let Some(fault) = unsupported::field(name) {
-        return fault;
-    }
     if bits.is_some() && Name::find_in_action(name).is_some() {
         return Fault::new(key, "bit ranges are not supported in a match").help("write field=value/mask");
+    }
+    if let Some(fault) = unsupported::field(name) {
+        return fault;
     }
     let fault = Fault::unknown(key, "field", Conditions::words().chain(FactConditions::words()).chain(others));
     if actions::NAMES.contains(&key) { fault.help("this is an action: put it behind actions=") } else { fault }

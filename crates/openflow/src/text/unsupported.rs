@@ -6,7 +6,7 @@ use super::error::{Fault, quoted};
 type Features = [(&'static str, &'static str)];
 
 const FIELDS: &Features = &[
-    ("registers", "reg* xreg* xxreg* NXM_NX_REG* NXM_NX_XXREG* OXM_OF_PKT_REG*"),
+    ("registers beyond reg15, xreg7 and xxreg3", "reg* xreg* xxreg* NXM_NX_REG* NXM_NX_XXREG* OXM_OF_PKT_REG*"),
     ("tunnels", "tun_* tunnel_id NXM_NX_TUN_* OXM_OF_TUNNEL_ID NXOXM_ET_*"),
     ("conjunctive matches", "conj_id"),
     ("connection labels", "ct_label NXM_NX_CT_LABEL"),
@@ -17,7 +17,7 @@ const FIELDS: &Features = &[
     ("datapath fields", "recirc_id dp_hash"),
     ("match on these parts of neighbour discovery", "nd_reserved nd_options_type"),
     ("check for overlapping rules", "check_overlap"),
-    ("commands but `add`", "modify modify_strict delete delete_strict out_port out_group"),
+    ("commands but `add`", "modify modify_strict delete delete_strict out_group"),
 ];
 
 const ACTIONS: &Features = &[

@@ -96,6 +96,20 @@ enum Step {
     Quarantined {
         address: String,
     },
+    /// `normal(table)` goes on for this port.
+    Normal {
+        port: u32,
+        flooded: bool,
+    },
+    Clock {
+        minute_of_week: u16,
+    },
+    /// The answer of `reject`.
+    Reject {
+        port: u32,
+        packet: String,
+        frame: String,
+    },
     Output {
         port: u32,
         changes: Vec<Change>,
@@ -132,10 +146,10 @@ impl Question {
     /// The frame, its port, and what is assumed of it.
     pub fn parse(&self) -> Result<(Vec<u8>, u32, Assumed)> {
         let payload = BASE64_STANDARD.decode(&self.payload).context("the payload is not in Base64")?;
-        let Sample { in_port, frame, facts } = parse_packet(&self.packet, &payload)?;
+        let Sample { in_port, frame, facts, out_port, minute } = parse_packet(&self.packet, &payload)?;
         ensure!(frame.len() <= MAX_FRAME_BYTES, "the frame is longer than {MAX_FRAME_BYTES} bytes");
         let state = self.ct_state.as_deref().map(parse_ct_state).transpose()?;
-        Ok((frame, in_port, Assumed { state, facts }))
+        Ok((frame, in_port, Assumed { state, facts, out_port, minute }))
     }
 }
 
@@ -200,6 +214,13 @@ fn step(note: &Note, rules: &[Rule], original: &[u8]) -> Step {
             rule: ruling.rule.as_deref().map(str::to_owned),
             reason: ruling.reason.map(name),
         },
+        Note::Switched { port, is_flooded } => Step::Normal { port, flooded: is_flooded },
+        Note::Clock { minute } => Step::Clock { minute_of_week: minute },
+        Note::Answered { port, ref frame } => {
+            let described = describe_packet(&headers(frame, port));
+            let packet = described.split_once(',').map_or("", |(_, behind_port)| behind_port).to_owned();
+            Step::Reject { port, packet, frame: hex(frame) }
+        }
         Note::NotSent(reason) => Step::NoOutput { reason: name(reason) },
     }
 }

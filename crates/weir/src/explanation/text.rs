@@ -7,8 +7,9 @@ use weir_openflow::{port_name, printable, quoted};
 
 use super::{Change, Entry, Explanation, Outcome, Step};
 
-/// Only rules that loop take more steps than this.
+/// Only floods and rules that loop take more steps than this.
 const SHOWN_STEPS: usize = 100;
+const DAYS: [&str; 7] = ["Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday"];
 
 impl Display for Explanation {
     fn fmt(&self, out: &mut Formatter) -> fmt::Result {
@@ -70,6 +71,20 @@ impl Display for Step {
             }
             Step::Inspect { action, .. } => write!(out, "    -> {action} lets it pass"),
             Step::Quarantined { address } => write!(out, "    -> {address} is in quarantine"),
+            Step::Normal { port, flooded: false } => {
+                write!(out, "    -> normal: the receiver is at {}", destination(*port))
+            }
+            Step::Normal { port, .. } => write!(out, "\nnormal floods it: a copy for {}", destination(*port)),
+            Step::Clock { minute_of_week: minute } => {
+                let day = DAYS[usize::from(minute / (24 * 60)) % DAYS.len()];
+                write!(
+                    out,
+                    "    -> clock: {day} {:02}:{:02}, minute {minute} of the week",
+                    minute / 60 % 24,
+                    minute % 60
+                )
+            }
+            Step::Reject { port, packet, .. } => write!(out, "    -> answered on {}: {packet}", destination(*port)),
             Step::Output { port, changes, .. } => {
                 write!(
                     out,

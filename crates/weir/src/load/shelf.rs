@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use jiff::tz::TimeZone;
 use weir_engine::security::Shelf;
 
 use super::{Cache, read_regular, shown};
@@ -20,6 +21,12 @@ impl Shelf for Disk<'_> {
         let path = self.directory.join(named);
         self.inputs.push(path.clone());
         read_regular(&path).map_err(|error| format!("cannot read {}: {error}", shown(&path)))
+    }
+
+    fn time_zone(&mut self, name: Option<&str>) -> Result<TimeZone, String> {
+        let unknown =
+            |_| "this machine knows no such time zone; names are like Europe/Berlin, and come with tzdata".into();
+        name.map_or_else(|| Ok(TimeZone::system()), |name| TimeZone::get(name).map_err(unknown))
     }
 
     /// Only the last part of a path may have wildcards. A directory stands for its `*.rules`.

@@ -18,7 +18,7 @@ impl Lender {
     /// When [`Lender::work`] has something to do.
     #[inline]
     pub fn deadline(&self) -> u64 {
-        if self.to_credit.is_empty() { self.next_tick } else { 0 }
+        if self.to_credit.is_empty() && !self.reviews_alone { self.next_tick } else { 0 }
     }
 
     pub(super) fn start_ticking(&mut self, now: u64) {
@@ -27,6 +27,11 @@ impl Lender {
 
     /// Does some of what is due. True if a tick has begun.
     pub fn work(&mut self, engine: &mut Worker, outbox: &mut Outbox, now: u64) -> bool {
+        if std::mem::replace(&mut self.era, engine.era()) != self.era {
+            self.credit_all(engine, outbox, now);
+            self.reviews_alone = self.distrust_all();
+        }
+        self.reviews_alone = self.reviews_alone && self.review_some(engine, now);
         let ticks = now >= self.next_tick && self.to_credit.is_empty();
         if ticks {
             self.tick(engine, now);

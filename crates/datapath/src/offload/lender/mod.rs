@@ -73,6 +73,10 @@ pub struct Lender {
     /// Idle loans that an alarm, a moved station or a new name may concern.
     to_sweep: Vec<u32>,
     disturbance: [u64; 3],
+    /// The engine's, when the loans were last distrusted for it.
+    era: u64,
+    /// A review is under way that nobody else drives.
+    reviews_alone: bool,
     next_tick: u64,
     news: Vec<News>,
     /// What has gone through the kernel, by port.
@@ -101,6 +105,8 @@ impl Lender {
             to_credit,
             to_sweep,
             disturbance,
+            era: engine.era(),
+            reviews_alone: false,
             next_tick,
             news,
             counters,
@@ -220,10 +226,12 @@ impl Lender {
 
     /// Takes over a connection that an earlier daemon left in the kernel, and that the engine holds again. It must be
     /// reviewed next. What it has carried meanwhile counts for the connection alone.
-    pub fn adopt(&mut self, engine: &Worker, id: ConnectionId, place: u32, now: u64) {
+    pub fn adopt(&mut self, engine: &mut Worker, id: ConnectionId, place: u32, now: u64) {
         let port_of = |entry: Entry| self.exits.iter().find(|(_, exit)| exit.ifindex == entry.key.ifindex);
         let envelopes = self.table.slot(place).entries().map(|entry| Some(entry?.envelope(*port_of(entry?)?.0)));
-        envelopes.iter().flatten().for_each(|envelope| engine.learn_sender(envelope));
+        for (side, envelope) in Side::BOTH.into_iter().zip(&envelopes) {
+            envelope.inspect(|envelope| engine.learn_sender(id, side, envelope));
+        }
         self.begin(place, id, envelopes, now);
         // Connections have new owners, and this worker may have got more than its share.
         if self.len() > self.slots {

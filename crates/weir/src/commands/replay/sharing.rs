@@ -12,7 +12,7 @@ pub fn needs_one_worker(pipeline: &Pipeline, track: bool, looping: bool) -> Opti
         || has_action(pipeline, |action| matches!(action, Action::Ct(_) | Action::Security(_)));
     if tracks && pipeline.changes_tuples() {
         Some("the rules rewrite tracked packets, and their replies must find them as captured")
-    } else if has_action(pipeline, |action| *action == Action::Output(port::NORMAL)) {
+    } else if has_action(pipeline, |action| matches!(action, Action::Output(port::NORMAL) | Action::Normal(_))) {
         Some("`normal` learns addresses in capture order")
     } else if pipeline.uses_identities() {
         Some("names are learned in capture order")

@@ -1,0 +1,52 @@
+//! What a [shortcut](crate::shortcuts) through `normal(table)` takes for granted: the port of the receiver.
+//!
+//! MAC addresses are not part of a way, so all connections between two ports can share one. Each packet asks the MAC
+//! table instead, before the shortcut has had any effect. A station that moves is thus followed at once.
+
+use weir_wire::{Field, FlowKey};
+
+use crate::learning::Link;
+use crate::run::State;
+use crate::shortcuts::Op;
+use crate::{Action, port};
+
+pub struct Crossing {
+    port: u32,
+    vlan: u16,
+    domain: u16,
+    /// What earlier actions write to the source and the destination address: values and masks.
+    written: [(u64, u64); 2],
+}
+
+impl Crossing {
+    /// None if it cannot be told what `ops` do to the addresses or to the MAC table.
+    pub fn behind(ops: &[Op], domain: u16, (port, vlan): (u32, u16)) -> Option<Self> {
+        let mut written = [(0, 0); 2];
+        for op in ops {
+            match *op {
+                Op::Edit(Action::Set { field: field @ (Field::EthSrc | Field::EthDst), value, mask }) => {
+                    let (mask, (all, bits)) =
+                        ((mask & field.ones()) as u64, &mut written[usize::from(field == Field::EthDst)]);
+                    (*all, *bits) = (*all & !mask | value as u64 & mask, *bits | mask);
+                }
+                Op::Edit(Action::Set { field: Field::InPort, .. }) | Op::Output(port::NORMAL) => return None,
+                Op::Edit(
+                    Action::Set { .. } | Action::PushVlan(_) | Action::PopVlan | Action::DecTtl | Action::Quarantine,
+                ) => {}
+                Op::Edit(_) => return None,
+                _ => {}
+            }
+        }
+        Some(Self { port, vlan, domain, written })
+    }
+
+    /// `key` is that of a packet as it has come in.
+    #[inline(never)]
+    pub fn holds_for(&self, key: &FlowKey, state: &State) -> bool {
+        let (came, [src, dst]) = (Link::of(key), self.written);
+        let link = Link { src: came.src & !src.1 | src.0, dst: came.dst & !dst.1 | dst.0, vlan: self.vlan };
+        let (macs, leads_on) = (&state.switch.macs, self.port != key.in_port() && state.ports.has(self.port));
+        let [sender, receiver] = macs.stations(link, self.domain);
+        leads_on && !link.is_reserved() && sender != receiver && macs.port_of(receiver, state.now) == Some(self.port)
+    }
+}

@@ -1,0 +1,114 @@
+//! Running tables on copies of a packet: behind `ct(table)`, and for each port of `normal(table)`.
+//!
+//! There is only one frame. A copy is that frame until its tables are done, and then everything is put back.
+
+use weir_wire::{Field, Meta};
+
+use super::study::Labels;
+use super::{Prepared, Recorder, Run, Stop};
+use crate::cache::Cursor;
+use crate::learning::Link;
+use crate::{Normal, Note, Ports, Reason, port};
+
+/// Whether the packet is a copy for one of several ports.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Flood {
+    No,
+    Running,
+    /// Some copy has met `reject`, which counts only if none is sent.
+    Rejected,
+}
+
+struct Original {
+    bytes: Vec<u8>,
+    meta: Meta,
+    prepared: Prepared,
+    version: (u32, usize),
+    labels: Labels,
+}
+
+impl<R: Recorder> Run<'_, '_, R> {
+    /// Runs a table on a copy of the packet.
+    #[inline(never)]
+    pub(super) fn fork(&mut self, table: u8) -> Result<(), Stop> {
+        let original = self.save();
+        self.nested(table, true)?;
+        self.restore(&original);
+        Ok(())
+    }
+
+    /// Runs `normal(table)`. If it is the `last` action and there is one port, no copy is needed: then it only sets the
+    /// port, and returns true for the caller to go on in the table.
+    #[inline(never)]
+    pub(super) fn switch(&mut self, Normal { table, domain }: Normal, last: bool) -> Result<bool, Stop> {
+        self.cursor = Cursor::default();
+        let exit = self.find_exit(domain);
+        if let (Ok(Some(port)), true) = (exit, last) {
+            self.recorder.crossed(port, Link::of(&self.prepared.headers.key).vlan);
+            self.head_for(port, false);
+            return Ok(true);
+        }
+        self.recorder.cut_short();
+        match exit {
+            Ok(Some(port)) => {
+                let original = self.save();
+                self.head_for(port, false);
+                self.nested(table, true)?;
+                self.restore(&original);
+            }
+            Ok(None) => self.flood_through(table)?,
+            Err(reason) => self.not_sent(reason),
+        }
+        Ok(false)
+    }
+
+    fn head_for(&mut self, port: u32, is_flooded: bool) {
+        self.prepared.headers.key.set(Field::OutPort, port.into());
+        self.recorder.note(|| Note::Switched { port, is_flooded });
+    }
+
+    /// Each copy has its own allowance of lookups, so a flood within a flood would have no bound.
+    fn flood_through(&mut self, table: u8) -> Result<(), Stop> {
+        let in_port = self.prepared.headers.key.in_port();
+        let ports = match &self.state.ports {
+            _ if self.flood != Flood::No => return Err(self.stop(Reason::TooManyLookups)),
+            Ports::Any => vec![port::FLOOD],
+            Ports::Only(all) => all.iter().copied().filter(|&port| port != in_port).collect(),
+        };
+        if ports.is_empty() {
+            self.not_sent(Reason::IngressPort);
+        }
+        let (original, lookups, invalid, was_sent) = (self.save(), self.lookups, self.invalid, self.fate.sent);
+        let mut most = lookups;
+        self.flood = Flood::Running;
+        for port in ports {
+            (self.lookups, self.invalid) = (lookups, invalid);
+            self.head_for(port, true);
+            self.nested(table, true)?;
+            self.restore(&original);
+            most = most.max(self.lookups);
+        }
+        self.lookups = most;
+        if std::mem::replace(&mut self.flood, Flood::No) == Flood::Rejected && !was_sent && !self.fate.sent {
+            self.reject()?;
+        }
+        Ok(())
+    }
+
+    fn save(&self) -> Original {
+        let (frame, tracks) = (&self.frame, &self.state.tracks);
+        let (prepared, labels) = (self.prepared.clone(), tracks.labels.clone());
+        Original { bytes: frame.bytes().to_vec(), meta: frame.meta, prepared, version: tracks.version(), labels }
+    }
+
+    fn restore(&mut self, original: &Original) {
+        if (self.frame.bytes(), &self.frame.meta) != (&original.bytes, &original.meta) {
+            self.before_edit();
+            self.frame.restore(&original.bytes, original.meta);
+        }
+        self.prepared.clone_from(&original.prepared);
+        self.cursor = Cursor::default();
+        self.state.tracks.rewind(original.version);
+        self.state.tracks.labels.clone_from(&original.labels);
+    }
+}
