@@ -98,6 +98,8 @@ pub struct Flow {
     pub first_packet: u16,
     /// A faster tier holds it.
     pub offloaded: bool,
+    /// One has held it at some time.
+    pub was_offloaded: bool,
     /// None if nothing has asked for them.
     pub facts: Option<Box<Facts>>,
     /// None unless its packets have met a verdict.

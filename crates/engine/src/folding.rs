@@ -36,6 +36,10 @@ pub struct Rate {
 pub struct Tokens(u64);
 
 impl Tokens {
+    pub fn has(&self, rate: Rate, now: u64) -> bool {
+        Self(self.0).take(rate, now)
+    }
+
     pub fn take(&mut self, rate: Rate, now: u64) -> bool {
         let cost = SECOND / rate.per_second;
         let full_at = self.0.max(now) + cost;

@@ -12,7 +12,7 @@ use foldhash::HashMap;
 use weir_wire::fragment::{Fragment, Head};
 use weir_wire::{Address, Checksum, Field, Meta, Packet, Reassembled, Tuple};
 
-use crate::{NEVER, Reason, SECOND, Tally};
+use crate::{NEVER, Reason, SECOND};
 
 const TIMEOUT: u64 = 30 * SECOND;
 const MAX_PIECES: usize = 256;
@@ -42,8 +42,18 @@ struct Datagram {
     condemned: Option<Reason>,
 }
 
+/// Fragments that are dropped.
+pub struct Loss {
+    pub reason: Reason,
+    pub fragments: u64,
+    /// It has no ports.
+    pub tuple: Tuple,
+    pub in_port: u32,
+}
+
 #[derive(Default)]
 pub struct Fragments {
+    losses: Vec<Loss>,
     datagrams: HashMap<Name, Datagram>,
     by_age: BTreeMap<(u64, u64), Name>,
     cost_by_source: HashMap<Address, usize>,
@@ -62,15 +72,16 @@ impl Fragments {
     }
 
     /// Takes a fragment, and returns the frame of its datagram if that is now whole.
-    pub fn add(&mut self, packet: &Packet, now: u64, dropped: &mut Tally) -> Option<(Vec<u8>, Meta)> {
+    pub fn add(&mut self, packet: &Packet, now: u64) -> Option<(Vec<u8>, Meta)> {
         let (fragment, tuple) = (Fragment::of(packet)?, packet.tuple()?);
+        let loss = |reason, fragments| Loss { reason, fragments, tuple, in_port: packet.meta.in_port };
         let cost =
             fragment.data.len() + 2 * OVERHEAD + if fragment.offset == 0 { packet.layout.transport.into() } else { 0 };
         if let Some(reason) = self.refusal(packet, tuple.src, cost) {
-            dropped.add(reason, 1);
+            self.losses.push(loss(reason, 1));
             return None;
         }
-        while self.cost + cost > MAX_BYTES && self.drop_oldest(Reason::FragmentLimit, dropped) {}
+        while self.cost + cost > MAX_BYTES && self.drop_oldest(Reason::FragmentLimit) {}
 
         // IPv6 takes the protocol from the first fragment alone.
         let tuple = Tuple { protocol: if tuple.v6 { 0 } else { tuple.protocol }, ..tuple };
@@ -82,7 +93,7 @@ impl Fragments {
             Datagram { ticket: (now + TIMEOUT, self.arrivals), ..Datagram::default() }
         });
         if let Some(reason) = datagram.condemned {
-            dropped.add(reason, 1);
+            self.losses.push(loss(reason, 1));
             return None;
         }
         datagram.cost += cost;
@@ -92,7 +103,7 @@ impl Fragments {
             let pieces = std::mem::take(&mut datagram.pieces).len() as u64;
             datagram.condemned = Some(reason);
             self.held -= pieces;
-            dropped.add(reason, pieces + 1);
+            self.losses.push(loss(reason, pieces + 1));
             return None;
         }
         self.held += 1;
@@ -102,13 +113,18 @@ impl Fragments {
         let datagram = self.remove(&name)?;
         let whole = datagram.join(packet.meta, fragment.id);
         if whole.is_none() {
-            dropped.add(Reason::FragmentInvalid, datagram.pieces.len() as u64);
+            self.losses.push(loss(Reason::FragmentInvalid, datagram.pieces.len() as u64));
         }
         whole
     }
 
-    pub fn expire(&mut self, now: u64, dropped: &mut Tally) {
-        while self.deadline() <= now && self.drop_oldest(Reason::FragmentTimeout, dropped) {}
+    pub fn expire(&mut self, now: u64) -> impl Iterator<Item = Loss> {
+        while self.deadline() <= now && self.drop_oldest(Reason::FragmentTimeout) {}
+        self.take_losses()
+    }
+
+    pub fn take_losses(&mut self) -> impl Iterator<Item = Loss> {
+        self.losses.drain(..)
     }
 
     fn refusal(&self, packet: &Packet, source: Address, cost: usize) -> Option<Reason> {
@@ -122,9 +138,10 @@ impl Fragments {
         }
     }
 
-    fn drop_oldest(&mut self, reason: Reason, dropped: &mut Tally) -> bool {
-        let oldest = self.by_age.values().next().copied().and_then(|name| self.remove(&name));
-        oldest.inspect(|datagram| dropped.add(reason, datagram.pieces.len() as u64)).is_some()
+    fn drop_oldest(&mut self, reason: Reason) -> bool {
+        let Some(name @ Name { tuple, in_port, .. }) = self.by_age.values().next().copied() else { return false };
+        let fragments = self.remove(&name).map(|datagram| datagram.pieces.len() as u64);
+        fragments.inspect(|&fragments| self.losses.push(Loss { reason, fragments, tuple, in_port })).is_some()
     }
 
     fn remove(&mut self, name: &Name) -> Option<Datagram> {

@@ -75,7 +75,8 @@ pub struct Judgement {
 pub enum Scope {
     /// A connection passes: for the first time, or on other grounds than before. Its `Flow` event closes it.
     Connection { is_first: bool },
-    /// So many packets with the same addresses, protocol and server's port.
+    /// So many packets with the same addresses, protocol and server's port. They were dropped, or passed without a
+    /// connection. One for each connection that audit would drop is counted too.
     Packets(u64),
     /// So many packets from one source. The rest of the tuple is that of the first.
     Source(u64),
@@ -99,7 +100,8 @@ pub struct Decision {
     /// The packet's number in its capture, or 0.
     pub packet_number: u64,
     pub scope: Scope,
-    /// The client's, if the packet has a connection, and else the packet's own. None for a frame that is not IP.
+    /// The client's, if the packet has a connection, and else the packet's own. For ARP it has only the addresses, and
+    /// for fragments no ports. None for any other frame that is not IP.
     pub tuple: Option<Tuple>,
     pub eth_type: u16,
     /// The packet came from the server.
@@ -109,6 +111,8 @@ pub struct Decision {
     /// The id and the phase of its connection, if it has one that lasts.
     pub connection: Option<(u64, Phase)>,
     pub judgement: Judgement,
+    /// The flow as it was written, if the judgement has its origin and no name for it.
+    pub flow: Option<Box<str>>,
     pub facts: Option<Box<Facts>>,
     /// The names that the client had resolved to the server's address, each with the time when its answer expired.
     pub expired: Vec<(Arc<str>, u64)>,

@@ -60,10 +60,13 @@ impl Worker {
         state.stats.offloaded += traffic.packets;
         // The tier follows the old rules for a moment after a reload.
         for op in &route.ops {
-            if let Op::Matched(rule) = *op
-                && let Some(rule) = self.pipeline.renumber(route.epoch, rule)
-            {
-                state.rule_counters[rule as usize] += traffic;
+            let (Op::Matched(rule) | Op::Audited(rule)) = *op else { continue };
+            match (op, self.pipeline.renumber(route.epoch, rule)) {
+                (Op::Matched(_), Some(rule)) => state.rule_counters[rule as usize] += traffic,
+                (_, Some(rule)) => {
+                    state.docket.audited.get_mut(rule as usize).into_iter().for_each(|count| *count += traffic.packets)
+                }
+                (_, None) => {}
             }
         }
         let Some(slot) = id.filter(|_| is_current) else { return false };

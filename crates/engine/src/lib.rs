@@ -13,6 +13,8 @@ pub mod classifier;
 mod clock;
 mod connections;
 mod crossing;
+mod docket;
+mod drops;
 mod event;
 mod folding;
 mod fragments;

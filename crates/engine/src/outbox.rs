@@ -63,6 +63,18 @@ impl Outbox {
         self.hands_over
     }
 
+    pub(crate) fn len(&self) -> usize {
+        self.parcels.len()
+    }
+
+    /// The port of the parcels from `start` on, if they all have the same.
+    pub(crate) fn only_port_since(&self, start: usize) -> Option<u32> {
+        let ((first @ Destination::Port(port), _), rest) = self.parcels.get(start..)?.split_first()? else {
+            return None;
+        };
+        rest.iter().all(|(to, _)| to == first).then_some(*port)
+    }
+
     pub(crate) fn clear_parcels(&mut self) {
         self.hands_over = false;
         self.parcels.clear();

@@ -26,7 +26,12 @@ impl Worker {
         (connection.is_settled() && connection.traffic(side).packets > 0).then_some(())?;
         let (sample, before) = (sample(connection, side, arrives), (connection.zone(), side, connection.standing()));
         let committed = connection.is_committed();
-        let rehearsal = self.rehearse(&sample, arrives.port, None);
+        let mut rehearsal = self.rehearse(&sample, arrives.port, None);
+        if let Some(judgement) =
+            rehearsal.judgement.take().filter(|_| self.pipeline.needs.verdicts && rehearsal.fate.sent)
+        {
+            self.retry(id, side, judgement);
+        }
         (rehearsal.complete && rehearsal.visited == Some(before)).then_some(())?;
 
         let (mut way, mut sent) = (Way::new(Default::default(), committed), None);
@@ -115,7 +120,7 @@ impl Effects {
                     let shifts = CLASS_FIELDS.iter().filter(|(known, _)| *known == field);
                     shifts.for_each(|(_, shift)| effects.written.class |= ((mask & field.ones()) as u32) << shift);
                 }
-                Op::Edit(_) | Op::Matched(_) | Op::Missed | Op::Learn(_) | Op::Translate => {}
+                Op::Edit(_) | Op::Matched(_) | Op::Audited(_) | Op::Missed | Op::Learn(_) | Op::Translate => {}
             }
         }
         Some(effects)

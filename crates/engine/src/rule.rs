@@ -6,7 +6,7 @@ use std::sync::Arc;
 use weir_facts::Label;
 use weir_wire::LABEL_WORD;
 
-use crate::{Action, Match};
+use crate::{Action, Match, Ruling};
 
 /// Where a rule was written.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -44,6 +44,11 @@ impl Rule {
             self.label = Some(Arc::new(label));
         }
         self
+    }
+
+    /// Its `verdict()`. A rule has at most one.
+    pub fn ruling(&self) -> Option<&Ruling> {
+        self.actions.iter().find_map(|action| if let Action::Verdict(ruling) = action { Some(ruling) } else { None })
     }
 
     /// Two rules with one identity are the same entry: the later replaces the earlier.

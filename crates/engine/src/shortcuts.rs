@@ -20,7 +20,7 @@ use crate::connections::Connections;
 use crate::crossing::Crossing;
 use crate::pipeline::Step;
 use crate::security::Inspection;
-use crate::{Action, Pipeline, Rule, SECOND};
+use crate::{Action, Outcome, Pipeline, Rule, SECOND};
 
 /// The lookups that a shortcut can stand for.
 const MAX_RULES_MET: usize = 32;
@@ -81,6 +81,8 @@ impl Context {
 pub enum Op {
     Matched(u32),
     Missed,
+    /// Counts what this rule would drop.
+    Audited(u32),
     Output(u32),
     /// Notes in this domain of the MAC table where the sender is.
     Learn(u16),
@@ -202,8 +204,9 @@ impl Shortcuts {
 
 /// What a way does to a packet. `tracked` says that the packet has been to its connection before the first rule.
 pub fn flatten(way: &Way, pipeline: &Pipeline, tracked: bool) -> Option<Shortcut> {
-    let mut flat = Flattener { pipeline, way, lookups: 0, tracked, ops: Vec::new(), crossing: None };
+    let mut flat = Flattener { pipeline, way, lookups: 0, tracked, audited: None, ops: Vec::new(), crossing: None };
     flat.table(true)?;
+    flat.ops.extend(flat.audited.map(Op::Audited));
     let least_ttl = flat.least_ttl()?;
     Some(Shortcut { context: way.context, least_ttl, ops: flat.ops.into(), crossing: flat.crossing })
 }
@@ -215,6 +218,8 @@ struct Flattener<'a> {
     lookups: usize,
     /// The packet has been to its connection. A shortcut goes there first, so nothing before may be able to stop it.
     tracked: bool,
+    /// The rule of the verdict that counts, if that is `would_drop`.
+    audited: Option<u32>,
     ops: Vec<Op>,
     crossing: Option<Box<Crossing>>,
 }
@@ -249,7 +254,11 @@ impl Flattener<'_> {
                     }
                 }
                 Step::Act(Action::Ct(_) | Action::PushMpls(_) | Action::PopMpls(_)) => return None,
-                Step::Act(Action::CtClear | Action::Verdict(_)) => {}
+                Step::Act(Action::Verdict(ruling)) if ruling.outcome == Outcome::WouldDrop => self.audited = found,
+                Step::Act(Action::Verdict(ruling)) => {
+                    self.audited = self.audited.filter(|_| ruling.outcome == Outcome::Allow)
+                }
+                Step::Act(Action::CtClear) => {}
                 Step::Act(action) => self.ops.push(Op::Edit(action.clone())),
                 Step::Inspect(inspection) if self.tracked => self.ops.push(Op::Inspect(inspection.clone())),
                 Step::Inspect(_) => return None,

@@ -1,6 +1,9 @@
 //! What a worker has counted.
 
-use crate::Tally;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use crate::{Reason, Tally};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Traffic {
@@ -32,6 +35,8 @@ pub struct Stats {
     /// The part of `forwarded` that another tier took care of.
     pub offloaded: u64,
     pub dropped: Tally,
+    /// The part of `forwarded` that passed only under audit, by the name in its verdict and the name of the reason.
+    pub would_drop: BTreeMap<(Option<Arc<str>>, &'static str), u64>,
     /// Packets that went on although a security action could not inspect them.
     pub uninspected: Tally,
     /// Every alert, whether it was written by itself or folded into another.
@@ -51,10 +56,15 @@ pub struct Stats {
 }
 
 impl Stats {
+    pub(crate) fn add_would_drop(&mut self, rule: Option<Arc<str>>, reason: Reason, packets: u64) {
+        *self.would_drop.entry((rule, reason.name())).or_default() += packets;
+    }
+
     pub fn merge(&mut self, other: &Stats) {
         self.forwarded += other.forwarded;
         self.offloaded += other.offloaded;
         self.dropped.merge(&other.dropped);
+        other.would_drop.iter().for_each(|(key, packets)| *self.would_drop.entry(key.clone()).or_default() += packets);
         self.uninspected.merge(&other.uninspected);
         self.alerts += other.alerts;
         self.handed_over += other.handed_over;

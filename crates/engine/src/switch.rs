@@ -36,10 +36,12 @@ pub struct Settings {
     pub track: bool,
     /// For watching captures: tracking does not check checksums.
     pub ignore_checksums: bool,
-    /// Folds repeated alerts into summaries, and caps their rate.
+    /// Folds repeated alerts and drops into summaries, and caps their rate.
     pub fold_alerts: bool,
     /// Reports each connection when it ends.
     pub flow_events: bool,
+    /// Reports [decisions](crate::Decision), and the end of each connection that has a judgement.
+    pub decisions: bool,
     /// Learns the facts of connections, even if no rule needs them.
     pub study: bool,
     /// Learns identities, even if nothing needs them.
@@ -59,6 +61,7 @@ impl Default for Settings {
             ignore_checksums: false,
             fold_alerts: true,
             flow_events: false,
+            decisions: false,
             study: false,
             identify: false,
             caching: Caching::default(),

@@ -14,7 +14,7 @@ use crate::connections::{Connections, Standing};
 use crate::learning::Station;
 use crate::run::{Fate, Job, Mode, Prepared, Recorder, Run};
 use crate::security::Policy;
-use crate::{Action, Outbox, Pipeline, Reason, Ruling, Settings, Side, Switch, Worker};
+use crate::{Action, Judgement, Outbox, Pipeline, Reason, Ruling, Settings, Side, Switch, Worker};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Note {
@@ -96,6 +96,8 @@ pub struct Trace {
     pub in_port: u32,
     pub notes: Vec<Note>,
     pub verdict: Verdict,
+    /// None if it is held, or sent without meeting a verdict.
+    pub judgement: Option<Judgement>,
 }
 
 /// What a trace takes for granted.
@@ -118,11 +120,13 @@ struct Tracer {
     complete: bool,
     stations: Vec<[Station; 2]>,
     crossed: Option<(u32, u16)>,
+    judgement: Option<Judgement>,
 }
 
 pub(crate) struct Rehearsal {
     pub fate: Fate,
     pub notes: Vec<Note>,
+    pub judgement: Option<Judgement>,
     /// Every action of the rules that it met was run.
     pub complete: bool,
     /// The sender and the receiver of each `normal`.
@@ -138,6 +142,10 @@ impl Recorder for Tracer {
 
     fn note(&mut self, note: impl FnOnce() -> Note) {
         self.notes.push(note());
+    }
+
+    fn judged(&mut self, judgement: Judgement) {
+        self.judgement = Some(judgement);
     }
 
     fn cut_short(&mut self) {
@@ -198,14 +206,14 @@ impl Worker {
 
     /// What would happen to a frame now. Ask the frame's [owner](Switch::owner_of), which has its connections.
     pub fn trace(&mut self, bytes: &[u8], in_port: u32, assumed: Option<Assumed>) -> Trace {
-        let Rehearsal { fate, notes, .. } = self.rehearse(bytes, in_port, assumed);
+        let Rehearsal { fate, notes, judgement, .. } = self.rehearse(bytes, in_port, assumed);
         let verdict = match fate.reason {
             _ if fate.needs_datagram => Verdict::Held,
             _ if fate.sent => Verdict::Forwarded,
             Reason::Discarded => Verdict::Discarded(fate.culprit),
             reason => Verdict::Dropped(reason),
         };
-        Trace { pipeline: self.pipeline.clone(), frame: bytes.to_vec(), in_port, notes, verdict }
+        Trace { pipeline: self.pipeline.clone(), frame: bytes.to_vec(), in_port, notes, verdict, judgement }
     }
 
     pub(crate) fn rehearse(&mut self, bytes: &[u8], in_port: u32, assumed: Option<Assumed>) -> Rehearsal {
@@ -223,6 +231,7 @@ impl Worker {
             complete: true,
             stations: Vec::new(),
             crossed: None,
+            judgement: None,
         };
 
         let (mut storage, mut prepared) = (Vec::new(), Prepared::default());
@@ -246,6 +255,7 @@ impl Worker {
             stations: tracer.stations,
             crossed: tracer.crossed,
             visited,
+            judgement: tracer.judgement,
         }
     }
 }

@@ -12,6 +12,7 @@ use weir_wire::{Field, Frame, Packet};
 use crate::balance::Lanes;
 use crate::cache::Cache;
 use crate::connections::Connections;
+use crate::docket::Docket;
 use crate::folding::Folder;
 use crate::fragments::Fragments;
 use crate::lessons::Lesson;
@@ -58,7 +59,7 @@ impl Worker {
             inspectors: Inspectors::new(Seat { worker: index, workers: switch.settings.workers }),
             findings: Default::default(),
             folder: Folder::new(),
-            grounds: None,
+            docket: Docket::new(switch.settings.fold_alerts),
             rule_counters: Vec::new(),
             stats: Stats::default(),
         };
@@ -85,13 +86,16 @@ impl Worker {
     /// it is large.
     pub fn install(&mut self, pipeline: Arc<Pipeline>) -> Arc<Pipeline> {
         let state = &mut self.state;
-        let old = std::mem::take(&mut state.rule_counters);
-        state.rule_counters = match pipeline.ancestry.as_ref().filter(|(epoch, _)| *epoch == self.pipeline.epoch) {
-            Some((_, numbers)) => {
-                numbers.iter().map(|number| number.map_or_else(Traffic::default, |at| old[at as usize])).collect()
+        let old = std::mem::replace(&mut state.rule_counters, vec![Traffic::default(); pipeline.rules().len()]);
+        for (traffic, number) in old.into_iter().zip(0..) {
+            if let Some(heir) = pipeline.renumber(self.pipeline.epoch, number) {
+                state.rule_counters[heir as usize] += traffic;
             }
-            None => vec![Traffic::default(); pipeline.rules().len()],
-        };
+        }
+        for (rule, reason, packets) in state.docket.audited(&self.pipeline) {
+            state.stats.add_would_drop(rule, reason, packets);
+        }
+        state.docket.audited = vec![0; if pipeline.needs.verdicts { pipeline.rules().len() } else { 0 }];
         state.cache.reset(2 * pipeline.stages.len());
         state.inspectors.install(&pipeline.clusters);
         state.clock.install(&pipeline.timetable, state.now);
@@ -170,7 +174,10 @@ impl Worker {
         if state.now >= state.folder.deadline() {
             state.folder.summarise(state.now, &mut outbox.events);
         }
-        self.fragments.expire(state.now, &mut state.stats.dropped);
+        if state.now >= state.docket.drops.deadline() {
+            state.docket.drops.summarise(&mut outbox.events);
+        }
+        state.lose(&self.pipeline, self.fragments.expire(state.now), &mut outbox.events);
         state.connections.expire(state.now);
         outbox.events.append(&mut state.connections.events);
     }
@@ -194,6 +201,7 @@ impl Worker {
             .min(state.inspectors.deadline())
             .min(state.folder.deadline())
             .min(state.clock.deadline)
+            .min(state.docket.drops.deadline())
             .min(self.fragments.deadline())
     }
 
@@ -201,7 +209,8 @@ impl Worker {
     /// events, so it stops after some thousands: call it until it returns true, and take the events in between.
     pub fn finish(&mut self, outbox: &mut Outbox) -> bool {
         let state = &mut self.state;
-        self.fragments.expire(NEVER - 1, &mut state.stats.dropped);
+        state.lose(&self.pipeline, self.fragments.expire(NEVER - 1), &mut outbox.events);
+        state.docket.drops.summarise(&mut outbox.events);
         state.folder.summarise(state.now, &mut outbox.events);
         let finished = state.connections.remove_some();
         outbox.events.append(&mut state.connections.events);
@@ -209,7 +218,9 @@ impl Worker {
     }
 
     pub fn stats(&self) -> Stats {
-        let State { connections, cache, stats, .. } = &self.state;
+        let State { connections, cache, docket, .. } = &self.state;
+        let mut stats = self.state.stats.clone();
+        docket.audited(&self.pipeline).for_each(|(rule, reason, packets)| stats.add_would_drop(rule, reason, packets));
         Stats {
             connections: connections.opened,
             open_connections: connections.len() as u64,
@@ -217,7 +228,7 @@ impl Worker {
             held_fragments: self.fragments.held(),
             cache_hits: cache.hits,
             cache_misses: cache.misses,
-            ..stats.clone()
+            ..stats
         }
     }
 
@@ -342,7 +353,9 @@ impl Worker {
         if owner != self.index {
             return self.hand_over(owner, job.frame, job.position, outbox);
         }
-        if let Some((bytes, meta)) = self.fragments.add(&packet, self.state.now, &mut self.state.stats.dropped) {
+        let whole = self.fragments.add(&packet, self.state.now);
+        self.state.lose(pipeline, self.fragments.take_losses(), &mut outbox.events);
+        if let Some((bytes, meta)) = whole {
             let (mut storage, prepared) = (Vec::new(), &mut Prepared::default());
             let frame = &mut Frame::copy_into(&mut storage, &bytes, meta);
             prepared.headers.parse(frame);

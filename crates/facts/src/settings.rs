@@ -11,6 +11,8 @@ pub struct Settings {
     pub records: Records,
     /// The only servers whose DNS answers count.
     pub resolvers: Vec<Resolver>,
+    /// The seconds by which an answer outlasts its TTL, if not 60.
+    pub dns_grace: Option<u32>,
     /// The only ports from which DHCP offers and acknowledgements count.
     pub dhcp_ports: Vec<u32>,
     pub classes: Classes,

@@ -163,6 +163,8 @@ mod tests {
             let (tuple, to_client, phase) = (features.tuple, Traffic { packets, bytes }, Phase::Closed);
             let flow = Flow {
                 facts: None,
+                handshake: Default::default(),
+                was_offloaded: false,
                 judgement: None,
                 id,
                 zone,

@@ -12,9 +12,10 @@ use super::dossier::Dossier;
 use super::held::Holding;
 use super::key::as_in_packets;
 use super::tcp::{Tcp, after, later};
+use crate::docket::Case;
 use crate::hash::Keys;
 use crate::owner::Listing;
-use crate::{Flow, Handshake, SECOND, Traffic};
+use crate::{Flow, Handshake, Judgement, SECOND, Traffic};
 
 /// An end of a connection. The first is the one that started it, as far as could be told when it was first seen.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -143,7 +144,9 @@ struct Extras {
     is_multipath: bool,
     data_acknowledged: [Option<Sequence>; 2],
     holding: Option<Holding>,
+    was_held: bool,
     dossier: Option<Box<Dossier>>,
+    case: Option<Box<Case>>,
 }
 
 /// The fields are in the order of their use: a cache line to find it, one to update it, and one for the rest.
@@ -306,8 +309,9 @@ impl Connection {
             mark: self.mark,
             first_packet: self.first_packet,
             offloaded: self.is_held(),
+            was_offloaded: self.extras.as_ref().is_some_and(|extras| extras.was_held),
             facts: self.facts().cloned().map(Box::new),
-            judgement: None,
+            judgement: self.judgement().cloned().map(Box::new),
         }
     }
 
@@ -337,6 +341,18 @@ impl Connection {
     pub(super) fn set_dossier(&mut self, dossier: Box<Dossier>) {
         self.flags = self.flags & !UNDER_STUDY | if dossier.is_open() { UNDER_STUDY } else { 0 };
         self.extras.get_or_insert_default().dossier = Some(dossier);
+    }
+
+    pub(crate) fn judgement(&self) -> Option<&Judgement> {
+        Some(&self.extras.as_ref()?.case.as_ref()?.judgement)
+    }
+
+    pub(crate) fn case_mut(&mut self) -> Option<&mut Case> {
+        self.extras.as_mut()?.case.as_deref_mut()
+    }
+
+    pub(crate) fn set_case(&mut self, case: Case) {
+        self.extras.get_or_insert_default().case = Some(Box::new(case));
     }
 
     pub(crate) fn zone(&self) -> u16 {
@@ -395,7 +411,9 @@ impl Connection {
 
     pub(super) fn set_holding(&mut self, holding: Option<Holding>) {
         self.flags = self.flags & !HELD | if holding.is_some() { HELD } else { 0 };
-        self.extras.get_or_insert_default().holding = holding;
+        let extras = self.extras.get_or_insert_default();
+        extras.was_held |= holding.is_some();
+        extras.holding = holding;
     }
 
     #[inline(always)]
@@ -579,7 +597,7 @@ impl Connection {
         self.flags &= !(CONDEMNED | CAME_CONDEMNED | UNDER_STUDY);
         self.forget_shortcuts();
         if let Some(extras) = &mut self.extras {
-            (extras.dossier, extras.is_multipath) = (None, false);
+            (extras.dossier, extras.case, extras.is_multipath) = (None, None, false);
             extras.data.clear();
             extras.finished.clear();
             (extras.followers, extras.acknowledged, extras.data_acknowledged) = (0, [None; 2], [None; 2]);

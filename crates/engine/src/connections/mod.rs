@@ -224,7 +224,7 @@ impl Connections {
     fn remove(&mut self, slot: u32, ending: Ending) {
         self.recall(slot);
         self.conclude(slot);
-        if self.switch.has_flow_events() {
+        if self.switch.has_flow_events() || self.switch.settings.decisions && self.get(slot).judgement().is_some() {
             self.events.push(Event::Flow(self.get(slot).flow(), ending));
         }
         self.vacate(slot);

@@ -70,6 +70,7 @@ impl Pipeline {
         for (ancestor, number) in ancestors.iter().flatten().zip(0..) {
             ancestor.inspect(|&at| heirs[at as usize] = Some(number));
         }
+        previous.inspect(|previous| previous.follow_names(&rules, &mut heirs));
         Ok(Self {
             epoch: EPOCHS.fetch_add(1, Ordering::Relaxed),
             stages: stage::plan(&rules, tables.len()),
@@ -128,6 +129,23 @@ impl Pipeline {
     /// Whether what becomes of a connection depends on what other packets have taught.
     pub fn uses_identities(&self) -> bool {
         self.needs.names
+    }
+
+    /// What a rule with a name has counted stays with that name, whatever becomes of its flows.
+    fn follow_names(&self, rules: &[Rule], heirs: &mut [Option<u32>]) {
+        let name = |rule| Rule::ruling(rule)?.rule.as_deref();
+        let numbers: HashMap<&str, u32> =
+            rules.iter().zip(0..).filter_map(|(rule, number)| Some((name(rule)?, number))).collect();
+        for (old, heir) in self.rules.iter().map(name).zip(heirs) {
+            if heir.and_then(|heir| name(&rules[heir as usize])) != old {
+                *heir = old.and_then(|old| numbers.get(old).copied());
+            }
+        }
+    }
+
+    /// Whether some rule has a `verdict()`.
+    pub fn has_verdicts(&self) -> bool {
+        self.needs.verdicts
     }
 
     fn numbers_of(&self, rules: &[Rule]) -> Vec<Option<u32>> {

@@ -132,6 +132,7 @@ impl<R: Recorder> Run<'_, '_, R> {
         }
         let blocked = ruling.policy != Policy::Alert || matches!(ruling.blind, Some((_, true)));
         self.raise_alerts(inspection, slot, blocked);
+        self.last_flow = if blocked { Some(inspection.rule) } else { self.last_flow };
         match (ruling.policy, ruling.blind) {
             (Policy::Redirect(port), _) => {
                 self.output(port);

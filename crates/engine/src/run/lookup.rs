@@ -19,6 +19,7 @@ impl<R: Recorder> Run<'_, '_, R> {
             Some(_) => self.search_for_flawed(table)?,
         };
         self.recorder.met(found);
+        self.last_flow = found;
         self.recorder.note(|| Note::Lookup { table, rule: found });
         self.fate.reason = if found.is_some() { Reason::Rule } else { Reason::NoRule };
         if let (Some(rule), Mode::Forward) = (found, R::MODE) {

@@ -31,11 +31,12 @@ pub use track::Tracks;
 use crate::cache::{Cache, Cursor};
 use crate::clock::Clock;
 use crate::connections::{Connections, Key, Role};
+use crate::docket::Docket;
 use crate::folding::Folder;
 use crate::learning::Station;
 use crate::pipeline::Step;
 use crate::security::{Findings, Inspectors};
-use crate::{Action, Note, Outbox, Pipeline, Ports, Reason, Stats, Switch, Traffic};
+use crate::{Action, Judgement, Note, Outbox, Pipeline, Ports, Reason, Stats, Switch, Traffic};
 
 use copies::Flood;
 
@@ -62,6 +63,9 @@ pub trait Recorder {
     /// Called with what each lookup finds.
     #[inline(always)]
     fn met(&mut self, _rule: Option<u32>) {}
+
+    /// Called in a trace, unless the packet is sent without a verdict.
+    fn judged(&mut self, _judgement: Judgement) {}
 
     /// Called if any action of a rule that was met is not run, or a like packet might go another way.
     #[inline(always)]
@@ -137,7 +141,7 @@ pub struct State {
     pub inspectors: Inspectors,
     pub findings: Findings,
     pub folder: Folder,
-    pub grounds: Option<Reason>,
+    pub docket: Docket,
     pub rule_counters: Vec<Traffic>,
     pub stats: Stats,
 }
@@ -254,6 +258,8 @@ pub struct Run<'a, 'buffer, R> {
     /// The link header with which it came is in [`State::refusals`].
     has_kept_link: bool,
     is_answered: bool,
+    /// The rule that it met last, or whose security action has stopped it.
+    last_flow: Option<u32>,
     fate: Fate,
 }
 
@@ -285,6 +291,7 @@ impl<'a, 'buffer, R: Recorder> Run<'a, 'buffer, R> {
             flood: Flood::No,
             has_kept_link: false,
             is_answered: false,
+            last_flow: None,
             fate: Fate { sent: false, needs_datagram: false, reason: Reason::NoRule, culprit: "", weight },
         }
     }
@@ -306,10 +313,14 @@ impl<'a, 'buffer, R: Recorder> Run<'a, 'buffer, R> {
             run.fate.needs_datagram = stop == Stop::NeedsDatagram;
             run.recorder.cut_short();
         }
+        if !run.fate.sent && (pipeline.needs.verdicts || R::MODE == Mode::Trace || run.state.switch.settings.decisions)
+        {
+            run.adjourn();
+        }
         if tracking {
             run.end_tracking();
         }
-        if pipeline.needs.verdicts {
+        if pipeline.needs.verdicts && run.fate.sent {
             run.adjourn();
         }
         if let (Reason::Rule | Reason::NoRule, Some(invalid)) = (run.fate.reason, run.invalid) {
@@ -361,7 +372,7 @@ impl<'a, 'buffer, R: Recorder> Run<'a, 'buffer, R> {
                         }
                         self.prepared.headers.key.clear_tracking();
                     }
-                    Step::Act(Action::Verdict(ruling)) => self.pronounce(ruling),
+                    Step::Act(Action::Verdict(ruling)) => self.pronounce(rule, ruling),
                     Step::Inspect(inspection) => self.inspect(inspection)?,
                     Step::Act(action) => {
                         if !self.edit(action)? {

@@ -78,6 +78,9 @@ pub fn forward(pipeline: &Pipeline, shortcuts: &mut Shortcuts, state: &mut State
     state.cache.hits += 1;
     let mut run = Run::new(pipeline, state, outbox, &mut settled, job);
     let _ = run.follow(shortcut);
+    if !run.fate.sent && run.state.switch.settings.decisions {
+        run.report_settled(&shortcut.ops);
+    }
     run.fate.count(&mut run.state.stats);
 }
 
@@ -146,6 +149,9 @@ impl Run<'_, '_, Settled> {
                 Op::Learn(domain) => {
                     let (key, macs) = (&self.prepared.headers.key, &self.state.switch.macs);
                     macs.learn(macs.stations(Link::of(key), *domain)[0], key.in_port(), self.state.now);
+                }
+                Op::Audited(rule) => {
+                    self.state.docket.audited[*rule as usize] += weight.packets * u64::from(self.fate.sent)
                 }
                 Op::Missed => self.fate.reason = Reason::NoRule,
                 Op::Translate => self.translate_settled(*self.recorder),

@@ -16,4 +16,5 @@ mod rig;
 mod shortcuts;
 mod switching;
 mod tcp;
+mod verdicts;
 mod workers;

@@ -20,6 +20,9 @@ use crate::Resolver;
 pub const PORT: u16 = 53;
 /// How long an answer outlasts its TTL, since programs keep answers for a while whatever the TTL says.
 pub const GRACE_SECONDS: u32 = 60;
+/// How long an expired answer is remembered, only to explain what is dropped for want of it.
+const MEMORY: u64 = 86_400 * SECOND;
+const MAX_EXPIRED: usize = 8;
 const MAX_TTL: u32 = 86_400;
 const QUERY_LIFE: u64 = 30 * SECOND;
 /// The most names in a chain of aliases, the question included.
@@ -30,6 +33,7 @@ const MAX_NAMES: usize = 64;
 
 const QUERIES: Limits = Limits { all: 65_536, port: 16_384, host: 1024 };
 const ANSWERS: Limits = Limits { all: 262_144, port: 65_536, host: 4096 };
+const EXPIRED: Limits = Limits { all: 65_536, port: 16_384, host: 1024 };
 
 const INTERNET: u16 = 1;
 const A: u16 = 1;
@@ -51,6 +55,7 @@ pub struct Lookups {
     queries: Ledger<Query, ()>,
     /// With the resolver that gave each.
     pub answers: Ledger<Answer, Address>,
+    expired: Ledger<Answer, ()>,
     streams: Streams,
     stamps: Arc<Stamps>,
 }
@@ -106,7 +111,22 @@ impl Lookup {
 
 impl Lookups {
     pub fn new(stamps: Arc<Stamps>) -> Self {
-        Self { queries: Ledger::new(QUERIES), answers: Ledger::new(ANSWERS), streams: Streams::default(), stamps }
+        let (queries, answers, expired) = (Ledger::new(QUERIES), Ledger::new(ANSWERS), Ledger::new(EXPIRED));
+        Self { queries, answers, expired, streams: Streams::default(), stamps }
+    }
+
+    /// The names that no longer count, each with the time when it expired. The latest are first.
+    pub fn expired(&self, asker: Address, address: Address, now: u64) -> Vec<(Arc<str>, u64)> {
+        let first = Answer { asker, address, name: None };
+        let is_of_pair = |(answer, _): &(&Answer, u64)| (answer.asker, answer.address) == (asker, address);
+        let kept = self.answers.range(&first.., 0).map(|(answer, entry)| (answer, entry.expires));
+        let swept = self.expired.range(&first.., 0).map(|(answer, entry)| (answer, entry.expires - MEMORY));
+        let all = kept.take_while(is_of_pair).chain(swept.take_while(is_of_pair));
+        let recent = all.filter(|&(_, at)| at <= now && now - at < MEMORY);
+        let mut found: Vec<_> = recent.filter_map(|(answer, at)| Some((answer.name.clone()?, at))).collect();
+        found.sort_by_key(|&(_, at)| Reverse(at));
+        found.truncate(MAX_EXPIRED);
+        found
     }
 
     /// Those that last longest.
@@ -126,7 +146,14 @@ impl Lookups {
         }
     }
 
-    pub fn take(&mut self, lookup: Lookup, packet: &Packet, exchange: &Exchange, now: u64) -> Result<(), Refusal> {
+    pub fn take(
+        &mut self,
+        lookup: Lookup,
+        packet: &Packet,
+        exchange: &Exchange,
+        now: u64,
+        grace: u32,
+    ) -> Result<(), Refusal> {
         let Lookup { query, found } = lookup;
         let asker = self.queries.get(&query, now).map(|open| open.holder);
         if !exchange.is_reply {
@@ -141,7 +168,7 @@ impl Lookups {
         self.queries.remove(&query);
         for (name, address, ttl) in found {
             let answer = Answer { asker: exchange.tuple.src, address: address.into(), name: Some(name) };
-            let expires = after(now, ttl + GRACE_SECONDS);
+            let expires = after(now, ttl.saturating_add(grace));
             self.learn(answer, Entry { holder, expires, value: exchange.tuple.dst }, now);
         }
         Ok(())
@@ -154,7 +181,14 @@ impl Lookups {
         let known = self.answers.get(&answer, now);
         let known_until = known.map(|known| known.expires);
         let entry = Entry { holder: known.map_or(entry.holder, |known| known.holder), ..entry };
-        if known_until < Some(entry.expires) && self.answers.put(answer, entry, now) && known_until.is_none() {
+        self.expired.remove(&answer);
+        let remember = |answer, Entry { holder, expires, .. }| {
+            self.expired.put(answer, Entry { holder, expires: expires + MEMORY, value: () }, now);
+        };
+        if known_until < Some(entry.expires)
+            && self.answers.put_and_sweep(answer, entry, now, remember)
+            && known_until.is_none()
+        {
             self.stamps.touch_pair(asker, address);
         }
     }
@@ -162,6 +196,7 @@ impl Lookups {
     pub fn clear_port(&mut self, port: u32) {
         self.queries.clear_port(port);
         self.answers.clear_port(port);
+        self.expired.clear_port(port);
         self.streams.0.clear_port(port);
     }
 

@@ -79,8 +79,13 @@ impl<K: Ord + Clone, V> Ledger<K, V> {
 
     /// Replaces whatever had the key. False if there is no room, and then nothing has it.
     pub fn put(&mut self, key: K, entry: Entry<V>, now: u64) -> bool {
+        self.put_and_sweep(key, entry, now, |_, _| {})
+    }
+
+    /// `swept` gets the expired entries that are cleared away meanwhile.
+    pub fn put_and_sweep(&mut self, key: K, entry: Entry<V>, now: u64, swept: impl FnMut(K, Entry<V>)) -> bool {
         self.remove(&key);
-        self.sweep(now);
+        self.sweep(now, swept);
         if !self.make_room(entry.holder) {
             return false;
         }
@@ -106,10 +111,12 @@ impl<K: Ord + Clone, V> Ledger<K, V> {
         keys.iter().for_each(|key| drop(self.remove(key)));
     }
 
-    fn sweep(&mut self, now: u64) {
+    fn sweep(&mut self, now: u64, mut swept: impl FnMut(K, Entry<V>)) {
         for _ in 0..SWEEP {
             let Some((_, key)) = self.by_expiry.first().filter(|(expires, _)| *expires <= now).cloned() else { return };
-            self.remove(&key);
+            if let Some(entry) = self.remove(&key) {
+                swept(key, entry);
+            }
         }
     }
 

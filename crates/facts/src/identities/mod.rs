@@ -118,7 +118,7 @@ impl Identities {
         let outcome = match (key.eth_type(), exchange) {
             (ether::ARP, _) => self.write().arp(packet, now),
             (lldp::ETHER_TYPE, _) => self.write().lldp(packet, now),
-            (_, Some(exchange)) => self.observe_dns(packet, &exchange, now),
+            (_, Some(exchange)) => self.observe_dns(packet, &exchange, now, settings),
             _ if is_dhcp(packet) => self.write().dhcp(packet, now, settings),
             _ => self.write().neighbour(packet, now),
         };
@@ -128,10 +128,11 @@ impl Identities {
     }
 
     /// Messages are parsed without the lock, since one can be made to take long.
-    fn observe_dns(&self, packet: &Packet, exchange: &Exchange, now: u64) -> Result<(), Refusal> {
+    fn observe_dns(&self, packet: &Packet, exchange: &Exchange, now: u64, settings: &Settings) -> Result<(), Refusal> {
+        let grace = settings.dns_grace.unwrap_or(dns::GRACE_SECONDS);
         let take = |bytes: &[u8]| {
             Lookup::parse(bytes, exchange)?
-                .map_or(Ok(()), |lookup| self.write().lookups.take(lookup, packet, exchange, now))
+                .map_or(Ok(()), |lookup| self.write().lookups.take(lookup, packet, exchange, now, grace))
         };
         if exchange.tuple.protocol == ip::TCP {
             let messages = self.write().lookups.follow(packet, exchange, now)?;
@@ -159,6 +160,11 @@ impl Identities {
         }
         names.sort_unstable_by(|a, b| (a.end, a.source, &a.text).cmp(&(b.end, b.source, &b.text)));
         names
+    }
+
+    /// The names that a client had resolved to a server's address, with the time when each expired. The latest are first.
+    pub fn expired(&self, client: Address, server: Address, now: u64) -> Vec<(Arc<str>, u64)> {
+        self.read().lookups.expired(client, server, now)
     }
 
     /// Changes whenever [`names`](Self::names) may have, except by expiry or eviction. It takes no lock. Read it first.

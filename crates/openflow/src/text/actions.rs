@@ -75,6 +75,9 @@ impl ActionParser<'_, '_> {
             if actions.len() == MAX_ACTIONS {
                 return Err(Fault::new(item.whole, format!("the rule has more than {MAX_ACTIONS} actions")));
             }
+            if name == "verdict" && actions.iter().any(|action| matches!(action, Action::Verdict(_))) {
+                return Err(Fault::new(item.whole, "the rule has a verdict already"));
+            }
             if name == "drop" {
                 item.bare()?;
             } else {

@@ -56,6 +56,7 @@ fn flow() -> Event {
     let (to_server, to_client) = (Traffic { packets: 9, bytes: 1900 }, Traffic { packets: 7, bytes: 5200 });
     let flow = Flow {
         facts: None,
+        was_offloaded: false,
         judgement: None,
         id: 81,
         zone: 3,

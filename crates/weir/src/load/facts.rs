@@ -39,6 +39,7 @@ impl FactArgs {
     pub fn settings(&self) -> Result<Settings> {
         let Depth { packets, bytes } = Depth::default();
         Ok(Settings {
+            dns_grace: None,
             depth: Depth { packets: self.study_packets.unwrap_or(packets), bytes: self.study_bytes.unwrap_or(bytes) },
             records: self.records,
             resolvers: self.resolvers.clone(),
