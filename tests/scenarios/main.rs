@@ -13,7 +13,9 @@ mod log_flood;
 #[path = "../support/messages.rs"]
 #[allow(dead_code, reason = "other tests use the rest")]
 mod messages;
+mod neighbours;
 mod offloads;
+mod one_way;
 mod path_mtu;
 mod reload;
 mod restart;

@@ -24,7 +24,7 @@ struct ThirdPort {
 const VLANS: [u16; 2] = [10, 20];
 const PORTS: [u16; 2] = [5000, 5001];
 
-on_both_tiers!(a_ping_between_two_ports_never_notices);
+on_both_tiers!(a_ping_between_two_ports_never_notices, nor_under_a_policy);
 
 fn a_ping_between_two_ports_never_notices(family: Family, tier: Tier) -> Result<()> {
     let rig = Rig::on(tier)?;
@@ -36,19 +36,12 @@ fn a_ping_between_two_ports_never_notices(family: Family, tier: Tier) -> Result<
 
     let third = rig.lab.host(3)?;
     let weir = rig.start(&first.flows(family), "--port 3=p3")?;
-    let (ping, answered) = (Ping::open(&rig.client, family.address(SERVER))?, AtomicU64::new(0));
-    tier.settle(&weir, &ping)?;
-    // Each request is sent once, so one lost packet fails the test.
-    let keep_pinging = || ping.talk().map(|()| _ = answered.fetch_add(1, Relaxed));
-    let pings_go_on = || {
-        let enough = answered.load(Relaxed) + 20;
-        wait_until("more pings are answered", || answered.load(Relaxed) >= enough)
-    };
+    let pinger = Pinger::new(&rig, &weir, family, tier)?;
     let is_in_force = |rules: ThirdPort| {
         assert_eq!(what_passes(&third, &rig.server, family)?, [(rules.vlan, rules.port)]);
-        pings_go_on()
+        pinger.goes_on()
     };
-    alongside(keep_pinging, || {
+    pinger.alongside(|| {
         is_in_force(first)?;
         for rules in [described, moved, narrowed] {
             let reloaded = rig.reload(&weir, &rules.flows(family))?;
@@ -68,10 +61,82 @@ fn a_ping_between_two_ports_never_notices(family: Family, tier: Tier) -> Result<
         assert!(format!("{refusal}").contains("nw_dts"), "{refusal}");
         is_in_force(pickier)
     })?;
-    tier.settle(&weir, &ping)
+    tier.settle(&weir, &pinger.ping)
+}
+
+fn nor_under_a_policy(family: Family, tier: Tier) -> Result<()> {
+    let rig = Rig::on(tier)?;
+    let first = ThirdPort { description: "printers", vlan: VLANS[0], port: PORTS[0], more_conditions: "" };
+    let described = ThirdPort { description: "printers on the second floor", ..first };
+    let moved = ThirdPort { vlan: VLANS[1], ..described };
+    let narrowed = ThirdPort { port: PORTS[1], ..moved };
+
+    let third = rig.lab.host(3)?;
+    let weir = rig.enforce(&first.policy(), "")?;
+    let pinger = Pinger::new(&rig, &weir, family, tier)?;
+    let is_in_force = |rules: ThirdPort| {
+        assert_eq!(what_passes(&third, &rig.server, family)?, [(rules.vlan, rules.port)]);
+        pinger.goes_on()
+    };
+    let flows = || -> Result<Vec<_>> {
+        let status = weir.ask("status --rules")?;
+        Ok(status["rules"].as_array().context("no rules")?.iter().map(|rule| rule["text"].clone()).collect())
+    };
+    pinger.alongside(|| {
+        is_in_force(first)?;
+        for rules in [described, moved, narrowed] {
+            let (before, reloaded) = (flows()?, rig.amend(&weir, &rules.policy())?);
+            assert_eq!(reloaded["recalled"], 0);
+            assert_eq!(flows()? == before, rules.vlan == first.vlan);
+            tier.carries(&weir, 20, || is_in_force(rules))?;
+        }
+        let misspelt = first.policy().replace("service", "servise");
+        let untrue = first.policy() + "\nexpect:\n  - { from: 10.0.0.1, to: 10.0.0.2, service: tcp/22, is: allow }";
+        for (broken, word, code) in [(misspelt, "servise", 2), (untrue, "expected it to be allowed", 1)] {
+            let refusal = rig.amend(&weir, &broken).expect_err("it was loaded");
+            assert!(format!("{refusal}").contains(word), "{refusal}");
+            assert_eq!(weir.command("reload").output()?.status.code(), Some(code));
+            is_in_force(narrowed)?;
+        }
+        Ok(())
+    })
+}
+
+/// Pings the server every millisecond. Each request is sent once, so one lost packet fails the test.
+struct Pinger {
+    ping: Ping,
+    answered: AtomicU64,
+}
+
+impl Pinger {
+    fn new(rig: &Rig, weir: &Weir, family: Family, tier: Tier) -> Result<Self> {
+        let ping = Ping::open(&rig.client, family.address(SERVER))?;
+        tier.settle(weir, &ping)?;
+        Ok(Self { ping, answered: AtomicU64::new(0) })
+    }
+
+    fn alongside(&self, work: impl FnOnce() -> Result<()>) -> Result<()> {
+        alongside(|| self.ping.talk().map(|()| _ = self.answered.fetch_add(1, Relaxed)), work)
+    }
+
+    fn goes_on(&self) -> Result<()> {
+        let enough = self.answered.load(Relaxed) + 20;
+        wait_until("more pings are answered", || self.answered.load(Relaxed) >= enough)
+    }
 }
 
 impl ThirdPort {
+    /// It also carries a VLAN for the markers.
+    fn policy(self) -> String {
+        let Self { description, vlan, port, .. } = self;
+        format!(
+            "  third: {{ interface: p3, description: {description}, vlan: 1, vlans: [{vlan}] }}
+rules:
+  - {{ from: {{ port: third }}, service: udp/{port}, action: allow }}
+  - {{ from: {{ port: client }}, service: icmp, action: allow }}"
+        )
+    }
+
     fn flows(self, Family { icmp, udp, .. }: Family) -> String {
         let Self { description, vlan, port, more_conditions } = self;
         format!(

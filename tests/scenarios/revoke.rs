@@ -19,47 +19,46 @@ const SPARED: u16 = 5001;
 /// In every packet that must not pass.
 const TOO_LATE: &[u8] = b"sent after the reload";
 
-on_both_tiers!(a_deny_cuts_what_it_matches, established_connections_outlive_a_deny_of_new_ones);
+on_both_tiers!(
+    a_deny_cuts_what_it_matches,
+    a_policy_cuts_what_it_no_longer_allows,
+    established_connections_outlive_a_deny_of_new_ones
+);
 
 fn a_deny_cuts_what_it_matches(family: Family, tier: Tier) -> Result<()> {
-    let Site { rig, weir, flows, session, datagrams, ping } = Site::new(family, tier, "--workers 2")?;
-    let spared = Session::open(&rig.client, &rig.server, family.socket(SERVER, SPARED))?;
-    tier.settle(&weir, &spared)?;
+    let (site, flows) = Site::with_flows(family, tier, "--workers 2")?;
     let Family { tcp, udp, icmp, .. } = family;
     let denied = [tcp, udp].map(|protocol| ["src", "dst"].map(|end| format!("{protocol},tp_{end}={REVOKED}")));
     let denied = denied.as_flattened().iter().map(String::as_str).chain([icmp]);
     let denials: String = denied.map(|what| format!("priority=2,{what},actions=drop\n")).collect();
-    let paths = [Path::new(&rig.client, &rig.server)?, Path::new(&rig.server, &rig.client)?];
-
-    let has_returned = AtomicBool::new(false);
-    let keep_sending = || {
-        let data = if has_returned.load(SeqCst) { TOO_LATE } else { b"in time" };
-        datagrams.ends().into_iter().try_for_each(|end| end.send(data).map(drop))?;
-        ping.request(data)
-    };
-    alongside(keep_sending, || {
-        let reloaded = rig.reload(&weir, &(denials + &flows))?;
-        has_returned.store(true, SeqCst);
-        session.ends().into_iter().try_for_each(|mut end| end.write_all(TOO_LATE))?;
+    site.revoke(family, tier, || {
+        let reloaded = site.rig.reload(&site.weir, &(denials + &flows))?;
         assert_eq!([&reloaded["recalled"], &reloaded["cut"]], [tier.holds(3); 2]);
-        // That is longer than a recalled connection takes to apply for a slot again.
-        let enough = denied_packets(&weir) + 500;
-        wait_until("the senders have gone on for a while", || denied_packets(&weir) >= enough)
+        Ok(())
     })?;
-    for path in paths {
-        assert_eq!(late_frames(&path.send(&[])?), 0);
-    }
-    let status = weir.ask("status")?;
-    assert_eq!([&status["connections"]["total"], &status["kernel"]["connections"]], [4, tier.holds(1)], "{status}");
     if tier == Tier::Kernel {
-        weir.process.wait_for_output("rules; took back 3 connections from the kernel, and cut 3")?;
+        site.weir.process.wait_for_output("rules; took back 3 connections from the kernel, and cut 3")?;
     }
-    tier.settle(&weir, &spared)
+    Ok(())
+}
+
+/// Not even a rule that picks up running connections brings them back.
+fn a_policy_cuts_what_it_no_longer_allows(family: Family, tier: Tier) -> Result<()> {
+    let allow = "  - { from: { port: client }, to: { port: server }, midstream: true, action: allow }";
+    let rig = Rig::on(tier)?;
+    let weir = rig.enforce(&format!("rules:\n{allow}"), "--workers 2")?;
+    let site = Site::settle(rig, weir, family, tier)?;
+    site.revoke(family, tier, || {
+        let deny = format!("  - {{ service: [tcp/{REVOKED}, udp/{REVOKED}, icmp], action: deny }}");
+        let reloaded = site.rig.amend(&site.weir, &format!("rules:\n{deny}\n{allow}"))?;
+        assert_eq!([&reloaded["recalled"], &reloaded["cut"]], [tier.holds(3), 3]);
+        Ok(())
+    })
 }
 
 /// As in Open vSwitch, the `+est` rule goes on allowing them.
 fn established_connections_outlive_a_deny_of_new_ones(family: Family, tier: Tier) -> Result<()> {
-    let Site { rig, weir, session, datagrams, ping, .. } = Site::new(family, tier, "")?;
+    let (Site { rig, weir, session, datagrams, ping }, _) = Site::with_flows(family, tier, "")?;
     let reloaded = rig.reload(&weir, &rig.nat(family, &[])?)?;
     assert_eq!([&reloaded["recalled"], &reloaded["cut"]], [0, 0]);
     tier.carries(&weir, 6, || session.talk().and(datagrams.talk()).and(ping.talk()))?;
@@ -78,24 +77,57 @@ fn established_connections_outlive_a_deny_of_new_ones(family: Family, tier: Tier
 struct Site {
     weir: Weir,
     rig: Rig,
-    flows: String,
     session: Session,
     datagrams: Datagrams,
     ping: Ping,
 }
 
 impl Site {
-    fn new(family: Family, tier: Tier, arguments: &str) -> Result<Self> {
-        let (rig, server) = (Rig::on(tier)?, family.socket(SERVER, REVOKED));
+    fn with_flows(family: Family, tier: Tier, arguments: &str) -> Result<(Self, String)> {
+        let rig = Rig::on(tier)?;
         let flows = rig.nat(family, &[family.tcp, family.udp, family.icmp])?;
         let weir = rig.start(&flows, arguments)?;
+        Ok((Self::settle(rig, weir, family, tier)?, flows))
+    }
+
+    fn settle(rig: Rig, weir: Weir, family: Family, tier: Tier) -> Result<Self> {
+        let server = family.socket(SERVER, REVOKED);
         let session = Session::open(&rig.client, &rig.server, server)?;
         tier.settle(&weir, &session)?;
         let datagrams = Datagrams::open(&rig.client, &rig.server, 0, server)?;
         tier.settle(&weir, &datagrams)?;
         let ping = Ping::open(&rig.client, server.ip())?;
         tier.settle(&weir, &ping)?;
-        Ok(Self { weir, rig, flows, session, datagrams, ping })
+        Ok(Self { weir, rig, session, datagrams, ping })
+    }
+
+    /// Keeps sending on all three while `reload` denies them, and on a fourth that it spares.
+    fn revoke(&self, family: Family, tier: Tier, reload: impl FnOnce() -> Result<()>) -> Result<()> {
+        let Self { rig, weir, session, datagrams, ping } = self;
+        let spared = Session::open(&rig.client, &rig.server, family.socket(SERVER, SPARED))?;
+        tier.settle(weir, &spared)?;
+        let paths = [Path::new(&rig.client, &rig.server)?, Path::new(&rig.server, &rig.client)?];
+
+        let has_returned = AtomicBool::new(false);
+        let keep_sending = || {
+            let data = if has_returned.load(SeqCst) { TOO_LATE } else { b"in time" };
+            datagrams.ends().into_iter().try_for_each(|end| end.send(data).map(drop))?;
+            ping.request(data)
+        };
+        alongside(keep_sending, || {
+            reload()?;
+            has_returned.store(true, SeqCst);
+            session.ends().into_iter().try_for_each(|mut end| end.write_all(TOO_LATE))?;
+            // That is longer than a recalled connection takes to apply for a slot again.
+            let enough = denied_packets(weir) + 500;
+            wait_until("the senders have gone on for a while", || denied_packets(weir) >= enough)
+        })?;
+        for path in paths {
+            assert_eq!(late_frames(&path.send(&[])?), 0);
+        }
+        let status = weir.ask("status")?;
+        assert_eq!([&status["connections"]["total"], &status["kernel"]["connections"]], [4, tier.holds(1)], "{status}");
+        tier.settle(weir, &spared)
     }
 }
 

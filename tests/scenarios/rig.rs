@@ -31,6 +31,13 @@ priority=100,icmp6,icmp_type=135,actions=flood
 priority=100,icmp6,icmp_type=136,actions=flood
 priority=100,dl_type=0x88b5,actions=flood";
 
+const POLICY_HEAD: &str = "version: 1
+non_ip: 0x88b5
+ports:
+  client: { interface: p1 }
+  server: { interface: p2 }
+";
+
 pub struct Rig {
     pub lab: Lab,
     pub client: Host,
@@ -49,13 +56,25 @@ impl Rig {
     }
 
     pub fn start(&self, flows: &str, arguments: &str) -> Result<Weir> {
-        let tier = if self.tier == Tier::Engine { "--no-offload" } else { "" };
+        let tier = self.tier.flag();
         switch::start(&self.lab, &format!("{BASICS}\n{flows}"), &format!("{TWO_PORTS} {tier} {arguments}"))
     }
 
     /// Returns what `weir reload` reports.
     pub fn reload(&self, weir: &Weir, flows: &str) -> Result<Value> {
         self.lab.write("test.flows", format!("{BASICS}\n{flows}"))?;
+        weir.ask("reload")
+    }
+
+    /// `policy` is a policy file from `ports:` on, in which `client` and `server` are named already.
+    pub fn enforce(&self, policy: &str, arguments: &str) -> Result<Weir> {
+        self.lab.write("weir.yaml", format!("{POLICY_HEAD}{policy}"))?;
+        Weir::start(&self.lab, switch::BINARY, &format!("weir.yaml {} {arguments}", self.tier.flag()))
+    }
+
+    /// Returns what `weir reload` reports.
+    pub fn amend(&self, weir: &Weir, policy: &str) -> Result<Value> {
+        self.lab.write("weir.yaml", format!("{POLICY_HEAD}{policy}"))?;
         weir.ask("reload")
     }
 

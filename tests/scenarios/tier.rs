@@ -33,6 +33,10 @@ pub enum Tier {
 }
 
 impl Tier {
+    pub fn flag(self) -> &'static str {
+        if self == Self::Engine { "--no-offload" } else { "" }
+    }
+
     /// Talks until this tier carries the conversation in both directions. Nothing else should be talking.
     pub fn settle(self, weir: &Weir, conversation: &impl Conversation) -> Result<()> {
         /// More than it takes to earn a slot.

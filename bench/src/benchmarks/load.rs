@@ -40,7 +40,7 @@ pub fn run(rig: &Rig, size: usize) -> Result<Vec<Figure>> {
     Ok(vec![Figure::new(format!("Loading {size} rules"), "s", ours, theirs, Target::RatioBelow(1.0))])
 }
 
-fn timed(work: impl FnOnce() -> Result<()>) -> Result<f64> {
+pub fn timed(work: impl FnOnce() -> Result<()>) -> Result<f64> {
     thread::sleep(SETTLING);
     let began = Instant::now();
     work()?;

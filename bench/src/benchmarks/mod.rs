@@ -5,6 +5,7 @@ mod kernel;
 mod live;
 mod load;
 mod memory;
+mod policy;
 mod rates;
 mod signatures;
 
@@ -46,6 +47,8 @@ pub enum Benchmark {
     Memory,
     /// The time to load 100,000 flows
     Load,
+    /// The time to reload a policy of 10,000 rules over 5,000 hosts, under traffic
+    Policy,
     /// TCP throughput and ping between namespaces, through the engine alone
     Live,
     /// A firewall with the kernel path, against a bridge with nftables
@@ -67,6 +70,7 @@ impl Benchmark {
             Self::Signatures => signatures::run(rig, data),
             Self::Memory => memory::run(rig),
             Self::Load => load::run(rig, LARGE_ACL_FLOWS),
+            Self::Policy => policy::run(rig),
             Self::Live => live::run(rig),
             Self::Kernel => kernel::run(rig, FIREWALL_RULES),
         }

@@ -5,6 +5,8 @@
 
 #![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
+mod compile;
+mod expect;
 pub mod fuzz;
 mod management;
 mod model;
@@ -13,6 +15,8 @@ mod ranges;
 mod reading;
 mod site;
 
+pub use compile::{Budget, Tables, compile, compile_within};
+pub use expect::{Failure, Outcome, Rehearsal};
 pub use management::{Admission, MANAGEMENT};
 pub use model::*;
 pub use parse::{SCHEMA, parse};

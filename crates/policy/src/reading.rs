@@ -4,6 +4,7 @@
 //! such a test holds in a rule that allows, and fails in one that denies.
 
 use std::net::IpAddr;
+use std::ops::RangeInclusive;
 
 use weir_facts::{End, Facts, Subject};
 
@@ -117,25 +118,35 @@ impl Policy {
         for axis in [Axis::Address(End::Client), Axis::Mac(End::Client)] {
             let behind = |port| Condition::within(Axis::Port(End::Client), port);
             let (mut free, mut claimed) = (Ranges::from(1..=PortId::OTHER.0.into()), Vec::new());
+            let anywhere = if axis == Axis::Mac(End::Client) { Ranges::default() } else { link_local() };
             for (id, own) in self.claims(axis) {
-                let (port, own) = (Ranges::one(id.0.into()), own.clone());
+                let port = Ranges::one(id.0.into());
                 claimed.extend(own.iter());
                 free = free.without(&port);
-                let own = if axis == Axis::Mac(End::Client) { own } else { own.union(&link_local()) };
+                let own = own.union(&anywhere);
                 ways.push(Condition::All(vec![behind(port), Condition::Not(Box::new(Condition::within(axis, own)))]));
             }
             if !claimed.is_empty() {
-                ways.push(Condition::All(vec![behind(free), Condition::within(axis, claimed.into_iter().collect())]));
+                let claimed = Ranges::from_iter(claimed).without(&anywhere);
+                ways.push(Condition::All(vec![behind(free), Condition::within(axis, claimed)]));
             }
         }
         Condition::Any(ways)
     }
 
-    /// The ports that say which addresses are behind them.
-    pub(crate) fn claims(&self, axis: Axis) -> impl Iterator<Item = (PortId, &Ranges)> {
-        self.numbered_ports().filter_map(move |(id, port)| {
+    /// The ports that say which addresses are behind them. A range within another port's is taken out of that.
+    pub(crate) fn claims(&self, axis: Axis) -> Vec<(PortId, Ranges)> {
+        let written = self.numbered_ports().filter_map(|(id, port)| {
             Some((id, if matches!(axis, Axis::Mac(_)) { port.mac.as_ref() } else { port.net.as_ref() }?))
-        })
+        });
+        let mut all: Vec<_> = written.clone().flat_map(|(_, own)| own.iter()).collect();
+        all.sort_unstable_by_key(|range| *range.start());
+        let within = |wide: RangeInclusive<u128>| {
+            let from = all.partition_point(|range| range.start() < wide.start());
+            let to = all.partition_point(|range| range.start() <= wide.end());
+            all[from..to].iter().filter(move |&range| range.end() <= wide.end() && *range != wide).cloned()
+        };
+        written.map(|(id, own)| (id, own.without(&own.iter().flat_map(within).collect()))).collect()
     }
 }
 
@@ -143,9 +154,9 @@ fn prefixes(texts: &[&str]) -> Ranges {
     texts.iter().flat_map(|text| text.parse()).fold(Ranges::default(), |all, net| all.union(&Axis::prefix(net)))
 }
 
-/// No packet on a link is from these: loopback, multicast and broadcast addresses.
+/// No packet is from a multicast or broadcast address.
 pub(crate) fn martians() -> Ranges {
-    prefixes(&["127.0.0.0/8", "224.0.0.0/4", "255.255.255.255/32", "::1/128", "ff00::/8"])
+    prefixes(&["224.0.0.0/4", "255.255.255.255/32", "ff00::/8"])
 }
 
 /// Any port may use these: a host needs them before it has an address, and to find its neighbours in IPv6.

@@ -1,6 +1,8 @@
 //! Where a policy is enforced.
 
-use crate::PortId;
+use weir_facts::End;
+
+use crate::{Axis, Policy, PortId, Ranges};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Site {
@@ -8,16 +10,63 @@ pub enum Site {
     Switch(Vec<Attachment>),
     /// A capture has no ports. Its clients are taken to be behind this one, and its servers' is unknown.
     Capture(PortId),
+    /// For trying traffic out: a port for each end in each entry of `ports`, known or not. Nothing is inspected.
+    Paper,
+}
+
+impl Site {
+    /// For looking at a policy apart from any machine: each entry of `ports` is one port, numbered from 1.
+    pub fn as_written(policy: &Policy) -> Self {
+        let attach = |(port, _): (PortId, _)| Attachment::new(port.0.into(), port);
+        match policy.ports.len() {
+            0 => Self::Capture(PortId::UNKNOWN),
+            _ => Self::Switch(policy.numbered_ports().map(attach).collect()),
+        }
+    }
+
+    /// The number that an entry of `ports` has [on paper](Site::Paper). Both ends may be behind one entry.
+    pub(crate) fn paper_number(port: PortId, end: End) -> u32 {
+        1 + 2 * u32::from(port.0) + u32::from(end == End::Server)
+    }
+
+    pub(crate) fn attachments(&self, policy: &Policy) -> Vec<Attachment> {
+        let on_paper =
+            |port| [End::Client, End::Server].map(|end| Attachment::new(Self::paper_number(port, end), port));
+        match self {
+            Self::Switch(attachments) => attachments.clone(),
+            Self::Capture(_) => Vec::new(),
+            Self::Paper => {
+                let ports = policy.numbered_ports().map(|(id, _)| id);
+                ports.chain([PortId::UNKNOWN, PortId::OTHER]).flat_map(on_paper).collect()
+            }
+        }
+    }
+
+    /// The values that an axis can have here.
+    pub(crate) fn domain(&self, axis: Axis) -> Ranges {
+        match (self, axis) {
+            (Self::Switch(_), Axis::Port(_)) => axis.domain().without(&Ranges::one(PortId::UNKNOWN.0.into())),
+            (Self::Capture(port), Axis::Port(End::Client)) => Ranges::one(port.0.into()),
+            (Self::Capture(_), Axis::Port(End::Server)) => Ranges::one(PortId::UNKNOWN.0.into()),
+            _ => axis.domain(),
+        }
+    }
 }
 
 /// A port of a switch.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Attachment {
-    /// Below 0xf000, or `LOCAL`.
+    /// As flows name it.
     pub number: u32,
     pub port: PortId,
     /// Frames pass only between ports of one segment. Each Linux bridge has its own, and all other ports are in 0.
     pub segment: u8,
     /// A VLAN for this interface alone, in place of its entry's `vlan` and `vlans`.
-    pub vlans: Option<(Option<u16>, crate::Ranges)>,
+    pub vlans: Option<(Option<u16>, Ranges)>,
+}
+
+impl Attachment {
+    pub fn new(number: u32, port: PortId) -> Self {
+        Self { number, port, segment: 0, vlans: None }
+    }
 }

@@ -40,6 +40,8 @@ enum Command {
     Check(commands::check::Args),
     /// Print the JSON Schema of a policy, for editors
     Schema,
+    /// Print the flow tables that a policy becomes
+    Compile(commands::compile::Args),
     /// Show every table and rule that a packet meets, and what becomes of it
     Trace(commands::trace::Args),
     /// Run captures through the engine, on their own clock
@@ -76,6 +78,7 @@ fn main() -> ExitCode {
         Command::Demo(args) => commands::demo::run(args),
         Command::Check(args) => commands::check::run(args),
         Command::Schema => commands::schema::run(),
+        Command::Compile(args) => commands::compile::run(args),
         Command::Trace(args) => commands::trace::run(args),
         Command::Replay(args) => commands::replay::run(args),
         Command::Run(args) => commands::run::run(args),
@@ -92,6 +95,6 @@ fn main() -> ExitCode {
     };
     outcome.unwrap_or_else(|error| {
         eprintln!("weir: {error:#}");
-        ExitCode::from(UNUSABLE)
+        if error.is::<load::Unmet>() { ExitCode::FAILURE } else { ExitCode::from(UNUSABLE) }
     })
 }

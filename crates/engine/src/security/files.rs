@@ -43,8 +43,12 @@ impl<F: FnMut(&str) -> Result<Vec<u8>, String>> Shelf for Reader<F> {
 /// Each file is read and compiled once, however many rules name it.
 pub struct Files<'a> {
     shelf: Box<dyn Shelf + 'a>,
-    compiled: BTreeMap<String, Vec<Arc<dyn Any + Send + Sync>>>,
+    pub compiled: Compiled,
 }
+
+/// What has been made of files. Given to other [`Files`], it spares them the reading.
+#[derive(Clone, Default)]
+pub struct Compiled(BTreeMap<String, Vec<Arc<dyn Any + Send + Sync>>>);
 
 impl<'a> Files<'a> {
     pub fn new(read: impl FnMut(&str) -> Result<Vec<u8>, String> + 'a) -> Self {
@@ -52,7 +56,7 @@ impl<'a> Files<'a> {
     }
 
     pub fn on(shelf: impl Shelf + 'a) -> Self {
-        Self { shelf: Box::new(shelf), compiled: BTreeMap::default() }
+        Self { shelf: Box::new(shelf), compiled: Compiled::default() }
     }
 
     /// `name` stands for all that `compile` depends on.
@@ -61,7 +65,7 @@ impl<'a> Files<'a> {
         name: &str,
         compile: impl FnOnce(&mut dyn Shelf) -> Result<T, String>,
     ) -> Result<Arc<T>, String> {
-        let named = self.compiled.entry(name.to_owned()).or_default();
+        let named = self.compiled.0.entry(name.to_owned()).or_default();
         if let Some(known) = named.iter().find_map(|known| Arc::clone(known).downcast().ok()) {
             return Ok(known);
         }
@@ -72,7 +76,7 @@ impl<'a> Files<'a> {
 
     /// All of one type that has been compiled, by name.
     pub fn loaded<T: Any + Send + Sync>(&self) -> impl Iterator<Item = (&str, Arc<T>)> {
-        let all = self.compiled.iter().flat_map(|(name, named)| named.iter().map(move |known| (name, known)));
+        let all = self.compiled.0.iter().flat_map(|(name, named)| named.iter().map(move |known| (name, known)));
         all.filter_map(|(name, known)| Some((name.as_str(), Arc::clone(known).downcast().ok()?)))
     }
 }

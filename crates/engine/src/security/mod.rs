@@ -23,7 +23,7 @@ use weir_wire::Layer;
 pub(crate) use action::Term;
 pub use action::{By, Policy, Registration, SecurityAction};
 pub(crate) use clusters::{Check, Cluster, ClusterPlan, Inspection};
-pub use files::{Files, Shelf};
+pub use files::{Compiled, Files, Shelf};
 pub(crate) use inspectors::Inspectors;
 pub use parameters::{ParameterError, Parameters};
 pub(crate) use subject::Findings;

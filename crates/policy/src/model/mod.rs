@@ -76,6 +76,16 @@ impl Policy {
         self.ports.iter().enumerate().map(|(at, port)| (PortId(at as u16 + 1), port))
     }
 
+    /// Whether its verdicts depend on where packets come in or leave.
+    pub fn asks_about_ports(&self) -> bool {
+        let mut asks = self.ports.iter().any(|port| port.net.is_some() || port.mac.is_some());
+        let mut clauses = self.rules.iter().flat_map(|rule| &rule.clauses);
+        asks || clauses.any(|clause| {
+            clause.condition.each_test(&mut |test| asks |= matches!(test, Test::In(Axis::Port(_), _)));
+            asks
+        })
+    }
+
     /// The other end of the wire that a port is on.
     pub fn wired_to(&self, id: PortId) -> Option<PortId> {
         self.wires.iter().find_map(|&[one, other]| (one == id).then_some(other).or((other == id).then_some(one)))

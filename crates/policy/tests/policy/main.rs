@@ -1,3 +1,4 @@
 //! What policies mean, against brute force.
 
 mod arbitrary;
+mod tables;

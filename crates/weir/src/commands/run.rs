@@ -20,7 +20,7 @@ use crate::control::{Assignment, Instance, Outage, Window};
 use crate::daemon::{self, Daemon, Plan};
 use crate::engine_args::EngineArgs;
 use crate::events::{EventArgs, Mode};
-use crate::load::{Loaded, Loader};
+use crate::load::{Loaded, Loader, Source};
 use crate::paths;
 use crate::state::StateDir;
 
@@ -29,6 +29,9 @@ const INSTALLS_PER_SECOND: f64 = 10_000.0;
 
 #[derive(clap::Args)]
 pub struct Args {
+    /// The policy. SIGHUP and `weir reload` read it again
+    #[arg(conflicts_with = "flows")]
+    policy: Option<PathBuf>,
     /// The rules, in the syntax of ovs-ofctl. SIGHUP and `weir reload` read them again [default: a learning switch]
     #[arg(long, value_name = "FILE")]
     flows: Option<PathBuf>,
@@ -116,8 +119,6 @@ impl KernelArgs {
 /// Names that are reserved, and are parsed only to be refused with a reason.
 #[derive(clap::Args)]
 struct Unsupported {
-    #[arg(hide = true)]
-    policy: Option<PathBuf>,
     #[arg(long, hide = true)]
     controller: Vec<String>,
     #[arg(long, hide = true)]
@@ -126,9 +127,6 @@ struct Unsupported {
 
 impl Unsupported {
     fn refuse(&self) -> Result<()> {
-        if let Some(policy) = &self.policy {
-            bail!("policy files are not supported yet; if {policy:?} is a flow file, give it with --flows");
-        }
         let flags = [("--controller", &self.controller, "OpenFlow"), ("--listen", &self.listen, "OpenFlow")];
         match flags.iter().find(|(_, values, _)| !values.is_empty()) {
             Some((flag, _, protocol)) => bail!("{flag} is not supported yet: this weir does not speak {protocol}"),
@@ -137,7 +135,7 @@ impl Unsupported {
     }
 }
 
-pub fn run(args: Args) -> Result<ExitCode> {
+pub fn run(mut args: Args) -> Result<ExitCode> {
     args.unsupported.refuse()?;
     let settings = args.engine.settings()?;
     let (name, offload, outage) = (args.instance.name()?, args.kernel.offload(&settings)?, args.kernel.outage());
@@ -150,12 +148,12 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let mut loader = args.loader.clone();
     loader.cache_dir = loader.cache_dir.or(state.as_ref().map(StateDir::cache));
     loader.facts.records = args.events.records();
-    let mut loaded = first_rules(&args, &loader)?;
+    let source = args.flows.take().map(Source::Flows).or(args.policy.take().map(Source::Policy));
+    let mut loaded = first_rules(&mut args, source.as_ref(), &loader)?;
     let pipeline = loaded.build(None)?;
     let log = args.events.open(Mode::Live)?;
     let _janitor = args.kernel.ephemeral.then(|| Janitor::hire(&name)).transpose()?;
-    let plan =
-        Plan { name: name.clone(), flows: args.flows, loader, pipeline, loaded, settings, offload, outage, state, log };
+    let plan = Plan { name: name.clone(), source, loader, pipeline, loaded, settings, offload, outage, state, log };
     let daemon = Arc::new(Daemon::start(plan)?);
     let opened =
         daemon.open_ports(args.ports).and_then(|()| if args.nic_assist { daemon.assist_nics() } else { Ok(()) });
@@ -181,9 +179,11 @@ fn put_on_trial(daemon: &Daemon, name: &str, window: Window, endings: Handle) ->
     Ok(())
 }
 
-fn first_rules(args: &Args, loader: &Loader) -> Result<Loaded> {
-    let loaded =
-        args.flows.as_ref().map_or_else(|| loader.only(daemon::learning_switch()), |path| loader.flows(path))?;
+fn first_rules(args: &mut Args, source: Option<&Source>, loader: &Loader) -> Result<Loaded> {
+    let loaded = match source {
+        Some(source) => source.load(loader, |policy| daemon::site(policy, &mut args.ports))?,
+        None => loader.only(daemon::learning_switch())?,
+    };
     paths::refuse_overwriting(loaded.inputs.iter(), [("--events", args.events.path().filter(|&path| path != "-"))])?;
     Ok(loaded)
 }

@@ -6,7 +6,8 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use weir_engine::{Settings, Switch, Worker};
+use weir_engine::{Ports, Settings, Switch, Worker};
+use weir_policy::Site;
 
 use crate::control::Instance;
 use crate::explanation::{Explanation, Question};
@@ -22,6 +23,9 @@ pub struct Args {
     /// Trace through this flow file, and not through the running switch
     #[arg(long, value_name = "FILE", conflicts_with = "name")]
     flows: Option<PathBuf>,
+    /// Trace through this policy, whose ports are numbered from 1 in the order in which it names them
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["name", "flows"])]
+    policy: Option<PathBuf>,
     /// The data that the packet carries
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
     payload: Option<OsString>,
@@ -41,11 +45,17 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let payload = BASE64_STANDARD.encode(args.payload.unwrap_or_default().as_encoded_bytes());
     let question = Question { packet: args.packet.join(" "), payload, ct_state: args.ct_state };
     let (frame, in_port, assumed) = question.parse()?;
-    let explanation = match &args.flows {
-        Some(path) => {
+    let loader = Loader { facts: args.facts.clone(), ..Loader::default() };
+    let policy = args.policy.map(|path| loader.policy(&path)).transpose()?;
+    let compiled = policy.map(|file| file.load(&Site::as_written(&file.policy)));
+    let explanation = match args.flows.map(|path| loader.flows(&path)).or(compiled).transpose()? {
+        Some(mut loaded) => {
             let switch = Switch::new(Settings { max_connections: 1, seed: 0, ..Settings::default() });
-            let pipeline = Loader { facts: args.facts, ..Loader::default() }.flows(path)?.build(None)?;
-            Explanation::new(&Worker::new(&switch, 0, pipeline).trace(&frame, in_port, Some(assumed)))
+            let mut worker = Worker::new(&switch, 0, loaded.build(None)?);
+            if let Some(Site::Switch(attachments)) = loaded.site {
+                worker.set_ports(Ports::Only(attachments.iter().map(|one| one.number).collect()));
+            }
+            Explanation::new(&worker.trace(&frame, in_port, Some(assumed)))
         }
         None => {
             ensure!(

@@ -2,12 +2,12 @@
 
 mod ports;
 mod reload;
+mod site;
 mod status;
 mod trial;
 
 use std::fmt::Display;
 use std::io::{self, Write};
-use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Instant;
 
@@ -21,17 +21,18 @@ use self::trial::Trials;
 use crate::balancer::Balancer;
 use crate::control::{Link, Outage, Reloads};
 use crate::events::{Hub, Log};
-use crate::load::{Loaded, Loader, SignatureSet};
+use crate::load::{Loaded, Loader, PolicyFile, SignatureSet, Source};
 use crate::output::counted;
 use crate::retraining::Retrainer;
 use crate::state::{SavedIdentities, StateDir};
+pub use site::site;
 
 const BUILT_IN: &str = "(built in)";
 
 /// What a switch is started with.
 pub struct Plan {
     pub name: String,
-    pub flows: Option<PathBuf>,
+    pub source: Option<Source>,
     pub loader: Loader,
     pub pipeline: Arc<Pipeline>,
     /// What the pipeline was built from.
@@ -46,7 +47,7 @@ pub struct Plan {
 pub struct Daemon {
     name: String,
     started: Instant,
-    flows: Option<PathBuf>,
+    source: Option<Source>,
     loader: Loader,
     /// What the pipeline that is in force was built from.
     in_force: Mutex<Loaded>,
@@ -76,7 +77,7 @@ pub fn note(message: impl Display) {
 impl Daemon {
     /// Starts the workers with the connections of an earlier daemon, and no ports yet.
     pub fn start(plan: Plan) -> Result<Self> {
-        let Plan { name, flows, loader, pipeline, loaded, settings, offload, outage, state, log } = plan;
+        let Plan { name, source, loader, pipeline, loaded, settings, offload, outage, state, log } = plan;
         loaded.signatures.iter().flat_map(SignatureSet::warnings).for_each(note);
         loaded.signatures.iter().for_each(|set| note(format_args!("signatures {set}")));
         let (max_connections, saved) =
@@ -119,7 +120,7 @@ impl Daemon {
         Ok(Self {
             name,
             started: Instant::now(),
-            flows,
+            source,
             loader,
             in_force: Mutex::new(loaded),
             max_connections,
@@ -136,6 +137,11 @@ impl Daemon {
             reloads,
             trials,
         })
+    }
+
+    /// The one that is in force.
+    pub fn policy(&self) -> Option<Arc<PolicyFile>> {
+        lock(&self.in_force).policy.clone()
     }
 
     pub fn identities(&self) -> &Identities {
@@ -182,7 +188,7 @@ pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 pub fn learning_switch() -> Rule {
-    note("no --flows: forwarding everything, as a learning switch");
+    note("no policy and no --flows: forwarding everything, as a learning switch");
     let (origin, text) = (Origin { file: BUILT_IN.into(), line: 1 }, "priority=0,actions=normal".into());
     Rule { actions: vec![Action::Output(port::NORMAL)], origin, text, ..Rule::default() }
 }

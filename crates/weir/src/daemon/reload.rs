@@ -3,14 +3,14 @@
 use std::time::Instant;
 
 use anyhow::{Context, Result};
-use weir_datapath::Recalls;
+use weir_datapath::{PortLink, Recalls};
 
 use super::{Daemon, lock, note};
-use crate::control::{Reload, Reloaded, Window};
+use crate::control::{Assignment, PortNumber, Reload, Reloaded, Window};
 use crate::load::{Loaded, SignatureSet};
 
 impl Daemon {
-    /// Reads the flow file again, and says on standard error how that went. A bad file changes nothing.
+    /// Reads the policy or the flow file again, and says on standard error how that went. A bad file changes nothing.
     pub fn reload(&self, Reload { allow_shrink, confirm }: Reload) -> Result<Reloaded> {
         self.reload_since(self.trials.rollbacks(), allow_shrink, confirm)
     }
@@ -27,18 +27,23 @@ impl Daemon {
 
     fn reload_since(&self, rollbacks: u64, allow_shrink: bool, confirm: Option<Window>) -> Result<Reloaded> {
         let _turn = lock(&self.reloading);
-        let outcome = self.flows.as_ref().context("the switch was started without --flows").and_then(|path| {
-            let began = Instant::now();
-            let loaded = self.loader.flows(path)?;
-            let earlier = if allow_shrink { Vec::new() } else { lock(&self.in_force).signatures.clone() };
-            loaded.signatures.iter().try_for_each(|set| set.ensure_not_shrunk(&earlier))?;
-            let signatures = loaded.signatures.clone();
-            let Recalls { all: recalled, cut } = self.attempt(loaded, confirm, rollbacks)?;
-            signatures.iter().flat_map(SignatureSet::warnings).for_each(note);
-            let (file, seconds) = (path.display().to_string(), began.elapsed().as_millis() as f64 / 1000.0);
-            let (rules, unconfirmed) = (self.datapath.pipeline().rules().len(), self.trials.unconfirmed());
-            Ok(Reloaded { file, rules, recalled, cut, seconds, signatures, unconfirmed })
-        });
+        let outcome =
+            self.source.as_ref().context("the switch was started without --flows or a policy").and_then(|source| {
+                let began = Instant::now();
+                let assignment =
+                    |link: PortLink| Assignment { port: PortNumber(link.number), interface: link.interface };
+                let mut ports = self.datapath.links().into_iter().map(assignment).collect();
+                let (path, loaded) =
+                    (source.path(), source.load(&self.loader, |policy| super::site(policy, &mut ports))?);
+                let earlier = if allow_shrink { Vec::new() } else { lock(&self.in_force).signatures.clone() };
+                loaded.signatures.iter().try_for_each(|set| set.ensure_not_shrunk(&earlier))?;
+                let signatures = loaded.signatures.clone();
+                let Recalls { all: recalled, cut } = self.attempt(loaded, confirm, rollbacks)?;
+                signatures.iter().flat_map(SignatureSet::warnings).for_each(note);
+                let (file, seconds) = (path.display().to_string(), began.elapsed().as_millis() as f64 / 1000.0);
+                let (rules, unconfirmed) = (self.datapath.pipeline().rules().len(), self.trials.unconfirmed());
+                Ok(Reloaded { file, rules, recalled, cut, seconds, signatures, unconfirmed })
+            });
         *lock(&self.reload_error) = outcome.as_ref().err().map(|error| format!("{error:#}"));
         lock(&self.reloads).count(outcome.is_ok());
         outcome

@@ -22,7 +22,7 @@ impl Daemon {
             },
             name: self.name.clone(),
             uptime: self.started.elapsed(),
-            flows: self.flows.as_ref().map_or(BUILT_IN.into(), |path| path.display().to_string()),
+            flows: self.source.as_ref().map_or(BUILT_IN.into(), |source| source.path().display().to_string()),
             reload_error,
             reloads,
             unconfirmed: self.trials.unconfirmed(),

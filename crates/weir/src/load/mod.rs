@@ -2,6 +2,7 @@
 
 mod cache;
 mod facts;
+mod policy;
 mod shelf;
 mod signatures;
 mod text;
@@ -14,12 +15,14 @@ use weir_engine::security::{Files, Parameters};
 use weir_engine::{Action, Origin, Pipeline, Rule, port};
 use weir_facts::Settings;
 use weir_inspect::dpi::{self, Patterns, Signatures};
+use weir_policy::{Policy, Site};
 
 use cache::Cache;
 pub use facts::{FactArgs, classes};
+pub use policy::{PolicyFile, Unmet};
 use shelf::Disk;
 pub use signatures::SignatureSet;
-pub use text::{read_regular, read_text, shown};
+pub use text::{read_regular, shown};
 
 #[derive(clap::Args, Clone, Debug, Default)]
 pub struct Loader {
@@ -39,6 +42,34 @@ pub struct Loaded {
     pub pattern_files: Vec<PathBuf>,
     pub signatures: Vec<SignatureSet>,
     pub learning: Settings,
+    /// The policy that the rules come from, and the ports for which it was compiled.
+    pub policy: Option<Arc<PolicyFile>>,
+    pub site: Option<Site>,
+}
+
+/// The file that a switch has its rules from.
+pub enum Source {
+    Flows(PathBuf),
+    Policy(PathBuf),
+}
+
+impl Source {
+    pub fn path(&self) -> &Path {
+        let (Self::Flows(path) | Self::Policy(path)) = self;
+        path
+    }
+
+    /// A policy must pass its tests.
+    pub fn load(&self, loader: &Loader, site: impl FnOnce(&Policy) -> Result<Site>) -> Result<Loaded> {
+        match self {
+            Self::Flows(path) => loader.flows(path),
+            Self::Policy(path) => {
+                let file = loader.policy(path)?;
+                file.ensure_expected()?;
+                file.load(&site(&file.policy)?)
+            }
+        }
+    }
 }
 
 impl Loader {
@@ -75,7 +106,15 @@ impl Loader {
     }
 
     fn load(&self, directory: &Path, parse: impl FnOnce(&mut Files, &Settings) -> Result<Vec<Rule>>) -> Result<Loaded> {
-        let learning = self.facts.settings()?;
+        self.load_with(directory, self.facts.settings()?, parse)
+    }
+
+    fn load_with(
+        &self,
+        directory: &Path,
+        learning: Settings,
+        parse: impl FnOnce(&mut Files, &Settings) -> Result<Vec<Rule>>,
+    ) -> Result<Loaded> {
         let (mut inputs, cache) = (Vec::new(), self.cache_dir.as_deref().map(Cache::open).transpose()?);
         let mut files = Files::on(Disk { directory, cache, inputs: &mut inputs });
         let rules = parse(&mut files, &learning)?;
@@ -83,7 +122,7 @@ impl Loader {
         let signatures = files.loaded::<Signatures>().map(|(_, set)| SignatureSet::of(&set)).collect();
         drop(files);
         inputs.extend(self.facts.classes.clone());
-        Ok(Loaded { rules, inputs, pattern_files, signatures, learning })
+        Ok(Loaded { rules, inputs, pattern_files, signatures, learning, policy: None, site: None })
     }
 }
 

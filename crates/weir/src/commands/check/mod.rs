@@ -61,7 +61,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         }
         Kind::Classes => return classes::check(&args.file, args.json),
         Kind::Flows => flows::check(&args.loader, &args.file),
-        Kind::Policy => policy::check(&args.file),
+        Kind::Policy => policy::check(&args.loader, &args.file),
     };
     let print = |out: &mut dyn std::io::Write| outcome.iter().try_for_each(|summary| summary.print(out));
     output::report(args.json, &summary::as_json(&outcome), print)?;

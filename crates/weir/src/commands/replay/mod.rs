@@ -27,10 +27,11 @@ use indicatif::ProgressStyle;
 use signal_hook::consts::SIGINT;
 use weir_capture::{Filter, MAX_TIME};
 use weir_engine::{Action, Pipeline, Rule, Switch, port};
+use weir_policy::{PortId, Site};
 
 use crate::engine_args::EngineArgs;
 use crate::events::{EventArgs, Mode};
-use crate::load::Loader;
+use crate::load::{Loaded, Loader, PolicyFile};
 use crate::output;
 use crew::Crew;
 use files::{Captures, Progress};
@@ -50,7 +51,8 @@ pub struct Args {
     /// The flow file [default: forward everything]
     #[arg(long, value_name = "FILE")]
     flows: Option<PathBuf>,
-    #[arg(long, hide = true)]
+    /// The policy
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["flows", "rules"])]
     policy: Option<PathBuf>,
     /// Forward everything, and alert by these Suricata or Snort 2 signatures: a file, a directory or a quoted pattern
     #[arg(long, value_name = "FILE", conflicts_with = "flows")]
@@ -64,9 +66,10 @@ pub struct Args {
     /// Save the forwarded packets: as pcap if the name ends in .pcap, or else as pcapng
     #[arg(long, value_name = "FILE")]
     out: Option<PathBuf>,
-    /// The port that every packet comes in on
-    #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u32).range(1..=0xfeff))]
-    in_port: u32,
+    /// The port that every packet comes in on. With --policy: the entry of `ports`, from 1, that clients are behind
+    /// [default: 1, and unknown to a policy]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=0xfeff))]
+    in_port: Option<u32>,
     /// Load the captures into memory, and play them N times with time running on
     #[arg(long = "loop", value_name = "N", value_parser = value_parser!(u32).range(1..))]
     rounds: Option<u32>,
@@ -81,6 +84,13 @@ pub struct Args {
     events: EventArgs,
 }
 
+impl Args {
+    /// The user says what passes.
+    fn has_rules(&self) -> bool {
+        self.flows.is_some() || self.policy.is_some()
+    }
+}
+
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let mut replay = Replay::new(&args)?;
     let interrupted = replay.interrupted.clone();
@@ -92,12 +102,26 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         None => replay.stream().map(|()| 1)?,
     };
     let report = replay.finish(rounds)?;
-    let code = output::report(args.json, &report.summary(), |out| report.write(out, args.flows.is_some()))?;
+    let code = output::report(args.json, &report.summary(), |out| report.write(out, args.has_rules()))?;
     if interrupted.load(Ordering::Relaxed) {
         eprintln!("weir: interrupted: the report covers what was played until then");
         signal_hook::low_level::emulate_default_handler(SIGINT)?;
     }
     Ok(code)
+}
+
+fn policy_rules(file: &Arc<PolicyFile>, in_port: Option<u32>) -> anyhow::Result<Loaded> {
+    let (policy, port) = (&file.policy, PortId(in_port.unwrap_or(0) as u16));
+    let entries = output::counted(policy.ports.len(), "port");
+    ensure!(policy.ports.len().max(1) >= port.0.into(), "--in-port {}: the policy has {entries}", port.0);
+    if policy.asks_about_ports() {
+        let unknown = if in_port.is_some() { "the server's port" } else { "ports" };
+        eprintln!(
+            "weir: note: a capture does not show {unknown}. A group with `port` goes by its other keys; one with no other \
+             key matches in rules that allow, and not in rules that deny. Spoofed sources are not looked for."
+        );
+    }
+    file.load(&Site::Capture(port))
 }
 
 struct Replay {
@@ -114,19 +138,21 @@ struct Replay {
 impl Replay {
     /// Everything that can be refused is, before any output file is touched.
     fn new(args: &Args) -> anyhow::Result<Self> {
-        ensure!(args.policy.is_none(), "--policy is not supported yet: give the rules as a flow file, with --flows");
         let mut settings = args.engine.settings()?;
         settings.seed = SEED;
         settings.flow_events = args.events.path().is_some();
         settings.study = settings.flow_events;
-        settings.ignore_checksums = args.flows.is_none();
-        settings.track |= settings.flow_events || args.flows.is_none();
+        settings.ignore_checksums = !args.has_rules();
+        settings.track |= settings.flow_events || !args.has_rules();
         let mut loader = args.loader.clone();
         loader.facts.records = args.events.records();
-        let mut loaded = match (&args.flows, &args.rules) {
-            (Some(path), _) => loader.flows(path)?,
-            (None, Some(signatures)) => loader.watching(signatures, args.tuning.as_deref())?,
-            (None, None) => loader.only(Rule { actions: vec![Action::Output(port::FLOOD)], ..Rule::default() })?,
+        let mut loaded = match (&args.flows, &args.policy, &args.rules) {
+            (Some(path), ..) => loader.flows(path)?,
+            (_, Some(path), _) => policy_rules(&loader.policy(path)?, args.in_port)?,
+            (.., Some(signatures)) => loader.watching(signatures, args.tuning.as_deref())?,
+            (None, None, None) => {
+                loader.only(Rule { actions: vec![Action::Output(port::FLOOD)], ..Rule::default() })?
+            }
         };
         for set in loaded.signatures.iter().filter(|set| set.refused > 0 || set.loaded == 0) {
             ensure!(set.loaded > 0, "no signature is usable in {set}; `weir check` says why");
@@ -150,7 +176,7 @@ impl Replay {
         Ok(Self {
             captures,
             store: Arc::new(Store::new(switch.settings().workers, sharing::max_skew(&pipeline))),
-            crew: Crew::new(&switch, &pipeline, args.in_port, args.out.is_some())?,
+            crew: Crew::new(&switch, &pipeline, args.in_port.unwrap_or(1), args.out.is_some())?,
             intake: Intake::new(switch, filter, !args.json),
             pipeline,
             results,

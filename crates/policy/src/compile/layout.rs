@@ -1,0 +1,174 @@
+//! The tables, what `metadata` holds, and the sheet on which flows are written in any order.
+
+use std::fmt::{self, Display, Write};
+
+use crate::Place;
+
+macro_rules! tables {
+    ($($table:ident $heading:literal,)*) => {
+        /// In the order in which a packet meets them. Those without flows are skipped.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub enum Table {
+            $($table,)*
+        }
+
+        const HEADINGS: &[&str] = &[$($heading,)*];
+    };
+}
+
+tables! {
+    Ingress "Which port and VLAN it comes from",
+    MacGuard "Whether its MAC address belongs there",
+    SourceGuard "Whether its IP address belongs there",
+    TargetGuard "Whether the address that it advertises belongs there",
+    Kind "What passes without a rule, and what is tracked",
+    State "Whether it fits its connection",
+    Translate "Destination NAT and balancers",
+    NextHop "The MAC address for what was translated",
+    Forward "Where it would leave. The rest runs for each such port",
+    Egress "Whether that port carries it",
+    ClientPort "The client's port",
+    ServerPort "The server's port",
+    ClientPortTags "Tags for the client's port",
+    ServerPortTags "Tags for the server's port",
+    ClientMacTags "Tags for the client's MAC address",
+    ServerMacTags "Tags for the server's MAC address",
+    ClientTags "Tags for the client's address",
+    ServerTags "Tags for the server's address",
+    VlanTags "Tags for the VLAN",
+    ServiceTags "Tags for the service",
+    TimeTags "Tags for the time",
+    Rules "The rules",
+    AfterTrial "The rules behind one that is under audit",
+    Pickup "The rules for a segment that is taken for a reply",
+    Inspect "The profiles",
+    Admit "Whether its connection may begin so",
+    Refuse "What else is tried for a packet that is refused",
+    Commit "Remembering its connection",
+    Deliver "Sending it",
+}
+
+impl Display for Table {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        (*self as u8).fmt(out)
+    }
+}
+
+/// Some bits of `metadata`.
+#[derive(Clone, Copy)]
+pub struct Slot {
+    pub shift: u32,
+    pub bits: u32,
+}
+
+pub const CLIENT_PORT: Slot = Slot { shift: 0, bits: 12 };
+pub const SERVER_PORT: Slot = Slot { shift: 12, bits: 12 };
+pub const INGRESS_PORT: Slot = Slot { shift: 24, bits: 12 };
+pub const SEGMENT: Slot = Slot { shift: 36, bits: 8 };
+pub const PROFILES: Slot = Slot { shift: 44, bits: 12 };
+/// It passes without a rule.
+pub const EXEMPT: Slot = Slot { shift: 56, bits: 1 };
+/// Only one direction of its connection was seen.
+pub const IS_ONE_WAY: Slot = Slot { shift: 57, bits: 1 };
+/// It is taken for a reply.
+pub const IS_REVERSED: Slot = Slot { shift: 58, bits: 1 };
+/// What its rule says.
+pub const MIDSTREAM: Slot = Slot { shift: 59, bits: 1 };
+pub const ONE_WAY: Slot = Slot { shift: 60, bits: 1 };
+pub const REJECT: Slot = Slot { shift: 61, bits: 1 };
+
+/// A value for some bits of a word. As text it is `VALUE/MASK`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Bits {
+    pub value: u64,
+    pub mask: u64,
+}
+
+impl Slot {
+    pub fn of(self, value: impl Into<u64>) -> Bits {
+        Bits { value: value.into() << self.shift, mask: ((1 << self.bits) - 1) << self.shift }
+    }
+}
+
+impl Bits {
+    pub fn and(self, other: Self) -> Self {
+        Self { value: self.value | other.value, mask: self.mask | other.mask }
+    }
+
+    /// The action that writes them into `metadata`, with a comma behind it.
+    pub fn set(self) -> String {
+        if self.mask == 0 { String::new() } else { format!("set_field:{self}->metadata,") }
+    }
+}
+
+impl Display for Bits {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        write!(out, "{:#x}/{:#x}", self.value, self.mask)
+    }
+}
+
+pub struct Sheet {
+    /// The text of each table, and the policy's line for each of its lines.
+    pages: Vec<(String, Vec<u32>)>,
+    /// Where the next flows come from.
+    place: Place,
+    flows: usize,
+}
+
+impl Default for Sheet {
+    fn default() -> Self {
+        Self { pages: vec![Default::default(); HEADINGS.len()], place: Place::default(), flows: 0 }
+    }
+}
+
+impl Sheet {
+    /// The flows that follow stand for this place. The default stands for the file as a whole.
+    pub fn at(&mut self, place: Place) -> &mut Self {
+        self.place = place;
+        self
+    }
+
+    pub fn add(&mut self, table: Table, priority: u32, matches: impl Display, actions: impl Display) {
+        let (text, origins) = &mut self.pages[table as usize];
+        let _ = write!(text, "table={table},priority={priority},{matches}");
+        text.truncate(text.trim_end_matches(',').len());
+        let _ = writeln!(text, " actions={actions}");
+        origins.push(self.place.line);
+        self.flows += 1;
+    }
+
+    pub fn flows(&self) -> usize {
+        self.flows
+    }
+
+    /// The first table from this one on that has flows. Stages are written from the last to the first, so it is known.
+    pub fn first_from(&self, table: Table) -> usize {
+        (table as usize..self.pages.len()).find(|&at| !self.pages[at].1.is_empty()).unwrap_or(Table::Deliver as usize)
+    }
+
+    /// The action that goes on behind a table.
+    pub fn goto_after(&self, table: Table) -> String {
+        let mut later = table as usize + 1..self.pages.len();
+        format!("goto_table:{}", later.find(|&at| !self.pages[at].1.is_empty()).unwrap_or(Table::Deliver as usize))
+    }
+
+    pub fn finish(self) -> (String, Vec<u32>) {
+        let (mut text, mut origins) = (String::new(), Vec::new());
+        for ((page, lines), heading) in self.pages.iter().zip(HEADINGS).filter(|((_, lines), _)| !lines.is_empty()) {
+            let gap = if text.is_empty() { "" } else { "\n" };
+            let _ = write!(text, "{gap}# {heading}\n{page}");
+            origins.resize(origins.len() + gap.len() + 1, 0);
+            origins.extend(lines);
+        }
+        (text, origins)
+    }
+}
+
+pub fn goto(table: Table) -> String {
+    format!("goto_table:{table}")
+}
+
+/// The match for these bits, or nothing if there are none.
+pub fn metadata(bits: Bits) -> String {
+    if bits.mask == 0 { String::new() } else { format!("metadata={bits}") }
+}

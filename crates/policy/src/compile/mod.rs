@@ -1,0 +1,151 @@
+//! Turns a policy into the text of flow tables.
+//!
+//! # Design
+//!
+//! Every packet of a connection is judged by the rules, in both directions, on the tuple with which the connection
+//! began. No verdict is stored, so a reload, a new name or the end of a time window needs no code to cut connections;
+//! shortcuts and the kernel path make the repeated judging free.
+//!
+//! Rules may ask which port the server is behind. So the switch first looks up where a packet would leave, and the
+//! rules run for each such port. A flood cannot take a packet past a rule.
+//!
+//! A rule's condition becomes a few [`terms`], each of which asks for one set on some axes. A set of many addresses is
+//! not written into the rules. One table for each axis looks the value up and leaves [`tags`] in the registers, and a
+//! rule matches those. The flows therefore number the members of all groups plus the rules, and not their product.
+//!
+//! The text goes through the parser of flow files, so what `weir compile` prints is what runs.
+
+mod axes;
+mod guard;
+mod layout;
+mod ports;
+mod rules;
+mod tags;
+mod terms;
+mod translation;
+
+use std::sync::Arc;
+
+use weir_engine::security::{Files, Registration};
+use weir_engine::{BuildError, Origin};
+use weir_facts::{End, Resolver, Settings};
+
+use crate::{Attachment, Axis, Place, Policy, Port, Site};
+use layout::Sheet;
+pub use tags::Budget;
+
+/// The flows of a policy.
+pub struct Tables {
+    /// A flow file.
+    pub text: String,
+    file: Arc<str>,
+    /// For each line of the text, the policy's line that it stands for, or 0.
+    origins: Vec<u32>,
+    resolvers: Vec<Resolver>,
+    dhcp_ports: Vec<u32>,
+}
+
+/// What every stage of the compiler reads.
+struct Job<'a> {
+    policy: &'a Policy,
+    site: &'a Site,
+    attachments: Vec<Attachment>,
+}
+
+pub fn compile(policy: &Policy, site: &Site) -> Result<Tables, BuildError> {
+    compile_within(policy, site, Budget::default())
+}
+
+pub fn compile_within(policy: &Policy, site: &Site, budget: Budget) -> Result<Tables, BuildError> {
+    let job = Job { policy, site, attachments: site.attachments(policy) };
+    let mut sheet = Sheet::default();
+    let rules = rules::Rules::read(&job, budget)?;
+    rules.write(&job, &mut sheet)?;
+    ports::write(&job, &mut sheet);
+    translation::write(&job, &mut sheet);
+    guard::write(&job, rules.asks_about(Axis::Minute), &mut sheet);
+    ports::write_ingress(&job, &mut sheet);
+    let (text, origins) = sheet.finish();
+    Ok(Tables { text, file: policy.file.clone(), origins, resolvers: job.resolvers(), dhcp_ports: job.dhcp_ports() })
+}
+
+impl Tables {
+    /// Adds the servers that the policy believes.
+    pub fn trust(&self, learning: &mut Settings) {
+        learning.resolvers.extend(&self.resolvers);
+        learning.dhcp_ports.extend(&self.dhcp_ports);
+    }
+
+    /// The rules, each with the line of the policy that it comes from. Loading a profile's files may fail.
+    pub fn rules(
+        &self,
+        kinds: &[Registration],
+        files: &mut Files,
+        learning: &Settings,
+    ) -> Result<Vec<weir_engine::Rule>, BuildError> {
+        let origin = |line: u32| Origin { file: self.file.clone(), line: self.origins[line as usize - 1] };
+        match weir_openflow::parse_flows("", &self.text, kinds, files, learning) {
+            Ok(mut rules) => {
+                rules.iter_mut().for_each(|rule| rule.origin = origin(rule.origin.line));
+                Ok(rules)
+            }
+            Err(errors) => {
+                let error = &errors.errors[0];
+                let help = error.help.as_ref().map_or(String::new(), |help| format!("; {help}"));
+                Err(BuildError { origin: origin(error.origin.line), message: format!("{}{help}", error.message) })
+            }
+        }
+    }
+}
+
+impl Job<'_> {
+    fn error(&self, place: Place, message: impl Into<String>) -> BuildError {
+        BuildError { origin: self.policy.origin(place), message: message.into() }
+    }
+
+    fn audits(&self) -> bool {
+        self.policy.audit && *self.site != Site::Paper
+    }
+
+    /// The actions that refuse a packet or, under audit, say so and go on as `audited` says.
+    fn refusal(&self, reason: &str, audited: &str) -> String {
+        if self.audits() {
+            format!("verdict(would_drop,reason={reason}),{audited}")
+        } else {
+            format!("verdict(deny,reason={reason})")
+        }
+    }
+
+    /// The numbers of the switch's ports whose entries are wanted.
+    fn numbers(&self, wanted: impl Fn(&Port) -> bool) -> Vec<u32> {
+        let chosen = self.attachments.iter().filter(|one| self.policy.port(one.port).is_some_and(&wanted));
+        chosen.map(|one| one.number).collect()
+    }
+
+    /// A resolver whose address a port claims is believed from that port alone.
+    fn resolvers(&self) -> Vec<Resolver> {
+        let claims = self.policy.claims(Axis::Address(End::Client));
+        let mut all = Vec::new();
+        for &address in &self.policy.resolvers {
+            let is_behind = |one: &&Attachment| {
+                claims.iter().any(|(id, own)| *id == one.port && own.contains(Axis::address(address)))
+            };
+            let before = all.len();
+            all.extend(
+                self.attachments.iter().filter(is_behind).map(|one| Resolver { address, port: Some(one.number) }),
+            );
+            if all.len() == before {
+                all.push(address.into());
+            }
+        }
+        all
+    }
+
+    fn dhcp_ports(&self) -> Vec<u32> {
+        match self.site {
+            Site::Capture(port) => vec![u32::from(port.0).max(1)],
+            _ if self.policy.ports.iter().any(|port| port.dhcp_server) => self.numbers(|port| port.dhcp_server),
+            _ => self.attachments.iter().map(|one| one.number).collect(),
+        }
+    }
+}

@@ -1,0 +1,122 @@
+//! The tables that switch: which port a packet came from, where it would leave, and VLANs.
+//!
+//! Inside the switch every frame of a VLAN has its tag, so that addresses are learned for each VLAN.
+
+use std::collections::BTreeSet;
+
+use weir_facts::End;
+use weir_openflow::port_name;
+
+use super::Job;
+use super::layout::{Bits, CLIENT_PORT, EXEMPT, INGRESS_PORT, SEGMENT, SERVER_PORT, Sheet, Table, goto, metadata};
+use crate::{Attachment, Place, Ranges, Site};
+
+impl Job<'_> {
+    fn place_of(&self, one: &Attachment) -> Place {
+        self.policy.port(one.port).map_or_else(Place::default, |port| port.place)
+    }
+
+    /// The VLAN of a port's untagged frames, and the tags that it carries. None if it carries all as it is.
+    fn vlans(&self, one: &Attachment) -> Option<(Option<u16>, Ranges)> {
+        let port = self.policy.port(one.port).filter(|port| port.vlan.is_some() || port.vlans.is_some());
+        one.vlans.clone().or(port.map(|port| (port.vlan, port.vlans.clone().unwrap_or_default())))
+    }
+
+    /// The port at the other end of its wire, if it is on one.
+    fn far_end(&self, one: &Attachment) -> Option<Option<&Attachment>> {
+        let far = self.policy.wired_to(one.port).filter(|_| *self.site != Site::Paper)?;
+        Some(self.attachments.iter().find(|other| other.port == far))
+    }
+}
+
+fn tagged(vlans: &Ranges) -> impl Iterator<Item = String> {
+    vlans.blocks().map(|(start, open)| format!("vlan_tci={:#x}/{:#x}", 0x1000 | start, 0x1fff >> open << open))
+}
+
+/// Everything from [`Table::Forward`] on but the rules, which must have been written.
+pub fn write(job: &Job, sheet: &mut Sheet) {
+    let (exempt, judge) = (EXEMPT.of(true), format!("goto_table:{}", sheet.first_from(Table::ClientPort)));
+    if let Site::Capture(_) = job.site {
+        sheet.at(Place::default()).add(Table::Forward, 1, metadata(exempt), goto(Table::Deliver));
+        sheet.add(Table::Forward, 0, "ct_state=+trk", judge);
+        return sheet.add(Table::Deliver, 0, "", "flood");
+    }
+    let has_segments = job.attachments.iter().any(|one| one.segment != 0);
+    for one in &job.attachments {
+        let (number, vlans) = (port_name(one.number), job.vlans(one));
+        sheet.at(job.place_of(one));
+        let from = match job.far_end(one) {
+            Some(None) => {
+                sheet.add(Table::Forward, 2, format!("in_port={number}"), "drop");
+                continue;
+            }
+            Some(Some(far)) => {
+                let across = format!("set_field:{}->out_port,{}", port_name(far.number), goto(Table::Egress));
+                sheet.add(Table::Forward, 2, format!("in_port={number}"), across);
+                INGRESS_PORT.of(far.port.0)
+            }
+            None if has_segments => SEGMENT.of(one.segment),
+            None => Bits::default(),
+        };
+        let carried = match &vlans {
+            None => vec![String::new()],
+            Some((native, tags)) => {
+                tagged(&native.map_or(tags.clone(), |vlan| tags.union(&Ranges::one(vlan.into())))).collect()
+            }
+        };
+        for vlan in carried {
+            let matches = |bits| format!("out_port={number},{},{vlan}", metadata(bits));
+            sheet.add(Table::Egress, 1, matches(from.and(exempt)), goto(Table::Deliver));
+            sheet.add(Table::Egress, 1, "ct_state=+trk,".to_owned() + &matches(from.and(EXEMPT.of(false))), &judge);
+        }
+        if let Some((Some(native), _)) = vlans {
+            let matches = format!("out_port={number},dl_vlan={native}");
+            sheet.add(Table::Deliver, 1, matches, format!("pop_vlan,output:{number}"));
+        }
+        sheet.add(Table::Deliver, 0, format!("out_port={number}"), format!("output:{number}"));
+    }
+    let segments: BTreeSet<u8> =
+        job.attachments.iter().map(|one| one.segment).filter(|&segment| segment != 0).collect();
+    sheet.at(Place::default());
+    for segment in segments {
+        let learn = format!("normal(table={},domain={segment})", Table::Egress);
+        sheet.add(Table::Forward, 1, metadata(SEGMENT.of(segment)), learn);
+    }
+    sheet.add(Table::Forward, 0, "", format!("normal(table={})", Table::Egress));
+}
+
+/// The table that says which entry of `ports` one end of the connection is behind.
+pub fn write_side(job: &Job, end: End, sheet: &mut Sheet) {
+    let (table, slot, sends, receives) = match end {
+        End::Client => (Table::ClientPort, CLIENT_PORT, "-rpl", "+rpl"),
+        End::Server => (Table::ServerPort, SERVER_PORT, "+rpl", "-rpl"),
+    };
+    let next = sheet.goto_after(table);
+    for one in &job.attachments {
+        let (number, actions) = (port_name(one.number), slot.of(one.port.0).set() + &next);
+        sheet.at(job.place_of(one)).add(table, 0, format!("ct_state=+trk{sends},in_port={number}"), &actions);
+        sheet.add(table, 0, format!("ct_state=+trk{receives},out_port={number}"), &actions);
+    }
+}
+
+/// The first table. A port that it does not name passes nothing. VLANs are switching, so audit does not lift them.
+pub fn write_ingress(job: &Job, sheet: &mut Sheet) {
+    let next = sheet.goto_after(Table::Ingress);
+    if let Site::Capture(_) = job.site {
+        return sheet.at(Place::default()).add(Table::Ingress, 0, "", next);
+    }
+    for one in &job.attachments {
+        let from = format!("in_port={}", port_name(one.number));
+        let admit = INGRESS_PORT.of(one.port.0).and(SEGMENT.of(one.segment)).set() + &next;
+        sheet.at(job.place_of(one));
+        let Some((native, tags)) = job.vlans(one) else {
+            sheet.add(Table::Ingress, 0, from, admit);
+            continue;
+        };
+        tagged(&tags).for_each(|vlan| sheet.add(Table::Ingress, 1, format!("{from},{vlan}"), &admit));
+        if let Some(native) = native {
+            sheet.add(Table::Ingress, 2, format!("{from},vlan_tci=0/0xfff"), format!("mod_vlan_vid:{native},{admit}"));
+        }
+        sheet.add(Table::Ingress, 0, from, "verdict(deny,reason=wrong_vlan)");
+    }
+}

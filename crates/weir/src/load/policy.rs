@@ -1,0 +1,114 @@
+//! From a policy file to rules.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use anyhow::Result;
+use weir_engine::security::{Compiled, Files};
+use weir_facts::Settings;
+use weir_policy::{Failure, Policy, Rehearsal, Site, Tables};
+
+use super::{Loaded, Loader, SignatureSet, classes, shown, text};
+use crate::output::counted;
+
+/// A policy as it was when it was read. Its ports may come and go, and its rules are then made again from memory.
+pub struct PolicyFile {
+    pub policy: Policy,
+    path: PathBuf,
+    loader: Loader,
+    learning: Settings,
+    /// What has been made of the files that it names.
+    compiled: Mutex<Compiled>,
+}
+
+/// Expectations that are not met. It is a finding, and not an unusable file.
+#[derive(Debug)]
+pub struct Unmet(pub Vec<Failure>);
+
+impl Loader {
+    pub fn policy(&self, path: &Path) -> Result<Arc<PolicyFile>> {
+        self.policy_in(path, &text::read_text(path)?)
+    }
+
+    /// `path` is where the text is, or would be.
+    pub fn policy_in(&self, path: &Path, text: &str) -> Result<Arc<PolicyFile>> {
+        let (policy, mut learning) = (weir_policy::parse(&shown(path), text)?, self.facts.settings()?);
+        if let Some((name, place)) = &policy.classes {
+            anyhow::ensure!(self.facts.classes.is_none(), "{}: --classes names another file", policy.origin(*place));
+            learning.classes = classes(&directory(path).join(name))
+                .map_err(|error| error.context(policy.origin(*place).to_string()))?;
+        }
+        Ok(Arc::new(PolicyFile {
+            policy,
+            path: path.into(),
+            loader: self.clone(),
+            learning,
+            compiled: Mutex::default(),
+        }))
+    }
+}
+
+impl PolicyFile {
+    pub fn tables(&self, site: &Site) -> Result<Tables> {
+        Ok(weir_policy::compile(&self.policy, site)?)
+    }
+
+    /// The first call reads the files that profiles name.
+    pub fn load(self: &Arc<Self>, site: &Site) -> Result<Loaded> {
+        let (tables, mut learning) = (self.tables(site)?, self.learning.clone());
+        tables.trust(&mut learning);
+        let mut loaded =
+            self.with_files(learning, |files, learning| Ok(tables.rules(weir_inspect::ACTIONS, files, learning)?))?;
+        loaded.signatures.iter().try_for_each(SignatureSet::ensure_fit)?;
+        loaded.inputs.push(self.path.clone());
+        loaded.inputs.extend(self.policy.classes.iter().map(|(name, _)| directory(&self.path).join(name)));
+        Ok(Loaded { policy: Some(self.clone()), site: Some(site.clone()), ..loaded })
+    }
+
+    /// Runs the `expect` tests.
+    pub fn failures(&self) -> Result<Vec<Failure>> {
+        let mut failures = Vec::new();
+        if !self.policy.expectations.is_empty() {
+            self.with_files(self.learning.clone(), |files, learning| {
+                failures = Rehearsal::new(&self.policy, &self.tables(&Site::Paper)?, files, learning)?.failures();
+                Ok(Vec::new())
+            })?;
+        }
+        Ok(failures)
+    }
+
+    /// The error is [`Unmet`] if a test fails.
+    pub fn ensure_expected(&self) -> Result<()> {
+        let failures = self.failures()?;
+        if failures.is_empty() { Ok(()) } else { Err(Unmet(failures).into()) }
+    }
+
+    fn with_files(
+        &self,
+        learning: Settings,
+        parse: impl FnOnce(&mut Files, &Settings) -> Result<Vec<weir_engine::Rule>>,
+    ) -> Result<Loaded> {
+        let mut compiled = self.compiled.lock().unwrap_or_else(PoisonError::into_inner);
+        self.loader.load_with(directory(&self.path), learning, |files, learning| {
+            files.compiled = compiled.clone();
+            let rules = parse(files, learning);
+            *compiled = files.compiled.clone();
+            rules
+        })
+    }
+}
+
+fn directory(path: &Path) -> &Path {
+    path.parent().unwrap_or(Path::new(""))
+}
+
+impl fmt::Display for Unmet {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        const SHOWN: usize = 20;
+        write!(out, "the policy fails {}", counted(self.0.len(), "test"))?;
+        self.0.iter().take(SHOWN).try_for_each(|failure| write!(out, "\n{failure}"))
+    }
+}
+
+impl std::error::Error for Unmet {}
