@@ -14,7 +14,8 @@ const GENERAL: &str = "eth table=3 priority=0 priority=0x20,cookie=0xfffffffffff
     dl_vlan=0xffff dl_vlan=5,dl_vlan_pcp=3 dl_vlan_pcp=7,dl_vlan=5 dl_vlan_pcp=0 vlan_vid=0x1005 vlan_vid=0
     vlan_vid=0x1000/0x1000,vlan_pcp=2 vlan_vid=0x1010/0x1ff0 vlan_tci=0 vlan_tci=0/0x1000 vlan_tci=0/0x1fff
     vlan_tci=0x1000/0x1000 vlan_tci=0xb00a ct_state=+trk-new ct_state=est|trk ct_state=0x21/0x21 ct_state=-trk
-    ct_state=+snat-dnat+rel-rpl-inv ct_zone=65535 ct_mark=1 ct_mark=0x100/0xf00";
+    ct_state=+snat-dnat+rel-rpl-inv ct_zone=65535 ct_mark=1 ct_mark=0x100/0xf00 reg0=1 reg15=0x10/0xf0
+    xreg1=0x100000002 xreg7=1/0x100000001 xxreg0=0x1000000020000000300000004 xxreg3=1/1 reg2=1,xreg1=0x100000002";
 
 const IP: &str = "nw_tos=184 ip_dscp=46 nw_ecn=1 ip_ecn=3 nw_ttl=255 nw_frag=no nw_frag=yes ip_frag=first
     nw_frag=not_later ct_state=+est,ct_nw_proto=6 ct_state=+trk-inv,ct_nw_proto=17,ct_tp_src=53,ct_tp_dst=0x400/0xfc00";
@@ -34,7 +35,9 @@ const ACTIONS: &str = "drop 2 output:2,output=3,output(4) NORMAL flood all Local
     mod_dl_src:1:2:3:4:5:6,mod_dl_dst=a:b:c:d:e:f set_field:1:0:0:0:0:0/1:0:0:0:0:0->eth_dst set_field:5->in_port
     load:0x10203040506->NXM_OF_ETH_SRC[] load:1->NXM_OF_ETH_DST[40] load:3->eth_src[4..7] load:0->NXM_OF_IN_PORT[]
     set_field:5/7->metadata load:9->OXM_OF_METADATA[32..63] write_metadata:1/3 2,write_metadata:4,goto_table:20
-    goto_table:254 resubmit(,0),2 resubmit(in_port,7) ct_clear push_mpls:0x8847,set_field:7->mpls_label,set_mpls_ttl(9)";
+    goto_table:254 resubmit(,0),2 resubmit(in_port,7) ct_clear push_mpls:0x8847,set_field:7->mpls_label,set_mpls_ttl(9)
+    set_field:1->reg0 set_field:0x10/0xf0->reg15 load:3->NXM_NX_REG7[4..7] load:5->reg1[] set_field:0x100000002->xreg2
+    load:1->OXM_OF_PKT_REG3[40] load:0xff->NXM_NX_XXREG1[60..67] set_field:1/1->xxreg3";
 const TAG_ACTIONS: &str = "strip_vlan pop_vlan mod_vlan_vid:9 mod_vlan_pcp:5 set_vlan_vid:0 set_field:4101->vlan_vid
     set_field:3->vlan_pcp load:5->NXM_OF_VLAN_TCI[0..3]";
 const IP_ACTIONS: &str = "dec_ttl mod_nw_tos:32 mod_nw_ecn:2 mod_nw_ttl:9 set_field:46->ip_dscp set_field:8->nw_tos
@@ -78,7 +81,7 @@ const WRONG: &str = "ip priority=65536,actions=2 table=1x,actions=2 TCP,actions=
     ip,actions=ct(commit,nat(src=1.1.1.2-1.1.1.1)) ip,actions=ct(commit,exec(output:1)) ip,ct_state=+inv,actions=ct(commit)
     actions=set_field:1.1.1.1->nw_src udp,actions=set_field:1->tp_dst actions=set_field:5->vlan_vid
     ip,actions=set_field:6->nw_proto actions=load:256->NXM_OF_ETH_SRC[0..7] actions=load:1->NXM_OF_ETH_SRC[48]
-    actions=mod_vlan_vid:4096 actions=mod_vlan_pcp:8 ip,actions=mod_nw_tos:1 actions=push_vlan:0x800
+    reg16=1,actions=2 actions=set_field:1->xreg8 actions=load:1->reg0[32] actions=mod_vlan_vid:4096 actions=mod_vlan_pcp:8 ip,actions=mod_nw_tos:1 actions=push_vlan:0x800
     ip,actions=mod_nw_src:1.0.0.0/8 mpls,actions=pop_mpls:0x800,set_field:1->mpls_label";
 
 fn words<'a>(lists: &[&'a str]) -> Vec<&'a str> {

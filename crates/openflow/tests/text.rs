@@ -87,6 +87,18 @@ const REFUSALS: &[(&str, &str)] = &[
     ("tcp,actions=ct(commit,balance(backend=1.1.1.1:1,check(tcp,interval=^nan)))", "seconds"),
     ("udp,actions=set_field:1->^tp_dst", "udp_dst"),
     ("^reg16=1,actions=1", "no registers"),
+    ("reg1=1,^xreg0=2,actions=1", "conflicts with `reg1=1`"),
+    ("^reg0[0..3]=1,actions=1", "bit ranges"),
+    ("actions=set_field:1->^minute_of_week", "cannot be changed"),
+    ("actions=normal(^tabel=1)", "did you mean `table`"),
+    ("actions=^normal(domain=1)", "normal(table=N)"),
+    ("actions=clock(zone=^Mars/Olympus)", "time zone"),
+    ("actions=reject:^1", "takes no value"),
+    ("tcp,actions=^ct(commit,reverse,nat(src=1.1.1.1))", "`reverse`"),
+    ("app=any(tls,^htp),actions=1", "did you mean `http`"),
+    ("host=none(a.org,^),actions=1", "expected a name"),
+    ("^server_dns=any(a.org),actions=1", "no DNS server"),
+    ("app=tls,^app=ssh,actions=1", "app=any("),
     ("^ct_label=1,actions=1", "not supported"),
     ("^idle_timeout=5,actions=1", "do not expire"),
     ("^delete ip", "not supported"),
@@ -188,4 +200,12 @@ proptest! {
             prop_assert!(!error.to_string().contains(|shown: char| shown.is_control() && shown != '\n'));
         }
     }
+}
+
+#[test]
+fn sets_are_the_same_in_any_order_and_a_subject_may_repeat() {
+    let matches = |conditions: &str| parse(&format!("{conditions},actions=1")).unwrap().remove(0).matches;
+    let both = matches("host=any(a.org,*.B.org),host=none(x.b.org),host=*g");
+    assert_eq!(both, matches("host=*g host=none(x.b.org) host=any(*.b.org, a.org, a.org.)"));
+    assert_ne!(both, matches("host=none(a.org,*.b.org),host=any(x.b.org),host=*g"));
 }

@@ -9,7 +9,7 @@ use libbpf_rs::{Object, ProgramInput};
 use proptest::prelude::*;
 use proptest::test_runner::{Config, TestRunner};
 use weir_engine::security::Files;
-use weir_engine::{Destination, Outbox, Pipeline, Ports, Settings, Switch, Traffic, Worker};
+use weir_engine::{Destination, Outbox, Pipeline, Ports, SECOND, Settings, Switch, Traffic, Worker};
 use weir_lab::{Namespace, needs_root};
 use weir_wire::build::Draft;
 use weir_wire::numbers::tcp::{ACK, FIN, PSH, RST, SYN, URG};
@@ -24,7 +24,7 @@ const TC_REDIRECT: u32 = 7;
 const XDP_REDIRECT: u32 = 4;
 
 /// What each direction's established packets meet, in a firewall whose port 1 may open connections. `;` parts rules.
-const ESTABLISHED: [[&str; 2]; 10] = [
+const ESTABLISHED: [[&str; 2]; 12] = [
     ["actions=2", "actions=1"],
     ["actions=dec_ttl,mod_dl_src:2:0:0:0:0:9,2", "actions=dec_ttl,dec_ttl,1"],
     ["actions=mod_vlan_vid:9,2", "actions=strip_vlan,1"],
@@ -35,7 +35,14 @@ const ESTABLISHED: [[&str; 2]; 10] = [
     ["actions=sec_dos(mbps=9999),sec_session(invalid=999,time=1),normal", "actions=normal"],
     ["actions=ct(commit,exec(set_field:5->ct_mark)),2", "actions=drop; priority=9,ct_mark=5,actions=1"],
     ["actions=drop", "actions=1"],
+    ["actions=mod_vlan_vid:9,normal(table=2)", "actions=mod_vlan_vid:9,normal(table=2)"],
+    ["actions=clock(),goto_table:3", "actions=1"],
 ];
+/// The tables that some of those lead to: access ports, and a window that is open in every other minute.
+const BEHIND: &str = "table=2,out_port=1,actions=pop_vlan,1
+    table=2,out_port=2,actions=set_field:1->reg0,pop_vlan,2
+    table=3,minute_of_week=0/1,actions=2
+";
 const MAPPINGS: [[&str; 2]; 3] = [
     ["nat", "nat"],
     ["nat(src=10.9.0.1:700-800)", "nat(src=[fd09::1]:700-800)"],
@@ -46,7 +53,7 @@ const STATELESS: &str =
 
 fn flows(rules: usize, mapping: usize) -> String {
     let Some(established) = ESTABLISHED.get(rules) else { return STATELESS.into() };
-    let mut text = String::new();
+    let mut text = String::from(BEHIND);
     for (ip, nat) in ["ip", "ipv6"].into_iter().zip(MAPPINGS[mapping]) {
         text += &format!("{ip},actions=ct(table=1,nat)\n");
         text += &format!("table=1,in_port=1,{ip},ct_state=+trk+new,actions=ct(commit,{nat}),2\n");
@@ -311,6 +318,9 @@ fn play(kernel: &Kernel, story: &Story) -> (u64, u64) {
     (1..).zip(kernel.exits).for_each(|(port, exit)| lender.set_exit(port, Some(exit)));
 
     let (mut hosts, mut chores) = (Hosts::new(story), kernel.clock.now());
+    // The story begins with a minute, so that only the story moves the time of day on to another.
+    let lead = 60 * SECOND - chores % (60 * SECOND);
+    [&mut alone, &mut behind].into_iter().for_each(|engine| engine.worker.set_clock_lead((lead + 60 * SECOND) as i64));
     let flags = if story.has_handshake { [SYN, SYN | ACK, ACK] } else { [ACK; 3] };
     let opening = [0, 1, 0].into_iter().zip(flags).map(|(side, flags)| (side, 0, Twist::Flags(flags)));
     let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
@@ -327,6 +337,13 @@ fn play(kernel: &Kernel, story: &Story) -> (u64, u64) {
                 behind.worker.install(pipeline.clone());
                 lender.distrust_all();
                 while lender.review_some(&mut behind.worker, chores) {}
+            }
+            if number % 8 == 7 {
+                for Engine { worker, outbox, .. } in [&mut alone, &mut behind] {
+                    worker.set_clock_lead((number as u64 / 8 * 60 * SECOND + lead) as i64);
+                    worker.advance(now, outbox);
+                }
+                lender.work(&mut behind.worker, &mut behind.outbox, chores);
             }
             let (port, frame) = hosts.send(story, side, data, &twist);
             let expected = alone.pass(now, port, &frame);

@@ -39,7 +39,8 @@ impl Connections {
 
     /// Commits the connection of a packet from its second side, as a reply.
     pub fn commit_reply(&mut self, visit: &mut Visit, arrival: &Arrival) -> Result<u32, Reason> {
-        let slot = self.observe(visit, arrival)?;
+        self.observe(visit, arrival)?;
+        let slot = self.commit(visit, arrival, None)?;
         let connection = self.get_mut(slot);
         connection.commit(Side::First);
         connection.count(Side::Second, Traffic::default());

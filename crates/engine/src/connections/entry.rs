@@ -515,7 +515,7 @@ impl Connection {
     }
 
     pub(super) fn commit(&mut self, initiator: Side) {
-        self.flags |= COMMITTED | if initiator == Side::Second { FLIPPED } else { 0 };
+        self.flags = self.flags & !FLIPPED | COMMITTED | if initiator == Side::Second { FLIPPED } else { 0 };
         self.forget_shortcuts();
     }
 

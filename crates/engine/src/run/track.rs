@@ -317,6 +317,7 @@ impl<R: Recorder> Run<'_, '_, R> {
             }
             known => {
                 let replaces = known.is_some();
+                let new = if replaces { ct_state::NEW } else { new };
                 match (self.state.tracks.visits[at].key.cannot_start(&self.packet_view()), ct.commit) {
                     (Some(reason), _) => return Ok(Err(reason)),
                     (None, false) => return Ok(Ok((new, None))),

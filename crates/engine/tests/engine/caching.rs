@@ -34,6 +34,10 @@ fn field_values() -> impl Strategy<Value = (Field, u128, u128)> {
         (Field::VlanTci, [tag | 2, 1]),
         (Field::MplsLabel, [0, 2]),
         (Field::Metadata, [0, 1]),
+        (Field::Reg1, [0, 1]),
+        (Field::Xxreg0, [1 << 64, 2 << 64]),
+        (Field::OutPort, [2, 3]),
+        (Field::MinuteOfWeek, [0, 1]),
         (Field::CtState, [0x21, 0x22]),
         (Field::CtMark, [0, 1]),
     ];
@@ -43,21 +47,33 @@ fn field_values() -> impl Strategy<Value = (Field, u128, u128)> {
 
 fn actions() -> impl Strategy<Value = Action> {
     let tracking =
-        (any::<bool>(), prop::option::of(1..4u8), 0..2u16, 0..3usize).prop_map(|(commit, table, zone, nat)| {
-            let nat = [None, Some(Nat::Existing), Some(masquerade(V4.host(3)))][nat].clone();
-            ct(Ct { commit, table, zone, nat, mark: commit.then_some((1, 1)), ..Ct::default() })
+        (any::<bool>(), prop::option::of(1..4u8), 0..2u16, 0..5usize).prop_map(|(commit, table, zone, kind)| {
+            let nat = [None, Some(Nat::Existing), Some(masquerade(V4.host(3))), None, None][kind].clone();
+            ct(Ct {
+                commit,
+                table,
+                zone,
+                nat,
+                mark: commit.then_some((1, 1)),
+                reverse: kind == 3,
+                one_way: kind == 4,
+                ..Ct::default()
+            })
         });
     let fixed = vec![
         Action::PopVlan,
         Action::PushVlan(ether::VLAN),
         Action::DecTtl,
         Action::CtClear,
+        Action::Reject,
+        clock(),
         Action::PushMpls(ether::MPLS),
         Action::PopMpls(ether::IPV4),
     ];
     prop_oneof![
         3 => select(vec![1, 2, 3, port::NORMAL]).prop_map(Action::Output),
         5 => (1..4u8).prop_map(Action::Resubmit),
+        2 => (1..4u8, 0..2u16).prop_map(|(table, domain)| Action::Normal(Normal { table, domain })),
         5 => field_values().prop_map(|(field, value, mask)| {
             Action::Set { field: if field.is_writable() { field } else { Field::Metadata }, value, mask }
         }),
@@ -75,7 +91,7 @@ fn rules() -> impl Strategy<Value = Vec<Rule>> {
         conditions.into_iter().for_each(|(field, value, mask)| matches.set(field, value, mask));
         // Loops would only make the test slow.
         actions.retain(|action| match action {
-            Action::Resubmit(next) => *next > table,
+            Action::Resubmit(next) | Action::Normal(Normal { table: next, .. }) => *next > table,
             Action::Ct(ct) => ct.table.is_none_or(|next| next > table),
             _ => true,
         });
@@ -117,6 +133,7 @@ pub type Outcome = (Vec<(Destination, Vec<u8>)>, Stats, Vec<Traffic>, Vec<Flow>)
 
 pub fn run(generations: &[Vec<Rule>], frames: &[(u32, Vec<u8>)], caching: Caching, batch: usize) -> Outcome {
     let mut rig = Rig::with(Settings { caching, ..Settings::default() }, Vec::new());
+    rig.workers[0].set_ports(Ports::Only((1..=5).collect()));
     let (mut sent, mut time) = (Vec::new(), rig.now);
     for rules in generations {
         rig.reload(rules.clone());
@@ -152,6 +169,7 @@ proptest! {
     #[test]
     fn a_trace_foretells_and_changes_nothing(rules in rules(), frames in frames()) {
         let (mut traced, mut untouched) = (Rig::new(rules.clone()), Rig::new(rules));
+        [&mut traced, &mut untouched].into_iter().for_each(|rig| rig.wait(0));
         for (in_port, frame) in &frames {
             let trace = traced.workers[0].trace(frame, *in_port, None);
             let sent = traced.send(*in_port, frame);
@@ -159,10 +177,10 @@ proptest! {
             let uses = |wanted: fn(&Note) -> bool| trace.notes.iter().any(wanted);
             // A trace feeds no detector, learns no address, and cannot know which ports other connections have taken.
             let mut actions = traced.workers[0].pipeline().rules().iter().flat_map(|rule| &rule.actions);
- let learns = actions.any(|action| matches!(action, Action::Output(port::NORMAL) | Action::Security(_)));
+ let learns = actions.any(|action| matches!(action, Action::Output(port::NORMAL) | Action::Normal(_) | Action::Security(_)));
             if trace.verdict != Verdict::Held && !learns && !uses(|note| matches!(note, Note::Tracked { committed: true, .. })) {
                 let foretold = trace.notes.iter().filter_map(|note| match note {
-                    Note::Sent { port, frame } => Some((*port, frame.clone())),
+                    Note::Sent { port, frame } | Note::Answered { port, frame } => Some((*port, frame.clone())),
                     _ => None,
                 });
                 prop_assert_eq!(foretold.collect::<Sent>(), sent);
@@ -196,6 +214,24 @@ fn known_packets_search_no_table() {
     // No rule looks at the source, so packets from a new one are known too.
     let misses: Vec<u64> = (1..9).map(&mut misses_in_round).collect();
     assert!(misses[0] == 10_000 && misses[7] < 1500, "{misses:?}");
+}
+
+#[test]
+fn one_entry_answers_for_a_chain_of_tables_that_set_registers() {
+    let step = |table: u32| {
+        let rule = |host| {
+            format!(
+                "table={table},ip,nw_dst=10.0.0.{host},actions=set_field:{host}->reg{table},goto_table:{}\n",
+                table + 1
+            )
+        };
+        (1..9).map(rule).collect::<String>()
+    };
+    let mut rig =
+        Rig::of(&format!("{}table=15,reg0=2,xreg3=0x200000002,actions=2", (0..15).map(step).collect::<String>()));
+    let mut ports = |from, to| rig.ports(1, &Draft::udp(V4.at(from, 1), V4.at(to, 1)));
+    assert_eq!([ports(1, 2), ports(1, 3), ports(7, 2)], [vec![2], vec![], vec![2]]);
+    assert_eq!((rig.stats().cache_misses, rig.stats().cache_hits), (32, 16));
 }
 
 #[test]

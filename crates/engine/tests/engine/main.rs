@@ -4,7 +4,9 @@
 
 mod alerts;
 mod balance;
+mod bridging;
 mod caching;
+mod clock;
 mod facts;
 mod firewall;
 mod fragments;
@@ -12,6 +14,8 @@ mod limits;
 #[path = "../../../../tests/support/messages.rs"]
 mod messages;
 mod nat;
+mod pickup;
+mod reject;
 mod rig;
 mod shortcuts;
 mod switching;

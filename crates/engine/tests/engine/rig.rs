@@ -3,6 +3,8 @@
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
+use jiff::tz::TimeZone;
+use weir_engine::security::{Files, Shelf};
 use weir_engine::*;
 use weir_facts::{Condition, Label, Subject};
 use weir_wire::build::Draft;
@@ -33,6 +35,13 @@ impl Rig {
         let workers =
             (0..switch.settings().workers).map(|index| Worker::new(&switch, index, pipeline.clone())).collect();
         Self { switch, workers, outbox: Outbox::default(), now: 1_700_000_000 * SECOND, turn: 0 }
+    }
+
+    /// With the ports 1 to 4.
+    pub fn of(text: &str) -> Self {
+        let mut rig = Self::new(flows(text));
+        rig.workers[0].set_ports(Ports::Only(vec![1, 2, 3, 4]));
+        rig
     }
 
     pub fn reload(&mut self, rules: Vec<Rule>) {
@@ -111,10 +120,36 @@ impl Rig {
 }
 
 fn compile(rules: Vec<Rule>, previous: Option<&Pipeline>) -> Arc<Pipeline> {
-    let resolvers = BOTH.map(|net| net.host(RESOLVER).into()).into();
-    Arc::new(
-        Pipeline::build(rules, previous).unwrap().learning(weir_facts::Settings { resolvers, ..Default::default() }),
-    )
+    Arc::new(Pipeline::build(rules, previous).unwrap().learning(learning()))
+}
+
+fn learning() -> weir_facts::Settings {
+    weir_facts::Settings { resolvers: BOTH.map(|net| net.host(RESOLVER).into()).into(), ..Default::default() }
+}
+
+/// Has no files. Every zone that has a name is that of central Europe.
+struct Atlas;
+
+impl Shelf for Atlas {
+    fn read(&mut self, path: &str) -> Result<Vec<u8>, String> {
+        Err(path.into())
+    }
+
+    fn time_zone(&mut self, name: Option<&str>) -> Result<TimeZone, String> {
+        Ok(name.map_or(TimeZone::UTC, |_| TimeZone::posix("CET-1CEST,M3.5.0,M10.5.0/3").unwrap()))
+    }
+}
+
+pub fn flows(text: &str) -> Vec<Rule> {
+    weir_openflow::parse_flows("test", text, &[], &mut Files::on(Atlas), &learning())
+        .unwrap_or_else(|errors| panic!("{errors}"))
+}
+
+/// How a packet would come in.
+pub fn envelope(in_port: u32, draft: &Draft) -> tier::Envelope {
+    let mut storage = Vec::new();
+    let frame = Frame::copy_into(&mut storage, &draft.finish(), Meta { in_port, ..Meta::default() });
+    tier::Envelope::of(&frame, &Headers::of(&frame)).unwrap()
 }
 
 /// From words such as `app=tls host=example.org`.
@@ -151,6 +186,10 @@ pub fn set(field: Field, value: u128) -> Action {
 
 pub fn ct(ct: Ct) -> Action {
     Action::Ct(Box::new(ct))
+}
+
+pub fn clock() -> Action {
+    Action::Clock(Zone::load(None, &mut Files::on(Atlas)).unwrap())
 }
 
 pub fn track(table: u8) -> Action {

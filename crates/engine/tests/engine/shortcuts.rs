@@ -28,6 +28,8 @@ fn conditions() -> impl Strategy<Value = Match> {
         (Field::CtState, ct_state::NEW.into(), ct_state::NEW.into()),
         (Field::CtState, ct_state::ESTABLISHED.into(), ct_state::ESTABLISHED.into()),
         (Field::CtMark, 1, 1),
+        (Field::Reg0, 1, 1),
+        (Field::MinuteOfWeek, 1, 1),
     ];
     select(choices).prop_map(|(field, value, mask): (Field, u128, u128)| {
         let mut matches = all();
@@ -57,6 +59,8 @@ fn actions() -> impl Strategy<Value = Vec<Action>> {
         Action::CtClear,
         Action::Set { field: Field::IpTtl, value: 0, mask: 4 },
         set(Field::TpDst, 2),
+        set(Field::Reg0, 1),
+        clock(),
     ];
     let one = prop_oneof![
         3 => (1..4u32).prop_map(Action::Output),
@@ -90,7 +94,76 @@ fn rules() -> impl Strategy<Value = Vec<Rule>> {
     (0..TABLES).map(table).collect::<Vec<_>>().prop_map(|tables| tables.concat())
 }
 
-/// The same, and above them rules on facts, several of which may hold at once.
+/// Edits, tracking and a learning switch, and behind that rules for each port. The clock moves on every 240 packets.
+fn bridges() -> impl Strategy<Value = Vec<Rule>> {
+    let before = vec![
+        "",
+        "",
+        "mod_vlan_vid:2,",
+        "pop_vlan,",
+        "push_vlan:0x8100,",
+        "set_field:0:0:0:0:0:1/0:0:0:0:0:1->dl_dst,",
+        "mod_dl_src:2:0:0:0:0:1,",
+        "normal,",
+        "set_field:3->in_port,",
+        "clock(),",
+    ];
+    let exits = vec![
+        "drop",
+        "reject",
+        "N",
+        "N",
+        "pop_vlan,N",
+        "ct(commit),N",
+        "ct(commit),pop_vlan,N",
+        "normal",
+        "N,normal(table=3)",
+    ];
+    let asks = vec!["dl_vlan=2", "ct_state=+new", "minute_of_week=1/1", "in_port=1"];
+    let exit = (select(exits.clone()), prop::option::of((select(asks), select(exits))));
+    let ways = (usually(vec!["commit,", ""]), usually(vec!["", ",domain=1"]), usually(vec!["", "", ",5"]));
+    (prop::collection::vec(select(before), 3), ways, prop::collection::vec(exit, 3)).prop_map(
+        |(before, (commit, domain, after), exits)| {
+            let mut text = format!(
+                "in_port=1,ip,actions={}ct({commit}table=1)\npriority=1,ip,actions={}ct({commit}table=1)\n",
+                before[0], before[1]
+            );
+            text +=
+                &format!("table=1,actions={}normal(table=2{domain}){after}\ntable=3,out_port=2,actions=4\n", before[2]);
+            for (port, (usual, special)) in ["1", "2", "3"].into_iter().zip(exits) {
+                for (priority, (asks, actions)) in [("eth", usual)].into_iter().chain(special).enumerate() {
+                    text += &format!(
+                        "table=2,priority={priority},ip,out_port={port},{asks},actions={}\n",
+                        actions.replace('N', port)
+                    );
+                }
+            }
+            flows(&text)
+        },
+    )
+}
+
+/// Two connections between two stations, which now and then move, change their VLAN, or use other addresses.
+fn wandering_frames() -> impl Strategy<Value = Vec<(u32, Vec<u8>)>> {
+    let seldom = |choices: Vec<u8>| prop_oneof![9 => Just(0), 1 => select(choices)];
+    let one = (any::<bool>(), 1..3u16, seldom(vec![1, 2]), seldom(vec![1, 2]), seldom(vec![1, 2]), seldom(vec![1, 2]));
+    let one = one.prop_map(|(reply, service, detour, tag, src, dst)| {
+        let (mut ends, mut macs) = ([V4.at(1, 1), V4.at(2, service)], [[2, 0, 0, 0, 0, 0], [2, 0, 0, 0, 0, 1]]);
+        if reply {
+            ends.reverse();
+            macs.reverse();
+        }
+        for (mac, change) in macs.iter_mut().zip([src, dst]) {
+            (mac[5], mac[0]) = (mac[5] ^ change & 1, mac[0] | change >> 1);
+        }
+        let draft = Draft::udp(ends[0], ends[1]).macs(macs[0], macs[1]);
+        let draft = if tag == 0 { draft } else { draft.vlan(ether::VLAN, tag.into()) };
+        (1 + u32::from(u8::from(reply) + detour) % 3, draft.finish())
+    });
+    prop::collection::vec(one, 1..60)
+}
+
+/// The same as [`rules`], and above them rules on facts, several of which may hold at once.
 fn rules_on_facts() -> impl Strategy<Value = Vec<Rule>> {
     let labels = vec!["app=undecided", "app=unknown", "app=http", "host=*.test", "server_dns=a.test", "server_dns=b.*"];
     let one = (select(labels), 0..TABLES, 2..5u16, prop::option::of(conditions()), actions()).prop_map(
@@ -168,6 +241,12 @@ proptest! {
     #![proptest_config(ProptestConfig::with_cases(500))]
 
     #[test]
+    fn a_shortcut_through_normal_changes_nothing(rules in bridges(), frames in wandering_frames(), batch in select(vec![1, 7])) {
+        let rules = [rules];
+        prop_assert_eq!(run(&rules, &frames, Caching::Always, batch), run(&rules, &frames, Caching::Never, 1));
+    }
+
+    #[test]
     fn neither_shortcuts_nor_the_cache_change_what_facts_decide(
         generations in prop::collection::vec(prop_oneof![4 => rules_on_facts(), 1 => rules()], 1..3),
         frames in prop_oneof![3 => telling_frames(), 1 => frames()],
@@ -201,4 +280,37 @@ fn a_ttl_that_an_action_has_lowered_still_runs_out() {
     let packet = |ttl| Draft::udp(V4.at(1, 1), V4.at(2, 53)).ttl(ttl);
     (0..9).for_each(|_| assert_eq!(rig.fate(1, &packet(70)), "passed"));
     assert_eq!(rig.fate(1, &packet(65)), "ttl_expired");
+}
+
+/// Whether a packet goes by a shortcut, if no table is large enough for the action cache.
+fn takes_shortcut(rig: &mut Rig, draft: &Draft) -> bool {
+    let before = rig.stats().cache_hits;
+    assert_eq!(rig.fate(1, draft), "passed");
+    rig.stats().cache_hits > before
+}
+
+#[test]
+fn a_way_may_have_32_lookups() {
+    for (last, fits) in [(31, true), (32, false)] {
+        let step = |table| format!("table={table},ip,actions=load:{table}->reg15[],ct(commit,table={})\n", table + 1);
+        let mut rig =
+            Rig::of(&format!("{}table={last},reg15={},actions=2", (0..last).map(step).collect::<String>(), last - 1));
+        let packet = Draft::udp(V4.at(1, 1), V4.at(2, 53));
+        (0..9).for_each(|_| _ = takes_shortcut(&mut rig, &packet));
+        assert_eq!(takes_shortcut(&mut rig, &packet), fits);
+    }
+}
+
+#[test]
+fn ways_that_find_no_room_are_interpreted_until_old_ones_give_way() {
+    // The rule on an address makes a way of each sender.
+    let mut rig = Rig::of("priority=9,dl_src=2:0:0:0:0:0,actions=drop\npriority=1,ip,actions=ct(commit),2");
+    let from = |sender: u16| {
+        Draft::udp(V4.at(1, 1), V4.at(2, 53)).macs([4, 0, 0, 0, (sender >> 8) as u8, sender as u8], [2; 6])
+    };
+    (0..30_010).for_each(|sender| assert_eq!(rig.ports(1, &from(sender)), [2]));
+    let late = from(40_000);
+    assert_eq!([0; 3].map(|_| takes_shortcut(&mut rig, &late)), [false; 3]);
+    rig.wait(10);
+    assert_eq!([0; 2].map(|_| takes_shortcut(&mut rig, &late)), [false, true]);
 }

@@ -24,7 +24,23 @@ fn values(parts: &'static [&'static str]) -> impl Strategy<Value = (Subject, Str
 fn labels() -> impl Strategy<Value = Arc<Label>> {
     let condition = values(&["a", "b", "ab", "*", "a*", "?", "*b"])
         .prop_map(|(subject, value)| Condition::new(subject, &value).unwrap());
-    prop::collection::vec(condition, 1..3).prop_map(|conditions| Arc::new(Label::new(conditions).unwrap()))
+    let parts = (prop::collection::vec(condition, 0..3), prop::collection::vec(memberships(), 0..3));
+    parts.prop_filter_map("it is empty", |(conditions, sets)| {
+        Label::with_sets(conditions, sets.into_iter().map(|(membership, _)| membership).collect()).map(Arc::new)
+    })
+}
+
+/// Each with its members as conditions of their own.
+fn memberships() -> impl Strategy<Value = (Membership, Vec<Condition>)> {
+    (prop::collection::vec(values(&["a", "b", "ab", "a", "b", "*", "a*"]), 1..9), any::<bool>()).prop_map(
+        |(values, is_negated)| {
+            let subject = values[0].0;
+            let own = values.iter().filter(|(about, _)| *about == subject);
+            let members: Vec<_> = own.map(|(_, value)| Condition::new(subject, value).unwrap()).collect();
+            let set = Arc::new(Set::new(subject, members.iter().map(|member| member.pattern.clone()).collect()));
+            (Membership { set, is_negated }, members)
+        },
+    )
 }
 
 fn facts() -> impl Strategy<Value = Facts> {
@@ -42,6 +58,11 @@ proptest! {
         scanned.sort_unstable();
         scanned.dedup();
         prop_assert_eq!(LabelIndex::new(&labels).find(&facts), scanned);
+    }
+
+    #[test]
+    fn a_set_holds_if_a_member_does((membership, members) in memberships(), facts in facts()) {
+        prop_assert_eq!(membership.holds(&facts), members.iter().any(|member| member.holds(&facts)) != membership.is_negated);
     }
 
     #[test]

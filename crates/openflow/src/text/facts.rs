@@ -51,9 +51,8 @@ impl<'a> FactConditions<'a> {
         let clashes = |other: &Condition| is_sole(&condition) && is_sole(other) && *other != condition;
         if let Some((earlier, _)) = self.single.iter().find(|(_, other)| clashes(other)) {
             let message = format!("{} conflicts with {}", quoted(item.whole), quoted(earlier.whole));
-            return Err(
-                Fault::new(item.whole, message).help(format!("all conditions must hold: write {}=any(…)", item.key))
-            );
+            return Err(Fault::new(item.whole, message)
+                .help(format!("all conditions must hold: write a rule for each, or {}=any(…)", item.key)));
         }
         self.single.push((item, condition));
         Ok(true)

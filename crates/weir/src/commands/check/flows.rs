@@ -58,6 +58,7 @@ fn empty_tables(rules: &[Rule]) -> Vec<Warning> {
         let targets = rule.actions.iter().filter_map(|action| match action {
             Action::Resubmit(table) => Some(*table),
             Action::Ct(ct) => ct.table,
+            Action::Normal(normal) => Some(normal.table),
             _ => None,
         });
         targets.for_each(|table| reach(table, rule, "this rule leads to"));
