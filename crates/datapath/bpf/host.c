@@ -35,6 +35,7 @@ enum role {
 	IS_RELAY = 8, /* The stack's end of the veth that leads to the switch. */
 	MAY_SERVE_DHCP = 16,
 	MAY_ROUTE = 32,
+	IS_RETAGGED = 64,
 };
 
 /* What an interface is for. src/host/maps.rs has the same structures. */
@@ -374,7 +375,7 @@ static __always_inline int from_switch(struct __sk_buff *skb, const struct post 
 {
 	struct frame frame = {};
 
-	if (!(post->roles & IS_DOOR))
+	if ((post->roles & (IS_DOOR | IS_RETAGGED)) != IS_DOOR)
 		return TC_ACT_UNSPEC;
 	bool has_key = read_skb(skb, &frame);
 	return is_upkeep(post, &frame, has_key) && carries(post, skb) ? TC_ACT_STOLEN : TC_ACT_UNSPEC;

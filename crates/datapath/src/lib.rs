@@ -132,10 +132,14 @@ impl Datapath {
         lock(&self.ports).put(number, interface, only)
     }
 
-    /// Joins the machine to the switch. To be called before the ports that the plan names are added, and after those that
-    /// it no longer names are removed.
+    /// Joins the machine to the switch. To be called before the ports that the plan names are added.
     pub fn set_host(&self, plan: &HostPlan) -> Result<(), PortError> {
         lock(&self.ports).set_host(plan)
+    }
+
+    /// Undoes what only earlier plans needed. To be called once their ports are removed.
+    pub fn settle_host(&self) -> io::Result<()> {
+        lock(&self.ports).settle_host()
     }
 
     /// The pairs of ports that mirror each other's link state.

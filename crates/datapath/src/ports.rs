@@ -123,11 +123,21 @@ impl PortTable {
         if self.is_closed {
             return Err(PortError::Stopping);
         }
-        self.host.arrange(plan, &self.setting)?;
-        for device in self.devices.values_mut() {
-            device.set_doorkeeper(self.host.doorkeeper_of(&device.interface.name))?;
+        let prepared = self.host.prepare(plan, self.setting.kernel.as_deref());
+        Ok(prepared.and(self.post_doorkeepers())?)
+    }
+
+    /// Waits for the end of the start, until which an earlier daemon's ports may need what it has left.
+    pub fn settle_host(&mut self) -> io::Result<()> {
+        if self.fails_open.is_none() || self.is_closed {
+            return Ok(());
         }
-        Ok(())
+        self.host.settle().and(self.post_doorkeepers())
+    }
+
+    fn post_doorkeepers(&mut self) -> io::Result<()> {
+        let Self { devices, host, .. } = self;
+        devices.values_mut().try_for_each(|device| device.set_doorkeeper(host.doorkeeper_of(&device.interface.name)))
     }
 
     pub fn set_wires(&mut self, all: &[[u32; 2]]) {
@@ -168,7 +178,7 @@ impl PortTable {
         self.configure()?;
         self.crew.alarm.ring();
         let released = self.leftovers.drain(..).map(Leftover::detach).collect();
-        self.host.settle().map(|()| released)
+        self.settle_host().map(|()| released)
     }
 
     fn configure(&self) -> io::Result<()> {

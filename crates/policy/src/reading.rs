@@ -118,6 +118,8 @@ impl Policy {
         for axis in [Axis::Address(End::Client), Axis::Mac(End::Client)] {
             let behind = |port| Condition::within(Axis::Port(End::Client), port);
             let (mut free, mut claimed) = (Ranges::from(1..=PortId::OTHER.0.into()), Vec::new());
+            // The machine may have an address among its guests', and routes theirs.
+            free = free.without(&self.host().map(|(id, _)| Ranges::one(id.0.into())).unwrap_or_default());
             let anywhere = if axis == Axis::Mac(End::Client) { Ranges::default() } else { link_local() };
             for (id, own) in self.claims(axis) {
                 let port = Ranges::one(id.0.into());

@@ -1,5 +1,7 @@
 //! Where a policy is enforced.
 
+use std::net::IpAddr;
+
 use weir_facts::End;
 
 use crate::{Axis, Policy, PortId, Ranges};
@@ -63,10 +65,23 @@ pub struct Attachment {
     pub segment: u8,
     /// A VLAN for this interface alone, in place of its entry's `vlan` and `vlans`.
     pub vlans: Option<(Option<u16>, Ranges)>,
+    /// On the machine's own port, its addresses. Any other is one that it routes for, and is behind [`PortId::OTHER`].
+    pub own: Option<Ranges>,
 }
 
 impl Attachment {
     pub fn new(number: u32, port: PortId) -> Self {
-        Self { number, port, segment: 0, vlans: None }
+        Self { number, port, segment: 0, vlans: None, own: None }
+    }
+
+    /// The VLAN of its untagged frames, and the tags that it carries. None if it carries all as it is.
+    pub fn carried(&self, policy: &Policy) -> Option<(Option<u16>, Ranges)> {
+        let port = policy.port(self.port).filter(|port| port.vlan.is_some() || port.vlans.is_some());
+        self.vlans.clone().or(port.map(|port| (port.vlan, port.vlans.clone().unwrap_or_default())))
+    }
+
+    /// The entry of `ports` that an address behind it belongs to.
+    pub fn entry_of(&self, address: IpAddr) -> PortId {
+        if self.own.as_ref().is_none_or(|own| own.contains(Axis::address(address))) { self.port } else { PortId::OTHER }
     }
 }

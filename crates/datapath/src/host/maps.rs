@@ -22,6 +22,7 @@ pub mod role {
     pub const RELAY: u32 = 8;
     pub const SERVES_DHCP: u32 = 16;
     pub const ROUTES: u32 = 32;
+    pub const RETAGGED: u32 = 64;
 }
 
 /// See `struct post`. Set 0 is empty.

@@ -32,7 +32,7 @@ use crate::kernel::During;
 use crate::kernel::doorman;
 use crate::kernel::link::Link;
 use crate::leftovers::name_hash;
-use crate::port::Setting;
+use crate::offload::KernelPath;
 
 /// A set of numbers: each block's first, and how many low bits it leaves open. IPv4 lies in `::ffff:0:0/96`.
 pub type Blocks = Arc<[(u128, u32)]>;
@@ -61,7 +61,7 @@ pub struct HostInterface {
 }
 
 /// A port by which management comes in, and what the policy lets come from it.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Door {
     pub name: String,
     pub index: u32,
@@ -72,12 +72,16 @@ pub struct Door {
     pub vlans: Blocks,
     pub may_serve_dhcp: bool,
     pub may_route: bool,
+    /// The switch gives its untagged frames another VLAN than Linux would.
+    pub is_retagged: bool,
 }
 
 /// What a switch has put in place for the machine. It stays unless it is [cleared](Host::clear).
 pub struct Host {
     switch: u32,
     plan: HostPlan,
+    /// What earlier plans had and this one has not, until it is settled.
+    outgoing: Vec<HostInterface>,
     doormen: Option<Doormen>,
     /// The interfaces that have the programs, each with whether they are this daemon's.
     manned: BTreeMap<u32, bool>,
@@ -88,58 +92,67 @@ impl Host {
     pub fn find(switch: u32) -> io::Result<Self> {
         let indexes = Link::all()?.into_iter().map(|(_, link)| link.index);
         let manned = indexes.filter(|&index| doorman::is_on(index, switch)).map(|index| (index, false)).collect();
-        Ok(Self { switch, plan: HostPlan::default(), doormen: None, manned })
+        Ok(Self { switch, plan: HostPlan::default(), outgoing: Vec::new(), doormen: None, manned })
     }
 
     /// The filter that a port's sockets need in place of the gatekeeper, if any.
     pub fn doorkeeper_of(&self, interface: &str) -> Option<Arc<OwnedFd>> {
         let is_there =
             |one: &HostInterface| one.name == interface || one.doors.iter().any(|door| door.name == interface);
-        let doormen = self.doormen.as_ref().filter(|_| self.plan.interfaces.iter().any(is_there))?;
+        let doormen =
+            self.doormen.as_ref().filter(|_| self.plan.interfaces.iter().chain(&self.outgoing).any(is_there))?;
         Some(Arc::clone(&doormen.keeper))
     }
 
-    /// Makes what the plan needs, and then removes what it does not.
-    pub fn arrange(&mut self, plan: &HostPlan, setting: &Setting) -> io::Result<()> {
-        let mut wanted = Vec::new();
-        if !plan.interfaces.is_empty() {
-            let gatekeeper = setting.kernel.as_ref().map(|kernel| kernel.programs.gatekeeper.as_fd());
-            let doormen = match &mut self.doormen {
-                Some(doormen) => doormen,
-                none => none.insert(Doormen::load(gatekeeper).during("load the eBPF programs that `host` needs")?),
-            };
-            let mut posts = Vec::new();
-            for interface in &plan.interfaces {
-                let relay = relay::make(&interface.name, self.switch)?;
-                posts.extend(posts_of(plan, interface, relay, doormen)?);
-            }
-            doormen.publish(&posts)?;
-            wanted.extend(posts.iter().map(|&(index, _)| index));
-            for &index in &wanted {
-                if self.manned.get(&index) == Some(&true) {
-                    continue;
-                }
-                self.manned.insert(index, false);
-                match doorman::attach(index, self.switch, doormen.programs()) {
-                    Ok(()) => drop(self.manned.insert(index, true)),
-                    // A guest has just gone.
-                    Err(_) if Link::all()?.iter().all(|(_, link)| link.index != index) => {}
-                    Err(error) => return Err(error),
-                }
-            }
+    /// Makes what the plan needs. Interfaces that it no longer names go on as they are, until it is settled.
+    pub fn prepare(&mut self, plan: &HostPlan, kernel: Option<&KernelPath>) -> io::Result<()> {
+        if self.doormen.is_none() && !plan.interfaces.is_empty() {
+            let gatekeeper = kernel.map(|kernel| kernel.programs.gatekeeper.as_fd());
+            self.doormen = Some(Doormen::load(gatekeeper).during("load the eBPF programs that `host` needs")?);
         }
-        self.plan = plan.clone();
-        self.keep_only(&wanted.into_iter().collect())
+        let earlier = std::mem::replace(&mut self.plan, plan.clone());
+        self.outgoing.extend(earlier.interfaces);
+        self.outgoing.retain(|old| plan.interfaces.iter().all(|new| new.name != old.name));
+        if plan.interfaces.is_empty() {
+            (self.plan.addresses, self.plan.services) = (earlier.addresses, earlier.services);
+        }
+        self.man().map(drop)
     }
 
-    /// Removes what an earlier daemon has left, unless a plan has taken it over.
+    /// Removes all that the plan does not need, be it this daemon's or an earlier one's.
     pub fn settle(&mut self) -> io::Result<()> {
-        if self.plan.interfaces.is_empty() { self.clear() } else { Ok(()) }
+        self.outgoing.clear();
+        let wanted = self.man()?;
+        self.keep_only(&wanted)
     }
 
     pub fn clear(&mut self) -> io::Result<()> {
-        self.plan = HostPlan::default();
+        (self.plan, self.outgoing) = Default::default();
         self.keep_only(&BTreeSet::new())
+    }
+
+    /// Gives the interfaces that have a post.
+    fn man(&mut self) -> io::Result<BTreeSet<u32>> {
+        let Some(doormen) = &mut self.doormen else { return Ok(BTreeSet::new()) };
+        let mut posts = Vec::new();
+        for interface in self.plan.interfaces.iter().chain(&self.outgoing) {
+            let relay = relay::make(&interface.name, self.switch)?;
+            posts.extend(posts_of(&self.plan, interface, relay, doormen)?);
+        }
+        let mut wanted = BTreeSet::new();
+        posts.retain(|&(index, _)| wanted.insert(index));
+        doormen.publish(&posts)?;
+        for (index, _) in posts {
+            let is_manned = self.manned.entry(index).or_default();
+            if !*is_manned && let Err(error) = doorman::attach(index, self.switch, doormen.programs()) {
+                // A guest may just have gone.
+                if Link::all()?.iter().any(|(_, link)| link.index == index) {
+                    return Err(error);
+                }
+            }
+            *is_manned = true;
+        }
+        Ok(wanted)
     }
 
     fn keep_only(&mut self, wanted: &BTreeSet<u32>) -> io::Result<()> {
@@ -183,9 +196,13 @@ fn posts_of(
     };
     let mut posts = vec![(relay, Post { roles: role::RELAY, ..common })];
     for door in &interface.doors {
-        let may = |is_so, role| if is_so { role } else { 0 };
+        let roles = [
+            (door.may_serve_dhcp, role::SERVES_DHCP),
+            (door.may_route, role::ROUTES),
+            (door.is_retagged, role::RETAGGED),
+        ];
         let post = Post {
-            roles: role::DOOR | may(door.may_serve_dhcp, role::SERVES_DHCP) | may(door.may_route, role::ROUTES),
+            roles: roles.into_iter().filter(|&(is_so, _)| is_so).fold(role::DOOR, |all, (_, role)| all | role),
             managers: doormen.set(&door.managers)?,
             sources: doormen.set(&door.sources)?,
             macs: doormen.set(&door.macs)?,

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use weir_wire::build::Mac;
 
+use super::address::{Address, addresses};
 use super::link::{FIXED, Link, LinkMonitor};
 use super::netlink::{self, Request, find};
 use super::poll::Poller;
@@ -37,6 +38,7 @@ pub struct Found {
     /// As `ip link` shows it, where 0 is `default`.
     pub group: u32,
     pub mac: Option<Mac>,
+    pub addresses: Vec<Address>,
     /// The index of what it is built on, as a VLAN or a macvlan is.
     pub lower: Option<u32>,
     /// The index of its bridge, bond or the like.
@@ -73,7 +75,10 @@ pub fn survey() -> io::Result<Vec<Found>> {
     let bridges: HashMap<_, _> =
         all.iter().filter(|(one, _)| one.is_bridge()).map(|(one, _)| (one.index, one.clone())).collect();
     let mut vlans = if bridges.values().any(|bridge| bridge.vlans.is_some()) { vlans()? } else { HashMap::new() };
+    let mut by_interface: HashMap<_, Vec<_>> = HashMap::new();
+    addresses()?.into_iter().for_each(|address| by_interface.entry(address.index).or_default().push(address));
     for (one, master) in &mut all {
+        one.addresses = by_interface.remove(&one.index).unwrap_or_default();
         let bridge = master.and_then(|master| bridges.get(&master));
         one.bridge = bridge.map(|bridge| bridge.name.clone());
         if bridge.unwrap_or(one).vlans.is_some() {
@@ -103,6 +108,7 @@ fn parse(reply: &[u8]) -> Option<(Found, Option<u32>)> {
         has_master: link.master.is_some(),
         group: link.group,
         mac: link.mac,
+        addresses: Vec::new(),
         lower: link.lower.filter(|_| !link.is_veth),
         master: link.master,
         bridge: None,

@@ -80,6 +80,9 @@ fn write_claims(job: &Job, table: Table, axis: Axis, sources: &[Source], sheet: 
     if *job.site == Site::Paper {
         sheet.add(table, 4, metadata(INGRESS_PORT.of(PortId::UNKNOWN.0)), &next);
     }
+    if let Some((host, _)) = job.policy.host() {
+        sheet.add(table, 4, metadata(INGRESS_PORT.of(host.0)), &next);
+    }
     sheet.add(table, 0, "", &next);
     next
 }

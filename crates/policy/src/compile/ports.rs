@@ -8,18 +8,13 @@ use weir_facts::End;
 use weir_openflow::port_name;
 
 use super::Job;
+use super::axes::Family;
 use super::layout::{Bits, CLIENT_PORT, EXEMPT, INGRESS_PORT, SEGMENT, SERVER_PORT, Sheet, Table, goto, metadata};
-use crate::{Attachment, Place, Ranges, Site};
+use crate::{Attachment, Place, PortId, Ranges, Site};
 
 impl Job<'_> {
     fn place_of(&self, one: &Attachment) -> Place {
         self.policy.port(one.port).map_or_else(Place::default, |port| port.place)
-    }
-
-    /// The VLAN of a port's untagged frames, and the tags that it carries. None if it carries all as it is.
-    fn vlans(&self, one: &Attachment) -> Option<(Option<u16>, Ranges)> {
-        let port = self.policy.port(one.port).filter(|port| port.vlan.is_some() || port.vlans.is_some());
-        one.vlans.clone().or(port.map(|port| (port.vlan, port.vlans.clone().unwrap_or_default())))
     }
 
     /// The port at the other end of its wire, if it is on one.
@@ -43,7 +38,7 @@ pub fn write(job: &Job, sheet: &mut Sheet) {
     }
     let has_segments = job.attachments.iter().any(|one| one.segment != 0);
     for one in &job.attachments {
-        let (number, vlans) = (port_name(one.number), job.vlans(one));
+        let (number, vlans) = (port_name(one.number), one.carried(job.policy));
         sheet.at(job.place_of(one));
         let from = match job.far_end(one) {
             Some(None) => {
@@ -92,10 +87,24 @@ pub fn write_side(job: &Job, end: End, sheet: &mut Sheet) {
         End::Server => (Table::ServerPort, SERVER_PORT, "+rpl", "-rpl"),
     };
     let next = sheet.goto_after(table);
+    let fields = if end == End::Client { ["ct_nw_src", "ct_ipv6_src"] } else { ["ct_nw_dst", "ct_ipv6_dst"] };
     for one in &job.attachments {
-        let (number, actions) = (port_name(one.number), slot.of(one.port.0).set() + &next);
-        sheet.at(job.place_of(one)).add(table, 0, format!("ct_state=+trk{sends},in_port={number}"), &actions);
-        sheet.add(table, 0, format!("ct_state=+trk{receives},out_port={number}"), &actions);
+        let (number, behind) = (port_name(one.number), |port: PortId| slot.of(port.0).set() + &next);
+        sheet.at(job.place_of(one));
+        for side in
+            [format!("ct_state=+trk{sends},in_port={number}"), format!("ct_state=+trk{receives},out_port={number}")]
+        {
+            let Some(own) = &one.own else {
+                sheet.add(table, 0, side, behind(one.port));
+                continue;
+            };
+            for (family, field) in Family::BOTH.into_iter().zip(fields) {
+                for prefix in family.part_of(own).blocks().map(|block| family.prefix(block)) {
+                    sheet.add(table, 1, format!("{side},{},{field}={prefix}", family.words().0), behind(one.port));
+                }
+            }
+            sheet.add(table, 0, side, behind(PortId::OTHER));
+        }
     }
 }
 
@@ -109,7 +118,7 @@ pub fn write_ingress(job: &Job, sheet: &mut Sheet) {
         let from = format!("in_port={}", port_name(one.number));
         let admit = INGRESS_PORT.of(one.port.0).and(SEGMENT.of(one.segment)).set() + &next;
         sheet.at(job.place_of(one));
-        let Some((native, tags)) = job.vlans(one) else {
+        let Some((native, tags)) = one.carried(job.policy) else {
             sheet.add(Table::Ingress, 0, from, admit);
             continue;
         };

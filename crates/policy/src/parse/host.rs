@@ -4,14 +4,14 @@ use weir_facts::End;
 use weir_openflow::{Parsed, quoted};
 
 use super::definitions::not;
-use super::node::portable;
+use super::node::{number, portable};
 use super::services::{ICMP, ICMPV6};
 use super::{Node, Reader};
 use crate::{Action, Axis, Clause, Condition, Host, Link, MANAGEMENT, Port, PortId, Ranges, Rule, Test};
 
 /// The name of its port, and a word in `from` and `to`.
 pub const HOST: &str = "host";
-pub const KEYS: &[&str] = &[MANAGEMENT, "interface"];
+pub const KEYS: &[&str] = &[MANAGEMENT, "interface", "vlan"];
 pub const MANAGEMENT_KEYS: &[&str] = &["from", "service"];
 const PROTOCOLS: [u8; 4] = [6, 17, ICMP, ICMPV6];
 
@@ -29,9 +29,10 @@ impl<'a> Reader<'a> {
         };
         let interfaces = fields.read("interface", |node| node.items()?.iter().map(interface).collect())?;
         let managed = fields.read(MANAGEMENT, |node| self.management(node))?;
+        let vlan = fields.read("vlan", |node| Ok(number(node.text()?, "a VLAN", 1..=4094)? as u16))?;
         let port = &mut self.policy.ports[usize::from(id.0) - 1];
         port.link = Link::Host(Host { interfaces: interfaces.unwrap_or_default(), managed });
-        port.place = section.place;
+        (port.place, port.vlan) = (section.place, vlan);
         Ok(())
     }
 

@@ -7,7 +7,7 @@ use crate::control::{Assignment, PortNumber};
 
 /// `ports` are those that the switch has or is given. The policy's others are added to them.
 pub fn site(policy: &Policy, ports: &mut Vec<Assignment>) -> Result<Site> {
-    let attach = |one: &Assignment, port| Attachment { number: one.port.0, port, segment: 0, vlans: None };
+    let attach = |one: &Assignment, port| Attachment { number: one.port.0, port, segment: 0, vlans: None, own: None };
     let mut attachments: Vec<_> = ports.iter().map(|one| attach(one, PortId::OTHER)).collect();
     for (id, port) in policy.numbered_ports() {
         let Link::Interface(name) = &port.link else { bail!("{}: it names no interface", policy.origin(port.place)) };
