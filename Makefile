@@ -5,10 +5,10 @@ CARGO ?= cargo
 BUILD_PACKAGES := clang gcc libc6-dev libelf-dev libpcap-dev libpcre2-dev libvectorscan-dev pkg-config zlib1g-dev
 DEMO_PACKAGES := $(BUILD_PACKAGES) iproute2
 TEST_PACKAGES := $(DEMO_PACKAGES) curl ethtool iputils-ping nftables openssl openvswitch-switch \
-	python3-prometheus-client python3-jsonschema python3-yaml
+	python3-prometheus-client python3-jsonschema python3-yaml nfdump busybox-static
 BENCH_PACKAGES := $(DEMO_PACKAGES) ethtool iperf3 iputils-ping nftables openvswitch-switch openvswitch-switch-dpdk \
 	librte-mempool-ring23 librte-net-null23 librte-net-pcap23
-GUEST_PACKAGES := $(TEST_PACKAGES) busybox-static kmod qemu-system-x86
+GUEST_PACKAGES := $(TEST_PACKAGES) kmod qemu-system-x86
 FUZZ_PACKAGES := $(BUILD_PACKAGES) g++
 LINT_PACKAGES := $(FUZZ_PACKAGES) shellcheck
 

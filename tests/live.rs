@@ -16,6 +16,8 @@ mod ports;
 mod schema;
 #[path = "support/switch.rs"]
 mod switch;
+#[path = "live/syslog.rs"]
+mod syslog;
 #[path = "live/workers.rs"]
 mod workers;
 

@@ -9,6 +9,7 @@ mod big_hello;
 mod counters;
 mod extension_headers;
 mod fragments;
+mod ipfix;
 mod log_flood;
 #[path = "../support/messages.rs"]
 #[allow(dead_code, reason = "other tests use the rest")]

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use weir_facts::{App, Facts, Transaction};
 use weir_wire::Tuple;
 
-use crate::{Decision, Judgement, Origin, Phase, Sentence, Traffic};
+use crate::{Decision, Entrance, Judgement, Origin, Phase, Sentence, Traffic};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Event {
@@ -100,6 +100,8 @@ pub struct Flow {
     pub offloaded: bool,
     /// One has held it at some time.
     pub was_offloaded: bool,
+    /// The client's and the server's, if the switch [meters](crate::Settings::meter) and that side has been seen.
+    pub entrances: [Option<Entrance>; 2],
     /// None if nothing has asked for them.
     pub facts: Option<Box<Facts>>,
     /// None unless its packets have met a verdict.

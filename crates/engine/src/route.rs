@@ -53,6 +53,7 @@ impl Worker {
             [stations] => Some((stations, rehearsal.crossed.map_or(leaves.port, |(port, _)| port))),
             _ => return None,
         };
+        self.state.connections.note_envelope(id, side, arrives);
         let (connection, clusters) = (self.state.connections.get(id), &self.pipeline.clusters);
         let effects = Effects::of(&ops, |check| check.is_content_with_counters(connection, clusters))?;
         let mask = |field| self.pipeline.context_mask.get(field);

@@ -46,6 +46,8 @@ pub struct Settings {
     pub study: bool,
     /// Learns identities, even if nothing needs them.
     pub identify: bool,
+    /// Connections keep their [entrances](crate::Entrance). Rules that track none have all of theirs observed.
+    pub meter: bool,
     pub caching: Caching,
     /// Decides which worker owns a connection and which ports NAT picks. Fix it to make a run repeatable.
     pub seed: u64,
@@ -64,6 +66,7 @@ impl Default for Settings {
             decisions: false,
             study: false,
             identify: false,
+            meter: false,
             caching: Caching::default(),
             seed: crate::hash::random(),
         }

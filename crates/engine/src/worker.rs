@@ -20,7 +20,7 @@ use crate::run::{self, FirstLookup, Job, Prepared, Probe, Run, State};
 use crate::security::{Inspectors, Seat};
 use crate::shortcuts::Shortcuts;
 use crate::tier::Envelope;
-use crate::{Destination, Flow, NEVER, Outbox, Pipeline, Ports, Reason, Stats, Switch, Traffic};
+use crate::{Destination, Entrance, Flow, NEVER, Outbox, Pipeline, Ports, Reason, Stats, Switch, Traffic};
 
 /// The number of frames that are worked on together. A longer batch is taken in parts of this size.
 pub const BATCH: usize = 64;
@@ -39,6 +39,8 @@ pub struct Worker {
     lends: bool,
     /// Packets are shown to the identities.
     identifies: bool,
+    /// Something wants more of packets than their forwarding.
+    is_watched: bool,
     /// For traces, and empty between them.
     pub(crate) scratch: Option<Connections>,
 }
@@ -76,6 +78,7 @@ impl Worker {
             steers: false,
             lends: false,
             identifies: false,
+            is_watched: false,
             scratch: None,
         };
         worker.install(pipeline);
@@ -108,12 +111,14 @@ impl Worker {
     pub(crate) fn configure_tracking(&mut self) {
         let (State { tracks, switch, connections, .. }, needs) = (&mut self.state, self.pipeline.needs);
         self.lends = connections.lending.tier.is_some();
-        tracks.observing = needs.observation || switch.settings.track || self.lends && !needs.connections;
+        let wants_connections = self.lends || switch.settings.meter;
+        tracks.observing = needs.observation || switch.settings.track || wants_connections && !needs.connections;
         tracks.enabled = needs.connections || tracks.observing;
         tracks.ignores_checksums = switch.settings.ignore_checksums;
         tracks.studying = needs.facts || switch.settings.study;
         connections.set_learning(tracks.studying.then(|| self.pipeline.learning.clone()));
         self.identifies = needs.names || switch.settings.study || switch.settings.identify;
+        self.is_watched = wants_connections || self.identifies;
         self.steers = tracks.enabled && switch.settings.workers > 1;
     }
 
@@ -293,7 +298,7 @@ impl Worker {
                 return self.hand_over(owner, job.frame, job.position, outbox);
             }
         }
-        if self.lends | self.identifies {
+        if self.is_watched {
             return self.run_watched(pipeline, job, outbox);
         }
         run::forward(pipeline, &mut self.shortcuts, &mut self.state, outbox, job);
@@ -304,6 +309,9 @@ impl Worker {
     fn run_watched(&mut self, pipeline: &Pipeline, job: Job, outbox: &mut Outbox) {
         let before = if self.lends { self.before_sighting(&job) } else { None };
         let lesson = if self.identifies { Lesson::of(job.frame, &job.prepared.headers) } else { None };
+        if self.state.switch.settings.meter {
+            self.state.connections.entrance = Some(Entrance::of(job.frame, &job.prepared.headers));
+        }
         let forwarded = self.state.stats.forwarded;
         let Job { frame, prepared, position } = job;
         run::forward(pipeline, &mut self.shortcuts, &mut self.state, outbox, Job { frame, prepared, position });

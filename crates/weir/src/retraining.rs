@@ -166,6 +166,7 @@ mod tests {
                 handshake: Default::default(),
                 was_offloaded: false,
                 judgement: None,
+                entrances: [None; 2],
                 id,
                 zone,
                 tuple,

@@ -9,6 +9,7 @@ use weir_wire::numbers::tcp::{ACK, RST};
 use weir_wire::{Address, Segment, Tuple};
 
 use super::dossier::Dossier;
+use super::entrance::Entrance;
 use super::held::Holding;
 use super::key::as_in_packets;
 use super::tcp::{Tcp, after, later};
@@ -145,6 +146,7 @@ struct Extras {
     data_acknowledged: [Option<Sequence>; 2],
     holding: Option<Holding>,
     was_held: bool,
+    entrances: [Option<Entrance>; 2],
     dossier: Option<Box<Dossier>>,
     case: Option<Box<Case>>,
 }
@@ -310,6 +312,7 @@ impl Connection {
             first_packet: self.first_packet,
             offloaded: self.is_held(),
             was_offloaded: self.extras.as_ref().is_some_and(|extras| extras.was_held),
+            entrances: [client, server].map(|side| self.extras.as_ref()?.entrances[side as usize]),
             facts: self.facts().cloned().map(Box::new),
             judgement: self.judgement().cloned().map(Box::new),
         }
@@ -317,6 +320,11 @@ impl Connection {
 
     pub(crate) fn set_ingress_port(&mut self, port: u32) {
         self.in_port = port as u16;
+    }
+
+    #[cold]
+    pub(super) fn note_entrance(&mut self, side: Side, entrance: Entrance) {
+        self.extras.get_or_insert_default().entrances[side as usize].get_or_insert(entrance);
     }
 
     pub(super) fn ingress_port(&self) -> u32 {

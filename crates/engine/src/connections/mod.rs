@@ -14,6 +14,7 @@
 
 mod commit;
 mod dossier;
+mod entrance;
 mod entry;
 mod expiry;
 mod held;
@@ -30,6 +31,7 @@ use std::sync::Arc;
 use weir_wire::{Tuple, prefetch};
 
 pub use dossier::Evidence;
+pub use entrance::Entrance;
 pub use entry::{Connection, Handle, Phase, Side, Standing};
 pub use key::{Key, Role};
 pub use quota::Quota;
@@ -65,6 +67,8 @@ pub struct Connections {
     /// For the worker to collect.
     pub events: Vec<Event>,
     pub lending: Lending,
+    /// That of the packet that is running, if the switch meters.
+    pub entrance: Option<Entrance>,
 }
 
 impl Connections {
@@ -87,6 +91,7 @@ impl Connections {
             evicted: 0,
             events: Vec::new(),
             lending: Lending::default(),
+            entrance: None,
         }
     }
 

@@ -120,6 +120,9 @@ impl Connections {
         }
         connection.last_seen = arrival.now;
         connection.count(side, arrival.weight);
+        if let Some(entrance) = self.entrance {
+            connection.note_entrance(side, entrance);
+        }
         if first_from_side || outcome != Ok(Progress::Same) {
             self.change_phase(slot, outcome == Ok(Progress::Restarted));
         }

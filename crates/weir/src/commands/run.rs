@@ -137,7 +137,8 @@ impl Unsupported {
 
 pub fn run(mut args: Args) -> Result<ExitCode> {
     args.unsupported.refuse()?;
-    let settings = args.engine.settings()?;
+    let meter = args.events.has_ipfix();
+    let settings = Settings { meter, decisions: meter, ..args.engine.settings()? };
     let (name, offload, outage) = (args.instance.name()?, args.kernel.offload(&settings)?, args.kernel.outage());
     // Before anything is attached, so that a signal during the start is handled like any other.
     let (mut endings, reloads) = (Signals::new([SIGINT, SIGTERM])?, Signals::new([SIGHUP])?);
@@ -196,6 +197,10 @@ fn serve(daemon: &Arc<Daemon>, listeners: Listeners, mut reloads: Signals, endin
         .spawn(move || reloads.forever().for_each(|_| reloaded.reload_on_hangup()))
         .and_then(|_| named("weir-confirm").spawn(move || timed.keep_deadlines()))
         .context("cannot start a thread")?;
+    if let Some(exporter) = daemon.events.exporter().cloned() {
+        let swept = Arc::clone(daemon);
+        named("weir-sweep").spawn(move || exporter.keep_sweeping(&swept.datapath)).context("cannot start a thread")?;
+    }
     let server = Server::start(listeners, daemon, endings)?;
     // The switch works whether or not anyone is reading.
     let _ = writeln!(io::stdout(), "weir: ready");

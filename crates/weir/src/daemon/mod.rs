@@ -86,7 +86,7 @@ impl Daemon {
         let model_file = state.as_ref().map(StateDir::model_file);
         let retrainer = predicts.map(|offload| Retrainer::start(offload.model.clone(), model_file)).transpose()?;
         let flow_events = log.is_some() || retrainer.is_some();
-        let study = log.is_some() || loader.facts.records != Default::default();
+        let study = log.as_ref().is_some_and(Log::has_facts) || loader.facts.records != Default::default();
         let switch = Switch::new(Settings { flow_events, study, identify: true, ..settings });
         let events = Hub::start(&switch, log, retrainer)?;
         let sink = || -> EventSink {
@@ -115,6 +115,7 @@ impl Daemon {
         if restored > 0 {
             note(format_args!("restored {} from the state directory", counted(restored, "connection")));
         }
+        events.exporter().inspect(|exporter| exporter.inherit(&datapath));
         let is_heir = restored > 0 || !datapath.leftovers().is_empty();
         let (reloading, reload_error, reloads, trials) = Default::default();
         Ok(Self {
@@ -165,6 +166,7 @@ impl Daemon {
         self.balancer.stop();
         let ports = self.datapath.links().into_iter().map(|link| (link.number, link.interface.name)).collect();
         self.datapath.leave();
+        self.events.exporter().inspect(|exporter| exporter.hand_on(&self.datapath));
         let fails_open = self.outage == Outage::Open;
         let saved = self.state.as_ref().map(|state| state.save_connections(self.datapath.records(), fails_open));
         let remembered = self.state.as_ref().filter(|_| self.is_open.get().is_some()).map_or(Ok(()), |state| {

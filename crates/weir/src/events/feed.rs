@@ -70,7 +70,7 @@ impl Types {
         eve::TYPES.iter().position(|&known| known == name).map(|at| 1 << at)
     }
 
-    fn has(self, name: &str) -> bool {
+    pub(super) fn has(self, name: &str) -> bool {
         self.0 != 0 && Self::bit(name).is_some_and(|bit| self.0 & bit != 0)
     }
 }

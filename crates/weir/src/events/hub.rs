@@ -1,11 +1,12 @@
 //! The one place where the events of a live switch fan out to all that want them.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use weir_engine::{Event, Switch};
 
-use super::Log;
 use super::feed::Feed;
+use super::{Exporter, FILE, Log};
 use crate::retraining::Retrainer;
 
 /// Each thread may have a clone.
@@ -40,12 +41,21 @@ impl Hub {
         events.clear();
     }
 
-    /// How many events the file has lost.
+    /// How many events the sinks have lost.
     pub fn lost(&self) -> u64 {
         self.log.as_ref().map_or(0, Log::lost)
     }
 
-    /// Why the file cannot be written just now.
+    /// The same for each sink, and always for the file.
+    pub fn losses(&self) -> BTreeMap<&'static str, u64> {
+        [(FILE, 0)].into_iter().chain(self.log.iter().flat_map(Log::losses)).collect()
+    }
+
+    pub fn exporter(&self) -> Option<&Exporter> {
+        self.log.as_ref()?.exporter.as_ref()
+    }
+
+    /// Why events cannot be written just now.
     pub fn failure(&self) -> Option<String> {
         self.log.as_ref().and_then(Log::failure)
     }

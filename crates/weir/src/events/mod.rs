@@ -1,25 +1,29 @@
-//! The event log: JSON Lines in the shape of Suricata's EVE.
+//! Events, and where they go: a file or [`syslog`] as JSON in the shape of Suricata's EVE, and a collector as [`ipfix`].
 //!
-//! Workers put events into a bounded [`queue`]. One thread takes them out, formats them ([`eve`]) and appends them to
-//! the [`file`]. It sleeps while there are none. Replay and the live switch differ only in what gives way when the
-//! file cannot keep up: see [`Mode`]. A live switch also has a [`feed`] for the API, and its [`hub`] hands each event
-//! to both.
+//! Workers put events into a bounded [`queue`] for each sink of the [`log`]. A [`writer`] takes them out, formats them
+//! ([`eve`]) and passes them to the [`file`] or a [`link`]. It sleeps while there are none. Replay and the live switch
+//! differ only in what gives way when a sink cannot keep up: see [`Mode`]. A live switch also has a [`feed`] for the
+//! API, and its [`hub`] hands each event to both.
 
 mod community_id;
 mod eve;
 mod feed;
 mod file;
 mod hub;
+mod ipfix;
+mod link;
+mod log;
 mod queue;
+mod syslog;
 #[cfg(test)]
 mod tests;
 mod writer;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::thread;
+use std::time::Duration;
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use weir_engine::Event;
 use weir_facts::Records;
 
@@ -27,13 +31,20 @@ pub use eve::{TYPES, protocol_name};
 pub use feed::{RECENT_ALERTS, Types};
 use file::LogFile;
 pub use hub::Hub;
-use queue::Queue;
-use writer::Writer;
+pub use ipfix::Exporter;
+use link::{HostPort, Link, Peer};
+pub use log::Log;
+use log::{FILE, IPFIX, SYSLOG};
+use syslog::{Syslog, Target};
+use writer::Lines;
 
+use crate::control::Window;
+
+const ACTIVE_TIMEOUT: Duration = Duration::from_secs(60);
 const LIVE_MAX_SIZE: u64 = 100 << 20;
 const LEAST_MAX_SIZE: u64 = 4 << 10;
 
-#[derive(clap::Args, Clone, Debug)]
+#[derive(clap::Args, Clone, Default)]
 #[command(next_help_heading = "Events")]
 pub struct EventArgs {
     /// Write alerts and ended connections to this file, as JSON Lines
@@ -46,6 +57,18 @@ pub struct EventArgs {
     /// Also write each DNS message, HTTP request or TLS handshake
     #[arg(long, value_name = "KINDS", value_delimiter = ',', value_parser = ["dns", "http", "tls"])]
     records: Vec<String>,
+    /// Send events to syslog: local (the default), unix:PATH, udp:HOST:PORT or tcp:HOST:PORT
+    #[arg(long, value_name = "TARGET", num_args = 0..=1, default_missing_value = "local")]
+    syslog: Option<Target>,
+    /// Send only events of these types to syslog, such as alert,health
+    #[arg(long, value_name = "TYPES", requires = "syslog", value_parser = Types::parse)]
+    syslog_types: Option<Types>,
+    /// Export connections and denied packets to this IPFIX collector, over UDP
+    #[arg(long, value_name = "HOST:PORT", value_parser = |text: &str| HostPort::parse(text, ipfix::PORT))]
+    ipfix: Option<HostPort>,
+    /// Report connections that last this often [default: 60s]
+    #[arg(long, value_name = "TIME", requires = "ipfix")]
+    ipfix_timeout: Option<Window>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -66,62 +89,43 @@ impl EventArgs {
         Records { dns, http, tls }
     }
 
-    /// Opens the file and starts its thread, if `--events` was given.
+    /// Whether events are written as JSON anywhere.
+    pub fn has_lines(&self) -> bool {
+        self.events.is_some() || self.syslog.is_some()
+    }
+
+    pub fn has_ipfix(&self) -> bool {
+        self.ipfix.is_some()
+    }
+
+    /// Opens the sinks and starts their threads, if there are any.
     pub fn open(&self, mode: Mode) -> anyhow::Result<Option<Log>> {
-        anyhow::ensure!(
-            mode == Mode::Live || self.events.is_some() || self.records.is_empty(),
-            "--records needs --events"
+        ensure!(
+            mode == Mode::Live || self.has_lines() || self.records.is_empty(),
+            "--records needs --events or --syslog"
         );
-        let Some(path) = self.path() else { return Ok(None) };
-        anyhow::ensure!(path != "-", "--events needs a file: for standard output, name /dev/stdout");
-        let max_size = self.events_max_size.or((mode == Mode::Live).then_some(LIVE_MAX_SIZE)).filter(|&size| size > 0);
-        let file = LogFile::open(path, max_size, mode == Mode::Replay)
-            .with_context(|| format!("cannot open {path:?} for events"))?;
-        let queue = Arc::new(Queue::new(mode));
-        let writer = Writer::new(file, queue.clone(), mode);
-        thread::Builder::new().name("weir-events".into()).spawn(|| writer.run()).context("cannot start a thread")?;
-        Ok(Some(Log { queue }))
-    }
-}
-
-/// A way into the log. Each thread may have a clone.
-#[derive(Clone)]
-pub struct Log {
-    queue: Arc<Queue>,
-}
-
-impl Log {
-    /// Takes the events, and never waits. Those that find no room are counted as lost, alerts last.
-    #[inline]
-    pub fn offer(&self, events: &mut Vec<Event>) {
-        if !events.is_empty() {
-            self.queue.offer(events);
+        ensure!(mode == Mode::Live || self.ipfix_timeout.is_none(), "--ipfix-timeout is only for a live switch");
+        let mut log = Log::new(mode);
+        if let Some(Target(peer)) = self.syslog.clone() {
+            let types = self.syslog_types.unwrap_or(Types::ALL);
+            let choice = Arc::new(move |event: &Event| types.has(eve::event_type(event)));
+            log.add(SYSLOG, Some(choice), |queue| Syslog::new(Link::new(peer, queue)))?;
         }
-    }
-
-    /// Takes the events, and waits for room as long as the file is being written: for replay, and for a live worker's
-    /// last events.
-    #[inline]
-    pub fn send(&self, events: &mut Vec<Event>) {
-        if !events.is_empty() {
-            self.queue.send(events);
+        if let Some(collector) = self.ipfix.clone() {
+            let (timeout, mut exporter) = (self.ipfix_timeout.map_or(ACTIVE_TIMEOUT, Window::duration), None);
+            log.add(IPFIX, Some(Arc::new(Exporter::wants)), |queue| {
+                exporter.insert(Exporter::new(Peer::Udp(collector), queue, timeout)).clone()
+            })?;
+            log.exporter = exporter;
         }
-    }
-
-    /// How many events have been lost so far.
-    pub fn lost(&self) -> u64 {
-        self.queue.lost()
-    }
-
-    /// Why the file cannot be written just now.
-    pub fn failure(&self) -> Option<String> {
-        self.queue.failure()
-    }
-
-    /// Writes what is left. Call it once no worker has more to send.
-    pub fn close(&self) -> anyhow::Result<()> {
-        self.queue.close();
-        self.failure().map_or(Ok(()), |failure| Err(anyhow::Error::msg(failure)))
+        if let Some(path) = self.path() {
+            ensure!(path != "-", "--events needs a file: for standard output, name /dev/stdout");
+            let max_size = self.events_max_size.or((mode == Mode::Live).then_some(LIVE_MAX_SIZE));
+            let file = LogFile::open(path, max_size.filter(|&size| size > 0), mode == Mode::Replay)
+                .with_context(|| format!("cannot open {path:?} for events"))?;
+            log.add(FILE, None, |_| Lines(file, Vec::new()))?;
+        }
+        Ok((self.has_lines() || self.has_ipfix()).then_some(log))
     }
 }
 

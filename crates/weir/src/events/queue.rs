@@ -1,4 +1,4 @@
-//! The bounded queue between the workers and the log's thread.
+//! The bounded queue between the workers and a sink's thread.
 //!
 //! The lock is held only to move events, never during I/O. The thread is woken for the first event and then lets more
 //! gather, so a worker makes a system call for a few of its batches at most.
@@ -83,6 +83,11 @@ impl Queue {
 
     pub fn lost(&self) -> u64 {
         self.lock().lost
+    }
+
+    /// For events that were lost after they had left the queue.
+    pub fn count_lost(&self, events: u64) {
+        self.lock().lost += events;
     }
 
     pub fn failure(&self) -> Option<String> {

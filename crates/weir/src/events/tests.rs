@@ -8,7 +8,7 @@ use weir_engine::{Alert, Ending, Flow, Limit, Origin, Phase, Signature, Traffic}
 use weir_lab::{read_events, wait_until};
 use weir_wire::Tuple;
 
-use super::queue::{CAPACITY, ROOM_FOR_FLOWS};
+use super::queue::{CAPACITY, Queue, ROOM_FOR_FLOWS};
 use super::*;
 
 const TIME: u64 = 1_767_607_203_120_000_999;
@@ -74,6 +74,7 @@ fn flow() -> Event {
         first_packet: 74,
         handshake: Default::default(),
         offloaded: false,
+        entrances: [None; 2],
     };
     Event::Flow(flow, Ending::Timeout)
 }
@@ -86,7 +87,7 @@ fn line(event: Event) -> Value {
 }
 
 fn live(path: &Path, events_max_size: Option<u64>) -> Log {
-    EventArgs { records: Vec::new(), events: Some(path.into()), events_max_size }.open(Mode::Live).unwrap().unwrap()
+    EventArgs { events: Some(path.into()), events_max_size, ..EventArgs::default() }.open(Mode::Live).unwrap().unwrap()
 }
 
 fn numbers(path: &Path) -> Vec<u64> {

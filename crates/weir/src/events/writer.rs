@@ -1,6 +1,5 @@
-//! The log's thread.
+//! The thread that takes events from a queue to their sink.
 
-use std::io::{self, Write};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
@@ -9,23 +8,31 @@ use weir_engine::Event;
 use super::file::LogFile;
 use super::queue::{Loss, Queue};
 use super::{Mode, eve};
+use crate::daemon::note;
 
 const EVENTS_PER_WRITE: usize = 256;
 const RETRY: Duration = Duration::from_secs(1);
 
-pub struct Writer {
-    file: LogFile,
-    queue: Arc<Queue>,
-    mode: Mode,
-    /// Whole lines that are not in the file yet.
-    lines: Vec<u8>,
+pub trait Sink: Send {
+    fn add(&mut self, event: &Event);
+
+    /// Says what is missing here, if the format can.
+    fn add_loss(&mut self, _loss: Loss) {}
+
+    /// Passes on what was added. After a failure, the rest stays for the next call.
+    fn flush(&mut self) -> Result<(), String>;
 }
 
-impl Writer {
-    pub fn new(file: LogFile, queue: Arc<Queue>, mode: Mode) -> Self {
-        Self { file, queue, mode, lines: Vec::new() }
-    }
+pub struct Writer<S> {
+    pub sink: S,
+    pub queue: Arc<Queue>,
+    pub mode: Mode,
+}
 
+/// The file of `--events`, and whole lines that are not in it yet.
+pub struct Lines(pub LogFile, pub Vec<u8>);
+
+impl<S: Sink> Writer<S> {
     pub fn run(mut self) {
         let mut batch = Vec::new();
         while self.queue.take(&mut batch).is_some_and(|loss| self.write(&batch, loss)) {
@@ -34,39 +41,53 @@ impl Writer {
         self.queue.end();
     }
 
-    /// False if the log has failed for good.
+    /// False if the sink has failed for good.
     fn write(&mut self, batch: &[Event], loss: Loss) -> bool {
         for events in batch.chunks(EVENTS_PER_WRITE) {
-            events.iter().for_each(|event| eve::write_event(event, &mut self.lines));
+            events.iter().for_each(|event| self.sink.add(event));
             if !self.flush() {
                 return false;
             }
         }
         if loss.events > 0 {
-            eve::write_loss(loss, SystemTime::now(), &mut self.lines);
+            self.sink.add_loss(loss);
         }
         self.flush()
     }
 
     fn flush(&mut self) -> bool {
-        while let Err(error) = self.file.append(&mut self.lines) {
-            let failure = format!("cannot write events to {:?}: {error}", self.file.path());
-            let was_failing = self.queue.set_failure(Some(failure.clone()));
-            if self.mode == Mode::Live && !was_failing {
-                warn(&format!("{failure}; they wait in memory while there is room"));
-            }
+        while !try_flush(&mut self.sink, &self.queue, self.mode) {
             if self.mode == Mode::Replay || !self.queue.pause(RETRY) {
                 return false;
             }
-        }
-        if self.queue.set_failure(None) {
-            warn("events are being written again");
         }
         true
     }
 }
 
-/// Standard error may be on the same full disk, which `eprintln!` would panic at.
-fn warn(message: &str) {
-    let _ = writeln!(io::stderr(), "weir: {message}");
+/// Says when a sink begins and ceases to fail.
+pub fn try_flush(sink: &mut impl Sink, queue: &Queue, mode: Mode) -> bool {
+    let failure = sink.flush().err();
+    match (&failure, queue.set_failure(failure.clone())) {
+        (Some(failure), false) if mode == Mode::Live => {
+            note(format_args!("{failure}; they wait in memory while there is room"));
+        }
+        (None, true) => note("events are being written again"),
+        _ => {}
+    }
+    failure.is_none()
+}
+
+impl Sink for Lines {
+    fn add(&mut self, event: &Event) {
+        eve::write_event(event, &mut self.1);
+    }
+
+    fn add_loss(&mut self, loss: Loss) {
+        eve::write_loss(loss, SystemTime::now(), &mut self.1);
+    }
+
+    fn flush(&mut self) -> Result<(), String> {
+        self.0.append(&mut self.1).map_err(|error| format!("cannot write events to {:?}: {error}", self.0.path()))
+    }
 }

@@ -124,7 +124,7 @@ fn of_workers(status: &Status) -> Vec<Family> {
 }
 
 fn of_events(events: &Hub) -> Vec<Family> {
-    let lost = by("sink", [("file", events.lost()), ("stream", events.feed.lost())]);
+    let lost = by("sink", events.losses().into_iter().chain([("stream", events.feed.lost())]));
     vec![
         Family("event_streams", Gauge, "Open event streams", one(events.feed.readers() as u64)),
         Family("lost_events", Counter, "Events that found no room", lost),

@@ -140,10 +140,11 @@ impl Replay {
     fn new(args: &Args) -> anyhow::Result<Self> {
         let mut settings = args.engine.settings()?;
         settings.seed = SEED;
-        settings.flow_events = args.events.path().is_some();
-        settings.study = settings.flow_events;
+        (settings.study, settings.meter) = (args.events.has_lines(), args.events.has_ipfix());
+        settings.flow_events = settings.study || settings.meter;
+        settings.decisions |= settings.meter;
         settings.ignore_checksums = !args.has_rules();
-        settings.track |= settings.flow_events || !args.has_rules();
+        settings.track |= settings.study || !args.has_rules();
         let mut loader = args.loader.clone();
         loader.facts.records = args.events.records();
         let mut loaded = match (&args.flows, &args.policy, &args.rules) {
@@ -167,7 +168,8 @@ impl Replay {
 
         let results = Results::new(args.out.as_deref(), args.events.open(Mode::Replay)?)?;
         if settings.workers > 1
-            && let Some(why) = sharing::needs_one_worker(&pipeline, settings.track, args.rounds.is_some())
+            && let Some(why) =
+                sharing::needs_one_worker(&pipeline, settings.track || settings.meter, args.rounds.is_some())
         {
             eprintln!("weir: using one worker: {why}");
             settings.workers = 1;
