@@ -18,6 +18,7 @@ mod namespace;
 mod process;
 mod raw;
 mod skip;
+mod tap;
 mod topology;
 pub mod traffic;
 mod weir;
@@ -29,6 +30,7 @@ pub use namespace::{Namespace, is_root};
 pub use process::{Process, output_of};
 pub use raw::RawSocket;
 pub use skip::skip;
+pub use tap::Tap;
 pub use topology::{Host, Lab};
 pub use weir::{Weir, read_events};
 

@@ -2,7 +2,7 @@
 #![allow(unsafe_code)]
 
 use std::ffi::CString;
-use std::io::{self, Read};
+use std::io;
 use std::os::fd::AsRawFd;
 
 use anyhow::{Context, Result};
@@ -23,6 +23,7 @@ impl RawSocket {
             let socket = Self(Socket::new(Domain::PACKET, Type::RAW, None)?);
             socket.set(libc::SOL_SOCKET, libc::SO_RCVBUFFORCE, BUFFER)?;
             socket.set(libc::SOL_PACKET, libc::PACKET_IGNORE_OUTGOING, 1)?;
+            socket.set(libc::SOL_PACKET, libc::PACKET_AUXDATA, 1)?;
             socket.0.set_read_timeout(Some(PATIENCE))?;
             socket.bind(&name).map(|()| socket)
         };
@@ -33,16 +34,42 @@ impl RawSocket {
         self.0.send(frame).map(drop).context("cannot send a frame")
     }
 
-    /// The next frame to arrive that `wanted` accepts.
-    pub fn receive(&self, mut wanted: impl FnMut(&[u8]) -> bool) -> Result<Vec<u8>> {
+    /// The next frame to arrive that `wanted` accepts, less its outer VLAN tag, which the kernel takes off.
+    pub fn receive(&self, wanted: impl FnMut(&[u8]) -> bool) -> Result<Vec<u8>> {
+        Ok(self.receive_apart(wanted)?.0)
+    }
+
+    /// The same with that tag put back, which `wanted` does not see.
+    pub fn receive_tagged(&self, wanted: impl FnMut(&[u8]) -> bool) -> Result<Vec<u8>> {
+        let (mut frame, about) = self.receive_apart(wanted)?;
+        if about.tp_status & libc::TP_STATUS_VLAN_VALID != 0 {
+            frame.splice(12..12, [about.tp_vlan_tpid, about.tp_vlan_tci].map(u16::to_be_bytes).concat());
+        }
+        Ok(frame)
+    }
+
+    fn receive_apart(&self, mut wanted: impl FnMut(&[u8]) -> bool) -> Result<(Vec<u8>, libc::tpacket_auxdata)> {
         let (mut buffer, start) = (vec![0; LONGEST_FRAME], std::time::Instant::now());
         while start.elapsed() < PATIENCE {
-            let length = (&self.0).read(&mut buffer).context("the frame that was expected did not arrive")?;
+            let (length, about) = self.read(&mut buffer).context("the frame that was expected did not arrive")?;
             if wanted(&buffer[..length]) {
-                return Ok(buffer[..length].to_vec());
+                return Ok((buffer[..length].to_vec(), about));
             }
         }
         anyhow::bail!("frames arrived, but not the one that was expected")
+    }
+
+    fn read(&self, buffer: &mut [u8]) -> io::Result<(usize, libc::tpacket_auxdata)> {
+        #[repr(C)]
+        struct Control(libc::cmsghdr, libc::tpacket_auxdata);
+        let mut part = libc::iovec { iov_base: buffer.as_mut_ptr().cast(), iov_len: buffer.len() };
+        // SAFETY: both hold only integers and raw pointers, for which zero is a value.
+        let (mut message, mut control): (libc::msghdr, Control) = unsafe { std::mem::zeroed() };
+        (message.msg_iov, message.msg_iovlen) = (&raw mut part, 1);
+        (message.msg_control, message.msg_controllen) = ((&raw mut control).cast(), size_of::<Control>() as _);
+        // SAFETY: the kernel writes within the two buffers, which outlive the call.
+        let length = unsafe { libc::recvmsg(self.0.as_raw_fd(), &raw mut message, 0) };
+        Ok((usize::try_from(length).map_err(|_| io::Error::last_os_error())?, control.1))
     }
 
     fn set(&self, level: libc::c_int, name: libc::c_int, value: libc::c_int) -> io::Result<()> {
