@@ -3,7 +3,12 @@
 mod check;
 #[path = "../support/desk.rs"]
 mod desk;
+mod guests;
+mod init;
+mod live;
+mod ports;
 mod schema;
+mod wire;
 
 use std::path::{Path, PathBuf};
 

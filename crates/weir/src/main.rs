@@ -36,6 +36,8 @@ struct Cli {
 enum Command {
     /// See weir at work in a throwaway lab, in ten seconds
     Demo(commands::demo::Args),
+    /// Write a first policy, in audit mode, from this machine's interfaces
+    Init(commands::init::Args),
     /// Validate and test a policy, or validate a flow file, signatures or classes
     Check(commands::check::Args),
     /// Print the JSON Schema of a policy, for editors
@@ -76,6 +78,7 @@ const UNUSABLE: u8 = 2;
 fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
         Command::Demo(args) => commands::demo::run(args),
+        Command::Init(args) => commands::init::run(args),
         Command::Check(args) => commands::check::run(args),
         Command::Schema => commands::schema::run(),
         Command::Compile(args) => commands::compile::run(args),

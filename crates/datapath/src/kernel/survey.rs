@@ -4,7 +4,6 @@ use std::collections::HashMap;
 use std::io;
 use std::ops::RangeInclusive;
 use std::os::fd::AsFd;
-use std::time::Duration;
 
 use weir_wire::build::Mac;
 
@@ -160,9 +159,9 @@ impl Lookout {
         Ok(Self([links].into_iter().chain(tables).collect()))
     }
 
-    /// Returns once something has changed since it last returned, or the time is up.
-    pub fn wait(&self, timeout: Option<Duration>) {
-        Poller::default().wait(self.0.iter().map(AsFd::as_fd), timeout);
+    /// Returns once something has changed since it last returned.
+    pub fn wait(&self) {
+        Poller::default().wait(self.0.iter().map(AsFd::as_fd), None);
         self.0.iter().for_each(LinkMonitor::drain);
     }
 }

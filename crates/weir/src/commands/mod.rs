@@ -7,6 +7,7 @@ pub mod connections;
 pub mod demo;
 pub mod events;
 pub mod identities;
+pub mod init;
 pub mod mptcp;
 pub mod offload;
 pub mod port;

@@ -13,11 +13,12 @@ use signal_hook::iterator::{Handle, Signals};
 use weir_datapath::MAX_SLOTS;
 use weir_engine::Settings;
 use weir_offload::Strategy;
+use weir_policy::{Policy, Site};
 
 use super::stop::Janitor;
 use crate::api::{ApiArgs, Listeners, Server};
 use crate::control::{Assignment, Instance, Outage, Window};
-use crate::daemon::{self, Daemon, Plan};
+use crate::daemon::{self, Daemon, Plan, Premises};
 use crate::engine_args::EngineArgs;
 use crate::events::{EventArgs, Mode};
 use crate::load::{Loaded, Loader, Source};
@@ -150,14 +151,15 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
     loader.cache_dir = loader.cache_dir.or(state.as_ref().map(StateDir::cache));
     loader.facts.records = args.events.records();
     let source = args.flows.take().map(Source::Flows).or(args.policy.take().map(Source::Policy));
-    let mut loaded = first_rules(&mut args, source.as_ref(), &loader)?;
+    let mut premises = Premises::new(&name, std::mem::take(&mut args.ports), outage);
+    let mut loaded = first_rules(&args, source.as_ref(), &loader, |policy| premises.first_site(&name, policy))?;
     let pipeline = loaded.build(None)?;
     let log = args.events.open(Mode::Live)?;
     let _janitor = args.kernel.ephemeral.then(|| Janitor::hire(&name)).transpose()?;
-    let plan = Plan { name: name.clone(), source, loader, pipeline, loaded, settings, offload, outage, state, log };
+    let plan =
+        Plan { name: name.clone(), source, loader, pipeline, loaded, premises, settings, offload, outage, state, log };
     let daemon = Arc::new(Daemon::start(plan)?);
-    let opened =
-        daemon.open_ports(args.ports).and_then(|()| if args.nic_assist { daemon.assist_nics() } else { Ok(()) });
+    let opened = daemon.open_ports().and_then(|()| if args.nic_assist { daemon.assist_nics() } else { Ok(()) });
     let tried = opened
         .and_then(|()| args.confirm.map_or(Ok(()), |window| put_on_trial(&daemon, &name, window, endings.handle())));
     let server = tried.and_then(|()| serve(&daemon, listeners, reloads, &endings.handle()));
@@ -180,9 +182,14 @@ fn put_on_trial(daemon: &Daemon, name: &str, window: Window, endings: Handle) ->
     Ok(())
 }
 
-fn first_rules(args: &mut Args, source: Option<&Source>, loader: &Loader) -> Result<Loaded> {
+fn first_rules(
+    args: &Args,
+    source: Option<&Source>,
+    loader: &Loader,
+    site: impl FnOnce(&Policy) -> Result<Site>,
+) -> Result<Loaded> {
     let loaded = match source {
-        Some(source) => source.load(loader, |policy| daemon::site(policy, &mut args.ports))?,
+        Some(source) => source.load(loader, site)?,
         None => loader.only(daemon::learning_switch())?,
     };
     paths::refuse_overwriting(loaded.inputs.iter(), [("--events", args.events.path().filter(|&path| path != "-"))])?;
@@ -190,12 +197,13 @@ fn first_rules(args: &mut Args, source: Option<&Source>, loader: &Loader) -> Res
 }
 
 fn serve(daemon: &Arc<Daemon>, listeners: Listeners, mut reloads: Signals, endings: &Handle) -> Result<Server> {
-    let (reloaded, timed) = (Arc::clone(daemon), Arc::clone(daemon));
+    let [reloaded, timed, followed] = [daemon; 3].map(Arc::clone);
     let named = |name: &str| thread::Builder::new().name(name.into());
     // Each has a thread of its own, so that a slow reload delays neither a rollback nor the exit.
     named("weir-reload")
         .spawn(move || reloads.forever().for_each(|_| reloaded.reload_on_hangup()))
         .and_then(|_| named("weir-confirm").spawn(move || timed.keep_deadlines()))
+        .and_then(|_| named("weir-site").spawn(move || followed.follow_site()))
         .context("cannot start a thread")?;
     if let Some(exporter) = daemon.events.exporter().cloned() {
         let swept = Arc::clone(daemon);

@@ -69,13 +69,33 @@ fn ports(out: &mut dyn Write, status: &Status) -> io::Result<()> {
         let mtu = link.mtu.map_or("-".into(), |mtu| mtu.to_string());
         let [a, b, c, d] = [port.rx_packets, port.rx_bytes, port.tx_packets, port.tx_bytes].map(|n| n.to_string());
         let (interface, kind, state) = (link.interface.clone(), link.kind.clone(), link.link.clone());
-        [link.port.to_string(), interface, kind, state, mtu, a, b, c, d, by_reason(&port.drops)]
+        let name = printable(port.name.as_deref().unwrap_or("-"));
+        [link.port.to_string(), name, interface, kind, state, mtu, a, b, c, d, by_reason(&port.drops)]
     });
-    let titles =
-        ["PORT", "INTERFACE", "KIND", "LINK", "MTU", "RX PACKETS", "RX BYTES", "TX PACKETS", "TX BYTES", "LOST"];
-    table(out, titles, 4..9, rows)?;
+    let titles = [
+        "PORT",
+        "NAME",
+        "INTERFACE",
+        "KIND",
+        "LINK",
+        "MTU",
+        "RX PACKETS",
+        "RX BYTES",
+        "TX PACKETS",
+        "TX BYTES",
+        "LOST",
+    ];
+    if status.ports.iter().any(|port| port.name.is_some()) {
+        table(out, titles, 5..10, rows)?;
+    } else {
+        table(out, without_name(titles), 4..9, rows.map(without_name))?;
+    }
     let mut failed = status.ports.iter().filter(|port| port.link.error.is_some());
     failed.try_for_each(|port| writeln!(out, "{}", port.link))
+}
+
+fn without_name<T>([port, _, a, b, c, d, e, f, g, h, i]: [T; 11]) -> [T; 10] {
+    [port, a, b, c, d, e, f, g, h, i]
 }
 
 fn workers(out: &mut dyn Write, status: &Status) -> io::Result<()> {

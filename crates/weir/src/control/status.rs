@@ -69,6 +69,9 @@ pub struct Connections {
 pub struct Port {
     #[serde(flatten)]
     pub link: Link,
+    /// The entry of the policy's `ports` that it belongs to.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
     pub rx_packets: u64,
     pub rx_bytes: u64,
     pub tx_packets: u64,
@@ -109,6 +112,7 @@ pub struct Facts {
     pub name: String,
     pub uptime: Duration,
     pub flows: String,
+    pub port_names: BTreeMap<u32, String>,
     pub reload_error: Option<String>,
     pub reloads: Reloads,
     pub unconfirmed: Option<Unconfirmed>,
@@ -159,7 +163,7 @@ impl Status {
                 ..facts.kernel
             },
             guarantees: facts.guarantees,
-            ports: report.ports.iter().map(Port::new).collect(),
+            ports: report.ports.iter().map(|port| Port::new(port, &facts.port_names)).collect(),
             workers: report.workers.iter().enumerate().map(Worker::new).collect(),
             tables: tables.map(|rules| Table { table: rules[0].table, rules: rules.len() }).collect(),
             balancing: facts.balancing,
@@ -175,9 +179,10 @@ impl Reloads {
 }
 
 impl Port {
-    fn new((link, counters): &(PortLink, PortCounters)) -> Self {
+    fn new((link, counters): &(PortLink, PortCounters), names: &BTreeMap<u32, String>) -> Self {
         Self {
             link: link.into(),
+            name: names.get(&link.number).cloned(),
             rx_packets: counters.received.packets,
             rx_bytes: counters.received.bytes,
             tx_packets: counters.sent.packets,

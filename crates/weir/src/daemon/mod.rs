@@ -2,6 +2,7 @@
 
 mod ports;
 mod reload;
+mod seating;
 mod site;
 mod status;
 mod trial;
@@ -25,7 +26,8 @@ use crate::load::{Loaded, Loader, PolicyFile, SignatureSet, Source};
 use crate::output::counted;
 use crate::retraining::Retrainer;
 use crate::state::{SavedIdentities, StateDir};
-pub use site::site;
+pub use seating::is_plumbing;
+pub use site::Premises;
 
 const BUILT_IN: &str = "(built in)";
 
@@ -37,6 +39,7 @@ pub struct Plan {
     pub pipeline: Arc<Pipeline>,
     /// What the pipeline was built from.
     pub loaded: Loaded,
+    pub premises: Premises,
     pub settings: Settings,
     pub offload: Option<weir_offload::Config>,
     pub outage: Outage,
@@ -51,6 +54,7 @@ pub struct Daemon {
     loader: Loader,
     /// What the pipeline that is in force was built from.
     in_force: Mutex<Loaded>,
+    premises: Mutex<Premises>,
     max_connections: usize,
     offload: Option<weir_offload::Config>,
     outage: Outage,
@@ -77,7 +81,7 @@ pub fn note(message: impl Display) {
 impl Daemon {
     /// Starts the workers with the connections of an earlier daemon, and no ports yet.
     pub fn start(plan: Plan) -> Result<Self> {
-        let Plan { name, source, loader, pipeline, loaded, settings, offload, outage, state, log } = plan;
+        let Plan { name, source, loader, pipeline, loaded, premises, settings, offload, outage, state, log } = plan;
         loaded.signatures.iter().flat_map(SignatureSet::warnings).for_each(note);
         loaded.signatures.iter().for_each(|set| note(format_args!("signatures {set}")));
         let (max_connections, saved) =
@@ -116,7 +120,7 @@ impl Daemon {
             note(format_args!("restored {} from the state directory", counted(restored, "connection")));
         }
         events.exporter().inspect(|exporter| exporter.inherit(&datapath));
-        let is_heir = restored > 0 || !datapath.leftovers().is_empty();
+        let is_heir = restored > 0 || !datapath.leftovers().is_empty() || premises.fence.stands();
         let (reloading, reload_error, reloads, trials) = Default::default();
         Ok(Self {
             name,
@@ -124,6 +128,7 @@ impl Daemon {
             source,
             loader,
             in_force: Mutex::new(loaded),
+            premises: Mutex::new(premises),
             max_connections,
             offload,
             outage,
@@ -157,8 +162,9 @@ impl Daemon {
     pub fn stop(&self) -> Result<()> {
         self.balancer.stop();
         self.datapath.stop(|mut events| self.events.send(&mut events));
+        let unfenced = lock(&self.premises).fence.remove();
         self.state.iter().for_each(StateDir::unlock);
-        self.events.close()
+        self.events.close().and(unfenced.map(drop).map_err(Into::into))
     }
 
     /// Leaves the ports attached, and the connections to the next daemon.

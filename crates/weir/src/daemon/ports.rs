@@ -6,19 +6,19 @@ use anyhow::{Context, Result};
 use weir_datapath::{Interface, LinkState};
 use weir_openflow::printable;
 
-use super::{Daemon, note};
+use super::{Daemon, lock, note};
 use crate::control::{Assignment, Link, PortNumber};
 use crate::output::counted;
 use crate::state::{SavedIdentities, StateDir};
 
 impl Daemon {
     /// `is_late` has the next daemon add it again without being told.
-    pub fn add_port(&self, port: PortNumber, interface: Interface, is_late: bool) -> Result<Link> {
+    pub(super) fn add_port(&self, port: PortNumber, interface: Interface, is_late: bool) -> Result<Link> {
         let link = self.datapath.add_port(port.0, interface.clone(), is_late);
         Ok(Link::from(&link.with_context(|| format!("cannot add port {port}={interface}"))?))
     }
 
-    pub fn remove_port(&self, port: PortNumber) -> Result<Link> {
+    pub(super) fn close_port(&self, port: PortNumber) -> Result<Link> {
         let link = self.datapath.remove_port(port.0).with_context(|| format!("cannot remove port {port}"))?;
         self.identities().forget_port(port.0);
         note(format_args!("removed port {port} ({})", link.interface.name));
@@ -26,11 +26,15 @@ impl Daemon {
     }
 
     /// Adds the ports, with those that were added to an earlier daemon while it ran, and takes over its connections.
-    pub fn open_ports(&self, ports: Vec<Assignment>) -> Result<()> {
+    pub fn open_ports(&self) -> Result<()> {
+        let premises = lock(&self.premises);
+        let (ports, seats) = (premises.given.clone(), premises.seating.seats.clone());
+        drop(premises);
         let is_named = |number, name: &str| ports.iter().any(|one| one.port.0 == number || one.interface.name == name);
         let mut late = self.datapath.leftovers();
         late.retain(|(number, interface, is_late)| *is_late && !is_named(*number, &interface.name));
         let named = ports.iter().map(|one| (one.port.0, &*one.interface.name));
+        let named = named.chain(seats.iter().map(|seat| (seat.attachment.number, &*seat.interface.name)));
         self.restore_identities(
             &named.chain(late.iter().map(|(number, interface, _)| (*number, &*interface.name))).collect(),
         )?;
@@ -46,6 +50,7 @@ impl Daemon {
                 Err(error) => note(format_args!("{error:#}")),
             }
         }
+        self.open_site()?;
         let (adopted, released) = self.datapath.finish_start()?;
         if adopted > 0 {
             note(format_args!("adopted {} from the kernel", counted(adopted, "connection")));

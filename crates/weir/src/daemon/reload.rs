@@ -1,12 +1,15 @@
 //! Changing the rules of a running switch.
 
+use std::sync::Arc;
 use std::time::Instant;
 
 use anyhow::{Context, Result};
-use weir_datapath::{PortLink, Recalls};
+use weir_datapath::Recalls;
+use weir_engine::Pipeline;
 
+use super::site::Rigour;
 use super::{Daemon, lock, note};
-use crate::control::{Assignment, PortNumber, Reload, Reloaded, Window};
+use crate::control::{Reload, Reloaded, Window};
 use crate::load::{Loaded, SignatureSet};
 
 impl Daemon {
@@ -30,11 +33,8 @@ impl Daemon {
         let outcome =
             self.source.as_ref().context("the switch was started without --flows or a policy").and_then(|source| {
                 let began = Instant::now();
-                let assignment =
-                    |link: PortLink| Assignment { port: PortNumber(link.number), interface: link.interface };
-                let mut ports = self.datapath.links().into_iter().map(assignment).collect();
-                let (path, loaded) =
-                    (source.path(), source.load(&self.loader, |policy| super::site(policy, &mut ports))?);
+                let site = |policy: &_| Ok(lock(&self.premises).plan(policy, Rigour::AllOrNothing)?.site());
+                let (path, loaded) = (source.path(), source.load(&self.loader, site)?);
                 let earlier = if allow_shrink { Vec::new() } else { lock(&self.in_force).signatures.clone() };
                 loaded.signatures.iter().try_for_each(|set| set.ensure_not_shrunk(&earlier))?;
                 let signatures = loaded.signatures.clone();
@@ -53,11 +53,17 @@ impl Daemon {
     }
 
     /// Makes the switch what `loaded` says. It reads no file, so that it can also go back to earlier rules.
-    pub(super) fn put_in_force(&self, mut loaded: Loaded) -> Result<Recalls> {
-        let pipeline = loaded.build(Some(&self.datapath.pipeline()))?;
-        self.balancer.prepare(&pipeline);
-        let recalls = self.datapath.install(&pipeline);
+    pub(super) fn put_in_force(&self, mut loaded: Loaded, rigour: Rigour) -> Result<Recalls> {
+        match loaded.policy.clone() {
+            Some(file) => self.arrange(&file, Some(loaded), rigour),
+            None => Ok(self.install(&loaded.build(Some(&self.datapath.pipeline()))?, loaded)),
+        }
+    }
+
+    pub(super) fn install(&self, pipeline: &Arc<Pipeline>, loaded: Loaded) -> Recalls {
+        self.balancer.prepare(pipeline);
+        let recalls = self.datapath.install(pipeline);
         *lock(&self.in_force) = loaded;
-        Ok(recalls)
+        recalls
     }
 }

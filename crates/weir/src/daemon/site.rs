@@ -1,25 +1,272 @@
-//! Which interfaces a policy covers.
+//! Keeps a switch's ports what its policy says, over reloads and as interfaces come and go.
+//!
+//! Nothing here reacts to a particular event. [`Daemon::arrange`] plans from what is there and mends the difference: it
+//! opens the new ports, changes the tables, and only then closes the old ones. Tables pass nothing of a port that they
+//! do not know, so no frame meets rules that were meant for another interface.
 
-use anyhow::{Context, Result, bail};
-use weir_policy::{Attachment, Link, Policy, PortId, Site};
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
 
-use crate::control::{Assignment, PortNumber};
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use weir_datapath::{Fence, Interface, Leftover, LinkState, Lookout, PortError, Recalls};
+use weir_policy::{Attachment, Policy, PortId, Site};
 
-/// `ports` are those that the switch has or is given. The policy's others are added to them.
-pub fn site(policy: &Policy, ports: &mut Vec<Assignment>) -> Result<Site> {
-    let attach = |one: &Assignment, port| Attachment { number: one.port.0, port, segment: 0, vlans: None, own: None };
-    let mut attachments: Vec<_> = ports.iter().map(|one| attach(one, PortId::OTHER)).collect();
-    for (id, port) in policy.numbered_ports() {
-        let Link::Interface(name) = &port.link else { bail!("{}: it names no interface", policy.origin(port.place)) };
-        let interface: weir_datapath::Interface = name.parse().with_context(|| policy.origin(port.place))?;
-        match ports.iter().position(|one| one.interface.name == interface.name) {
-            Some(at) => attachments[at].port = id,
-            None => {
-                let free = (1..).find(|&number| ports.iter().all(|one| one.port.0 != number)).unwrap_or(0);
-                ports.push(Assignment { port: PortNumber(free), interface });
-                attachments.extend(ports.last().map(|one| attach(one, id)));
+use super::seating::{Seat, Seating, Tenure};
+use super::{Daemon, lock, note};
+use crate::control::{Assignment, Link, Outage, PortNumber};
+use crate::load::{Loaded, PolicyFile};
+
+const RETRY: Duration = Duration::from_secs(1);
+
+/// What becomes of a change when some port cannot be opened.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Rigour {
+    AllOrNothing,
+    /// For a change that nobody can be asked about.
+    WhatCanBe,
+}
+
+/// What a switch has on this machine.
+pub struct Premises {
+    /// The ports of `--port` and `weir port add`.
+    pub(super) given: Vec<Assignment>,
+    /// What the tables in force were compiled for.
+    pub(super) seating: Seating,
+    /// The ports that were opened for the policy.
+    opened: BTreeMap<u32, (Interface, Tenure)>,
+    pub(super) fence: Fence,
+    /// The bridges whose members already pass nothing without a port.
+    fenced: Vec<String>,
+    /// The remarks that still hold, and are not made again.
+    said: BTreeSet<String>,
+    outage: Outage,
+}
+
+impl Premises {
+    pub fn new(switch: &str, given: Vec<Assignment>, outage: Outage) -> Self {
+        let (seating, opened, fenced, said) = Default::default();
+        Self { given, seating, opened, fence: Fence::of(switch), fenced, said, outage }
+    }
+
+    /// Plans the start. What an earlier daemon has left keeps its numbers, which the kernel's connections go by.
+    pub fn first_site(&mut self, switch: &str, policy: &Policy) -> Result<Site> {
+        let (mut given, mut earlier) = (self.given.clone(), Vec::new());
+        for Leftover { number, interface, is_late, .. } in
+            Leftover::find(switch).context("cannot list the interfaces")?
+        {
+            if is_late && self.given.iter().all(|one| one.port.0 != number && one.interface.name != interface.name) {
+                given.push(Assignment { port: PortNumber(number), interface: interface.clone() });
+            }
+            let attachment = Attachment::new(number, PortId::OTHER);
+            earlier.push(Seat { interface, tenure: Tenure::Named, attachment });
+        }
+        self.seating = self.plan_from(policy, &given, &earlier, Rigour::AllOrNothing)?;
+        if self.fence.stands() {
+            self.fenced.clone_from(&self.seating.bridges);
+        }
+        Ok(self.seating.site())
+    }
+
+    pub(super) fn plan(&self, policy: &Policy, rigour: Rigour) -> Result<Seating> {
+        self.plan_from(policy, &self.given, &self.seating.seats, rigour)
+    }
+
+    fn plan_from(&self, policy: &Policy, given: &[Assignment], earlier: &[Seat], rigour: Rigour) -> Result<Seating> {
+        let found = weir_datapath::survey().context("cannot list the interfaces")?;
+        let seating = Seating::plan(policy, found, given, earlier)?;
+        if rigour == Rigour::AllOrNothing {
+            ensure!(seating.faults.is_empty(), "{}", seating.faults.join("\n"));
+            ensure!(
+                self.outage != Outage::Open || seating.networks(policy) <= 1,
+                "--on-failure open joins all of a switch's ports, and {} has bridges or wires that must stay apart; \
+                 give each a switch of its own, with --name",
+                policy.file
+            );
+        }
+        Ok(seating)
+    }
+}
+
+impl Daemon {
+    /// Brings the ports and the tables in step with a policy. `fresh` are rules that are to replace those in force.
+    /// The caller has the [turn](super::trial::Trials::turn).
+    pub(super) fn arrange(&self, file: &Arc<PolicyFile>, fresh: Option<Loaded>, rigour: Rigour) -> Result<Recalls> {
+        let premises = &mut *lock(&self.premises);
+        let seating = premises.plan(&file.policy, rigour)?;
+        let site = seating.site();
+        let loaded = match fresh {
+            Some(loaded) if loaded.site.as_ref() == Some(&site) => Some(loaded),
+            None if premises.seating.site() == site => None,
+            _ => Some(file.load(&site)?),
+        };
+        let build = |mut loaded: Loaded| anyhow::Ok((loaded.build(Some(&self.datapath.pipeline()))?, loaded));
+        let built = loaded.map(build).transpose()?;
+        if let Err(error) = self.furnish(premises, &file.policy, &seating, rigour) {
+            let earlier = premises.seating.clone();
+            self.close_ports(premises, |number, _| earlier.seats.iter().all(|seat| seat.attachment.number != number));
+            if let Some(file) = self.policy() {
+                // It fails only as the first try did.
+                let _ = self.furnish(premises, &file.policy, &earlier, Rigour::WhatCanBe);
+            }
+            return Err(error);
+        }
+        let recalls = built.map(|(pipeline, loaded)| self.install(&pipeline, loaded)).unwrap_or_default();
+        self.settle(premises, &file.policy, seating);
+        Ok(recalls)
+    }
+
+    /// Opens the ports that the start was planned with, once the given ones are there.
+    pub(super) fn open_site(&self) -> Result<()> {
+        let premises = &mut *lock(&self.premises);
+        let Some(file) = self.policy() else { return Ok(premises.fence.remove().map(drop)?) };
+        let links = self.datapath.links().into_iter();
+        premises.given =
+            links.map(|link| Assignment { port: PortNumber(link.number), interface: link.interface }).collect();
+        let seating = premises.seating.clone();
+        self.furnish(premises, &file.policy, &seating, Rigour::AllOrNothing)?;
+        self.settle(premises, &file.policy, seating);
+        Ok(())
+    }
+
+    /// Follows the interfaces, for as long as the process lasts if the switch has a policy.
+    pub fn follow_site(&self) {
+        if self.policy().is_none() {
+            return;
+        }
+        let (mut lookout, mut failure) = (None, None);
+        loop {
+            let mut catch_up = || {
+                if lookout.is_none() {
+                    lookout = Some(Lookout::new()?);
+                }
+                let Ok(_turn) = self.trials.turn() else { return Ok(()) };
+                self.rearrange()
+            };
+            let outcome = catch_up().err().map(|error| format!("cannot follow the interfaces: {error:#}"));
+            outcome.iter().filter(|_| outcome != failure).for_each(note);
+            failure = outcome;
+            match lookout.as_ref().filter(|_| failure.is_none()) {
+                Some(lookout) => lookout.wait(),
+                None => std::thread::sleep(RETRY),
             }
         }
     }
-    Ok(Site::Switch(attachments))
+
+    /// The caller has the turn.
+    pub(super) fn rearrange(&self) -> Result<()> {
+        self.policy().map_or(Ok(()), |file| self.arrange(&file, None, Rigour::WhatCanBe).map(drop))
+    }
+
+    /// The entry of `ports` that each port belongs to.
+    pub(super) fn port_names(&self) -> BTreeMap<u32, String> {
+        let Loaded { policy: Some(file), site: Some(Site::Switch(all)), .. } = &*lock(&self.in_force) else {
+            return BTreeMap::new();
+        };
+        all.iter().filter_map(|one| Some((one.number, file.policy.port(one.port)?.name.to_string()))).collect()
+    }
+
+    /// Opens the seats' ports, and fences the bridges. If that fails, what it has opened stays.
+    fn furnish(&self, premises: &mut Premises, policy: &Policy, seating: &Seating, rigour: Rigour) -> Result<()> {
+        // Another port may need the name or the interface of a guest that has gone or was renamed.
+        self.close_ports(premises, |_, (interface, tenure)| {
+            matches!(tenure, &Tenure::Guest(index) if seating.find(&interface.name).is_none_or(|one| one.index != index))
+        });
+        // Those first that are the likeliest to be refused.
+        let (named, guests): (Vec<_>, Vec<_>) = seating.seats.iter().partition(|seat| seat.tenure == Tenure::Named);
+        for seat @ Seat { interface, attachment, .. } in named.into_iter().chain(guests) {
+            let bridge = seating.find(&interface.name).and_then(|one| one.bridge.as_ref());
+            let is_cut_off = bridge.is_some_and(|bridge| premises.fenced.contains(bridge));
+            let is_new = !premises.opened.contains_key(&attachment.number);
+            let outcome = self.open_seat(premises, seat, rigour).map_err(|error| {
+                let entry = policy.port(attachment.port).map(|port| (policy.origin(port.place), &port.name));
+                let (place, name) =
+                    entry.map(|(place, name)| (format!("{place}: "), name.to_string())).unwrap_or_default();
+                error.context(format!("{place}cannot open {interface} for the port {name}"))
+            });
+            match outcome {
+                Err(error) if rigour == Rigour::AllOrNothing && !(is_new && is_cut_off) => return Err(error),
+                Err(error) if premises.said.insert(format!("{error:#}")) => note(format_args!("{error:#}")),
+                _ => {}
+            }
+        }
+        let is_held = |state: &LinkState| !matches!(state, LinkState::Missing | LinkState::Failed(_));
+        let held = self.datapath.links().into_iter().filter(|link| is_held(&link.state));
+        let members = held.filter_map(|link| seating.find(&link.interface.name)).filter(|one| one.bridge.is_some());
+        let members: Vec<_> = members.map(|one| one.index).collect();
+        let fenced = premises.fence.enclose(&seating.bridges, &members, &seating.found);
+        fenced.context("`bridge` needs nftables, without which a new guest would pass unfiltered")?;
+        premises.fenced.clone_from(&seating.bridges);
+        Ok(())
+    }
+
+    fn open_seat(&self, premises: &mut Premises, seat: &Seat, rigour: Rigour) -> Result<()> {
+        let (number, wanted) = (seat.attachment.number, (seat.interface.clone(), seat.tenure));
+        let (before, interface) = (premises.opened.get(&number), seat.interface.clone());
+        let link = match seat.tenure {
+            _ if before == Some(&wanted) => return Ok(()),
+            Tenure::Given => return Ok(()),
+            Tenure::Named if before.is_none() && rigour == Rigour::AllOrNothing => {
+                self.datapath.add_port(number, interface, false)
+            }
+            Tenure::Named => self.datapath.put_port(number, interface, None),
+            Tenure::Guest(index) => self.datapath.put_port(number, interface, Some(index)),
+        }?;
+        premises.opened.insert(number, wanted);
+        match &link.state {
+            LinkState::Failed(why) => bail!("{why}"),
+            LinkState::Up if self.is_open.get().is_none() => {}
+            _ if self.is_open.get().is_none() => note(Link::from(&link)),
+            _ => note(format_args!("added {}", Link::from(&link))),
+        }
+        Ok(())
+    }
+
+    /// Ends a change, once the tables are those for `seating`.
+    fn settle(&self, premises: &mut Premises, policy: &Policy, seating: Seating) {
+        self.datapath.set_wires(&seating.wires(policy));
+        self.close_ports(premises, |number, _| seating.seats.iter().all(|seat| seat.attachment.number != number));
+        let wide = "this kernel lacks CONFIG_NFT_BRIDGE_META, so new members of other bridges also wait for weir";
+        let wide = premises.fence.is_wide().then(|| wide.to_owned());
+        let remarks: Vec<_> = seating.faults.iter().chain(&seating.remarks).cloned().chain(wide).collect();
+        remarks.iter().filter(|&remark| !premises.said.contains(remark)).for_each(note);
+        let has_all = seating.seats.len() == premises.opened.len() + premises.given.len();
+        premises.said.retain(|_| !has_all);
+        premises.said.extend(remarks);
+        premises.seating = seating;
+    }
+
+    fn close_ports(&self, premises: &mut Premises, goes: impl Fn(u32, &(Interface, Tenure)) -> bool) {
+        for (number, _) in premises.opened.extract_if(.., |&number, port| goes(number, port)) {
+            // It fails only if the switch is stopping.
+            let _ = self.close_port(PortNumber(number));
+        }
+    }
+
+    /// As `weir port add` does.
+    pub fn give_port(&self, port: PortNumber, interface: Interface) -> Result<Link> {
+        let _turn = self.trials.turn().map_err(|_| PortError::Stopping)?;
+        if let Some(seat) = lock(&self.premises).seating.seats.iter().find(|seat| seat.attachment.number == port.0) {
+            let taken = anyhow!(PortError::NumberTaken(seat.interface.clone()));
+            return Err(taken.context(format!("cannot add port {port}={interface}")));
+        }
+        let link = self.add_port(port, interface.clone(), true)?;
+        lock(&self.premises).given.push(Assignment { port, interface });
+        self.rearrange().inspect_err(|_| {
+            lock(&self.premises).given.pop();
+            let _ = self.close_port(port);
+        })?;
+        Ok(link)
+    }
+
+    /// As `weir port del` does.
+    pub fn take_port(&self, port: PortNumber) -> Result<Link> {
+        let _turn = self.trials.turn().map_err(|_| PortError::Stopping)?;
+        if let Some(name) = self.port_names().get(&port.0) {
+            bail!("cannot remove port {port}: the policy has it under `{name}`; change that, and reload");
+        }
+        let link = self.close_port(port)?;
+        lock(&self.premises).given.retain(|one| one.port != port);
+        self.rearrange().map(|()| link)
+    }
 }

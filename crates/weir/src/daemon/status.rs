@@ -23,6 +23,7 @@ impl Daemon {
             name: self.name.clone(),
             uptime: self.started.elapsed(),
             flows: self.source.as_ref().map_or(BUILT_IN.into(), |source| source.path().display().to_string()),
+            port_names: self.port_names(),
             reload_error,
             reloads,
             unconfirmed: self.trials.unconfirmed(),

@@ -4,12 +4,13 @@
 //! only [`Daemon::confirm`] ends it well. Its undoing reads no file, waits for no reload that is still reading its
 //! own, and comes before any message, since standard error may be the very connection that the change has cut.
 
-use std::sync::{Condvar, Mutex, PoisonError};
+use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use weir_datapath::Recalls;
 
+use super::site::Rigour;
 use super::{Daemon, lock, note};
 use crate::control::{Confirmed, Otherwise, Unconfirmed, Window};
 use crate::load::Loaded;
@@ -52,6 +53,13 @@ impl Trials {
         })
     }
 
+    /// The sole right to change the rules and the ports.
+    pub fn turn(&self) -> Result<MutexGuard<'_, ()>> {
+        let turn = lock(&self.changing);
+        ensure!(!lock(&self.state).is_ending, "the switch is stopping");
+        Ok(turn)
+    }
+
     pub fn rollbacks(&self) -> u64 {
         lock(&self.state).rollbacks
     }
@@ -90,8 +98,7 @@ impl Daemon {
     /// Puts rules in force, on trial if there is a `window` or a trial is running. `rollbacks` is their count from
     /// when the rules were asked for.
     pub(super) fn attempt(&self, loaded: Loaded, window: Option<Window>, rollbacks: u64) -> Result<Recalls> {
-        let _turn = lock(&self.trials.changing);
-        ensure!(!lock(&self.trials.state).is_ending, "the switch is stopping");
+        let _turn = self.trials.turn()?;
         ensure!(
             window.is_some() || rollbacks == self.trials.rollbacks(),
             "the time to confirm ran out while the files were read"
@@ -101,7 +108,7 @@ impl Daemon {
             let rules = self.datapath.pipeline().rules().to_vec();
             Fallback::Rules(Box::new(Loaded { rules, ..lock(&self.in_force).clone() }))
         });
-        let recalls = self.put_in_force(loaded)?;
+        let recalls = self.put_in_force(loaded, Rigour::AllOrNothing)?;
         lock(&self.trials.state).has_fallen_back = false;
         window.inspect(|&window| self.trials.begin(window, fallback));
         Ok(recalls)
@@ -148,7 +155,7 @@ impl Daemon {
                 None
             }
             Fallback::Rules(loaded) => {
-                let outcome = match self.put_in_force(*loaded) {
+                let outcome = match self.put_in_force(*loaded, Rigour::WhatCanBe) {
                     Ok(_) => "the earlier rules are back; the file still has the new ones".into(),
                     Err(error) => format!("the earlier rules cannot be put back: {error:#}"),
                 };

@@ -36,7 +36,7 @@ pub async fn confirm(call: Call) -> Reply {
 pub async fn add_port(call: Call, port: InPath, Body(new): Body<NewPort>) -> Reply {
     let (port, interface) = (number(port)?, new.interface.parse().map_err(Refusal::bad)?);
     call.json(move |daemon| {
-        daemon.add_port(port, interface, true).inspect(|link| note(format_args!("added {link}"))).map_err(refusal)
+        daemon.give_port(port, interface).inspect(|link| note(format_args!("added {link}"))).map_err(refusal)
     })
     .await
 }
@@ -48,7 +48,7 @@ pub async fn add_port(call: Call, port: InPath, Body(new): Body<NewPort>) -> Rep
 )]
 pub async fn remove_port(call: Call, port: InPath) -> Reply {
     let port = number(port)?;
-    call.json(move |daemon| daemon.remove_port(port).map_err(refusal)).await
+    call.json(move |daemon| daemon.take_port(port).map_err(refusal)).await
 }
 
 /// End the switch, and give its interfaces back to the host
