@@ -55,6 +55,8 @@ const FILES: &str = "\
     mpls,actions=pop_mpls:0x800,goto_table:1; mplsm,actions=pop_mpls:0x8847,2; table=1,ip,nw_proto=253,actions=dec_ttl,2
     actions=mod_nw_dst:10.0.0.1,goto_table:1; table=1,ip,nw_dst=10.0.0.1,actions=2
     tcp,actions=set_field:6/3->metadata,goto_table:1; udp,actions=goto_table:1; table=1,metadata=2,actions=2
+    actions=set_field:0x100000002->xreg1,load:3->reg1[4..7],goto_table:1; table=1,tcp,xxreg0=0x300000000100000002,actions=2
+    actions=load:0x81->xxreg1[60..67],mod_vlan_vid:3,goto_table:1; table=1,udp,reg5=8,reg6=0x10000000,actions=2
     actions=1,load:2->NXM_OF_IN_PORT[],2,mod_vlan_vid:1,in_port
     priority=1,actions=2; priority=2,ip,actions=drop; priority=3,tcp,actions=mod_vlan_vid:3,2";
 

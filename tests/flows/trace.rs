@@ -156,3 +156,23 @@ fn a_running_switch_answers_from_its_live_connections() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn shows_the_clock_the_way_out_and_the_answer() {
+    let desk = Desk::new("actions=clock(zone=Asia/Kathmandu),normal(table=1)\ntable=1,out_port=2,actions=reject");
+    let told = desk.weir("trace --flows f.flows tcp,out_port=2,minute_of_week=1501").success();
+    for line in [
+        "-> clock: Tuesday 01:01, minute 1501 of the week\n",
+        "-> normal: the receiver is at port 2\n",
+        "-> answered on port 1: tcp,dl_src=02:00:c0:00:02:02,",
+        "tcp_flags=rst|ack\n\nverdict: dropped",
+    ] {
+        assert!(told.contains(line), "{told}");
+    }
+    // That zone is 5:45 ahead of UTC, and 1970 began on a Thursday.
+    let minute = || (std::time::UNIX_EPOCH.elapsed().unwrap().as_secs() / 60 + 3 * 1440 + 345) % 10_080;
+    let (before, untold, after) = (minute(), trace(&desk, "tcp"), minute());
+    let read = step(&untold, "clock")["minute_of_week"].as_u64().unwrap();
+    assert!((read + 10_080 - before) % 10_080 <= (after + 10_080 - before) % 10_080, "{untold}");
+    assert_eq!(step(&untold, "normal")["flooded"], true);
+}

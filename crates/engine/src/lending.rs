@@ -59,14 +59,17 @@ impl Worker {
         state.stats.forwarded += traffic.packets;
         state.stats.offloaded += traffic.packets;
         // The tier follows the old rules for a moment after a reload.
+        let renumber = |rule| Some(self.pipeline.renumber(route.epoch, rule)? as usize);
         for op in &route.ops {
-            let (Op::Matched(rule) | Op::Audited(rule)) = *op else { continue };
-            match (op, self.pipeline.renumber(route.epoch, rule)) {
-                (Op::Matched(_), Some(rule)) => state.rule_counters[rule as usize] += traffic,
-                (_, Some(rule)) => {
-                    state.docket.audited.get_mut(rule as usize).into_iter().for_each(|count| *count += traffic.packets)
+            match op {
+                Op::Matched(met) => {
+                    met.rules().filter_map(renumber).for_each(|rule| state.rule_counters[rule] += traffic)
                 }
-                (_, None) => {}
+                Op::Audited(rule) => {
+                    let count = renumber(*rule).and_then(|rule| state.docket.audited.get_mut(rule));
+                    count.into_iter().for_each(|count| *count += traffic.packets);
+                }
+                _ => {}
             }
         }
         let Some(slot) = id.filter(|_| is_current) else { return false };

@@ -30,7 +30,7 @@ const MAX_SHORTCUTS: usize = 30_000;
 const RENEWAL: u64 = 10 * SECOND;
 /// In place of a number while a way is being learned. No shortcut has it.
 pub const LEARNING: u16 = u16::MAX;
-const MAX_OPS: usize = 96;
+const MAX_OPS: usize = 64;
 const MISS: u32 = u32::MAX;
 
 /// The words of a key that hold fields outside the tuple, and the bits of those fields.
@@ -78,8 +78,23 @@ impl Context {
     }
 }
 
+/// Rules that are met with nothing to do between them. One op holds several, since most rules of a policy only set
+/// registers, and a shortcut should fill few cache lines.
+#[derive(Clone, Copy)]
+pub struct Met {
+    rules: [u32; 9],
+    count: u8,
+}
+
+impl Met {
+    #[inline(always)]
+    pub fn rules(&self) -> impl DoubleEndedIterator<Item = u32> {
+        self.rules.iter().copied().take(self.count.into())
+    }
+}
+
 pub enum Op {
-    Matched(u32),
+    Matched(Met),
     Missed,
     /// Counts what this rule would drop.
     Audited(u32),
@@ -228,7 +243,14 @@ impl Flattener<'_> {
     fn table(&mut self, last: bool) -> Option<()> {
         let found = Some(*self.way.rules[..self.way.lookups.into()].get(self.lookups)?).filter(|&rule| rule != MISS);
         self.lookups += 1;
-        self.ops.push(found.map_or(Op::Missed, Op::Matched));
+        match (found, self.ops.last_mut()) {
+            (Some(rule), Some(Op::Matched(Met { rules, count }))) if usize::from(*count) < rules.len() => {
+                rules[usize::from(*count)] = rule;
+                *count += 1;
+            }
+            (Some(rule), _) => self.ops.push(Op::Matched(Met { rules: [rule; _], count: 1 })),
+            (None, _) => self.ops.push(Op::Missed),
+        }
         let steps = found.map_or(&[][..], |rule| &self.pipeline.programs[rule as usize]);
         for (at, step) in steps.iter().enumerate() {
             let last = last && at + 1 == steps.len();

@@ -23,6 +23,7 @@ mod key;
 mod nat;
 mod quota;
 mod record;
+mod side;
 mod tcp;
 mod visit;
 
@@ -32,10 +33,11 @@ use weir_wire::{Tuple, prefetch};
 
 pub use dossier::Evidence;
 pub use entrance::Entrance;
-pub use entry::{Connection, Handle, Phase, Side, Standing};
+pub use entry::{Connection, Handle, Standing};
 pub use key::{Key, Role};
 pub use quota::Quota;
 pub use record::{Record, Terms};
+pub use side::{Phase, Side};
 pub use tcp::Window;
 pub use visit::{Arrival, Visit};
 

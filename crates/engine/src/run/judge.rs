@@ -95,7 +95,8 @@ impl<R: Recorder> Run<'_, '_, R> {
     /// For a packet that its shortcut has not sent.
     #[cold]
     pub(super) fn report_settled(&mut self, ops: &[Op]) {
-        let met = || ops.iter().filter_map(|op| if let Op::Matched(flow) = *op { Some(flow) } else { None });
+        let met =
+            || ops.iter().filter_map(|op| if let Op::Matched(met) = op { Some(met.rules()) } else { None }).flatten();
         self.last_flow = self.last_flow.or_else(|| met().next_back());
         let ruled = |flow: u32| {
             let Ruling { outcome, reason, .. } = *self.pipeline.rules()[flow as usize].ruling()?;

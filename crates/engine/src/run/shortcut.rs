@@ -141,8 +141,8 @@ impl Run<'_, '_, Settled> {
         let weight = self.fate.weight;
         for op in &shortcut.ops {
             match op {
-                Op::Matched(rule) => {
-                    self.state.rule_counters[*rule as usize] += weight;
+                Op::Matched(met) => {
+                    met.rules().for_each(|rule| self.state.rule_counters[rule as usize] += weight);
                     self.fate.reason = Reason::Rule;
                 }
                 Op::Output(port) => self.output(*port),

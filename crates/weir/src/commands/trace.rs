@@ -6,7 +6,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use weir_engine::{Ports, Settings, Switch, Worker};
+use weir_engine::{Outbox, Ports, Settings, Switch, Worker};
 use weir_policy::Site;
 
 use crate::control::Instance;
@@ -55,6 +55,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
             if let Some(Site::Switch(attachments)) = loaded.site {
                 worker.set_ports(Ports::Only(attachments.iter().map(|one| one.number).collect()));
             }
+            worker.advance(jiff::Timestamp::now().as_nanosecond() as u64, &mut Outbox::default());
             Explanation::new(&worker.trace(&frame, in_port, Some(assumed)))
         }
         None => {
