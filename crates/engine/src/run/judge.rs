@@ -134,7 +134,7 @@ impl<R: Recorder> Run<'_, '_, R> {
         let (key, meta) = (&self.prepared.headers.key, &self.frame.meta);
         (decision.time, decision.packet_number, decision.eth_type) = (meta.time, meta.number, key.eth_type());
         decision.is_reply = party.is_some_and(|party| party.is_reply);
-        decision.tcp_flags = self.packet_view().tcp().map_or(0, |segment| segment.flags as u8);
+        decision.tcp_flags = self.packet_view().tcp().map_or(0, |segment| segment.flags);
         let unnamed =
             self.flow(verdict).filter(|_| decision.judgement.rule.is_none() && decision.judgement.origin.is_some());
         decision.flow = unnamed.map(|flow| self.pipeline.rules()[flow as usize].text.clone());
