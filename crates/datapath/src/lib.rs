@@ -196,6 +196,11 @@ impl Datapath {
         (flows, next.map(|slot| (worker, slot)).or(next_worker))
     }
 
+    /// Has the workers report the drops that they have only counted so far.
+    pub fn summarise_drops(&self) {
+        self.crew.ask_each(|| Thread::summarise_drops);
+    }
+
     /// What would happen to a frame now, by the live connections of the worker that would get it.
     pub fn trace(&self, mut frame: Vec<u8>, in_port: u32, assumed: Assumed) -> Trace {
         let owner = self.switch.owner_of(&Frame::new(&mut frame, 0, Meta::default())).unwrap_or(0);

@@ -29,9 +29,14 @@ impl Zone {
     }
 
     fn minute_of_week(&self, time: u64) -> u16 {
-        let local = self.0.1.to_datetime(Timestamp::from_nanosecond(time.into()).unwrap_or_default());
-        (local.weekday().to_monday_zero_offset() as u16 * 24 + local.hour() as u16) * 60 + local.minute() as u16
+        minute_of_week(&self.0.1, time)
     }
+}
+
+/// From Monday's midnight.
+pub fn minute_of_week(zone: &TimeZone, time: u64) -> u16 {
+    let local = zone.to_datetime(Timestamp::from_nanosecond(time.into()).unwrap_or_default());
+    (local.weekday().to_monday_zero_offset() as u16 * 24 + local.hour() as u16) * 60 + local.minute() as u16
 }
 
 impl PartialEq for Zone {

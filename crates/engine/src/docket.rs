@@ -107,6 +107,7 @@ impl State {
             eth_type: if tuple.is_some_and(|tuple| tuple.v6) { ether::IPV6 } else { ether::IPV4 },
             is_reply: false,
             tcp_flags: 0,
+            repeats_connections: false,
             flow: None,
             connection: connection.filter(|one| one.is_committed()).map(|one| (one.flow_id(), one.phase())),
             facts: connection.and_then(|connection| connection.facts()).cloned().map(Box::new),

@@ -70,13 +70,20 @@ pub struct Judgement {
     pub vlan: Option<u16>,
 }
 
+impl Judgement {
+    /// The name under which such drops are counted.
+    pub fn reason_name(&self) -> Option<&'static str> {
+        self.detector.or(self.reason.map(Reason::name))
+    }
+}
+
 /// What a [`Decision`] stands for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Scope {
     /// A connection passes: for the first time, or on other grounds than before. Its `Flow` event closes it.
     Connection { is_first: bool },
     /// So many packets with the same addresses, protocol and server's port. They were dropped, or passed without a
-    /// connection. One for each connection that audit would drop is counted too.
+    /// connection, or else see [`Decision::repeats_connections`].
     Packets(u64),
     /// So many packets from one source. The rest of the tuple is that of the first.
     Source(u64),
@@ -118,4 +125,6 @@ pub struct Decision {
     pub expired: Vec<(Arc<str>, u64)>,
     /// The rules have verdicts, and it is a refusal, not something that every switch drops.
     pub is_refusal: bool,
+    /// It counts connections that audit would drop, each of which has had a decision of its own.
+    pub repeats_connections: bool,
 }

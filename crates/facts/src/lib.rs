@@ -15,7 +15,7 @@ pub use classes::{ClassError, Classes, Shape};
 pub use facts::{End, Facts, Name, Source};
 pub use identities::{Claim, Identities, Identity};
 pub use labels::{BadCondition, Condition, Label, LabelIndex, Membership, Pattern, Set, Subject};
-pub use settings::{Depth, Records, Resolver, Settings};
+pub use settings::{DNS_GRACE, Depth, Records, Resolver, Settings};
 pub use study::{Conflict, DnsAnswer, DnsRecord, HttpRecord, Ja3, Sight, Study, TlsRecord, Transaction};
 pub use weir_protocols::Direction;
 pub use weir_protocols::apps::App;

@@ -5,13 +5,16 @@ use std::str::FromStr;
 
 use crate::Classes;
 
+/// The seconds by which an answer outlasts its TTL, since programs keep answers for a while whatever the TTL says.
+pub const DNS_GRACE: u32 = 60;
+
 #[derive(Clone, Debug, Default)]
 pub struct Settings {
     pub depth: Depth,
     pub records: Records,
     /// The only servers whose DNS answers count.
     pub resolvers: Vec<Resolver>,
-    /// The seconds by which an answer outlasts its TTL, if not 60.
+    /// In place of [`DNS_GRACE`].
     pub dns_grace: Option<u32>,
     /// The only ports from which DHCP offers and acknowledgements count.
     pub dhcp_ports: Vec<u32>,

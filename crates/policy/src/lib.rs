@@ -5,6 +5,7 @@
 
 #![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
+mod advice;
 mod compile;
 mod expect;
 pub mod fuzz;
@@ -15,11 +16,12 @@ mod ranges;
 mod reading;
 mod site;
 
+pub use advice::{Edit, EditKind, Obstacle, advise, mac_name, service_name};
 pub use compile::{Budget, Tables, compile, compile_within};
 pub use expect::{Failure, Outcome, Rehearsal};
 pub use management::{Admission, MANAGEMENT};
 pub use model::*;
-pub use parse::{SCHEMA, parse};
+pub use parse::{SCHEMA, parse, service};
 pub use ranges::Ranges;
 pub use reading::{Decision, Ground, Party, Traffic};
 pub use site::{Attachment, Site};

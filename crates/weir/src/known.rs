@@ -2,11 +2,11 @@
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
-use weir_facts::{End, Facts, Source, Subject};
+use weir_facts::{App, End, Facts, Source, Subject};
 use weir_openflow::printable;
 
 /// All but the application, which EVE has elsewhere.
-#[derive(Default, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Known {
     #[serde(skip_serializing_if = "Option::is_none")]
     host: Option<String>,
@@ -48,9 +48,17 @@ impl Known {
         known
     }
 
-    /// In flow syntax, and safe to print.
-    pub fn describe(&self, app: &str) -> String {
-        let values = |subject| match subject {
+    pub fn facts(&self, app: Option<&str>) -> Facts {
+        let mut facts =
+            Facts { app: app.and_then(App::from_name), ja4: self.ja4.as_deref().map(Into::into), ..Facts::default() };
+        Subject::ALL
+            .into_iter()
+            .for_each(|subject| self.values(subject).iter().for_each(|value| facts.insert(subject, value)));
+        facts
+    }
+
+    fn values(&self, subject: Subject) -> &[String] {
+        match subject {
             Subject::App => &[][..],
             Subject::Host => self.host.as_slice(),
             Subject::Class => &self.classes,
@@ -60,8 +68,12 @@ impl Known {
             Subject::Name(End::Server, Source::Dhcp) => &self.server_dhcp,
             Subject::Name(End::Server, Source::Lldp) => &self.server_lldp,
             Subject::Name(End::Server, Source::Dns) => &self.server_dns,
-        };
-        let conditions = |subject| values(subject).iter().map(move |value| format!(",{}={value}", subject.name()));
+        }
+    }
+
+    /// In flow syntax, and safe to print.
+    pub fn describe(&self, app: &str) -> String {
+        let conditions = |subject| self.values(subject).iter().map(move |value| format!(",{}={value}", subject.name()));
         printable(&format!("app={app}{}", Subject::ALL.into_iter().flat_map(conditions).collect::<String>()))
     }
 }

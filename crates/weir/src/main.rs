@@ -9,6 +9,7 @@ mod demo;
 mod engine_args;
 mod events;
 mod explanation;
+mod history;
 mod known;
 mod load;
 mod model_file;
@@ -16,6 +17,7 @@ mod output;
 mod paths;
 mod retraining;
 mod state;
+mod why;
 
 use std::process::ExitCode;
 
@@ -54,6 +56,8 @@ enum Command {
     Stop(commands::stop::Args),
     /// Show the ports, workers and counters of a running switch
     Status(commands::status::Args),
+    /// Say what became of the traffic between two addresses, by which rule, and how to change that
+    Why(commands::why::Args),
     /// List the connections that a running switch tracks
     Connections(commands::connections::Args),
     /// Follow the events of a running switch
@@ -87,6 +91,7 @@ fn main() -> ExitCode {
         Command::Run(args) => commands::run::run(args),
         Command::Stop(args) => commands::stop::run(args),
         Command::Status(args) => commands::status::run(args),
+        Command::Why(args) => commands::why::run(args),
         Command::Connections(args) => commands::connections::run(args),
         Command::Events(args) => commands::events::run(args),
         Command::Identities(args) => commands::identities::run(args),

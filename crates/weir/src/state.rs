@@ -16,11 +16,11 @@ use weir_facts::Identity;
 
 use crate::daemon::note;
 
-struct Format {
-    name: &'static str,
-    magic: &'static [u8; 16],
-    version: u32,
-    max_bytes: u64,
+pub struct Format {
+    pub name: &'static str,
+    pub magic: &'static [u8; 16],
+    pub version: u32,
+    pub max_bytes: u64,
 }
 
 const CONNECTIONS: Format = Format {
@@ -74,6 +74,15 @@ impl StateDir {
 
     pub fn token_file(&self) -> PathBuf {
         self.path.join("read-token")
+    }
+
+    pub fn history_file(&self) -> PathBuf {
+        Self::history_in(&self.path)
+    }
+
+    /// It may be read while a switch has the directory.
+    pub fn history_in(directory: &Path) -> PathBuf {
+        directory.join("history")
     }
 
     pub fn model_file(&self) -> PathBuf {
@@ -141,27 +150,37 @@ impl StateDir {
 
     fn save(&self, format: &Format, body: impl Iterator<Item = Vec<u8>>) -> Result<()> {
         let path = self.path.join(format.name);
-        let draft = path.with_added_extension("new");
-        let save = || -> io::Result<()> {
-            let mut out =
-                BufWriter::new(File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft)?);
-            let (header, mut crc) = ([&format.magic[..], &format.version.to_le_bytes()].concat(), 0);
-            for part in [header].into_iter().chain(body) {
+        let write = |out: &mut dyn Write| {
+            let mut crc = 0;
+            for part in [format.header()].into_iter().chain(body) {
                 crc = crc32c::crc32c_append(crc, &part);
                 out.write_all(&part)?;
             }
-            out.write_all(&crc.to_le_bytes())?;
-            out.into_inner()?.sync_all()?;
-            fs::rename(&draft, &path)
+            out.write_all(&crc.to_le_bytes())
         };
-        save()
-            .inspect_err(|_| drop(fs::remove_file(&draft)))
-            .with_context(|| format!("cannot save the {} in {path:?}", format.name))
+        replace(&path, write).map(drop).with_context(|| format!("cannot save the {} in {path:?}", format.name))
     }
 }
 
+/// Writes a file beside the old one, which stays unless the new one is whole.
+pub fn replace(path: &Path, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<File> {
+    let draft = path.with_added_extension("new");
+    let save = || {
+        let mut out = BufWriter::new(File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft)?);
+        write(&mut out)?;
+        let file = out.into_inner()?;
+        file.sync_all()?;
+        fs::rename(&draft, path).map(|()| file)
+    };
+    save().inspect_err(|_| drop(fs::remove_file(&draft)))
+}
+
 impl Format {
-    fn body<'a>(&self, file: &'a [u8]) -> Result<&'a [u8], String> {
+    pub fn header(&self) -> Vec<u8> {
+        [&self.magic[..], &self.version.to_le_bytes()].concat()
+    }
+
+    pub fn behind_header<'a>(&self, file: &'a [u8]) -> Result<&'a [u8], String> {
         let (version, rest) = file.strip_prefix(self.magic).and_then(<[u8]>::split_first_chunk).ok_or(DAMAGED)?;
         let version = u32::from_le_bytes(*version);
         if version > self.version {
@@ -170,7 +189,11 @@ impl Format {
                 self.version
             ));
         }
-        let (body, crc) = rest.split_last_chunk().ok_or(DAMAGED)?;
+        Ok(rest)
+    }
+
+    fn body<'a>(&self, file: &'a [u8]) -> Result<&'a [u8], String> {
+        let (body, crc) = self.behind_header(file)?.split_last_chunk().ok_or(DAMAGED)?;
         let is_whole = crc32c::crc32c(&file[..file.len() - crc.len()]) == u32::from_le_bytes(*crc);
         if is_whole { Ok(body) } else { Err(DAMAGED.into()) }
     }

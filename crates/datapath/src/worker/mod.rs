@@ -115,6 +115,11 @@ impl Thread {
         &mut self.engine
     }
 
+    pub fn summarise_drops(&mut self) {
+        self.engine.summarise_drops(&mut self.outputs.outbox);
+        self.outputs.report_events();
+    }
+
     /// Ends some of the connections. Returns whether they were the last, and their events.
     pub fn finish(&mut self) -> (bool, Vec<Event>) {
         let mut outbox = Outbox::default();

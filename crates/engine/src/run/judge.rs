@@ -138,6 +138,8 @@ impl<R: Recorder> Run<'_, '_, R> {
         let unnamed =
             self.flow(verdict).filter(|_| decision.judgement.rule.is_none() && decision.judgement.origin.is_some());
         decision.flow = unnamed.map(|flow| self.pipeline.rules()[flow as usize].text.clone());
+        decision.repeats_connections =
+            scope.packets() > 0 && self.fate.sent && party.is_some_and(|party| party.is_spoken_for);
         let is_routine = |reason| matches!(reason, Reason::IngressPort | Reason::ReservedAddress);
         let is_astray = verdict.is_none() && matches!(self.fate.reason, Reason::Rule | Reason::NoRule);
         decision.is_refusal &= !is_astray && !decision.judgement.reason.is_some_and(is_routine);

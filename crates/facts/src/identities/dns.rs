@@ -18,8 +18,6 @@ use super::{Refusal, SECOND, after, name_from};
 use crate::Resolver;
 
 pub const PORT: u16 = 53;
-/// How long an answer outlasts its TTL, since programs keep answers for a while whatever the TTL says.
-pub const GRACE_SECONDS: u32 = 60;
 /// How long an expired answer is remembered, only to explain what is dropped for want of it.
 const MEMORY: u64 = 86_400 * SECOND;
 const MAX_EXPIRED: usize = 8;

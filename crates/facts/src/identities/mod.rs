@@ -129,7 +129,7 @@ impl Identities {
 
     /// Messages are parsed without the lock, since one can be made to take long.
     fn observe_dns(&self, packet: &Packet, exchange: &Exchange, now: u64, settings: &Settings) -> Result<(), Refusal> {
-        let grace = settings.dns_grace.unwrap_or(dns::GRACE_SECONDS);
+        let grace = settings.dns_grace.unwrap_or(crate::DNS_GRACE);
         let take = |bytes: &[u8]| {
             Lookup::parse(bytes, exchange)?
                 .map_or(Ok(()), |lookup| self.write().lookups.take(lookup, packet, exchange, now, grace))

@@ -69,10 +69,10 @@ impl Family {
 }
 
 pub fn mac((start, open): Block) -> String {
-    let written = |value: u128| value.to_be_bytes()[10..].iter().map(|byte| format!("{byte:02x}")).collect::<Vec<_>>();
+    let written = |value: u128| crate::mac_name(value as u64);
     match open {
-        0 => written(start).join(":"),
-        _ => format!("{}/{}", written(start).join(":"), written(!0 << open).join(":")),
+        0 => written(start),
+        _ => format!("{}/{}", written(start), written(!0 << open)),
     }
 }
 

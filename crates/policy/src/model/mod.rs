@@ -21,6 +21,8 @@ use crate::Ranges;
 
 /// One priority stands for each.
 pub const MAX_POLICY_RULES: usize = 60_000;
+/// In seconds.
+pub const MAX_DNS_GRACE: u32 = 86_400;
 pub const MAX_POLICY_PORTS: usize = 2_000;
 
 /// Where something is in the file, from 1.
@@ -38,6 +40,8 @@ pub struct Policy {
     /// A name from the tz database. None is the machine's own zone.
     pub timezone: Option<String>,
     pub resolvers: Vec<IpAddr>,
+    /// The seconds by which their answers outlast the TTL, if the file says.
+    pub dns_grace: Option<u32>,
     /// The Ethernet types that pass besides IP and ARP. Frames with a length in place of a type count as 0x05ff.
     pub non_ip: Ranges,
     /// The file of statistical classes, relative to the policy.

@@ -12,6 +12,16 @@ pub enum Action {
     Reject,
 }
 
+impl Action {
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Allow => "allow",
+            Self::Deny => "deny",
+            Self::Reject => "reject",
+        }
+    }
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct Rule {
     /// No other rule has it. One that is not given a name is `rule-N`, by its position.

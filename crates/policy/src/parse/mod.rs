@@ -22,9 +22,12 @@ mod yaml;
 use foldhash::HashMap;
 use weir_openflow::{Errors, Fault, MAX_ERRORS, Parsed, quoted};
 
-use crate::{Policy, PortId, Ranges};
+use crate::{MAX_DNS_GRACE, Policy, PortId, Ranges};
+pub(crate) use addresses::addresses;
 use definitions::Definitions;
 use node::{Fields, Node};
+pub use services::literal as service;
+pub(crate) use services::{WITH_PORTS, WITHOUT_PORTS};
 use source::Source;
 
 /// The JSON Schema of the format, for editors. A test holds it to the keys that are read here.
@@ -37,6 +40,7 @@ const KEYS: &[&str] = &[
     "timezone",
     "midstream",
     "resolvers",
+    "dns_grace",
     "classes",
     "non_ip",
     "ports",
@@ -130,6 +134,10 @@ impl<'a> Reader<'a> {
         self.section(file, "midstream", |reader, node| node.switch().map(|on| reader.midstream = on));
         self.section(file, "resolvers", |reader, node| {
             node.each_text(addresses::address).map(|resolvers| reader.policy.resolvers = resolvers)
+        });
+        self.section(file, "dns_grace", |reader, node| {
+            let seconds = u32::try_from(time::duration(node.text()?)?.as_secs()).ok().filter(|&it| it <= MAX_DNS_GRACE);
+            seconds.map(|seconds| reader.policy.dns_grace = Some(seconds)).ok_or_else(|| node.expected("at most 24h"))
         });
         self.section(file, "classes", |reader, node| {
             node.text().map(|path| reader.policy.classes = Some((path.to_owned(), node.place)))

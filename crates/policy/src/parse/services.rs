@@ -9,8 +9,8 @@ use crate::{Axis, Condition, Ranges};
 
 pub const ICMP: u8 = 1;
 pub const ICMPV6: u8 = 58;
-const WITH_PORTS: [(&str, u8); 3] = [("tcp", 6), ("udp", 17), ("sctp", 132)];
-const WITHOUT_PORTS: [(&str, &[u8]); 9] = [
+pub const WITH_PORTS: [(&str, u8); 3] = [("tcp", 6), ("udp", 17), ("sctp", 132)];
+pub const WITHOUT_PORTS: [(&str, &[u8]); 9] = [
     ("icmp", &[ICMP, ICMPV6]),
     ("icmpv6", &[ICMPV6]),
     ("igmp", &[2]),

@@ -57,6 +57,8 @@ fn describe(out: &mut dyn Write, connection: &Connection) -> io::Result<()> {
     };
     let [source, destination] = show(&connection.original);
     let notes = [
+        connection.verdict.as_ref().filter(|verdict| *verdict != "allow").map(|verdict| verdict.replace('_', " ")),
+        connection.rule.as_deref().map(|rule| format!("rule {}", weir_openflow::printable(rule))),
         connection.app_proto.as_ref().map(|app| connection.known.describe(app)),
         connection.nat.as_ref().map(|nat| format!("nat {}", show(nat).join(" > "))),
         (connection.zone != 0).then(|| format!("zone {}", connection.zone)),

@@ -18,3 +18,4 @@ pub mod schema;
 pub mod status;
 pub mod stop;
 pub mod trace;
+pub mod why;

@@ -21,6 +21,7 @@ use crate::control::{Assignment, Instance, Outage, Window};
 use crate::daemon::{self, Daemon, Plan, Premises};
 use crate::engine_args::EngineArgs;
 use crate::events::{EventArgs, Mode};
+use crate::history::Keeping;
 use crate::load::{Loaded, Loader, Source};
 use crate::paths;
 use crate::state::StateDir;
@@ -156,8 +157,21 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
     let pipeline = loaded.build(None)?;
     let log = args.events.open(Mode::Live)?;
     let _janitor = args.kernel.ephemeral.then(|| Janitor::hire(&name)).transpose()?;
-    let plan =
-        Plan { name: name.clone(), source, loader, pipeline, loaded, premises, settings, offload, outage, state, log };
+    let history = history_file(&args.instance, state.as_ref(), outage)?;
+    let plan = Plan {
+        name: name.clone(),
+        source,
+        loader,
+        pipeline,
+        loaded,
+        premises,
+        settings,
+        offload,
+        outage,
+        state,
+        log,
+        history,
+    };
     let daemon = Arc::new(Daemon::start(plan)?);
     let opened = daemon.open_ports().and_then(|()| if args.nic_assist { daemon.assist_nics() } else { Ok(()) });
     let tried = opened
@@ -174,6 +188,16 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
         daemon::note("the start was not confirmed, so the interfaces are back with the host");
     }
     Ok(ExitCode::from(u8::from(is_unconfirmed)))
+}
+
+fn history_file(instance: &Instance, state: Option<&StateDir>, outage: Outage) -> Result<Option<(PathBuf, Keeping)>> {
+    let beside_socket = instance.history_file()?;
+    if state.is_none() && outage != Outage::Detached {
+        return Ok(Some((beside_socket, Keeping::RunDir)));
+    }
+    // One from an earlier switch of this name would be taken for this one's.
+    let _ = std::fs::remove_file(beside_socket);
+    Ok(state.map(|state| (state.history_file(), Keeping::StateDir)))
 }
 
 fn put_on_trial(daemon: &Daemon, name: &str, window: Window, endings: Handle) -> Result<()> {

@@ -27,6 +27,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         ports(out, &status)?;
         workers(out, &status)?;
         status.balancing.write(out)?;
+        hits(out, &status, args.rules)?;
         rules(out, &status)
     })
 }
@@ -49,6 +50,10 @@ fn summary(out: &mut dyn Write, status: &Status) -> io::Result<()> {
     status.signatures.iter().try_for_each(|set| writeln!(out, "signatures   {set}"))?;
     writeln!(out, "forwarded    {}", status.forwarded)?;
     writeln!(out, "dropped      {}", by_reason(&status.drops))?;
+    if !status.would_drop.is_empty() {
+        let counts = status.would_drop.iter().map(|count| (count.label(), count.packets));
+        writeln!(out, "would drop   {}", by_reason(&counts.collect()))?;
+    }
     if !status.uninspected.is_empty() {
         writeln!(out, "uninspected  {}", by_reason(&status.uninspected))?;
     }
@@ -104,6 +109,28 @@ fn workers(out: &mut dyn Write, status: &Status) -> io::Result<()> {
         [worker.worker.to_string(), format!("{:.1}%", worker.util_plus * 100.0), a, b, c]
     });
     table(out, ["WORKER", "UTIL+", "PACKETS", "HANDED OVER", "CONNECTIONS"], 1..5, rows)
+}
+
+fn hits(out: &mut dyn Write, status: &Status, lists_all: bool) -> io::Result<()> {
+    const SHOWN: usize = 40;
+    let mut hits: Vec<_> = status.hits.iter().enumerate().collect();
+    hits.sort_by_key(|(_, hits)| std::cmp::Reverse(hits.packets));
+    let left_out = hits.drain(if lists_all { hits.len() } else { hits.len().min(SHOWN) }..).count();
+    hits.sort_by_key(|(at, _)| *at);
+    let rows = hits.iter().map(|(_, hits)| {
+        let [packets, bytes] = [hits.packets, hits.bytes].map(|number| number.to_string());
+        [
+            printable(&hits.rule),
+            hits.verdict.replace('_', " "),
+            packets,
+            bytes,
+            format!("{}:{}", printable(&hits.file), hits.line),
+        ]
+    });
+    if !hits.is_empty() {
+        table(out, ["RULE", "VERDICT", "PACKETS", "BYTES", "FROM"], 2..4, rows)?;
+    }
+    if left_out > 0 { writeln!(out, "and {left_out} with fewer packets, which --rules lists") } else { Ok(()) }
 }
 
 fn rules(out: &mut dyn Write, status: &Status) -> io::Result<()> {

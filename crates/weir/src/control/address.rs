@@ -60,6 +60,11 @@ impl Instance {
         Ok(socket_path(&self.name()?).with_extension("read-token"))
     }
 
+    /// The same for its history.
+    pub fn history_file(&self) -> Result<PathBuf> {
+        Ok(socket_path(&self.name()?).with_extension("history"))
+    }
+
     pub fn is_running(&self) -> Result<bool> {
         let path = socket_path(&self.name()?);
         match UnixStream::connect(&path) {
@@ -76,6 +81,8 @@ impl Instance {
             return Ok(());
         }
         drop(SocketFile(socket_path(&self.name()?)));
+        // It is in memory, and nobody else would ever remove it.
+        let _ = fs::remove_file(self.history_file()?);
         clear()
     }
 

@@ -79,6 +79,11 @@ pub struct Connection {
     pub age: u64,
     /// Seconds until it ends, unless another packet comes.
     pub expires: u64,
+    /// Both as in the last `verdict()` that its packets met, if they met one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rule: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub verdict: Option<String>,
     /// None unless the rules or the events want facts.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub app_proto: Option<String>,
@@ -150,6 +155,8 @@ impl Connection {
             bytes_toclient: flow.to_client.bytes,
             age: now.saturating_sub(flow.start) / SECOND,
             expires: flow.expires.saturating_sub(now) / SECOND,
+            rule: flow.judgement.as_ref().and_then(|judgement| judgement.rule.as_deref()).map(Into::into),
+            verdict: flow.judgement.as_ref().map(|judgement| judgement.verdict.name().into()),
             app_proto: flow.facts.as_ref().map(|facts| facts.app_name().into()),
             known: Known::of(flow.facts.as_deref()),
         }

@@ -10,6 +10,7 @@ mod identity;
 mod kernel;
 mod port;
 mod status;
+mod verdicts;
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -21,6 +22,7 @@ pub use self::identity::{Identity, Roll};
 pub use self::kernel::{Guarantees, Kernel, Outage};
 pub use self::port::{Assignment, Link, NewPort, PortNumber};
 pub use self::status::{Drops, Facts, Port, Reloads, Status, Worker};
+pub use self::verdicts::{Hits, WouldDrop};
 
 use crate::output::counted;
 

@@ -8,7 +8,7 @@ use utoipa::ToSchema;
 use weir_datapath::{PortCounters, PortLink, Report, WorkerReport};
 use weir_engine::{Stats, Tally, Traffic};
 
-use super::{Guarantees, Kernel, Link, Unconfirmed};
+use super::{Guarantees, Hits, Kernel, Link, Unconfirmed, WouldDrop};
 use crate::balancer::Balancing;
 use crate::load::SignatureSet;
 
@@ -34,6 +34,10 @@ pub struct Status {
     pub drops: Drops,
     #[schema(value_type = BTreeMap<String, u64>)]
     pub uninspected: Drops,
+    /// The part of `forwarded` that audit would drop.
+    pub would_drop: Vec<WouldDrop>,
+    /// One for each rule of a policy, and each name in a `verdict()`.
+    pub hits: Vec<Hits>,
     pub alerts: u64,
     pub events_lost: u64,
     /// Why the event file cannot be written just now.
@@ -148,6 +152,8 @@ impl Status {
             dropped: drops.values().sum(),
             drops,
             uninspected: named(&stats.uninspected),
+            would_drop: WouldDrop::of(&stats),
+            hits: Hits::of(&report.pipeline, &report.rules),
             alerts: stats.alerts,
             events_lost: facts.events_lost,
             events_error: facts.events_error,

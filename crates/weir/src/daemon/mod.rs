@@ -1,5 +1,6 @@
 //! A running switch, from its start to its end. The [API](crate::api) asks and steers it.
 
+mod history;
 mod ports;
 mod reload;
 mod seating;
@@ -22,6 +23,7 @@ use self::trial::Trials;
 use crate::balancer::Balancer;
 use crate::control::{Link, Outage, Reloads};
 use crate::events::{Hub, Log};
+use crate::history::{History, Keeping};
 use crate::load::{Loaded, Loader, PolicyFile, SignatureSet, Source};
 use crate::output::counted;
 use crate::retraining::Retrainer;
@@ -45,6 +47,7 @@ pub struct Plan {
     pub outage: Outage,
     pub state: Option<StateDir>,
     pub log: Option<Log>,
+    pub history: Option<(std::path::PathBuf, Keeping)>,
 }
 
 pub struct Daemon {
@@ -81,7 +84,8 @@ pub fn note(message: impl Display) {
 impl Daemon {
     /// Starts the workers with the connections of an earlier daemon, and no ports yet.
     pub fn start(plan: Plan) -> Result<Self> {
-        let Plan { name, source, loader, pipeline, loaded, premises, settings, offload, outage, state, log } = plan;
+        let Plan { name, source, loader, pipeline, loaded, premises, settings, offload, outage, state, log, history } =
+            plan;
         loaded.signatures.iter().flat_map(SignatureSet::warnings).for_each(note);
         loaded.signatures.iter().for_each(|set| note(format_args!("signatures {set}")));
         let (max_connections, saved) =
@@ -91,8 +95,10 @@ impl Daemon {
         let retrainer = predicts.map(|offload| Retrainer::start(offload.model.clone(), model_file)).transpose()?;
         let flow_events = log.is_some() || retrainer.is_some();
         let study = log.as_ref().is_some_and(Log::has_facts) || loader.facts.records != Default::default();
-        let switch = Switch::new(Settings { flow_events, study, identify: true, ..settings });
-        let events = Hub::start(&switch, log, retrainer)?;
+        let switch = Switch::new(Settings { flow_events, study, identify: true, decisions: true, ..settings });
+        let history = History::start(&switch, history)?;
+        history.announce(pipeline.epoch(), &loaded);
+        let events = Hub::start(&switch, log, retrainer, history)?;
         let sink = || -> EventSink {
             let hub = events.clone();
             Box::new(move |events| hub.offer(events))
@@ -163,6 +169,7 @@ impl Daemon {
         self.balancer.stop();
         self.datapath.stop(|mut events| self.events.send(&mut events));
         let unfenced = lock(&self.premises).fence.remove();
+        self.events.history.end();
         self.state.iter().for_each(StateDir::unlock);
         self.events.close().and(unfenced.map(drop).map_err(Into::into))
     }

@@ -62,6 +62,7 @@ impl Daemon {
 
     pub(super) fn install(&self, pipeline: &Arc<Pipeline>, loaded: Loaded) -> Recalls {
         self.balancer.prepare(pipeline);
+        self.events.history.announce(pipeline.epoch(), &loaded);
         let recalls = self.datapath.install(pipeline);
         *lock(&self.in_force) = loaded;
         recalls

@@ -33,6 +33,6 @@ impl Daemon {
             max_connections: self.max_connections,
             balancing: self.balancer.status(&self.datapath),
         };
-        Status::new(facts, &self.datapath.report(with_rules), with_rules)
+        Status::new(facts, &self.datapath.report(with_rules || self.datapath.pipeline().has_verdicts()), with_rules)
     }
 }

@@ -8,10 +8,10 @@ use std::time::{Duration, SystemTime};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Serialize, Serializer};
 use serde_json::Number;
-use weir_engine::{Alert, Ending, Event, Exchange, Flow, Health, Limit, Phase, Reason, SECOND, Sentence};
+use weir_engine::{Alert, Decision, Ending, Event, Exchange, Flow, Health, Limit, Phase, Reason, SECOND, Sentence};
 use weir_facts::{App, Transaction};
 use weir_wire::Tuple;
-use weir_wire::numbers::ip;
+use weir_wire::numbers::{ether, ip};
 
 use super::community_id::community_id;
 use super::queue::Loss;
@@ -21,7 +21,7 @@ use crate::known::Known;
 const ETHERNET: u16 = 1;
 
 /// Every `event_type`.
-pub const TYPES: &[&str] = &["alert", "flow", "dns", "http", "tls", "quarantine", "limit", "health", "lost"];
+pub const TYPES: &[&str] = &["alert", "drop", "flow", "dns", "http", "tls", "quarantine", "limit", "health", "lost"];
 
 #[derive(Serialize)]
 struct Line<'a> {
@@ -65,10 +65,15 @@ enum Body<'a> {
         packet: Option<SavedPacket>,
         weir: Detection<'a>,
     },
+    Drop {
+        #[serde(skip_serializing_if = "Option::is_none")]
+        app_proto: Option<&'static str>,
+        weir: Box<super::drop::Dropped<'a>>,
+    },
     Flow {
         app_proto: &'static str,
         flow: Counters,
-        weir: Tracking,
+        weir: Tracking<'a>,
     },
     Exchange(&'a Transaction),
     Quarantine {
@@ -162,7 +167,7 @@ struct Counters {
 }
 
 #[derive(Serialize)]
-struct Tracking {
+struct Tracking<'a> {
     in_port: u32,
     zone: u16,
     mark: u32,
@@ -171,6 +176,10 @@ struct Tracking {
     first_packet: u16,
     #[serde(skip_serializing_if = "Option::is_none")]
     nat: Option<Ends>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    rule: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    verdict: Option<&'static str>,
     #[serde(flatten)]
     known: Known,
 }
@@ -214,6 +223,11 @@ pub fn event_type(event: &Event) -> &'static str {
     }
 }
 
+/// Of decisions, only the refusals of rules with verdicts are.
+pub fn is_logged(event: &Event) -> bool {
+    if let Event::Decision(decision) = event { decision.is_refusal && decision.scope.packets() > 0 } else { true }
+}
+
 pub fn write_event(event: &Event, out: &mut Vec<u8>) {
     match event {
         Event::Alert(alert) => alert_line(alert),
@@ -222,7 +236,7 @@ pub fn write_event(event: &Event, out: &mut Vec<u8>) {
         Event::Quarantine(sentence) => quarantine_line(sentence),
         Event::Limit(limit) => limit_line(limit),
         Event::Health(health) => health_line(health),
-        Event::Decision(_) => return,
+        Event::Decision(decision) => drop_line(decision),
     }
     .write(out);
 }
@@ -276,7 +290,7 @@ fn alert_line(alert: &Alert) -> Line<'_> {
     }
 }
 
-fn flow_line(flow: &Flow, ending: Ending) -> Line<'static> {
+fn flow_line(flow: &Flow, ending: Ending) -> Line<'_> {
     let body = Body::Flow {
         app_proto: flow.facts.as_ref().and_then(|facts| facts.app).unwrap_or(App::Unknown).name(),
         flow: Counters {
@@ -307,10 +321,23 @@ fn flow_line(flow: &Flow, ending: Ending) -> Line<'static> {
             phase: flow.phase.name(),
             first_packet: flow.first_packet,
             nat: flow.translated.as_ref().map(Ends::of),
+            rule: flow.judgement.as_ref().and_then(|judgement| judgement.rule.as_deref()),
+            verdict: flow.judgement.as_ref().map(|judgement| judgement.verdict.name()),
             known: Known::of(flow.facts.as_deref()),
         },
     };
     Line { flow_id: Some(flow.id), ..Line::new(flow.end.into(), "flow", Some(&flow.tuple), body) }
+}
+
+fn drop_line(decision: &Decision) -> Line<'_> {
+    let app_proto = decision.facts.as_ref().and_then(|facts| facts.app).map(App::name);
+    let body = Body::Drop { app_proto, weir: Box::new(super::drop::Dropped::of(decision)) };
+    let mut line = Line::new(decision.time.into(), "drop", decision.tuple.as_ref(), body);
+    if let (Some(ends), ether::ARP) = (&mut line.ends, decision.eth_type) {
+        (ends.proto, line.community_id) = ("ARP".into(), None);
+    }
+    let pcap_cnt = Some(decision.packet_number).filter(|&number| number > 0);
+    Line { flow_id: decision.connection.map(|(id, _)| id), pcap_cnt, ..line }
 }
 
 fn exchange_line(Exchange { time, packet_number, flow_id, tuple, transaction }: &Exchange) -> Line<'_> {

@@ -7,19 +7,26 @@ use weir_engine::{Event, Switch};
 
 use super::feed::Feed;
 use super::{Exporter, FILE, Log};
+use crate::history::History;
 use crate::retraining::Retrainer;
 
 /// Each thread may have a clone.
 #[derive(Clone)]
 pub struct Hub {
     pub feed: Arc<Feed>,
+    pub history: Arc<History>,
     log: Option<Log>,
     retrainer: Option<Retrainer>,
 }
 
 impl Hub {
-    pub fn start(switch: &Arc<Switch>, log: Option<Log>, retrainer: Option<Retrainer>) -> anyhow::Result<Self> {
-        Ok(Self { feed: Feed::start(Arc::clone(switch))?, log, retrainer })
+    pub fn start(
+        switch: &Arc<Switch>,
+        log: Option<Log>,
+        retrainer: Option<Retrainer>,
+        history: Arc<History>,
+    ) -> anyhow::Result<Self> {
+        Ok(Self { feed: Feed::start(Arc::clone(switch))?, history, log, retrainer })
     }
 
     /// Takes the events, and never waits: workers call it.
@@ -29,6 +36,7 @@ impl Hub {
                 retrainer.offer(flow);
             }
         }
+        self.history.offer(events);
         self.feed.offer(events);
         self.log.iter().for_each(|log| log.offer(events));
         events.clear();
@@ -36,6 +44,8 @@ impl Hub {
 
     /// Takes the last events of a switch that is ending, and waits for room.
     pub fn send(&self, events: &mut Vec<Event>) {
+        self.history.offer(events);
+        drop(self.history.book());
         self.feed.send(events);
         self.log.iter().for_each(|log| log.send(events));
         events.clear();
@@ -62,6 +72,7 @@ impl Hub {
 
     /// Writes what is left.
     pub fn close(&self) -> anyhow::Result<()> {
+        self.history.close();
         self.feed.close();
         self.log.as_ref().map_or(Ok(()), Log::close)
     }

@@ -6,6 +6,7 @@
 //! API, and its [`hub`] hands each event to both.
 
 mod community_id;
+mod drop;
 mod eve;
 mod feed;
 mod file;
@@ -27,7 +28,7 @@ use anyhow::{Context, ensure};
 use weir_engine::Event;
 use weir_facts::Records;
 
-pub use eve::{TYPES, protocol_name};
+pub use eve::{TYPES, is_logged, protocol_name};
 pub use feed::{RECENT_ALERTS, Types};
 use file::LogFile;
 pub use hub::Hub;

@@ -135,7 +135,7 @@ impl Queue {
             }
             let room = match event {
                 Event::Exchange(_) => ROOM_FOR_EXCHANGES,
-                Event::Flow(..) => ROOM_FOR_FLOWS,
+                Event::Flow(..) | Event::Decision(_) => ROOM_FOR_FLOWS,
                 _ => CAPACITY,
             };
             if state.events.len() < room {

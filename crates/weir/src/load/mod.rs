@@ -3,6 +3,7 @@
 mod cache;
 mod facts;
 mod policy;
+mod revision;
 mod shelf;
 mod signatures;
 mod text;
@@ -20,6 +21,7 @@ use weir_policy::{Policy, Site};
 use cache::Cache;
 pub use facts::{FactArgs, classes};
 pub use policy::{PolicyFile, Unmet};
+pub use revision::Revision;
 use shelf::Disk;
 pub use signatures::SignatureSet;
 pub use text::{read_regular, shown};
@@ -45,6 +47,8 @@ pub struct Loaded {
     /// The policy that the rules come from, and the ports for which it was compiled.
     pub policy: Option<Arc<PolicyFile>>,
     pub site: Option<Site>,
+    /// That of the policy or the flow file.
+    pub revision: Option<Revision>,
 }
 
 /// The file that a switch has its rules from.
@@ -82,7 +86,7 @@ impl Loader {
         let mut loaded = self.load(path.parent().unwrap_or(Path::new("")), parse)?;
         loaded.signatures.iter().try_for_each(SignatureSet::ensure_fit)?;
         loaded.inputs.push(path.into());
-        Ok(loaded)
+        Ok(Loaded { revision: Some(Revision::of(path, &text)), ..loaded })
     }
 
     /// One rule that forwards everything, and alerts by as many of the signatures as are understood.
@@ -122,7 +126,7 @@ impl Loader {
         let signatures = files.loaded::<Signatures>().map(|(_, set)| SignatureSet::of(&set)).collect();
         drop(files);
         inputs.extend(self.facts.classes.clone());
-        Ok(Loaded { rules, inputs, pattern_files, signatures, learning, policy: None, site: None })
+        Ok(Loaded { rules, inputs, pattern_files, signatures, learning, policy: None, site: None, revision: None })
     }
 }
 

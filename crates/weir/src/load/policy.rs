@@ -9,13 +9,14 @@ use weir_engine::security::{Compiled, Files};
 use weir_facts::Settings;
 use weir_policy::{Failure, Policy, Rehearsal, Site, Tables};
 
-use super::{Loaded, Loader, SignatureSet, classes, shown, text};
+use super::{Loaded, Loader, Revision, SignatureSet, classes, shown, text};
 use crate::output::counted;
 
 /// A policy as it was when it was read. Its ports may come and go, and its rules are then made again from memory.
 pub struct PolicyFile {
     pub policy: Policy,
     path: PathBuf,
+    revision: Revision,
     loader: Loader,
     learning: Settings,
     /// What has been made of the files that it names.
@@ -34,6 +35,7 @@ impl Loader {
     /// `path` is where the text is, or would be.
     pub fn policy_in(&self, path: &Path, text: &str) -> Result<Arc<PolicyFile>> {
         let (policy, mut learning) = (weir_policy::parse(&shown(path), text)?, self.facts.settings()?);
+        learning.dns_grace = policy.dns_grace;
         if let Some((name, place)) = &policy.classes {
             anyhow::ensure!(self.facts.classes.is_none(), "{}: --classes names another file", policy.origin(*place));
             learning.classes = classes(&directory(path).join(name))
@@ -42,6 +44,7 @@ impl Loader {
         Ok(Arc::new(PolicyFile {
             policy,
             path: path.into(),
+            revision: Revision::of(path, text),
             loader: self.clone(),
             learning,
             compiled: Mutex::default(),
@@ -63,7 +66,12 @@ impl PolicyFile {
         loaded.signatures.iter().try_for_each(SignatureSet::ensure_fit)?;
         loaded.inputs.push(self.path.clone());
         loaded.inputs.extend(self.policy.classes.iter().map(|(name, _)| directory(&self.path).join(name)));
-        Ok(Loaded { policy: Some(self.clone()), site: Some(site.clone()), ..loaded })
+        Ok(Loaded {
+            policy: Some(self.clone()),
+            site: Some(site.clone()),
+            revision: Some(self.revision.clone()),
+            ..loaded
+        })
     }
 
     /// Runs the `expect` tests.

@@ -50,6 +50,10 @@ fn of_switch(status: &Status) -> Vec<Family> {
     let outcomes = [("applied", reloads.applied), ("refused", reloads.refused), ("rolled_back", reloads.rolled_back)];
     let tables = status.tables.iter().map(|table| (table.table, table.rules as u64));
     let signatures = status.signatures.iter().map(|set| set.loaded as u64).sum();
+    let hits = status.hits.iter().map(|hits| (&hits.rule, hits.packets));
+    let audited = status.would_drop.iter().map(|count| {
+        (vec![("rule", count.rule.clone().unwrap_or_default()), ("reason", count.reason.clone())], count.packets as f64)
+    });
     let left = status.unconfirmed.map_or(0, |unconfirmed| unconfirmed.seconds);
     vec![
         Family("switch_info", Gauge, "Which switch this is", build),
@@ -62,6 +66,8 @@ fn of_switch(status: &Status) -> Vec<Family> {
             "Packets that an action could not inspect",
             reasons(&status.uninspected),
         ),
+        Family("would_drop_packets", Counter, "Packets that passed only under audit", audited.collect()),
+        Family("rule_packets", Counter, "Packets that a named rule has matched", by("rule", hits)),
         Family("alerts", Counter, "Alerts, folded ones included", one(status.alerts)),
         Family("connections", Gauge, "Open connections", tiers(connections.open, kernel.connections as u64)),
         Family("connections_limit", Gauge, "The most open connections", one(connections.limit as u64)),

@@ -42,6 +42,7 @@ const ROUTES: &[Route] = &[
     route!(Read, reading::connections),
     route!(Read, reading::identities),
     route!(Read, reading::trace),
+    route!(Read, reading::why),
     route!(Read, events::events),
     route!(Read, events::alerts),
     route!(Read, metrics::metrics),

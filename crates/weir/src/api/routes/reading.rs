@@ -7,6 +7,7 @@ use weir_datapath::Cursor;
 use crate::api::call::{Body, Call, Query, Refusal, Reply};
 use crate::control::{Connection, Page, Roll, Selection, Status};
 use crate::explanation::{Explanation, Question};
+use crate::why::{self, Why};
 
 /// A page ends once it has this many connections,
 const FULL_PAGE: usize = 1000;
@@ -56,6 +57,13 @@ fn parse_cursor(text: &str) -> Option<Cursor> {
 #[utoipa::path(get, path = "/v1/identities", responses((status = OK, description = "All of them", body = Roll)))]
 pub async fn identities(call: Call) -> Reply {
     call.json(|daemon| Ok(Roll::new(daemon.identities(), daemon.datapath.now()))).await
+}
+
+/// What became of the traffic between two addresses, and how to change that
+#[utoipa::path(get, path = "/v1/why", params(why::Query), responses((status = OK, description = "What the history has", body = Why)))]
+pub async fn why(call: Call, Query(query): Query<why::Query>) -> Reply {
+    query.check().map_err(Refusal::bad)?;
+    call.json(move |daemon| Ok(daemon.why(&query))).await
 }
 
 /// What would become of a packet now

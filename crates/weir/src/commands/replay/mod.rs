@@ -160,6 +160,7 @@ impl Replay {
             eprintln!("weir: warning: signatures {set}; `weir check` says why");
         }
         let pipeline = loaded.build(None)?;
+        settings.decisions = settings.flow_events && pipeline.has_verdicts();
         let compile = |text: &str| Filter::new(text).with_context(|| format!("--filter {text:?}"));
         let filter = args.filter.as_deref().map(compile).transpose()?;
         let outputs = [("--out", args.out.as_deref()), ("--events", args.events.path())];

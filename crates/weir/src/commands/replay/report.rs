@@ -13,6 +13,7 @@ use weir_openflow::printable;
 
 use super::intake::Seen;
 use super::results::AlertKind;
+use crate::control::WouldDrop;
 
 const TALKERS: usize = 5;
 const ALERT_KINDS: usize = 10;
@@ -42,6 +43,8 @@ pub struct Summary {
     seconds: f64,
     mpps: f64,
     drops: BTreeMap<&'static str, u64>,
+    /// The part of `forwarded` that audit would drop.
+    would_drop: Vec<WouldDrop>,
     uninspected: BTreeMap<&'static str, u64>,
     damaged_files: u64,
 }
@@ -65,6 +68,15 @@ impl Report {
         for Count { packets, name, meaning } in self.drops() {
             row(out, packets, format_args!("  {name}: {meaning}"))?;
         }
+        let audited = summary.would_drop.iter().map(|count| count.packets).sum();
+        if audited > 0 {
+            row(
+                out,
+                audited,
+                format_args!("would drop, and forwarded under audit ({})", share(audited, summary.packets)),
+            )?;
+        }
+        summary.would_drop.iter().try_for_each(|count| row(out, count.packets, format_args!("  {}", count.label())))?;
         self.write_alerts(out)?;
         self.write_uninspected(out, has_rules)
     }
@@ -83,6 +95,7 @@ impl Report {
             seconds,
             mpps: if seconds > 0.0 { (packets as f64 / seconds / 1e2).round() / 1e4 } else { 0.0 },
             drops,
+            would_drop: WouldDrop::of(&self.stats),
             uninspected: by_name(counts(&self.stats.uninspected).collect()),
             damaged_files: self.damaged_files,
         }

@@ -82,6 +82,7 @@ impl Results {
 
     pub fn take_events(&mut self, lanes: &mut Lanes, timeline: &Timeline) -> anyhow::Result<()> {
         lanes.iter_mut().for_each(|lane| self.events.append(&mut lane.outbox.events));
+        self.events.retain(crate::events::is_logged);
         if self.events.is_empty() {
             return Ok(());
         }
@@ -112,7 +113,9 @@ impl Results {
                 }
                 Event::Limit(limit) => restamp(&mut limit.time),
                 Event::Health(health) => restamp(&mut health.time),
-                Event::Decision(decision) => restamp(&mut decision.time),
+                Event::Decision(decision) => {
+                    decision.expired.iter_mut().map(|(_, at)| at).chain([&mut decision.time]).for_each(restamp)
+                }
             }
         }
         if let Some(log) = &self.log {

@@ -1,0 +1,38 @@
+//! Reading the history of a running switch.
+
+use std::sync::MutexGuard;
+
+use super::{Daemon, lock};
+use crate::history::Book;
+use crate::why::{Present, Query, Why};
+
+impl Daemon {
+    /// With every packet until now. Hold it briefly: nothing is taken in meanwhile.
+    pub fn history(&self) -> MutexGuard<'_, Book> {
+        self.datapath.summarise_drops();
+        self.events.history.book()
+    }
+
+    pub fn why(&self, query: &Query) -> Why {
+        let (mut open, mut next) = (Vec::new(), Some((0, 0)));
+        while let Some(cursor) = next {
+            let flows;
+            (flows, next) = self.datapath.connections(cursor);
+            let is_asked = |flow: &weir_engine::Flow| {
+                flow.translated
+                    .iter()
+                    .chain([&flow.tuple])
+                    .any(|tuple| query.is_between(tuple.src_ip(), tuple.dst_ip()))
+            };
+            open.extend(flows.into_iter().filter(is_asked));
+        }
+        let history = &self.events.history;
+        let evidence = query.gather(&self.history(), &open, history.keeping);
+        let (file, revision) = (self.policy(), lock(&self.in_force).revision.clone());
+        let (path, checksum) = revision.map(|revision| (revision.path, revision.checksum)).unzip();
+        let (policy, live) = (file.as_ref().map(|file| &file.policy), Some((checksum, self.identities())));
+        let mut why = Why::new(query, evidence, &Present::new(policy, path.as_deref(), live, self.datapath.now()));
+        (why.history.is_live, why.history.lost, why.history.error) = (true, history.lost(), history.failure());
+        why
+    }
+}
