@@ -8,6 +8,7 @@
 mod advice;
 mod compile;
 mod expect;
+mod analysis;
 pub mod fuzz;
 mod management;
 mod model;
@@ -19,6 +20,7 @@ mod site;
 pub use advice::{Edit, EditKind, Obstacle, advise, mac_name, service_name};
 pub use compile::{Budget, Tables, compile, compile_within};
 pub use expect::{Failure, Outcome, Rehearsal};
+pub use analysis::*;
 pub use management::{Admission, MANAGEMENT};
 pub use model::*;
 pub use parse::{SCHEMA, parse, service};

@@ -45,6 +45,20 @@ impl Ranges {
         self.0.first().map(|range| range.0)
     }
 
+    pub fn last(&self) -> Option<u128> {
+        self.0.last().map(|range| range.1)
+    }
+
+    /// The first that is in both.
+    pub fn first_in(&self, other: &Self) -> Option<u128> {
+        self.overlaps(other).next().map(|range| range.0)
+    }
+
+    pub fn is_within(&self, other: &Self) -> bool {
+        let around = |first| other.0.get(other.0.partition_point(|range| range.1 < first));
+        self.0.iter().all(|&(first, last)| around(first).is_some_and(|range| range.0 <= first && last <= range.1))
+    }
+
     pub fn contains(&self, value: u128) -> bool {
         self.0.get(self.0.partition_point(|range| range.1 < value)).is_some_and(|range| range.0 <= value)
     }
@@ -110,6 +124,7 @@ mod tests {
         #[test]
         fn operations_agree_with_membership(one in sets(), other in sets()) {
             let (a, b): (Ranges, Ranges) = (one.iter().cloned().collect(), other.iter().cloned().collect());
+            prop_assert_eq!(a.is_within(&b), a.without(&b).is_empty());
             for value in (0..32).map(spread) {
                 let [in_a, in_b] = [&one, &other].map(|set| set.iter().any(|range| range.contains(&value)));
                 prop_assert_eq!(a.union(&b).contains(value), in_a || in_b);

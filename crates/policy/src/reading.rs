@@ -152,7 +152,7 @@ impl Policy {
     }
 }
 
-fn prefixes(texts: &[&str]) -> Ranges {
+pub(crate) fn prefixes(texts: &[&str]) -> Ranges {
     texts.iter().flat_map(|text| text.parse()).fold(Ranges::default(), |all, net| all.union(&Axis::prefix(net)))
 }
 

@@ -30,6 +30,10 @@ pub use services::literal as service;
 pub(crate) use services::{WITH_PORTS, WITHOUT_PORTS};
 use source::Source;
 
+pub(crate) use groups::NAMES as NAME_KEYS;
+pub(crate) use services::{WITH_PORTS, WITHOUT_PORTS, has_ports};
+pub(crate) use time::{DAYS, MINUTES_IN_DAY, NOON};
+
 /// The JSON Schema of the format, for editors. A test holds it to the keys that are read here.
 pub const SCHEMA: &str = include_str!("../../../../docs/weir.schema.json");
 

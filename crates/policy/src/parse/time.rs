@@ -8,8 +8,8 @@ use super::Node;
 use super::node::is_any;
 use crate::{Axis, MINUTES_IN_WEEK, Ranges};
 
-const DAYS: [&str; 7] = ["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"];
-const MINUTES_IN_DAY: u16 = 24 * 60;
+pub const DAYS: [&str; 7] = ["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"];
+pub const MINUTES_IN_DAY: u16 = 24 * 60;
 pub const NOON: u16 = MINUTES_IN_DAY / 2;
 
 pub fn zone<'a>(node: &'a Node<'a>) -> Parsed<'a, String> {

@@ -1,0 +1,403 @@
+//! Which traffic two policies treat differently.
+//!
+//! Each policy becomes a list of *rungs*: spoofed sources, then the rules, then the default. Rungs that treat traffic
+//! alike are paired across the lists, in order. Take a connection that is treated differently, and the first rung of
+//! either list that holds it: that rung has no twin, or its twin does not hold the connection. So only those parts of
+//! rungs are searched, and a small edit costs little. A poor pairing costs time, and changes no result.
+
+use std::collections::{BTreeSet, VecDeque};
+use std::hash::Hash;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use weir_facts::{App, End};
+
+use super::diagram::Set;
+use super::ladder::{Climb, Ladder, climb};
+use super::settings::{self, Setting};
+use super::space::{APP, Space, Stage, variable};
+use super::witness::{Point, ordinary_addresses};
+use super::wording::{Phrase, Wording};
+use super::work::{Answer, MAX_STEPS, TooHard};
+use crate::{Action, Axis, Decision, Ground, Policy, Traffic};
+
+const MAX_CHANGES: usize = 1_000;
+const MAX_EXCEPTIONS: usize = 20;
+const TCP: u8 = 6;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Version {
+    Old,
+    New,
+}
+
+#[derive(Debug, Default)]
+pub struct Diff {
+    /// What differs besides the treatment of connections.
+    pub settings: Vec<Setting>,
+    /// No connection is in two. Changes of verdict come first.
+    pub changes: Vec<Change>,
+    /// The bound on work was reached, or that on changes. There may be more.
+    pub is_incomplete: bool,
+}
+
+/// The traffic that one rule of the old policy and one of the new decide, and treat differently.
+#[derive(Debug)]
+pub struct Change {
+    pub outcomes: [Outcome; 2],
+    /// It is what fits every phrase of any one part, and none of the exceptions. Spoofed sources go unsaid.
+    pub parts: Vec<Vec<Phrase>>,
+    pub exceptions: Vec<Exception>,
+    /// There are more parts or exceptions than these.
+    pub is_abridged: bool,
+    /// One connection, with each policy's ids for its ports. [`Policy::decide`] has confirmed it.
+    pub example: [Traffic; 2],
+}
+
+/// All that a rule matches, or else the sources that only this version takes for spoofed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Exception {
+    pub version: Version,
+    pub rule: Option<usize>,
+}
+
+/// How one policy treats a connection.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Outcome {
+    pub decision: Decision,
+    /// The profiles that see it, each with whether it only alerts.
+    pub profiles: BTreeSet<(Arc<str>, bool)>,
+    pub midstream: bool,
+    pub one_way: bool,
+}
+
+impl Outcome {
+    /// `trial` is the first rule on trial that matches.
+    fn new(policy: &Policy, ground: Ground, trial: Option<usize>) -> Self {
+        let rule = if let Ground::Rule(at) = ground { policy.rules.get(at) } else { None };
+        let action = rule.map_or(Action::Deny, |rule| rule.action);
+        let allowing = rule.filter(|_| action == Action::Allow);
+        let inspecting = trial.map(|at| &policy.rules[at]).into_iter().chain(rule);
+        let profiles =
+            inspecting.flat_map(|rule| rule.inspect.iter().map(|&at| (policy.profiles[at].name.clone(), rule.audit)));
+        Self {
+            decision: Decision { action, ground, audited: allowing.and(trial) },
+            profiles: profiles.collect(),
+            midstream: allowing.is_some_and(|rule| rule.midstream || rule.one_way),
+            one_way: allowing.is_some_and(|rule| rule.one_way),
+        }
+    }
+}
+
+impl Decision {
+    /// As events have it.
+    pub fn verdict(&self) -> &'static str {
+        match self.action {
+            Action::Allow if self.audited.is_some() => "would_drop",
+            Action::Allow => "allow",
+            Action::Deny => "deny",
+            Action::Reject => "reject",
+        }
+    }
+}
+
+/// Verdicts are those of the files once they are enforced, whatever their `mode`.
+pub fn diff(old: &Policy, new: &Policy) -> Diff {
+    diff_within(old, new, MAX_STEPS)
+}
+
+fn diff_within(old: &Policy, new: &Policy, budget: u64) -> Diff {
+    let mut diff = Diff { settings: settings::compare(old, new), ..Diff::default() };
+    let searched = Comparison::new([old, new], budget).and_then(|mut comparison| comparison.search(&mut diff));
+    diff.is_incomplete |= searched.is_err();
+    diff
+}
+
+/// What is left of an outcome once the names of rules and profiles are set aside.
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct Effect {
+    verdict: &'static str,
+    profiles: BTreeSet<(Arc<str>, bool)>,
+    leniency: [bool; 2],
+}
+
+struct Rung {
+    outcome: Outcome,
+    effect: Effect,
+    trial: Option<usize>,
+    twin: Option<usize>,
+}
+
+struct Side {
+    rungs: Vec<Rung>,
+    ladder: Ladder,
+}
+
+struct Comparison<'a> {
+    space: Space<'a>,
+    sides: [Side; 2],
+    /// What is possible, and not spoofed in both.
+    relevant: Set,
+    /// The part that makes good examples.
+    ordinary: Set,
+    tcp: Set,
+}
+
+impl Side {
+    /// A rule on trial decides nothing, so it has a rung before each later rule whose outcome it changes.
+    fn new(space: &mut Space, side: usize, spoofed: Set, rename: impl Fn(&Arc<str>) -> Arc<str>) -> Answer<Self> {
+        let policy = space.policies[side];
+        let (mut rungs, mut sets, mut trials) = (Vec::new(), Vec::new(), Vec::new());
+        let mut add = |ground, trial, set| {
+            let outcome = Outcome::new(policy, ground, trial);
+            let profiles = outcome.profiles.iter().map(|(name, only_alerts)| (rename(name), *only_alerts)).collect();
+            let effect = Effect {
+                verdict: outcome.decision.verdict(),
+                profiles,
+                leniency: [outcome.midstream, outcome.one_way],
+            };
+            rungs.push(Rung { outcome, effect, trial, twin: None });
+            sets.push(set);
+        };
+        add(Ground::Spoofed, None, spoofed);
+        let trials_inspect = policy.rules.iter().any(|rule| rule.is_on_trial() && !rule.inspect.is_empty());
+        for (at, rule) in policy.rules.iter().map(Some).chain([None]).enumerate() {
+            let set = rule.map_or(Ok(Set::ALL), |rule| space.rule(side, rule, Stage::Settled))?;
+            if rule.is_some_and(|rule| rule.is_on_trial()) {
+                trials.push((at, set));
+                continue;
+            }
+            let ground = rule.map_or(Ground::Default, |_| Ground::Rule(at));
+            let is_affected = trials_inspect || rule.is_some_and(|rule| rule.action == Action::Allow);
+            for &(trial, tried) in trials.iter().filter(|_| is_affected) {
+                let common = space.sets.and(set, tried)?;
+                if common != Set::NONE {
+                    space.sets.work.store(4 * size_of::<Rung>())?;
+                    add(ground, Some(trial), common);
+                }
+            }
+            add(ground, None, set);
+        }
+        Ok(Self { rungs, ladder: Ladder::new(space, sets)? })
+    }
+}
+
+impl<'a> Comparison<'a> {
+    fn new(policies: [&'a Policy; 2], budget: u64) -> Answer<Self> {
+        let mut space = Space::new(&policies, budget);
+        let (possible, spoofed) = (space.possible()?, [space.spoofed(0)?, space.spoofed(1)?]);
+        let always = space.sets.and(spoofed[0], spoofed[1])?;
+        let relevant = space.sets.minus(possible, always)?;
+        let spoofed = [space.sets.minus(spoofed[0], always)?, space.sets.minus(spoofed[1], always)?];
+        let renamed = settings::renamed_profiles(policies[0], policies[1]);
+        let old = Side::new(&mut space, 0, spoofed[0], |name| renamed.get(name).unwrap_or(name).clone())?;
+        let mut sides = [old, Side::new(&mut space, 1, spoofed[1], Arc::clone)?];
+        for (old, new) in twins(&sides, policies) {
+            (sides[0].rungs[old].twin, sides[1].rungs[new].twin) = (Some(new), Some(old));
+        }
+        let tcp =
+            space.sets.test(variable(Axis::Service), &(Axis::service(TCP, 0)..=Axis::service(TCP, u16::MAX)).into())?;
+        let ordinary = space.sets.test(variable(Axis::Address(End::Client)), &ordinary_addresses())?;
+        Ok(Self { space, sides, relevant, ordinary, tcp })
+    }
+
+    fn search(&mut self, diff: &mut Diff) -> Answer<()> {
+        let (mark, mut seen) = (self.space.sets.mark(), foldhash::HashSet::default());
+        for (of_verdict, side) in [(true, 0), (true, 1), (false, 0), (false, 1)] {
+            for at in 0..self.sides[side].rungs.len() {
+                self.space.begin_question(mark);
+                let rivals = self.rivals(side, at, of_verdict).inspect_err(|_| diff.is_incomplete = true);
+                for rival in rivals.unwrap_or_default() {
+                    let pair = if side == 0 { [at, rival] } else { [rival, at] };
+                    if !seen.insert(pair) {
+                        continue;
+                    }
+                    self.space.begin_question(mark);
+                    match self.change(pair) {
+                        Ok(Some(_)) if diff.changes.len() == MAX_CHANGES => return Err(TooHard),
+                        Ok(change) => diff.changes.extend(change),
+                        Err(TooHard) if self.space.sets.work.is_spent() => return Err(TooHard),
+                        Err(TooHard) => diff.is_incomplete = true,
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// What a rung holds, less what its twin takes before a rung of the other list can.
+    fn alone(&mut self, side: usize, at: usize, before: usize) -> Answer<Set> {
+        let twin = self.sides[side].rungs[at].twin.filter(|&twin| twin < before);
+        let twin = twin.map_or(Set::NONE, |twin| self.sides[1 - side].ladder.sets[twin]);
+        self.space.sets.minus(self.sides[side].ladder.sets[at], twin)
+    }
+
+    /// The rungs of the other list that may treat differently what this one holds and its twin does not.
+    fn rivals(&mut self, side: usize, at: usize, of_verdict: bool) -> Answer<Vec<usize>> {
+        let alone = self.alone(side, at, usize::MAX)?;
+        let alone = self.space.sets.and(alone, self.relevant)?;
+        if self.space.is_empty(alone)? {
+            return Ok(Vec::new());
+        }
+        // Up to the last pair of twins, the other list has had its turn.
+        let earlier = self.sides[side].rungs[..=at].iter().rev().find_map(|rung| rung.twin);
+        self.space.sets.work.step(at / 16)?;
+        let others = earlier.map_or(0, |twin| twin + 1)..self.sides[1 - side].rungs.len();
+        let mut near = self.sides[1 - side].ladder.near(&mut self.space, alone, others)?;
+        if let Some(last) = self.sides[1 - side].ladder.first_around(&mut self.space, alone, &near)? {
+            near.retain(|&rival| rival <= last);
+        }
+        let own = &self.sides[side].rungs[at].effect;
+        let differs = |other: &Effect| own != other && (own.verdict != other.verdict) == of_verdict;
+        near.retain(|&rival| differs(&self.sides[1 - side].rungs[rival].effect));
+        Ok(near)
+    }
+
+    /// What these two rungs decide, if anything.
+    fn change(&mut self, pair: [usize; 2]) -> Answer<Option<Change>> {
+        let (old, new) = (self.alone(0, pair[0], pair[1])?, self.alone(1, pair[1], pair[0])?);
+        let mut outline = self.space.sets.and(old, new)?;
+        let [old, new] = [0, 1].map(|side| &self.sides[side].rungs[pair[side]].effect);
+        if (old.verdict, &old.profiles) == (new.verdict, &new.profiles) {
+            // Only TCP has a handshake to do without.
+            outline = self.space.sets.and(outline, self.tcp)?;
+        }
+        let set = self.space.sets.and(outline, self.relevant)?;
+        if self.space.is_empty(set)? {
+            return Ok(None);
+        }
+        let (mut earlier, mut obstacles, mut seen) = (Vec::new(), Vec::new(), foldhash::HashSet::default());
+        for side in [1, 0] {
+            let Side { ladder, rungs } = &mut self.sides[side];
+            for at in ladder.near(&mut self.space, set, 0..pair[side])? {
+                // Another rule's trials are within that rule's own rung.
+                let is_own = rungs[at].outcome.decision.ground == rungs[pair[side]].outcome.decision.ground;
+                if (is_own || rungs[at].trial.is_none()) && seen.insert(ladder.sets[at]) {
+                    earlier.push((side, at));
+                    obstacles.push(ladder.sets[at]);
+                }
+            }
+        }
+        self.space.sets.work.step(4 * obstacles.len())?;
+        let Climb::Past(point) = climb(&mut self.space, set, &obstacles)? else { return Ok(None) };
+        let point = self.better_example(set, &obstacles).ok().flatten().unwrap_or(point);
+
+        let outcomes = [0, 1].map(|side| self.sides[side].rungs[pair[side]].outcome.clone());
+        let example = [0, 1].map(|side| self.space.traffic(side, &point));
+        if (0..2).any(|side| self.space.policies[side].decide(&example[side]) != outcomes[side].decision) {
+            debug_assert!(false, "the plain reading does not confirm {example:?}");
+            return Err(TooHard);
+        }
+        self.space.sets.work.step(8 * (pair[0] + pair[1]))?;
+        let mut change = Change { outcomes, parts: Vec::new(), exceptions: Vec::new(), is_abridged: false, example };
+        change.is_abridged |= self.describe(&mut change, pair, outline, &earlier).is_err();
+        Ok(Some(change))
+    }
+
+    /// One such as a real network has: from a host's address, and with an application that can carry its server name.
+    fn better_example(&mut self, mut set: Set, obstacles: &[Set]) -> Answer<Option<Point>> {
+        let (space, mut best) = (&mut self.space, None);
+        let mut wishes = vec![self.ordinary];
+        while let Some(wish) = wishes.pop() {
+            let narrower = space.sets.and(set, wish)?;
+            if let Climb::Past(point) = climb(space, narrower, obstacles)? {
+                let facts = space.traffic(0, &point).facts;
+                if facts.host.is_some() && facts.app == Some(App::Unknown) {
+                    let carriers = App::ALL.iter().zip(0..).filter(|(app, _)| matches!(app, App::Tls | App::Http));
+                    wishes.push(space.sets.test(APP, &carriers.map(|(_, value)| value..=value).collect())?);
+                }
+                (set, best) = (narrower, Some(point));
+            }
+        }
+        Ok(best)
+    }
+
+    /// Takes earlier rungs out of the outline where that keeps it simple, and names the others.
+    fn describe(
+        &mut self,
+        change: &mut Change,
+        pair: [usize; 2],
+        outline: Set,
+        earlier: &[(usize, usize)],
+    ) -> Answer<()> {
+        let mut wording = Wording::new(outline, self.relevant);
+        let rules = |side: usize, at: usize| {
+            let rung: &Rung = &self.sides[side].rungs[at];
+            let ground = if let Ground::Rule(at) = rung.outcome.decision.ground { Some(at) } else { None };
+            rung.trial.into_iter().chain(ground).map(move |rule| (side, rule))
+        };
+        for side in 0..2 {
+            let twin = self.sides[side].rungs[pair[side]].twin.into_iter().flat_map(|twin| rules(1 - side, twin));
+            wording.draw_on(rules(side, pair[side]).chain(twin));
+        }
+        for &(side, at) in earlier {
+            let set = self.sides[side].ladder.sets[at];
+            if !wording.meets(&mut self.space, set)? {
+                continue;
+            }
+            if wording.take_out(&mut self.space, set)? {
+                wording.draw_on(rules(side, at));
+            } else if change.exceptions.len() < MAX_EXCEPTIONS {
+                let (version, rule) = ([Version::Old, Version::New][side], rules(side, at).next().map(|first| first.1));
+                change.exceptions.push(Exception { version, rule });
+            } else {
+                change.is_abridged = true;
+                break;
+            }
+        }
+        let is_whole;
+        (change.parts, is_whole) = wording.parts(&mut self.space)?;
+        change.is_abridged |= !is_whole;
+        Ok(())
+    }
+}
+
+/// Pairs of rungs with one effect, in the order of both lists. They have the same set, or else the same names.
+fn twins(sides: &[Side; 2], policies: [&Policy; 2]) -> Vec<(usize, usize)> {
+    let mut partners = vec![None; sides[0].rungs.len()];
+    pair_by(&mut partners, sides, |side, at| (sides[side].ladder.sets[at], &sides[side].rungs[at].effect));
+    pair_by(&mut partners, sides, |side, at| {
+        let (rung, name) = (&sides[side].rungs[at], |at: usize| &policies[side].rules[at].name);
+        let ground = if let Ground::Rule(at) = rung.outcome.decision.ground { Ok(name(at)) } else { Err(at == 0) };
+        (ground, rung.trial.map(name), &rung.effect)
+    });
+    // The longest increasing subsequence. `ends` has the best last pair for each length.
+    let (mut ends, mut before): (Vec<(usize, usize)>, _) = (Vec::new(), vec![None; partners.len()]);
+    for (old, new) in partners.iter().enumerate().filter_map(|(old, new)| Some((old, (*new)?))) {
+        let length = ends.partition_point(|end| end.1 < new);
+        before[old] = ends[..length].last().copied();
+        if length == ends.len() { ends.push((old, new)) } else { ends[length] = (old, new) }
+    }
+    std::iter::successors(ends.last().copied(), |&(old, _)| before[old]).collect()
+}
+
+/// Gives each old rung without a partner the first free new one with its key.
+fn pair_by<K: Hash + Eq>(partners: &mut [Option<usize>], sides: &[Side; 2], key: impl Fn(usize, usize) -> K) {
+    let taken: foldhash::HashSet<_> = partners.iter().flatten().copied().collect();
+    let mut free: HashMap<K, VecDeque<usize>> = HashMap::default();
+    for new in (0..sides[1].rungs.len()).filter(|new| !taken.contains(new)) {
+        free.entry(key(1, new)).or_default().push_back(new);
+    }
+    for (old, partner) in partners.iter_mut().enumerate().filter(|(_, partner)| partner.is_none()) {
+        *partner = free.get_mut(&key(0, old)).and_then(VecDeque::pop_front);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn too_little_work_is_said() {
+        let [old, new] = [80, 81].map(|port| {
+            crate::parse("p.yaml", &format!("{{ version: 1, rules: [{{ service: tcp/{port}, action: allow }}] }}"))
+                .unwrap()
+        });
+        let found = |budget| {
+            let diff = diff_within(&old, &new, budget);
+            (diff.changes.len(), diff.is_incomplete)
+        };
+        assert_eq!((found(0), found(MAX_STEPS)), ((0, true), (2, false)));
+        assert!((0..100).map(|step| found(step * 500)).all(|(changes, is_incomplete)| changes == 2 || is_incomplete));
+    }
+}

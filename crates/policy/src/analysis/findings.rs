@@ -1,0 +1,249 @@
+//! What is amiss in a policy that is valid.
+
+use weir_openflow::quoted;
+
+use super::diagram::Set;
+use super::ladder::{Climb, Ladder, climb};
+use super::space::{Space, Stage};
+use super::trust;
+use super::work::{Answer, MAX_STEPS};
+use crate::{Action, Place, Policy, Rule};
+
+/// Of the rules that shadow one together.
+const MAX_NAMED: usize = 8;
+
+#[derive(Clone, Debug)]
+pub struct Finding {
+    pub place: Place,
+    pub kind: Flaw,
+    pub message: String,
+    pub help: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Flaw {
+    /// These earlier rules, by their positions, together decide all that a rule matches.
+    Shadowed(Vec<usize>),
+    /// A rule matches no traffic that gets as far as the rules.
+    Unreachable,
+    /// A rule allows only a class, and nothing lets a connection live until it has one.
+    NeverClassified,
+    Unused,
+    /// A name that a device chooses is all that a rule asks of it.
+    SelfNamed,
+    /// Rules go by DHCP names, and any port may hand out leases.
+    UntrustedDhcp,
+    /// The bound on work was reached.
+    Incomplete,
+}
+
+/// In the order of the file.
+pub fn findings(policy: &Policy) -> Vec<Finding> {
+    findings_within(policy, MAX_STEPS)
+}
+
+fn findings_within(policy: &Policy, budget: u64) -> Vec<Finding> {
+    let (mut found, mut unchecked) = (unused(policy), Vec::new());
+    found.extend(trust::findings(policy));
+    let mut survey = Survey::new(policy, budget);
+    let mark = survey.as_ref().map(|survey| survey.space.sets.mark()).map_err(|error| *error);
+    for (at, rule) in policy.rules.iter().enumerate() {
+        let finding = mark.and_then(|mark| {
+            let survey = survey.as_mut().map_err(|error| *error)?;
+            survey.space.begin_question(mark);
+            survey.examine(at)
+        });
+        finding.map_or_else(|_| unchecked.push(rule), |finding| found.extend(finding));
+    }
+    if let Some((first, others)) = unchecked.split_first() {
+        let others = if others.is_empty() { String::new() } else { format!(" and {} more", others.len()) };
+        found.push(Finding {
+            place: first.place,
+            kind: Flaw::Incomplete,
+            message: format!(
+                "the analysis reached its bound: rule {}{others} may be shadowed or unreachable",
+                quoted(&first.name)
+            ),
+            help: "this does not change how the policy is enforced".into(),
+        });
+    }
+    found.sort_by_key(|finding| finding.place);
+    found
+}
+
+fn unused(policy: &Policy) -> Vec<Finding> {
+    let mut is_used = vec![false; policy.profiles.len()];
+    policy.rules.iter().flat_map(|rule| &rule.inspect).for_each(|&at| is_used[at] = true);
+    let profiles = policy.profiles.iter().zip(is_used).map(|(one, is_used)| ("profile", &one.name, one.place, is_used));
+    let definitions = [("group", &policy.groups), ("service", &policy.services)]
+        .into_iter()
+        .flat_map(|(what, all)| all.iter().map(move |one| (what, &one.name, one.place, one.is_used)));
+    let finding = |(what, name, place, _): (&str, &std::sync::Arc<str>, Place, bool)| Finding {
+        place,
+        kind: Flaw::Unused,
+        message: format!("{what} {} is not used", quoted(name)),
+        help: if what == "profile" { "it inspects nothing until a rule names it" } else { "use it, or delete it" }
+            .into(),
+    };
+    definitions.chain(profiles).filter(|entry| !entry.3).map(finding).collect()
+}
+
+struct Survey<'a> {
+    space: Space<'a>,
+    rules: &'a [Rule],
+    possible: Set,
+    /// What is possible and not spoofed.
+    honest: Set,
+    settled: Ladder,
+    /// The rules as a connection's first packet meets them, if there are classes.
+    opening: Option<Ladder>,
+}
+
+impl<'a> Survey<'a> {
+    fn new(policy: &'a Policy, budget: u64) -> Answer<Self> {
+        let mut space = Space::new(&[policy], budget);
+        let (possible, spoofed) = (space.possible()?, space.spoofed(0)?);
+        let honest = space.sets.minus(possible, spoofed)?;
+        let mut ladder = |stage| {
+            let sets = policy.rules.iter().map(|rule| space.rule(0, rule, stage)).collect::<Answer<_>>()?;
+            Ladder::new(&mut space, sets)
+        };
+        let settled = ladder(Stage::Settled)?;
+        let opening = policy.classes.as_ref().map(|_| ladder(Stage::Opening)).transpose()?;
+        Ok(Self { space, rules: &policy.rules, possible, honest, settled, opening })
+    }
+
+    fn examine(&mut self, at: usize) -> Answer<Option<Finding>> {
+        let rule = &self.rules[at];
+        let set = self.space.sets.and(self.settled.sets[at], self.honest)?;
+        if self.space.is_empty(set)? {
+            return self.unreachable(at).map(Some);
+        }
+        if let Some(earlier) = self.shadows(at, set)? {
+            return Ok(Some(self.shadowed(rule, earlier)));
+        }
+        Ok(self.is_never_classified(at)?.then(|| Finding {
+            place: rule.place,
+            kind: Flaw::NeverClassified,
+            message: format!(
+                "rule {} needs a class, and no rule allows the packets that decide it",
+                quoted(&rule.name)
+            ),
+            help: "allow the traffic, and deny the classes that you do not want in an earlier rule".into(),
+        }))
+    }
+
+    fn unreachable(&mut self, at: usize) -> Answer<Finding> {
+        let (rule, set) = (&self.rules[at], self.settled.sets[at]);
+        let finding = |place, why: &str, help: &str| Finding {
+            place,
+            kind: Flaw::Unreachable,
+            message: format!("rule {} never matches: {why}", quoted(&rule.name)),
+            help: help.into(),
+        };
+        for clause in &rule.clauses {
+            let own = self.space.of(0, &clause.condition)?;
+            if self.space.is_empty(own)? {
+                let why = format!("its `{}` holds for nothing", clause.key);
+                return Ok(finding(clause.place, &why, "look for an empty group, or keys that exclude each other"));
+            }
+        }
+        Ok(if self.space.is_empty(set)? {
+            finding(rule.place, "its conditions exclude each other", "all keys must hold; alternatives go under `any`")
+        } else if !self.space.meet(set, self.possible)? {
+            finding(rule.place, "one end is IPv4 and the other IPv6", "give both ends addresses of one version")
+        } else {
+            let help = "compare `from` with the ports' `net` and `mac`; nothing may come from a multicast address";
+            finding(rule.place, "all its sources are dropped as spoofed", help)
+        })
+    }
+
+    /// Earlier rules that leave nothing of a rule's set.
+    fn shadows(&mut self, at: usize, set: Set) -> Answer<Option<Vec<usize>>> {
+        let mut earlier = self.settled.near(&mut self.space, set, 0..at)?;
+        earlier.retain(|&at| !self.rules[at].is_on_trial());
+        if let Some(alone) = self.settled.first_around(&mut self.space, set, &earlier)? {
+            return Ok(Some(vec![alone]));
+        }
+        let catch = |space: &mut Space, rules: &[usize]| {
+            let sets: Vec<_> = rules.iter().map(|&at| self.settled.sets[at]).collect();
+            Ok(match climb(space, set, &sets)? {
+                Climb::Past(_) => None,
+                Climb::Caught(caught) => Some(caught.into_iter().map(|at| rules[at]).collect::<Vec<_>>()),
+            })
+        };
+        let Some(mut needed) = catch(&mut self.space, &earlier)? else { return Ok(None) };
+        if needed.len() <= MAX_NAMED {
+            for spare in needed.clone() {
+                let others: Vec<_> = needed.iter().copied().filter(|&at| at != spare).collect();
+                needed = catch(&mut self.space, &others)?.unwrap_or(needed);
+            }
+        }
+        Ok(Some(needed))
+    }
+
+    fn shadowed(&self, rule: &Rule, earlier: Vec<usize>) -> Finding {
+        let rules = earlier.iter().map(|&at| &self.rules[at]);
+        let mut names: Vec<_> = rules
+            .clone()
+            .take(MAX_NAMED)
+            .map(|rule| format!("{} (line {})", quoted(&rule.name), rule.place.line))
+            .collect();
+        names.extend((earlier.len() > MAX_NAMED).then(|| format!("{} more", earlier.len() - MAX_NAMED)));
+        let who = match names.split_last() {
+            Some((last, front @ [_, ..])) => format!("rules {} and {last} together decide", front.join(", ")),
+            _ => format!("rule {} decides", names.concat()),
+        };
+        let is_redundant = rule.inspect.is_empty() && rules.clone().all(|other| other.action == rule.action);
+        let help =
+            if is_redundant { "the action is the same, so it can go" } else { "the first match wins: move it up" };
+        Finding {
+            place: rule.place,
+            message: format!("rule {} is shadowed: {who} all that it matches", quoted(&rule.name)),
+            help: help.into(),
+            kind: Flaw::Shadowed(earlier),
+        }
+    }
+
+    fn is_never_classified(&mut self, at: usize) -> Answer<bool> {
+        let (space, rules) = (&mut self.space, self.rules);
+        let Some(opening) = self.opening.as_mut().filter(|_| rules[at].action == Action::Allow) else {
+            return Ok(false);
+        };
+        if space.meet(opening.sets[at], self.honest)? {
+            return Ok(false);
+        }
+        let wanted = space.rule(0, &rules[at], Stage::Unknown)?;
+        let wanted = space.sets.and(wanted, self.honest)?;
+        let mut refusals = Vec::new();
+        for other in opening.near(space, wanted, 0..rules.len())? {
+            if rules[other].action == Action::Allow {
+                let common = space.sets.and(wanted, opening.sets[other])?;
+                if matches!(climb(space, common, &refusals)?, Climb::Past(_)) {
+                    return Ok(false);
+                }
+            } else if !rules[other].is_on_trial() {
+                refusals.push(opening.sets[other]);
+            }
+        }
+        Ok(true)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn too_little_work_is_said_and_never_gives_a_wrong_finding() {
+        let rules = ["10.0.0.0/25", "10.0.0.128/25", "10.0.0.0/24", "10.0.0.0/23"];
+        let rules = rules.map(|net| format!("{{ from: {net}, action: allow }}")).join(", ");
+        let policy = crate::parse("p.yaml", &format!("{{ version: 1, rules: [{rules}] }}")).unwrap();
+        let kinds = |budget| findings_within(&policy, budget).into_iter().map(|found| found.kind).collect::<Vec<_>>();
+        let shadowed = Flaw::Shadowed(vec![0, 1]);
+        assert_eq!((kinds(0), kinds(MAX_STEPS)), (vec![Flaw::Incomplete], vec![shadowed.clone()]));
+        for found in (0..100).map(|step| kinds(step * 500)) {
+            assert!(!found.is_empty() && found.iter().all(|kind| [&shadowed, &Flaw::Incomplete].contains(&kind)));
+        }
+    }
+}

@@ -1,0 +1,120 @@
+//! How two policies differ, besides in what their rules decide.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use indexmap::IndexMap;
+
+use super::spelling::{addresses, macs, numbers};
+use crate::{Link, Policy, Port, PortId, Profile, Ranges};
+
+/// A key that is not in a file has no value there.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Setting {
+    /// Such as `mode` or `ports.office.vlan`.
+    pub key: String,
+    pub old: Option<String>,
+    pub new: Option<String>,
+}
+
+pub fn compare(old: &Policy, new: &Policy) -> Vec<Setting> {
+    let (renamed, mut settings) = (renamed_profiles(old, new), Vec::new());
+    let mut compare = |key: String, old: Option<String>, new: Option<String>| {
+        settings.extend((old != new).then_some(Setting { key, old, new }));
+    };
+    // A port goes by its new name.
+    let renamed_port = |id| new.port(new.counterpart(old, id)).or(old.port(id)).map(|port| port.name.clone());
+    let mut before = values(old, renamed_port);
+    for (key, value) in values(new, |id| new.port(id).map(|port| port.name.clone())) {
+        compare(key.clone(), before.swap_remove(&key), Some(value));
+    }
+    before.sort_keys();
+    before.into_iter().for_each(|(key, value)| compare(key, Some(value), None));
+
+    // One that no rule names in either file does nothing, and one that rules begin to name shows with their traffic.
+    let (used_before, used_now) = (used_profiles(old), used_profiles(new));
+    for (name, profile) in used_before {
+        if let Some(&same) = used_now.get(renamed.get(name).unwrap_or(name)) {
+            compare(format!("inspect.{name}"), Some(inspectors(profile)), Some(inspectors(same)));
+        }
+    }
+    settings
+}
+
+/// The new name of each profile that has lost its old one and is otherwise the same.
+pub fn renamed_profiles(old: &Policy, new: &Policy) -> HashMap<Arc<str>, Arc<str>> {
+    let (old, new) = (used_profiles(old), used_profiles(new));
+    let mut fresh: HashMap<String, Vec<Arc<str>>> = HashMap::default();
+    for (&name, profile) in new.iter().rev().filter(|(name, _)| !old.contains_key(*name)) {
+        fresh.entry(inspectors(profile)).or_default().push(name.clone());
+    }
+    let gone = old.iter().filter(|(name, _)| !new.contains_key(*name));
+    gone.filter_map(|(&name, profile)| Some((name.clone(), fresh.get_mut(&inspectors(profile))?.pop()?))).collect()
+}
+
+fn used_profiles(policy: &Policy) -> IndexMap<&Arc<str>, &Profile> {
+    let used: BTreeSet<_> = policy.rules.iter().flat_map(|rule| &rule.inspect).collect();
+    used.into_iter().map(|&at| (&policy.profiles[at].name, &policy.profiles[at])).collect()
+}
+
+fn inspectors(profile: &Profile) -> String {
+    let each = profile.inspectors.iter().map(|inspector| {
+        let parameters = inspector.parameters.iter().map(|(name, value)| format!("{name}={value}"));
+        format!("{}({})", inspector.action, in_order(parameters, ","))
+    });
+    in_order(each, ", ")
+}
+
+fn in_order(items: impl Iterator<Item = String>, separator: &str) -> String {
+    Vec::from_iter(BTreeSet::from_iter(items)).join(separator)
+}
+
+/// Each in one spelling, so that equal meanings compare equal.
+fn values(policy: &Policy, port_name: impl Fn(PortId) -> Option<Arc<str>>) -> IndexMap<String, String> {
+    let port_name = |id| port_name(id).as_deref().unwrap_or_default().to_owned();
+    let wires = policy.wires.iter().map(|&ends| format!("[{}]", in_order(ends.into_iter().map(port_name), ", ")));
+    let file = [
+        ("mode", if policy.audit { "audit" } else { "enforce" }.into()),
+        ("timezone", policy.timezone.clone().unwrap_or_default()),
+        ("resolvers", in_order(policy.resolvers.iter().map(ToString::to_string), ", ")),
+        ("classes", policy.classes.as_ref().map(|(path, _)| path.clone()).unwrap_or_default()),
+        ("non_ip", ether_types(&policy.non_ip)),
+        ("wire", in_order(wires, ", ")),
+    ];
+    let ports = policy.numbered_ports().flat_map(|(id, port)| {
+        let name = port_name(id);
+        port_values(port).map(|(key, value)| (format!("ports.{name}.{key}"), value))
+    });
+    let all = file.into_iter().map(|(key, value)| (key.to_owned(), value)).chain(ports);
+    all.filter(|(_, value)| !value.is_empty()).collect()
+}
+
+fn port_values(port: &Port) -> [(&'static str, String); 7] {
+    let listed = |values: &Option<Ranges>, spell: fn(&Ranges) -> Vec<String>| {
+        values.as_ref().map(spell).unwrap_or_default().join(", ")
+    };
+    let flag = |is_on: bool| if is_on { "true" } else { "" }.to_owned();
+    let link = match &port.link {
+        Link::None => ("interface", String::new()),
+        Link::Interface(name) => ("interface", name.clone()),
+        Link::Bridge(name) => ("bridge", name.clone()),
+        Link::Host(_) => ("interface", "the machine itself".into()),
+    };
+    [
+        link,
+        ("vlan", port.vlan.map(|vlan| vlan.to_string()).unwrap_or_default()),
+        ("vlans", listed(&port.vlans, numbers)),
+        // They also guard ARP and neighbour discovery, which no rule judges.
+        ("net", listed(&port.net, addresses)),
+        ("mac", listed(&port.mac, macs)),
+        ("dhcp_server", flag(port.dhcp_server)),
+        ("router", flag(port.router)),
+    ]
+}
+
+fn ether_types(types: &Ranges) -> String {
+    let spell = |number| if number < 0x0600 { "llc".into() } else { format!("{number:#06x}") };
+    let is_any = Ranges::from(0x05ff..=0xffff).is_within(types);
+    if is_any { "any".into() } else { in_order(types.iter().flatten().map(spell), ", ") }
+}
