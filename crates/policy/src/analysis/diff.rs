@@ -52,6 +52,8 @@ pub struct Change {
     pub is_abridged: bool,
     /// One connection, with each policy's ids for its ports. [`Policy::decide`] has confirmed it.
     pub example: [Traffic; 2],
+    /// Those on which the example's value was chosen. On the others it has one that no rule is likely to name.
+    pub axes: Vec<Axis>,
 }
 
 /// All that a rule matches, or else the sources that only this version takes for spoofed.
@@ -289,7 +291,7 @@ impl<'a> Comparison<'a> {
             return Err(TooHard);
         }
         self.space.sets.work.step(8 * (pair[0] + pair[1]))?;
-        let mut change = Change { outcomes, parts: Vec::new(), exceptions: Vec::new(), is_abridged: false, example };
+        let mut change = Change { outcomes, parts: Vec::new(), exceptions: Vec::new(), is_abridged: false, example, axes: point.axes };
         change.is_abridged |= self.describe(&mut change, pair, outline, &earlier).is_err();
         Ok(Some(change))
     }

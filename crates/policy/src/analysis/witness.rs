@@ -42,6 +42,8 @@ pub struct Point {
     scalars: [u128; SCALARS],
     /// The kind of each of its names.
     names: Vec<(Subject, u128)>,
+    /// Those that its set asked about.
+    pub axes: Vec<Axis>,
 }
 
 impl Space<'_> {
@@ -90,7 +92,9 @@ impl Space<'_> {
             return Ok(None);
         }
         let mut scalars = std::array::from_fn(|variable| PREFERRED[variable][0].first().unwrap_or(0));
+        let mut axes = Vec::new();
         while let variable @ ..SCALARS = self.sets.node(set).variable {
+            axes.extend(AXES.get(variable));
             let mut choices = Vec::new();
             for (label, next) in self.sets.node(set).edges.clone() {
                 if !self.is_empty(next)? {
@@ -100,7 +104,7 @@ impl Space<'_> {
             self.sets.work.step(32 * choices.len())?;
             ((_, scalars[variable]), set) = choices.into_iter().min().ok_or(TooHard)?;
         }
-        Ok(self.names_in(set, &mut Vec::new())?.map(|names| Point { scalars, names }))
+        Ok(self.names_in(set, &mut Vec::new())?.map(|names| Point { scalars, names, axes }))
     }
 
     /// With the ids that one side has for ports.
