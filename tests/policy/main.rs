@@ -7,6 +7,10 @@ mod guests;
 mod init;
 mod live;
 mod ports;
+mod diff;
+#[allow(dead_code)]
+#[path = "../support/messages.rs"]
+mod messages;
 mod schema;
 mod wire;
 

@@ -6,9 +6,9 @@
 #![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
 mod advice;
+mod analysis;
 mod compile;
 mod expect;
-mod analysis;
 pub mod fuzz;
 mod management;
 mod model;
@@ -18,9 +18,9 @@ mod reading;
 mod site;
 
 pub use advice::{Edit, EditKind, Obstacle, advise, mac_name, service_name};
+pub use analysis::*;
 pub use compile::{Budget, Tables, compile, compile_within};
 pub use expect::{Failure, Outcome, Rehearsal};
-pub use analysis::*;
 pub use management::{Admission, MANAGEMENT};
 pub use model::*;
 pub use parse::{SCHEMA, parse, service};

@@ -42,6 +42,8 @@ enum Command {
     Init(commands::init::Args),
     /// Validate and test a policy, or validate a flow file, signatures or classes
     Check(commands::check::Args),
+    /// Show which traffic a change to a policy would allow, and which it would break
+    Diff(commands::diff::Args),
     /// Print the JSON Schema of a policy, for editors
     Schema,
     /// Print the flow tables that a policy becomes
@@ -84,6 +86,7 @@ fn main() -> ExitCode {
         Command::Demo(args) => commands::demo::run(args),
         Command::Init(args) => commands::init::run(args),
         Command::Check(args) => commands::check::run(args),
+        Command::Diff(args) => commands::diff::run(args),
         Command::Schema => commands::schema::run(),
         Command::Compile(args) => commands::compile::run(args),
         Command::Trace(args) => commands::trace::run(args),

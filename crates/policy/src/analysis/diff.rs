@@ -44,7 +44,7 @@ pub struct Diff {
 /// The traffic that one rule of the old policy and one of the new decide, and treat differently.
 #[derive(Debug)]
 pub struct Change {
-    pub outcomes: [Outcome; 2],
+    pub handlings: [Handling; 2],
     /// It is what fits every phrase of any one part, and none of the exceptions. Spoofed sources go unsaid.
     pub parts: Vec<Vec<Phrase>>,
     pub exceptions: Vec<Exception>,
@@ -65,7 +65,7 @@ pub struct Exception {
 
 /// How one policy treats a connection.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Outcome {
+pub struct Handling {
     pub decision: Decision,
     /// The profiles that see it, each with whether it only alerts.
     pub profiles: BTreeSet<(Arc<str>, bool)>,
@@ -73,7 +73,7 @@ pub struct Outcome {
     pub one_way: bool,
 }
 
-impl Outcome {
+impl Handling {
     /// `trial` is the first rule on trial that matches.
     fn new(policy: &Policy, ground: Ground, trial: Option<usize>) -> Self {
         let rule = if let Ground::Rule(at) = ground { policy.rules.get(at) } else { None };
@@ -115,7 +115,7 @@ fn diff_within(old: &Policy, new: &Policy, budget: u64) -> Diff {
     diff
 }
 
-/// What is left of an outcome once the names of rules and profiles are set aside.
+/// What is left of a handling once the names of rules and profiles are set aside.
 #[derive(Clone, PartialEq, Eq, Hash)]
 struct Effect {
     verdict: &'static str,
@@ -124,7 +124,7 @@ struct Effect {
 }
 
 struct Rung {
-    outcome: Outcome,
+    handling: Handling,
     effect: Effect,
     trial: Option<usize>,
     twin: Option<usize>,
@@ -146,19 +146,19 @@ struct Comparison<'a> {
 }
 
 impl Side {
-    /// A rule on trial decides nothing, so it has a rung before each later rule whose outcome it changes.
+    /// A rule on trial decides nothing, so it has a rung before each later rule whose handling it changes.
     fn new(space: &mut Space, side: usize, spoofed: Set, rename: impl Fn(&Arc<str>) -> Arc<str>) -> Answer<Self> {
         let policy = space.policies[side];
         let (mut rungs, mut sets, mut trials) = (Vec::new(), Vec::new(), Vec::new());
         let mut add = |ground, trial, set| {
-            let outcome = Outcome::new(policy, ground, trial);
-            let profiles = outcome.profiles.iter().map(|(name, only_alerts)| (rename(name), *only_alerts)).collect();
+            let handling = Handling::new(policy, ground, trial);
+            let profiles = handling.profiles.iter().map(|(name, only_alerts)| (rename(name), *only_alerts)).collect();
             let effect = Effect {
-                verdict: outcome.decision.verdict(),
+                verdict: handling.decision.verdict(),
                 profiles,
-                leniency: [outcome.midstream, outcome.one_way],
+                leniency: [handling.midstream, handling.one_way],
             };
-            rungs.push(Rung { outcome, effect, trial, twin: None });
+            rungs.push(Rung { handling, effect, trial, twin: None });
             sets.push(set);
         };
         add(Ground::Spoofed, None, spoofed);
@@ -273,7 +273,7 @@ impl<'a> Comparison<'a> {
             let Side { ladder, rungs } = &mut self.sides[side];
             for at in ladder.near(&mut self.space, set, 0..pair[side])? {
                 // Another rule's trials are within that rule's own rung.
-                let is_own = rungs[at].outcome.decision.ground == rungs[pair[side]].outcome.decision.ground;
+                let is_own = rungs[at].handling.decision.ground == rungs[pair[side]].handling.decision.ground;
                 if (is_own || rungs[at].trial.is_none()) && seen.insert(ladder.sets[at]) {
                     earlier.push((side, at));
                     obstacles.push(ladder.sets[at]);
@@ -284,14 +284,21 @@ impl<'a> Comparison<'a> {
         let Climb::Past(point) = climb(&mut self.space, set, &obstacles)? else { return Ok(None) };
         let point = self.better_example(set, &obstacles).ok().flatten().unwrap_or(point);
 
-        let outcomes = [0, 1].map(|side| self.sides[side].rungs[pair[side]].outcome.clone());
+        let handlings = [0, 1].map(|side| self.sides[side].rungs[pair[side]].handling.clone());
         let example = [0, 1].map(|side| self.space.traffic(side, &point));
-        if (0..2).any(|side| self.space.policies[side].decide(&example[side]) != outcomes[side].decision) {
+        if (0..2).any(|side| self.space.policies[side].decide(&example[side]) != handlings[side].decision) {
             debug_assert!(false, "the plain reading does not confirm {example:?}");
             return Err(TooHard);
         }
         self.space.sets.work.step(8 * (pair[0] + pair[1]))?;
-        let mut change = Change { outcomes, parts: Vec::new(), exceptions: Vec::new(), is_abridged: false, example, axes: point.axes };
+        let mut change = Change {
+            handlings,
+            parts: Vec::new(),
+            exceptions: Vec::new(),
+            is_abridged: false,
+            example,
+            axes: point.axes,
+        };
         change.is_abridged |= self.describe(&mut change, pair, outline, &earlier).is_err();
         Ok(Some(change))
     }
@@ -325,7 +332,7 @@ impl<'a> Comparison<'a> {
         let mut wording = Wording::new(outline, self.relevant);
         let rules = |side: usize, at: usize| {
             let rung: &Rung = &self.sides[side].rungs[at];
-            let ground = if let Ground::Rule(at) = rung.outcome.decision.ground { Some(at) } else { None };
+            let ground = if let Ground::Rule(at) = rung.handling.decision.ground { Some(at) } else { None };
             rung.trial.into_iter().chain(ground).map(move |rule| (side, rule))
         };
         for side in 0..2 {
@@ -360,7 +367,7 @@ fn twins(sides: &[Side; 2], policies: [&Policy; 2]) -> Vec<(usize, usize)> {
     pair_by(&mut partners, sides, |side, at| (sides[side].ladder.sets[at], &sides[side].rungs[at].effect));
     pair_by(&mut partners, sides, |side, at| {
         let (rung, name) = (&sides[side].rungs[at], |at: usize| &policies[side].rules[at].name);
-        let ground = if let Ground::Rule(at) = rung.outcome.decision.ground { Ok(name(at)) } else { Err(at == 0) };
+        let ground = if let Ground::Rule(at) = rung.handling.decision.ground { Ok(name(at)) } else { Err(at == 0) };
         (ground, rung.trial.map(name), &rung.effect)
     });
     // The longest increasing subsequence. `ends` has the best last pair for each length.

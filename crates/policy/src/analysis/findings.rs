@@ -145,15 +145,19 @@ impl<'a> Survey<'a> {
             let own = self.space.of(0, &clause.condition)?;
             if self.space.is_empty(own)? {
                 let why = format!("its `{}` holds for nothing", clause.key);
-                return Ok(finding(clause.place, &why, "look for an empty group, or keys that exclude each other"));
+                return Ok(finding(clause.place, &why, "look for an empty group, or for keys that exclude each other"));
             }
         }
         Ok(if self.space.is_empty(set)? {
-            finding(rule.place, "its conditions exclude each other", "all keys must hold; alternatives go under `any`")
+            finding(
+                rule.place,
+                "its conditions exclude each other",
+                "all keys must hold, and alternatives go under `any`",
+            )
         } else if !self.space.meet(set, self.possible)? {
             finding(rule.place, "one end is IPv4 and the other IPv6", "give both ends addresses of one version")
         } else {
-            let help = "compare `from` with the ports' `net` and `mac`; nothing may come from a multicast address";
+            let help = "compare `from` with the ports' `net` and `mac`";
             finding(rule.place, "all its sources are dropped as spoofed", help)
         })
     }
@@ -196,7 +200,7 @@ impl<'a> Survey<'a> {
         };
         let is_redundant = rule.inspect.is_empty() && rules.clone().all(|other| other.action == rule.action);
         let help =
-            if is_redundant { "the action is the same, so it can go" } else { "the first match wins: move it up" };
+            if is_redundant { "the action is the same, so it can go" } else { "the first match wins, so move it up" };
         Finding {
             place: rule.place,
             message: format!("rule {} is shadowed: {who} all that it matches", quoted(&rule.name)),

@@ -1,5 +1,6 @@
 //! Values, as a policy would write them.
 
+use std::collections::BTreeSet;
 use std::net::{IpAddr, Ipv6Addr};
 use std::ops::RangeInclusive;
 
@@ -7,7 +8,7 @@ use indexmap::IndexMap;
 use weir_facts::{App, Facts, Subject};
 
 use super::diagram::Label;
-use super::space::{APP, AXES, SCALARS, Space, is_many};
+use super::space::{APP, AXES, List, SCALARS, Space, is_many};
 use crate::parse::{DAYS, MINUTES_IN_DAY, NAME_KEYS, WITH_PORTS, WITHOUT_PORTS, has_ports};
 use crate::{Axis, PortId, Ranges};
 
@@ -35,16 +36,18 @@ impl Space<'_> {
         let subject = self.lists[path[0].0 - SCALARS].subject;
         let text = |one: &weir_facts::Condition| one.pattern.as_str().to_owned();
         let all_barred: foldhash::HashSet<_> = barred.iter().flat_map(|list| list.patterns).map(text).collect();
-        let left = |list: &&super::space::List<'_>| -> Vec<String> {
+        let left = |list: &&List| -> Vec<String> {
             list.patterns.iter().map(text).filter(|pattern| !all_barred.contains(pattern)).collect()
         };
-        let is_literal = |list: &Vec<String>| !list.iter().any(|pattern| pattern.contains(['*', '?']));
-        if let Some(mut names) = needed.iter().map(left).find(is_literal).filter(|_| !is_many(subject)) {
+        let is_literal = |pattern: &String| !is_many(subject) && !pattern.contains(['*', '?']);
+        let matches = |list: &List, name: &str| {
+            let mut facts = Facts::default();
+            facts.insert(subject, name);
+            list.patterns.iter().any(|one| one.holds(&facts))
+        };
+        if let Some(mut names) = needed.iter().map(left).find(|list| list.iter().all(is_literal)) {
             names.retain(|name| {
-                let mut facts = Facts::default();
-                facts.insert(subject, name);
-                let matches = |list: &&super::space::List<'_>| list.patterns.iter().any(|one| one.holds(&facts));
-                needed.iter().all(matches) && !barred.iter().any(matches)
+                needed.iter().all(|list| matches(list, name)) && !barred.iter().any(|list| matches(list, name))
             });
             return (vec![names], Vec::new());
         }
@@ -56,7 +59,8 @@ impl Space<'_> {
             }
             barred.retain(|list| is_many(subject) || needed.iter().all(|other| other.kinds.meets(&list.kinds)));
         }
-        let barred: std::collections::BTreeSet<_> = barred.iter().flat_map(|list| list.patterns).map(text).collect();
+        let mut barred: BTreeSet<_> = barred.iter().flat_map(|list| list.patterns).map(text).collect();
+        barred.retain(|pattern| !is_literal(pattern) || needed.iter().all(|list| matches(list, pattern)));
         (needed.iter().map(left).collect(), barred.into_iter().collect())
     }
 

@@ -31,7 +31,7 @@ fn self_named(rule: &Rule, end: End) -> Option<Finding> {
     }
     let (_, subject, key) = (1..).zip(chosen).find(|&(count, _)| admits(&names[..count]))?.1;
     let (risk, help) = match (subject, end) {
-        (Subject::Host, _) => ("a client can name it to any server", "add `to`, such as a group with `dns`"),
+        (Subject::Host, _) => ("a client can name it to any server", "add a `to`, such as a group with `dns`"),
         (_, End::Client) => ("any device can take the name and get in", "add a `port` or a `net` beside it"),
         (_, End::Server) => ("any device can take the name and be reached", "add a `port` or a `net` beside it"),
     };

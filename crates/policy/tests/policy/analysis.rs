@@ -94,7 +94,7 @@ proptest! {
             changes.retain(|(_, change)| reader.holds(change, &policies, &traffic));
             prop_assert_eq!(changes.len(), usize::from(old != new), "{:?}\n{:?} {:?}\n{:#?}", traffic, old, new, found);
             for (at, change) in changes {
-                prop_assert_eq!(change.outcomes.each_ref().map(|outcome| outcome.decision), decisions);
+                prop_assert_eq!(change.handlings.each_ref().map(|handling| handling.decision), decisions);
                 met.insert(at);
             }
         }

@@ -2,5 +2,5 @@
 
 mod analysis;
 mod arbitrary;
-mod tables;
 mod scale;
+mod tables;

@@ -5,6 +5,7 @@ pub mod compile;
 pub mod confirm;
 pub mod connections;
 pub mod demo;
+pub mod diff;
 pub mod events;
 pub mod identities;
 pub mod init;

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use anyhow::Result;
-use weir_policy::{Failure, Site};
+use weir_policy::{Failure, Finding, Site};
 
 use super::summary::{Contents, Summary, Warning};
 use crate::load::Loader;
@@ -15,5 +15,10 @@ pub fn check(loader: &Loader, path: &Path) -> Result<Summary> {
     let failures =
         file.failures()?.into_iter().map(|Failure { origin, message }| Warning { origin, message }).collect();
     let contents = Contents::Policy { tests: policy.expectations.len(), failures };
-    Ok(Summary { rules: policy.rules.len(), contents, warnings: Vec::new(), signatures: loaded.signatures })
+    let warning = |Finding { place, message, help, .. }| Warning {
+        origin: policy.origin(place),
+        message: format!("{message}; {help}"),
+    };
+    let warnings = weir_policy::findings(policy).into_iter().map(warning).collect();
+    Ok(Summary { rules: policy.rules.len(), contents, warnings, signatures: loaded.signatures })
 }

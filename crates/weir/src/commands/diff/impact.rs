@@ -1,0 +1,84 @@
+//! The real connections that two policies treat differently.
+
+use std::cmp::Reverse;
+use std::net::IpAddr;
+
+use indexmap::IndexMap;
+use serde::Serialize;
+
+use super::report::{Kind, Ruling};
+
+/// The totals count all.
+const MAX_LISTED: usize = 10_000;
+
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Source {
+    Capture,
+}
+
+#[derive(Serialize)]
+pub struct Impact {
+    pub source: Source,
+    pub compared: u64,
+    pub denied: u64,
+    pub allowed: u64,
+    /// They pass in both or in neither, with another verdict.
+    pub verdict: u64,
+    pub affected: Vec<Affected>,
+    /// What the comparison could not see.
+    pub notes: Vec<String>,
+}
+
+#[derive(Serialize)]
+pub struct Affected {
+    #[serde(flatten)]
+    pub case: Case,
+    #[serde(flatten)]
+    pub tally: Tally,
+}
+
+/// What connections must have in common to be listed as one.
+#[derive(PartialEq, Eq, Hash, Serialize)]
+pub struct Case {
+    pub kind: Kind,
+    /// None for frames that are not IP.
+    pub from: Option<IpAddr>,
+    pub to: Option<IpAddr>,
+    pub service: String,
+    pub old: Ruling,
+    pub new: Ruling,
+}
+
+#[derive(Default, Serialize)]
+pub struct Tally {
+    pub connections: u64,
+    /// How many of them the running switch has open.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub open: Option<u64>,
+    /// The number in the capture of a packet that shows it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub packet: Option<u64>,
+    /// One that a client has asked for or resolved. It is from a packet.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub server_name: Option<String>,
+}
+
+impl Impact {
+    pub fn new(source: Source, compared: u64, cases: impl Iterator<Item = (Case, Tally)>, notes: Vec<String>) -> Self {
+        let mut alike: IndexMap<Case, Tally> = IndexMap::new();
+        for (case, more) in cases {
+            let tally = alike.entry(case).or_default();
+            tally.connections += more.connections;
+            tally.open = more.open.map(|open| open + tally.open.unwrap_or(0));
+            tally.packet = tally.packet.or(more.packet);
+            tally.server_name = tally.server_name.take().or(more.server_name);
+        }
+        let mut affected: Vec<_> = alike.into_iter().map(|(case, tally)| Affected { case, tally }).collect();
+        affected.sort_by_key(|Affected { case, tally }| (case.kind, Reverse(tally.connections), case.from, case.to));
+        let total = |kind| affected.iter().filter(|one| one.case.kind == kind).map(|one| one.tally.connections).sum();
+        let (denied, allowed, verdict) = (total(Kind::Denied), total(Kind::Allowed), total(Kind::Verdict));
+        affected.truncate(MAX_LISTED);
+        Self { source, compared, denied, allowed, verdict, affected, notes }
+    }
+}
