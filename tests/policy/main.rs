@@ -3,14 +3,14 @@
 mod check;
 #[path = "../support/desk.rs"]
 mod desk;
+mod diff;
 mod guests;
 mod init;
 mod live;
-mod ports;
-mod diff;
 #[allow(dead_code)]
 #[path = "../support/messages.rs"]
 mod messages;
+mod ports;
 mod schema;
 mod wire;
 

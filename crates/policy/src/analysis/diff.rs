@@ -36,14 +36,14 @@ pub struct Diff {
     /// What differs besides the treatment of connections.
     pub settings: Vec<Setting>,
     /// No connection is in two. Changes of verdict come first.
-    pub changes: Vec<Change>,
+    pub changes: Vec<Difference>,
     /// The bound on work was reached, or that on changes. There may be more.
     pub is_incomplete: bool,
 }
 
 /// The traffic that one rule of the old policy and one of the new decide, and treat differently.
 #[derive(Debug)]
-pub struct Change {
+pub struct Difference {
     pub handlings: [Handling; 2],
     /// It is what fits every phrase of any one part, and none of the exceptions. Spoofed sources go unsaid.
     pub parts: Vec<Vec<Phrase>>,
@@ -256,7 +256,7 @@ impl<'a> Comparison<'a> {
     }
 
     /// What these two rungs decide, if anything.
-    fn change(&mut self, pair: [usize; 2]) -> Answer<Option<Change>> {
+    fn change(&mut self, pair: [usize; 2]) -> Answer<Option<Difference>> {
         let (old, new) = (self.alone(0, pair[0], pair[1])?, self.alone(1, pair[1], pair[0])?);
         let mut outline = self.space.sets.and(old, new)?;
         let [old, new] = [0, 1].map(|side| &self.sides[side].rungs[pair[side]].effect);
@@ -291,7 +291,7 @@ impl<'a> Comparison<'a> {
             return Err(TooHard);
         }
         self.space.sets.work.step(8 * (pair[0] + pair[1]))?;
-        let mut change = Change {
+        let mut change = Difference {
             handlings,
             parts: Vec::new(),
             exceptions: Vec::new(),
@@ -324,7 +324,7 @@ impl<'a> Comparison<'a> {
     /// Takes earlier rungs out of the outline where that keeps it simple, and names the others.
     fn describe(
         &mut self,
-        change: &mut Change,
+        change: &mut Difference,
         pair: [usize; 2],
         outline: Set,
         earlier: &[(usize, usize)],

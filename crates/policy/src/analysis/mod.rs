@@ -26,7 +26,7 @@ mod witness;
 mod wording;
 mod work;
 
-pub use diff::{Change, Diff, Exception, Handling, Version, diff};
+pub use diff::{Diff, Difference, Exception, Handling, Version, diff};
 pub use findings::{Finding, Flaw, findings};
 pub use settings::Setting;
 pub use spelling::{mac_text, moment_text, service_text};

@@ -7,7 +7,7 @@ use foldhash::HashMap;
 use indexmap::IndexMap;
 
 use super::spelling::{addresses, macs, numbers};
-use crate::{Link, Policy, Port, PortId, Profile, Ranges};
+use crate::{Host, Link, Policy, Port, PortId, Profile, Ranges};
 
 /// A key that is not in a file has no value there.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -99,7 +99,12 @@ fn port_values(port: &Port) -> [(&'static str, String); 7] {
         Link::None => ("interface", String::new()),
         Link::Interface(name) => ("interface", name.clone()),
         Link::Bridge(name) => ("bridge", name.clone()),
-        Link::Host(_) => ("interface", "the machine itself".into()),
+        // Who may manage it is a rule.
+        Link::Host(Host { interfaces, managed }) => {
+            let names = interfaces.iter().map(|(name, _)| name.clone());
+            let own = if managed.is_some() { "the machine, with `management`" } else { "the machine" };
+            ("interface", in_order(names.chain([own.into()]), ", "))
+        }
     };
     [
         link,

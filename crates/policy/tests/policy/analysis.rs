@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 use proptest::prelude::*;
-use weir_policy::{Action, Change, Decision, Flaw, Ground, Phrase, Policy, Traffic, Version, diff, findings};
+use weir_policy::{Action, Decision, Difference, Flaw, Ground, Phrase, Policy, Traffic, Version, diff, findings};
 
 use crate::arbitrary::{Topic, World, parse, seen_by, worlds};
 
@@ -64,7 +64,7 @@ impl<'a> Reader<'a> {
             && !except.iter().any(|word| self.word_holds(key, word, traffic))
     }
 
-    fn holds(&mut self, change: &'a Change, policies: &[Policy; 2], traffic: &Traffic) -> bool {
+    fn holds(&mut self, change: &'a Difference, policies: &[Policy; 2], traffic: &Traffic) -> bool {
         let is_excepted = change.exceptions.iter().any(|exception| {
             let policy = &policies[usize::from(exception.version == Version::New)];
             let traffic = seen_by(policy, traffic);

@@ -175,7 +175,7 @@ impl Ruling {
 }
 
 impl Change {
-    fn new(policies: [&Policy; 2], change: weir_policy::Change) -> Self {
+    fn new(policies: [&Policy; 2], change: weir_policy::Difference) -> Self {
         let [old, new] = [0, 1].map(|side| Treatment::new(policies[side], &change.handlings[side]));
         let phrase = |weir_policy::Phrase { key, any_of, except }| Phrase { key, any_of, except };
         let exception = |exception: &weir_policy::Exception| {
@@ -208,7 +208,7 @@ impl Treatment {
 }
 
 impl Example {
-    fn new(policies: [&Policy; 2], change: &weir_policy::Change) -> Self {
+    fn new(policies: [&Policy; 2], change: &weir_policy::Difference) -> Self {
         let Traffic { vlan, protocol, port, minute, ref facts, .. } = change.example[1];
         let port_name = |end| {
             (0..2)
