@@ -27,7 +27,6 @@ pub(crate) use addresses::addresses;
 use definitions::Definitions;
 use node::{Fields, Node};
 pub use services::literal as service;
-pub(crate) use services::{WITH_PORTS, WITHOUT_PORTS};
 use source::Source;
 
 pub(crate) use groups::NAMES as NAME_KEYS;
