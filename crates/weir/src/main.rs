@@ -66,7 +66,7 @@ enum Command {
     Events(commands::events::Args),
     /// List the devices that a running switch knows, and the names that they have resolved
     Identities(commands::identities::Args),
-    /// Have a running switch read its flow file again
+    /// Have a running switch read its policy or flow file again
     Reload(commands::reload::Args),
     /// Keep a start or a reload that was made with --confirm
     Confirm(commands::confirm::Args),

@@ -1,4 +1,4 @@
-//! `weir reload`: has a running switch read its flow file again.
+//! `weir reload`: has a running switch read its policy or flow file again.
 
 use std::process::ExitCode;
 

@@ -12,7 +12,8 @@ use serde::de::DeserializeOwned;
 use tokio::net::UnixStream;
 use tokio::runtime::{Builder, Runtime};
 
-use super::{Failure, Instance};
+use super::{Failure, Instance, UNMET};
+use crate::load::Unmet;
 
 /// Long enough to compile the largest rule set on a busy machine.
 const TIMEOUT: Duration = Duration::from_secs(300);
@@ -64,7 +65,8 @@ impl Instance {
         if status.is_success() {
             return Ok(answer);
         }
-        Err(answer.parse().map_or_else(|_| anyhow!("the switch answered {status}"), |Failure { error }| anyhow!(error)))
+        let failure: Failure = answer.parse().map_err(|_| anyhow!("the switch answered {status}"))?;
+        Err(if status == UNMET { Unmet(failure.error).into() } else { anyhow!(failure.error) })
     }
 }
 

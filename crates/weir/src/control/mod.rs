@@ -71,3 +71,6 @@ impl std::fmt::Display for Reloaded {
         self.unconfirmed.iter().try_for_each(|unconfirmed| write!(out, "\n{unconfirmed}"))
     }
 }
+
+/// The status for a policy that fails one of its tests.
+pub const UNMET: hyper::StatusCode = hyper::StatusCode::PRECONDITION_FAILED;

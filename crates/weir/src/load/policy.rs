@@ -12,6 +12,8 @@ use weir_policy::{Failure, Policy, Rehearsal, Site, Tables};
 use super::{Loaded, Loader, Revision, SignatureSet, classes, shown, text};
 use crate::output::counted;
 
+const SHOWN_FAILURES: usize = 20;
+
 /// A policy as it was when it was read. Its ports may come and go, and its rules are then made again from memory.
 pub struct PolicyFile {
     pub policy: Policy,
@@ -25,7 +27,7 @@ pub struct PolicyFile {
 
 /// Expectations that are not met. It is a finding, and not an unusable file.
 #[derive(Debug)]
-pub struct Unmet(pub Vec<Failure>);
+pub struct Unmet(pub String);
 
 impl Loader {
     pub fn policy(&self, path: &Path) -> Result<Arc<PolicyFile>> {
@@ -89,7 +91,9 @@ impl PolicyFile {
     /// The error is [`Unmet`] if a test fails.
     pub fn ensure_expected(&self) -> Result<()> {
         let failures = self.failures()?;
-        if failures.is_empty() { Ok(()) } else { Err(Unmet(failures).into()) }
+        let shown: String = failures.iter().take(SHOWN_FAILURES).map(|failure| format!("\n{failure}")).collect();
+        anyhow::ensure!(failures.is_empty(), Unmet(format!("the policy fails {}{shown}", counted(failures.len(), "test"))));
+        Ok(())
     }
 
     fn with_files(
@@ -113,9 +117,7 @@ fn directory(path: &Path) -> &Path {
 
 impl fmt::Display for Unmet {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        const SHOWN: usize = 20;
-        write!(out, "the policy fails {}", counted(self.0.len(), "test"))?;
-        self.0.iter().take(SHOWN).try_for_each(|failure| write!(out, "\n{failure}"))
+        out.write_str(&self.0)
     }
 }
 

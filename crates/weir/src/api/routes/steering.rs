@@ -7,16 +7,20 @@ use weir_datapath::PortError;
 
 use crate::api::call::{Body, Call, Refusal, Reply};
 use crate::control::{Confirmed, Link, NewPort, PortNumber, Reload, Reloaded};
+use crate::control::UNMET;
 use crate::daemon::note;
+use crate::load::Unmet;
 
 type InPath = Result<Path<String>, PathRejection>;
 
 /// Read the rules again
 ///
-/// Rules that cannot be used change nothing, and get status 422.
+/// Rules that cannot be used change nothing, and get status 422. A policy that fails one of its tests gets 412.
 #[utoipa::path(post, path = "/v1/reload", request_body = Option<Reload>, responses((status = OK, description = "The rules are in force", body = Reloaded)))]
 pub async fn reload(call: Call, Body(reload): Body<Reload>) -> Reply {
-    let unusable = |error| Refusal::new(StatusCode::UNPROCESSABLE_ENTITY, error);
+    let unusable = |error: anyhow::Error| {
+        Refusal::new(if error.is::<Unmet>() { UNMET } else { StatusCode::UNPROCESSABLE_ENTITY }, error)
+    };
     call.json(move |daemon| daemon.reload(reload).map_err(unusable)).await
 }
 
