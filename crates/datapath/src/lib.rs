@@ -16,6 +16,7 @@ mod port;
 mod ports;
 mod report;
 mod restart;
+mod revocation;
 mod wire;
 mod worker;
 

@@ -77,7 +77,9 @@ impl Worker {
         let is_calm =
             run::inspect_in_hindsight(&self.pipeline, state, outbox, (Settled { slot, side }, route), traffic);
         let is_known = route.revision.is_none_or(|revision| self.brief(slot) == revision);
-        let is_free = !(route.is_screened && self.names_quarantined(route) && self.drops(slot, side, &route.arrives));
+        let is_free = !(route.is_screened
+            && self.names_quarantined(route)
+            && self.drop_reason(slot, side, &route.arrives).is_some());
         is_calm & is_known & is_free & self.confirm_stations(route, traffic.packets > 0)
     }
 

@@ -29,6 +29,7 @@ mod owner;
 mod pipeline;
 mod quarantine;
 mod reason;
+mod revocation;
 mod route;
 mod rule;
 mod run;

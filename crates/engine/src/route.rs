@@ -13,7 +13,7 @@ use crate::connections::Connection;
 use crate::security::Check;
 use crate::shortcuts::{self, Op, Way};
 use crate::tier::{Bits, CLASS_FIELDS, ConnectionId, Envelope, Route};
-use crate::{Action, Note, Side, Worker};
+use crate::{Action, Note, Reason, Side, Worker};
 
 impl Worker {
     /// None unless the side's ordinary packets are all sent to one port, change nothing that the engine keeps, and are
@@ -87,10 +87,12 @@ impl Worker {
         }
     }
 
-    /// Whether the rules now drop the side's ordinary packets.
-    pub fn drops(&mut self, id: ConnectionId, side: Side, arrives: &Envelope) -> bool {
+    /// Why the rules now drop the side's ordinary packets, if they do.
+    pub fn drop_reason(&mut self, id: ConnectionId, side: Side, arrives: &Envelope) -> Option<Reason> {
+        self.brief(id);
         let sample = sample(self.state.connections.get(id), side, arrives);
-        !self.rehearse(&sample, arrives.port, None).fate.sent
+        let fate = self.rehearse(&sample, arrives.port, None).fate;
+        (!fate.sent).then_some(fate.reason)
     }
 }
 

@@ -160,13 +160,18 @@ impl Connections {
     /// Up to `limit` slots from `start` on, and where to go on if there are more.
     pub fn page(&self, start: usize, limit: usize, now: u64) -> (Vec<Flow>, Option<usize>) {
         let (page, next) = self.live_page(start, limit, now);
-        (page.map(Connection::flow).collect(), next)
+        (page.map(|(_, connection)| connection.flow()).collect(), next)
     }
 
-    fn live_page(&self, start: usize, limit: usize, now: u64) -> (impl Iterator<Item = &Connection>, Option<usize>) {
+    pub fn live_page(
+        &self,
+        start: usize,
+        limit: usize,
+        now: u64,
+    ) -> (impl Iterator<Item = (u32, &Connection)>, Option<usize>) {
         let end = start.saturating_add(limit.max(1));
-        let page = self.slots.iter().take(end).skip(start);
-        (page.filter(move |one| one.is_live() && !one.has_expired(now)), (end < self.slots.len()).then_some(end))
+        let page = self.slots.iter().enumerate().take(end).skip(start).map(|(slot, one)| (slot as u32, one));
+        (page.filter(move |(_, one)| one.is_live() && !one.has_expired(now)), (end < self.slots.len()).then_some(end))
     }
 
     /// Copies the connection that `live` has for a key, unless this table has its own.

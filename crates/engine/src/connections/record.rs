@@ -207,7 +207,7 @@ impl Connections {
     /// Up to `limit` slots from `start` on, and where to go on if there are more.
     pub fn records(&self, start: usize, limit: usize, now: u64) -> (Vec<Record>, Option<usize>) {
         let (page, next) = self.live_page(start, limit, now);
-        (page.map(Record::of).collect(), next)
+        (page.map(|(_, connection)| Record::of(connection)).collect(), next)
     }
 
     pub fn record(&self, slot: u32) -> Record {

@@ -48,7 +48,7 @@ pub struct Reloaded {
     pub rules: usize,
     /// The connections that came back from the kernel, because the new rules treat them differently.
     pub recalled: usize,
-    /// Those of them that the new rules drop.
+    /// Those of them that the new rules drop. Under a policy, those in the engine count too.
     pub cut: usize,
     /// From reading the files until the rules were in force.
     pub seconds: f64,
@@ -63,6 +63,8 @@ impl std::fmt::Display for Reloaded {
         if self.recalled > 0 {
             let recalled = counted(self.recalled, "connection");
             write!(out, "; took back {recalled} from the kernel, and cut {}", self.cut)?;
+        } else if self.cut > 0 {
+            write!(out, "; cut {}", counted(self.cut, "connection"))?;
         }
         if !self.signatures.is_empty() {
             write!(out, "; it took {:.2} s", self.seconds)?;

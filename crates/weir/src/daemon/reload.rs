@@ -38,9 +38,19 @@ impl Daemon {
                 let earlier = if allow_shrink { Vec::new() } else { lock(&self.in_force).signatures.clone() };
                 loaded.signatures.iter().try_for_each(|set| set.ensure_not_shrunk(&earlier))?;
                 let signatures = loaded.signatures.clone();
-                let Recalls { all: recalled, cut } = self.attempt(loaded, confirm, rollbacks)?;
+                let (is_policy, mut seconds) = (loaded.policy.is_some(), 0.0);
+                let mut attempt = |loaded| {
+                    self.attempt(loaded, confirm, rollbacks)
+                        .inspect(|_| seconds = began.elapsed().as_millis() as f64 / 1000.0)
+                };
+                let Recalls { all: recalled, cut } = if is_policy {
+                    let (recalls, cut) = self.datapath.count_cuts(|| attempt(loaded))?;
+                    Recalls { cut, ..recalls }
+                } else {
+                    attempt(loaded)?
+                };
                 signatures.iter().flat_map(SignatureSet::warnings).for_each(note);
-                let (file, seconds) = (path.display().to_string(), began.elapsed().as_millis() as f64 / 1000.0);
+                let file = path.display().to_string();
                 let (rules, unconfirmed) = (self.datapath.pipeline().rules().len(), self.trials.unconfirmed());
                 Ok(Reloaded { file, rules, recalled, cut, seconds, signatures, unconfirmed })
             });

@@ -92,7 +92,10 @@ impl PolicyFile {
     pub fn ensure_expected(&self) -> Result<()> {
         let failures = self.failures()?;
         let shown: String = failures.iter().take(SHOWN_FAILURES).map(|failure| format!("\n{failure}")).collect();
-        anyhow::ensure!(failures.is_empty(), Unmet(format!("the policy fails {}{shown}", counted(failures.len(), "test"))));
+        anyhow::ensure!(
+            failures.is_empty(),
+            Unmet(format!("the policy fails {}{shown}", counted(failures.len(), "test")))
+        );
         Ok(())
     }
 

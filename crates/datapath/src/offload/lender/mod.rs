@@ -298,7 +298,8 @@ impl Lender {
                 self.recall(place, Afterwards::Return, now);
                 let is_dropped = |side: Side| {
                     let lost = entries[side as usize].filter(|_| plan[side as usize].is_none());
-                    lost.and(envelopes[side as usize]).is_some_and(|envelope| engine.drops(id, side, &envelope))
+                    lost.and(envelopes[side as usize])
+                        .is_some_and(|envelope| engine.drop_reason(id, side, &envelope).is_some())
                 };
                 self.recalls.all += usize::from(is_held);
                 self.recalls.cut += usize::from(is_held && Side::BOTH.into_iter().any(is_dropped));

@@ -172,7 +172,7 @@ impl Connection {
         self.in_port = port as u16;
     }
 
-    pub(super) fn ingress_port(&self) -> u32 {
+    pub(crate) fn ingress_port(&self) -> u32 {
         u32::from(self.in_port) | if self.in_port >= 0xff00 { 0xffff_0000 } else { 0 }
     }
 

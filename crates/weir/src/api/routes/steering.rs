@@ -6,8 +6,8 @@ use axum::http::StatusCode;
 use weir_datapath::PortError;
 
 use crate::api::call::{Body, Call, Refusal, Reply};
-use crate::control::{Confirmed, Link, NewPort, PortNumber, Reload, Reloaded};
 use crate::control::UNMET;
+use crate::control::{Confirmed, Link, NewPort, PortNumber, Reload, Reloaded};
 use crate::daemon::note;
 use crate::load::Unmet;
 

@@ -1,0 +1,38 @@
+//! Counts the connections that new rules cut. Cutting them needs no code: each packet meets the rules in force.
+
+use weir_wire::numbers::{ether, ip};
+
+use crate::security::Revisit;
+use crate::tier::Envelope;
+use crate::{Connection, Handle, Phase, Reason, Whereabouts, Worker};
+
+impl Worker {
+    /// The open connections that a verdict lets pass, in up to `limit` places of the table from `start` on, and where to
+    /// go on if there are more.
+    pub fn passing(&self, start: usize, limit: usize) -> (Vec<Handle>, Option<usize>) {
+        let is_open = |connection: &Connection| match connection.phase() {
+            Phase::Opening => connection.original().protocol != ip::TCP,
+            phase => matches!(phase, Phase::Established | Phase::Closing),
+        };
+        let passes = |connection: &Connection| connection.judgement().is_some_and(|one| one.verdict.passes());
+        let (page, next) = self.state.connections.live_page(start, limit, self.state.now);
+        (page.filter(|(_, one)| is_open(one) && passes(one)).map(|(slot, one)| one.handle(slot)).collect(), next)
+    }
+
+    /// Whether the rules now drop what the connection's client sends, from where it last was.
+    pub fn cuts(&mut self, handle: Handle) -> bool {
+        let Some(connection) = self.state.connections.connection(handle) else { return false };
+        let Some(judgement) = connection.judgement() else { return false };
+        let mac = |end: Whereabouts| std::array::from_fn(|at| end.mac.to_be_bytes()[2 + at]);
+        let (side, src, dst) = (connection.initiator(), mac(judgement.client), mac(judgement.server));
+        let port = judgement.client.port.unwrap_or(connection.ingress_port());
+        let tag = judgement.vlan.map_or(0, |vlan| u32::from(ether::VLAN) << 16 | u32::from(vlan));
+        let tagged = Envelope { port, src, dst, tag, class: 0, ttl: 64 };
+        self.state.connections.catch_up(handle.slot);
+        match self.drop_reason(handle.slot, side, &tagged) {
+            // The tag was that of its port.
+            Some(Reason::WrongVlan) => self.drop_reason(handle.slot, side, &Envelope { tag: 0, ..tagged }).is_some(),
+            reason => reason.is_some(),
+        }
+    }
+}
