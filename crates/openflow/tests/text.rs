@@ -95,7 +95,7 @@ const REFUSALS: &[(&str, &str)] = &[
     ("actions=clock(zone=^Mars/Olympus)", "time zone"),
     ("actions=reject:^1", "takes no value"),
     ("tcp,actions=^ct(commit,reverse,nat(src=1.1.1.1))", "`reverse`"),
-    ("app=any(tls,^htp),actions=1", "did you mean `http`"),
+    ("app=any(tls,^htttp),actions=1", "did you mean `http`"),
     ("host=none(a.org,^),actions=1", "expected a name"),
     ("^server_dns=any(a.org),actions=1", "no DNS server"),
     ("app=tls,^app=ssh,actions=1", "app=any("),

@@ -338,19 +338,18 @@ fn play(kernel: &Kernel, story: &Story) -> (u64, u64) {
                 lender.distrust_all();
                 while lender.review_some(&mut behind.worker, chores) {}
             }
-            if number % 8 == 7 {
-                for Engine { worker, outbox, .. } in [&mut alone, &mut behind] {
-                    worker.set_clock_lead((number as u64 / 8 * 60 * SECOND + lead) as i64);
-                    worker.advance(now, outbox);
-                }
-                lender.work(&mut behind.worker, &mut behind.outbox, chores);
-            }
             let (port, frame) = hosts.send(story, side, data, &twist);
             let expected = alone.pass(now, port, &frame);
             let got = kernel.pass(port, &frame).or_else(|| behind.pass(now, port, &frame));
             assert_eq!(got, expected, "packet {number}, {twist:?}: {frame:02x?}");
             expected.filter(|_| number == 0).inspect(|frame| hosts.hear_first(frame));
             lender.hear(&mut behind.worker, chores);
+            if number % 8 == 7 {
+                for Engine { worker, outbox, .. } in [&mut alone, &mut behind] {
+                    worker.set_clock_lead((number as u64 / 8 * 60 * SECOND + lead) as i64);
+                    worker.advance(now, outbox);
+                }
+            }
             lender.work(&mut behind.worker, &mut behind.outbox, chores);
             let (gates, table) = lender.gates();
             gates.open(table, |_| true);
