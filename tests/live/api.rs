@@ -102,6 +102,9 @@ fn real_answers_fit_the_description() -> Result<()> {
         ("GET /v1/identities", 200),
         ("GET /v1/why?client=198.18.0.1&server=198.18.0.2&service=udp", 200),
         ("GET /v1/why?client=198.18.0.1&server=::2", 400),
+        ("GET /v1/quarantine", 200),
+        ("DELETE /v1/quarantine/nobody", 400),
+        ("DELETE /v1/quarantine/fd00::9", 404),
         ("GET /v1/alerts?limit=1", 200),
         ("GET /v1/events?type=alarm", 400),
         ("GET /metrics", 200),
@@ -128,7 +131,7 @@ fn real_answers_fit_the_description() -> Result<()> {
         let (answer, words) = (call(&lab, request)?, request.splitn(3, ' ').collect::<Vec<_>>());
         assert_eq!(answer.status, status, "{request}: {}", answer.body);
         let is_it = |(method, path, _): &&mut (String, &String, _)| {
-            *method == words[0] && words[1].starts_with(path.trim_end_matches("{port}"))
+            *method == words[0] && words[1].starts_with(path.trim_end_matches("{port}").trim_end_matches("{address}"))
         };
         let (_, _, operation) =
             operations.iter_mut().find(is_it).with_context(|| format!("{request} is not described"))?;

@@ -1,5 +1,14 @@
 //! Policy files through the real binary.
 
+#[macro_use]
+#[path = "../scenarios/family.rs"]
+#[allow(dead_code, reason = "the scenarios use the rest")]
+mod family;
+#[macro_use]
+#[path = "../scenarios/tier.rs"]
+#[allow(dead_code, reason = "the scenarios use the rest")]
+mod tier;
+
 mod check;
 #[path = "../support/desk.rs"]
 mod desk;
@@ -10,7 +19,9 @@ mod live;
 #[allow(dead_code)]
 #[path = "../support/messages.rs"]
 mod messages;
+mod nat;
 mod ports;
+mod quarantine;
 mod schema;
 mod wire;
 

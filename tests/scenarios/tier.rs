@@ -1,10 +1,8 @@
 //! Where packets are forwarded, so that a scenario is written once for the engine and for the kernel path.
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use weir_lab::traffic::Conversation;
 use weir_lab::{Weir, wait_until};
-
-use crate::rig::number;
 
 /// Makes four tests of each function that takes a [`Family`](crate::family::Family) and a [`Tier`].
 macro_rules! on_both_tiers {
@@ -71,5 +69,5 @@ impl Tier {
 }
 
 fn kernel_packets(weir: &Weir) -> Result<u64> {
-    number(&weir.ask("status")?["kernel"]["forwarded"])
+    weir.ask("status")?["kernel"]["forwarded"].as_u64().context("the status has no count for the kernel")
 }

@@ -5,6 +5,7 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use weir_wire::Field;
+use weir_wire::build::Mac;
 use weir_wire::numbers::VLAN_PRESENT;
 
 use crate::Ruling;
@@ -71,6 +72,18 @@ pub enum Action {
     Verdict(Ruling),
     /// Drops a packet from or to a quarantined host.
     Quarantine,
+    Discovery(Discovery),
+}
+
+/// The actions that use ARP and IPv6 neighbour discovery.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Discovery {
+    /// Notes the MAC address that the sender of such a message has.
+    Learn { domain: u16 },
+    /// Tells the sender of a request that this MAC address has the address that it wants.
+    Answer(Mac),
+    /// Addresses the frame to the host to which NAT has sent the packet. Probes for it are from `mac`, and begin in `table`.
+    NextHop { mac: Mac, table: u8, domain: u16 },
 }
 
 /// Learns and looks up as [`port::NORMAL`] does. In place of sending, it runs a table for each port, with
@@ -89,6 +102,8 @@ pub struct Ct {
     pub commit: bool,
     /// With `commit`: a connection for which this packet is a reply is replaced by one that starts with it.
     pub force: bool,
+    /// With `commit`: a new connection is taken back unless this packet is sent, and until then may still get a mapping.
+    pub tentative: bool,
     /// A TCP segment in mid-stream that has no connection is taken for a reply.
     pub reverse: bool,
     /// A TCP segment whose handshake was seen in one direction only is new, and not invalid.

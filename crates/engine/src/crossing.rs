@@ -6,9 +6,10 @@
 use weir_wire::{Field, FlowKey};
 
 use crate::learning::Link;
-use crate::run::State;
+use crate::neighbours::bits;
+use crate::run::{Settled, State};
 use crate::shortcuts::Op;
-use crate::{Action, port};
+use crate::{Action, Discovery, port};
 
 pub struct Crossing {
     port: u32,
@@ -16,12 +17,14 @@ pub struct Crossing {
     domain: u16,
     /// What earlier actions write to the source and the destination address: values and masks.
     written: [(u64, u64); 2],
+    /// Before that, `next_hop()` may set the destination.
+    hops: bool,
 }
 
 impl Crossing {
     /// None if it cannot be told what `ops` do to the addresses or to the MAC table.
     pub fn behind(ops: &[Op], domain: u16, (port, vlan): (u32, u16)) -> Option<Self> {
-        let mut written = [(0, 0); 2];
+        let (mut written, mut hops) = ([(0, 0); 2], false);
         for op in ops {
             match *op {
                 Op::Edit(Action::Set { field: field @ (Field::EthSrc | Field::EthDst), value, mask }) => {
@@ -33,17 +36,23 @@ impl Crossing {
                 Op::Edit(
                     Action::Set { .. } | Action::PushVlan(_) | Action::PopVlan | Action::DecTtl | Action::Quarantine,
                 ) => {}
+                Op::Edit(Action::Discovery(Discovery::NextHop { .. })) if written == [(0, 0); 2] => hops = true,
                 Op::Edit(_) => return None,
                 _ => {}
             }
         }
-        Some(Self { port, vlan, domain, written })
+        Some(Self { port, vlan, domain, written, hops })
     }
 
     /// `key` is that of a packet as it has come in.
     #[inline(never)]
-    pub fn holds_for(&self, key: &FlowKey, state: &State) -> bool {
-        let (came, [src, dst]) = (Link::of(key), self.written);
+    pub fn holds_for(&self, key: &FlowKey, state: &State, settled: Settled) -> bool {
+        let (mut came, [src, dst]) = (Link::of(key), self.written);
+        if self.hops
+            && let Some((hop, _)) = state.hop_ahead(settled)
+        {
+            came.dst = hop.mac.map_or(0, bits);
+        }
         let link = Link { src: came.src & !src.1 | src.0, dst: came.dst & !dst.1 | dst.0, vlan: self.vlan };
         let (macs, leads_on) = (&state.switch.macs, self.port != key.in_port() && state.ports.has(self.port));
         let [sender, receiver] = macs.stations(link, self.domain);

@@ -42,11 +42,11 @@ struct Datagram {
     condemned: Option<Reason>,
 }
 
-/// Fragments that are dropped.
+/// Fragments, or a frame that has waited for its next hop, that are dropped.
 pub struct Loss {
     pub reason: Reason,
     pub fragments: u64,
-    /// It has no ports.
+    /// That of fragments has no ports.
     pub tuple: Tuple,
     pub in_port: u32,
 }

@@ -80,7 +80,10 @@ impl Worker {
         let is_free = !(route.is_screened
             && self.names_quarantined(route)
             && self.drop_reason(slot, side, &route.arrives).is_some());
-        is_calm & is_known & is_free & self.confirm_stations(route, traffic.packets > 0)
+        let (hop, neighbours) = (self.state.connections.get(slot).hop(side.other()), &self.state.switch.neighbours);
+        let is_there =
+            route.hop.is_none() || neighbours.current(hop, route.new_tuple.dst_ip(), self.state.now) == route.hop;
+        is_calm & is_known & is_free & is_there & self.confirm_stations(route, traffic.packets > 0)
     }
 
     fn names_quarantined(&self, Route { tuple, new_tuple, .. }: &Route) -> bool {
@@ -116,7 +119,11 @@ impl Worker {
     pub fn disturbance(&self) -> [u64; 3] {
         let switch = &self.state.switch;
         let names = if self.pipeline.needs.names { switch.identities.changes() } else { 0 };
-        [switch.last_alarm.load(Relaxed) + switch.quarantine.changes(), switch.macs.arrivals(), names]
+        [
+            switch.last_alarm.load(Relaxed) + switch.quarantine.changes(),
+            switch.macs.arrivals() + switch.neighbours.changes(),
+            names,
+        ]
     }
 
     pub fn record(&self, id: ConnectionId) -> Record {

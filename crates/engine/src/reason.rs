@@ -64,6 +64,7 @@ reasons! {
     SourceQuota "source_quota" "its source has as many connections as one source may",
     TupleInUse "tuple_in_use" "its replies could not be told from another connection's: NAT has no free port",
     NoBackend "no_backend" "every backend of its pool is down or draining",
+    NoNeighbour "no_neighbour" "no host answers for the address that it must go to",
     FragmentTimeout "fragment_timeout" "the rest of its datagram never came",
     FragmentOverlap "fragment_overlap" "fragments of its datagram contradict each other",
     FragmentInvalid "fragment_invalid" "a fragment of its datagram has an impossible offset or length",

@@ -10,10 +10,11 @@ use weir_wire::numbers::{ip, tcp};
 use weir_wire::{Editor, Field, Frame, Headers, Meta, Packet, Tuple};
 
 use crate::connections::Connection;
+use crate::neighbours::Hop;
 use crate::security::Check;
 use crate::shortcuts::{self, Op, Way};
 use crate::tier::{Bits, CLASS_FIELDS, ConnectionId, Envelope, Route};
-use crate::{Action, Note, Reason, Side, Worker};
+use crate::{Action, Discovery, Note, Reason, Side, Worker};
 
 impl Worker {
     /// None unless the side's ordinary packets are all sent to one port, change nothing that the engine keeps, and are
@@ -34,11 +35,12 @@ impl Worker {
         }
         (rehearsal.complete && rehearsal.visited == Some(before)).then_some(())?;
 
-        let (mut way, mut sent) = (Way::new(Default::default(), committed), None);
+        let (mut way, mut sent, mut hop) = (Way::new(Default::default(), committed), None, None);
         way.crossed = rehearsal.crossed;
         for note in rehearsal.notes {
             match note {
                 Note::Lookup { rule, .. } => way.meet(rule)?,
+                Note::NextHop { mac, .. } => hop = Some(mac?),
                 Note::Sent { port, frame } if sent.is_none() => sent = Some(read(frame, port)?),
                 Note::Sent { .. } | Note::Inspected { fired: true, .. } | Note::Inspected { blind: Some(_), .. } => {
                     return None;
@@ -71,6 +73,7 @@ impl Worker {
             epoch: self.pipeline.epoch,
             sample: effects.inspects.then_some(sample),
             learned,
+            hop,
             is_screened: ops.iter().any(|op| matches!(op, Op::Edit(Action::Quarantine))),
             revision: self.pipeline.needs.names.then(|| connection.revision()),
             ops,
@@ -81,7 +84,11 @@ impl Worker {
 
     /// Puts the sender of a side's packets into the MAC table, as one of them would.
     pub fn learn_sender(&mut self, id: ConnectionId, side: Side, arrives: &Envelope) {
-        let sample = sample(self.state.connections.get(id), side, arrives);
+        let connection = self.state.connections.get_mut(id);
+        if self.pipeline.needs.hops && connection.translation(side).is_some() {
+            connection.set_hop(side, Hop { mac: Some(arrives.src), ..Hop::default() });
+        }
+        let sample = sample(connection, side, arrives);
         for [sender, _] in self.rehearse(&sample, arrives.port, None).stations {
             self.state.switch.macs.learn(sender, arrives.port, self.state.now);
         }
@@ -116,6 +123,7 @@ impl Effects {
                 }
                 Op::Output(_) | Op::Inspect(_) => return None,
                 Op::Edit(Action::Set { field: Field::IcmpType | Field::IcmpCode | Field::InPort, .. }) => return None,
+                Op::Edit(Action::Discovery(Discovery::Learn { .. } | Discovery::Answer(_))) => return None,
                 Op::Edit(_) if effects.output.is_some() => return None,
                 Op::Edit(Action::DecTtl) => effects.hops += 1,
                 Op::Edit(Action::Set { field: Field::IpTtl, mask, .. }) => effects.written.ttl |= mask as u8,

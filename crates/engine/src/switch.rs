@@ -6,10 +6,10 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use weir_facts::Identities;
 use weir_wire::{Frame, Headers, Packet};
 
-use crate::Quarantine;
 use crate::connections::{Key, Quota};
 use crate::learning::MacTable;
 use crate::owner::Owners;
+use crate::{Neighbours, Quarantine};
 
 pub const MAX_WORKERS: usize = 64;
 pub const MAX_CONNECTIONS: usize = 1 << 25;
@@ -99,6 +99,7 @@ pub struct Switch {
     pub(crate) quota: Quota,
     pub(crate) macs: MacTable,
     pub(crate) identities: Identities,
+    pub(crate) neighbours: Neighbours,
     pub(crate) quarantine: Quarantine,
     /// When a detector last fired, to within some milliseconds.
     pub(crate) last_alarm: AtomicU64,
@@ -116,6 +117,7 @@ impl Switch {
             quota: Quota::new(per_source),
             macs: MacTable::new(),
             identities: Identities::default(),
+            neighbours: Neighbours::default(),
             quarantine: Quarantine::new(),
             last_alarm: AtomicU64::new(0),
             flow_events: AtomicBool::new(settings.flow_events),
@@ -138,6 +140,10 @@ impl Switch {
 
     pub fn identities(&self) -> &Identities {
         &self.identities
+    }
+
+    pub fn neighbours(&self) -> &Neighbours {
+        &self.neighbours
     }
 
     pub fn quarantine(&self) -> &Quarantine {

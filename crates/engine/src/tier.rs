@@ -133,6 +133,8 @@ pub struct Route {
     pub(crate) sample: Option<Vec<u8>>,
     /// If it goes by the MAC table: the sender and the receiver, and the port at which that was taken to be.
     pub(crate) learned: Option<([Station; 2], u32)>,
+    /// What `next_hop()` has found.
+    pub(crate) hop: Option<Mac>,
     /// It passes `sec_quarantine()`.
     pub(crate) is_screened: bool,
     /// That of the connection's facts, if the rules ask for names, which may change at any time.
@@ -156,6 +158,10 @@ impl Route {
 
     /// Whether more than a reload can make it wrong.
     pub fn is_volatile(&self) -> bool {
-        self.sample.is_some() || self.learned.is_some() || self.is_screened || self.revision.is_some()
+        self.sample.is_some()
+            || self.learned.is_some()
+            || self.is_screened
+            || self.hop.is_some()
+            || self.revision.is_some()
     }
 }

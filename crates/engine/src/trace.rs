@@ -7,6 +7,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
 use weir_facts::{Condition, Facts};
+use weir_wire::build::Mac;
 use weir_wire::numbers::tcp;
 use weir_wire::{Editor, Frame, Headers, Meta, Packet, Tuple};
 
@@ -53,6 +54,11 @@ pub enum Note {
         quarantines: bool,
         fired: bool,
         blind: Option<Reason>,
+    },
+    /// `next_hop()` wanted the MAC address for this one. If it is not known, a real packet would wait for it.
+    NextHop {
+        address: IpAddr,
+        mac: Option<Mac>,
     },
     /// `sec_quarantine()` stopped it because of this host.
     Quarantined(IpAddr),

@@ -7,7 +7,7 @@
 use std::sync::Arc;
 
 use weir_wire::numbers::frag;
-use weir_wire::{Field, Frame, Packet};
+use weir_wire::{Field, Frame, Meta, Packet};
 
 use crate::balance::Lanes;
 use crate::cache::Cache;
@@ -64,6 +64,8 @@ impl Worker {
             docket: Docket::new(switch.settings.fold_alerts),
             rule_counters: Vec::new(),
             stats: Stats::default(),
+            released: Vec::new(),
+            patience: NEVER,
         };
         let prepared = vec![Prepared::default(); BATCH].into();
         let (fragments, shortcuts) = (Fragments::default(), Shortcuts::new());
@@ -161,6 +163,11 @@ impl Worker {
             }
         }
         self.prepared = prepared;
+        if !self.state.released.is_empty() {
+            std::mem::take(&mut self.state.released)
+                .iter()
+                .for_each(|(bytes, meta)| self.run_copy(&pipeline, bytes, *meta, outbox));
+        }
         self.state.connections.share_visits();
         outbox.events.append(&mut self.state.connections.events);
     }
@@ -183,6 +190,9 @@ impl Worker {
             state.docket.drops.summarise(&mut outbox.events);
         }
         state.lose(&self.pipeline, self.fragments.expire(state.now), &mut outbox.events);
+        if state.now >= state.patience {
+            state.give_up_waiting(&self.pipeline, state.now, &mut outbox.events);
+        }
         state.connections.expire(state.now);
         outbox.events.append(&mut state.connections.events);
     }
@@ -207,6 +217,7 @@ impl Worker {
             .min(state.folder.deadline())
             .min(state.clock.deadline)
             .min(state.docket.drops.deadline())
+            .min(state.patience)
             .min(self.fragments.deadline())
     }
 
@@ -214,6 +225,7 @@ impl Worker {
     /// events, so it stops after some thousands: call it until it returns true, and take the events in between.
     pub fn finish(&mut self, outbox: &mut Outbox) -> bool {
         let state = &mut self.state;
+        state.give_up_waiting(&self.pipeline, NEVER, &mut outbox.events);
         state.lose(&self.pipeline, self.fragments.expire(NEVER - 1), &mut outbox.events);
         state.docket.drops.summarise(&mut outbox.events);
         state.folder.summarise(state.now, &mut outbox.events);
@@ -364,12 +376,17 @@ impl Worker {
         let whole = self.fragments.add(&packet, self.state.now);
         self.state.lose(pipeline, self.fragments.take_losses(), &mut outbox.events);
         if let Some((bytes, meta)) = whole {
-            let (mut storage, prepared) = (Vec::new(), &mut Prepared::default());
-            let frame = &mut Frame::copy_into(&mut storage, &bytes, meta);
-            prepared.headers.parse(frame);
-            prepared.find_key(frame, &self.state.connections);
-            self.run_unusual(pipeline, Job { frame, prepared, position: None }, outbox);
+            self.run_copy(pipeline, &bytes, meta, outbox);
         }
+    }
+
+    /// Runs a frame that is not in the batch.
+    fn run_copy(&mut self, pipeline: &Pipeline, bytes: &[u8], meta: Meta, outbox: &mut Outbox) {
+        let (mut storage, prepared) = (Vec::new(), &mut Prepared::default());
+        let frame = &mut Frame::copy_into(&mut storage, bytes, meta);
+        prepared.headers.parse(frame);
+        prepared.find_key(frame, &self.state.connections);
+        self.run_unusual(pipeline, Job { frame, prepared, position: None }, outbox);
     }
 
     #[inline(never)]

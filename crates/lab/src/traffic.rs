@@ -106,7 +106,7 @@ impl Conversation for Session {
 }
 
 /// Both ends of a UDP connection.
-pub struct Datagrams([UdpSocket; 2]);
+pub struct Datagrams(pub [UdpSocket; 2]);
 
 impl Datagrams {
     /// Talks once, so that the server knows where the client is. Port 0 is any free one.

@@ -66,6 +66,8 @@ enum Command {
     Events(commands::events::Args),
     /// List the devices that a running switch knows, and the names that they have resolved
     Identities(commands::identities::Args),
+    /// List the hosts that a running switch has cut off, or release one
+    Quarantine(commands::quarantine::Args),
     /// Have a running switch read its policy or flow file again
     Reload(commands::reload::Args),
     /// Keep a start or a reload that was made with --confirm
@@ -98,6 +100,7 @@ fn main() -> ExitCode {
         Command::Connections(args) => commands::connections::run(args),
         Command::Events(args) => commands::events::run(args),
         Command::Identities(args) => commands::identities::run(args),
+        Command::Quarantine(args) => commands::quarantine::run(args),
         Command::Reload(args) => commands::reload::run(args),
         Command::Confirm(args) => commands::confirm::run(args),
         Command::Port(args) => commands::port::run(args),

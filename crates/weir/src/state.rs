@@ -1,6 +1,6 @@
 //! The state directory: what a switch keeps from one run to the next.
 //!
-//! The files of connections and of identities are each a header, a body, and a CRC-32C of both. They are written at a
+//! The files of connections, identities and hosts are each a header, a body, and a CRC-32C of both. They are written at a
 //! clean exit, and removed once the next run has started, so that a crash cannot bring back what has long since moved on.
 
 use std::collections::BTreeMap;
@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use weir_engine::{MAX_CONNECTIONS, Record};
 use weir_facts::Identity;
 
-use crate::daemon::note;
+use crate::daemon::{SavedHosts, note};
 
 pub struct Format {
     pub name: &'static str,
@@ -31,6 +31,7 @@ const CONNECTIONS: Format = Format {
     max_bytes: MAX_CONNECTIONS as u64 * 512,
 };
 const IDENTITIES: Format = Format { name: "identities", magic: b"weir identities\n", version: 1, max_bytes: 512 << 20 };
+const HOSTS: Format = Format { name: "hosts", magic: b"weir hosts\n\0\0\0\0\0", version: 1, max_bytes: 128 << 20 };
 /// The ports passed everything after the file was written.
 const FAILED_OPEN: u32 = 1;
 const DAMAGED: &str = "it is damaged";
@@ -126,8 +127,16 @@ impl StateDir {
         self.save(&IDENTITIES, [serde_json::to_vec(saved)?].into_iter())
     }
 
+    pub fn load_hosts(&self) -> Result<SavedHosts> {
+        self.load(&HOSTS, |body| serde_json::from_slice(body).ok())
+    }
+
+    pub fn save_hosts(&self, saved: &SavedHosts) -> Result<()> {
+        self.save(&HOSTS, [serde_json::to_vec(saved)?].into_iter())
+    }
+
     pub fn forget_last_run(&self) -> Result<()> {
-        [CONNECTIONS, IDENTITIES].map(|format| self.path.join(format.name)).iter().try_for_each(|path| {
+        [CONNECTIONS, HOSTS, IDENTITIES].map(|format| self.path.join(format.name)).iter().try_for_each(|path| {
             match fs::remove_file(path) {
                 Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
                 removed => removed.with_context(|| format!("cannot remove {path:?}")),

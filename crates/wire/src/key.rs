@@ -4,6 +4,7 @@
 //! remembers whether they need clearing. The last of them, which few rules use, are cleared apart.
 
 use crate::Field;
+use crate::build::Mac;
 use crate::numbers::ether;
 
 pub const KEY_WORDS: usize = 32;
@@ -56,6 +57,13 @@ impl FlowKey {
             let mask = (field.ones() as u64) << shift;
             self.set_word(word, self.words[word] & !mask | (value as u64) << shift & mask);
         }
+    }
+
+    /// A field that holds a MAC address.
+    #[inline(always)]
+    pub fn mac(&self, field: Field) -> Mac {
+        let [.., a, b, c, d, e, f] = self.get(field).to_be_bytes();
+        [a, b, c, d, e, f]
     }
 
     #[inline(always)]

@@ -9,6 +9,7 @@
 pub mod build;
 mod bytes;
 pub mod checksum;
+pub mod discovery;
 mod edit;
 mod field;
 pub mod fragment;

@@ -6,6 +6,7 @@
 use std::collections::HashMap;
 
 use weir_facts::Facts;
+use weir_wire::build::Mac;
 use weir_wire::{Address, Tuple};
 use zerocopy::little_endian::{U16, U32, U64, U128};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
@@ -16,12 +17,14 @@ use super::tcp::{Tcp, Window};
 use super::{Connection, Connections, Side};
 use crate::hash::Keys;
 use crate::tier::Progress;
-use crate::{Switch, Traffic};
+use crate::{Neighbour, Switch, Traffic};
 
 #[derive(Clone)]
 pub struct Record {
     core: Core,
     facts: Option<Box<Facts>>,
+    /// It is not among the bytes.
+    client: Option<(Neighbour, Mac)>,
 }
 
 #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
@@ -100,7 +103,8 @@ impl Record {
             protocol: first.protocol,
             v6: first.v6.into(),
         };
-        Self { core, facts }
+        let (hop, address) = (connection.hop(connection.initiator()), connection.original().src_ip());
+        Self { core, facts, client: hop.mac.map(|mac| (Neighbour { network: hop.network, address }, mac)) }
     }
 
     /// Appends the record, without the facts that would take it past `room` bytes.
@@ -117,11 +121,11 @@ impl Record {
     pub fn read(bytes: &[u8]) -> Option<(Self, &[u8])> {
         let (core, rest) = Core::read_from_prefix(bytes).ok()?;
         if core.flags.get() & HAS_FACTS == 0 {
-            return Some((Self { core, facts: None }, rest));
+            return Some((Self { core, facts: None, client: None }, rest));
         }
         let (length, rest) = U16::read_from_prefix(rest).ok()?;
         let (facts, rest) = rest.split_at_checked(length.get().into())?;
-        Some((Self { core, facts: Some(Box::new(Facts::from_bytes(facts)?)) }, rest))
+        Some((Self { core, facts: Some(Box::new(Facts::from_bytes(facts)?)), client: None }, rest))
     }
 
     fn tuple(&self, side: Side) -> Tuple {
@@ -165,6 +169,11 @@ impl Record {
             (side.packets, side.bytes) = (traffic.packets.into(), traffic.bytes.into());
             side.window = [window.end, window.limit, window.largest_offer].map(Into::into);
         }
+    }
+
+    /// Where `next_hop()` sends its replies. Only a record that was made from a connection knows.
+    pub fn client(&self) -> Option<(Neighbour, Mac)> {
+        self.client
     }
 
     pub fn terms(&self) -> Terms {

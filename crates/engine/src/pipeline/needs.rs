@@ -3,7 +3,7 @@
 use weir_facts::Subject;
 use weir_wire::Field;
 
-use crate::{Action, Normal, Rule, ct_state};
+use crate::{Action, Discovery, Normal, Rule, ct_state};
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Needs {
@@ -20,6 +20,10 @@ pub struct Needs {
     pub answers: bool,
     /// Some label asks what an end of the connection is called.
     pub names: bool,
+    /// Some rule has `next_hop()`.
+    pub hops: bool,
+    /// Either of those two, for which shortcuts may go stale.
+    pub freshness: bool,
     pub verdicts: bool,
 }
 
@@ -29,9 +33,10 @@ impl Needs {
         for action in rules.iter().flat_map(|rule| &rule.actions) {
             needs.changes_tuples |= action.changes_tuple();
             match action {
+                Action::Discovery(Discovery::NextHop { .. }) => (needs.hops, needs.answers) = (true, true),
                 Action::Ct(_) => needs.connections = true,
                 Action::Verdict(_) => needs.verdicts = true,
-                Action::Reject => needs.answers = true,
+                Action::Reject | Action::Discovery(Discovery::Answer(_)) => needs.answers = true,
                 Action::Security(action) => {
                     needs.answers = true;
                     needs.connections |= action.effects().tracks;
@@ -44,6 +49,7 @@ impl Needs {
             (needs.facts, needs.connections) = (true, true);
             needs.names |= matches!(subject, Subject::Name(..));
         }
+        needs.freshness = needs.names || needs.hops;
         needs.observation = needs.connections && inspects_untracked(rules);
         needs
     }

@@ -40,6 +40,7 @@ impl<'buffer, R: Recorder> Run<'_, 'buffer, R> {
             Action::DecMplsTtl if self.editor().is_mpls() => return self.decrement(Field::MplsTtl),
             // As in Open vSwitch.
             Action::DecMplsTtl => return Ok(false),
+            Action::Discovery(ref action) => return self.discover(action).map(|()| true),
             Action::Quarantine => return self.screen().map(|()| true),
             Action::CtClear => {
                 self.prepared.headers.key.clear_tracking();

@@ -59,7 +59,8 @@ impl<R: Recorder> Run<'_, '_, R> {
         if verdict.is_some() && !is_sent {
             self.recorder.cut_short();
         }
-        if R::MODE == Mode::Probe || self.fate.needs_datagram || verdict.is_none() && is_sent {
+        let waits = self.fate.needs_datagram || self.fate.weight.packets == 0;
+        if R::MODE == Mode::Probe || waits || verdict.is_none() && is_sent {
             return;
         }
         let party = self.party();
@@ -184,7 +185,8 @@ impl<R: Recorder> Run<'_, '_, R> {
         let connections = &self.state.connections;
         let party = |slot, side, is_valid: bool| {
             let connection = connections.get(slot);
-            let is_spoken_for = is_valid && (self.fate.sent || connection.is_committed());
+            let lasts = connection.is_committed() && self.state.tracks.on_approval != Some(slot);
+            let is_spoken_for = is_valid && (self.fate.sent || lasts);
             Party { slot, side, is_reply: side != connection.initiator(), is_spoken_for }
         };
         if let Some(Settled { slot, side }) = self.recorder.settled() {

@@ -10,6 +10,7 @@ mod edit;
 mod inspect;
 mod judge;
 mod lookup;
+mod neighbour;
 mod output;
 mod pickup;
 mod quarantine;
@@ -34,6 +35,7 @@ use crate::connections::{Connections, Key, Role};
 use crate::docket::Docket;
 use crate::folding::Folder;
 use crate::learning::Station;
+use crate::neighbours::Waiter;
 use crate::pipeline::Step;
 use crate::security::{Findings, Inspectors};
 use crate::{Action, Judgement, Note, Outbox, Pipeline, Ports, Reason, Stats, Switch, Traffic};
@@ -144,6 +146,10 @@ pub struct State {
     pub docket: Docket,
     pub rule_counters: Vec<Traffic>,
     pub stats: Stats,
+    /// Frames whose next hop has answered, to be run again.
+    pub released: Vec<Waiter>,
+    /// When a frame that waits for its next hop is to be given up.
+    pub patience: u64,
 }
 
 /// What is worked out for a whole batch before any of its packets runs.

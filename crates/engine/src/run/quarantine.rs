@@ -6,7 +6,7 @@ use weir_wire::{Field, Layer};
 use super::{Recorder, Run, Stop};
 use crate::learning::Link;
 use crate::security::{Check, Inspection};
-use crate::{Event, Note, Reason, Sentence};
+use crate::{Event, Note, Ports, Reason, Sentence};
 
 impl<R: Recorder> Run<'_, '_, R> {
     #[inline(always)]
@@ -24,7 +24,9 @@ impl<R: Recorder> Run<'_, '_, R> {
         let (in_port, [_, next]) = (self.frame.meta.in_port, switch.macs.stations(Link::of(&headers.key), 0));
         let goes_there = |(port, mac): (u32, Mac)| {
             let known = switch.macs.port_of(next, now);
-            known.map_or(port != in_port || mac == self.mac(Field::EthDst), |known| known == port)
+            // A capture has both directions on one port.
+            let may_lead_there = port != in_port || self.state.ports == Ports::Any;
+            known.map_or(may_lead_there && mac == headers.key.mac(Field::EthDst), |known| known == port)
         };
         let address = match switch.quarantine.whereabouts(tuple.src, now) {
             Some((port, _)) if port == in_port => tuple.src_ip(),
@@ -33,11 +35,6 @@ impl<R: Recorder> Run<'_, '_, R> {
         };
         self.recorder.note(|| Note::Quarantined(address));
         Err(self.stop(Reason::Quarantined))
-    }
-
-    pub(super) fn mac(&self, field: Field) -> Mac {
-        let [.., a, b, c, d, e, f] = self.prepared.headers.key.get(field).to_be_bytes();
-        [a, b, c, d, e, f]
     }
 
     /// Quarantines the packet's sender, for the alert that the action at `at` has just raised.
@@ -57,7 +54,7 @@ impl<R: Recorder> Run<'_, '_, R> {
         let sentence = Sentence {
             address,
             in_port: self.frame.meta.in_port,
-            mac: self.mac(Field::EthSrc),
+            mac: self.prepared.headers.key.mac(Field::EthSrc),
             start: now,
             end: now.saturating_add(term.length),
             detector: (*name).into(),

@@ -61,7 +61,8 @@ pub fn forward(pipeline: &Pipeline, shortcuts: &mut Shortcuts, state: &mut State
     let (headers, connection) = (&job.prepared.headers, state.connections.get(settled.slot));
     let context = Context::of(&headers.key, &pipeline.context_mask);
     let fits = |found: &&Shortcut| {
-        found.is_for(&context) && found.crossing.as_ref().is_none_or(|crossing| crossing.holds_for(&headers.key, state))
+        found.is_for(&context)
+            && found.crossing.as_ref().is_none_or(|crossing| crossing.holds_for(&headers.key, state, settled))
     };
     let Some(shortcut) = shortcuts.get(connection.shortcut(settled.side)).filter(fits) else {
         return learn(pipeline, shortcuts, state, outbox, job, settled);
@@ -70,7 +71,9 @@ pub fn forward(pipeline: &Pipeline, shortcuts: &mut Shortcuts, state: &mut State
     let (packets, bytes) = packet.weight();
     let Prepared { key, hash, .. } = &*job.prepared;
     let arrival = Arrival { packet, key, hash: *hash, weight: Traffic { packets, bytes }, now: state.now };
-    let is_stale = pipeline.needs.names && connection.has_stale_names(&state.switch.identities);
+    let is_stale = pipeline.needs.freshness
+        && (pipeline.needs.names && connection.has_stale_names(&state.switch.identities)
+            || pipeline.needs.hops && state.has_new_hop(settled));
     let sound = !is_stale && shortcut.admits(headers) && (state.tracks.ignores_checksums || packet.checksums_ok());
     if !sound || !state.connections.continue_with(settled.slot, settled.side, &arrival) {
         return interpret(pipeline, state, outbox, job);

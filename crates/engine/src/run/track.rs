@@ -6,7 +6,7 @@
 use weir_wire::{Field, FlowKey, Packet, Tuple};
 
 use super::study::Labels;
-use super::{Mode, Prepared, Recorder, Run, Stop};
+use super::{Mode, Prepared, Recorder, Run, Settled, Stop};
 use crate::connections::{Arrival, Connection, Key, Role, Visit};
 use crate::{Ct, Nat, Note, Reason, Side, ct_state};
 
@@ -30,6 +30,8 @@ pub struct Tracks {
     version: u32,
     versions: u32,
     checksums_ok: Option<bool>,
+    /// The connection that this packet has opened with `ct(commit,tentative)`.
+    pub(super) on_approval: Option<u32>,
     pub(super) has_reversed: bool,
 }
 
@@ -64,6 +66,12 @@ impl Tracks {
     pub fn only_visit(&self) -> Option<Visit> {
         let [Stay { visit, key, .. }] = self.visits[..] else { return None };
         (visit.invalid.is_none() && !visit.bad_checksum && !visit.unknown && key.role != Role::Error).then_some(visit)
+    }
+
+    /// The packet's connection, if the last `ct()` has translated it.
+    pub(super) fn translated(&self) -> Option<(Settled, Role)> {
+        let Stay { visit, key, .. } = self.visits.get(self.latest).filter(|stay| stay.translated != 0)?;
+        Some((Settled { slot: visit.slot?, side: visit.side }, key.role))
     }
 
     pub(super) fn has_visits(&self) -> bool {
@@ -140,6 +148,19 @@ impl<R: Recorder> Run<'_, '_, R> {
         }
         if self.state.tracks.studying {
             self.end_study();
+        }
+        if let Some(slot) = self.state.tracks.on_approval {
+            self.approve(slot);
+        }
+    }
+
+    #[inline(never)]
+    fn approve(&mut self, slot: u32) {
+        self.state.tracks.on_approval = None;
+        let mut stays = self.state.tracks.visits.iter_mut().filter(|stay| stay.visit.slot == Some(slot)).peekable();
+        if !self.fate.sent && stays.peek().is_some() {
+            stays.for_each(|stay| stay.visit.slot = None);
+            self.state.connections.unopen(slot);
         }
     }
 
@@ -312,6 +333,7 @@ impl<R: Recorder> Run<'_, '_, R> {
                     }
                     Some(reason) => return Ok(Err(reason)),
                     None if is_reversed => (slot, new),
+                    None if self.may_still_map(ct, slot) => (self.commit(at, ct, false)?, ct_state::NEW),
                     None => (slot, state_of(connection, visit.side, role)),
                 }
             }
@@ -335,6 +357,14 @@ impl<R: Recorder> Run<'_, '_, R> {
         Ok(Ok((state | self.state.tracks.visits[at].translated, Some(slot))))
     }
 
+    /// Of the copies of a flooded packet, any may be the one that must be translated.
+    #[inline(always)]
+    fn may_still_map(&self, ct: &Ct, slot: u32) -> bool {
+        ct.tentative
+            && self.state.tracks.on_approval == Some(slot)
+            && self.state.connections.get(slot).translation(Side::First).is_none()
+    }
+
     fn commit(&mut self, at: usize, ct: &Ct, replaces: bool) -> Result<u32, Stop> {
         let Stay { visit, key, hash, is_studied, is_reversed, .. } = &mut self.state.tracks.visits[at];
         if replaces {
@@ -348,6 +378,9 @@ impl<R: Recorder> Run<'_, '_, R> {
         };
         if let (Mode::Trace, Ok(slot), Some(Nat::Balance(pool))) = (R::MODE, committed, &ct.nat) {
             self.recorder.note(|| pool.explain(self.state.connections.get(slot)));
+        }
+        if ct.tentative && self.state.tracks.visits[at].visit.unknown {
+            self.state.tracks.on_approval = committed.ok();
         }
         committed.map_err(|reason| self.stop(reason))
     }

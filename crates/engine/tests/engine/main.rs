@@ -14,6 +14,7 @@ mod limits;
 #[path = "../../../../tests/support/messages.rs"]
 mod messages;
 mod nat;
+mod neighbours;
 mod pickup;
 mod reject;
 mod rig;

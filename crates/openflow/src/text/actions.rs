@@ -13,7 +13,7 @@ use super::names::Name;
 use super::needs::Known;
 use super::rule::once;
 use super::scan::{Item, Items, split};
-use super::{ct, unsupported, value};
+use super::{ct, neighbours, unsupported, value};
 
 const MAX_ACTIONS: usize = 1024;
 
@@ -31,6 +31,9 @@ pub const NAMES: &[&str] = &[
     "ct",
     "ct_clear",
     "sec_quarantine",
+    "learn_neighbour",
+    "answer_neighbour",
+    "next_hop",
     "set_field",
     "load",
     "write_metadata",
@@ -109,6 +112,7 @@ impl ActionParser<'_, '_> {
             "ct_clear" => item.bare().map(|()| Action::CtClear)?,
             "sec_quarantine" if text.trim_ascii().is_empty() => Action::Quarantine,
             "sec_quarantine" => return Err(Fault::new(text, "sec_quarantine has no parameters")),
+            "learn_neighbour" | "answer_neighbour" | "next_hop" => Action::Discovery(neighbours::parse(name, item)?),
             "set_field" => Assignment::set_field(text)?.action(&self.known)?,
             "load" => Assignment::load(text)?.action(&self.known)?,
             "push_vlan" => Action::PushVlan(eth_type(text, [ether::VLAN, ether::SERVICE_VLAN])?),

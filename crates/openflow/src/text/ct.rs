@@ -13,7 +13,8 @@ use super::rule::once;
 use super::scan::{Item, Items, split};
 use super::{balance, unsupported, value};
 
-const ARGUMENTS: [&str; 9] = ["commit", "force", "reverse", "one_way", "table", "zone", "exec", "nat", "balance"];
+const ARGUMENTS: [&str; 10] =
+    ["commit", "force", "tentative", "reverse", "one_way", "table", "zone", "exec", "nat", "balance"];
 const NAT_ARGUMENTS: [&str; 5] = ["src", "dst", "random", "hash", "persistent"];
 
 pub fn parse<'a>(action: Item<'a>, known: &Known) -> Parsed<'a, Ct> {
@@ -26,6 +27,7 @@ pub fn parse<'a>(action: Item<'a>, known: &Known) -> Parsed<'a, Ct> {
             "force" => ct.force = item.bare().map(|()| true)?,
             "reverse" => ct.reverse = item.bare().map(|()| true)?,
             "one_way" => ct.one_way = item.bare().map(|()| true)?,
+            "tentative" => ct.tentative = item.bare().map(|()| true)?,
             "table" => once(&mut ct.table, value::table(item.value)?, item)?,
             "zone" if item.value.starts_with(char::is_alphabetic) => {
                 let message = format!("a zone from a field, {}, is not supported", quoted(item.value));
@@ -44,7 +46,7 @@ pub fn parse<'a>(action: Item<'a>, known: &Known) -> Parsed<'a, Ct> {
             "alg" => return Err(Fault::new(item.whole, "`alg` is not supported: weir has no protocol helpers")),
             other => return Err(Fault::unknown(other, "argument", ARGUMENTS)),
         }
-        if ct.force || ct.mark.is_some() || ct.nat.as_ref().is_some_and(|nat| *nat != Nat::Existing) {
+        if ct.force || ct.tentative || ct.mark.is_some() || ct.nat.as_ref().is_some_and(|nat| *nat != Nat::Existing) {
             needs_commit.get_or_insert(item.whole);
         }
     }

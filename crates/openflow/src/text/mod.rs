@@ -16,6 +16,7 @@ mod error;
 mod facts;
 mod names;
 mod needs;
+mod neighbours;
 mod packet;
 mod rule;
 mod scan;

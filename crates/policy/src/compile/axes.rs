@@ -76,7 +76,7 @@ pub fn mac((start, open): Block) -> String {
     }
 }
 
-fn number(start: u128, open: u32, bits: u32) -> String {
+pub fn number(start: u128, open: u32, bits: u32) -> String {
     if open == 0 { start.to_string() } else { format!("{start:#x}/{:#x}", ((1u32 << bits) - 1) >> open << open) }
 }
 

@@ -2,9 +2,9 @@
 
 use weir_facts::End;
 
+use super::Job;
 use super::axes::{Family, mac};
 use super::layout::{EXEMPT, INGRESS_PORT, IS_ONE_WAY, Sheet, Table, goto, metadata};
-use super::{Job, translation};
 use crate::reading::{link_local, martians};
 use crate::{Axis, Place, Port, PortId, Ranges, Site};
 
@@ -95,22 +95,14 @@ fn write_kinds(job: &Job, needs_clock: bool, sheet: &mut Sheet) {
     write_servers(job, &DHCP_SERVERS, |port| port.dhcp_server, &pass, sheet);
     write_servers(job, &ROUTERS, |port| port.router, &pass, sheet);
 
-    let mut parameters = policy.profiles.iter().flat_map(|profile| &profile.inspectors).flat_map(|one| &one.parameters);
-    let quarantines = parameters.any(|(name, value)| name == "policy" && value == "quarantine") && !job.audits();
-    let quarantines = quarantines && *job.site != Site::Paper;
-    let quarantine = if quarantines { "sec_quarantine()," } else { "" };
+    let quarantine = if job.quarantines() { "sec_quarantine()," } else { "" };
     let clock = match &policy.timezone {
         _ if !needs_clock => String::new(),
         Some(zone) => format!("clock(zone={zone}),"),
         None => "clock(),".into(),
     };
     for (ip, _) in Family::BOTH.map(Family::words) {
-        sheet.add(
-            Table::Kind,
-            3,
-            ip,
-            format!("{quarantine}{clock}ct({}table={})", translation::nat(job), Table::State),
-        );
+        sheet.add(Table::Kind, 3, ip, format!("{quarantine}{clock}ct(table={})", Table::State));
     }
 
     let is_capture = matches!(job.site, Site::Capture(_));
@@ -153,7 +145,7 @@ fn write_state(job: &Job, sheet: &mut Sheet) {
     for (_, tcp) in
         Family::BOTH.map(Family::words).into_iter().filter(|_| job.policy.rules.iter().any(|one| one.one_way))
     {
-        let again = format!("{}ct(one_way,{}table={})", IS_ONE_WAY.of(true).set(), translation::nat(job), Table::State);
+        let again = format!("{}ct(one_way,table={})", IS_ONE_WAY.of(true).set(), Table::State);
         sheet.add(Table::State, 2, format!("{tcp},ct_state=+trk+inv,{}", metadata(IS_ONE_WAY.of(false))), again);
     }
     let audited = format!("verdict(would_drop),{}{}", EXEMPT.of(true).set(), goto(Table::Forward));

@@ -23,7 +23,7 @@ tables! {
     TargetGuard "Whether the address that it advertises belongs there",
     Kind "What passes without a rule, and what is tracked",
     State "Whether it fits its connection",
-    Translate "Destination NAT and balancers",
+    Translate "Destination NAT, balancers, and the replies of source NAT",
     NextHop "The MAC address for what was translated",
     Forward "Where it would leave. The rest runs for each such port",
     Egress "Whether that port carries it",
@@ -45,6 +45,7 @@ tables! {
     Admit "Whether its connection may begin so",
     Refuse "What else is tried for a packet that is refused",
     Commit "Remembering its connection",
+    Hide "Source NAT, and the replies of destination NAT",
     Deliver "Sending it",
 }
 

@@ -62,7 +62,7 @@ pub fn compile_within(policy: &Policy, site: &Site, budget: Budget) -> Result<Ta
     let rules = rules::Rules::read(&job, budget)?;
     rules.write(&job, &mut sheet)?;
     ports::write(&job, &mut sheet);
-    translation::write(&job, &mut sheet);
+    translation::write(&job, &mut sheet)?;
     guard::write(&job, rules.asks_about(Axis::Minute), &mut sheet);
     ports::write_ingress(&job, &mut sheet);
     let (text, origins) = sheet.finish();
@@ -105,6 +105,13 @@ impl Job<'_> {
 
     fn audits(&self) -> bool {
         self.policy.audit && *self.site != Site::Paper
+    }
+
+    fn quarantines(&self) -> bool {
+        let inspectors = self.policy.profiles.iter().flat_map(|profile| &profile.inspectors);
+        let mut parameters = inspectors.flat_map(|one| &one.parameters);
+        let is_asked = parameters.any(|(name, value)| name == "policy" && value == "quarantine");
+        is_asked && !self.audits() && *self.site != Site::Paper
     }
 
     /// The actions that refuse a packet or, under audit, say so and go on as `audited` says.

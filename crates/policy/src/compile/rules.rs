@@ -68,7 +68,7 @@ impl<'a> Rules<'a> {
     }
 
     pub fn write(&self, job: &Job, sheet: &mut Sheet) -> Result<(), BuildError> {
-        translation::write_commit(job, sheet);
+        translation::write_commit(job, sheet)?;
         self.write_rules(job, sheet)?;
         self.write_profiles(job, sheet);
         self.tags.write(&self.sets, sheet.at(Place::default()));
@@ -178,7 +178,7 @@ impl<'a> Rules<'a> {
     }
 
     fn write_admission(&self, job: &Job, sheet: &mut Sheet) {
-        let (rules, deliver) = (&job.policy.rules, goto(Table::Deliver));
+        let (rules, deliver) = (&job.policy.rules, sheet.goto_after(Table::Commit));
         let (first_judge, has_one_way) = (sheet.first_from(Table::ClientPort), rules.iter().any(|rule| rule.one_way));
         for (ip, tcp) in Family::BOTH.map(Family::words) {
             if has_one_way {

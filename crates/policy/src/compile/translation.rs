@@ -1,21 +1,252 @@
 //! The tables of `nat` and `balancers`.
+//!
+//! A packet's destination changes before forwarding, so that the switch finds the real receiver's port. Its source
+//! changes last of all. In between, profiles and quarantine see the real addresses of both ends, and no client is blamed
+//! for what the others behind one address send. A connection's mark says which of its two directions is which.
+//!
+//! A new destination is chosen before the rules, so the commit is tentative: a connection that they refuse leaves nothing
+//! behind. A new source is chosen at the usual commit, when the port is known. A frame keeps its sender's MAC address.
+//!
+//! A capture holds the answers of hosts that saw no translation, and `expect` asks only for verdicts. So there is no
+//! translation but on a switch.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::{IpAddr, SocketAddr};
+
+use weir_engine::{BuildError, MAX_RULES};
+use weir_openflow::port_name;
+use weir_wire::build::Mac;
+use weir_wire::discovery::link_local;
 
 use super::Job;
-use super::axes::Family;
-use super::layout::{Sheet, Table, goto};
-use crate::Place;
+use super::axes::{Family, View, mac, number};
+use super::layout::{EXEMPT, INGRESS_PORT, IS_ONE_WAY, SEGMENT, Sheet, Table, goto, metadata};
+use crate::{Axis, Balancer, Change, MAX_TRANSLATIONS, Place, Ranges, Site, Translation};
 
-/// What the first `ct()` needs to apply a connection's mapping, with a comma behind it.
-pub fn nat(_job: &Job) -> &'static str {
-    ""
+/// Above the priority of every entry.
+const FIRST: u32 = MAX_TRANSLATIONS as u32 + 10;
+const UNTRANSLATED: &str = "ct_state=+trk+new,ct_mark=0";
+/// The marks of translated connections. A restart keeps them, so they must not change.
+const NEW_DESTINATION: u32 = 1;
+const NEW_SOURCE: u32 = 2;
+/// Not all who would get such a frame are behind one port.
+const TO_A_GROUP: &str = "dl_dst=01:00:00:00:00:00/01:00:00:00:00:00";
+/// The locally administered prefixes of the MAC addresses that answer, and of the one that probes.
+const ANSWERS: [u8; 2] = [0x02, 0x77];
+const PROBES: [u8; 2] = [0x06, 0x77];
+
+impl Job<'_> {
+    /// Each with its priority.
+    fn translations(&self) -> impl Iterator<Item = (u32, &Translation)> {
+        let all = if matches!(self.site, Site::Switch(_)) { &self.policy.translations[..] } else { &[] };
+        (2..FIRST).rev().zip(all)
+    }
+
+    /// The MAC address that asks for neighbours. None if nothing is translated.
+    fn prober(&self) -> Option<Mac> {
+        self.translations().next().map(|(_, first)| station(PROBES, outer_address(first)))
+    }
+
+    fn segments(&self) -> BTreeSet<u8> {
+        self.attachments.iter().map(|one| one.segment).collect()
+    }
+
+    /// The arguments of the `ct()` that applies a mapping. The rules decide about a connection that is seen one way.
+    fn apply(&self) -> &'static str {
+        if self.policy.rules.iter().any(|rule| rule.one_way) { "one_way,nat" } else { "nat" }
+    }
+
+    fn virtual_addresses(&self) -> BTreeMap<IpAddr, Place> {
+        let all = self.translations().flat_map(|(_, one)| one.virtual_addresses.iter().map(|&ip| (ip, one.place)));
+        all.collect()
+    }
 }
 
 /// [`Table::Translate`] and [`Table::NextHop`], which valid packets meet before they are forwarded.
-pub fn write(_job: &Job, _sheet: &mut Sheet) {}
-
-/// [`Table::Commit`], which the first packets of an allowed connection meet, with `out_port` set.
-pub fn write_commit(_job: &Job, sheet: &mut Sheet) {
-    for (ip, _) in Family::BOTH.map(Family::words) {
-        sheet.at(Place::default()).add(Table::Commit, 0, ip, format!("ct(commit),{}", goto(Table::Deliver)));
+pub fn write(job: &Job, sheet: &mut Sheet) -> Result<(), BuildError> {
+    let Some(prober) = job.prober() else { return Ok(()) };
+    for (priority, entry) in job.translations() {
+        let choice = match &entry.change {
+            Change::Source(_) => continue,
+            &Change::Destination(address, Some(port)) => format!("nat(dst={})", SocketAddr::new(address, port)),
+            Change::Destination(address, None) => format!("nat(dst={address})"),
+            Change::Balance(balancer) => balance(balancer),
+        };
+        let actions = format!("ct({},table={})", commit(&choice, NEW_DESTINATION), Table::NextHop);
+        for matches in matches(job, entry, sheet)? {
+            sheet.at(entry.place).add(Table::Translate, priority, format!("{UNTRANSLATED},{matches}"), &actions);
+        }
     }
+    for (ip, _) in Family::BOTH.map(Family::words) {
+        for (mark, direction) in [(NEW_DESTINATION, "-rpl"), (NEW_SOURCE, "+rpl")] {
+            let actions = format!("ct({},table={})", job.apply(), Table::NextHop);
+            let matches = format!("{ip},ct_state=+trk{direction},ct_mark={mark}");
+            sheet.at(Place::default()).add(Table::Translate, FIRST + 1, matches, actions);
+        }
+    }
+    sheet.add(Table::Translate, FIRST, TO_A_GROUP, goto(Table::Forward));
+    sheet.add(Table::Translate, 0, "", goto(Table::NextHop));
+    write_discovery(job, prober, sheet);
+    if job.audits() {
+        write_leaks(job, sheet)?;
+    }
+    Ok(())
+}
+
+/// [`Table::Commit`], which the first packets of an allowed connection meet, with `out_port` set, and [`Table::Hide`].
+pub fn write_commit(job: &Job, sheet: &mut Sheet) -> Result<(), BuildError> {
+    job.prober().inspect(|&prober| write_hiding(job, prober, sheet));
+    let (deliver, mut plain) = (sheet.goto_after(Table::Commit), "ct(commit)");
+    for (priority, entry) in job.translations() {
+        let Change::Source(range) = &entry.change else { continue };
+        let addresses = match (range.start(), range.end()) {
+            (first, last) if first == last => first.to_string(),
+            (first, last) => format!("{first}-{last},persistent"),
+        };
+        let actions = format!("ct({}),{deliver}", commit(&format!("nat(src={addresses})"), NEW_SOURCE));
+        for matches in matches(job, entry, sheet)? {
+            sheet.at(entry.place).add(Table::Commit, priority, format!("{UNTRANSLATED},{matches}"), &actions);
+        }
+        // In a flood, the copy that needs the mapping may not be the first.
+        plain = "ct(commit,tentative)";
+    }
+    for (ip, _) in Family::BOTH.map(Family::words) {
+        sheet.at(Place::default()).add(Table::Commit, 0, ip, format!("{plain},{deliver}"));
+        if job.translations().next().is_some() {
+            sheet.add(Table::Commit, FIRST, format!("{ip},{TO_A_GROUP}"), format!("{plain},{deliver}"));
+        }
+    }
+    // It has met the rules and their profiles, which must see a scan of the address.
+    for (address, place) in job.virtual_addresses() {
+        sheet.at(place).add(Table::Commit, FIRST + 1, with("dst", address), "verdict(deny,reason=no_neighbour)");
+    }
+    Ok(())
+}
+
+/// A packet that has been through a commit is untracked, and may or may not have a mapping.
+fn write_hiding(job: &Job, prober: Mac, sheet: &mut Sheet) {
+    let deliver = goto(Table::Deliver);
+    for done in ["ct_state=+trk,ct_mark=0", "ct_state=+trk+dnat"] {
+        sheet.at(Place::default()).add(Table::Hide, 1, done, &deliver);
+    }
+    for segment in job.segments() {
+        for (ip, _) in Family::BOTH.map(Family::words) {
+            let actions = format!("ct({}),{},{deliver}", job.apply(), next_hop(prober, segment));
+            sheet.add(Table::Hide, 0, format!("{ip},{}", metadata(SEGMENT.of(segment))), actions);
+        }
+    }
+}
+
+fn write_discovery(job: &Job, prober: Mac, sheet: &mut Sheet) {
+    let (forward, quarantine) = (goto(Table::Forward), if job.quarantines() { "sec_quarantine()," } else { "" });
+    for segment in job.segments() {
+        let within = metadata(SEGMENT.of(segment));
+        let learn = format!("learn_neighbour(domain={segment}),{}{}", EXEMPT.of(true).set(), goto(Table::Translate));
+        for kind in ["arp", "icmp6,icmp_type=135", "icmp6,icmp_type=136"] {
+            sheet.add(Table::Kind, 6, format!("{within},{kind}"), &learn);
+        }
+        let actions = format!("{},{quarantine}{forward}", next_hop(prober, segment));
+        sheet.add(Table::NextHop, 1, format!("{within},ct_state=+trk+dnat"), actions);
+    }
+    // A probe.
+    sheet.add(Table::NextHop, 2, "ct_state=-trk", EXEMPT.of(true).set() + &forward);
+    sheet.add(Table::NextHop, 0, "", forward);
+    sheet.add(Table::Translate, FIRST + 1, format!("arp,arp_op=2,arp_tha={}", written(prober)), "drop");
+    sheet.add(Table::Translate, FIRST + 1, format!("icmp6,icmp_type=136,ipv6_dst={}", link_local(prober)), "drop");
+    for (address, place) in job.virtual_addresses() {
+        let question = if address.is_ipv6() { "icmp6,icmp_type=135,nd_target" } else { "arp,arp_op=1,arp_tpa" };
+        let answer = format!("answer_neighbour(mac={})", written(station(ANSWERS, address)));
+        sheet.at(place).add(Table::Translate, FIRST + 1, format!("{question}={address}"), answer);
+    }
+}
+
+/// Audit passes what fits no connection. That has no mapping, and would show the address that was to be hidden.
+fn write_leaks(job: &Job, sheet: &mut Sheet) -> Result<(), BuildError> {
+    for (_, entry) in job.translations() {
+        let from = |address| format!("ct_state=+trk+inv,{}", with("src", address));
+        let leaks: BTreeSet<String> = match &entry.change {
+            Change::Source(_) => {
+                matches(job, entry, sheet)?.iter().map(|rest| format!("ct_state=+trk-est-rel,{rest}")).collect()
+            }
+            Change::Destination(address, _) => [from(*address)].into(),
+            Change::Balance(balancer) => balancer.backends.iter().map(|(backend, _)| from(backend.ip())).collect(),
+        };
+        leaks.iter().for_each(|matches| sheet.at(entry.place).add(Table::Deliver, 9, matches, "verdict(deny)"));
+    }
+    Ok(())
+}
+
+/// The packets that begin an entry's connections.
+fn matches(job: &Job, entry: &Translation, sheet: &Sheet) -> Result<Vec<String>, BuildError> {
+    let family = if entry.change.is_ipv6() { Family::V6 } else { Family::V4 };
+    let addresses = |end: &str, values: &Ranges| -> Vec<String> {
+        let field = if family == Family::V6 { "ipv6" } else { "nw" };
+        family.part_of(values).blocks().map(|block| format!("{field}_{end}={},", family.prefix(block))).collect()
+    };
+    let service = |(start, open): (u128, u32)| match open {
+        ..16 => format!("nw_proto={},tp_dst={},", start >> 16, number(start & 0xffff, open, 16)),
+        16 => format!("nw_proto={},", start >> 16),
+        _ => String::new(),
+    };
+    let is_valid = IS_ONE_WAY.of(false);
+    let entries = match &entry.in_ports[..] {
+        [] => vec![is_valid],
+        ports => ports.iter().map(|id| is_valid.and(INGRESS_PORT.of(id.0))).collect(),
+    };
+    let exits = job.attachments.iter().filter(|one| entry.out_ports.contains(&one.port));
+    let exits = exits.map(|one| format!("out_port={},", port_name(one.number)));
+    let factors = [
+        addresses("src", &entry.from),
+        addresses("dst", &entry.to),
+        View::all(Axis::Service)[0].blocks(&entry.service).map(service).collect(),
+        entries.into_iter().map(|bits| metadata(bits) + ",").collect(),
+        if entry.out_ports.is_empty() { vec![String::new()] } else { exits.collect() },
+    ];
+    if factors.iter().map(Vec::len).fold(1, usize::saturating_mul).saturating_add(sheet.flows()) > MAX_RULES {
+        let help = "a translation needs one for each pair of prefixes in `from` and `to`";
+        return Err(job.error(entry.place, format!("the policy needs more than {MAX_RULES} flows: {help}")));
+    }
+    let product = |all: Vec<String>, factor: &Vec<String>| {
+        all.iter().flat_map(|one| factor.iter().map(move |other| format!("{one}{other}"))).collect()
+    };
+    Ok(factors.iter().fold(vec![format!("{},", family.words().0)], product))
+}
+
+fn commit(choice: &str, mark: u32) -> String {
+    format!("commit,tentative,{choice},exec(set_field:{mark}->ct_mark)")
+}
+
+fn next_hop(prober: Mac, segment: u8) -> String {
+    format!("next_hop(mac={},table={},domain={segment})", written(prober), Table::NextHop)
+}
+
+fn balance(Balancer { backends, persistent, check, .. }: &Balancer) -> String {
+    let backends = backends.iter().map(|(address, weight)| format!("backend={address}*{weight}"));
+    let options =
+        persistent.then(|| "persistent".into()).into_iter().chain(check.iter().map(|it| format!("check({it})")));
+    format!("balance({})", backends.chain(options).collect::<Vec<_>>().join(","))
+}
+
+fn with(end: &str, address: IpAddr) -> String {
+    format!("{}_{end}={address}", if address.is_ipv6() { "ipv6,ipv6" } else { "ip,nw" })
+}
+
+fn outer_address(entry: &Translation) -> IpAddr {
+    match &entry.change {
+        Change::Source(range) => *range.start(),
+        _ => Axis::to_address(entry.to.first().unwrap_or(0)),
+    }
+}
+
+/// Hosts remember it, so the way in which it is made must never change.
+fn station([first, second]: [u8; 2], address: IpAddr) -> Mac {
+    let [a, b, c, d] = match address {
+        IpAddr::V4(address) => address.octets(),
+        IpAddr::V6(address) => crc32c::crc32c(&address.octets()).to_be_bytes(),
+    };
+    [first, second, a, b, c, d]
+}
+
+fn written(station: Mac) -> String {
+    mac((station.into_iter().fold(0, |bits, byte| bits << 8 | u128::from(byte)), 0))
 }

@@ -15,7 +15,7 @@ pub use condition::{Axis, Condition, MINUTES_IN_WEEK, Test};
 pub use expectation::Expectation;
 pub use port::{Host, Link, Port, PortId};
 pub use rule::{Action, Clause, Inspector, Profile, Rule};
-pub use translation::Translations;
+pub use translation::{Balancer, Change, MAX_TRANSLATIONS, MAX_VIRTUAL_ADDRESSES, Translation};
 
 use crate::Ranges;
 
@@ -52,7 +52,8 @@ pub struct Policy {
     pub groups: Vec<Definition>,
     pub services: Vec<Definition>,
     pub profiles: Vec<Profile>,
-    pub translations: Translations,
+    /// Balancers come first. Of the entries that change one end, the first that matches applies.
+    pub translations: Vec<Translation>,
     pub rules: Vec<Rule>,
     pub expectations: Vec<Expectation>,
 }

@@ -19,10 +19,13 @@ mod time;
 mod translation;
 mod yaml;
 
+use std::sync::Arc;
+
 use foldhash::HashMap;
+use indexmap::IndexMap;
 use weir_openflow::{Errors, Fault, MAX_ERRORS, Parsed, quoted};
 
-use crate::{MAX_DNS_GRACE, Policy, PortId, Ranges};
+use crate::{Condition, MAX_DNS_GRACE, Policy, PortId, Ranges};
 pub(crate) use addresses::addresses;
 use definitions::Definitions;
 use node::{Fields, Node};
@@ -89,6 +92,8 @@ struct Reader<'a> {
     /// Positions in the policy.
     profiles: HashMap<&'a str, usize>,
     definitions: Definitions<'a>,
+    /// What each balancer's name means in `to`.
+    balancers: IndexMap<&'a str, Arc<Condition>>,
     /// What a rule has if it does not say.
     midstream: bool,
     has_resolvers: bool,

@@ -12,6 +12,7 @@ pub mod init;
 pub mod mptcp;
 pub mod offload;
 pub mod port;
+pub mod quarantine;
 pub mod reload;
 pub mod replay;
 pub mod run;

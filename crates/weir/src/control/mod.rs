@@ -9,6 +9,7 @@ mod connection;
 mod identity;
 mod kernel;
 mod port;
+mod quarantine;
 mod status;
 mod verdicts;
 
@@ -21,6 +22,7 @@ pub use self::connection::{Connection, Endpoints, Page, Selection, parse_network
 pub use self::identity::{Identity, Roll};
 pub use self::kernel::{Guarantees, Kernel, Outage};
 pub use self::port::{Assignment, Link, NewPort, PortNumber};
+pub use self::quarantine::{Quarantine, Quarantined};
 pub use self::status::{Drops, Facts, Port, Reloads, Status, Worker};
 pub use self::verdicts::{Hits, WouldDrop};
 

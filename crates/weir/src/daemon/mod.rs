@@ -1,6 +1,7 @@
 //! A running switch, from its start to its end. The [API](crate::api) asks and steers it.
 
 mod history;
+mod hosts;
 mod ports;
 mod reload;
 mod seating;
@@ -19,6 +20,8 @@ use weir_engine::{Action, Ending, Event, Origin, Pipeline, Rule, Settings, Switc
 use weir_facts::Identities;
 use weir_offload::Strategy;
 
+use self::hosts::Clients;
+pub use self::hosts::SavedHosts;
 use self::trial::Trials;
 use crate::balancer::Balancer;
 use crate::control::{Link, Outage, Reloads};
@@ -181,9 +184,12 @@ impl Daemon {
         self.datapath.leave();
         self.events.exporter().inspect(|exporter| exporter.hand_on(&self.datapath));
         let fails_open = self.outage == Outage::Open;
-        let saved = self.state.as_ref().map(|state| state.save_connections(self.datapath.records(), fails_open));
+        let mut clients = Clients::default();
+        let records = self.datapath.records().inspect(|page| clients.take_from(page));
+        let saved = self.state.as_ref().map(|state| state.save_connections(records, fails_open));
         let remembered = self.state.as_ref().filter(|_| self.is_open.get().is_some()).map_or(Ok(()), |state| {
-            state.save_identities(&SavedIdentities { ports, identities: self.identities().list(self.datapath.now()) })
+            let (hosts, identities) = (self.hosts(&ports, clients), self.identities().list(self.datapath.now()));
+            state.save_hosts(&hosts).and(state.save_identities(&SavedIdentities { ports, identities }))
         });
         let go_on = matches!(saved, Some(Ok(_)));
         self.datapath.finish(|mut events| {

@@ -65,6 +65,7 @@ impl Daemon {
     /// A port that now has another interface has other devices.
     fn restore_identities(&self, interfaces: &BTreeMap<u32, &str>) -> Result<()> {
         let Some(state) = &self.state else { return Ok(()) };
+        self.restore_hosts(interfaces)?;
         let SavedIdentities { ports, mut identities } = state.load_identities()?;
         identities.retain(|one| ports.get(&one.port).is_some_and(|name| interfaces.get(&one.port) == Some(&&**name)));
         match self.identities().restore(identities, self.datapath.now(), &self.datapath.pipeline().learning) {

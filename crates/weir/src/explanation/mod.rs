@@ -93,6 +93,11 @@ enum Step {
         fired: bool,
         uninspected: Option<String>,
     },
+    /// No MAC address means that the packet would wait for one.
+    NextHop {
+        address: String,
+        mac: Option<String>,
+    },
     Quarantined {
         address: String,
     },
@@ -206,6 +211,9 @@ fn step(note: &Note, rules: &[Rule], original: &[u8]) -> Step {
                 Policy::Redirect(port) => format!("redirect:{}", port_name(port)),
             };
             Step::Inspect { action: action.to_owned(), policy, fired, uninspected: blind.map(name) }
+        }
+        Note::NextHop { address, mac } => {
+            Step::NextHop { address: address.to_string(), mac: mac.map(|mac| mac.map(|byte| hex(&[byte])).join(":")) }
         }
         Note::Quarantined(address) => Step::Quarantined { address: address.to_string() },
         Note::Sent { port, ref frame } => Step::Output { port, changes: changes(original, frame), frame: hex(frame) },

@@ -70,6 +70,10 @@ impl Display for Step {
                 write!(out, "    -> {action} cannot inspect it: {}", because(reason))
             }
             Step::Inspect { action, .. } => write!(out, "    -> {action} lets it pass"),
+            Step::NextHop { address, mac: Some(mac) } => write!(out, "    -> next hop: {address} is at {mac}"),
+            Step::NextHop { address, mac: None } => {
+                write!(out, "    -> next hop: it would wait for {address} to answer")
+            }
             Step::Quarantined { address } => write!(out, "    -> {address} is in quarantine"),
             Step::Normal { port, flooded: false } => {
                 write!(out, "    -> normal: the receiver is at {}", destination(*port))

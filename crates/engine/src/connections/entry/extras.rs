@@ -12,6 +12,7 @@ use crate::connections::entrance::Entrance;
 use crate::connections::held::Holding;
 use crate::connections::tcp::{after, later};
 use crate::docket::Case;
+use crate::neighbours::Hop;
 use crate::owner::Listing;
 use crate::{Judgement, Side};
 
@@ -24,6 +25,7 @@ pub struct Extras {
     /// How many of the others follow its acknowledgements.
     followers: u32,
     listings: Vec<Listing>,
+    hops: Option<Box<[Hop; 2]>>,
     acknowledged: [Option<u32>; 2],
     is_multipath: bool,
     data_acknowledged: [Option<Sequence>; 2],
@@ -190,6 +192,19 @@ impl Connection {
         }
     }
 
+    /// Where packets for a side are sent.
+    #[inline]
+    pub(crate) fn hop(&self, side: Side) -> Hop {
+        self.extras.as_ref().and_then(|extras| Some(extras.hops.as_ref()?[side as usize])).unwrap_or_default()
+    }
+
+    pub(crate) fn set_hop(&mut self, side: Side, hop: Hop) {
+        let known = &mut self.extras.get_or_insert_default().hops.get_or_insert_default()[side as usize];
+        if std::mem::replace(known, hop).mac != hop.mac {
+            self.set_shortcut(side.other(), 0);
+        }
+    }
+
     pub(in crate::connections) fn add_listing(&mut self, listing: Listing) {
         self.extras.get_or_insert_default().listings.push(listing);
     }
@@ -205,7 +220,12 @@ impl Connection {
     pub(in crate::connections) fn copy(&self) -> Self {
         let copy = |extras: &Extras| {
             let dossier = extras.dossier.as_deref().map(Dossier::copy);
-            Box::new(Extras { finished: extras.finished.clone(), dossier, ..Extras::default() })
+            Box::new(Extras {
+                finished: extras.finished.clone(),
+                hops: extras.hops.clone(),
+                dossier,
+                ..Extras::default()
+            })
         };
         Self {
             extras: self.extras.as_deref().map(copy),

@@ -2,6 +2,7 @@
 
 mod events;
 mod metrics;
+mod quarantine;
 mod reading;
 mod steering;
 
@@ -46,6 +47,8 @@ const ROUTES: &[Route] = &[
     route!(Read, events::events),
     route!(Read, events::alerts),
     route!(Read, metrics::metrics),
+    route!(Read, quarantine::list),
+    route!(Admin, quarantine::release),
     route!(Admin, steering::reload),
     route!(Admin, steering::confirm),
     route!(Admin, steering::add_port),

@@ -1,0 +1,188 @@
+//! Where a packet goes once NAT has given it another destination.
+//!
+//! A translated connection keeps a [`Hop`] for each side: the MAC address that the side's packets come from, which is
+//! a router's if that side is far away. A side that has sent nothing yet is looked up in the table of [`Neighbours`],
+//! which all workers share and fill from ARP and neighbour discovery. If it is not there either, it is asked for, and
+//! the packet waits for the answer.
+//!
+//! The table numbers its changes, and a hop notes the last number that it has seen. So a packet takes no lock unless
+//! some neighbour is new or has changed, and whichever spoke last of the table and the connection is believed.
+
+use std::collections::HashMap;
+use std::net::IpAddr;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
+
+use weir_wire::Meta;
+use weir_wire::build::Mac;
+
+use crate::{NEVER, SECOND};
+
+/// Half of them are kept for those that were asked for.
+pub const MAX_NEIGHBOURS: usize = 1 << 16;
+const MAX_WAITING: usize = 256;
+const MAX_WAITING_FOR_ONE: usize = 64;
+const PROBES_PER_SECOND: u32 = 200;
+/// How long a packet waits, and the least time between two probes for one neighbour.
+pub(crate) const PATIENCE: u64 = SECOND;
+/// A neighbour that has been silent for this long is still used, and asked for again.
+const FRESH: u64 = 30 * SECOND;
+/// One that has been neither heard nor asked for in this time gives way in a full table.
+const FORGOTTEN: u64 = 300 * SECOND;
+
+/// An address on one network.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Neighbour {
+    /// The domain above the VLAN.
+    pub network: u32,
+    pub address: IpAddr,
+}
+
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Hop {
+    pub mac: Option<Mac>,
+    pub network: u32,
+    /// The table's last change that it has taken into account.
+    pub seen: u64,
+    /// When to see whether the neighbour should be asked for again.
+    pub due: u64,
+}
+
+/// A frame as it came in.
+pub(crate) type Waiter = (Vec<u8>, Meta);
+
+#[derive(Clone, Copy, Default)]
+struct Entry {
+    mac: Option<Mac>,
+    /// The number of the change that gave it this address.
+    change: u64,
+    heard: u64,
+    asked: u64,
+}
+
+#[derive(Default)]
+struct Table {
+    entries: HashMap<Neighbour, Entry>,
+    /// Each with the time at which it is given up.
+    waiting: Vec<(Neighbour, u64, Waiter)>,
+    /// A second, and the probes that were sent in it.
+    probes: (u64, u32),
+    swept: u64,
+}
+
+#[derive(Default)]
+pub struct Neighbours {
+    changes: AtomicU64,
+    table: RwLock<Table>,
+}
+
+/// What came of asking for a neighbour.
+#[derive(Default)]
+pub(crate) struct Inquiry {
+    pub sends_probe: bool,
+    pub waits: bool,
+}
+
+impl Hop {
+    #[inline(always)]
+    pub fn is_current(&self, neighbours: &Neighbours, now: u64) -> bool {
+        self.seen == neighbours.changes() && now < self.due
+    }
+}
+
+impl Neighbours {
+    #[inline(always)]
+    pub(crate) fn changes(&self) -> u64 {
+        self.changes.load(Ordering::Acquire)
+    }
+
+    /// The MAC address that a hop has now.
+    pub(crate) fn current(&self, mut hop: Hop, address: IpAddr, now: u64) -> Option<Mac> {
+        if hop.seen != self.changes() {
+            self.consult(&mut hop, address, now);
+        }
+        hop.mac
+    }
+
+    /// Takes over where an earlier switch sent these addresses' packets.
+    pub fn restore(&self, known: impl IntoIterator<Item = (Neighbour, Mac)>) {
+        let mut table = self.write();
+        let room = (MAX_NEIGHBOURS / 2).saturating_sub(table.entries.len());
+        for (neighbour, mac) in known.into_iter().take(room) {
+            table.entries.entry(neighbour).or_insert(Entry { mac: Some(mac), ..Entry::default() });
+        }
+    }
+
+    /// Takes in what a neighbour says of itself. Returns the frames that waited for it.
+    pub(crate) fn hear(&self, neighbour: Neighbour, mac: Mac, now: u64) -> Vec<Waiter> {
+        let mut table = self.write();
+        let Some(entry) = table.entry(neighbour, MAX_NEIGHBOURS / 2, now) else { return Vec::new() };
+        entry.heard = now;
+        if entry.mac.replace(mac) == Some(mac) {
+            return Vec::new();
+        }
+        entry.change = self.changes.fetch_add(1, Ordering::AcqRel) + 1;
+        table.waiting.extract_if(.., |(awaited, ..)| *awaited == neighbour).map(|(.., waiter)| waiter).collect()
+    }
+
+    /// Brings a hop up to date. True if the neighbour is worth asking for.
+    pub(crate) fn consult(&self, hop: &mut Hop, address: IpAddr, now: u64) -> bool {
+        let table = self.read();
+        let entry = table.entries.get(&Neighbour { network: hop.network, address }).copied().unwrap_or_default();
+        if entry.mac.is_some() && (hop.mac.is_none() || entry.change > hop.seen) {
+            hop.mac = entry.mac;
+        }
+        hop.seen = self.changes();
+        // One that the table does not have at this address is behind a router, and would not answer.
+        hop.mac == entry.mac && (entry.mac.is_none() || now >= entry.heard + FRESH)
+    }
+
+    /// Notes that a neighbour is wanted, and keeps a frame for it if there is room.
+    pub(crate) fn ask(&self, neighbour: Neighbour, now: u64, waiter: impl FnOnce() -> Option<Waiter>) -> Inquiry {
+        let mut table = self.write();
+        let sent = if table.probes.0 == now / SECOND { table.probes.1 } else { 0 };
+        let Some(entry) = table.entry(neighbour, MAX_NEIGHBOURS, now) else { return Inquiry::default() };
+        let (sends_probe, is_unknown) =
+            (now >= entry.asked + PATIENCE && sent < PROBES_PER_SECOND, entry.mac.is_none());
+        if sends_probe {
+            entry.asked = now;
+            table.probes = (now / SECOND, sent + 1);
+        }
+        let others = table.waiting.iter().filter(|(awaited, ..)| *awaited == neighbour).count();
+        let has_room = is_unknown && others < MAX_WAITING_FOR_ONE && table.waiting.len() < MAX_WAITING;
+        let kept =
+            has_room.then(waiter).flatten().map(|waiter| table.waiting.push((neighbour, now + PATIENCE, waiter)));
+        Inquiry { sends_probe, waits: kept.is_some() }
+    }
+
+    /// Gives up the frames that have waited for too long. Returns them, and when the next is due.
+    pub(crate) fn give_up(&self, now: u64) -> (Vec<Waiter>, u64) {
+        let waiting = &mut self.write().waiting;
+        let lost = waiting.extract_if(.., |(_, until, _)| *until <= now).map(|(.., waiter)| waiter).collect();
+        (lost, waiting.iter().map(|(_, until, _)| *until).min().unwrap_or(NEVER))
+    }
+
+    fn read(&self) -> RwLockReadGuard<'_, Table> {
+        self.table.read().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn write(&self) -> RwLockWriteGuard<'_, Table> {
+        self.table.write().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Table {
+    /// None if it is new, and the table has `limit` others.
+    fn entry(&mut self, neighbour: Neighbour, limit: usize, now: u64) -> Option<&mut Entry> {
+        let is_new = !self.entries.contains_key(&neighbour);
+        if is_new && self.entries.len() >= limit && now >= self.swept + FRESH {
+            self.swept = now;
+            self.entries.retain(|_, entry| now < entry.heard.max(entry.asked) + FORGOTTEN);
+        }
+        (!is_new || self.entries.len() < limit).then(|| self.entries.entry(neighbour).or_default())
+    }
+}
+
+pub(crate) fn bits(mac: Mac) -> u64 {
+    mac.into_iter().fold(0, |bits, byte| bits << 8 | u64::from(byte))
+}

@@ -1,0 +1,192 @@
+//! The actions that stand in for a host at a virtual address, and find the [neighbours](crate::neighbours) behind it.
+
+use std::net::IpAddr;
+
+use weir_wire::build::Mac;
+use weir_wire::discovery::{self, Message};
+use weir_wire::{Editor, Field, Frame, Headers, Meta, Packet};
+
+use super::{Forward, Job, Mode, Prepared, Recorder, Run, Settled, Stop};
+use crate::connections::Role;
+use crate::fragments::Loss;
+use crate::neighbours::{Hop, Neighbour, PATIENCE, Waiter, bits};
+use crate::{Destination, Discovery, Event, Note, Pipeline, Reason, SECOND, Side, Traffic};
+
+/// How often a connection sees whether its next hop should be asked for again.
+const REVIEW: u64 = 10 * SECOND;
+
+impl<R: Recorder> Run<'_, '_, R> {
+    #[inline(never)]
+    pub(super) fn discover(&mut self, action: &Discovery) -> Result<(), Stop> {
+        match *action {
+            _ if R::MODE == Mode::Probe || R::IN_HINDSIGHT => {}
+            Discovery::Learn { domain } => self.learn_neighbour(domain),
+            Discovery::Answer(mac) => self.answer_neighbour(mac),
+            Discovery::NextHop { mac, table, domain } => return self.next_hop(mac, table, domain),
+        }
+        Ok(())
+    }
+
+    fn message(&self) -> Option<Message> {
+        let key = &self.prepared.headers.key;
+        Message::of(key).filter(|_| self.flaw().is_none() && (!key.is_ip() || self.packet_view().checksums_ok()))
+    }
+
+    fn network(&self, domain: u16) -> u32 {
+        u32::from(domain) << 16 | self.prepared.headers.key.get(Field::VlanTci) as u32 & 0xfff
+    }
+
+    fn learn_neighbour(&mut self, domain: u16) {
+        let message = self.message().filter(|message| R::MODE == Mode::Forward && !message.address.is_unspecified());
+        if let Some(Message { address, mac, .. }) = message {
+            let neighbour = Neighbour { network: self.network(domain), address };
+            self.state.released.extend(self.state.switch.neighbours.hear(neighbour, mac, self.state.now));
+        }
+    }
+
+    fn answer_neighbour(&mut self, mac: Mac) {
+        let Some(answer) = self.message().and_then(|message| message.answer(mac)) else { return };
+        let (Meta { time, number, in_port, .. }, answer) = (self.frame.meta, tagged(answer, &self.arrival_tags()));
+        self.before_edit();
+        self.fate.sent = true;
+        self.recorder.note(|| Note::Sent { port: in_port, frame: answer.clone() });
+        if R::MODE == Mode::Forward {
+            self.outbox.send_copy(Destination::Port(in_port), &answer, Meta { time, number, ..Meta::default() });
+        }
+    }
+
+    fn arrival_tags(&mut self) -> Vec<u8> {
+        self.arrival_link().get(ADDRESSES..).unwrap_or_default().to_vec()
+    }
+
+    fn tags(&self) -> &[u8] {
+        let end = usize::from(self.prepared.headers.layout.network).saturating_sub(2);
+        self.frame.bytes().get(ADDRESSES..end).unwrap_or_default()
+    }
+
+    fn next_hop(&mut self, prober: Mac, table: u8, domain: u16) -> Result<(), Stop> {
+        let settled = self.recorder.settled().map(|settled| (settled, Role::Plain));
+        let Some((Settled { slot, side }, role)) = settled.or_else(|| self.state.tracks.translated()) else {
+            return Ok(());
+        };
+        let (network, sender) = (self.network(domain), self.prepared.headers.key.mac(Field::EthSrc));
+        let (now, state) = (self.state.now, &mut *self.state);
+        let (connection, neighbours) = (state.connections.get_mut(slot), &state.switch.neighbours);
+        let Some(new) = connection.translation(side) else { return Ok(()) };
+        // An error may come from any router on the way.
+        if role != Role::Error && connection.hop(side).mac != Some(sender) {
+            connection.set_hop(side, Hop { mac: Some(sender), network, seen: neighbours.changes(), due: 0 });
+        }
+        if new.dst == connection.tuple(side).dst {
+            return Ok(());
+        }
+        let (address, mut hop, mut asks) = (new.dst_ip(), Hop { network, ..connection.hop(side.other()) }, false);
+        if !hop.is_current(neighbours, now) {
+            // A client's own packets say where it is.
+            asks = neighbours.consult(&mut hop, address, now) && (hop.mac.is_none() || side == connection.initiator());
+            hop.due = if hop.mac.is_some() { now + REVIEW } else { 0 };
+            connection.set_hop(side.other(), hop);
+        }
+        self.recorder.note(|| Note::NextHop { address, mac: hop.mac });
+        if asks && R::MODE == Mode::Forward {
+            let waits = hop.mac.is_none() && role != Role::Error;
+            self.ask(Neighbour { network, address }, (prober, table), waits.then_some((slot, side)));
+        }
+        match hop.mac {
+            Some(mac) => {
+                let set = self.editor().set(Field::EthDst, bits(mac).into());
+                set.map_err(|error| self.stop(error.into()))
+            }
+            // A trace shows what the rules would say once the answer has come.
+            None if R::MODE == Mode::Trace => Ok(()),
+            None => Err(self.stop(Reason::NoNeighbour)),
+        }
+    }
+
+    /// `waiter` is the packet's connection, if the packet is to wait for the answer.
+    #[cold]
+    fn ask(&mut self, neighbour: Neighbour, (mac, table): (Mac, u8), waiter: Option<(u32, Side)>) {
+        let (now, tags) = (self.state.now, self.arrival_tags());
+        let inquiry = self.state.switch.neighbours.ask(neighbour, now, || self.as_it_came(waiter?, &tags));
+        if inquiry.waits {
+            // It is counted when it runs again, or is given up.
+            self.fate.weight = Traffic::default();
+            self.state.patience = self.state.patience.min(now + PATIENCE);
+        }
+        if inquiry.sends_probe {
+            self.before_edit();
+            let probe = tagged(discovery::probe(mac, neighbour.address), self.tags());
+            let meta = Meta { time: now, in_port: self.frame.meta.in_port, ..Meta::default() };
+            let (mut storage, prepared) = (Vec::new(), &mut Prepared::default());
+            let frame = &mut Frame::copy_into(&mut storage, &probe, meta);
+            prepared.headers.parse(frame);
+            prepared.headers.key.set(Field::Metadata, self.prepared.headers.key.get(Field::Metadata));
+            self.state.aside(|state| {
+                let job = Job { frame, prepared, position: None };
+                let _ = Run::new(self.pipeline, state, self.outbox, &mut Forward, job).tables(table, true);
+            });
+        }
+    }
+
+    /// Takes back the translation and any change of tags.
+    fn as_it_came(&self, (slot, side): (u32, Side), tags: &[u8]) -> Option<Waiter> {
+        let (mut storage, headers) = (Vec::new(), &mut self.prepared.headers.clone());
+        let frame = &mut Frame::copy_into(&mut storage, self.frame.bytes(), self.frame.meta);
+        let tuple = self.state.connections.get(slot).tuple(side);
+        let id = tuple.is_icmp().then_some(if side == Side::First { tuple.src_port } else { tuple.dst_port });
+        Editor { frame, headers }.translate(&tuple, id);
+        self.tags().chunks(4).for_each(|_| frame.remove(ADDRESSES));
+        let is_whole = tags.as_chunks().0.iter().rev().all(|&tag| frame.insert(ADDRESSES, tag));
+        is_whole.then(|| (frame.bytes().to_vec(), frame.meta))
+    }
+}
+
+/// The bytes of a frame before its tags.
+const ADDRESSES: usize = 12;
+
+fn tagged(mut frame: Vec<u8>, tags: &[u8]) -> Vec<u8> {
+    frame.splice(ADDRESSES..ADDRESSES, tags.iter().copied());
+    frame
+}
+
+impl super::State {
+    pub fn give_up_waiting(&mut self, pipeline: &Pipeline, now: u64, events: &mut Vec<Event>) {
+        let waiters;
+        (waiters, self.patience) = self.switch.neighbours.give_up(now);
+        let loss = |(mut bytes, meta): Waiter| {
+            let frame = &Frame::new(&mut bytes, 0, meta);
+            let headers = &Headers::of(frame);
+            let packet = Packet::new(frame, headers);
+            Some(Loss {
+                reason: Reason::NoNeighbour,
+                fragments: packet.weight().0,
+                tuple: packet.tuple()?,
+                in_port: meta.in_port,
+            })
+        };
+        self.lose(pipeline, waiters.into_iter().filter_map(loss), events);
+    }
+
+    /// Whether the MAC address to which a side's packets go is another than when its shortcut was learned.
+    #[inline(never)]
+    pub(super) fn has_new_hop(&self, settled: Settled) -> bool {
+        let is_new = |(hop, address): (Hop, IpAddr)| self.switch.neighbours.current(hop, address, self.now) != hop.mac;
+        self.hop_ahead(settled).is_some_and(is_new)
+    }
+
+    /// The hop for a side's packets, and their new destination, if they get one.
+    #[inline]
+    pub fn hop_ahead(&self, Settled { slot, side }: Settled) -> Option<(Hop, IpAddr)> {
+        let connection = self.connections.get(slot);
+        let new = connection.translation(side).filter(|new| new.dst != connection.tuple(side).dst)?;
+        Some((connection.hop(side.other()), new.dst_ip()))
+    }
+
+    /// Lets a frame of the switch's own run in the middle of another's.
+    fn aside(&mut self, run: impl FnOnce(&mut Self)) {
+        let (tracks, refusals) = (std::mem::take(&mut self.tracks), std::mem::take(&mut self.refusals));
+        let verdicts = (self.docket.latest.take(), self.docket.delivered.take());
+        run(self);
+        (self.tracks, self.refusals, (self.docket.latest, self.docket.delivered)) = (tracks, refusals, verdicts);
+    }
+}
