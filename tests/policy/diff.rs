@@ -1,12 +1,15 @@
 //! `weir diff`, and the warnings of `weir check`.
 
+use anyhow::Context;
 use serde_json::{Value, json};
 use weir_engine::SECOND;
+use weir_lab::traffic::{Session, udp_socket};
+use weir_lab::{Lab, needs_root, wait_until};
 use weir_wire::build::Draft;
 use weir_wire::numbers::tcp::{ACK, SYN};
 
 use crate::desk::Desk;
-use crate::messages;
+use crate::{live, messages};
 
 const POLICY: &str = "\
 version: 1
@@ -186,6 +189,41 @@ fn a_capture_shows_what_leaving_audit_breaks_and_that_it_has_no_ports() {
 }
 
 #[test]
+fn the_running_switch_shows_which_open_and_recent_connections_break() -> anyhow::Result<()> {
+    needs_root!();
+    let lab = Lab::new()?;
+    let [client, server] = [lab.host(1)?, lab.host(2)?];
+    let policy = |port: &str, service: &str| {
+        format!(
+            "ports: {{ {port}: {{ interface: p1 }}, far: {{ interface: p2 }} }}\nrules:\n\
+             - {{ name: web, from: {{ port: {port} }}, to: {{ port: far }}, service: [{service}], action: allow }}\n\
+             - {{ name: back, from: {{ port: far }}, action: allow }}"
+        )
+    };
+    let weir = live::start(&lab, &policy("near", "tcp/5000, tcp/5001"), "")?;
+    let session = |port| Session::open(&client, &server, (server.ipv4, port).into());
+    let _open = [session(5000)?, session(5001)?];
+    udp_socket(&client, client.ipv4, 0)?.send_to(b"refused", (server.ipv4, 5002))?;
+
+    let [old, new] = [
+        lab.directory().join("p.yaml"),
+        lab.write("next.yaml", format!("version: 1\n{}", policy("desk", "tcp/5001, udp/5002")))?,
+    ];
+    let diff = || weir.command(&format!("diff {} {} --running", old.display(), new.display())).output();
+    let mut text = String::new();
+    wait_until("the drop is known", || {
+        text = diff().map(|output| String::from_utf8_lossy(&output.stdout).into()).unwrap_or_default();
+        text.contains("1 would break and 1 would newly pass")
+    })
+    .with_context(|| text.clone())?;
+    let ends = format!("{} -> {}", client.ipv4, server.ipv4);
+    live::assert_says(&text, &format!("breaks   {ends} tcp/5000, 1 open: was allow by `web`"));
+    live::assert_says(&text, &format!("passes   {ends} udp/5002: was deny by default, now allow by `web`"));
+    assert_eq!(diff()?.status.code(), Some(1));
+    Ok(())
+}
+
+#[test]
 fn a_bound_that_is_reached_is_said() {
     let words: String = (0..40).map(|at| format!("- {{ server_name: '*w{at}w*', action: deny }}\n")).collect();
     let old = format!("version: 1\nrules:\n{words}- {{ server_name: 'a*w0w*', to: 10.0.0.1, action: allow }}\n");
@@ -200,6 +238,8 @@ fn bad_input_is_refused() {
     assert!(desk.weir("diff old.yaml new.yaml").refusal().contains("new.yaml:8:"));
     assert!(desk.weir("diff old.yaml none.yaml").refusal().contains("none.yaml"));
     assert!(desk.weir("diff old.yaml old.yaml new.yaml").refusal().contains("new.yaml"));
+    assert!(desk.weir("diff old.yaml old.yaml --name gone").refusal().contains("no switch named gone"));
+    assert!(desk.weir("diff old.yaml old.yaml day.pcap --running").refusal().contains("cannot be used with"));
 }
 
 /// Each without the help that follows it.

@@ -10,13 +10,12 @@ use std::hash::Hash;
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use weir_facts::{App, End};
 
-use super::diagram::Set;
+use super::diagram::{Op, Set};
+use super::example;
 use super::ladder::{Climb, Ladder, climb};
 use super::settings::{self, Setting};
-use super::space::{APP, Space, Stage, variable};
-use super::witness::{Point, ordinary_addresses};
+use super::space::{Space, Stage, variable};
 use super::wording::{Phrase, Wording};
 use super::work::{Answer, MAX_STEPS, TooHard};
 use crate::{Action, Axis, Decision, Ground, Policy, Traffic};
@@ -140,8 +139,7 @@ struct Comparison<'a> {
     sides: [Side; 2],
     /// What is possible, and not spoofed in both.
     relevant: Set,
-    /// The part that makes good examples.
-    ordinary: Set,
+    likely: [Set; 2],
     tcp: Set,
 }
 
@@ -188,9 +186,15 @@ impl<'a> Comparison<'a> {
     fn new(policies: [&'a Policy; 2], budget: u64) -> Answer<Self> {
         let mut space = Space::new(&policies, budget);
         let (possible, spoofed) = (space.possible()?, [space.spoofed(0)?, space.spoofed(1)?]);
-        let always = space.sets.and(spoofed[0], spoofed[1])?;
+        let either = [space.sets.fold(Op::Or, &spoofed[0])?, space.sets.fold(Op::Or, &spoofed[1])?];
+        let always = space.sets.fold(Op::And, &either)?;
         let relevant = space.sets.minus(possible, always)?;
-        let spoofed = [space.sets.minus(spoofed[0], always)?, space.sets.minus(spoofed[1], always)?];
+        // Way by way, so that a change to a `net` is not described by every `mac`.
+        let mut only_in = |side: usize| {
+            let ways = (0..2).map(|way| space.sets.minus(spoofed[side][way], spoofed[1 - side][way]));
+            ways.collect::<Answer<Vec<_>>>().and_then(|ways| space.sets.fold(Op::Or, &ways))
+        };
+        let spoofed = [only_in(0)?, only_in(1)?];
         let renamed = settings::renamed_profiles(policies[0], policies[1]);
         let old = Side::new(&mut space, 0, spoofed[0], |name| renamed.get(name).unwrap_or(name).clone())?;
         let mut sides = [old, Side::new(&mut space, 1, spoofed[1], Arc::clone)?];
@@ -199,8 +203,8 @@ impl<'a> Comparison<'a> {
         }
         let tcp =
             space.sets.test(variable(Axis::Service), &(Axis::service(TCP, 0)..=Axis::service(TCP, u16::MAX)).into())?;
-        let ordinary = space.sets.test(variable(Axis::Address(End::Client)), &ordinary_addresses())?;
-        Ok(Self { space, sides, relevant, ordinary, tcp })
+        let likely = example::likely(&mut space)?;
+        Ok(Self { space, sides, relevant, likely, tcp })
     }
 
     fn search(&mut self, diff: &mut Diff) -> Answer<()> {
@@ -282,7 +286,7 @@ impl<'a> Comparison<'a> {
         }
         self.space.sets.work.step(4 * obstacles.len())?;
         let Climb::Past(point) = climb(&mut self.space, set, &obstacles)? else { return Ok(None) };
-        let point = self.better_example(set, &obstacles).ok().flatten().unwrap_or(point);
+        let point = example::realistic(&mut self.space, set, &obstacles, &self.likely).ok().flatten().unwrap_or(point);
 
         let handlings = [0, 1].map(|side| self.sides[side].rungs[pair[side]].handling.clone());
         let example = [0, 1].map(|side| self.space.traffic(side, &point));
@@ -301,24 +305,6 @@ impl<'a> Comparison<'a> {
         };
         change.is_abridged |= self.describe(&mut change, pair, outline, &earlier).is_err();
         Ok(Some(change))
-    }
-
-    /// One such as a real network has: from a host's address, and with an application that can carry its server name.
-    fn better_example(&mut self, mut set: Set, obstacles: &[Set]) -> Answer<Option<Point>> {
-        let (space, mut best) = (&mut self.space, None);
-        let mut wishes = vec![self.ordinary];
-        while let Some(wish) = wishes.pop() {
-            let narrower = space.sets.and(set, wish)?;
-            if let Climb::Past(point) = climb(space, narrower, obstacles)? {
-                let facts = space.traffic(0, &point).facts;
-                if facts.host.is_some() && facts.app == Some(App::Unknown) {
-                    let carriers = App::ALL.iter().zip(0..).filter(|(app, _)| matches!(app, App::Tls | App::Http));
-                    wishes.push(space.sets.test(APP, &carriers.map(|(_, value)| value..=value).collect())?);
-                }
-                (set, best) = (narrower, Some(point));
-            }
-        }
-        Ok(best)
     }
 
     /// Takes earlier rungs out of the outline where that keeps it simple, and names the others.

@@ -103,7 +103,7 @@ impl<'a> Survey<'a> {
     fn new(policy: &'a Policy, budget: u64) -> Answer<Self> {
         let mut space = Space::new(&[policy], budget);
         let (possible, spoofed) = (space.possible()?, space.spoofed(0)?);
-        let honest = space.sets.minus(possible, spoofed)?;
+        let honest = spoofed.into_iter().try_fold(possible, |rest, spoofed| space.sets.minus(rest, spoofed))?;
         let mut ladder = |stage| {
             let sets = policy.rules.iter().map(|rule| space.rule(0, rule, stage)).collect::<Answer<_>>()?;
             Ladder::new(&mut space, sets)

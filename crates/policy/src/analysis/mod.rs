@@ -15,6 +15,7 @@
 
 mod diagram;
 mod diff;
+mod example;
 mod findings;
 mod ladder;
 mod names;
@@ -29,5 +30,5 @@ mod work;
 pub use diff::{Diff, Difference, Exception, Handling, Version, diff};
 pub use findings::{Finding, Flaw, findings};
 pub use settings::Setting;
-pub use spelling::{mac_text, moment_text, service_text};
+pub use spelling::moment_text;
 pub use wording::Phrase;

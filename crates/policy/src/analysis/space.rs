@@ -139,8 +139,18 @@ impl<'a> Space<'a> {
         self.sets.minus(Set::ALL, mixed)
     }
 
-    pub fn spoofed(&mut self, side: usize) -> Answer<Set> {
-        self.of(side, &self.policies[side].spoofing())
+    /// By its address, and by its MAC address.
+    pub fn spoofed(&mut self, side: usize) -> Answer<[Set; 2]> {
+        let ways = match self.policies[side].spoofing() {
+            Condition::Any(ways) => ways,
+            only => vec![only],
+        };
+        let (by_mac, by_address) = ways.into_iter().partition(|way| {
+            let mut asks = false;
+            way.each_test(&mut |test| asks |= matches!(test, Test::In(Axis::Mac(_), _)));
+            asks
+        });
+        Ok([self.of(side, &Condition::Any(by_address))?, self.of(side, &Condition::Any(by_mac))?])
     }
 
     pub fn rule(&mut self, side: usize, rule: &Rule, stage: Stage) -> Answer<Set> {

@@ -9,8 +9,8 @@ use weir_facts::{App, Facts, Subject};
 
 use super::diagram::Label;
 use super::space::{APP, AXES, List, SCALARS, Space, is_many};
-use crate::parse::{DAYS, MINUTES_IN_DAY, NAME_KEYS, WITH_PORTS, WITHOUT_PORTS, has_ports};
-use crate::{Axis, PortId, Ranges};
+use crate::parse::{DAYS, MINUTES_IN_DAY, NAME_KEYS, WITH_PORTS, WITHOUT_PORTS};
+use crate::{Axis, PortId, Ranges, mac_name};
 
 type Step = (usize, Label);
 
@@ -156,25 +156,10 @@ pub fn addresses(values: &Ranges) -> Vec<String> {
     ipv4.iter().map(|range| spell(range, Axis::to_address)).chain(ipv6).collect()
 }
 
-pub fn mac_text(mac: u64) -> String {
-    mac.to_be_bytes()[2..].iter().map(|byte| format!("{byte:02x}")).collect::<Vec<_>>().join(":")
-}
-
 pub fn macs(values: &Ranges) -> Vec<String> {
     let block =
-        |(first, open)| mac_text(first as u64) + &if open == 0 { String::new() } else { format!("/{}", 48 - open) };
+        |(first, open)| mac_name(first as u64) + &if open == 0 { String::new() } else { format!("/{}", 48 - open) };
     values.blocks().map(block).collect()
-}
-
-/// Such as `tcp/443`, `gre` or `ip/99`.
-pub fn service_text(protocol: u8, port: u16) -> String {
-    let name = protocol_name(protocol).map_or_else(|| format!("ip/{protocol}"), str::to_owned);
-    if has_ports(protocol) { format!("{name}/{port}") } else { name }
-}
-
-fn protocol_name(protocol: u8) -> Option<&'static str> {
-    let with_ports = WITH_PORTS.iter().find(|known| known.1 == protocol).map(|known| known.0);
-    with_ports.or_else(|| WITHOUT_PORTS.iter().find(|known| known.1[0] == protocol).map(|known| known.0))
 }
 
 pub fn services(values: &Ranges) -> Vec<String> {
@@ -184,7 +169,7 @@ pub fn services(values: &Ranges) -> Vec<String> {
         let own = values.intersection(&all);
         if own == all {
             whole = whole.union(&Ranges::one(protocol.into()));
-        } else if let Some(name) = protocol_name(protocol) {
+        } else if let Some((name, _)) = WITH_PORTS.iter().find(|known| known.1 == protocol) {
             words
                 .extend(own.iter().map(|range| format!("{name}/{}", span(*range.start() as u16, *range.end() as u16))));
         }

@@ -39,7 +39,7 @@ pub fn ordinary_addresses() -> Ranges {
 
 /// A connection, by its variables.
 pub struct Point {
-    scalars: [u128; SCALARS],
+    pub scalars: [u128; SCALARS],
     /// The kind of each of its names.
     names: Vec<(Subject, u128)>,
     /// Those that its set asked about.

@@ -38,6 +38,10 @@ impl Instance {
         Ok(format!("netns-{}", namespace.ino()))
     }
 
+    pub fn is_named(&self) -> bool {
+        self.name.is_some()
+    }
+
     pub fn connect(&self) -> Result<UnixStream> {
         let path = socket_path(&self.name()?);
         match UnixStream::connect(&path) {

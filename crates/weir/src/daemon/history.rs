@@ -3,7 +3,7 @@
 use std::sync::MutexGuard;
 
 use super::{Daemon, lock};
-use crate::history::Book;
+use crate::history::{Book, Census, Recollection};
 use crate::why::{Present, Query, Why};
 
 impl Daemon {
@@ -11,6 +11,16 @@ impl Daemon {
     pub fn history(&self) -> MutexGuard<'_, Book> {
         self.datapath.summarise_drops();
         self.events.history.book()
+    }
+
+    pub fn recollection(&self) -> Recollection {
+        let (mut census, mut next) = (Census::default(), Some((0, 0)));
+        while let Some(cursor) = next {
+            let flows;
+            (flows, next) = self.datapath.connections(cursor);
+            census.add(&self.events.history.book(), &flows, self.datapath.now());
+        }
+        census.with(&self.history())
     }
 
     pub fn why(&self, query: &Query) -> Why {

@@ -6,6 +6,7 @@
 
 mod entry;
 mod journal;
+mod recollection;
 mod table;
 #[cfg(test)]
 mod tests;
@@ -27,6 +28,7 @@ use weir_policy::{Attachment, Site};
 
 pub use self::entry::{Covers, Ended, Entry, Peer, Time, by_name};
 use self::journal::{Journal, Line};
+pub use self::recollection::{Census, Recollection};
 use self::table::Table;
 use crate::daemon::{lock, note};
 use crate::known::Known;

@@ -44,6 +44,7 @@ const ROUTES: &[Route] = &[
     route!(Read, reading::identities),
     route!(Read, reading::trace),
     route!(Read, reading::why),
+    route!(Read, reading::history),
     route!(Read, events::events),
     route!(Read, events::alerts),
     route!(Read, metrics::metrics),

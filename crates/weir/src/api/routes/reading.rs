@@ -7,6 +7,7 @@ use weir_datapath::Cursor;
 use crate::api::call::{Body, Call, Query, Refusal, Reply};
 use crate::control::{Connection, Page, Roll, Selection, Status};
 use crate::explanation::{Explanation, Question};
+use crate::history::Recollection;
 use crate::why::{self, Why};
 
 /// A page ends once it has this many connections,
@@ -64,6 +65,12 @@ pub async fn identities(call: Call) -> Reply {
 pub async fn why(call: Call, Query(query): Query<why::Query>) -> Reply {
     query.check().map_err(Refusal::bad)?;
     call.json(move |daemon| Ok(daemon.why(&query))).await
+}
+
+/// The whole history, and the open connections in the same form
+#[utoipa::path(get, path = "/v1/history", responses((status = OK, description = "All of it", body = Recollection)))]
+pub async fn history(call: Call) -> Reply {
+    call.json(|daemon| Ok(daemon.recollection())).await
 }
 
 /// What would become of a packet now

@@ -9,11 +9,10 @@ use std::sync::Arc;
 use anyhow::Result;
 use indexmap::IndexMap;
 use weir_engine::{Decision, Judgement, Outcome, Reason, Scope};
-use weir_facts::{End, Facts, Subject};
 use weir_policy::{PortId, Site};
 use weir_wire::Tuple;
 
-use super::impact::{Case, Impact, Source, Tally};
+use super::impact::{Case, Impact, Source, Tally, server_name};
 use super::report::{Kind, Ruling};
 use crate::commands::replay;
 use crate::load::PolicyFile;
@@ -91,11 +90,6 @@ impl Fate {
     }
 }
 
-pub fn server_name(facts: &Facts) -> Option<String> {
-    let is_name = |subject| matches!(subject, Subject::Host | Subject::Name(End::Server, weir_facts::Source::Dns));
-    facts.values().find(|&(subject, _)| is_name(subject)).map(|(_, name)| name.into())
-}
-
 fn case(files: &[Arc<PolicyFile>; 2], eth_type: u16, fates: [Fate; 2]) -> Option<(Case, Tally)> {
     let [old, new] = [0, 1].map(|side| {
         // What passes without a rule meets no verdict.
@@ -118,7 +112,7 @@ fn case(files: &[Arc<PolicyFile>; 2], eth_type: u16, fates: [Fate; 2]) -> Option
     let sightings = || [worse, 1 - worse].into_iter().filter_map(|side| fates[side].gravest.as_ref());
     let tuple = sightings().min_by_key(|seen| seen.packet)?.tuple;
     let service = tuple
-        .map_or_else(|| format!("{eth_type:#06x}"), |tuple| weir_policy::service_text(tuple.protocol, tuple.dst_port));
+        .map_or_else(|| format!("{eth_type:#06x}"), |tuple| weir_policy::service_name(tuple.protocol, tuple.dst_port));
     let case = Case {
         kind,
         from: tuple.map(|tuple| tuple.src_ip()),

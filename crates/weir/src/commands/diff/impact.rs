@@ -5,6 +5,7 @@ use std::net::IpAddr;
 
 use indexmap::IndexMap;
 use serde::Serialize;
+use weir_facts::{End, Facts, Subject};
 
 use super::report::{Kind, Ruling};
 
@@ -15,6 +16,7 @@ const MAX_LISTED: usize = 10_000;
 #[serde(rename_all = "lowercase")]
 pub enum Source {
     Capture,
+    Running,
 }
 
 #[derive(Serialize)]
@@ -81,4 +83,9 @@ impl Impact {
         affected.truncate(MAX_LISTED);
         Self { source, compared, denied, allowed, verdict, affected, notes }
     }
+}
+
+pub fn server_name(facts: &Facts) -> Option<String> {
+    let is_name = |subject| matches!(subject, Subject::Host | Subject::Name(End::Server, weir_facts::Source::Dns));
+    facts.values().find(|&(subject, _)| is_name(subject)).map(|(_, name)| name.into())
 }

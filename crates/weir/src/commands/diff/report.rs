@@ -223,7 +223,7 @@ impl Example {
             let own = change.example[1].party(end);
             Party {
                 address: own.address,
-                mac: change.axes.contains(&Axis::Mac(end)).then(|| weir_policy::mac_text(own.mac)),
+                mac: change.axes.contains(&Axis::Mac(end)).then(|| weir_policy::mac_name(own.mac)),
                 dhcp_hostname: names(Source::Dhcp).next(),
                 lldp_name: names(Source::Lldp).next(),
                 dns: names(Source::Dns).collect(),
@@ -234,7 +234,7 @@ impl Example {
             out_port: port_name(End::Server),
             from: party(End::Client),
             to: party(End::Server),
-            service: weir_policy::service_text(protocol, port),
+            service: weir_policy::service_name(protocol, port),
             app: facts.app.filter(|&app| app != App::Unknown).map(App::name),
             server_name: facts.host.as_deref().map(String::from),
             class: facts.classes.iter().map(ToString::to_string).collect(),
