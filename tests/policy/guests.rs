@@ -142,6 +142,25 @@ fn bridges_stay_apart_and_others_go_on_by_themselves() -> Result<()> {
 }
 
 #[test]
+fn one_address_may_be_on_two_bridges() -> Result<()> {
+    needs_root!();
+    let lab = with_bridge()?;
+    links(&lab, "add br1 up type bridge")?;
+    let hosts = [guest(&lab, 1, "br0")?, guest(&lab, 2, "br0")?, guest(&lab, 3, "br1")?, guest(&lab, 4, "br1")?];
+    let _weir = start(&lab, "ports: { a: { bridge: br0 }, b: { bridge: br1 } }\nnon_ip: any", "")?;
+    let sockets = hosts.iter().map(|host| RawSocket::open(host, "eth0")).collect::<Result<Vec<_>>>()?;
+    for pair in sockets.chunks(2) {
+        pair[0].send(&frame(9, 1))?;
+        assert_eq!(next_mark(&pair[1])?, 1);
+    }
+    for (pair, mark) in sockets.chunks(2).zip(2..) {
+        pair[1].send(&ethernet([2, 0, 0, 0, 0, mark], [2, 0, 0, 0, 0, 9], EXPERIMENT, &[mark; 50]))?;
+        assert_eq!(next_mark(&pair[0])?, mark);
+    }
+    Ok(())
+}
+
+#[test]
 fn proxmox_guests_have_their_entries_with_or_without_its_firewall() -> Result<()> {
     needs_root!();
     let lab = with_bridge()?;
@@ -207,7 +226,7 @@ fn the_vlans_of_a_bridge_hold() -> Result<()> {
     let lab = Lab::new()?;
     links(&lab, "add br0 up type bridge vlan_filtering 1")?;
     let hosts = [guest(&lab, 1, "br0")?, guest(&lab, 2, "br0")?, guest(&lab, 3, "br0")?];
-    let weir = start(&lab, &format!("{GUESTS}\nnon_ip: any"), "")?;
+    let weir = start(&lab, &format!("{GUESTS}\nnon_ip: any"), "--no-offload")?;
     for line in ["p1 vid 10 pvid untagged", "p2 vid 20 pvid untagged", "p3 vid 5-20"] {
         lab.switch.run(&format!("bridge vlan add dev {line}"))?;
     }
