@@ -97,13 +97,21 @@ impl Fence {
         outcome.during("add an nftables table of the bridge family (CONFIG_NF_TABLES_BRIDGE)")
     }
 
+    /// To be called before a port loses its filters.
+    pub fn shut_out(&mut self, index: u32) -> io::Result<()> {
+        if self.ports.extract_if(.., |port| *port == index).count() == 0 {
+            return Ok(());
+        }
+        commit(self.fill(PORTS, &self.ports)).inspect_err(|_| self.ports.push(index))
+    }
+
     /// Gives whether there was one.
     pub fn remove(&mut self) -> io::Result<bool> {
         if self.request(libc::NFT_MSG_GETTABLE, 0).send_to(libc::NETLINK_NETFILTER).is_err() {
             return Ok(false);
         }
         commit(vec![self.request(libc::NFT_MSG_DELTABLE, 0)]).during("delete an nftables table")?;
-        self.scope = None;
+        (self.scope, self.ports) = (None, Vec::new());
         Ok(true)
     }
 

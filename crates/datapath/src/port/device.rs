@@ -184,7 +184,10 @@ impl Device {
         if link.is_none_or(|link| !link.is_up || !self.holds(&link) || is_reshaped(&link)) {
             self.close(install);
         }
-        self.follow(link.as_ref())?;
+        // A guest that was renamed keeps its filters until the port is removed, since its bridge still relies on them.
+        if link.is_some() || self.only.and_then(Label::on).is_none() {
+            self.follow(link.as_ref())?;
+        }
         let Some(mut link) = link else { return Ok(LinkState::Missing) };
         let (Setting { steering, kernel, .. }, name) = (&self.setting, &self.interface.name);
         if link.is_up && self.opened.is_none() {

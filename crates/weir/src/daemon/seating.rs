@@ -104,7 +104,7 @@ impl Seating {
             .bridge
             .as_ref()
             .is_some_and(|bridge| guest_of("fwbr", 'i', bridge).is_some() && !self.bridges.contains(bridge));
-        let is_fit = one.is_ethernet && !(one.is_bridge() && one.bridge.is_none());
+        let is_fit = one.is_ethernet && !one.is_bridge();
         if is_own || is_inside_firewall || !(is_fit || entries.names.contains_key(&one.name)) {
             return;
         }

@@ -237,7 +237,11 @@ impl Daemon {
     }
 
     fn close_ports(&self, premises: &mut Premises, goes: impl Fn(u32, &(Interface, Tenure)) -> bool) {
-        for (number, _) in premises.opened.extract_if(.., |&number, port| goes(number, port)) {
+        for (number, (_, tenure)) in premises.opened.extract_if(.., |&number, port| goes(number, port)) {
+            if let Tenure::Guest(index) = tenure {
+                // It fails if the table was deleted, which the next change mends.
+                let _ = premises.fence.shut_out(index);
+            }
             // It fails only if the switch is stopping.
             let _ = self.close_port(PortNumber(number));
         }
