@@ -6,6 +6,7 @@ mod family;
 mod tier;
 
 mod big_hello;
+mod capture;
 mod counters;
 mod extension_headers;
 mod fragments;

@@ -7,12 +7,13 @@
 use std::ffi::{CStr, CString, c_char, c_int, c_long, c_uint, c_void};
 use std::ptr;
 
+use crate::foresight::{self, Instruction};
 use crate::{Ethernet, LinkType, MAX_RECORD};
 
 #[repr(C)]
 struct Program {
     len: c_uint,
-    instructions: *mut c_void,
+    instructions: *mut Instruction,
 }
 
 #[repr(C)]
@@ -41,6 +42,8 @@ pub struct Filter(Program);
 
 // SAFETY: the program is plain memory with one owner, tied to no thread.
 unsafe impl Send for Filter {}
+// SAFETY: running it only reads that memory.
+unsafe impl Sync for Filter {}
 
 impl Filter {
     pub fn new(expression: &str) -> Result<Self, FilterError> {
@@ -60,6 +63,13 @@ impl Filter {
             pcap_close(pcap);
             outcome
         }
+    }
+
+    /// False only if it refuses every frame that agrees with `sample` in the bits of `known`.
+    pub fn may_accept(&self, sample: &[u8], known: &[u8]) -> bool {
+        // SAFETY: a compiled program has this many instructions, and at least one.
+        let program = unsafe { std::slice::from_raw_parts(self.0.instructions, self.0.len as usize) };
+        foresight::may_accept(program, sample, known)
     }
 
     pub fn accepts(&self, frame: Ethernet<'_>) -> bool {

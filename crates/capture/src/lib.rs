@@ -9,8 +9,10 @@
 
 #![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
+mod census;
 mod error;
 mod filter;
+mod foresight;
 mod format;
 mod link;
 mod reader;
@@ -20,6 +22,7 @@ use std::fs::File;
 use std::io::{self, BufWriter};
 use std::path::Path;
 
+pub use census::Census;
 pub use error::{Damage, Error};
 pub use filter::{Filter, FilterError};
 pub use link::{Ethernet, LinkError, LinkType};

@@ -9,6 +9,7 @@ use crate::{LinkType, NANOS_PER_SECOND};
 
 /// The most that tcpdump and Wireshark accept of one Ethernet frame. A longer one is written as cut short.
 const SNAPSHOT_LEN: u32 = 1 << 18;
+const NANOSECONDS: &[u8] = &[9];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Format {
@@ -41,7 +42,7 @@ impl<W: Write> Writer<W> {
             Format::Pcapng => {
                 let unknown_length = u32::MAX;
                 let fields = [pcapng::BYTE_ORDER_MARK, halves(1, 0), unknown_length, unknown_length];
-                writer.block(pcapng::SECTION_HEADER, &fields, &[])?;
+                writer.block(pcapng::SECTION_HEADER, &fields, &[], &[])?;
             }
         }
         Ok(writer)
@@ -66,11 +67,29 @@ impl<W: Write> Writer<W> {
                 self.words(&[seconds as u32, nanos as u32, captured, original_len])?;
                 self.out.write_all(frame)
             }
-            Format::Pcapng => ports.iter().try_for_each(|&port| {
-                let fields = [self.interface(port)?, (time >> 32) as u32, time as u32, captured, original_len];
-                self.block(pcapng::ENHANCED_PACKET, &fields, frame)
-            }),
+            Format::Pcapng => ports.iter().try_for_each(|&port| self.packet(time, (frame, original_len), port, "")),
         }
+    }
+
+    /// Describes a port's interface before its first packet. This and the next two are for pcapng alone.
+    pub fn add_interface(&mut self, port: u32, name: &str, description: &str) -> io::Result<u32> {
+        self.describe_interface(name, description)?;
+        let id = self.interfaces.len() as u32;
+        Ok(*self.interfaces.entry(port).or_insert(id))
+    }
+
+    pub fn write_commented(&mut self, time: u64, frame: &[u8], port: u32, comment: &str) -> io::Result<()> {
+        self.packet(time, (frame.get(..SNAPSHOT_LEN as usize).unwrap_or(frame), frame.len() as u32), port, comment)
+    }
+
+    /// Says how many of a port's packets are missing, from the start until `time`.
+    pub fn write_losses(&mut self, time: u64, port: u32, lost: u64) -> io::Result<()> {
+        let fields = [self.interface(port)?, (time >> 32) as u32, time as u32];
+        self.block(pcapng::STATISTICS, &fields, &[], &[(pcapng::OPTION_DROPPED, &lost.to_le_bytes())])
+    }
+
+    pub fn get_mut(&mut self) -> &mut W {
+        &mut self.out
     }
 
     pub fn flush(&mut self) -> io::Result<()> {
@@ -81,7 +100,7 @@ impl<W: Write> Writer<W> {
     pub fn finish(mut self) -> io::Result<W> {
         // libpcap refuses a pcapng file that describes no interface.
         if self.format == Format::Pcapng && self.interfaces.is_empty() {
-            self.describe_interface("no port")?;
+            self.describe_interface("no port", "")?;
         }
         self.flush()?;
         Ok(self.out)
@@ -92,35 +111,43 @@ impl<W: Write> Writer<W> {
             return Ok(id);
         }
         let name = self.port_names.get(&port).map_or_else(|| format!("port {port}"), |&name| name.into());
-        self.describe_interface(&name)?;
-        let id = self.interfaces.len() as u32;
-        self.interfaces.insert(port, id);
-        Ok(id)
+        self.add_interface(port, &name, "")
     }
 
-    fn describe_interface(&mut self, name: &str) -> io::Result<()> {
-        let nanoseconds = 9;
-        let fields = [
-            halves(LinkType::ETHERNET.0, 0),
-            SNAPSHOT_LEN,
-            halves(pcapng::OPTION_RESOLUTION, 1),
-            nanoseconds,
-            halves(pcapng::OPTION_NAME, name.len() as u16),
+    fn describe_interface(&mut self, name: &str, description: &str) -> io::Result<()> {
+        let options = [
+            (pcapng::OPTION_RESOLUTION, NANOSECONDS),
+            (pcapng::OPTION_NAME, name.as_bytes()),
+            (pcapng::OPTION_DESCRIPTION, description.as_bytes()),
         ];
-        let mut rest = name.as_bytes().to_vec();
-        rest.resize(name.len().next_multiple_of(4), 0);
-        rest.extend(halves(pcapng::OPTION_END, 0).to_le_bytes());
-        self.block(pcapng::INTERFACE, &fields, &rest)
+        self.block(pcapng::INTERFACE, &[halves(LinkType::ETHERNET.0, 0), SNAPSHOT_LEN], &[], &options)
     }
 
-    fn block(&mut self, kind: u32, fields: &[u32], data: &[u8]) -> io::Result<()> {
-        let padded = data.len().next_multiple_of(4);
-        let len = (pcapng::FRAMING + size_of_val(fields) + padded) as u32;
+    fn packet(&mut self, time: u64, (frame, original_len): (&[u8], u32), port: u32, comment: &str) -> io::Result<()> {
+        let fields = [self.interface(port)?, (time >> 32) as u32, time as u32, frame.len() as u32, original_len];
+        self.block(pcapng::ENHANCED_PACKET, &fields, frame, &[(pcapng::OPTION_COMMENT, comment.as_bytes())])
+    }
+
+    /// An option that is empty or too long is left out.
+    fn block(&mut self, kind: u32, fields: &[u32], data: &[u8], options: &[(u16, &[u8])]) -> io::Result<()> {
+        let options = options.iter().filter(|(_, value)| (1..=u16::MAX.into()).contains(&value.len()));
+        let end = options.clone().next().map(|_| &(pcapng::OPTION_END, &[] as &[u8]));
+        let options = options.chain(end);
+        let options_len: usize = options.clone().map(|(_, value)| 4 + value.len().next_multiple_of(4)).sum();
+        let len = (pcapng::FRAMING + size_of_val(fields) + data.len().next_multiple_of(4) + options_len) as u32;
         self.words(&[kind, len])?;
         self.words(fields)?;
-        self.out.write_all(data)?;
-        self.out.write_all(&[0; 3][..padded - data.len()])?;
+        self.padded(data)?;
+        for &(code, value) in options {
+            self.words(&[halves(code, value.len() as u16)])?;
+            self.padded(value)?;
+        }
         self.words(&[len])
+    }
+
+    fn padded(&mut self, bytes: &[u8]) -> io::Result<()> {
+        self.out.write_all(bytes)?;
+        self.out.write_all(&[0; 3][..bytes.len().next_multiple_of(4) - bytes.len()])
     }
 
     fn words(&mut self, words: &[u32]) -> io::Result<()> {

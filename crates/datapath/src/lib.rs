@@ -25,7 +25,7 @@ use std::os::fd::AsFd;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use weir_engine::{Assumed, Event, Flow, Pipeline, Switch, Trace, Worker};
+use weir_engine::{Assumed, Event, Flow, Pipeline, Switch, Tap, Trace, Worker};
 use weir_wire::{Frame, Meta};
 
 pub use crate::assist::{AssistReport, NicAssist};
@@ -174,6 +174,24 @@ impl Datapath {
         *current = Arc::clone(pipeline);
         let shares = take_recalls();
         Recalls { all: shares.iter().map(|share| share.all).sum(), cut: shares.iter().map(|share| share.cut).sum() }
+    }
+
+    /// When this returns, the kernel forwards nothing that the tap may want.
+    pub fn add_tap(&self, tap: &Arc<dyn Tap>) {
+        // A reload would take these recalls for its own.
+        let _rules = lock(&self.pipeline);
+        self.crew.revise(|| {
+            let tap = Arc::clone(tap);
+            move |thread| thread.engine.add_tap(tap)
+        });
+    }
+
+    /// Connections go back to the kernel as their packets earn it.
+    pub fn remove_tap(&self, tap: &Arc<dyn Tap>) {
+        self.crew.ask_each(|| {
+            let tap = Arc::clone(tap);
+            move |thread| thread.engine.remove_tap(&tap)
+        });
     }
 
     pub fn report(&self, with_rules: bool) -> Report {

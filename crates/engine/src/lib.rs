@@ -38,6 +38,7 @@ pub mod security;
 mod shortcuts;
 mod stats;
 mod switch;
+mod tap;
 pub mod tier;
 mod trace;
 mod worker;
@@ -56,6 +57,7 @@ pub use reason::{Reason, Tally};
 pub use rule::{Origin, Rule};
 pub use stats::{Stats, Traffic};
 pub use switch::{Caching, MAX_CONNECTIONS, MAX_WORKERS, Ports, Settings, Switch};
+pub use tap::{Seen, Tap};
 pub use trace::{Assumed, Note, Trace, Verdict};
 pub use worker::{BATCH, Worker};
 

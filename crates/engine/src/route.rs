@@ -14,7 +14,7 @@ use crate::neighbours::Hop;
 use crate::security::Check;
 use crate::shortcuts::{self, Op, Way};
 use crate::tier::{Bits, CLASS_FIELDS, ConnectionId, Envelope, Route};
-use crate::{Action, Discovery, Note, Reason, Side, Worker};
+use crate::{Action, Discovery, Note, Outcome, Reason, Side, Worker};
 
 impl Worker {
     /// None unless the side's ordinary packets are all sent to one port, change nothing that the engine keeps, and are
@@ -28,12 +28,14 @@ impl Worker {
         let (sample, before) = (sample(connection, side, arrives), (connection.zone(), side, connection.standing()));
         let committed = connection.is_committed();
         let mut rehearsal = self.rehearse(&sample, arrives.port, None);
+        let outcome = rehearsal.judgement.as_ref().map_or(Outcome::Allow, |judgement| judgement.verdict);
         if let Some(judgement) =
             rehearsal.judgement.take().filter(|_| self.pipeline.needs.verdicts && rehearsal.fate.sent)
         {
             self.retry(id, side, judgement);
         }
         (rehearsal.complete && rehearsal.visited == Some(before)).then_some(())?;
+        (!self.taps.may_want(&sample, outcome)).then_some(())?;
 
         let (mut way, mut sent, mut hop) = (Way::new(Default::default(), committed), None, None);
         way.crossed = rehearsal.crossed;

@@ -19,6 +19,7 @@ use crate::lessons::Lesson;
 use crate::run::{self, FirstLookup, Job, Prepared, Probe, Run, State};
 use crate::security::{Inspectors, Seat};
 use crate::shortcuts::Shortcuts;
+use crate::tap::Taps;
 use crate::tier::Envelope;
 use crate::{Destination, Entrance, Flow, NEVER, Outbox, Pipeline, Ports, Reason, Stats, Switch, Traffic};
 
@@ -30,6 +31,7 @@ pub struct Worker {
     pub(crate) pipeline: Arc<Pipeline>,
     pub(crate) state: State,
     pub(crate) lanes: Lanes,
+    pub(crate) taps: Taps,
     prepared: Box<[Prepared]>,
     fragments: Fragments,
     shortcuts: Shortcuts,
@@ -74,6 +76,7 @@ impl Worker {
             pipeline: pipeline.clone(),
             state,
             lanes: Lanes::default(),
+            taps: Taps::default(),
             prepared,
             fragments,
             shortcuts,
@@ -120,7 +123,7 @@ impl Worker {
         tracks.studying = needs.facts || switch.settings.study;
         connections.set_learning(tracks.studying.then(|| self.pipeline.learning.clone()));
         self.identifies = needs.names || switch.settings.study || switch.settings.identify;
-        self.is_watched = wants_connections || self.identifies;
+        self.is_watched = wants_connections || self.identifies || !self.taps.is_empty();
         self.steers = tracks.enabled && switch.settings.workers > 1;
     }
 
@@ -224,6 +227,7 @@ impl Worker {
     /// Drops the fragments that still wait, writes the last summaries, and ends every connection that is not held. That can be many
     /// events, so it stops after some thousands: call it until it returns true, and take the events in between.
     pub fn finish(&mut self, outbox: &mut Outbox) -> bool {
+        self.taps.end();
         let state = &mut self.state;
         state.give_up_waiting(&self.pipeline, NEVER, &mut outbox.events);
         state.lose(&self.pipeline, self.fragments.expire(NEVER - 1), &mut outbox.events);
@@ -316,7 +320,7 @@ impl Worker {
         run::forward(pipeline, &mut self.shortcuts, &mut self.state, outbox, job);
     }
 
-    /// Runs a packet of which a tier or the identities may want to hear.
+    /// Runs a packet of which a tier, the identities or a tap may want to hear.
     #[inline(never)]
     fn run_watched(&mut self, pipeline: &Pipeline, job: Job, outbox: &mut Outbox) {
         let before = if self.lends { self.before_sighting(&job) } else { None };
@@ -326,7 +330,11 @@ impl Worker {
         }
         let forwarded = self.state.stats.forwarded;
         let Job { frame, prepared, position } = job;
-        run::forward(pipeline, &mut self.shortcuts, &mut self.state, outbox, Job { frame, prepared, position });
+        if !self.taps.is_empty() && self.taps.want(frame.bytes()) {
+            self.run_tapped(pipeline, Job { frame, prepared, position }, outbox);
+        } else {
+            run::forward(pipeline, &mut self.shortcuts, &mut self.state, outbox, Job { frame, prepared, position });
+        }
         let was_forwarded = self.state.stats.forwarded > forwarded;
         if let Some(lesson) = lesson {
             self.learn(&lesson, &Packet::new(frame, &prepared.headers), was_forwarded);

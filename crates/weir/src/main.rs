@@ -2,6 +2,7 @@
 
 mod api;
 mod balancer;
+mod capture;
 mod commands;
 mod control;
 mod daemon;
@@ -64,6 +65,8 @@ enum Command {
     Connections(commands::connections::Args),
     /// Follow the events of a running switch
     Events(commands::events::Args),
+    /// Write the packets of a running switch as pcapng, with their verdicts as comments
+    Capture(commands::capture::Args),
     /// List the devices that a running switch knows, and the names that they have resolved
     Identities(commands::identities::Args),
     /// List the hosts that a running switch has cut off, or release one
@@ -99,6 +102,7 @@ fn main() -> ExitCode {
         Command::Why(args) => commands::why::run(args),
         Command::Connections(args) => commands::connections::run(args),
         Command::Events(args) => commands::events::run(args),
+        Command::Capture(args) => commands::capture::run(args),
         Command::Identities(args) => commands::identities::run(args),
         Command::Quarantine(args) => commands::quarantine::run(args),
         Command::Reload(args) => commands::reload::run(args),

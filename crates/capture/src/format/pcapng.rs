@@ -7,14 +7,19 @@ pub const SECTION_HEADER: u32 = 0x0a0d_0d0a;
 pub const INTERFACE: u32 = 1;
 const OLD_PACKET: u32 = 2;
 const SIMPLE_PACKET: u32 = 3;
+pub const STATISTICS: u32 = 5;
 pub const ENHANCED_PACKET: u32 = 6;
 
 pub const BYTE_ORDER_MARK: u32 = 0x1a2b_3c4d;
 
 pub const OPTION_END: u16 = 0;
+pub const OPTION_COMMENT: u16 = 1;
 pub const OPTION_NAME: u16 = 2;
+pub const OPTION_DESCRIPTION: u16 = 3;
 pub const OPTION_RESOLUTION: u16 = 9;
 const OPTION_OFFSET: u16 = 14;
+/// In a block of statistics.
+pub const OPTION_DROPPED: u16 = 5;
 
 /// A block's type and length before its body, and the length again after it.
 pub const FRAMING: usize = 12;

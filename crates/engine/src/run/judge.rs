@@ -64,9 +64,12 @@ impl<R: Recorder> Run<'_, '_, R> {
             return;
         }
         let party = self.party();
-        if R::MODE == Mode::Trace {
+        if R::MODE == Mode::Trace || R::IS_WITNESS {
             let judgement = self.judgement(verdict, party);
-            return self.recorder.judged(judgement);
+            self.recorder.judged(judgement);
+        }
+        if R::MODE == Mode::Trace {
+            return;
         }
         if let (Some(Pronounced { flow, outcome: Outcome::WouldDrop, reason: Some(reason), .. }), true) =
             (verdict, is_sent)

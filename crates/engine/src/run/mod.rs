@@ -58,6 +58,8 @@ pub trait Recorder {
     const MODE: Mode;
     /// The packet stands for others that have been forwarded already.
     const IN_HINDSIGHT: bool = false;
+    /// It is told the judgement of a packet that is forwarded for real.
+    const IS_WITNESS: bool = false;
 
     #[inline(always)]
     fn note(&mut self, _note: impl FnOnce() -> Note) {}
@@ -66,7 +68,10 @@ pub trait Recorder {
     #[inline(always)]
     fn met(&mut self, _rule: Option<u32>) {}
 
-    /// Called in a trace, unless the packet is sent without a verdict.
+    #[inline(always)]
+    fn sent(&mut self, _port: u32) {}
+
+    /// Called in a trace and for a witness, unless the packet is sent without a verdict.
     fn judged(&mut self, _judgement: Judgement) {}
 
     /// Called if any action of a rule that was met is not run, or a like packet might go another way.
@@ -226,7 +231,7 @@ pub struct Fate {
 
 impl Fate {
     #[inline(always)]
-    fn count(&self, stats: &mut Stats) {
+    pub fn count(&self, stats: &mut Stats) {
         match self.reason {
             _ if self.sent => stats.forwarded += self.weight.packets,
             Reason::Discarded => stats.dropped.add_discarded(self.culprit, self.weight.packets),
@@ -319,8 +324,8 @@ impl<'a, 'buffer, R: Recorder> Run<'a, 'buffer, R> {
             run.fate.needs_datagram = stop == Stop::NeedsDatagram;
             run.recorder.cut_short();
         }
-        if !run.fate.sent && (pipeline.needs.verdicts || R::MODE == Mode::Trace || run.state.switch.settings.decisions)
-        {
+        let is_curious = R::MODE == Mode::Trace || R::IS_WITNESS;
+        if !run.fate.sent && (pipeline.needs.verdicts || is_curious || run.state.switch.settings.decisions) {
             run.adjourn();
         }
         if tracking {

@@ -79,6 +79,7 @@ impl<R: Recorder> Run<'_, '_, R> {
     #[inline(always)]
     fn send(&mut self, port: u32) {
         self.fate.sent = true;
+        self.recorder.sent(port);
         self.recorder.note(|| Note::Sent { port, frame: self.frame.bytes().to_vec() });
         match self.frame.meta.reassembled {
             _ if R::MODE != Mode::Forward => {}

@@ -1,5 +1,6 @@
 //! One module for each command.
 
+pub mod capture;
 pub mod check;
 pub mod compile;
 pub mod confirm;

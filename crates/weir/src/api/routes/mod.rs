@@ -1,5 +1,6 @@
 //! The table of routes, and the two things that are made of it: the router and the OpenAPI description.
 
+mod capture;
 mod events;
 mod metrics;
 mod quarantine;
@@ -50,6 +51,7 @@ const ROUTES: &[Route] = &[
     route!(Read, metrics::metrics),
     route!(Read, quarantine::list),
     route!(Admin, quarantine::release),
+    route!(Admin, capture::capture),
     route!(Admin, steering::reload),
     route!(Admin, steering::confirm),
     route!(Admin, steering::add_port),
