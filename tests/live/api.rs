@@ -108,6 +108,9 @@ fn real_answers_fit_the_description() -> Result<()> {
         ("DELETE /v1/quarantine/fd00::9", 404),
         ("GET /v1/alerts?limit=1", 200),
         ("GET /v1/events?type=alarm", 400),
+        ("GET /v1/capture?count=0", 400),
+        ("GET /v1/capture?filter=port", 400),
+        ("GET /v1/capture?duration=0", 400),
         ("GET /metrics", 200),
         (r#"POST /v1/trace {"packet":"udp","payload":"aGk="}"#, 200),
         (r#"POST /v1/trace {"packet":"arp"}"#, 200),
@@ -176,7 +179,9 @@ fn on_tcp_every_route_needs_the_token_that_its_description_names() -> Result<()>
             for_admins.insert(path.as_str());
         }
     }
-    assert!(for_admins.is_superset(&["/v1/confirm", "/v1/ports/{port}", "/v1/reload", "/v1/stop"].into()));
+    assert!(
+        for_admins.is_superset(&["/v1/capture", "/v1/confirm", "/v1/ports/{port}", "/v1/reload", "/v1/stop"].into())
+    );
     let (status, reload) = (format!("{ON_TCP}/v1/status"), format!("-X POST {ON_TCP}/v1/reload"));
     for (line, headers, expected) in [
         (&status, &[&*reader][..], 200),

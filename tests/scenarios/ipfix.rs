@@ -170,7 +170,7 @@ fn denied_packets_are_reported_and_are_no_traffic() -> Result<()> {
     needs_root!();
     let rig = Rig::on(Tier::Engine)?;
     let collector = Collector::start(&rig.lab)?;
-    let mut weir = rig.start("udp,actions=verdict(deny,rule=closed)", EXPORT)?;
+    let mut weir = rig.start("udp6,actions=verdict(deny,rule=closed)", EXPORT)?;
     let (client, server, out) = (IPV6.socket(CLIENT, 5000), IPV6.socket(9, 69), Path::new(&rig.client, &rig.server)?);
     out.send(&[out.frame(Draft::udp(client, server))])?;
     weir.stop()?;
@@ -209,7 +209,9 @@ fn what_nfdump_does_not_show_is_there_too() -> Result<()> {
     collector.set_read_timeout(Some(std::time::Duration::from_secs(60)))?;
     let frames = [53, 69, 69, 69].map(|port| Draft::udp(IPV6.socket(CLIENT, 5000), IPV6.socket(SERVER, port)).finish());
     weir_capture::save(&lab.directory().join("in.pcap"), (0..).zip(frames))?;
-    lab.write("test.flows", "udp6,tp_dst=53,actions=ct(commit,zone=7,nat(src=[fd00::64]:2000)),output:2")?;
+    let flows = "udp6,tp_dst=53,actions=ct(commit,zone=7,nat(src=[fd00::64]:2000)),output:2
+                 udp6,tp_dst=69,actions=verdict(deny)";
+    lab.write("test.flows", flows)?;
     let arguments = format!("replay in.pcap --flows test.flows {EXPORT}");
     output_of(lab.switch.command(BINARY).args(arguments.split(' ')).current_dir(lab.directory()))?;
     let (mut records, mut template, mut buffer) = (Vec::new(), Vec::new(), [0; 1500]);

@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use weir_wire::numbers::{ip, tcp};
-use weir_wire::{Frame, Headers, Meta};
+use weir_wire::{Field, Frame, Headers, Meta};
 
 use crate::run::{Job, Mode, Recorder, Run};
 use crate::{Judgement, Origin, Outbox, Outcome, Pipeline, Reason, Verdict, Worker};
@@ -140,8 +140,8 @@ fn constant_bits(sample: &[u8]) -> Vec<u8> {
     } else {
         known.extend([0xf0, 0, 0, 0, 0, 0, 0xff, 0].into_iter().chain([0xff; 32]));
     }
-    match key.get(weir_wire::Field::IpProto) as u8 {
-        ip::TCP => known.extend([0xff; 4].into_iter().chain([0; 9]).chain([(tcp::FIN | tcp::SYN | tcp::RST) as u8])),
+    match key.get(Field::IpProto) as u8 {
+        ip::TCP => known.extend([0xff; 4].into_iter().chain([0; 9]).chain([tcp::FIN | tcp::SYN | tcp::RST])),
         ip::UDP => known.extend([0xff; 4]),
         _ => known.extend([0xff; 2]),
     }

@@ -22,7 +22,7 @@ use weir_openflow::port_name;
 
 use self::comment::comment;
 use crate::control::Window;
-use crate::daemon::{Daemon, lock};
+use crate::daemon::{Daemon, lock, note};
 
 const BUFFER_BYTES: usize = 8 << 20;
 const MAX_FILTER: usize = 4096;
@@ -97,6 +97,10 @@ impl Capture {
         let (is_over, news, keeper) = Default::default();
         let shared = Arc::new(Shared { choice, interfaces, buffer, is_over, news, keeper });
         let (kept, switch, tap) = (Arc::clone(&shared), Arc::clone(&daemon), Arc::clone(&shared) as Arc<dyn Tap>);
+        note(format_args!(
+            "a capture begins, with the filter {:?}",
+            shared.choice.request.filter.as_deref().unwrap_or_default()
+        ));
         daemon.datapath.add_tap(&tap);
         let keep = move || {
             kept.wait_for_the_end();

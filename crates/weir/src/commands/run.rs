@@ -139,8 +139,7 @@ impl Unsupported {
 
 pub fn run(mut args: Args) -> Result<ExitCode> {
     args.unsupported.refuse()?;
-    let meter = args.events.has_ipfix();
-    let settings = Settings { meter, decisions: meter, ..args.engine.settings()? };
+    let settings = Settings { meter: args.events.has_ipfix(), ..args.engine.settings()? };
     let (name, offload, outage) = (args.instance.name()?, args.kernel.offload(&settings)?, args.kernel.outage());
     // Before anything is attached, so that a signal during the start is handled like any other.
     let (mut endings, reloads) = (Signals::new([SIGINT, SIGTERM])?, Signals::new([SIGHUP])?);

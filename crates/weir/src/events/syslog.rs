@@ -53,7 +53,7 @@ impl Syslog {
         Self { link, host: if name.is_empty() { "-".into() } else { name } }
     }
 
-    /// `write` appends a line of JSON, or nothing.
+    /// `write` appends a line of JSON.
     fn push(&mut self, severity: Severity, kind: &str, write: impl FnOnce(&mut Vec<u8>)) {
         let (priority, id, mut message) = (DAEMON_FACILITY << 3 | severity as u8, std::process::id(), Vec::new());
         // Memory takes every write.
@@ -64,9 +64,8 @@ impl Syslog {
             write!(message, "<{priority}>1 {time} {} weir {id} {kind} - ", self.host)
         };
         write(&mut message);
-        if message.pop() == Some(b'\n') {
-            self.link.push(message, 1);
-        }
+        message.pop();
+        self.link.push(message, 1);
     }
 }
 
@@ -92,8 +91,8 @@ fn severity(event: &Event) -> Severity {
     match event {
         Event::Alert(alert) if alert.signature.severity <= 1 => Severity::Error,
         Event::Health(health) if health.failure.is_none() => Severity::Notice,
-        Event::Alert(_) | Event::Limit(_) | Event::Health(_) => Severity::Warning,
+        Event::Alert(_) | Event::Quarantine(_) | Event::Limit(_) | Event::Health(_) => Severity::Warning,
         Event::Flow(..) | Event::Exchange(_) => Severity::Info,
-        _ => Severity::Notice,
+        Event::Decision(_) => Severity::Notice,
     }
 }

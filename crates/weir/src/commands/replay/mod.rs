@@ -144,7 +144,6 @@ impl Replay {
         settings.seed = SEED;
         (settings.study, settings.meter) = (args.events.has_lines(), args.events.has_ipfix());
         settings.flow_events = settings.study || settings.meter;
-        settings.decisions |= settings.meter;
         settings.ignore_checksums = !args.has_rules();
         settings.track |= settings.study || !args.has_rules();
         let mut loader = args.loader.clone();

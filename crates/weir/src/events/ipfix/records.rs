@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use weir_engine::{Decision, Flow, Reason, Scope, Traffic};
+use weir_engine::{Decision, Flow, Scope, Traffic};
 use weir_wire::numbers::{ether, icmp};
 use weir_wire::{Address, Tuple};
 
@@ -104,10 +104,8 @@ pub fn of_denial(decision: &Decision) -> Option<Record> {
     Some(record)
 }
 
-/// Frames that any switch would leave unsent are none.
 pub fn is_denial(Decision { judgement, eth_type, .. }: &Decision) -> bool {
-    let is_routine = matches!(judgement.reason, Some(Reason::IngressPort | Reason::ReservedAddress));
-    !judgement.verdict.passes() && !is_routine && [ether::IPV4, ether::IPV6].contains(eth_type)
+    !judgement.verdict.passes() && [ether::IPV4, ether::IPV6].contains(eth_type)
 }
 
 fn begin(tuple: &Tuple, shape: u8, [start, end]: [u64; 2]) -> Record {
