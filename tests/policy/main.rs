@@ -14,6 +14,7 @@ mod check;
 mod desk;
 mod diff;
 mod guests;
+mod host;
 mod init;
 mod live;
 #[allow(dead_code)]

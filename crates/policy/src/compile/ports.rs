@@ -91,9 +91,10 @@ pub fn write_side(job: &Job, end: End, sheet: &mut Sheet) {
     for one in &job.attachments {
         let (number, behind) = (port_name(one.number), |port: PortId| slot.of(port.0).set() + &next);
         sheet.at(job.place_of(one));
-        for side in
-            [format!("ct_state=+trk{sends},in_port={number}"), format!("ct_state=+trk{receives},out_port={number}")]
-        {
+        for side in [
+            format!("ct_state=+trk-inv{sends},in_port={number}"),
+            format!("ct_state=+trk-inv{receives},out_port={number}"),
+        ] {
             let Some(own) = &one.own else {
                 sheet.add(table, 0, side, behind(one.port));
                 continue;

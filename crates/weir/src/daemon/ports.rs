@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
-use weir_datapath::{Interface, LinkState};
+use weir_datapath::{Interface, LinkState, PortKind};
 use weir_openflow::printable;
 
+use super::host::claim_on;
 use super::{Daemon, lock, note};
 use crate::control::{Assignment, Link, PortNumber};
 use crate::output::counted;
@@ -29,7 +30,11 @@ impl Daemon {
     pub fn open_ports(&self) -> Result<()> {
         let premises = lock(&self.premises);
         let (ports, seats) = (premises.given.clone(), premises.seating.seats.clone());
+        self.datapath.set_host(&premises.seating.host).context("cannot join the machine to the switch")?;
         drop(premises);
+        if self.policy().is_none() {
+            warn_of_addresses(&ports);
+        }
         let is_named = |number, name: &str| ports.iter().any(|one| one.port.0 == number || one.interface.name == name);
         let mut late = self.datapath.leftovers();
         late.retain(|(number, interface, is_late)| *is_late && !is_named(*number, &interface.name));
@@ -74,5 +79,20 @@ impl Daemon {
             count => note(format_args!("restored {count} identities from the state directory")),
         }
         Ok(())
+    }
+}
+
+/// Without a policy, weir takes what it is given.
+pub(super) fn warn_of_addresses<'a>(ports: impl IntoIterator<Item = &'a Assignment>) {
+    let found = weir_datapath::survey().unwrap_or_default();
+    for Assignment { interface, .. } in ports.into_iter().filter(|one| one.port.0 != weir_engine::port::LOCAL) {
+        let own = found.iter().find(|one| one.name == interface.name && interface.kind != PortKind::Tap);
+        let bridge = found.iter().find(|one| own.is_some_and(|own| own.bridge.as_ref() == Some(&one.name)));
+        if let Some((claim, _)) = own.into_iter().chain(bridge).find_map(|one| claim_on(one, &found)) {
+            note(format_args!(
+                "warning: {claim}, which nothing reaches through {} while that is a port",
+                interface.name
+            ));
+        }
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 
 use anyhow::{Context, Result, ensure};
-use weir_datapath::{BridgeVlans, Found, Interface, PortKind, is_relay};
+use weir_datapath::{BridgeVlans, Found, HostPlan, Interface, PortKind, is_relay};
 use weir_openflow::printable;
 use weir_policy::{Attachment, Link, Policy, PortId, Ranges, Site};
 use wildmatch::WildMatch;
@@ -32,6 +32,7 @@ pub struct Seating {
     pub seats: Vec<Seat>,
     /// Those that the policy takes over, whether or not they exist.
     pub bridges: Vec<String>,
+    pub host: HostPlan,
     /// What it was planned from.
     pub found: Vec<Found>,
     /// What keeps a start or a reload from going on. At other times the interface is left out.
@@ -63,8 +64,9 @@ impl Seating {
         entries.fixed.iter().for_each(|(id, interface)| seating.seat(interface.clone(), Tenure::Named, *id, 0));
         found.iter().for_each(|one| seating.receive(one, &entries));
         seating.check(policy, &entries, &by_name, earlier);
-        seating.number(policy, &entries, earlier);
         seating.place(policy, &by_name);
+        seating.join_host(policy, &found, earlier);
+        seating.number(policy, &entries, earlier);
         Ok(Self { found, ..seating })
     }
 
@@ -271,7 +273,7 @@ fn guest_of(prefix: &str, separator: char, name: &str) -> Option<(u32, u32)> {
 }
 
 /// A port has one VLAN for untagged frames in both directions. Linux allows more, and those are left out.
-fn membership(name: &str, vlans: &[BridgeVlans], remarks: &mut Vec<String>) -> (Option<u16>, Ranges) {
+pub(super) fn membership(name: &str, vlans: &[BridgeVlans], remarks: &mut Vec<String>) -> (Option<u16>, Ranges) {
     for BridgeVlans { ids, is_native, .. } in vlans.iter().filter(|vlan| vlan.is_native != vlan.is_untagged) {
         remarks.push(match is_native {
             true => format!("{name} passes no untagged frames, since its PVID {} is not `untagged`", ids.start()),

@@ -12,6 +12,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use weir_datapath::{Fence, Interface, Leftover, LinkState, Lookout, PortError, Recalls};
 use weir_policy::{Attachment, Policy, PortId, Site};
 
+use super::ports::warn_of_addresses;
 use super::seating::{Seat, Seating, Tenure};
 use super::{Daemon, lock, note};
 use crate::control::{Assignment, Link, Outage, PortNumber};
@@ -108,6 +109,7 @@ impl Daemon {
             if let Some(file) = self.policy() {
                 // It fails only as the first try did.
                 let _ = self.furnish(premises, &file.policy, &earlier, Rigour::WhatCanBe);
+                let _ = self.datapath.settle_host();
             }
             return Err(error);
         }
@@ -172,6 +174,11 @@ impl Daemon {
         self.close_ports(premises, |_, (interface, tenure)| {
             matches!(tenure, &Tenure::Guest(index) if seating.find(&interface.name).is_none_or(|one| one.index != index))
         });
+        match self.datapath.set_host(&seating.host).context("cannot join the machine to the switch") {
+            Err(error) if rigour == Rigour::AllOrNothing => return Err(error),
+            Err(error) if premises.said.insert(format!("{error:#}")) => note(format_args!("{error:#}")),
+            _ => {}
+        }
         // Those first that are the likeliest to be refused.
         let (named, guests): (Vec<_>, Vec<_>) = seating.seats.iter().partition(|seat| seat.tenure == Tenure::Named);
         for seat @ Seat { interface, attachment, .. } in named.into_iter().chain(guests) {
@@ -226,9 +233,11 @@ impl Daemon {
     fn settle(&self, premises: &mut Premises, policy: &Policy, seating: Seating) {
         self.datapath.set_wires(&seating.wires(policy));
         self.close_ports(premises, |number, _| seating.seats.iter().all(|seat| seat.attachment.number != number));
+        let unsettled = self.datapath.settle_host().err().map(|error| error.to_string());
         let wide = "this kernel lacks CONFIG_NFT_BRIDGE_META, so new members of other bridges also wait for weir";
         let wide = premises.fence.is_wide().then(|| wide.to_owned());
-        let remarks: Vec<_> = seating.faults.iter().chain(&seating.remarks).cloned().chain(wide).collect();
+        let remarks: Vec<_> =
+            seating.faults.iter().chain(&seating.remarks).cloned().chain(wide).chain(unsettled).collect();
         remarks.iter().filter(|&remark| !premises.said.contains(remark)).for_each(note);
         let has_all = seating.seats.len() == premises.opened.len() + premises.given.len();
         premises.said.retain(|_| !has_all);
@@ -254,13 +263,28 @@ impl Daemon {
             let taken = anyhow!(PortError::NumberTaken(seat.interface.clone()));
             return Err(taken.context(format!("cannot add port {port}={interface}")));
         }
-        let link = self.add_port(port, interface.clone(), true)?;
+        let new = Assignment { port, interface: interface.clone() };
+        match self.policy() {
+            Some(file) => self.prepare_for(&file.policy, new)?,
+            None => warn_of_addresses([&new]),
+        }
+        let link = self.add_port(port, interface.clone(), true).inspect_err(|_| drop(self.rearrange()))?;
         lock(&self.premises).given.push(Assignment { port, interface });
         self.rearrange().inspect_err(|_| {
             lock(&self.premises).given.pop();
             let _ = self.close_port(port);
         })?;
         Ok(link)
+    }
+
+    /// Refuses a port that would cut the machine off, and else lets management in by it before it is taken.
+    fn prepare_for(&self, policy: &Policy, new: Assignment) -> Result<()> {
+        let premises = lock(&self.premises);
+        let (given, earlier) = ([&premises.given[..], &[new]].concat(), &premises.seating);
+        let mut seating = premises.plan_from(policy, &given, &earlier.seats, Rigour::WhatCanBe)?;
+        seating.faults.retain(|fault| !earlier.faults.contains(fault));
+        ensure!(seating.faults.is_empty(), "{}", seating.faults.join("\n"));
+        Ok(self.datapath.set_host(&seating.host)?)
     }
 
     /// As `weir port del` does.
