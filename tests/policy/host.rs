@@ -112,6 +112,8 @@ fn outlives_the_daemon(interface: &str, ports: &str, options: &str) -> Result<()
     let mut weir = site.start(&policy, options)?;
     check("while it runs", true)?;
     assert_eq!(weir.ask("connections --port 22")?["connections"], serde_json::json!([]));
+    let why = weir.command(&format!("why {} {IPV4} tcp/22 --json", site.admin.ipv4)).output()?;
+    assert_eq!(serde_json::from_slice::<serde_json::Value>(&why.stdout)?["forecast"]["rule"], "management");
     weir.process.signal(libc::SIGSTOP)?;
     check("while it is frozen", true)?;
     crash(&mut weir)?;

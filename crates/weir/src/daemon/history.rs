@@ -41,7 +41,9 @@ impl Daemon {
         let (file, revision) = (self.policy(), lock(&self.in_force).revision.clone());
         let (path, checksum) = revision.map(|revision| (revision.path, revision.checksum)).unzip();
         let (policy, live) = (file.as_ref().map(|file| &file.policy), Some((checksum, self.identities())));
-        let mut why = Why::new(query, evidence, &Present::new(policy, path.as_deref(), live, self.datapath.now()));
+        let mut present = Present::new(policy, path.as_deref(), live, self.datapath.now());
+        present.machine.clone_from(&lock(&self.premises).seating.host.addresses);
+        let mut why = Why::new(query, evidence, &present);
         (why.history.is_live, why.history.lost, why.history.error) = (true, history.lost(), history.failure());
         why
     }

@@ -1,8 +1,8 @@
 //! A running switch, from its start to its end. The [API](crate::api) asks and steers it.
 
 mod history;
-mod host;
 mod hosts;
+mod machine;
 mod ports;
 mod reload;
 mod seating;

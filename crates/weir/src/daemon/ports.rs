@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use weir_datapath::{Interface, LinkState, PortKind};
 use weir_openflow::printable;
 
-use super::host::claim_on;
+use super::machine::claim_on;
 use super::{Daemon, lock, note};
 use crate::control::{Assignment, Link, PortNumber};
 use crate::output::counted;

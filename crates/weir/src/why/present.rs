@@ -22,6 +22,8 @@ pub struct Present<'a> {
     in_force: Option<u32>,
     pub(super) on_disk: Option<u32>,
     now: u64,
+    /// The addresses of the machine, whose management leaves no trace in the history.
+    pub machine: Vec<IpAddr>,
 }
 
 #[derive(Serialize, Deserialize, ToSchema)]
@@ -61,7 +63,7 @@ impl<'a> Present<'a> {
         let on_disk = source.and_then(Revision::checksum_of);
         let (in_force, identities) =
             live.map_or((on_disk, None), |(in_force, identities)| (in_force, Some(identities)));
-        Self { policy, identities, in_force, on_disk, now }
+        Self { policy, identities, in_force, on_disk, now, machine: Vec::new() }
     }
 
     pub(super) fn is_reload_pending(&self) -> bool {
@@ -109,8 +111,11 @@ impl<'a> Present<'a> {
             [(query.client, &sightings[0]), (query.server, &sightings[1])].map(|(address, sighting)| {
                 let peer =
                     sighting.iter().flat_map(|entry| [&entry.client, &entry.server]).find(|peer| peer.ip == address);
-                let found =
+                let mut found =
                     peer.map_or(Party { address, mac: 0, port: claimant(policy, address) }, |peer| party(policy, peer));
+                if let Some((host, _)) = policy.host().filter(|_| self.machine.contains(&address)) {
+                    found.port = host;
+                }
                 if found.port == PortId::UNKNOWN && policy.asks_about_ports() {
                     assumes.push(format!("{address} is behind a port that suits the rule"));
                 }
