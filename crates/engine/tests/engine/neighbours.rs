@@ -16,8 +16,12 @@ const ROUTER: Mac = [2, 9, 9, 9, 9, 9];
 const DENIED: u16 = 666;
 
 fn switch(net: Net, workers: usize) -> Rig {
-    let (server, discover) = (net.host(2), Action::Discovery);
-    let nat = Some(Nat::Destination(NatRange { addresses: Some(server..=server), ..NatRange::default() }));
+    let addresses = Some(net.host(2)..=net.host(2));
+    switch_with(Nat::Destination(NatRange { addresses, ..NatRange::default() }), workers)
+}
+
+fn switch_with(nat: Nat, workers: usize) -> Rig {
+    let (nat, discover) = (Some(nat), Action::Discovery);
     let commit = ct(Ct { commit: true, tentative: true, nat, table: Some(2), ..Ct::default() });
     let next_hop = discover(Discovery::NextHop { mac: PROBER, table: 5, domain: 0 });
     let (learn, normal) = (discover(Discovery::Learn { domain: 0 }), Action::Normal(Normal { table: 3, domain: 0 }));
@@ -71,7 +75,7 @@ fn a_question_is_answered_behind_its_own_tag() {
 }
 
 #[test]
-fn the_first_packet_waits_for_its_next_hop_and_replies_go_where_it_came_from() {
+fn the_first_packet_waits_for_its_next_hop() {
     for (net, workers) in BOTH.into_iter().flat_map(|net| [(net, 1), (net, 3)]) {
         let (mut rig, server) = (switch(net, workers), mac_for(net.host(2)));
         let probes = rig.send(1, &request(net, 53));
@@ -81,15 +85,25 @@ fn the_first_packet_waits_for_its_next_hop_and_replies_go_where_it_came_from() {
         let sent = rig.send(2, &answer(net.host(2), server));
         assert_eq!(deliveries(&sent), [(2, server)]);
         assert_eq!(ends(&sent.last().unwrap().1), (net.at(1, 4000), net.at(2, 53)));
-        let reply = rig.send(2, &Draft::udp(net.at(2, 53), net.at(1, 4000)).macs(server, PROBER).finish());
+        let reply = rig.send(2, &Draft::udp(net.at(2, 53), net.at(1, 4000)).macs(server, ROUTER).finish());
         assert_eq!((deliveries(&reply), ends(&reply[0].1).0), (vec![(1, ROUTER)], net.at(100, 53)));
-
-        let error = net.too_big(net.host(9), net.host(1), &sent.last().unwrap().1);
-        assert_eq!(rig.fate(2, &error), "passed");
         let error = net.too_big(net.host(9), net.host(100), &reply[0].1);
         assert_eq!(deliveries(&rig.send(1, &error.finish())), [(2, server)]);
-        let reply = rig.send(2, &Draft::udp(net.at(2, 53), net.at(1, 4000)).finish());
-        assert_eq!(deliveries(&reply), [(1, ROUTER)], "the router that sent the error is not the client");
+    }
+}
+
+#[test]
+fn replies_go_where_the_clients_packets_come_from() {
+    for net in BOTH {
+        let mut rig = switch_with(masquerade(net.host(100)), 1);
+        let reply = Draft::udp(net.at(2, 53), net.at(100, 4000)).macs(mac_for(net.host(2)), VIRTUAL).finish();
+        for router in [ROUTER, [2, 8, 8, 8, 8, 8]] {
+            rig.send(1, &Draft::udp(net.at(1, 4000), net.at(2, 53)).macs(router, mac_for(net.host(2))).finish());
+            let sent = rig.send(2, &reply);
+            assert_eq!(deliveries(&sent), [(1, router)]);
+            assert_eq!(rig.fate(1, &net.too_big(net.host(9), net.host(2), &sent[0].1)), "passed");
+            assert_eq!(deliveries(&rig.send(2, &reply)), [(1, router)], "whoever sent the error is not the client");
+        }
     }
 }
 
