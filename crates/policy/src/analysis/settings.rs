@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use indexmap::IndexMap;
+use indexmap::{IndexMap, IndexSet};
 
-use super::spelling::{addresses, macs, numbers};
-use crate::{Host, Link, Policy, Port, PortId, Profile, Ranges};
+use super::spelling::{addresses, macs, numbers, services};
+use crate::{Axis, Change, Host, Link, Policy, Port, PortId, Profile, Ranges, Translation};
 
 /// A key that is not in a file has no value there.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -25,12 +25,23 @@ pub fn compare(old: &Policy, new: &Policy) -> Vec<Setting> {
     };
     // A port goes by its new name.
     let renamed_port = |id| new.port(new.counterpart(old, id)).or(old.port(id)).map(|port| port.name.clone());
+    let new_port = |id| new.port(id).map(|port| port.name.clone());
     let mut before = values(old, renamed_port);
-    for (key, value) in values(new, |id| new.port(id).map(|port| port.name.clone())) {
+    for (key, value) in values(new, new_port) {
         compare(key.clone(), before.swap_remove(&key), Some(value));
     }
     before.sort_keys();
     before.into_iter().for_each(|(key, value)| compare(key, Some(value), None));
+
+    let before: IndexSet<_> = old.translations.iter().map(|one| translation(one, renamed_port)).collect();
+    let now: IndexSet<_> = new.translations.iter().map(|one| translation(one, new_port)).collect();
+    before.difference(&now).for_each(|(key, text)| compare(key.to_string(), Some(text.clone()), None));
+    now.difference(&before).for_each(|(key, text)| compare(key.to_string(), None, Some(text.clone())));
+    // The first that matches applies.
+    let mut kept = before.intersection(&now).zip(now.intersection(&before));
+    if let Some(((key, was), (_, is))) = kept.find(|(was, is)| was != is) {
+        compare(key.to_string(), Some(format!("first {was}")), Some(format!("first {is}")));
+    }
 
     // One that no rule names in either file does nothing, and one that rules begin to name shows with their traffic.
     let (used_before, used_now) = (used_profiles(old), used_profiles(new));
@@ -116,6 +127,34 @@ fn port_values(port: &Port) -> [(&'static str, String); 7] {
         ("dhcp_server", flag(port.dhcp_server)),
         ("router", flag(port.router)),
     ]
+}
+
+/// With the section that it is in. A balancer's name changes no traffic.
+fn translation(one: &Translation, port_name: impl Fn(PortId) -> Option<Arc<str>>) -> (&'static str, String) {
+    let ports = |ids: &[PortId]| in_order(ids.iter().filter_map(|&id| Some(port_name(id)?.to_string())), " ");
+    let services = if one.service == Axis::Service.domain() { Vec::new() } else { services(&one.service) };
+    let (key, change) = match &one.change {
+        Change::Source(range) if range.start() == range.end() => ("nat", format!("source {}", range.start())),
+        Change::Source(range) => ("nat", format!("source {}-{}", range.start(), range.end())),
+        Change::Destination(address, None) => ("nat", format!("destination {address}")),
+        Change::Destination(address, Some(port)) => ("nat", format!("destination {address} port {port}")),
+        Change::Balance(balancer) => {
+            let backends = balancer.backends.iter().map(|(backend, weight)| format!("{backend}*{weight}"));
+            let persistent = if balancer.persistent { ", persistent" } else { "" };
+            let check = balancer.check.as_ref().map_or(String::new(), |check| format!(", check({check})"));
+            ("balancers", format!("backends {}{persistent}{check}", in_order(backends, " ")))
+        }
+    };
+    let terms = [
+        ("from", addresses(&one.from).join(" ")),
+        ("to", addresses(&one.to).join(" ")),
+        ("service", services.join(" ")),
+        ("in", ports(&one.in_ports)),
+        ("out", ports(&one.out_ports)),
+        ("answering for", in_order(one.virtual_addresses.iter().map(ToString::to_string), " ")),
+    ];
+    let terms = terms.into_iter().filter(|term| !term.1.is_empty()).map(|(word, values)| format!(", {word} {values}"));
+    (key, change + &terms.collect::<String>())
 }
 
 fn ether_types(types: &Ranges) -> String {

@@ -258,6 +258,8 @@ fn written(space: &mut Space, side: usize, key: Key, condition: &Condition) -> A
                 }
             }
             Ok(Some(match meanings[..] {
+                // A balancer, whose address says more.
+                [] => return Ok(None),
                 [old, new] if old != new => {
                     Words { words: vec![format!("{name} ({})", ["old", "new"][side])], weight: 32 }
                 }

@@ -132,3 +132,20 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn translations_are_compared_by_what_they_do() {
+    let [wide, narrow] = ["{ from: 10.0.0.0/8, source: 192.0.2.1 }", "{ from: 10.1.0.0/16, source: 192.0.2.2 }"];
+    let policy = |nat: &[&str], name: &str, backend: u8| {
+        let balancer = format!("{name}: {{ address: 192.0.2.9, service: tcp/80, backends: ['10.0.0.{backend}:80'] }}");
+        parse(&format!("version: 1\nnat: [{}]\nbalancers: {{ {balancer} }}", nat.join(", ")))
+    };
+    let changed = |new: Policy| {
+        let settings = diff(&policy(&[narrow, wide], "web", 1), &new).settings.into_iter();
+        Vec::from_iter(settings.map(|one| format!("{} {} {}", one.key, one.old.is_some(), one.new.is_some())))
+    };
+    assert_eq!(changed(policy(&[narrow, wide], "site", 1)), [""; 0]);
+    assert_eq!(changed(policy(&[wide], "web", 1)), ["nat true false"]);
+    assert_eq!(changed(policy(&[wide, narrow], "web", 1)), ["nat true true"]);
+    assert_eq!(changed(policy(&[narrow, wide], "web", 2)), ["balancers true false", "balancers false true"]);
+}
