@@ -321,9 +321,9 @@ impl<'a> Comparison<'a> {
             let ground = if let Ground::Rule(at) = rung.handling.decision.ground { Some(at) } else { None };
             rung.trial.into_iter().chain(ground).map(move |rule| (side, rule))
         };
-        for side in 0..2 {
-            let twin = self.sides[side].rungs[pair[side]].twin.into_iter().flat_map(|twin| rules(1 - side, twin));
-            wording.draw_on(rules(side, pair[side]).chain(twin));
+        for (side, at) in pair.into_iter().enumerate() {
+            let twin = self.sides[side].rungs[at].twin.into_iter().flat_map(|twin| rules(1 - side, twin));
+            wording.draw_on(rules(side, at).chain(twin));
         }
         for &(side, at) in earlier {
             let set = self.sides[side].ladder.sets[at];
