@@ -222,9 +222,8 @@ fn a_stuck_or_wrong_client_holds_up_nobody() -> Result<()> {
 #[test]
 fn what_is_not_built_yet_is_refused_by_name() -> Result<()> {
     for (arguments, why) in [
-        (&["weir.yaml"][..], "policy files are not supported"),
-        (&["--controller", "tcp:127.0.0.1:6653"], "--controller is not supported"),
-        (&["--listen", "ptcp:6653"], "--listen is not supported"),
+        (["--controller", "tcp:127.0.0.1:6653"], "--controller is not supported"),
+        (["--listen", "ptcp:6653"], "--listen is not supported"),
     ] {
         let output = std::process::Command::new(BINARY).arg("run").args(arguments).output()?;
         assert_eq!(output.status.code(), Some(2));

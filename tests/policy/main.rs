@@ -24,6 +24,7 @@ mod nat;
 mod ports;
 mod quarantine;
 mod schema;
+mod verdicts;
 mod wire;
 
 use std::path::{Path, PathBuf};

@@ -8,6 +8,7 @@ mod tier;
 mod big_hello;
 mod capture;
 mod counters;
+mod dns_names;
 mod extension_headers;
 mod fragments;
 mod ipfix;
@@ -27,3 +28,4 @@ mod rule_update;
 #[path = "../support/switch.rs"]
 mod switch;
 mod table_full;
+mod why;

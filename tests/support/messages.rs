@@ -30,11 +30,15 @@ pub fn dns_query(name: &str, address: IpAddr) -> Vec<u8> {
 
 /// It lasts for a minute.
 pub fn dns_answer(name: &str, address: IpAddr) -> Vec<u8> {
+    dns_answer_for(60, name, address)
+}
+
+pub fn dns_answer_for(seconds: u32, name: &str, address: IpAddr) -> Vec<u8> {
     let mut message = dns_query(name, address);
     (message[2], message[3], message[7]) = (0x81, 0x80, 1);
     let octets = match address {
         IpAddr::V4(address) => address.octets().to_vec(),
         IpAddr::V6(address) => address.octets().to_vec(),
     };
-    [&message[..], &[0xc0, 12], &message[message.len() - 4..], &[0, 0, 0, 60], &sized(2, &octets)].concat()
+    [&message[..], &[0xc0, 12], &message[message.len() - 4..], &seconds.to_be_bytes(), &sized(2, &octets)].concat()
 }

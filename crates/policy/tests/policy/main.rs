@@ -1,5 +1,6 @@
 //! What policies mean, against brute force.
 
+mod advice;
 mod analysis;
 mod arbitrary;
 mod scale;

@@ -54,7 +54,7 @@ impl Identity {
             }
             Claim::Answer { asker, address, name, .. } => ("dns", None, Some(address), Some(name), Some(asker)),
         };
-        let mac = mac.map(|mac| mac.to_be_bytes().map(|byte| format!("{byte:02x}"))[2..].join(":"));
+        let mac = mac.map(weir_policy::mac_name);
         let expires = expires.saturating_sub(now).div_ceil(SECOND);
         Self { source: source.into(), port: PortNumber(port), mac, address, name, asker, expires }
     }

@@ -4,9 +4,11 @@
 //! thread folds them into the [`table`], and writes what has changed to the [`journal`]. Whoever reads the table empties
 //! the inbox first, so an answer is up to date even while a disk stalls.
 
+mod ended;
 mod entry;
 mod journal;
 mod recollection;
+mod spelling;
 mod table;
 #[cfg(test)]
 mod tests;
@@ -26,9 +28,11 @@ use weir_engine::{Event, Flow, Scope, Switch};
 use weir_facts::Facts;
 use weir_policy::{Attachment, Site};
 
-pub use self::entry::{Covers, Ended, Entry, Peer, Time, by_name};
+pub use self::ended::Ended;
+pub use self::entry::{Covers, Entry, Peer};
 use self::journal::{Journal, Line};
 pub use self::recollection::{Census, Recollection};
+pub use self::spelling::{Time, by_name};
 use self::table::Table;
 use crate::daemon::{lock, note};
 use crate::known::Known;

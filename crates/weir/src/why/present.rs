@@ -116,6 +116,9 @@ impl<'a> Present<'a> {
                 if let Some((host, _)) = policy.host().filter(|_| self.machine.contains(&address)) {
                     found.port = host;
                 }
+                if found.port == PortId::UNKNOWN && self.identities.is_none() && policy.host().is_some() {
+                    assumes.push(format!("{address} is not the machine's own"));
+                }
                 if found.port == PortId::UNKNOWN && policy.asks_about_ports() {
                     assumes.push(format!("{address} is behind a port that suits the rule"));
                 }

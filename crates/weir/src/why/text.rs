@@ -4,6 +4,7 @@ use std::io::{self, Write};
 use std::time::Duration;
 
 use weir_engine::{Outcome, Reason, SECOND};
+use weir_facts::Facts;
 use weir_openflow::printable;
 use weir_wire::numbers::ip;
 
@@ -104,8 +105,10 @@ impl Answer {
         lines.add("seen", self.count());
         lines.add("client", end(&entry.client, entry.vlan));
         lines.add("server", end(&entry.server, None));
-        if entry.app_proto.is_some() || entry.known != Default::default() {
-            let all = entry.known.describe(entry.app_proto.as_deref().unwrap_or_default());
+        // A first packet that is dropped has had no chance to show an application.
+        let app = entry.app_proto.as_deref().filter(|&app| app != Facts::UNDECIDED || entry.state.is_some());
+        if app.is_some() || entry.known != Default::default() {
+            let all = entry.known.describe(app.unwrap_or_default());
             lines.add("known", all.strip_prefix("app=,").unwrap_or(&all));
         }
         lines.add("state", self.state());
