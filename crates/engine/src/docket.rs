@@ -50,8 +50,8 @@ pub struct Case {
 }
 
 impl Docket {
-    pub fn new(folds: bool) -> Self {
-        Self { latest: None, delivered: None, audited: Vec::new(), drops: Drops::new(folds) }
+    pub fn new() -> Self {
+        Self { latest: None, delivered: None, audited: Vec::new(), drops: Drops::new() }
     }
 
     /// Each verdict that has let packets pass, with their number.

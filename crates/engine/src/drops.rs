@@ -58,7 +58,7 @@ enum Detail {
 pub struct Novelty((Cause, Detail), u64);
 
 pub struct Drops {
-    folds: bool,
+    pub folds: bool,
     /// The packets since the first, which each describes.
     counts: HashMap<(Cause, Detail), (Box<Decision>, u64)>,
     sources: Vec<Tokens>,
@@ -67,8 +67,8 @@ pub struct Drops {
 }
 
 impl Drops {
-    pub fn new(folds: bool) -> Self {
-        Self { folds, counts: HashMap::default(), sources: Vec::new(), ports: Vec::new(), deadline: NEVER }
+    pub fn new() -> Self {
+        Self { folds: true, counts: HashMap::default(), sources: Vec::new(), ports: Vec::new(), deadline: NEVER }
     }
 
     pub fn deadline(&self) -> u64 {

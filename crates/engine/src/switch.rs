@@ -36,7 +36,7 @@ pub struct Settings {
     pub track: bool,
     /// For watching captures: tracking does not check checksums.
     pub ignore_checksums: bool,
-    /// Folds repeated alerts and drops into summaries, and caps their rate.
+    /// Folds repeated alerts and drops into summaries, and caps their rate. Without verdicts, drops always are.
     pub fold_alerts: bool,
     /// Reports each connection when it ends.
     pub flow_events: bool,

@@ -63,7 +63,7 @@ impl Worker {
             inspectors: Inspectors::new(Seat { worker: index, workers: switch.settings.workers }),
             findings: Default::default(),
             folder: Folder::new(),
-            docket: Docket::new(switch.settings.fold_alerts),
+            docket: Docket::new(),
             rule_counters: Vec::new(),
             stats: Stats::default(),
             released: Vec::new(),
@@ -103,6 +103,7 @@ impl Worker {
         for (rule, reason, packets) in state.docket.audited(&self.pipeline) {
             state.stats.add_would_drop(rule, reason, packets);
         }
+        state.docket.drops.folds = state.switch.settings.fold_alerts || !pipeline.needs.verdicts;
         state.docket.audited = vec![0; if pipeline.needs.verdicts { pipeline.rules().len() } else { 0 }];
         state.cache.reset(2 * pipeline.stages.len());
         state.inspectors.install(&pipeline.clusters);

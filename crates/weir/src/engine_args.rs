@@ -18,7 +18,7 @@ pub struct EngineArgs {
     /// Track the connections of all forwarded packets, even if no rule needs them
     #[arg(long)]
     track: bool,
-    /// Write every alert as an event of its own, instead of folding repeats into counted summaries
+    /// Write every alert and drop as an event of its own, instead of folding repeats into counted summaries
     #[arg(long)]
     no_fold: bool,
 }
