@@ -100,7 +100,7 @@ impl Display for Step {
             }
             Step::Verdict { verdict, rule, reason } => {
                 write!(out, "    -> {}", verdict.replace('_', " "))?;
-                rule.iter().try_for_each(|rule| write!(out, ", by the rule {}", quoted(rule)))?;
+                rule.iter().try_for_each(|rule| write!(out, ", by the rule {}", printable(&quoted(rule))))?;
                 let mut unusual = reason.iter().filter(|&reason| reason != Reason::Rule.name());
                 unusual.try_for_each(|reason| write!(out, ": {}", because(reason)))
             }
