@@ -106,6 +106,8 @@ fn real_answers_fit_the_description() -> Result<()> {
         ("GET /v1/quarantine", 200),
         ("DELETE /v1/quarantine/nobody", 400),
         ("DELETE /v1/quarantine/fd00::9", 404),
+        ("GET /v1/learn?since=3600", 200),
+        ("GET /v1/learn?since=ever", 400),
         ("GET /v1/alerts?limit=1", 200),
         ("GET /v1/events?type=alarm", 400),
         ("GET /v1/capture?count=0", 400),

@@ -13,9 +13,13 @@ mod check;
 #[path = "../support/desk.rs"]
 mod desk;
 mod diff;
+#[path = "../../crates/facts/tests/identities/frames.rs"]
+#[allow(dead_code)]
+mod frames;
 mod guests;
 mod host;
 mod init;
+mod learn;
 mod live;
 #[allow(dead_code)]
 #[path = "../support/messages.rs"]
@@ -23,6 +27,7 @@ mod messages;
 mod nat;
 mod ports;
 mod quarantine;
+mod recording;
 mod schema;
 mod verdicts;
 mod wire;

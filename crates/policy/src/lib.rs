@@ -10,6 +10,7 @@ mod analysis;
 mod compile;
 mod expect;
 pub mod fuzz;
+pub mod learn;
 mod management;
 mod model;
 mod parse;

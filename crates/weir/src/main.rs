@@ -45,6 +45,8 @@ enum Command {
     Check(commands::check::Args),
     /// Show which traffic a change to a policy would allow, and which it would break
     Diff(commands::diff::Args),
+    /// Print a policy that allows what captures, or a running switch, have seen to work
+    Learn(commands::learn::Args),
     /// Print the JSON Schema of a policy, for editors
     Schema,
     /// Print the flow tables that a policy becomes
@@ -92,6 +94,7 @@ fn main() -> ExitCode {
         Command::Init(args) => commands::init::run(args),
         Command::Check(args) => commands::check::run(args),
         Command::Diff(args) => commands::diff::run(args),
+        Command::Learn(args) => commands::learn::run(args),
         Command::Schema => commands::schema::run(),
         Command::Compile(args) => commands::compile::run(args),
         Command::Trace(args) => commands::trace::run(args),

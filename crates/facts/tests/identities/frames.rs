@@ -58,6 +58,7 @@ impl Dhcp {
         let mut macs = [self.mac, BROADCAST];
         if !is_from_client {
             ends.reverse();
+            ends = if self.address.is_ipv4() { ["192.0.2.67:67", "255.255.255.255:68"] } else { ends };
             macs = [[2, 0, 0, 0, 0, 67], self.mac];
         }
         let [from, to] = ends.map(|end| end.parse::<SocketAddr>().unwrap());

@@ -28,7 +28,8 @@ use weir_openflow::{Errors, Fault, MAX_ERRORS, Parsed, quoted};
 use crate::{Condition, MAX_DNS_GRACE, Policy, PortId, Ranges};
 pub(crate) use addresses::addresses;
 use definitions::Definitions;
-use node::{Fields, Node};
+use node::Fields;
+pub(crate) use node::{Node, Value};
 pub use services::literal as service;
 use source::Source;
 
@@ -80,6 +81,12 @@ pub fn parse(file_name: &str, text: &str) -> Result<Policy, Errors> {
         Reader { policy: Policy { file: source.file.clone(), ..Policy::default() }, faults, ..Reader::default() };
     reader.attempt(|reader| reader.file(&root));
     if reader.faults.is_empty() { Ok(reader.policy) } else { Err(source.errors(reader.faults, Some(&root))) }
+}
+
+/// Shows `read` the values of a file, with its aliases written out. None if it is not YAML.
+pub(crate) fn read_tree<T>(text: &str, read: impl FnOnce(&Node) -> T) -> Option<T> {
+    let spaced = text.replace(NO_BREAK_SPACE, " ");
+    yaml::read(&Source::new("", &spaced), &mut Vec::new()).ok().map(|root| read(&root))
 }
 
 #[derive(Default)]

@@ -3,5 +3,6 @@
 mod advice;
 mod analysis;
 mod arbitrary;
+mod learn;
 mod scale;
 mod tables;

@@ -10,6 +10,7 @@ pub mod diff;
 pub mod events;
 pub mod identities;
 pub mod init;
+pub mod learn;
 pub mod mptcp;
 pub mod offload;
 pub mod port;

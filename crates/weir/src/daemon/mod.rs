@@ -2,6 +2,7 @@
 
 mod history;
 mod hosts;
+mod learning;
 mod machine;
 mod ports;
 mod reload;

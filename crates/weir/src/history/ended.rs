@@ -80,10 +80,20 @@ impl Ended {
 }
 
 impl Entry {
+    pub fn tuple(&self) -> Tuple {
+        Tuple {
+            src: self.client.ip.into(),
+            dst: self.server.ip.into(),
+            src_port: self.client.port.or(self.icmp_type.map(u16::from)).unwrap_or(0),
+            dst_port: self.server.port.unwrap_or(0),
+            protocol: self.protocol,
+            v6: self.client.ip.is_ipv6(),
+        }
+    }
+
     /// The connection that got furthest, as far as it is remembered. None until one has ended.
     pub fn flow(&self) -> Option<Flow> {
         let Ended { best, in_kernel, .. } = self.ended.as_ref()?;
-        let (src_port, dst_port) = (self.client.port.or(self.icmp_type.map(u16::from)), self.server.port);
         let [to_server, to_client] = [0, 1].map(|at| Traffic { packets: best.packets[at], bytes: best.bytes[at] });
         let phases = [Phase::Stray, Phase::Opening, Phase::Established, Phase::Closing, Phase::Closed, Phase::Reset];
         let judgement = Judgement {
@@ -101,14 +111,7 @@ impl Entry {
             id: 0,
             zone: 0,
             entrances: Default::default(),
-            tuple: Tuple {
-                src: self.client.ip.into(),
-                dst: self.server.ip.into(),
-                src_port: src_port.unwrap_or(0),
-                dst_port: dst_port.unwrap_or(0),
-                protocol: self.protocol,
-                v6: self.client.ip.is_ipv6(),
-            },
+            tuple: self.tuple(),
             translated: None,
             in_port: judgement.client.port.unwrap_or(0),
             start: best.start.0,

@@ -17,6 +17,7 @@ const SHOWN_FAILURES: usize = 20;
 /// A policy as it was when it was read. Its ports may come and go, and its rules are then made again from memory.
 pub struct PolicyFile {
     pub policy: Policy,
+    pub text: String,
     path: PathBuf,
     revision: Revision,
     loader: Loader,
@@ -45,6 +46,7 @@ impl Loader {
         }
         Ok(Arc::new(PolicyFile {
             policy,
+            text: text.into(),
             path: path.into(),
             revision: Revision::of(path, text),
             loader: self.clone(),

@@ -2,6 +2,7 @@
 
 mod capture;
 mod events;
+mod learning;
 mod metrics;
 mod quarantine;
 mod reading;
@@ -46,6 +47,7 @@ const ROUTES: &[Route] = &[
     route!(Read, reading::trace),
     route!(Read, reading::why),
     route!(Read, reading::history),
+    route!(Read, learning::learn),
     route!(Read, events::events),
     route!(Read, events::alerts),
     route!(Read, metrics::metrics),

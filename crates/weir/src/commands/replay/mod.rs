@@ -15,6 +15,7 @@ mod sharing;
 mod store;
 mod talkers;
 mod timeline;
+mod walk;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -41,9 +42,10 @@ pub(super) use pair::side_by_side;
 use report::Report;
 use results::Results;
 use store::{Shift, Store};
+pub(super) use walk::walk;
 
 /// Any fixed number: the same captures give the same results.
-const SEED: u64 = 0x7765_6972;
+pub(super) const SEED: u64 = 0x7765_6972;
 
 #[derive(clap::Args)]
 pub struct Args {

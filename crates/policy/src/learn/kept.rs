@@ -1,0 +1,91 @@
+//! What a learned policy takes over from the one in force, so that it can take its place.
+
+use std::collections::BTreeSet;
+use std::net::IpAddr;
+
+use weir_openflow::Errors;
+
+use super::yaml::Yaml;
+use crate::parse::{Node, Value, read_tree};
+use crate::{Action, Policy, Ranges, parse};
+
+/// These say who may talk. The other sections say how the switch is built.
+const REPLACED: [&str; 10] =
+    ["version", "mode", "resolvers", "classes", "non_ip", "groups", "services", "inspect", "rules", "expect"];
+
+#[derive(Default)]
+pub struct Kept {
+    pub sections: Vec<(String, Yaml)>,
+    /// Those that the sections may name.
+    pub groups: Vec<(String, Yaml)>,
+    pub services: Vec<(String, Yaml)>,
+    pub resolvers: Vec<IpAddr>,
+    pub non_ip: Ranges,
+    /// What a group cannot be called, and a rule.
+    pub taken: BTreeSet<String>,
+    /// The rules that deny or inspect, which learning cannot bring back.
+    pub lost: Vec<String>,
+    /// Any port may hand out leases, so their names prove nothing.
+    pub doubts_dhcp: bool,
+}
+
+impl Kept {
+    pub fn from_policy(text: &str) -> Result<Self, Errors> {
+        let policy = parse("the policy in force", text)?;
+        let Some(Yaml::Map(file)) = read_tree(text, copy) else { return Ok(Self::default()) };
+        let entries = |key: &str| match file.iter().find(|(name, _)| name == key) {
+            Some((_, Yaml::Map(entries))) => entries.clone(),
+            _ => Vec::new(),
+        };
+        let is_special = |rule: &&crate::Rule| rule.action != Action::Allow || !rule.inspect.is_empty();
+        let sections: Vec<_> = file.iter().filter(|(key, _)| !REPLACED.contains(&key.as_str())).cloned().collect();
+        let mut kept = Self {
+            groups: entries("groups"),
+            services: entries("services"),
+            taken: entries("balancers").into_iter().map(|(name, _)| name).collect(),
+            lost: policy.rules.iter().filter(is_special).map(|rule| rule.name.to_string()).collect(),
+            doubts_dhcp: !policy.ports.is_empty() && policy.ports.iter().all(|port| !port.dhcp_server),
+            resolvers: policy.resolvers,
+            non_ip: policy.non_ip,
+            sections,
+        };
+        let mut words = BTreeSet::new();
+        let mut waiting: Vec<&Yaml> = kept.sections.iter().map(|(_, value)| value).collect();
+        while let Some(value) = waiting.pop() {
+            match value {
+                Yaml::Text(word) if words.insert(word.clone()) => {
+                    let named = kept.groups.iter().chain(&kept.services).filter(|(name, _)| name == word);
+                    waiting.extend(named.map(|(_, value)| value));
+                }
+                Yaml::List(items) => waiting.extend(items),
+                Yaml::Map(entries) => waiting.extend(entries.iter().map(|(_, value)| value)),
+                _ => {}
+            }
+        }
+        kept.groups.retain(|(name, _)| words.contains(name));
+        kept.services.retain(|(name, _)| words.contains(name));
+        Ok(kept)
+    }
+
+    /// A word in a section may have meant a port, and not the group of that name. True if there was one.
+    pub fn drop_unused(&mut self, policy: &Policy) -> bool {
+        let before = self.groups.len() + self.services.len();
+        for (kept, read) in [(&mut self.groups, &policy.groups), (&mut self.services, &policy.services)] {
+            kept.retain(|(name, _)| read.iter().any(|definition| *definition.name == **name && definition.is_used));
+        }
+        self.groups.len() + self.services.len() < before
+    }
+}
+
+fn copy(node: &Node) -> Yaml {
+    match &node.value {
+        Value::Nothing => Yaml::Word("null"),
+        Value::Text(text) => {
+            ["true", "false"].into_iter().find(|word| word == text).map_or(Yaml::text(text), Yaml::Word)
+        }
+        Value::List(items) => Yaml::List(items.iter().map(copy).collect()),
+        Value::Map(entries) => {
+            Yaml::Map(entries.iter().map(|entry| (entry.name().into(), copy(&entry.value))).collect())
+        }
+    }
+}
