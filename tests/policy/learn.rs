@@ -1,6 +1,9 @@
 //! `weir learn`. A learned policy is judged by what it does to other captures.
 
+use std::io::ErrorKind;
+use std::net::TcpStream;
 use std::process::{Command, Stdio};
+use std::time::Duration;
 
 use anyhow::Result;
 use serde_json::{Value, json};
@@ -256,7 +259,7 @@ fn a_running_switch_learns_a_policy_that_can_take_the_place_of_its_own() -> Resu
     needs_root!();
     let lab = Lab::new()?;
     let (client, server, stranger) = (lab.host(1)?, lab.host(2)?, lab.host(3)?);
-    let ports = "ports:\n  desks: { interface: p1 }\n  servers: { interface: p2, dhcp_server: true }\n  guests: { interface: p3 }\n";
+    let ports = "ports:\n  desks: { interface: p1 }\n  servers: { interface: p2, dhcp_server: true }\n  guests: { interface: p3, net: 198.18.0.200 }\n";
     lab.write(
         "weir.yaml",
         format!("version: 1\nmode: audit\n{ports}rules:\n  - {{ name: no-telnet, service: tcp/23, action: deny }}"),
@@ -266,12 +269,14 @@ fn a_running_switch_learns_a_policy_that_can_take_the_place_of_its_own() -> Resu
     let running = open(5432)?;
     running.copy(1000)?;
     open(23)?.close()?;
-    assert!(stranger.enter(|| std::net::TcpStream::connect((server.ipv4, 445)))?.is_err());
+    // Its address does not belong on its port.
+    Session::open(&stranger, &server, (server.ipv4, 80).into())?.close()?;
+    assert!(client.enter(|| TcpStream::connect((server.ipv4, 445)))?.is_err());
 
     let mut text = String::new();
     wait_until("the attempt is known", || {
         text = output_of(&mut weir.command("learn --since 1h")).unwrap_or_default();
-        text.contains("198.18.0.3 to 198.18.0.2 tcp/445: refused")
+        text.contains("198.18.0.1 to 198.18.0.2 tcp/445: refused")
     })?;
     assert!(text.contains(ports) && text.contains("mode: audit") && text.contains("no-telnet"), "{text}");
     assert_eq!(weir.ask("learn")?["rules"], 1, "{text}");
@@ -280,11 +285,9 @@ fn a_running_switch_learns_a_policy_that_can_take_the_place_of_its_own() -> Resu
     weir.ask("reload")?;
     running.copy(1000)?;
     let before = weir.ask("learn")?["left_out"]["denied"]["packets"].as_u64();
-    let attempt = stranger.enter(|| {
-        std::net::TcpStream::connect_timeout(&(server.ipv4, 5432).into(), std::time::Duration::from_millis(200))
-    })?;
-    assert!(attempt.is_err());
-    wait_until("the stranger is denied", || {
+    let attempt = client.enter(|| TcpStream::connect_timeout(&(server.ipv4, 23).into(), Duration::from_millis(200)))?;
+    assert_eq!(attempt.unwrap_err().kind(), ErrorKind::TimedOut);
+    wait_until("the attempt is counted", || {
         weir.ask("learn").is_ok_and(|all| all["left_out"]["denied"]["packets"].as_u64() > before)
     })
 }

@@ -19,6 +19,11 @@ impl Daemon {
         // The section `host` is kept, and with it its rule.
         let has_host = file.as_ref().is_some_and(|file| file.policy.host().is_some());
         let needs_rule = |rule: Option<&str>| !has_host || rule != Some(MANAGEMENT);
+        // Under audit a later verdict takes the place of `spoofed`, and a forger must not earn rules for its victim.
+        let guard = file.as_ref().map(|file| &file.policy).filter(|policy| policy.asks_about_ports());
+        let guard = guard.map(|policy| (policy, policy.spoofing()));
+        let is_forged =
+            |entry: &Entry| guard.as_ref().is_some_and(|(policy, it)| it.holds(&entry.traffic(policy), false));
 
         let (mut learner, mut next) = (Learner::default(), Some((0, 0)));
         while let Some(cursor) = next {
@@ -28,14 +33,23 @@ impl Daemon {
                 (flow.end >= start || flow.offloaded)
                     && needs_rule(flow.judgement.as_ref().and_then(|it| it.rule.as_deref()))
             };
+            let book = self.events.history.book();
             for mut flow in flows.into_iter().filter(is_wanted) {
+                if guard.is_some() && is_forged(&book.entry_for(&flow)) {
+                    learner.denied(flow.to_server.packets);
+                    continue;
+                }
                 let names = || self.identities().names(flow.tuple.src, Some(flow.in_port), flow.tuple.dst, now);
                 flow.facts = flow.facts.or_else(|| Some(Box::new(Facts { names: names(), ..Facts::default() })));
                 learner.connection(&flow);
             }
         }
         for entry in self.history().entries().filter(|it| it.last.0 >= start && needs_rule(it.rule.as_deref())) {
-            recall(entry, &mut learner);
+            if entry.covers == Covers::Pair && entry.protocol != 0 && is_forged(entry) {
+                learner.denied(entry.packets.saturating_add(entry.ended.as_ref().map_or(0, |it| it.pkts_toserver)));
+            } else {
+                recall(entry, &mut learner);
+            }
         }
         Ok(learner.finish(Watched::Switch(file.as_ref().map(|file| &*file.text)))?.into())
     }
