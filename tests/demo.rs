@@ -12,6 +12,7 @@ use tempfile::TempDir;
 use weir_lab::{Process, is_root, needs_root, output_of};
 
 const FLOWS: &str = include_str!("../examples/demo/office.flows");
+const POLICY: &str = include_str!("../examples/demo/weir.yaml");
 const STEPS: [&str; 5] = ["web", "lateral", "scan", "payload", "flood"];
 const NOBODY: u32 = 65534;
 
@@ -43,12 +44,12 @@ impl Stage {
     }
 
     /// Runs the demo on other rules, and returns the steps that failed.
-    fn failures_with(&self, flows: &str) -> Result<Vec<String>> {
-        for (name, text) in [("own.flows", flows), ("attacks.txt", "/etc/passwd")] {
+    fn failures_with(&self, option: &str, rules: &str) -> Result<Vec<String>> {
+        for (name, text) in [("own", rules), ("attacks.txt", "/etc/passwd")] {
             fs::write(self.directory.path().join(name), text)?;
             fs::set_permissions(self.directory.path().join(name), Permissions::from_mode(0o644))?;
         }
-        let output = self.demo().args(["--flows", "own.flows", "--json"]).output()?;
+        let output = self.demo().args([option, "own", "--json"]).output()?;
         let report: Value = serde_json::from_slice(&output.stdout).with_context(|| format!("{output:?}"))?;
         assert_eq!(report["mode"], self.mode);
         let failed = report["steps"].as_array().context("no steps")?.iter().filter(|step| step["passed"] != true);
@@ -78,16 +79,18 @@ impl Stage {
 
 fn tells_the_story(stage: &Stage, setting: &str) -> Result<()> {
     let text = output_of(&mut stage.demo())?;
-    let (denial, line) = FLOWS.lines().zip(1..).find(|(rule, _)| rule.ends_with("drop")).context("no denial")?;
+    let (denial, line) =
+        POLICY.lines().zip(1..).find(|(rule, _)| rule.contains("action: deny")).context("no denial")?;
     for expected in [
         setting,
         &format!("{line:4} {denial}"),
         "read \"HTTP/1.0 200 OK\"",
-        &format!("dropped by office.flows:{line}: {denial}"),
-        "got answers from 20 of 100 ports",
+        "would drop what the scan found, since no rule allows it",
+        &format!("drops it, by rule the-rest at weir.yaml:{line}"),
+        "never found port 80 open",
         "read \"GET /../../etc/pas\" and no more",
         "blocked by sec_dos",
-        "All 5 steps passed.",
+        "All 9 steps passed.",
     ] {
         assert!(text.contains(expected), "no {expected:?} in:\n{text}");
     }
@@ -97,8 +100,8 @@ fn tells_the_story(stage: &Stage, setting: &str) -> Result<()> {
 }
 
 fn fails_on_rules_that_only_alert(stage: &Stage) -> Result<()> {
-    let flows = FLOWS.replace("policy=discard", "policy=alert").replace("actions=drop", "actions=ct(commit),output:3");
-    assert_eq!(stage.failures_with(&flows)?, STEPS[1..]);
+    let policy = POLICY.replace("policy: discard", "policy: alert").replace("deny", "allow");
+    assert_eq!(stage.failures_with("--policy", &policy)?, STEPS[1..]);
     Ok(())
 }
 
@@ -125,8 +128,11 @@ fn replay_fails_on_rules_that_only_alert() -> Result<()> {
 }
 
 #[test]
-fn json_reports_success() -> Result<()> {
-    assert_eq!(Stage::new("replay")?.failures_with(FLOWS)?, [""; 0]);
+fn a_flow_file_goes_through_the_same_steps() -> Result<()> {
+    let stage = Stage::new("replay")?;
+    assert_eq!(stage.failures_with("--flows", FLOWS)?, [""; 0]);
+    let flows = FLOWS.replace("policy=discard", "policy=alert").replace("actions=drop", "actions=ct(commit),output:3");
+    assert_eq!(stage.failures_with("--flows", &flows)?, STEPS[1..]);
     Ok(())
 }
 
@@ -142,10 +148,10 @@ fn a_switch_that_drops_everything_passes_no_step() -> Result<()> {
 fn ctrl_c_leaves_nothing_behind() -> Result<()> {
     needs_root!();
     let stage = Stage::new("live")?;
-    for (moment, signal) in [("office.flows", libc::SIGINT), ("3. ", libc::SIGINT), ("2. ", libc::SIGTERM)] {
+    for (moment, signal) in [("weir.yaml", libc::SIGINT), ("3. ", libc::SIGINT), ("2. ", libc::SIGTERM)] {
         let mut demo = Process::spawn(stage.demo())?;
         demo.wait_for_output(moment)?;
-        assert!(moment == "office.flows" || stage.processes()? >= 2, "no switch is running");
+        assert!(moment == "weir.yaml" || stage.processes()? >= 2, "no switch is running");
         demo.signal(signal)?;
         assert_eq!(demo.wait()?.signal(), Some(signal), "{}", demo.output());
         assert!(!demo.output().contains("FAIL") && !demo.output().contains("5. "), "{}", demo.output());

@@ -37,7 +37,7 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// See weir at work in a throwaway lab, in ten seconds
+    /// See weir at work in a throwaway lab, in a quarter of a minute
     Demo(commands::demo::Args),
     /// Write a first policy, in audit mode, from this machine's interfaces
     Init(commands::init::Args),

@@ -6,13 +6,17 @@ use std::process::ExitCode;
 use anyhow::{Result, bail};
 
 use crate::demo::{self, Interrupt};
+use crate::load::Source;
 
 #[derive(clap::Args)]
 pub struct Args {
     /// Reserved for other tours, and parsed only to be refused with a reason
     #[arg(hide = true)]
     tour: Option<String>,
-    /// Put your own rules through the same steps, such as a changed copy of examples/demo/office.flows
+    /// Put your own policy through the last five steps, such as a changed copy of examples/demo/weir.yaml
+    #[arg(long, value_name = "FILE", conflicts_with = "flows")]
+    policy: Option<PathBuf>,
+    /// The same for a flow file, such as a changed copy of examples/demo/office.flows
     #[arg(long, value_name = "FILE")]
     flows: Option<PathBuf>,
     /// Print one JSON object
@@ -27,7 +31,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         None => {}
     }
     let interrupt = Interrupt::catch()?;
-    let passed = demo::run(args.flows.as_deref(), args.json, &interrupt);
+    let passed = demo::run(args.policy.map(Source::Policy).or(args.flows.map(Source::Flows)), args.json, &interrupt);
     interrupt.obey()?;
     Ok(if passed? { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

@@ -11,19 +11,21 @@ use std::time::Duration;
 use anyhow::Result;
 use serde_json::Value;
 use socket2::{Domain, Socket, Type};
-use weir_lab::{Lab, Weir, read_events};
+use weir_lab::{Lab, Weir, output_of, read_events};
 
 use super::network::{
-    BURST, BURST_PAUSE, BURSTS, Call, FLOOD_DATAGRAM, HOSTS, Host, Network, Outcome, Wait, first_alert,
+    BURST, BURST_PAUSE, BURSTS, Call, FLOOD_DATAGRAM, HOSTS, Host, Network, Outcome, Wait, Why, first_alert,
 };
 use super::{Interrupt, Rules};
 
 const TICK: Duration = Duration::from_millis(10);
 
 pub struct Live {
-    _weir: Weir,
+    weir: Weir,
     hosts: Vec<weir_lab::Host>,
     events: PathBuf,
+    /// That of the rules, which the reader need not see.
+    directory: String,
     interrupt: Interrupt,
     _lab: Lab,
 }
@@ -41,9 +43,15 @@ impl Live {
         let hosts = HOSTS.iter().map(|host| lab.host(host.0)).collect::<Result<_>>()?;
         let (events, ports) = (lab.directory().join("events.json"), HOSTS.map(|Host(n)| format!("--port={n}=p{n}")));
         let weir = Weir::start_with(&lab, std::env::current_exe()?, |command| {
-            command.args(ports).arg("--flows").arg(&rules.path).arg("--events").arg(&events);
+            command
+                .args(ports)
+                .args((!rules.is_policy()).then_some("--flows"))
+                .arg(rules.path())
+                .arg("--events")
+                .arg(&events);
         })?;
-        Ok(Self { _weir: weir, hosts, events, interrupt: interrupt.clone(), _lab: lab })
+        let directory = rules.path().with_file_name("").display().to_string();
+        Ok(Self { weir, hosts, events, directory, interrupt: interrupt.clone(), _lab: lab })
     }
 
     fn inside<T: Send>(&self, host: Host, work: impl FnOnce() -> io::Result<T> + Send) -> Result<T> {
@@ -89,6 +97,26 @@ impl Live {
 }
 
 impl Network for Live {
+    fn reload(&mut self) -> Result<()> {
+        self.weir.ask("reload").map(drop)
+    }
+
+    fn learn(&mut self) -> Result<String> {
+        output_of(&mut self.weir.command("learn"))
+    }
+
+    fn why(&mut self, call: &Call, expected: &str) -> Result<Why> {
+        let question = format!("why {} {} tcp/{}", call.from.address(), call.to.address(), call.port);
+        let mut answer = Value::Null;
+        self.watch(Wait::Briefly, || {
+            answer = self.weir.ask(&question)?["answers"][0].take();
+            Ok(if answer["verdict"] == expected { Poll::Done } else { Poll::Nothing })
+        })?;
+        let words = output_of(&mut self.weir.command(&question))?;
+        let latest = words.split("\n\n").next().unwrap_or_default().replace(&self.directory, "");
+        Ok(Why { answer, listing: Some((format!("weir {question}"), latest)) })
+    }
+
     fn call(&mut self, call: &Call, wait: Wait) -> Result<Outcome> {
         let listener = self.listen(call.to, call.port)?;
         let mut client = self.dial(call.from, call.to, call.port)?;

@@ -1,9 +1,10 @@
-//! The demo: one [`story`], told on a [`Network`] that is either [`live`] or [`recorded`].
+//! The demo: a [`journey`] to a policy, and a [`story`] that tests it, told on a [`Network`] that is either [`live`] or [`recorded`].
 //!
 //! Both kinds run this same binary as a user would, and both report only what reached the hosts. Whether that is the
 //! right outcome is for the story to judge.
 
 mod interrupt;
+mod journey;
 mod live;
 mod network;
 mod recorded;
@@ -11,14 +12,13 @@ mod rules;
 mod screen;
 mod story;
 
-use std::path::Path;
-
 use anyhow::Result;
 use serde::Serialize;
 
 pub use interrupt::Interrupt;
 
 use crate::daemon::note;
+use crate::load::Source;
 use crate::output;
 use live::Live;
 use network::Network;
@@ -42,9 +42,9 @@ struct Report {
 }
 
 /// Whether every step passed. All that it made is gone when it returns.
-pub fn run(flows: Option<&Path>, json: bool, interrupt: &Interrupt) -> Result<bool> {
+pub fn run(given: Option<Source>, json: bool, interrupt: &Interrupt) -> Result<bool> {
     let screen = Screen::new(json);
-    let rules = Rules::prepare(flows)?;
+    let rules = Rules::prepare(given)?;
     let mode = possible_mode();
     screen.opening(mode, &rules)?;
     let mut network: Box<dyn Network> = match mode {
@@ -52,7 +52,7 @@ pub fn run(flows: Option<&Path>, json: bool, interrupt: &Interrupt) -> Result<bo
         Mode::Replay => Box::new(Recorded::new(&rules)),
     };
     let mut steps = Vec::new();
-    for scene in story::SCENES {
+    for scene in journey::SCENES.iter().filter(|_| !rules.is_given).chain(&story::SCENES) {
         interrupt.check()?;
         screen.begin(steps.len() + 1, scene.title)?;
         let step = scene.play(network.as_mut(), &rules)?;

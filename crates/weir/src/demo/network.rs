@@ -59,7 +59,25 @@ pub enum Wait {
     Patiently,
 }
 
+/// What weir says became of a call.
+#[derive(Default)]
+pub struct Why {
+    /// With `verdict`, `rule` and `line`, or null.
+    pub answer: Value,
+    /// The command that was asked, and its words.
+    pub listing: Option<(String, String)>,
+}
+
 pub trait Network {
+    /// Puts the file of rules into force, after it has changed.
+    fn reload(&mut self) -> Result<()>;
+
+    /// The policy that `weir learn` prints.
+    fn learn(&mut self) -> Result<String>;
+
+    /// About the latest such call. It may take a moment until weir has noted the `expected` verdict.
+    fn why(&mut self, call: &Call, expected: &str) -> Result<Why>;
+
     fn call(&mut self, call: &Call, wait: Wait) -> Result<Outcome>;
 
     /// Tries TCP ports in order, of which only `open` has a server. Returns those that answered, open or closed.

@@ -13,8 +13,10 @@ use weir_lab::{output_of, read_events};
 use weir_wire::build::Draft;
 use weir_wire::numbers::tcp::{ACK, PSH, RST, SYN};
 
-use super::Rules;
-use super::network::{BURST, BURST_PAUSE, BURSTS, Call, FLOOD_DATAGRAM, Host, Network, Outcome, Wait, first_alert};
+use super::network::{
+    BURST, BURST_PAUSE, BURSTS, Call, FLOOD_DATAGRAM, Host, Network, Outcome, Wait, Why, first_alert,
+};
+use super::rules::{self, Rules};
 
 const GAP: Duration = Duration::from_micros(10);
 const FIRST_CLIENT_PORT: u16 = 40_000;
@@ -56,6 +58,28 @@ impl<'a> Recorded<'a> {
 }
 
 impl Network for Recorded<'_> {
+    /// The new rules get a new capture.
+    fn reload(&mut self) -> Result<()> {
+        self.packets.clear();
+        Ok(())
+    }
+
+    fn learn(&mut self) -> Result<String> {
+        output_of(rules::weir("learn")?.arg(self.rules.scratch("in.pcap")))
+    }
+
+    /// A replay has no history, but its events say the same.
+    fn why(&mut self, &Call { from, to, port, .. }: &Call, _: &str) -> Result<Why> {
+        let is_about = |event: &Value| {
+            let [client, server] = [from, to].map(|host| host.address().to_string());
+            event["src_ip"] == client && event["dest_ip"] == server && event["dest_port"] == port
+        };
+        let events = read_events(&self.rules.scratch("events.json"))?.into_iter().filter(is_about);
+        let judged = events.filter(|event| event["weir"]["verdict"].is_string());
+        let first = judged.min_by_key(|event| event["event_type"] != "drop");
+        Ok(Why { answer: first.map(|mut event| event["weir"].take()).unwrap_or_default(), listing: None })
+    }
+
     fn call(&mut self, call: &Call, _: Wait) -> Result<Outcome> {
         let (client, server) = (self.new_client(call.from), call.to.port(call.port));
         let (up, down) = (|| Draft::tcp(client, server), || Draft::tcp(server, client));

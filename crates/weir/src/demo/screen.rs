@@ -15,7 +15,7 @@ const RED: u8 = 31;
 const GREEN: u8 = 32;
 
 const WIDTH: usize = 100;
-/// Of a longer flow file, only the start is shown.
+/// Of a longer file, only the start is shown.
 const MAX_LINES: usize = 40;
 
 const DIAGRAM: &str = "
@@ -41,19 +41,25 @@ impl Screen {
             Mode::Live => "four hosts in throwaway network namespaces, with `weir run` between them",
             Mode::Replay => "four hosts in a generated capture, with `weir replay` judging each packet",
         };
+        let text = rules.text()?;
         self.show(|out| {
             writeln!(out, "{}: {setting}\n{DIAGRAM}", self.paint(BOLD, "weir demo"))?;
             writeln!(out, "{}", self.paint(BOLD, &printable(&rules.name)))?;
-            for (line, number) in rules.text.lines().take(MAX_LINES).zip(1..) {
-                let line = printable(line);
-                let line = if line.starts_with('#') { self.paint(DIM, &line) } else { folded(&line) };
-                writeln!(out, "{} {line}", self.paint(DIM, &format!("{number:4}")))?;
-            }
-            match rules.text.lines().skip(MAX_LINES).count() {
-                0 => Ok(()),
-                more => writeln!(out, "     and {more} more lines"),
-            }
+            self.list(out, &text, true)
         })
+    }
+
+    fn list(&self, out: &mut dyn Write, text: &str, is_file: bool) -> io::Result<()> {
+        for (line, number) in text.lines().take(MAX_LINES).zip(1..) {
+            let line = printable(line);
+            let line = if line.trim_start().starts_with('#') { self.paint(DIM, &line) } else { folded(&line) };
+            let margin = if is_file { format!("{number:4}") } else { " ".repeat(4) };
+            writeln!(out, "{} {line}", self.paint(DIM, &margin))?;
+        }
+        match text.lines().skip(MAX_LINES).count() {
+            0 => Ok(()),
+            more => writeln!(out, "     and {more} more lines"),
+        }
     }
 
     pub fn begin(&self, number: usize, title: &str) -> Result<()> {
@@ -62,7 +68,11 @@ impl Screen {
 
     pub fn step(&self, step: &Step) -> Result<()> {
         self.show(|out| {
-            step.checks.iter().try_for_each(|Check { passed, witness, saw }| {
+            step.checks.iter().try_for_each(|Check { passed, witness, saw, listing }| {
+                if let Some((command, output)) = listing {
+                    writeln!(out, "   {}", self.paint(BOLD, &format!("$ {command}")))?;
+                    self.list(out, output, !command.starts_with("weir why"))?;
+                }
                 let mark = if *passed { self.paint(GREEN, "ok  ") } else { self.paint(RED, "FAIL") };
                 writeln!(out, "   {mark} {witness:9} {}", printable(saw))
             })
@@ -76,12 +86,11 @@ impl Screen {
         };
         let weir = std::env::args_os().next().map_or("weir".into(), |name| name.display().to_string());
         let weir = printable(&weir);
-        let example = "--flows examples/demo/office.flows";
         let next = [
             ("See this with real hosts", format!("sudo {weir} demo")),
-            ("Change a rule, and see a step fail", format!("{weir} demo {example}")),
-            ("Ask what happens to a packet", format!("{weir} trace {example} in_port=2,tcp,nw_dst=198.18.0.3")),
-            ("Look into a capture of your own", format!("{weir} replay CAPTURE")),
+            ("Change a rule, and see a step fail", format!("{weir} demo --policy examples/demo/weir.yaml")),
+            ("Learn a policy from a capture of your own", format!("{weir} learn CAPTURE")),
+            ("Write a first policy for this machine", format!("{weir} init")),
         ];
         writeln!(out, "\n{summary} Next, in weir's source directory:")?;
         for (aim, command) in &next[usize::from(report.mode == Mode::Live)..] {

@@ -1,4 +1,4 @@
-//! The five steps, and what the hosts must have seen for each to pass.
+//! The five attacks and tests, and what the hosts must have seen for each to pass.
 //!
 //! Silence alone proves little, since a broken switch is silent too. So each step that blocks something also shows
 //! traffic that still passes, and has weir say what it did.
@@ -9,16 +9,16 @@ use serde_json::Value;
 use weir_lab::output_of;
 
 use super::Rules;
-use super::network::{BURST, BURSTS, Call, DB, INTRUDER, LAPTOP, Network, WEB, Wait};
+use super::network::{BURST, BURSTS, Call, DB, INTRUDER, LAPTOP, Network, WEB, Wait, Why};
 
-const PAGE: Call = Call {
+pub const PAGE: Call = Call {
     from: LAPTOP,
     to: WEB,
     port: 80,
     request: &["GET / HTTP/1.0\r\n\r\n"],
     answer: "HTTP/1.0 200 OK\r\n\r\nHello from behind the weir.\n",
 };
-const QUERY: Call = Call { from: LAPTOP, to: DB, port: 5432, request: &["select 1;"], answer: "1" };
+pub const QUERY: Call = Call { from: LAPTOP, to: DB, port: 5432, request: &["select 1;"], answer: "1" };
 
 pub const SCENES: [Scene; 5] = [
     Scene { name: "web", title: "The laptop asks the web server for a page", act: web },
@@ -29,9 +29,9 @@ pub const SCENES: [Scene; 5] = [
 ];
 
 pub struct Scene {
-    name: &'static str,
+    pub name: &'static str,
     pub title: &'static str,
-    act: fn(&mut dyn Network, &Rules) -> Result<Vec<Check>>,
+    pub act: fn(&mut dyn Network, &Rules) -> Result<Vec<Check>>,
 }
 
 #[derive(Serialize)]
@@ -47,6 +47,19 @@ pub struct Check {
     /// A host, or weir.
     pub witness: &'static str,
     pub saw: String,
+    /// A command and its output, which the reader is shown first.
+    #[serde(skip)]
+    pub listing: Option<(String, String)>,
+}
+
+impl Check {
+    pub fn after(self, command: impl Into<String>, output: impl Into<String>) -> Self {
+        Self { listing: Some((command.into(), output.into())), ..self }
+    }
+
+    pub fn explained(self, why: Why) -> Self {
+        Self { listing: why.listing, ..self }
+    }
 }
 
 impl Scene {
@@ -69,18 +82,23 @@ fn lateral(network: &mut dyn Network, rules: &Rules) -> Result<Vec<Check>> {
     let saw = if accepted { "accepted the connection" } else { "saw no connection on port 5432" };
     Ok(vec![
         check("db", !accepted, saw),
-        denial(&Call { from: WEB, ..QUERY }, rules)?,
+        denial(network, &Call { from: WEB, ..QUERY }, rules)?,
         still_works(network, &QUERY, "the database")?,
     ])
 }
 
 fn scan(network: &mut dyn Network, rules: &Rules) -> Result<Vec<Check>> {
+    let was_served = network.call(&Call { from: INTRUDER, ..PAGE }, Wait::Patiently)?.accepted;
     let ports: Vec<u16> = (1..=100).collect();
     let answered = network.scan(INTRUDER, WEB, &ports, PAGE.port)?;
     let found = answered.contains(&PAGE.port);
-    let (count, all, end) = (answered.len(), ports.len(), if found { "and found" } else { "and never found" });
+    let saw = match (was_served, found) {
+        (false, _) => "was not even served the page",
+        (true, true) => "was served the page, and its scan of 100 ports found port 80 open",
+        (true, false) => "was served the page, but its scan of 100 ports never found port 80 open",
+    };
     Ok(vec![
-        check("intruder", count > 0 && !found, format!("got answers from {count} of {all} ports, {end} port 80 open")),
+        check("intruder", was_served && !found, saw),
         alert(network, rules, "sec_vscan")?,
         still_works(network, &PAGE, "the web server")?,
     ])
@@ -106,13 +124,36 @@ fn flood(network: &mut dyn Network, rules: &Rules) -> Result<Vec<Check>> {
     ])
 }
 
-fn still_works(network: &mut dyn Network, call: &Call, server: &str) -> Result<Check> {
+pub fn still_works(network: &mut dyn Network, call: &Call, server: &str) -> Result<Check> {
     let works = network.call(call, Wait::Patiently)?.client_read == call.answer.as_bytes();
     Ok(check("laptop", works, format!("{} answer from {server}", if works { "still gets its" } else { "gets no" })))
 }
 
-/// What `weir trace` says about the first packet of a call.
-fn denial(&Call { from, to, port, .. }: &Call, rules: &Rules) -> Result<Check> {
+pub fn verdict(why: &Why, wanted: &str, what: &str, rules: &Rules) -> Check {
+    let found = text(&why.answer["verdict"]);
+    let done = match found {
+        "allow" => "allows",
+        "would_drop" => "would drop",
+        "" => "has not seen",
+        _ => "drops",
+    };
+    let cause = match why.answer["rule"].as_str() {
+        Some(rule) => match why.answer["line"].as_u64() {
+            Some(line) => format!(", by rule {rule} at {}:{line}", rules.name),
+            None => format!(", by rule {rule}"),
+        },
+        None if found.is_empty() => String::new(),
+        None => ", since no rule allows it".into(),
+    };
+    check("weir", found == wanted, format!("{done} {what}{cause}"))
+}
+
+/// What weir says about a call that was just made. For a flow file, that is a trace of its first packet.
+fn denial(network: &mut dyn Network, call @ &Call { from, to, port, .. }: &Call, rules: &Rules) -> Result<Check> {
+    if rules.is_policy() {
+        let why = network.why(call, "deny")?;
+        return Ok(verdict(&why, "deny", "it", rules).explained(why));
+    }
     let packet = format!("in_port={},tcp,nw_src={},nw_dst={},tp_dst={port}", from.0, from.address(), to.address());
     let trace: Value = serde_json::from_str(&output_of(rules.command("trace")?.args([&packet, "--json"]))?)?;
     let last_lookup = trace["steps"].as_array().and_then(|steps| steps.iter().rfind(|step| step["step"] == "lookup"));
@@ -136,8 +177,8 @@ fn alert(network: &mut dyn Network, rules: &Rules, detector: &str) -> Result<Che
     ))
 }
 
-fn check(witness: &'static str, passed: bool, saw: impl Into<String>) -> Check {
-    Check { passed, witness, saw: saw.into() }
+pub fn check(witness: &'static str, passed: bool, saw: impl Into<String>) -> Check {
+    Check { passed, witness, saw: saw.into(), listing: None }
 }
 
 /// Quotes the first line.
