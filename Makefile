@@ -5,12 +5,12 @@ CARGO ?= cargo
 BUILD_PACKAGES := clang gcc libc6-dev libelf-dev libpcap-dev libpcre2-dev libvectorscan-dev pkg-config zlib1g-dev
 DEMO_PACKAGES := $(BUILD_PACKAGES) iproute2
 TEST_PACKAGES := $(DEMO_PACKAGES) curl ethtool iputils-ping nftables openssl openvswitch-switch \
-	python3-prometheus-client python3-jsonschema python3-yaml nfdump busybox-static
+	python3-prometheus-client python3-jsonschema python3-yaml nfdump busybox-static chromium chromium-driver
 BENCH_PACKAGES := $(DEMO_PACKAGES) ethtool iperf3 iputils-ping nftables openvswitch-switch openvswitch-switch-dpdk \
 	librte-mempool-ring23 librte-net-null23 librte-net-pcap23
 GUEST_PACKAGES := $(TEST_PACKAGES) kmod qemu-system-x86
 FUZZ_PACKAGES := $(BUILD_PACKAGES) g++
-LINT_PACKAGES := $(FUZZ_PACKAGES) shellcheck
+LINT_PACKAGES := $(FUZZ_PACKAGES) node-typescript shellcheck
 
 # The property tests try the same cases every time, unless given another seed.
 export PROPTEST_RNG_SEED ?= 1
@@ -51,6 +51,7 @@ lint: rust
 	@scripts/need-packages $(LINT_PACKAGES)
 	$(CARGO) fmt --all --check
 	$(CARGO) clippy --locked --workspace --all-targets -- -D warnings
+	tsc --project crates/weir/page
 	shellcheck .ci/run scripts/*
 
 rust:

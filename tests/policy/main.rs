@@ -9,6 +9,8 @@ mod family;
 #[allow(dead_code, reason = "the scenarios use the rest")]
 mod tier;
 
+#[path = "../support/browser.rs"]
+mod browser;
 mod check;
 #[path = "../support/desk.rs"]
 mod desk;
@@ -25,6 +27,7 @@ mod live;
 #[path = "../support/messages.rs"]
 mod messages;
 mod nat;
+mod page;
 mod ports;
 mod quarantine;
 mod recording;

@@ -25,6 +25,7 @@ use std::os::fd::AsFd;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use weir_engine::security::{Meter, Reading};
 use weir_engine::{Assumed, Event, Flow, Pipeline, Switch, Tap, Trace, Worker};
 use weir_wire::{Frame, Meta};
 
@@ -213,6 +214,15 @@ impl Datapath {
         let (flows, next) = desk.ask(read).wait();
         let next_worker = (worker + 1 < self.crew.desks.len()).then_some((worker + 1, 0));
         (flows, next.map(|slot| (worker, slot)).or(next_worker))
+    }
+
+    /// The pipeline in force, and its first `limit` meters. They are read one by one, so that packets pass in between.
+    pub fn readings(&self, limit: usize) -> (Arc<Pipeline>, Vec<(Meter, Reading)>) {
+        let pipeline = lock(&self.pipeline);
+        let read = |&meter: &Meter| {
+            Some((meter, self.crew.desks.first()?.ask(move |thread| thread.engine_now().read(&meter)).wait()?))
+        };
+        (Arc::clone(&pipeline), pipeline.meters().take(limit).filter_map(read).collect())
     }
 
     /// Has the workers report the drops that they have only counted so far.

@@ -17,7 +17,7 @@ use crate::folding::Folder;
 use crate::fragments::Fragments;
 use crate::lessons::Lesson;
 use crate::run::{self, FirstLookup, Job, Prepared, Probe, Run, State};
-use crate::security::{Inspectors, Seat};
+use crate::security::{Inspectors, Meter, Reading, Seat};
 use crate::shortcuts::Shortcuts;
 use crate::tap::Taps;
 use crate::tier::Envelope;
@@ -257,6 +257,11 @@ impl Worker {
     /// What each of the pipeline's [rules](Pipeline::rules) has matched on this worker.
     pub fn rule_counters(&self) -> &[Traffic] {
         &self.state.rule_counters
+    }
+
+    /// For one of the pipeline's [meters](Pipeline::meters). Every worker gives the reading of the whole switch.
+    pub fn read(&mut self, meter: &Meter) -> Option<Reading> {
+        self.state.inspectors.read(&self.pipeline.clusters, meter, self.state.now)
     }
 
     /// The connections in up to `limit` places of the table from `start` on, and where to go on if there are more.

@@ -23,7 +23,7 @@ impl Kind for Anomaly {
         let baseline = seconds(parameters, "baseline")?.unwrap_or(10.0);
         let delta = required(number(parameters, "delta", 1e9)?, "delta", "by how many percent the rate may rise")?;
         let baseline = ((baseline / time * SLOTS as f64).round() as u64).max(1);
-        Ok(Limit::new(Shape { baseline, ..window(time) }, delta))
+        Ok(Limit::new(Shape { baseline, ..window(time) }, "delta", delta))
     }
 
     #[inline(always)]

@@ -32,7 +32,8 @@ impl Kind for Dos {
         };
         // Decimal fractions are inexact: 0.29 * 100 falls just short of 29.
         let allowed = (rate * unit * time * (1.0 + 1e-14)).floor();
-        Ok(Limit { scale: 1.0 / (unit * time), ..Limit::new(Shape { packets, ..window(time) }, allowed) })
+        let parameter = if packets { "pps" } else { "mbps" };
+        Ok(Limit { scale: 1.0 / (unit * time), ..Limit::new(Shape { packets, ..window(time) }, parameter, allowed) })
     }
 
     #[inline(always)]

@@ -57,6 +57,14 @@ impl Known {
         facts
     }
 
+    /// The best name for one end, and where it is from. The name that a client asked a server for comes last.
+    pub fn name(&self, end: End) -> Option<(&str, &'static str)> {
+        let sources = [(Source::Dhcp, "dhcp"), (Source::Lldp, "lldp"), (Source::Dns, "dns")];
+        let subjects = sources.map(|(source, word)| (Subject::Name(end, source), word));
+        let mut all = subjects.into_iter().chain((end == End::Server).then_some((Subject::Host, "host")));
+        all.find_map(|(subject, word)| Some((self.values(subject).first()?.as_str(), word)))
+    }
+
     fn values(&self, subject: Subject) -> &[String] {
         match subject {
             Subject::App => &[][..],

@@ -19,7 +19,7 @@ pub(crate) use table::Table;
 
 use crate::balance::Pools;
 use crate::clock::Timetable;
-use crate::security::Cluster;
+use crate::security::{Cluster, Meter};
 use crate::shortcuts::Context;
 use crate::{Origin, Rule};
 
@@ -110,6 +110,11 @@ impl Pipeline {
     /// Every pipeline of a process has a number of its own, and a later one has a higher.
     pub fn epoch(&self) -> u64 {
         self.epoch
+    }
+
+    /// The security actions that count, cluster by cluster.
+    pub fn meters(&self) -> impl Iterator<Item = &Meter> {
+        self.clusters.iter().flat_map(|cluster| &cluster.meters)
     }
 
     pub fn pools(&self) -> &Pools {

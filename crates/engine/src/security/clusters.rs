@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use foldhash::HashMap;
 
 use super::inspectors::Running;
-use super::{Detector, Effects, Member, Policy, Seat, SecurityAction, Term};
+use super::{Detector, Effects, Member, Meter, Policy, Reading, Seat, SecurityAction, Term};
 use crate::{Action, Connection};
 
 /// Adjacent security actions, which all see the packet before any policy applies.
@@ -61,12 +61,15 @@ pub struct Cluster {
     pub key: u64,
     /// None if actions feed the cluster but none judges it.
     pub(super) shared: Option<Box<dyn Shared>>,
+    /// Those of its members that count across connections.
+    pub(crate) meters: Vec<Meter>,
 }
 
 struct Planned {
     identity: Identity,
     first_rule: u32,
     members: Vec<SecurityAction>,
+    meters: Vec<Meter>,
 }
 
 #[derive(Default)]
@@ -92,17 +95,22 @@ impl ClusterPlan {
         let cluster = identity.map_or(0, |identity| self.number(identity, rule));
         let others = ids.iter().rev().skip(1);
         let also_feeds = others.map(|&id| self.number(Identity::Named(kind, id), rule)).collect();
-        let members = &mut self.clusters[cluster as usize].members;
+        let Planned { members, meters, .. } = &mut self.clusters[cluster as usize];
         members.push(action.clone());
         let (policy, effects, member) = (action.policy(), action.effects(), members.len() as u32 - 1);
         let (quarantine, id) = (action.0.quarantine, ids.last().copied());
+        if action.0.settings.spans_connections() {
+            let (by, quarantines, cluster, member) =
+                (action.0.by, quarantine.is_some(), cluster as usize, member as usize);
+            meters.push(Meter { name: kind, id, rule, by, policy, quarantines, cluster, member });
+        }
         let is_plain = ids.len() <= 1 && quarantine.is_none();
         Check { name: kind, policy, quarantine, effects, id, cluster, member, also_feeds, is_plain }
     }
 
     fn number(&mut self, identity: Identity, first_rule: u32) -> u32 {
         *self.numbers.entry(identity).or_insert_with(|| {
-            self.clusters.push(Planned { identity, first_rule, members: Vec::new() });
+            self.clusters.push(Planned { identity, first_rule, members: Vec::new(), meters: Vec::new() });
             self.clusters.len() as u32 - 1
         })
     }
@@ -118,12 +126,12 @@ impl ClusterPlan {
                 earlier.get(&Identity::Private { kind, rule: (*ancestors.get(rule as usize)?)?, nth })
             }
         };
-        let build = |Planned { identity, first_rule, members }| {
+        let build = |Planned { identity, first_rule, members, meters }| {
             let ancestor = ancestor(identity);
             let before = ancestor.and_then(|cluster| cluster.shared.as_deref());
             let shared = members.first().map(|first| first.0.settings.cluster(&members, before)).transpose();
             let key = ancestor.map_or_else(|| KEYS.fetch_add(1, Ordering::Relaxed), |cluster| cluster.key);
-            Ok(Cluster { identity, key, shared: shared.map_err(|message| (first_rule, message))? })
+            Ok(Cluster { identity, key, shared: shared.map_err(|message| (first_rule, message))?, meters })
         };
         self.clusters.into_iter().map(build).collect()
     }
@@ -132,6 +140,7 @@ impl ClusterPlan {
 /// What workers share of a cluster, with its type erased.
 pub trait Shared: Any + Send + Sync {
     fn start(&self, seat: Seat, previous: Option<Box<dyn Running>>) -> Box<dyn Running>;
+    fn read(&self, own: Option<&mut dyn Running>, member: usize, now: u64) -> Option<Reading>;
 }
 
 struct SharedBy<D: Detector>(Arc<D::Cluster>);
@@ -148,5 +157,9 @@ impl<D: Detector> Shared for SharedBy<D> {
     fn start(&self, seat: Seat, previous: Option<Box<dyn Running>>) -> Box<dyn Running> {
         let previous = previous.and_then(|previous| (previous as Box<dyn Any>).downcast::<D>().ok());
         Box::new(D::start(self.0.clone(), seat, previous.map(|previous| *previous)))
+    }
+
+    fn read(&self, own: Option<&mut dyn Running>, member: usize, now: u64) -> Option<Reading> {
+        D::read(&self.0, own.and_then(|own| (own as &mut dyn Any).downcast_mut()), member, now)
     }
 }

@@ -4,7 +4,7 @@ use std::any::Any;
 
 use foldhash::HashMap;
 
-use super::{Check, Cluster, Detector, Revisit, Seat, Subject};
+use super::{Check, Cluster, Detector, Meter, Reading, Revisit, Seat, Subject};
 use crate::NEVER;
 
 /// A detector, with its type erased.
@@ -103,6 +103,11 @@ impl Inspectors {
             }
             self.wake_at(cluster, std::mem::replace(&mut subject.findings.wake, NEVER));
         }
+    }
+
+    pub fn read(&mut self, clusters: &[Cluster], meter: &Meter, now: u64) -> Option<Reading> {
+        let own = self.by_cluster.get_mut(meter.cluster)?.detector.as_deref_mut();
+        clusters.get(meter.cluster)?.shared.as_ref()?.read(own, meter.member, now)
     }
 
     pub fn wake_at(&mut self, cluster: u32, time: u64) {

@@ -13,6 +13,7 @@ mod action;
 mod clusters;
 mod files;
 mod inspectors;
+mod meter;
 mod parameters;
 mod subject;
 
@@ -25,6 +26,7 @@ pub use action::{By, Policy, Registration, SecurityAction};
 pub(crate) use clusters::{Check, Cluster, ClusterPlan, Inspection};
 pub use files::{Compiled, Files, Shelf};
 pub(crate) use inspectors::Inspectors;
+pub use meter::{Level, Meter, Reading};
 pub use parameters::{ParameterError, Parameters};
 pub(crate) use subject::Findings;
 pub use subject::{Subject, Tracking};
@@ -105,5 +107,11 @@ pub trait Detector: Sized + Send + 'static {
     /// Called at the time asked for with [`Subject::wake_at`]. Returns when to be called next, or [`NEVER`].
     fn tick(&mut self, _now: u64, _connections: &dyn Revisit) -> u64 {
         NEVER
+    }
+
+    /// None for a kind that counts nothing. `own` is the asking worker's state, if it has any. That worker's packets
+    /// wait meanwhile, so the work must be small, and no verdict may change by it.
+    fn read(_cluster: &Self::Cluster, _own: Option<&mut Self>, _member: usize, _now: u64) -> Option<Reading> {
+        None
     }
 }

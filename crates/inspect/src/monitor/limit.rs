@@ -12,6 +12,8 @@ const MAX_SECONDS: f64 = 7.0 * 24.0 * 3600.0;
 #[derive(Clone, Copy, Debug)]
 pub struct Limit {
     pub shape: Shape,
+    /// The one that sets the threshold.
+    pub parameter: &'static str,
     /// It fires while the gauge's level is above this.
     pub threshold: f64,
     /// Turns a level into the unit in which the threshold was written.
@@ -21,8 +23,8 @@ pub struct Limit {
 }
 
 impl Limit {
-    pub fn new(shape: Shape, threshold: f64) -> Self {
-        Self { shape, threshold, scale: 1.0, port: None }
+    pub fn new(shape: Shape, parameter: &'static str, threshold: f64) -> Self {
+        Self { shape, parameter, threshold, scale: 1.0, port: None }
     }
 }
 
@@ -45,10 +47,10 @@ pub fn number(parameters: &Parameters, name: &str, most: f64) -> Result<Option<f
 }
 
 /// The limit of an action that fires on more than `name` different things within `time`.
-pub fn count(parameters: &Parameters, name: &str, most: u32, things: &str) -> Result<Limit, ParameterError> {
+pub fn count(parameters: &Parameters, name: &'static str, most: u32, things: &str) -> Result<Limit, ParameterError> {
     let allowed = parameters.parse(name, &format!("a whole number from 1 to {most}"), |n| (1..=most).contains(n))?;
     let time = seconds(parameters, "time")?;
     let allowed = required(allowed, name, &format!("how many {things} are allowed"))?;
     let time = required(time, "time", &format!("the seconds within which {things} are counted"))?;
-    Ok(Limit::new(window(time), allowed.into()))
+    Ok(Limit::new(window(time), name, allowed.into()))
 }

@@ -20,7 +20,7 @@ mod view;
 use std::sync::{Arc, OnceLock};
 
 use weir_engine::security::{
-    By, Detector, Effects, Files, Member, ParameterError, Parameters, Policy, Revisit, Seat, Subject,
+    By, Detector, Effects, Files, Member, ParameterError, Parameters, Policy, Reading, Revisit, Seat, Subject,
 };
 use weir_engine::{NEVER, Signature, tier};
 use weir_wire::{Layer, Tuple};
@@ -111,10 +111,18 @@ impl<G: Gauge> Views<G> {
 /// One member's test.
 struct Test {
     view: usize,
+    parameter: &'static str,
     threshold: f64,
     scale: f64,
     port: Option<u16>,
     blocks: bool,
+}
+
+impl Test {
+    /// A level in the unit in which the threshold was written.
+    fn as_written(&self, level: f64) -> f64 {
+        (level * self.scale * 1e6).round() / 1e6
+    }
 }
 
 /// A view, as all workers know it.
@@ -165,7 +173,7 @@ impl<K: Kind> Detector for Monitor<K> {
         let mut plans: Vec<Plan<K::Gauge>> = Vec::with_capacity(1);
         let mut tests = Vec::with_capacity(members.len());
         for member in members {
-            let Limit { shape, threshold, scale, port } = *member.settings;
+            let Limit { shape, parameter, threshold, scale, port } = *member.settings;
             let shape = Shape { by: member.by, ..shape };
             let view = plans.iter().position(|plan| plan.shape == shape).unwrap_or_else(|| {
                 let earlier = previous.and_then(|cluster| cluster.plans.iter().find(|plan| plan.shape == shape));
@@ -188,7 +196,7 @@ impl<K: Kind> Detector for Monitor<K> {
                 (Some(ports), Some(port)) => ports.push(port),
                 _ => *ports = None,
             }
-            tests.push(Test { view, threshold, scale, port, blocks: member.policy != Policy::Alert });
+            tests.push(Test { view, parameter, threshold, scale, port, blocks: member.policy != Policy::Alert });
         }
         plans.iter_mut().filter_map(|plan| plan.ports.as_mut()).for_each(|ports| ports.sort_unstable());
         Ok(Cluster { tests: tests.into(), plans: plans.into() })
@@ -227,6 +235,19 @@ impl<K: Kind> Detector for Monitor<K> {
         let next = self.kind.tick(now, connections, &mut self.views);
         self.views.0.iter_mut().map(|view| view.tick(now)).fold(next, u64::min)
     }
+
+    fn read(cluster: &Self::Cluster, own: Option<&mut Self>, member: usize, now: u64) -> Option<Reading> {
+        let test = cluster.tests.get(member)?;
+        let plan = &cluster.plans[test.view];
+        let look = |table: &mut table::Table<K::Gauge>| table.highest(now, test.port);
+        let (mut levels, is_partial) = match plan.meeting.get() {
+            Some(meeting) => look(&mut view::lock(meeting)),
+            None => own.and_then(|own| own.views.0[test.view].own_table()).map(look).unwrap_or_default(),
+        };
+        levels.iter_mut().for_each(|level| level.value = test.as_written(level.value));
+        let (threshold, window) = (test.as_written(test.threshold), plan.shape.slot * SLOTS);
+        Some(Reading { parameter: test.parameter, threshold, window, levels, is_partial })
+    }
 }
 
 impl<K: Kind> Monitor<K> {
@@ -253,7 +274,7 @@ impl<K: Kind> Monitor<K> {
                 ..Signature::default()
             })
         });
-        subject.fire(signature, (level * test.scale * 1e6).round() / 1e6);
+        subject.fire(signature, test.as_written(level));
         if test.blocks && !subject.is_trace {
             self.kind.blocked(subject, view.shape.by);
         }

@@ -8,7 +8,7 @@ use std::collections::HashMap;
 
 use indexmap::IndexMap;
 use weir_engine::NEVER;
-use weir_engine::security::By;
+use weir_engine::security::{By, Level};
 use weir_wire::{Address, Tuple};
 
 use super::{Gauge, Keyed, Lease, Sample, Shape};
@@ -19,6 +19,10 @@ const MAX_BYTES: usize = 64 << 20;
 const GENEROUS_ITEMS: usize = 1 << 16;
 /// Sweeps are about a second apart at least, and on a grid, so that many tables share one tick.
 const SWEEP_GRID: u64 = 1 << 30;
+/// A reading looks at this many keys and as many alarms, while packets wait,
+const KEYS_READ: usize = 2048;
+/// and reports this many.
+const LEVELS_READ: usize = 5;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Key {
@@ -123,6 +127,24 @@ impl<G: Gauge> Table<G> {
     pub fn room(&mut self, key: &Key) -> u64 {
         let threshold = self.thresholds.lowest;
         self.current(key).map_or(0, |gauge| gauge.room(threshold))
+    }
+
+    /// The highest levels, on one port or on any, and whether keys were left unread.
+    pub fn highest(&mut self, now: u64, port: Option<u16>) -> (Vec<Level>, bool) {
+        self.advance(self.shape.slot_at(now));
+        let is_unread = |key: &&Key| self.gauges.get_index_of(*key).is_some_and(|at| at >= KEYS_READ);
+        let alarmed = self.alarms.levels.keys().take(KEYS_READ).filter(is_unread);
+        let is_asked = |key: &&Key| port.is_none() || key.port == port;
+        let keys: Vec<Key> = self.gauges.keys().take(KEYS_READ).chain(alarmed).filter(is_asked).copied().collect();
+        let has_address = self.shape.by != By::All;
+        let level = |key: Key| {
+            let value = self.current(&key).map(G::level).filter(|&level| level > 0.0)?;
+            Some(Level { address: has_address.then(|| key.address.to_ip(true).to_canonical()), port: key.port, value })
+        };
+        let mut levels: Vec<_> = keys.into_iter().filter_map(level).collect();
+        levels.sort_by(|one, other| other.value.total_cmp(&one.value));
+        levels.truncate(LEVELS_READ);
+        (levels, self.gauges.len() > KEYS_READ)
     }
 
     pub fn set_thresholds(&mut self, thresholds: Thresholds) {
@@ -292,6 +314,19 @@ mod tests {
     fn see<G: Gauge>(table: &mut Table<G>, number: u32, item: u64) {
         table.add(table.slot, key(number), Sample { item, amount: 1 });
         assert!(table.gauges.len() <= MAX_KEYS && table.bytes() <= MAX_BYTES);
+    }
+
+    #[test]
+    fn a_reading_finds_an_alarm_behind_a_crowd_and_falls_with_time() {
+        let mut table =
+            Table::<Ring>::new(Shape { by: By::Source, ..window(1.0) }, Thresholds { lowest: 5.0, highest: 5.0 });
+        table.advance(100);
+        (1..10_000).chain([7, 7]).chain([10_000; 6]).for_each(|number| see(&mut table, number, 0));
+        let (levels, is_partial) = table.highest(0, None);
+        let highest: Vec<_> = levels.iter().map(|level| (level.address, level.value)).take(2).collect();
+        assert_eq!(highest, [(Some([0, 0, 39, 16].into()), 6.0), (Some([0, 0, 0, 7].into()), 3.0)]);
+        assert_eq!((levels.len(), is_partial), (LEVELS_READ, true));
+        assert_eq!(table.highest(table.shape.end_of(116), None).0, []);
     }
 
     #[test]

@@ -52,7 +52,7 @@ pub struct View<G> {
     access: Access<G>,
 }
 
-fn lock<G>(meeting: &Meeting<G>) -> MutexGuard<'_, Table<G>> {
+pub(super) fn lock<G>(meeting: &Meeting<G>) -> MutexGuard<'_, Table<G>> {
     meeting.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
@@ -127,6 +127,12 @@ impl<G: Gauge> View<G> {
             Access::Own(table) => table.alarms().level(key),
             Access::Shared(delegate) => delegate.alarms.level(key),
         }
+    }
+
+    /// With all that was batched. None if workers share the table.
+    pub(super) fn own_table(&mut self) -> Option<&mut Table<G>> {
+        self.merge(None);
+        if let Access::Own(table) = &mut self.access { Some(table) } else { None }
     }
 
     /// Hands in what no later packet has, and sweeps. Returns when to be ticked next.

@@ -8,6 +8,7 @@
 
 mod call;
 mod gate;
+mod page;
 mod patience;
 mod routes;
 mod seats;

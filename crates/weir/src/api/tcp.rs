@@ -57,6 +57,7 @@ impl ApiArgs {
         for listener in &listeners {
             let (scheme, address) = (if tls.is_some() { "https" } else { "http" }, listener.local_addr()?);
             note(format_args!("the API is at {scheme}://{address} and its read token in {read_token:?}"));
+            note(format_args!("to watch the switch, open {scheme}://{address}/ in a browser and paste that token"));
         }
         Ok(Some((listeners, Guard { tokens, tls })))
     }

@@ -213,7 +213,7 @@ fn is_incidental(entry: &Entry) -> bool {
     !matches!(entry.reason(), None | Some(Rule | NoRule | Spoofed | NoHandshake | OneWay | Discarded))
 }
 
-fn service_of(entry: &Entry) -> String {
+pub fn service_of(entry: &Entry) -> String {
     let name = weir_policy::service_name(entry.protocol, entry.server.port.unwrap_or(0));
     match entry.server.port {
         _ if entry.eth_type == ether::ARP => "arp".into(),

@@ -1,6 +1,8 @@
 //! The table of routes, and the two things that are made of it: the router and the OpenAPI description.
 
 mod capture;
+mod conversations;
+mod detectors;
 mod events;
 mod learning;
 mod metrics;
@@ -48,6 +50,8 @@ const ROUTES: &[Route] = &[
     route!(Read, reading::why),
     route!(Read, reading::history),
     route!(Read, learning::learn),
+    route!(Read, conversations::conversations),
+    route!(Read, detectors::detectors),
     route!(Read, events::events),
     route!(Read, events::alerts),
     route!(Read, metrics::metrics),
@@ -62,7 +66,7 @@ const ROUTES: &[Route] = &[
 ];
 
 pub fn router() -> Router {
-    let mut router = Router::new();
+    let mut router = super::page::router();
     for &Route { access, description, handler } in ROUTES {
         for (path, item) in &mut description().paths.paths {
             for (method, operation) in operations(item) {
