@@ -87,6 +87,7 @@ fn the_page_shows_the_switch_and_keeps_names_as_text() -> Result<()> {
     assert_eq!(browser.evaluate("location.href")?, ORIGIN);
     let edges = browser.evaluate("[...document.querySelectorAll('.edge')].map(it => it.ariaLabel).join()")?.to_string();
     ["allowed tcp/443", "would drop tcp/23", "denied udp/100"].into_iter().for_each(|edge| assert_says(&edges, edge));
+    assert!(!edges.contains("allowed udp"), "what a detector tracks has not passed: {edges}");
     let received = "document.querySelector('#ports td:nth-child(2)').textContent";
     wait_until("a port's rate is above zero", || {
         let is_positive = |rate: &str| rate.starts_with(|digit| matches!(digit, '1'..='9'));
