@@ -97,6 +97,7 @@ fn the_page_shows_the_switch_and_keeps_names_as_text() -> Result<()> {
     browser.focus("#map svg")?;
     browser.press(&format!("{ARROW_UP}{ENTER}"))?;
     browser.wait_for("#why", "198.18.0.3 → 198.18.0.2 udp/1001 denied by the rule rest rule p.yaml:13")?;
+    assert!(!browser.text("#why")?.contains("allowed"));
     browser.press(&format!("/198.18.0.1 198.18.0.2 tcp/443{ENTER}"))?;
     for words in ["allowed by the rule web", DEVICE, SITE, "to deny"] {
         browser.wait_for("#why", words)?;

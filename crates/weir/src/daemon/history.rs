@@ -36,6 +36,9 @@ impl Daemon {
             };
             open.extend(flows.into_iter().filter(is_asked));
         }
+        if self.datapath.pipeline().has_verdicts() {
+            open.retain(crate::history::has_passed);
+        }
         let history = &self.events.history;
         let evidence = query.gather(&self.history(), &open, history.keeping);
         let (file, revision) = (self.policy(), lock(&self.in_force).revision.clone());

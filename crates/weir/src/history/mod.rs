@@ -310,3 +310,8 @@ impl History {
 pub fn now() -> u64 {
     std::time::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_nanos() as u64)
 }
+
+/// Whether a tracked connection is known to have got through. A detector also tracks what a rule then drops.
+pub fn has_passed(flow: &Flow) -> bool {
+    flow.judgement.is_some() || flow.committed || flow.to_client.packets > 0
+}

@@ -90,8 +90,7 @@ fn open_connections(daemon: &Daemon) -> Vec<Flow> {
         (flows, next) = daemon.datapath.connections(cursor);
         open.extend(flows);
     }
-    // A detector also tracks what is then dropped. Without a verdict, only an answer shows that a connection has passed.
-    open.retain(|flow| !flow.phase.is_over() && (flow.judgement.is_some() || flow.to_client.packets > 0));
+    open.retain(|flow| !flow.phase.is_over() && history::has_passed(flow));
     open
 }
 
