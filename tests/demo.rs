@@ -89,6 +89,7 @@ fn tells_the_story(stage: &Stage, setting: &str) -> Result<()> {
         &format!("drops it, by rule the-rest at weir.yaml:{line}"),
         "never found port 80 open",
         "read \"GET /../../etc/pas\" and no more",
+        "blocked by sec_dpi at weir.yaml:8",
         "blocked by sec_dos",
         "All 9 steps passed.",
     ] {

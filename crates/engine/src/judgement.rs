@@ -28,6 +28,12 @@ impl Outcome {
         }
     }
 
+    /// Whether it leaves an earlier `would_drop` with this reason in place. A packet that is spoofed, say, would never
+    /// have got as far as a later one.
+    pub(crate) fn yields_to_audit(self, reason: Option<Reason>) -> bool {
+        self == Outcome::Allow || self == Outcome::WouldDrop && reason.is_some_and(|reason| reason != Reason::Rule)
+    }
+
     pub fn passes(self) -> bool {
         matches!(self, Outcome::Allow | Outcome::WouldDrop)
     }

@@ -276,9 +276,11 @@ impl Flattener<'_> {
                     }
                 }
                 Step::Act(Action::Ct(_) | Action::PushMpls(_) | Action::PopMpls(_)) => return None,
-                Step::Act(Action::Verdict(ruling)) if ruling.outcome == Outcome::WouldDrop => self.audited = found,
                 Step::Act(Action::Verdict(ruling)) => {
-                    self.audited = self.audited.filter(|_| ruling.outcome == Outcome::Allow)
+                    let earlier = self.audited.and_then(|flow| self.pipeline.rules()[flow as usize].ruling());
+                    if !earlier.is_some_and(|earlier| ruling.outcome.yields_to_audit(earlier.reason)) {
+                        self.audited = found.filter(|_| ruling.outcome == Outcome::WouldDrop);
+                    }
                 }
                 Step::Act(Action::CtClear) => {}
                 Step::Act(action) => self.ops.push(Op::Edit(action.clone())),

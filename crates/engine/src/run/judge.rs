@@ -34,7 +34,8 @@ impl<R: Recorder> Run<'_, '_, R> {
         let copy = self.prepared.headers.key.get(Field::OutPort) as u32;
         let new = match self.state.docket.latest {
             Some((earlier, _))
-                if (earlier.outcome, outcome) == (Outcome::WouldDrop, Outcome::Allow)
+                if earlier.outcome == Outcome::WouldDrop
+                    && outcome.yields_to_audit(earlier.reason)
                     && [0, copy].contains(&earlier.copy) =>
             {
                 earlier

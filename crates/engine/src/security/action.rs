@@ -3,7 +3,7 @@
 use std::any::Any;
 use std::fmt;
 use std::hash::{Hash, Hasher};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use super::clusters::{Shared, share};
 use super::parameters::unexpected;
@@ -103,7 +103,8 @@ impl Registration {
         let quarantine = term(parameters, by, settings.spans_connections())?;
         effects.tracks |= quarantine.is_some();
         let policy = policy.unwrap_or(default_policy);
-        Ok(SecurityAction(Arc::new(Parts { name: self.name, policy, quarantine, ids, by, effects, settings })))
+        let line = OnceLock::new();
+        Ok(SecurityAction(Arc::new(Parts { name: self.name, policy, quarantine, ids, by, effects, settings, line })))
     }
 }
 
@@ -155,11 +156,23 @@ pub(super) struct Parts {
     pub by: By,
     pub effects: Effects,
     pub settings: Box<dyn Configured>,
+    /// Where it is written, if that is not in its rule's line.
+    pub line: OnceLock<u32>,
 }
 
 impl SecurityAction {
     pub fn name(&self) -> &'static str {
         self.0.name
+    }
+
+    /// That of the cluster which it judges.
+    pub fn id(&self) -> Option<u32> {
+        self.0.ids.last().copied()
+    }
+
+    /// Has its alerts name this line of its rule's file.
+    pub fn place_at(&self, line: u32) {
+        self.0.line.get_or_init(|| line);
     }
 
     pub fn policy(&self) -> Policy {

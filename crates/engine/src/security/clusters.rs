@@ -26,6 +26,8 @@ pub struct Check {
     pub effects: Effects,
     /// The `id` that its alerts report.
     pub id: Option<u32>,
+    /// The line that they name, if not the rule's.
+    pub line: Option<u32>,
     /// The cluster that it judges, and its place among that cluster's members.
     pub cluster: u32,
     pub member: u32,
@@ -105,7 +107,18 @@ impl ClusterPlan {
             meters.push(Meter { name: kind, id, rule, by, policy, quarantines, cluster, member });
         }
         let is_plain = ids.len() <= 1 && quarantine.is_none();
-        Check { name: kind, policy, quarantine, effects, id, cluster, member, also_feeds, is_plain }
+        Check {
+            name: kind,
+            line: action.0.line.get().copied(),
+            policy,
+            quarantine,
+            effects,
+            id,
+            cluster,
+            member,
+            also_feeds,
+            is_plain,
+        }
     }
 
     fn number(&mut self, identity: Identity, first_rule: u32) -> u32 {

@@ -146,3 +146,14 @@ fn plain_rules_have_their_drops_reported_only_to_a_listener() {
     let found = decisions(&mut rig).into_iter().map(|one| (one.judgement.origin.map(|at| at.line), one.is_refusal));
     assert_eq!((found.collect::<Vec<_>>(), decisions(&mut deaf)), (vec![(Some(4), false), (None, false)], vec![]));
 }
+
+#[test]
+fn under_audit_the_first_reason_to_drop_is_the_one_that_counts() {
+    let because = |reason| Action::Verdict(Ruling { outcome: Outcome::WouldDrop, rule: None, reason: Some(reason) });
+    let mut rig = listening(vec![
+        rule(0, 0, all(), [because(Reason::Spoofed), Action::Resubmit(1)]),
+        rule(1, 0, all(), [because(Reason::NoRule), Action::Output(2)]),
+    ]);
+    assert_eq!(rig.fate(1, &Draft::udp(V4.at(1, 1), V4.at(2, 2))), "passed");
+    assert_eq!(rig.stats().would_drop.into_iter().collect::<Vec<_>>(), [((None, "spoofed"), 1)]);
+}

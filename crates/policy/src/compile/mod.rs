@@ -26,11 +26,12 @@ mod translation;
 
 use std::sync::Arc;
 
+use foldhash::HashMap;
 use weir_engine::security::{Files, Registration};
-use weir_engine::{BuildError, Origin};
+use weir_engine::{Action, BuildError, Origin};
 use weir_facts::{End, Resolver, Settings};
 
-use crate::{Attachment, Axis, Place, Policy, Port, Site};
+use crate::{Attachment, Axis, Place, Policy, Port, Profile, Site};
 use layout::Sheet;
 pub use tags::Budget;
 
@@ -41,6 +42,8 @@ pub struct Tables {
     file: Arc<str>,
     /// For each line of the text, the policy's line that it stands for, or 0.
     origins: Vec<u32>,
+    /// The line of each inspector, by its action and id. Several may be in one flow.
+    inspectors: HashMap<(&'static str, Option<u32>), u32>,
     resolvers: Vec<Resolver>,
     dhcp_ports: Vec<u32>,
 }
@@ -66,7 +69,16 @@ pub fn compile_within(policy: &Policy, site: &Site, budget: Budget) -> Result<Ta
     guard::write(&job, rules.asks_about(Axis::Minute), &mut sheet);
     ports::write_ingress(&job, &mut sheet);
     let (text, origins) = sheet.finish();
-    Ok(Tables { text, file: policy.file.clone(), origins, resolvers: job.resolvers(), dhcp_ports: job.dhcp_ports() })
+    let inspectors = policy.profiles.iter().flat_map(Profile::clusters);
+    let inspectors = inspectors.map(|(id, one)| ((one.action, Some(id)), one.place.line)).collect();
+    Ok(Tables {
+        text,
+        file: policy.file.clone(),
+        origins,
+        inspectors,
+        resolvers: job.resolvers(),
+        dhcp_ports: job.dhcp_ports(),
+    })
 }
 
 impl Tables {
@@ -87,6 +99,13 @@ impl Tables {
         match weir_openflow::parse_flows("", &self.text, kinds, files, learning) {
             Ok(mut rules) => {
                 rules.iter_mut().for_each(|rule| rule.origin = origin(rule.origin.line));
+                for action in rules.iter().flat_map(|rule| &rule.actions) {
+                    if let Action::Security(action) = action
+                        && let Some(&line) = self.inspectors.get(&(action.name(), action.id()))
+                    {
+                        action.place_at(line);
+                    }
+                }
                 Ok(rules)
             }
             Err(errors) => {

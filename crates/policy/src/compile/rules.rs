@@ -154,8 +154,7 @@ impl<'a> Rules<'a> {
             let profiles = inspection.profiles.iter().map(|&at| &job.policy.profiles[at]);
             let mut actions = Vec::new();
             for profile in profiles.clone() {
-                for (nth, inspector) in profile.inspectors.iter().enumerate() {
-                    let id = profile.cluster(nth);
+                for (id, inspector) in profile.clusters() {
                     let mut parameters = inspector.parameters.clone();
                     if inspection.only_alerts {
                         parameters.retain(|(name, _)| name != "policy" && name != "for");
@@ -215,12 +214,4 @@ impl<'a> Rules<'a> {
 
 fn picks_up(rule: &Rule) -> bool {
     rule.midstream && rule.action == Action::Allow
-}
-
-impl crate::Profile {
-    /// The `id` of its `nth` inspector. What a profile has seen outlasts a reload as long as it keeps its name.
-    pub fn cluster(&self, nth: usize) -> u32 {
-        let same = self.inspectors[..nth].iter().filter(|other| other.action == self.inspectors[nth].action);
-        crc32c::crc32c(self.name.as_bytes()).wrapping_add(same.count() as u32)
-    }
 }

@@ -56,6 +56,16 @@ pub struct Profile {
     pub inspectors: Vec<Inspector>,
 }
 
+impl Profile {
+    /// Each inspector with the id of its cluster. What that has seen outlasts a reload as long as the profile keeps its name.
+    pub fn clusters(&self) -> impl Iterator<Item = (u32, &Inspector)> {
+        self.inspectors.iter().enumerate().map(|(nth, inspector)| {
+            let same = self.inspectors[..nth].iter().filter(|other| other.action == inspector.action);
+            (crc32c::crc32c(self.name.as_bytes()).wrapping_add(same.count() as u32), inspector)
+        })
+    }
+}
+
 /// A security action.
 #[derive(Clone, Debug, Default)]
 pub struct Inspector {

@@ -61,8 +61,7 @@ pub async fn detectors(call: Call) -> Reply {
         let profiles = file.as_ref().map_or(&[][..], |file| &file.policy.profiles);
         let describe = |(meter, reading): (Meter, Reading)| {
             let origin = &pipeline.rules()[meter.rule as usize].origin;
-            let profile =
-                profiles.iter().find(|it| (0..it.inspectors.len()).any(|nth| Some(it.cluster(nth)) == meter.id));
+            let profile = profiles.iter().find(|it| it.clusters().any(|(id, _)| Some(id) == meter.id));
             let levels = reading.levels.iter().map(|it| Level { address: it.address, port: it.port, value: it.value });
             Detector {
                 detector: meter.name,
