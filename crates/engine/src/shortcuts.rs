@@ -14,6 +14,7 @@
 use std::sync::Arc;
 
 use foldhash::HashMap;
+use weir_wire::numbers::{ether, ip};
 use weir_wire::{Field, FlowKey, Headers};
 
 use crate::connections::Connections;
@@ -50,7 +51,10 @@ impl Context {
             let places = mask.0.iter_mut().zip(CONTEXT).filter(|(_, (at, _))| *at == usize::from(word));
             places.for_each(|(mask, (_, outside_tuple))| *mask |= bits & outside_tuple);
         };
-        for rule in rules {
+        // Such rules ask for a hop limit. Heeding that would tie every other way to one TTL.
+        let retypes = |action: &Action| matches!(action, Action::Set { field: Field::IcmpType | Field::TpSrc, .. });
+        let is_retyped = rules.iter().flat_map(|rule| rule.actions.iter()).any(retypes);
+        for rule in rules.iter().filter(|rule| is_retyped || !is_for_discovery(rule)) {
             rule.matches.terms().iter().for_each(|term| include(term.word, term.mask));
             // Actions carry bits of these two from one place to another.
             for field in [Field::IpTtl, Field::VlanTci].into_iter().filter(|&field| rule.matches.get(field).1 != 0) {
@@ -76,6 +80,14 @@ impl Context {
     pub fn of(key: &FlowKey, mask: &Context) -> Self {
         Self(std::array::from_fn(|at| key.words()[CONTEXT[at].0] & mask.0[at]))
     }
+}
+
+/// It matches only ICMPv6 messages that have no connection, and therefore no shortcut.
+fn is_for_discovery(rule: &Rule) -> bool {
+    let exact = |field: Field| Some(rule.matches.get(field)).filter(|(_, mask)| *mask == field.ones()).map(|it| it.0);
+    exact(Field::EthType) == Some(ether::IPV6.into())
+        && exact(Field::IpProto) == Some(ip::ICMPV6.into())
+        && exact(Field::IcmpType).is_some_and(|kind| matches!(kind, 130..=137 | 143))
 }
 
 /// Rules that are met with nothing to do between them. One op holds several, since most rules of a policy only set

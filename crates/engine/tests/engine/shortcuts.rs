@@ -290,6 +290,16 @@ fn takes_shortcut(rig: &mut Rig, draft: &Draft) -> bool {
 }
 
 #[test]
+fn the_hop_limit_of_neighbour_discovery_ties_no_other_way_to_a_ttl() {
+    for (kind, is_free) in [(135, true), (128, false)] {
+        let mut rig = Rig::of(&format!("icmp6,icmp_type={kind},nw_ttl=255,actions=2\nip,actions=ct(commit),2"));
+        let packet = Draft::udp(V4.at(1, 1), V4.at(2, 53));
+        (0..9).for_each(|_| _ = takes_shortcut(&mut rig, &packet));
+        assert_eq!(takes_shortcut(&mut rig, &packet.ttl(7)), is_free);
+    }
+}
+
+#[test]
 fn a_way_may_have_32_lookups() {
     for (last, fits) in [(31, true), (32, false)] {
         let step = |table| format!("table={table},ip,actions=load:{table}->reg15[],ct(commit,table={})\n", table + 1);
