@@ -65,3 +65,14 @@ fn a_typo_is_shown_as_the_manual_shows_it() {
         "help": "did you mean `db`?"});
     assert_eq!(desk.weir("check weir.yaml --json").json(), json!({"valid": false, "warnings": [], "errors": [error]}));
 }
+
+#[test]
+fn compiled_tables_name_the_options_with_which_they_load() {
+    let rules = "rules: [{ from: { dhcp_hostname: a }, to: { dns: example.org }, action: allow }]";
+    let desk = Desk::with("p.yaml", format!("version: 1\nresolvers: [10.0.0.53]\n{rules}\n"));
+    let flows = desk.weir("compile p.yaml").success();
+    let options = flows.lines().find_map(|line| line.strip_prefix("# As a flow file it needs ")).unwrap();
+    assert_eq!(options, "--resolver 10.0.0.53 --dhcp-port 1");
+    desk.write("p.flows", &flows);
+    desk.weir(&format!("check p.flows {options}")).success();
+}

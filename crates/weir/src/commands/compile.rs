@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use serde_json::json;
-use weir_policy::{PortId, Site};
+use weir_policy::{Policy, PortId, Site, Tables};
 
 use crate::load::Loader;
 use crate::output;
@@ -33,6 +33,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         return output::report(true, &json!({"flows": flows}), |_| Ok(()));
     }
     let tables = file.tables(&site)?;
+    let options = options(&file.policy, &tables);
     output::stream(|out| {
         match site {
             Site::Switch(_) => file.policy.numbered_ports().try_for_each(|(id, port)| {
@@ -40,6 +41,22 @@ pub fn run(args: Args) -> Result<ExitCode> {
             })?,
             _ => writeln!(out, "# For a capture: ports are unknown, and what passes is flooded")?,
         }
+        if !options.is_empty() {
+            writeln!(out, "# As a flow file it needs {}", weir_openflow::printable(&options.join(" ")))?;
+        }
         Ok(write!(out, "\n{}", tables.text)?)
     })
+}
+
+/// What a policy says that flows cannot.
+fn options(policy: &Policy, tables: &Tables) -> Vec<String> {
+    let mut learning = weir_facts::Settings::default();
+    tables.trust(&mut learning);
+    let resolvers = learning.resolvers.iter().map(|resolver| match resolver.port {
+        Some(port) => format!("--resolver {}@{port}", resolver.address),
+        None => format!("--resolver {}", resolver.address),
+    });
+    let dhcp_ports = learning.dhcp_ports.iter().filter(|_| tables.text.contains("_dhcp="));
+    let classes = policy.classes.iter().map(|(name, _)| format!("--classes {name}"));
+    resolvers.chain(dhcp_ports.map(|port| format!("--dhcp-port {port}"))).chain(classes).collect()
 }
