@@ -34,7 +34,7 @@ reasons! {
     NoRule "no_rule" "no rule matched",
     Rule "rule" "the rule that matched sends it nowhere",
     Spoofed "spoofed" "its source address does not belong on the port that it came in on",
-    WrongVlan "wrong_vlan" "the port that it came in on does not carry its VLAN",
+    WrongVlan "wrong_vlan" "the port that it came in on does not carry its VLAN, or a second tag would take it into another",
     NotIp "not_ip" "it is neither IP nor ARP, nor of a type that the policy passes",
     RogueServer "rogue_server" "it is a DHCP answer or a router advertisement from a port that may send none",
     Discarded "discarded" "a security action discarded it",

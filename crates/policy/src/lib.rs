@@ -27,4 +27,4 @@ pub use model::*;
 pub use parse::{SCHEMA, parse, service};
 pub use ranges::Ranges;
 pub use reading::{Decision, Ground, Party, Traffic};
-pub use site::{Attachment, Site};
+pub use site::{Attachment, Segment, Site};

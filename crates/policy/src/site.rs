@@ -61,17 +61,31 @@ pub struct Attachment {
     /// As flows name it.
     pub number: u32,
     pub port: PortId,
-    /// Frames pass only between ports of one segment. Each Linux bridge has its own, and all other ports are in 0.
-    pub segment: u8,
+    pub segment: Segment,
     /// A VLAN for this interface alone, in place of its entry's `vlan` and `vlans`.
     pub vlans: Option<(Option<u16>, Ranges)>,
     /// On the machine's own port, its addresses. Any other is one that it routes for, and is behind [`PortId::OTHER`].
     pub own: Option<Ranges>,
 }
 
+/// Frames pass only between ports of one segment. Each Linux bridge has its own, and all other ports are in the default.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Segment {
+    pub number: u8,
+    /// Where its connections are tracked, since two bridges may use the same addresses.
+    pub zone: u16,
+}
+
+impl Segment {
+    /// Numbers change as bridges come and go. Connections outlast that, and restarts, so the zone goes by the name.
+    pub fn of_bridge(number: u8, name: &str) -> Self {
+        Self { number, zone: 1 + (crc32c::crc32c(name.as_bytes()) % u32::from(u16::MAX)) as u16 }
+    }
+}
+
 impl Attachment {
     pub fn new(number: u32, port: PortId) -> Self {
-        Self { number, port, segment: 0, vlans: None, own: None }
+        Self { number, port, segment: Segment::default(), vlans: None, own: None }
     }
 
     /// The VLAN of its untagged frames, and the tags that it carries. None if it carries all as it is.

@@ -4,16 +4,25 @@ use weir_facts::End;
 
 use super::Job;
 use super::axes::{Family, mac};
-use super::layout::{EXEMPT, INGRESS_PORT, IS_ONE_WAY, Sheet, Table, goto, metadata};
+use super::layout::{EXEMPT, INGRESS_PORT, IS_ONE_WAY, SEGMENT, Sheet, Table, goto, in_zone, metadata};
 use crate::reading::{link_local, martians};
 use crate::{Axis, Place, Port, PortId, Ranges, Site};
 
-/// Multicast listeners, without which switches that snoop keep neighbour discovery from them; router solicitations;
-/// and neighbour discovery itself.
-const DISCOVERY: [u8; 7] = [130, 131, 132, 143, 133, 135, 136];
-const DHCP_CLIENTS: [&str; 2] = ["udp,tp_src=68,tp_dst=67", "udp6,tp_src=546,tp_dst=547"];
-const DHCP_SERVERS: [&str; 2] = ["udp,tp_src=67,tp_dst=68", "udp6,tp_src=547,tp_dst=546"];
-const ROUTERS: [&str; 1] = ["icmp6,icmp_type=134"];
+/// What has crossed a router has a lower hop limit, and hosts ignore it. The destination may be any address.
+pub const NEIGHBOURS: [&str; 2] = ["icmp6,icmp_type=135,nw_ttl=255", "icmp6,icmp_type=136,nw_ttl=255"];
+/// Without multicast listener messages, switches that snoop keep neighbour discovery from a host.
+const LISTENERS: [u8; 4] = [130, 131, 132, 143];
+const CLIENTS: [&str; 4] = [
+    "icmp6,icmp_type=133,ipv6_dst=ff02::/16",
+    "icmp6,icmp_type=133,ipv6_dst=fe80::/10",
+    "udp,tp_src=68,tp_dst=67",
+    "udp6,tp_src=546,tp_dst=547,ipv6_dst=ff02::1:2",
+];
+/// A kind of message, and what keeps it to the link.
+type Served = (&'static str, &'static str);
+const DHCP_SERVERS: [Served; 2] =
+    [("udp,tp_src=67,tp_dst=68", ""), ("udp6,tp_src=547,tp_dst=546", "ipv6_dst=fe80::/10")];
+const ROUTERS: [Served; 1] = [("icmp6,icmp_type=134", "ipv6_src=fe80::/10")];
 /// IP and ARP have flows of their own, and a tag is never a frame's type.
 const KNOWN_TYPES: [u128; 5] = [0x0800, 0x0806, 0x8100, 0x86dd, 0x88a8];
 
@@ -90,8 +99,10 @@ fn write_claims(job: &Job, table: Table, axis: Axis, sources: &[Source], sheet: 
 fn write_kinds(job: &Job, needs_clock: bool, sheet: &mut Sheet) {
     let (policy, pass) = (job.policy, EXEMPT.of(true).set() + &goto(Table::Forward));
     sheet.add(Table::Kind, 5, "arp", &pass);
-    DISCOVERY.iter().for_each(|kind| sheet.add(Table::Kind, 5, format!("icmp6,icmp_type={kind}"), &pass));
-    DHCP_CLIENTS.iter().for_each(|matches| sheet.add(Table::Kind, 5, matches, &pass));
+    for kind in LISTENERS {
+        sheet.add(Table::Kind, 5, format!("icmp6,icmp_type={kind},ipv6_dst=ff00::/8,nw_ttl=1"), &pass);
+    }
+    NEIGHBOURS.iter().chain(&CLIENTS).for_each(|matches| sheet.add(Table::Kind, 5, matches, &pass));
     write_servers(job, &DHCP_SERVERS, |port| port.dhcp_server, &pass, sheet);
     write_servers(job, &ROUTERS, |port| port.router, &pass, sheet);
 
@@ -102,7 +113,11 @@ fn write_kinds(job: &Job, needs_clock: bool, sheet: &mut Sheet) {
         None => "clock(),".into(),
     };
     for (ip, _) in Family::BOTH.map(Family::words) {
-        sheet.add(Table::Kind, 3, ip, format!("{quarantine}{clock}ct(table={})", Table::State));
+        for (&segment, &zone) in &job.segments {
+            let within = if job.segments.len() > 1 { metadata(SEGMENT.of(segment)) } else { String::new() };
+            let track = format!("{quarantine}{clock}ct({}table={})", in_zone(zone), Table::State);
+            sheet.add(Table::Kind, 3, format!("{ip},{within}"), track);
+        }
     }
 
     let is_capture = matches!(job.site, Site::Capture(_));
@@ -125,15 +140,16 @@ fn write_kinds(job: &Job, needs_clock: bool, sheet: &mut Sheet) {
 }
 
 /// If any port is marked, these may come from no other.
-fn write_servers(job: &Job, kinds: &[&str], is_marked: fn(&Port) -> bool, pass: &str, sheet: &mut Sheet) {
+fn write_servers(job: &Job, kinds: &[Served], is_marked: fn(&Port) -> bool, pass: &str, sheet: &mut Sheet) {
     let marked: Vec<_> = job.policy.numbered_ports().filter(|(_, port)| is_marked(port)).collect();
-    for kind in kinds {
+    for (kind, scope) in kinds {
+        let proper = format!("{kind},{scope}");
         if marked.is_empty() || matches!(job.site, Site::Capture(_)) {
-            sheet.add(Table::Kind, 5, kind, pass);
+            sheet.add(Table::Kind, 5, proper, pass);
             continue;
         }
         for (id, port) in &marked {
-            sheet.at(port.place).add(Table::Kind, 5, format!("{},{kind}", metadata(INGRESS_PORT.of(id.0))), pass);
+            sheet.at(port.place).add(Table::Kind, 5, format!("{},{proper}", metadata(INGRESS_PORT.of(id.0))), pass);
         }
         sheet.add(Table::Kind, 4, kind, job.refusal("rogue_server", pass));
         sheet.at(Place::default());
@@ -145,8 +161,9 @@ fn write_state(job: &Job, sheet: &mut Sheet) {
     for (_, tcp) in
         Family::BOTH.map(Family::words).into_iter().filter(|_| job.policy.rules.iter().any(|one| one.one_way))
     {
-        let again = format!("{}ct(one_way,table={})", IS_ONE_WAY.of(true).set(), Table::State);
-        sheet.add(Table::State, 2, format!("{tcp},ct_state=+trk+inv,{}", metadata(IS_ONE_WAY.of(false))), again);
+        let again = |zone: &str| format!("{}ct({zone}one_way,table={})", IS_ONE_WAY.of(true).set(), Table::State);
+        let invalid = format!("{tcp},ct_state=+trk+inv,{}", metadata(IS_ONE_WAY.of(false)));
+        sheet.add_in(&job.zones, (Table::State, 2), invalid, again);
     }
     let audited = format!("verdict(would_drop),{}{}", EXEMPT.of(true).set(), goto(Table::Forward));
     sheet.add(Table::State, 1, "ct_state=+trk+inv", if job.audits() { &audited } else { "verdict(deny)" });

@@ -41,12 +41,15 @@ tables! {
     Rules "The rules",
     AfterTrial "The rules behind one that is under audit",
     Pickup "The rules for a segment that is taken for a reply",
+    Successor "The rules that may take over once the application is known",
     Inspect "The profiles",
     Admit "Whether its connection may begin so",
     Refuse "What else is tried for a packet that is refused",
+    Refused "What becomes of it if nothing helps",
     Commit "Remembering its connection",
     Hide "Source NAT, and the replies of destination NAT",
     Deliver "Sending it",
+    Untagged "Whether it had a second tag",
 }
 
 impl Display for Table {
@@ -77,6 +80,8 @@ pub const IS_REVERSED: Slot = Slot { shift: 58, bits: 1 };
 pub const MIDSTREAM: Slot = Slot { shift: 59, bits: 1 };
 pub const ONE_WAY: Slot = Slot { shift: 60, bits: 1 };
 pub const REJECT: Slot = Slot { shift: 61, bits: 1 };
+/// The profiles of the rule that refuses it have yet to see it.
+pub const OWES_INSPECTION: Slot = Slot { shift: 62, bits: 1 };
 
 /// A value for some bits of a word. As text it is `VALUE/MASK`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -138,18 +143,34 @@ impl Sheet {
         self.flows += 1;
     }
 
+    /// Adds a flow for packets that are tracked, once for each zone. `actions` gets the zone as an argument of `ct()`.
+    pub fn add_in(
+        &mut self,
+        zones: &[u16],
+        (table, priority): (Table, u32),
+        matches: impl Display,
+        actions: impl Fn(&str) -> String,
+    ) {
+        for &zone in zones {
+            let within = if zones.len() > 1 { format!("ct_zone={zone},") } else { String::new() };
+            self.add(table, priority, format!("{within}{matches}"), actions(&in_zone(zone)));
+        }
+    }
+
     pub fn flows(&self) -> usize {
         self.flows
     }
 
     /// The first table from this one on that has flows. Stages are written from the last to the first, so it is known.
     pub fn first_from(&self, table: Table) -> usize {
-        (table as usize..self.pages.len()).find(|&at| !self.pages[at].1.is_empty()).unwrap_or(Table::Deliver as usize)
+        (table as usize..Table::Deliver as usize)
+            .find(|&at| !self.pages[at].1.is_empty())
+            .unwrap_or(Table::Deliver as usize)
     }
 
     /// The action that goes on behind a table.
     pub fn goto_after(&self, table: Table) -> String {
-        let mut later = table as usize + 1..self.pages.len();
+        let mut later = table as usize + 1..Table::Deliver as usize;
         format!("goto_table:{}", later.find(|&at| !self.pages[at].1.is_empty()).unwrap_or(Table::Deliver as usize))
     }
 
@@ -167,6 +188,11 @@ impl Sheet {
 
 pub fn goto(table: Table) -> String {
     format!("goto_table:{table}")
+}
+
+/// The argument of `ct()`, with a comma behind it.
+pub fn in_zone(zone: u16) -> String {
+    if zone == 0 { String::new() } else { format!("zone={zone},") }
 }
 
 /// The match for these bits, or nothing if there are none.

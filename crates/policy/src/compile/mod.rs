@@ -24,6 +24,7 @@ mod tags;
 mod terms;
 mod translation;
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use foldhash::HashMap;
@@ -53,6 +54,9 @@ struct Job<'a> {
     policy: &'a Policy,
     site: &'a Site,
     attachments: Vec<Attachment>,
+    /// The zone of each segment.
+    segments: BTreeMap<u8, u16>,
+    zones: Vec<u16>,
 }
 
 pub fn compile(policy: &Policy, site: &Site) -> Result<Tables, BuildError> {
@@ -60,7 +64,14 @@ pub fn compile(policy: &Policy, site: &Site) -> Result<Tables, BuildError> {
 }
 
 pub fn compile_within(policy: &Policy, site: &Site, budget: Budget) -> Result<Tables, BuildError> {
-    let job = Job { policy, site, attachments: site.attachments(policy) };
+    let attachments = site.attachments(policy);
+    let mut segments: BTreeMap<u8, u16> =
+        attachments.iter().map(|one| (one.segment.number, one.segment.zone)).collect();
+    if segments.is_empty() {
+        segments.insert(0, 0);
+    }
+    let zones = Vec::from_iter(segments.values().copied().collect::<BTreeSet<_>>());
+    let job = Job { policy, site, attachments, segments, zones };
     let mut sheet = Sheet::default();
     let rules = rules::Rules::read(&job, budget)?;
     rules.write(&job, &mut sheet)?;

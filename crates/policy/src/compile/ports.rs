@@ -2,8 +2,6 @@
 //!
 //! Inside the switch every frame of a VLAN has its tag, so that addresses are learned for each VLAN.
 
-use std::collections::BTreeSet;
-
 use weir_facts::End;
 use weir_openflow::port_name;
 
@@ -36,7 +34,7 @@ pub fn write(job: &Job, sheet: &mut Sheet) {
         sheet.add(Table::Forward, 0, "ct_state=+trk", judge);
         return sheet.add(Table::Deliver, 0, "", "flood");
     }
-    let has_segments = job.attachments.iter().any(|one| one.segment != 0);
+    let has_segments = job.segments.keys().any(|&segment| segment != 0);
     for one in &job.attachments {
         let (number, vlans) = (port_name(one.number), one.carried(job.policy));
         sheet.at(job.place_of(one));
@@ -50,7 +48,7 @@ pub fn write(job: &Job, sheet: &mut Sheet) {
                 sheet.add(Table::Forward, 2, format!("in_port={number}"), across);
                 INGRESS_PORT.of(far.port.0)
             }
-            None if has_segments => SEGMENT.of(one.segment),
+            None if has_segments => SEGMENT.of(one.segment.number),
             None => Bits::default(),
         };
         let carried = match &vlans {
@@ -66,14 +64,15 @@ pub fn write(job: &Job, sheet: &mut Sheet) {
         }
         if let Some((Some(native), _)) = vlans {
             let matches = format!("out_port={number},dl_vlan={native}");
-            sheet.add(Table::Deliver, 1, matches, format!("pop_vlan,output:{number}"));
+            sheet.add(Table::Deliver, 1, matches, format!("pop_vlan,{}", goto(Table::Untagged)));
+            // A second tag would now be the first, and take the frame into another VLAN.
+            sheet.add(Table::Untagged, 1, format!("out_port={number},vlan_tci=0"), format!("output:{number}"));
+            sheet.add(Table::Untagged, 0, format!("out_port={number}"), "verdict(deny,reason=wrong_vlan)");
         }
         sheet.add(Table::Deliver, 0, format!("out_port={number}"), format!("output:{number}"));
     }
-    let segments: BTreeSet<u8> =
-        job.attachments.iter().map(|one| one.segment).filter(|&segment| segment != 0).collect();
     sheet.at(Place::default());
-    for segment in segments {
+    for &segment in job.segments.keys().filter(|&&segment| segment != 0) {
         let learn = format!("normal(table={},domain={segment})", Table::Egress);
         sheet.add(Table::Forward, 1, metadata(SEGMENT.of(segment)), learn);
     }
@@ -117,7 +116,7 @@ pub fn write_ingress(job: &Job, sheet: &mut Sheet) {
     }
     for one in &job.attachments {
         let from = format!("in_port={}", port_name(one.number));
-        let admit = INGRESS_PORT.of(one.port.0).and(SEGMENT.of(one.segment)).set() + &next;
+        let admit = INGRESS_PORT.of(one.port.0).and(SEGMENT.of(one.segment.number)).set() + &next;
         sheet.at(job.place_of(one));
         let Some((native, tags)) = one.carried(job.policy) else {
             sheet.add(Table::Ingress, 0, from, admit);

@@ -20,7 +20,8 @@ use weir_wire::discovery::link_local;
 
 use super::Job;
 use super::axes::{Family, View, mac, number};
-use super::layout::{EXEMPT, INGRESS_PORT, IS_ONE_WAY, SEGMENT, Sheet, Table, goto, metadata};
+use super::guard::NEIGHBOURS;
+use super::layout::{EXEMPT, INGRESS_PORT, IS_ONE_WAY, SEGMENT, Sheet, Table, goto, in_zone, metadata};
 use crate::{Axis, Balancer, Change, MAX_TRANSLATIONS, Place, Ranges, Site, Translation};
 
 /// Above the priority of every entry.
@@ -47,10 +48,6 @@ impl Job<'_> {
         self.translations().next().map(|(_, first)| station(PROBES, outer_address(first)))
     }
 
-    fn segments(&self) -> BTreeSet<u8> {
-        self.attachments.iter().map(|one| one.segment).collect()
-    }
-
     /// The arguments of the `ct()` that applies a mapping. The rules decide about a connection that is seen one way.
     fn apply(&self) -> &'static str {
         if self.policy.rules.iter().any(|rule| rule.one_way) { "one_way,nat" } else { "nat" }
@@ -72,16 +69,17 @@ pub fn write(job: &Job, sheet: &mut Sheet) -> Result<(), BuildError> {
             Change::Destination(address, None) => format!("nat(dst={address})"),
             Change::Balance(balancer) => balance(balancer),
         };
-        let actions = format!("ct({},table={})", commit(&choice, NEW_DESTINATION), Table::NextHop);
+        let actions = |zone: &str| format!("ct({zone}{},table={})", commit(&choice, NEW_DESTINATION), Table::NextHop);
         for matches in matches(job, entry, sheet)? {
-            sheet.at(entry.place).add(Table::Translate, priority, format!("{UNTRANSLATED},{matches}"), &actions);
+            let matches = format!("{UNTRANSLATED},{matches}");
+            sheet.at(entry.place).add_in(&job.zones, (Table::Translate, priority), matches, actions);
         }
     }
     for (ip, _) in Family::BOTH.map(Family::words) {
         for (mark, direction) in [(NEW_DESTINATION, "-rpl"), (NEW_SOURCE, "+rpl")] {
-            let actions = format!("ct({},table={})", job.apply(), Table::NextHop);
+            let actions = |zone: &str| format!("ct({zone}{},table={})", job.apply(), Table::NextHop);
             let matches = format!("{ip},ct_state=+trk{direction},ct_mark={mark}");
-            sheet.at(Place::default()).add(Table::Translate, FIRST + 1, matches, actions);
+            sheet.at(Place::default()).add_in(&job.zones, (Table::Translate, FIRST + 1), matches, actions);
         }
     }
     sheet.add(Table::Translate, FIRST, TO_A_GROUP, goto(Table::Forward));
@@ -96,24 +94,27 @@ pub fn write(job: &Job, sheet: &mut Sheet) -> Result<(), BuildError> {
 /// [`Table::Commit`], which the first packets of an allowed connection meet, with `out_port` set, and [`Table::Hide`].
 pub fn write_commit(job: &Job, sheet: &mut Sheet) -> Result<(), BuildError> {
     job.prober().inspect(|&prober| write_hiding(job, prober, sheet));
-    let (deliver, mut plain) = (sheet.goto_after(Table::Commit), "ct(commit)");
+    let (deliver, mut plain) = (sheet.goto_after(Table::Commit), "commit");
     for (priority, entry) in job.translations() {
         let Change::Source(range) = &entry.change else { continue };
         let addresses = match (range.start(), range.end()) {
             (first, last) if first == last => first.to_string(),
             (first, last) => format!("{first}-{last},persistent"),
         };
-        let actions = format!("ct({}),{deliver}", commit(&format!("nat(src={addresses})"), NEW_SOURCE));
+        let actions =
+            |zone: &str| format!("ct({zone}{}),{deliver}", commit(&format!("nat(src={addresses})"), NEW_SOURCE));
         for matches in matches(job, entry, sheet)? {
-            sheet.at(entry.place).add(Table::Commit, priority, format!("{UNTRANSLATED},{matches}"), &actions);
+            let matches = format!("{UNTRANSLATED},{matches}");
+            sheet.at(entry.place).add_in(&job.zones, (Table::Commit, priority), matches, actions);
         }
         // In a flood, the copy that needs the mapping may not be the first.
-        plain = "ct(commit,tentative)";
+        plain = "commit,tentative";
     }
     for (ip, _) in Family::BOTH.map(Family::words) {
-        sheet.at(Place::default()).add(Table::Commit, 0, ip, format!("{plain},{deliver}"));
+        let actions = |zone: &str| format!("ct({zone}{plain}),{deliver}");
+        sheet.at(Place::default()).add_in(&job.zones, (Table::Commit, 0), ip, actions);
         if job.translations().next().is_some() {
-            sheet.add(Table::Commit, FIRST, format!("{ip},{TO_A_GROUP}"), format!("{plain},{deliver}"));
+            sheet.add_in(&job.zones, (Table::Commit, FIRST), format!("{ip},{TO_A_GROUP}"), actions);
         }
     }
     // It has met the rules and their profiles, which must see a scan of the address.
@@ -129,9 +130,9 @@ fn write_hiding(job: &Job, prober: Mac, sheet: &mut Sheet) {
     for done in ["ct_state=+trk,ct_mark=0", "ct_state=+trk+dnat"] {
         sheet.at(Place::default()).add(Table::Hide, 1, done, &deliver);
     }
-    for segment in job.segments() {
+    for (&segment, &zone) in &job.segments {
         for (ip, _) in Family::BOTH.map(Family::words) {
-            let actions = format!("ct({}),{},{deliver}", job.apply(), next_hop(prober, segment));
+            let actions = format!("ct({}{}),{},{deliver}", in_zone(zone), job.apply(), next_hop(prober, segment));
             sheet.add(Table::Hide, 0, format!("{ip},{}", metadata(SEGMENT.of(segment))), actions);
         }
     }
@@ -139,10 +140,10 @@ fn write_hiding(job: &Job, prober: Mac, sheet: &mut Sheet) {
 
 fn write_discovery(job: &Job, prober: Mac, sheet: &mut Sheet) {
     let (forward, quarantine) = (goto(Table::Forward), if job.quarantines() { "sec_quarantine()," } else { "" });
-    for segment in job.segments() {
+    for &segment in job.segments.keys() {
         let within = metadata(SEGMENT.of(segment));
         let learn = format!("learn_neighbour(domain={segment}),{}{}", EXEMPT.of(true).set(), goto(Table::Translate));
-        for kind in ["arp", "icmp6,icmp_type=135", "icmp6,icmp_type=136"] {
+        for kind in ["arp"].iter().chain(&NEIGHBOURS) {
             sheet.add(Table::Kind, 6, format!("{within},{kind}"), &learn);
         }
         let actions = format!("{},{quarantine}{forward}", next_hop(prober, segment));
@@ -202,7 +203,9 @@ fn matches(job: &Job, entry: &Translation, sheet: &Sheet) -> Result<Vec<String>,
         entries.into_iter().map(|bits| metadata(bits) + ",").collect(),
         if entry.out_ports.is_empty() { vec![String::new()] } else { exits.collect() },
     ];
-    if factors.iter().map(Vec::len).fold(1, usize::saturating_mul).saturating_add(sheet.flows()) > MAX_RULES {
+    if factors.iter().map(Vec::len).fold(job.zones.len(), usize::saturating_mul).saturating_add(sheet.flows())
+        > MAX_RULES
+    {
         let help = "a translation needs one for each pair of prefixes in `from` and `to`";
         return Err(job.error(entry.place, format!("the policy needs more than {MAX_RULES} flows: {help}")));
     }

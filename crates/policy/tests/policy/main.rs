@@ -3,6 +3,8 @@
 mod advice;
 mod analysis;
 mod arbitrary;
+mod bench;
+mod enforcement;
 mod learn;
 mod scale;
 mod tables;

@@ -2,21 +2,18 @@
 
 use std::collections::BTreeSet;
 use std::net::{Ipv4Addr, SocketAddr};
-use std::sync::Arc;
 
 use proptest::prelude::*;
-use weir_engine::security::Files;
-use weir_engine::{Destination, Outbox, Pipeline, Ports, Reason, Settings, Switch, Worker};
-use weir_facts::{Classes, End};
+use weir_engine::Reason;
+use weir_facts::End;
 use weir_policy::*;
 use weir_wire::build::{self, Draft};
 use weir_wire::numbers::tcp::{ACK, SYN};
 use weir_wire::numbers::{ether, ip};
-use weir_wire::{Frame, Meta};
 
 use crate::arbitrary::{Topic, parse, seen_by, worlds};
+use crate::bench::{Bench, files, learning};
 
-const CLASSES: &str = "class bulk after 2 packets: median(size) > 1B\nclass chatty after 2 packets: median(size) < 9B";
 /// Enough packets for a connection to take its shortcuts.
 const ROUNDS: usize = 6;
 
@@ -24,14 +21,6 @@ const ROUNDS: usize = 6;
 fn budgets() -> impl Strategy<Value = Budget> {
     let usual = Budget::default();
     prop::sample::select(vec![usual, Budget { few_flows: 0, ..usual }, Budget { few_flows: 0, bits: 3 }])
-}
-
-fn learning() -> weir_facts::Settings {
-    weir_facts::Settings { classes: Classes::parse("", CLASSES).unwrap(), ..Default::default() }
-}
-
-fn no_files() -> Files<'static> {
-    Files::new(|path| Err(format!("there is no {path}")))
 }
 
 fn assert_agrees(policy: &Policy, rehearsal: &mut Rehearsal, traffic: &Traffic) -> Result<(), TestCaseError> {
@@ -44,39 +33,6 @@ fn assert_agrees(policy: &Policy, rehearsal: &mut Rehearsal, traffic: &Traffic) 
     let audited = audited.map(|at| policy.rules[at].name.clone());
     prop_assert_eq!(rehearsal.outcome(traffic), Outcome { action, rule, reason, audited }, "{:?}", traffic);
     Ok(())
-}
-
-/// A switch that forwards real frames.
-struct Bench {
-    worker: Worker,
-    now: u64,
-}
-
-impl Bench {
-    fn new(policy: &Policy, site: &Site, budget: Budget) -> Self {
-        let (tables, mut learning) = (compile_within(policy, site, budget).unwrap(), learning());
-        tables.trust(&mut learning);
-        let rules = tables.rules(weir_inspect::ACTIONS, &mut no_files(), &learning).unwrap();
-        let pipeline = Arc::new(Pipeline::build(rules, None).unwrap().learning(learning));
-        let mut worker = Worker::new(&Switch::new(Settings::default()), 0, pipeline);
-        if let Site::Switch(attachments) = site {
-            worker.set_ports(Ports::Only(attachments.iter().map(|one| one.number).collect()));
-        }
-        Self { worker, now: 0 }
-    }
-
-    /// The ports that it leaves by, but for the answer to a rejection.
-    fn send(&mut self, in_port: u32, frame: &[u8]) -> BTreeSet<u32> {
-        let (mut storage, mut outbox) = (Vec::new(), Outbox::default());
-        self.now += 1000;
-        let mut frames = [Frame::copy_into(&mut storage, frame, Meta { time: self.now, in_port, ..Meta::default() })];
-        self.worker.process(&mut frames, &mut outbox);
-        let ports = outbox.parcels(&frames).map(|parcel| parcel.to);
-        ports
-            .filter_map(|to| if let Destination::Port(port) = to { Some(port) } else { None })
-            .filter(|&port| port != in_port)
-            .collect()
-    }
 }
 
 /// Each end has a port of its own in every entry.
@@ -134,7 +90,7 @@ proptest! {
     fn a_first_packet_meets_the_rule_that_the_reading_names(world in worlds(&Topic::ALL), budget in budgets()) {
         let policy = parse(&world.old);
         let tables = compile_within(&policy, &Site::Paper, budget).unwrap();
-        let mut rehearsal = Rehearsal::new(&policy, &tables, &mut no_files(), &learning()).unwrap();
+        let mut rehearsal = Rehearsal::new(&policy, &tables, &mut files(), &learning()).unwrap();
         for (traffic, turn) in world.traffic().iter().zip(0..) {
             let mut traffic = seen_by(&policy, traffic);
             assert_agrees(&policy, &mut rehearsal, &traffic)?;
@@ -237,7 +193,7 @@ fn groups_that_find_no_room_for_a_tag_still_match() {
     let policy = parse(&format!("version: 1\ngroups:\n{groups}rules:\n{}", (0..GROUPS).map(rule).collect::<String>()));
     let tables = compile(&policy, &Site::Paper).unwrap();
     assert!(tables.text.contains("xreg7="));
-    let mut rehearsal = Rehearsal::new(&policy, &tables, &mut no_files(), &learning()).unwrap();
+    let mut rehearsal = Rehearsal::new(&policy, &tables, &mut files(), &learning()).unwrap();
     let party =
         |number| Party { address: host(number).into(), mac: 2 << 40 | u64::from(number), port: PortId::UNKNOWN };
     for client in (0..4 * GROUPS).step_by(3) {

@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 use weir_datapath::{Address, Blocks, Door, Found, HostInterface, Interface, PortKind, host_port_name};
 use weir_openflow::printable;
-use weir_policy::{Admission, Attachment, Axis, Link, Place, Policy, PortId, Ranges};
+use weir_policy::{Admission, Attachment, Axis, Link, Place, Policy, PortId, Ranges, Segment};
 
 use super::seating::{Seat, Seating, Tenure, membership};
 
@@ -99,7 +99,8 @@ impl Seating {
             let Link::Bridge(name) = &port.link else { continue };
             let Some(bridge) = found.iter().find(|one| one.name == *name && one.is_bridge()) else { continue };
             let at = self.bridges.iter().position(|known| known == name);
-            let Some(segment) = at.and_then(|at| u8::try_from(at + 1).ok()) else { continue };
+            let Some(number) = at.and_then(|at| u8::try_from(at + 1).ok()) else { continue };
+            let segment = Segment::of_bridge(number, name);
             let vlans = bridge.vlans.as_ref().map(|vlans| membership(name, vlans, &mut Vec::new()));
             let seats = self.seats.iter().filter(|seat| seat.attachment.segment == segment).cloned().collect();
             let attachment = Attachment { number: 0, port: id, segment, vlans, own: None };

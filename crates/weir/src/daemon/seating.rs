@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashMap};
 use anyhow::{Context, Result, ensure};
 use weir_datapath::{BridgeVlans, Found, HostPlan, Interface, PortKind, is_relay};
 use weir_openflow::printable;
-use weir_policy::{Attachment, Link, Policy, PortId, Ranges, Site};
+use weir_policy::{Attachment, Link, Policy, PortId, Ranges, Segment, Site};
 use wildmatch::WildMatch;
 
 use crate::control::Assignment;
@@ -87,7 +87,7 @@ impl Seating {
     /// The number of bridges, wires and groups of other ports, between which nothing may pass.
     pub fn networks(&self, policy: &Policy) -> usize {
         let switched = self.seats.iter().filter(|seat| policy.wired_to(seat.attachment.port).is_none());
-        let segments = switched.map(|seat| seat.attachment.segment.into()).chain(1..=self.bridges.len());
+        let segments = switched.map(|seat| seat.attachment.segment.number.into()).chain(1..=self.bridges.len());
         segments.collect::<BTreeSet<usize>>().len() + policy.wires.len()
     }
 
@@ -184,12 +184,13 @@ impl Seating {
                 bridges.push(bridge.clone());
                 bridges.len() - 1
             });
-            let segment = u8::try_from(at + 1).map(|segment| attachment.segment = segment);
+            let segment = u8::try_from(at + 1).map(|number| attachment.segment = Segment::of_bridge(number, bridge));
             segment
                 .inspect_err(|_| self.faults.push(format!("{name}: a switch's ports are on at most 255 bridges")))
                 .is_ok()
         });
-        let is_loose = |seat: &&Seat| seat.attachment.segment == 0 && policy.wired_to(seat.attachment.port).is_none();
+        let is_loose =
+            |seat: &&Seat| seat.attachment.segment.number == 0 && policy.wired_to(seat.attachment.port).is_none();
         if let [alone] = self.seats.iter().filter(is_loose).collect::<Vec<_>>()[..]
             && !bridges.is_empty()
             && found.get(&*alone.interface.name).is_some_and(|one| one.driver.as_deref() != Some("tun"))
@@ -301,7 +302,7 @@ mod tests {
 
     /// Each seat's number, interface, entry and segment.
     fn seats(seating: &Seating) -> Vec<(u32, &str, u16, u8)> {
-        let row = |Seat { attachment: one, .. }: &Seat| (one.number, one.port.0, one.segment);
+        let row = |Seat { attachment: one, .. }: &Seat| (one.number, one.port.0, one.segment.number);
         seating.seats.iter().map(|seat| (row(seat).0, &*seat.interface.name, row(seat).1, row(seat).2)).collect()
     }
 

@@ -1,0 +1,63 @@
+//! Runs a policy's tables on frames.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use weir_engine::security::Files;
+use weir_engine::{Destination, Outbox, Pipeline, Ports, Settings, Switch, Worker};
+use weir_facts::Classes;
+use weir_policy::{Budget, Policy, Site, compile_within};
+use weir_wire::{Frame, Meta};
+
+const CLASSES: &str = "class bulk after 2 packets: median(size) > 1B\nclass chatty after 2 packets: median(size) < 9B";
+
+pub fn learning() -> weir_facts::Settings {
+    weir_facts::Settings { classes: Classes::parse("", CLASSES).unwrap(), ..Default::default() }
+}
+
+/// Every file is a list of one pattern.
+pub fn files() -> Files<'static> {
+    Files::new(|_| Ok(b"/etc/passwd".to_vec()))
+}
+
+/// A switch that forwards real frames.
+pub struct Bench {
+    worker: Worker,
+    pub now: u64,
+    /// Whether the last frame was answered by the switch.
+    pub has_answered: bool,
+}
+
+impl Bench {
+    pub fn new(policy: &Policy, site: &Site, budget: Budget) -> Self {
+        let mut worker = Worker::new(&Switch::new(Settings::default()), 0, pipeline(policy, site, budget, None));
+        if let Site::Switch(attachments) = site {
+            worker.set_ports(Ports::Only(attachments.iter().map(|one| one.number).collect()));
+        }
+        Self { worker, now: 0, has_answered: false }
+    }
+
+    pub fn reload(&mut self, policy: &Policy, site: &Site) {
+        let next = pipeline(policy, site, Budget::default(), Some(self.worker.pipeline()));
+        self.worker.install(next);
+    }
+
+    /// The ports that it leaves by, but for the answer to a rejection.
+    pub fn send(&mut self, in_port: u32, frame: &[u8]) -> BTreeSet<u32> {
+        let (mut storage, mut outbox) = (Vec::new(), Outbox::default());
+        self.now += 1000;
+        let mut frames = [Frame::copy_into(&mut storage, frame, Meta { time: self.now, in_port, ..Meta::default() })];
+        self.worker.process(&mut frames, &mut outbox);
+        let port = |to| if let Destination::Port(port) = to { Some(port) } else { None };
+        let mut ports: BTreeSet<u32> = outbox.parcels(&frames).filter_map(|parcel| port(parcel.to)).collect();
+        self.has_answered = ports.remove(&in_port);
+        ports
+    }
+}
+
+fn pipeline(policy: &Policy, site: &Site, budget: Budget, before: Option<&Pipeline>) -> Arc<Pipeline> {
+    let (tables, mut learning) = (compile_within(policy, site, budget).unwrap(), learning());
+    tables.trust(&mut learning);
+    let rules = tables.rules(weir_inspect::ACTIONS, &mut files(), &learning).unwrap();
+    Arc::new(Pipeline::build(rules, before).unwrap().learning(learning))
+}
