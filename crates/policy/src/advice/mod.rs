@@ -83,11 +83,14 @@ impl Case<'_> {
         let mut edits: Vec<_> = self.grace().into_iter().chain(decider.and_then(|at| self.removal(at))).collect();
         let mut looser = Vec::new();
         for (at, miss, others) in self.near_misses(decider).into_iter().take(MAX_TRIES) {
-            // A rule that asks little else would open much more than this traffic.
-            let found = self.join_group(at, miss).or_else(|| self.addition(at, miss));
-            if others >= 2 { &mut edits } else { &mut looser }.extend(found);
+            let (own, shared) = match self.join_group(at, miss) {
+                Some((edit, true)) => (None, Some(edit)),
+                joined => (joined.map(|(edit, _)| edit), None),
+            };
+            // A rule that asks little else would open much more than this traffic, and so would a shared group.
+            if others >= 2 { &mut edits } else { &mut looser }.extend(own.or_else(|| self.addition(at, miss)));
+            looser.extend(shared);
         }
-        edits.dedup();
         edits.truncate(MAX_EDITS);
         looser.truncate(MAX_EDITS - edits.len());
         edits.into_iter().chain(self.new_rule(decider)).chain(looser).collect()
@@ -133,9 +136,8 @@ impl Case<'_> {
         let Value { text, condition } = Value::of(clause.key, self.traffic)?;
         let wider = Condition::Any(vec![clause.condition.clone(), condition]);
         self.works(|policy| policy.rules[at].clauses[miss].condition = wider).then_some(())?;
-        let rest = rule.clauses.iter().filter(|other| other.key != clause.key).map(written).collect::<Vec<_>>();
         let summary =
-            format!("add {text} to `{}` of the rule `{}`, which has {}", clause.key, rule.name, rest.join(", "));
+            format!("add {text} to `{}` of the rule `{}`, which has {}", clause.key, rule.name, rest(rule, miss));
         let (kind, yaml) = match clause.written.len() {
             ..MAX_SHOWN => (EditKind::Set, format!("{}: {}", clause.key, list(clause.written.iter().chain([&text])))),
             _ => (EditKind::Add, text),
@@ -143,28 +145,35 @@ impl Case<'_> {
         Some(Edit { kind, line: Some(clause.place.line), summary, yaml })
     }
 
-    fn join_group(&self, at: usize, miss: usize) -> Option<Edit> {
-        let clause = &self.policy.rules[at].clauses[miss];
+    /// Also gives whether other rules name the group. A group of one address names that host, and takes no other.
+    fn join_group(&self, at: usize, miss: usize) -> Option<(Edit, bool)> {
+        let rule = &self.policy.rules[at];
+        let clause = &rule.clauses[miss];
         let Condition::Named(name, _) = &clause.condition else { return None };
         let end = [("from", End::Client), ("to", End::Server)].into_iter().find(|(key, _)| *key == clause.key)?.1;
-        let group = self.policy.groups.iter().find(|group| group.name == *name)?;
-        let (address, mut users) = (self.traffic.party(end).address, 0);
+        let group = self.policy.groups.iter().find(|it| it.name == *name && !values::is_one_host(&it.condition))?;
+        let (address, mut others) = (self.traffic.party(end).address, Vec::new());
         let joined = |policy: &mut Policy| {
-            for rule in &mut policy.rules {
+            for user in &mut policy.rules {
                 let joins = |clause: &mut Clause| values::join(&mut clause.condition, name, Axis::address(address));
-                users += usize::from(rule.clauses.iter_mut().map(joins).fold(false, |any, one| any | one));
+                if user.clauses.iter_mut().map(joins).fold(false, |any, one| any | one) && user.name != rule.name {
+                    others.push(format!("`{}`", user.name));
+                }
             }
         };
         self.works(joined).then_some(())?;
-        let others = match users - 1 {
-            0 => String::new(),
-            1 => ", as one other rule does".into(),
-            others => format!(", as {others} other rules do"),
-        };
-        let rule = &self.policy.rules[at].name;
-        let summary =
-            format!("add {address} to the addresses of the group `{name}`, which the rule `{rule}` names{others}");
-        Some(Edit { kind: EditKind::Add, line: Some(group.place.line), summary, yaml: values::address(address) })
+        let mut summary = format!(
+            "add {address} to the group `{name}`, for the rule `{}`, which has {}",
+            rule.name,
+            rest(rule, miss)
+        );
+        if !others.is_empty() {
+            let more = if others.len() > MAX_SHOWN { ", …" } else { "" };
+            others.truncate(MAX_SHOWN);
+            summary += &format!("; this also changes {}{more}", others.join(", "));
+        }
+        let edit = Edit { kind: EditKind::Add, line: Some(group.place.line), summary, yaml: values::address(address) };
+        Some((edit, !others.is_empty()))
     }
 
     fn removal(&self, at: usize) -> Option<Edit> {
@@ -250,6 +259,12 @@ impl Case<'_> {
             (policy.decide(self.traffic).ground != Ground::Spoofed).then_some(edit)
         })
     }
+}
+
+/// What a rule asks besides one clause: all that an addition to that clause opens.
+fn rest(rule: &Rule, but: usize) -> String {
+    let others = rule.clauses.iter().enumerate().filter(|&(at, _)| at != but);
+    others.map(|(_, clause)| written(clause)).collect::<Vec<_>>().join(", ")
 }
 
 fn written(clause: &Clause) -> String {

@@ -96,6 +96,16 @@ pub fn join(condition: &mut Condition, group: &str, address: u128) -> bool {
     }
 }
 
+pub fn is_one_host(group: &Condition) -> bool {
+    let mut addresses = Ranges::default();
+    group.each_test(&mut |test| {
+        if let Test::In(Axis::Address(_), values) = test {
+            addresses = addresses.union(values);
+        }
+    });
+    addresses.first() == addresses.last()
+}
+
 fn names(condition: &Condition, group: &str) -> bool {
     match condition {
         Condition::Named(name, inner) => **name == *group || names(inner, group),

@@ -82,6 +82,18 @@ fn a_rule_that_would_open_much_more_comes_after_it() {
 }
 
 #[test]
+fn a_stranger_joins_no_single_host_and_a_shared_group_last() {
+    let stranger = traffic("10.1.0.9", "10.2.0.10", "tcp/5432");
+    let edits = |text: &str| advise(&parse("test", text).unwrap(), &stranger, None);
+    let yaml = |edits: &[Edit]| edits.iter().map(|edit| edit.yaml.clone()).collect::<Vec<_>>();
+    let exact = "- { name: allow-tcp-5432, from: 10.1.0.9, to: 10.2.0.10, service: tcp/5432, action: allow }";
+    assert_eq!(yaml(&edits(&POLICY.replace(", 10.1.0.8", ""))), ["from: [staff, 10.1.0.9]", exact]);
+    let shared = edits(&format!("{POLICY}  - {{ name: shell, from: staff, service: tcp/22, action: allow }}"));
+    assert_eq!(yaml(&shared), ["from: [staff, 10.1.0.9]", exact, "10.1.0.9"]);
+    assert!(shared[2].summary.ends_with("; this also changes `shell`"), "{shared:?}");
+}
+
+#[test]
 fn a_value_is_taken_out_only_if_that_is_enough() {
     let before =
         |to| format!("12 - {{ name: allow-tcp-21, from: 10.1.0.7, to: {to}, service: tcp/21, action: allow }}");

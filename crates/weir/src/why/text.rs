@@ -127,7 +127,15 @@ impl Answer {
             Outcome::Reject => "rejected",
             Outcome::WouldDrop => "would drop (it passed, under audit)",
         };
+        // It neither goes on nor has ended under this rule, so its data may have earned it another verdict.
+        let was_doubted = entry.verdict == Outcome::Allow
+            && entry.app_proto.as_deref() == Some(Facts::UNDECIDED)
+            && self.open == 0
+            && entry.ended.is_none();
         match (&entry.rule, entry.reason()) {
+            (Some(rule), None) if was_doubted => {
+                format!("{verdict} by the rule `{rule}`, while its application was undecided")
+            }
             (Some(rule), None | Some(Reason::Rule)) => format!("{verdict} by the rule `{rule}`"),
             (None, None) if entry.line.is_none() => format!("{verdict} by flows that have no verdict()"),
             (None, None | Some(Reason::Rule)) => format!("{verdict} by a flow"),
