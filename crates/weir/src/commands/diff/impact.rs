@@ -1,6 +1,7 @@
 //! The real connections that two policies treat differently.
 
 use std::cmp::Reverse;
+use std::collections::HashMap;
 use std::net::IpAddr;
 
 use indexmap::IndexMap;
@@ -11,6 +12,8 @@ use super::report::{Kind, Ruling};
 
 /// The totals count all.
 const MAX_LISTED: usize = 10_000;
+/// A client with more cases comes after the others, so that a scan does not bury what matters.
+const FEW: usize = 20;
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -77,7 +80,12 @@ impl Impact {
             tally.server_name = tally.server_name.take().or(more.server_name);
         }
         let mut affected: Vec<_> = alike.into_iter().map(|(case, tally)| Affected { case, tally }).collect();
-        affected.sort_by_key(|Affected { case, tally }| (case.kind, Reverse(tally.connections), case.from, case.to));
+        let mut cases_of = HashMap::<_, usize>::new();
+        affected.iter().for_each(|one| *cases_of.entry((one.case.kind, one.case.from)).or_default() += 1);
+        affected.sort_by_cached_key(|Affected { case, tally }| {
+            let crowd = cases_of[&(case.kind, case.from)].max(FEW);
+            (case.kind, crowd, Reverse(tally.connections), case.from, case.to, tally.packet, case.service.clone())
+        });
         let total = |kind| affected.iter().filter(|one| one.case.kind == kind).map(|one| one.tally.connections).sum();
         let (denied, allowed, verdict) = (total(Kind::Denied), total(Kind::Allowed), total(Kind::Verdict));
         affected.truncate(MAX_LISTED);
