@@ -149,8 +149,9 @@ impl Document<'_> {
         for scan in scans.iter().take(SHOWN) {
             let (services, hosts) = (counted(scan.services as u64, "service"), counted(scan.hosts as u64, "host"));
             let found = listed(scan.found.iter().map(|(server, service)| format!("{server} {service}")), 3);
-            let found = if found.is_empty() { "nothing" } else { &found };
-            writeln!(out, "#     {} tried {services} on {hosts}, and found {found}", scan.source)?;
+            // A scan that resets each handshake may have found ports all the same.
+            let outcome = if found.is_empty() { "connected to none".into() } else { format!("found {found}") };
+            writeln!(out, "#     {} tried {services} on {hosts}, and {outcome}", scan.source)?;
         }
         more(out, scans.len())?;
         heading(out, "Failed attempts and stray answers", left_out.failed)?;
