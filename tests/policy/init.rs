@@ -35,6 +35,9 @@ fn the_first_policy_runs_and_breaks_nothing() -> Result<()> {
     assert!(!policy.contains("host:"), "{policy}");
     let weir = Weir::start(&lab, WEIR, "weir.yaml")?;
     assert_eq!(ports(&weir, "name")?, "p1=br0 p2=br0 p3=p3 p4=p4");
+    for command in ["status", "reload"] {
+        assert_eq!(weir.ask(command)?["policy"], serde_json::json!({ "rules": 0, "audit": true }));
+    }
     wait_for_ping(&hosts[0], hosts[1].ipv4)?;
     wait_for_ping(&hosts[2], hosts[3].ipv6)
 }

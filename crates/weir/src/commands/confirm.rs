@@ -4,8 +4,8 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 
-use crate::control::{Confirmed, Instance};
-use crate::output::{counted, report};
+use crate::control::{Confirmed, Instance, rules_in_force};
+use crate::output::report;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -18,5 +18,7 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<ExitCode> {
     let confirmed: Confirmed = args.instance.post("/v1/confirm", ())?;
-    report(args.json, &confirmed, |out| writeln!(out, "confirmed {}", counted(confirmed.rules, "rule")))
+    report(args.json, &confirmed, |out| {
+        writeln!(out, "confirmed {}", rules_in_force(confirmed.rules, confirmed.policy))
+    })
 }

@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use weir_openflow::printable;
 
-use crate::control::{Drops, Instance, Status};
+use crate::control::{Drops, Instance, Status, rules_in_force};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -42,7 +42,9 @@ fn summary(out: &mut dyn Write, status: &Status) -> io::Result<()> {
         uptime % 60
     )?;
     let tables = status.tables.iter().map(|table| format!(", {} in table {}", table.rules, table.table));
-    writeln!(out, "rules        {}{}", printable(&status.flows), tables.collect::<String>())?;
+    let rules =
+        if status.policy.is_some() { format!(", {}", rules_in_force(0, status.policy)) } else { tables.collect() };
+    writeln!(out, "rules        {}{rules}", printable(&status.flows))?;
     if let Some(error) = &status.reload_error {
         writeln!(out, "             the last reload was refused: {}", error.lines().next().unwrap_or_default())?;
     }

@@ -30,8 +30,10 @@ pub enum Otherwise {
 
 #[derive(Serialize, Deserialize, ToSchema)]
 pub struct Confirmed {
-    /// The number of the rules that now stay.
+    /// The number of the flow rules that now stay.
     pub rules: usize,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub policy: Option<super::PolicyInForce>,
 }
 
 impl Window {

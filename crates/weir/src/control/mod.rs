@@ -9,6 +9,7 @@ mod connection;
 mod identity;
 mod kernel;
 mod learned;
+mod policy;
 mod port;
 mod quarantine;
 mod status;
@@ -23,6 +24,7 @@ pub use self::connection::{Connection, Endpoints, Page, Selection, parse_network
 pub use self::identity::{Identity, Roll};
 pub use self::kernel::{Guarantees, Kernel, Outage};
 pub use self::learned::{LearnedPolicy, Period};
+pub use self::policy::{PolicyInForce, rules_in_force};
 pub use self::port::{Assignment, Link, NewPort, PortNumber};
 pub use self::quarantine::{Quarantine, Quarantined};
 pub use self::status::{Drops, Facts, Port, Reloads, Status, Worker};
@@ -49,7 +51,10 @@ pub struct Reload {
 #[derive(Serialize, Deserialize, ToSchema)]
 pub struct Reloaded {
     pub file: String,
+    /// The number of flow rules, which a policy is compiled to.
     pub rules: usize,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub policy: Option<PolicyInForce>,
     /// The connections that came back from the kernel, because the new rules treat them differently.
     pub recalled: usize,
     /// Those of them that the new rules drop. Under a policy, those in the engine count too.
@@ -63,7 +68,7 @@ pub struct Reloaded {
 
 impl std::fmt::Display for Reloaded {
     fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
-        write!(out, "reloaded {}: {}", weir_openflow::printable(&self.file), counted(self.rules, "rule"))?;
+        write!(out, "reloaded {}: {}", weir_openflow::printable(&self.file), rules_in_force(self.rules, self.policy))?;
         if self.recalled > 0 {
             let recalled = counted(self.recalled, "connection");
             write!(out, "; took back {recalled} from the kernel, and cut {}", self.cut)?;

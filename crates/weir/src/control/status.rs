@@ -8,7 +8,7 @@ use utoipa::ToSchema;
 use weir_datapath::{PortCounters, PortLink, Report, WorkerReport};
 use weir_engine::{Stats, Tally, Traffic};
 
-use super::{Guarantees, Hits, Kernel, Link, Unconfirmed, WouldDrop};
+use super::{Guarantees, Hits, Kernel, Link, PolicyInForce, Unconfirmed, WouldDrop};
 use crate::balancer::Balancing;
 use crate::load::SignatureSet;
 
@@ -22,6 +22,8 @@ pub struct Status {
     /// In seconds.
     pub uptime: u64,
     pub flows: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub policy: Option<PolicyInForce>,
     /// Why the last reload was refused or rolled back, if it was.
     pub reload_error: Option<String>,
     pub reloads: Reloads,
@@ -116,6 +118,7 @@ pub struct Facts {
     pub name: String,
     pub uptime: Duration,
     pub flows: String,
+    pub policy: Option<PolicyInForce>,
     pub port_names: BTreeMap<u32, String>,
     pub reload_error: Option<String>,
     pub reloads: Reloads,
@@ -144,6 +147,7 @@ impl Status {
             pid: std::process::id(),
             uptime: facts.uptime.as_secs(),
             flows: facts.flows,
+            policy: facts.policy,
             reload_error: facts.reload_error,
             reloads: facts.reloads,
             unconfirmed: facts.unconfirmed,

@@ -9,7 +9,7 @@ use weir_engine::Pipeline;
 
 use super::site::Rigour;
 use super::{Daemon, lock, note};
-use crate::control::{Reload, Reloaded, Window};
+use crate::control::{PolicyInForce, Reload, Reloaded, Window};
 use crate::load::{Loaded, SignatureSet};
 
 impl Daemon {
@@ -38,12 +38,12 @@ impl Daemon {
                 let earlier = if allow_shrink { Vec::new() } else { lock(&self.in_force).signatures.clone() };
                 loaded.signatures.iter().try_for_each(|set| set.ensure_not_shrunk(&earlier))?;
                 let signatures = loaded.signatures.clone();
-                let (is_policy, mut seconds) = (loaded.policy.is_some(), 0.0);
+                let (policy, mut seconds) = (PolicyInForce::of(&loaded), 0.0);
                 let mut attempt = |loaded| {
                     self.attempt(loaded, confirm, rollbacks)
                         .inspect(|_| seconds = began.elapsed().as_millis() as f64 / 1000.0)
                 };
-                let Recalls { all: recalled, cut } = if is_policy {
+                let Recalls { all: recalled, cut } = if policy.is_some() {
                     let (recalls, cut) = self.datapath.count_cuts(|| attempt(loaded))?;
                     Recalls { cut, ..recalls }
                 } else {
@@ -52,7 +52,7 @@ impl Daemon {
                 signatures.iter().flat_map(SignatureSet::warnings).for_each(note);
                 let file = path.display().to_string();
                 let (rules, unconfirmed) = (self.datapath.pipeline().rules().len(), self.trials.unconfirmed());
-                Ok(Reloaded { file, rules, recalled, cut, seconds, signatures, unconfirmed })
+                Ok(Reloaded { file, rules, policy, recalled, cut, seconds, signatures, unconfirmed })
             });
         *lock(&self.reload_error) = outcome.as_ref().err().map(|error| format!("{error:#}"));
         lock(&self.reloads).count(outcome.is_ok());

@@ -1,7 +1,7 @@
 //! What a running switch says of itself.
 
 use super::{BUILT_IN, Daemon, lock};
-use crate::control::{Facts, Guarantees, Kernel, Outage, Reloads, Status};
+use crate::control::{Facts, Guarantees, Kernel, Outage, PolicyInForce, Reloads, Status};
 
 impl Daemon {
     pub fn status(&self, with_rules: bool) -> Status {
@@ -12,6 +12,7 @@ impl Daemon {
         let stays = self.outage != Outage::Detached;
         let reload_error = lock(&self.reload_error).clone();
         let signatures = lock(&self.in_force).signatures.clone();
+        let policy = PolicyInForce::of(&lock(&self.in_force));
         let reloads = Reloads { rolled_back: self.trials.rollbacks(), ..*lock(&self.reloads) };
         let facts = Facts {
             kernel: Kernel { active: offload.is_some(), reason, strategy, slots, connections: 0, forwarded: 0 },
@@ -24,6 +25,7 @@ impl Daemon {
             uptime: self.started.elapsed(),
             flows: self.source.as_ref().map_or(BUILT_IN.into(), |source| source.path().display().to_string()),
             port_names: self.port_names(),
+            policy,
             reload_error,
             reloads,
             unconfirmed: self.trials.unconfirmed(),

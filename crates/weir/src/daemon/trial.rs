@@ -12,7 +12,7 @@ use weir_datapath::Recalls;
 
 use super::site::Rigour;
 use super::{Daemon, lock, note};
-use crate::control::{Confirmed, Otherwise, Unconfirmed, Window};
+use crate::control::{Confirmed, Otherwise, PolicyInForce, Unconfirmed, Window};
 use crate::load::Loaded;
 
 #[derive(Default)]
@@ -124,7 +124,8 @@ impl Daemon {
             settle(true);
         }
         note("confirmed");
-        Ok(Confirmed { rules: self.datapath.pipeline().rules().len() })
+        let policy = PolicyInForce::of(&lock(&self.in_force));
+        Ok(Confirmed { rules: self.datapath.pipeline().rules().len(), policy })
     }
 
     /// Undoes each trial whose time has run out. It never returns.

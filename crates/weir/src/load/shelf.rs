@@ -38,7 +38,7 @@ impl Shelf for Disk<'_> {
             _ => return Ok(vec![pattern.to_owned()]),
         };
         let (place, wanted) = (self.directory.join(folder).join("."), wildmatch::WildMatch::new(wanted));
-        let cannot = |error| format!("cannot list {}: {error}", shown(&place));
+        let cannot = |error| format!("cannot list {}: {error}", shown(place.components().as_path()));
         let mut names = Vec::new();
         for entry in place.read_dir().map_err(cannot)? {
             let name = entry.map_err(cannot)?.file_name();
