@@ -175,6 +175,15 @@ of 6 connections in the capture, 3 would break and 1 would newly pass
 }
 
 #[test]
+fn a_scan_does_not_bury_the_other_connections() {
+    let desk = edited("version: 1\nmode: audit\n", &[("audit", "enforce")]);
+    let scan = (1..60).map(|port| connection("10.1.0.6:40000", &format!("10.2.0.10:{port}"), b"a"));
+    save(&desk, &scan.chain([connection("10.1.0.7:40000", "10.2.0.10:5432", b"a")]).collect::<Vec<_>>());
+    let text = differences(&desk, "day.pcap");
+    assert!(text.contains("60 would break and 0 would newly pass\n  breaks   10.1.0.7 -> "), "{text}");
+}
+
+#[test]
 fn a_capture_shows_what_leaving_audit_breaks_and_that_it_has_no_ports() {
     let old = POLICY.replace("groups:", "mode: audit\nports: { a: { net: 10.1.0.0/16 } }\ngroups:");
     let desk = edited(&old, &[("audit", "enforce")]);
