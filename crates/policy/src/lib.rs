@@ -14,7 +14,6 @@ pub mod learn;
 mod management;
 mod model;
 mod parse;
-mod ranges;
 mod reading;
 mod site;
 
@@ -25,6 +24,6 @@ pub use expect::{Failure, Outcome, Rehearsal};
 pub use management::{Admission, MANAGEMENT};
 pub use model::*;
 pub use parse::{SCHEMA, parse, service};
-pub use ranges::Ranges;
 pub use reading::{Decision, Ground, Party, Traffic};
 pub use site::{Attachment, Segment, Site};
+pub use weir_wire::Ranges;

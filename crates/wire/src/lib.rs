@@ -20,6 +20,7 @@ pub mod numbers;
 mod packet;
 mod parse;
 mod prefetch;
+mod ranges;
 mod rewrite;
 mod tuple;
 
@@ -31,6 +32,7 @@ pub use layout::{Flaw, Layer, Layout};
 pub use packet::{Packet, Quote, Segment};
 pub use parse::{Headers, MAX_EXTENSION_HEADERS, MAX_VLAN_TAGS};
 pub use prefetch::prefetch;
+pub use ranges::Ranges;
 pub use tuple::{Address, Tuple};
 
 /// A name, and a function that a fuzzer may call with any bytes.

@@ -45,7 +45,7 @@ impl Directive {
     pub fn covers(&self, tuple: &Tuple) -> bool {
         let (src, dst) = (tuple.src.bits(), tuple.dst.bits());
         let mut lists = self.hosts.iter().zip([[src, dst], [src, src], [dst, dst]]);
-        lists.all(|(hosts, ends)| hosts.as_ref().is_none_or(|hosts| ends.iter().any(|&end| hosts.has(end))))
+        lists.all(|(hosts, ends)| hosts.as_ref().is_none_or(|hosts| ends.iter().any(|&end| hosts.contains(end))))
     }
 }
 

@@ -1,7 +1,6 @@
 //! A rule as the matcher runs it.
 
 mod buffer;
-mod ranges;
 mod state;
 mod step;
 mod test;
@@ -13,11 +12,11 @@ use weir_protocols::apps::App;
 use weir_wire::Tuple;
 
 pub use buffer::{Buffer, Family, Stage};
-pub use ranges::Ranges;
 pub use state::{Change, Condition, Counting, Effect, Name, Owner, Threshold, Track};
 pub use step::{Arithmetic, Comparison, Content, Expression, Jump, MAX_VARIABLES, Operand, Reading, Start, Step};
 pub use test::{Interval, Quantity, Test};
 pub use transform::Transform;
+pub use weir_wire::Ranges;
 
 use crate::Action;
 
@@ -82,12 +81,13 @@ impl Header {
 
     #[inline]
     fn admits_ends(&self, tuple: &Tuple) -> bool {
-        let has_port =
-            |end: &End, port: u16| end.ports.as_ref().is_none_or(|ports| tuple.has_ports() && ports.has(port.into()));
+        let has_port = |end: &End, port: u16| {
+            end.ports.as_ref().is_none_or(|ports| tuple.has_ports() && ports.contains(port.into()))
+        };
         has_port(&self.destination, tuple.dst_port)
             && has_port(&self.source, tuple.src_port)
-            && self.source.addresses.has(tuple.src.bits())
-            && self.destination.addresses.has(tuple.dst.bits())
+            && self.source.addresses.contains(tuple.src.bits())
+            && self.destination.addresses.contains(tuple.dst.bits())
     }
 }
 

@@ -1,4 +1,4 @@
-//! A set of numbers, as ranges.
+//! A set of addresses, ports or other numbers, as ranges.
 
 use std::ops::RangeInclusive;
 
@@ -8,17 +8,7 @@ pub struct Ranges(Vec<(u128, u128)>);
 
 impl FromIterator<RangeInclusive<u128>> for Ranges {
     fn from_iter<I: IntoIterator<Item = RangeInclusive<u128>>>(ranges: I) -> Self {
-        let mut ranges: Vec<_> =
-            ranges.into_iter().filter(|range| !range.is_empty()).map(RangeInclusive::into_inner).collect();
-        ranges.sort_unstable();
-        ranges.dedup_by(|next, kept| {
-            let joins = next.0 <= kept.1.saturating_add(1);
-            if joins {
-                kept.1 = kept.1.max(next.1);
-            }
-            joins
-        });
-        Self(ranges)
+        Self::new(ranges.into_iter().filter(|range| !range.is_empty()).map(RangeInclusive::into_inner).collect())
     }
 }
 
@@ -29,6 +19,27 @@ impl From<RangeInclusive<u128>> for Ranges {
 }
 
 impl Ranges {
+    /// Each pair is the first and the last of a range.
+    pub fn new(mut ranges: Vec<(u128, u128)>) -> Self {
+        ranges.sort_unstable();
+        ranges.dedup_by(|next, kept| {
+            let joins = next.0 <= kept.1.saturating_add(1);
+            if joins {
+                kept.1 = kept.1.max(next.1);
+            }
+            joins
+        });
+        Self(ranges)
+    }
+
+    pub fn list(&self) -> &[(u128, u128)] {
+        &self.0
+    }
+
+    pub fn size(&self) -> u128 {
+        self.0.iter().fold(0u128, |size, (first, last)| size.saturating_add(last - first).saturating_add(1))
+    }
+
     pub fn one(value: u128) -> Self {
         Self(vec![(value, value)])
     }
@@ -59,6 +70,7 @@ impl Ranges {
         self.0.iter().all(|&(first, last)| around(first).is_some_and(|range| range.0 <= first && last <= range.1))
     }
 
+    #[inline]
     pub fn contains(&self, value: u128) -> bool {
         self.0.get(self.0.partition_point(|range| range.1 < value)).is_some_and(|range| range.0 <= value)
     }
