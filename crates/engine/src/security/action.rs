@@ -3,7 +3,7 @@
 use std::any::Any;
 use std::fmt;
 use std::hash::{Hash, Hasher};
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use super::clusters::{Shared, share};
 use super::parameters::unexpected;
@@ -103,7 +103,7 @@ impl Registration {
         let quarantine = term(parameters, by, settings.spans_connections())?;
         effects.tracks |= quarantine.is_some();
         let policy = policy.unwrap_or(default_policy);
-        let line = OnceLock::new();
+        let line = None;
         Ok(SecurityAction(Arc::new(Parts { name: self.name, policy, quarantine, ids, by, effects, settings, line })))
     }
 }
@@ -157,7 +157,7 @@ pub(super) struct Parts {
     pub effects: Effects,
     pub settings: Box<dyn Configured>,
     /// Where it is written, if that is not in its rule's line.
-    pub line: OnceLock<u32>,
+    pub line: Option<u32>,
 }
 
 impl SecurityAction {
@@ -170,9 +170,9 @@ impl SecurityAction {
         self.0.ids.last().copied()
     }
 
-    /// Has its alerts name this line of its rule's file.
-    pub fn place_at(&self, line: u32) {
-        self.0.line.get_or_init(|| line);
+    /// Has its alerts name this line of its rule's file. It must not have been cloned yet.
+    pub fn place_at(&mut self, line: u32) {
+        Arc::get_mut(&mut self.0).into_iter().for_each(|parts| parts.line = Some(line));
     }
 
     pub fn policy(&self) -> Policy {

@@ -109,7 +109,7 @@ impl ClusterPlan {
         let is_plain = ids.len() <= 1 && quarantine.is_none();
         Check {
             name: kind,
-            line: action.0.line.get().copied(),
+            line: action.0.line,
             policy,
             quarantine,
             effects,

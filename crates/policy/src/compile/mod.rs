@@ -110,7 +110,7 @@ impl Tables {
         match weir_openflow::parse_flows("", &self.text, kinds, files, learning) {
             Ok(mut rules) => {
                 rules.iter_mut().for_each(|rule| rule.origin = origin(rule.origin.line));
-                for action in rules.iter().flat_map(|rule| &rule.actions) {
+                for action in rules.iter_mut().flat_map(|rule| &mut rule.actions) {
                     if let Action::Security(action) = action
                         && let Some(&line) = self.inspectors.get(&(action.name(), action.id()))
                     {
