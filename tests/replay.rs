@@ -217,7 +217,7 @@ fn unusable_input_is_refused_before_any_file_is_touched() {
         ("- - < in.pcap", "only once"),
         ("in.pcap --flows wrong --out kept", "wrong:1:"),
         ("in.pcap --filter 'port banana' --out kept", "--filter \"port banana\""),
-        ("in.pcap --policy f", "--policy is not supported"),
+        ("in.pcap --policy f --out kept", "f:1:1:"),
         ("in.pcap --rules f", "no signature is usable"),
         ("in.pcap --loop 0", "--loop"),
         ("in.pcap --in-port 0", "--in-port"),
