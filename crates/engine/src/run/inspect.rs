@@ -6,7 +6,7 @@ use super::{Mode, Recorder, Run, Settled, Stop};
 use crate::connections::Role;
 use crate::folding::Kind;
 use crate::security::{Check, Findings, Inspection, Inspectors, Policy, Subject, Tracking};
-use crate::{Alert, Event, NEVER, Note, Origin, Reason, Side};
+use crate::{Alert, Event, NEVER, Note, Reason, Side};
 
 /// The strongest thing that the actions have asked for so far.
 #[derive(Clone, Copy, Default)]
@@ -177,7 +177,7 @@ impl<R: Recorder> Run<'_, '_, R> {
                 detector: checks[at].name,
                 cluster: checks[at].id,
                 cookie: rule.cookie,
-                origin: Origin { line: checks[at].line.unwrap_or(rule.origin.line), ..rule.origin.clone() },
+                origin: checks[at].origin(rule),
                 value,
                 blocked,
                 count: 1,

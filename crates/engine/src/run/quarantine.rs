@@ -40,7 +40,7 @@ impl<R: Recorder> Run<'_, '_, R> {
     /// Quarantines the packet's sender, for the alert that the action at `at` has just raised.
     #[cold]
     pub(super) fn convict(&mut self, inspection: &Inspection, at: usize, slot: Option<u32>) {
-        let Check { name, quarantine, .. } = &inspection.checks[at];
+        let check @ Check { name, quarantine, .. } = &inspection.checks[at];
         // NAT may have hidden the sender.
         let tuple = slot.map(|slot| self.state.connections.get(slot).original()).or_else(|| self.packet_view().tuple());
         let alert = self.state.findings.alerts.iter().find(|(.., action)| *action == Some(at));
@@ -58,7 +58,7 @@ impl<R: Recorder> Run<'_, '_, R> {
             start: now,
             end: now.saturating_add(term.length),
             detector: (*name).into(),
-            origin: self.pipeline.rules()[inspection.rule as usize].origin.clone(),
+            origin: check.origin(&self.pipeline.rules()[inspection.rule as usize]),
             signature: signature.name.clone(),
         };
         if quarantine.impose(sentence.clone(), now) {

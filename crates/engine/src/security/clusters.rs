@@ -8,7 +8,7 @@ use foldhash::HashMap;
 
 use super::inspectors::Running;
 use super::{Detector, Effects, Member, Meter, Policy, Reading, Seat, SecurityAction, Term};
-use crate::{Action, Connection};
+use crate::{Action, Connection, Origin, Rule};
 
 /// Adjacent security actions, which all see the packet before any policy applies.
 pub struct Inspection {
@@ -27,7 +27,7 @@ pub struct Check {
     /// The `id` that its alerts report.
     pub id: Option<u32>,
     /// The line that they name, if not the rule's.
-    pub line: Option<u32>,
+    line: Option<u32>,
     /// The cluster that it judges, and its place among that cluster's members.
     pub cluster: u32,
     pub member: u32,
@@ -37,6 +37,11 @@ pub struct Check {
 }
 
 impl Check {
+    /// Where it is written, as one of this rule's actions.
+    pub fn origin(&self, rule: &Rule) -> Origin {
+        Origin { line: self.line.unwrap_or(rule.origin.line), ..rule.origin.clone() }
+    }
+
     /// Whether it needs no more of a connection than the number and size of its packets.
     pub fn is_content_with_counters(&self, connection: &Connection, clusters: &[Cluster]) -> bool {
         let mut fed = self.also_feeds.iter().chain([&self.cluster]).map(|&cluster| &clusters[cluster as usize]);
