@@ -36,7 +36,7 @@ test-debian-kernel: rust
 	@scripts/need-packages $(GUEST_PACKAGES)
 	$(TEST_IN_GUEST) --lib --test live --test scenarios -- offload:: isolation:: xdp ::kernel::
 	$(TEST_IN_GUEST) --test kernel -- --skip order:: --skip every_strategy
-	$(TEST_IN_GUEST) --test policy -- --include-ignored guests:: wire::
+	$(TEST_IN_GUEST) --test policy -- --include-ignored guests:: wire:: host::management_o
 
 bench: rust
 	@scripts/need-packages $(BENCH_PACKAGES)

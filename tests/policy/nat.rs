@@ -59,14 +59,14 @@ rules: [{{ from: '{private}', action: allow }}]"
     assert_eq!(closed.recv(&mut [0]).map_err(|error| error.kind()), Err(ErrorKind::ConnectionRefused));
 
     tier.settle(&weir, &session)?;
-    change_mac(&client, "02:00:00:00:01:01")?;
-    tier.settle(&weir, &session)?;
     if tier == Tier::Kernel {
         live::crash(&mut weir)?;
         session.talk()?;
         weir = start(&lab, tier, &policy)?;
         tier.settle(&weir, &session)?;
     }
+    change_mac(&client, "02:00:00:00:01:01")?;
+    tier.settle(&weir, &session)?;
     session.copy(200_000)?;
     session.close()
 }
