@@ -7,7 +7,7 @@ use std::sync::Arc;
 use weir_facts::End;
 
 use super::layout::{Bits, CLIENT_PORT, SERVER_PORT, Table};
-use crate::{Axis, Ranges};
+use crate::{Axis, Ranges, mac_name};
 
 pub const TAG_WORDS: usize = 8;
 const PORT_BITS: u32 = 16;
@@ -69,10 +69,9 @@ impl Family {
 }
 
 pub fn mac((start, open): Block) -> String {
-    let written = |value: u128| crate::mac_name(value as u64);
     match open {
-        0 => written(start),
-        _ => format!("{}/{}", written(start), written(!0 << open)),
+        0 => mac_name(start as u64),
+        _ => format!("{}/{}", mac_name(start as u64), mac_name(!0 << open)),
     }
 }
 

@@ -163,15 +163,17 @@ impl Sheet {
 
     /// The first table from this one on that has flows. Stages are written from the last to the first, so it is known.
     pub fn first_from(&self, table: Table) -> usize {
-        (table as usize..Table::Deliver as usize)
-            .find(|&at| !self.pages[at].1.is_empty())
-            .unwrap_or(Table::Deliver as usize)
+        self.first_written(table as usize)
     }
 
     /// The action that goes on behind a table.
     pub fn goto_after(&self, table: Table) -> String {
-        let mut later = table as usize + 1..Table::Deliver as usize;
-        format!("goto_table:{}", later.find(|&at| !self.pages[at].1.is_empty()).unwrap_or(Table::Deliver as usize))
+        format!("goto_table:{}", self.first_written(table as usize + 1))
+    }
+
+    fn first_written(&self, from: usize) -> usize {
+        let last = Table::Deliver as usize;
+        (from..last).find(|&at| !self.pages[at].1.is_empty()).unwrap_or(last)
     }
 
     pub fn finish(self) -> (String, Vec<u32>) {
