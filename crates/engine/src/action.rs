@@ -4,14 +4,15 @@ use std::net::IpAddr;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use weir_wire::Field;
 use weir_wire::build::Mac;
 use weir_wire::numbers::VLAN_PRESENT;
+use weir_wire::{Field, Slice};
 
-use crate::Ruling;
 use crate::balance::Pool;
 use crate::clock::Zone;
+use crate::learn::Learn;
 use crate::security::SecurityAction;
+use crate::{Controller, Ruling};
 
 /// Port numbers with a meaning of their own, as OpenFlow 1.3 assigns them.
 pub mod port {
@@ -19,12 +20,20 @@ pub mod port {
     pub const MAX: u32 = 0xffff_ff00;
     /// The port that the packet came in on, which plain output never sends to.
     pub const IN_PORT: u32 = 0xffff_fff8;
+    /// The first table. Only for a packet that a controller sends.
+    pub const TABLE: u32 = 0xffff_fff9;
     /// Wherever a learning switch would send the packet.
     pub const NORMAL: u32 = 0xffff_fffa;
     /// Every port but the one that the packet came in on.
     pub const FLOOD: u32 = 0xffff_fffb;
+    /// The same as [`FLOOD`].
+    pub const ALL: u32 = 0xffff_fffc;
+    /// As an output, the whole packet in a packet-in. A packet that a controller sends may come from here.
+    pub const CONTROLLER: u32 = 0xffff_fffd;
     /// The host's own stack.
     pub const LOCAL: u32 = 0xffff_fffe;
+    /// No port in particular.
+    pub const ANY: u32 = 0xffff_ffff;
 }
 
 /// The bits of [`Field::CtState`].
@@ -73,6 +82,62 @@ pub enum Action {
     /// Drops a packet from or to a quarantined host.
     Quarantine,
     Discovery(Discovery),
+
+    Controller(Box<Controller>),
+    Group(u32),
+    Meter(u32),
+    /// Adds to the action set, which is run when the packet's tables are done.
+    WriteActions(Box<[Action]>),
+    ClearActions,
+
+    /// Chooses the queue for the outputs after it.
+    SetQueue(u32),
+    /// Goes back to the queue that the packet came with.
+    PopQueue,
+
+    PushPbb(u16),
+    PopPbb,
+    CopyTtlOut,
+    CopyTtlIn,
+
+    /// Both have the same number of bits.
+    Move {
+        from: Slice,
+        to: Slice,
+    },
+    Push(Slice),
+    Pop(Slice),
+    /// To the port whose number these bits hold.
+    OutputField(Slice),
+    /// [`Action::Resubmit`] with a changed key, which only the lookup sees.
+    ResubmitAs {
+        /// None keeps the packet's.
+        in_port: Option<u32>,
+        table: u8,
+        /// Looks up the tuple with which the connection began.
+        original: bool,
+    },
+    /// Runs actions on a copy of the packet.
+    Clone(Box<[Action]>),
+    /// Ends all actions but those of the action set.
+    Exit,
+    /// Does nothing.
+    Note(Box<[u8]>),
+    Learn(Arc<Learn>),
+    /// Shortens the rule's timeouts, in seconds, when a TCP segment has FIN or RST. 0 leaves one as it is.
+    FinTimeout {
+        idle: u16,
+        hard: u16,
+    },
+
+    /// Makes the rule a part of a conjunctive match. It has no other kind of action then, but for notes.
+    Conjunction {
+        id: u32,
+        /// From 1 to `clauses`.
+        clause: u8,
+        /// From 2 to 64.
+        clauses: u8,
+    },
 }
 
 /// The actions that use ARP and IPv6 neighbour discovery.
@@ -99,6 +164,8 @@ pub struct Normal {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Ct {
     pub zone: u16,
+    /// 16 bits that give the zone, in place of `zone`.
+    pub zone_from: Option<Slice>,
     pub commit: bool,
     /// With `commit`: a connection for which this packet is a reply is replaced by one that starts with it.
     pub force: bool,
@@ -110,8 +177,8 @@ pub struct Ct {
     pub one_way: bool,
     /// Where a tracked copy of the packet goes on. The actions after this one see the packet untracked.
     pub table: Option<u8>,
-    /// With `commit`: a value and a mask for the connection's mark.
-    pub mark: Option<(u32, u32)>,
+    /// With `commit`: each is an [`Action::Set`] of, or an [`Action::Move`] to, the connection's mark or label.
+    pub exec: Vec<Action>,
     pub nat: Option<Nat>,
 }
 

@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use weir_wire::{Frame, Meta};
 
-use crate::Event;
+use crate::{Event, Upcall};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Destination {
@@ -39,6 +39,7 @@ pub struct Outbox {
     pub(crate) hands_over: bool,
     /// These stay until the caller takes them.
     pub events: Vec<Event>,
+    pub upcalls: Vec<Upcall>,
 }
 
 impl Outbox {

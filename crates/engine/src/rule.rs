@@ -6,6 +6,8 @@ use std::sync::Arc;
 use weir_facts::Label;
 use weir_wire::LABEL_WORD;
 
+use crate::groups::Group;
+use crate::meters::Meter;
 use crate::{Action, Match, Ruling};
 
 /// Where a rule was written.
@@ -34,6 +36,35 @@ pub struct Rule {
     pub origin: Origin,
     /// The rule as it was written.
     pub text: Box<str>,
+    pub life: Life,
+    /// Its instructions as a controller sent them, which is how they are reported back.
+    pub instructions: Option<Box<[u8]>>,
+}
+
+/// How long a rule lasts.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Life {
+    /// When it was added. 0 for a rule of a file, which is as old as its [tables](crate::Tables).
+    pub since: u64,
+    /// In seconds, and 0 for none.
+    pub idle_timeout: u16,
+    pub hard_timeout: u16,
+    /// OpenFlow's `ofp_flow_mod_flags`.
+    pub flags: u16,
+}
+
+/// All that a flow file holds.
+#[derive(Clone, Debug, Default)]
+pub struct Entries {
+    pub rules: Vec<Rule>,
+    pub groups: Vec<Group>,
+    pub meters: Vec<Meter>,
+}
+
+impl From<Vec<Rule>> for Entries {
+    fn from(rules: Vec<Rule>) -> Self {
+        Self { rules, ..Self::default() }
+    }
 }
 
 impl Rule {

@@ -295,7 +295,16 @@ impl Flattener<'_> {
                     }
                 }
                 Step::Act(Action::CtClear) => {}
-                Step::Act(action) => self.ops.push(Op::Edit(action.clone())),
+                Step::Act(
+                    action @ (Action::Set { .. }
+                    | Action::PushVlan(_)
+                    | Action::PopVlan
+                    | Action::DecTtl
+                    | Action::DecMplsTtl
+                    | Action::Quarantine
+                    | Action::Discovery(_)),
+                ) => self.ops.push(Op::Edit(action.clone())),
+                Step::Act(_) => return None,
                 Step::Inspect(inspection) if self.tracked => self.ops.push(Op::Inspect(inspection.clone())),
                 Step::Inspect(_) => return None,
             }

@@ -1,10 +1,14 @@
-//! OpenFlow as people write it: the flow syntax of `ovs-ofctl`. No I/O.
+//! OpenFlow 1.3: the flow syntax of `ovs-ofctl`, the wire format, and what a switch answers. No I/O.
 
 #![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
+pub mod agent;
+pub mod error;
+pub mod flow;
 mod text;
 
 pub use text::{
-    Error, Errors, Fault, MAX_ERRORS, Parsed, Sample, describe_ct_state, describe_packet, encode_name, fact_refusal,
-    packet_fields, parse_ct_state, parse_flows, parse_packet, port_name, printable, quoted,
+    Error, Errors, Fault, MAX_ERRORS, Parsed, Sample, Vocabulary, describe_ct_state, describe_packet, encode_name,
+    fact_refusal, packet_fields, parse_action, parse_ct_state, parse_flows, parse_packet, port_name, printable, quoted,
+    show_action, show_rule,
 };

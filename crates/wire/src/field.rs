@@ -67,6 +67,9 @@ fields! {
     MplsTc "mpls_tc" = 12, 9, 3;
     MplsBos "mpls_bos" = 12, 8, 1;
     MplsTtl "mpls_ttl" = 12, 0, 8;
+    /// Which extension headers there are, in OpenFlow's bits.
+    Ipv6Exthdr "ipv6_exthdr" = 12, 52, 9;
+    PbbIsid "pbb_isid" = 12, 8, 24;
     NdTarget "nd_target" = 13, 0, 128;
     ArpSha "arp_sha" = 15, 0, 48;
     NdSll "nd_sll" = 15, 0, 48;
@@ -108,6 +111,14 @@ fields! {
     Xxreg1 "xxreg1" = 26, 0, 128;
     Xxreg2 "xxreg2" = 28, 0, 128;
     Xxreg3 "xxreg3" = 30, 0, 128;
+    /// Those of the tunnel by which the packet came, or of the one by which it is to leave.
+    TunnelId "tun_id" = 32, 0, 64;
+    TunnelSrc "tun_src" = 33, 32, 32;
+    TunnelDst "tun_dst" = 33, 0, 32;
+    /// The conjunction that the packet satisfies, during a lookup.
+    ConjId "conj_id" = 34, 32, 32;
+    PktMark "pkt_mark" = 34, 0, 32;
+    CtLabel "ct_label" = 35, 0, 128;
 }
 
 impl Field {
@@ -135,26 +146,47 @@ impl Field {
     /// Whether [`Editor::set`](crate::Editor::set) can change the field.
     pub const fn is_writable(self) -> bool {
         use Field::*;
-        !matches!(self, EthType | IpProto | IpFrag | TcpFlags | MplsBos | MinuteOfWeek) && !self.is_tracking()
+        !matches!(self, EthType | IpProto | IpFrag | TcpFlags | MplsBos | MinuteOfWeek | Ipv6Exthdr | ConjId)
+            && !self.is_tracking()
     }
 
     /// Whether connection tracking fills the field in.
     pub const fn is_tracking(self) -> bool {
-        matches!(self.place().0, 5..=7 | 17..=20)
+        matches!(self.place().0, 5..=7 | 17..=20 | 35)
     }
 
     /// Whether only actions fill the field in, so that it is zero at first and only rules can see it.
     pub const fn is_scratch(self) -> bool {
-        self.place().0 >= Field::Metadata.place().0
+        self.place().0 >= Field::Metadata.place().0 && !self.is_tracking()
     }
 
     pub const fn is_register(self) -> bool {
-        self.place().0 >= Field::Reg0.place().0
+        matches!(self.place().0, 24..=31)
     }
 
     /// Whether the field is one of those that tell connections apart.
     pub const fn is_in_tuple(self) -> bool {
         use Field::*;
         matches!(self, Ipv4Src | Ipv4Dst | Ipv6Src | Ipv6Dst | TpSrc | TpDst | IcmpType | IcmpCode)
+    }
+}
+
+/// Some neighbouring bits of a field. Bit 0 is the least significant.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Slice {
+    pub field: Field,
+    pub offset: u8,
+    /// At least 1, and the slice ends within the field.
+    pub bits: u8,
+}
+
+impl Slice {
+    pub const fn whole(field: Field) -> Self {
+        Self { field, offset: 0, bits: field.bits() as u8 }
+    }
+
+    /// Its bits, where they lie in the field.
+    pub const fn mask(self) -> u128 {
+        u128::MAX >> (128 - self.bits as u32) << self.offset
     }
 }

@@ -7,11 +7,11 @@ use crate::Field;
 use crate::build::Mac;
 use crate::numbers::ether;
 
-pub const KEY_WORDS: usize = 32;
+pub const KEY_WORDS: usize = 37;
 /// Stands for what is known of the packet's connection. No field has a part in it.
 pub const LABEL_WORD: u8 = 22;
 const COMMON_WORDS: usize = 8;
-/// The output port, the time and the registers.
+/// The output port, the time, the registers, the tunnel and the connection's label.
 const LATE_WORDS: usize = 23;
 /// From here on, no word comes from the frame's bytes.
 const INHERITED_WORDS: usize = 17;
@@ -19,11 +19,17 @@ const INHERITED_WORDS: usize = 17;
 const RARE_USED: u8 = 1;
 const LATE_USED: u8 = 2;
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 #[repr(C)]
 pub struct FlowKey {
     used: u8,
     words: [u64; KEY_WORDS],
+}
+
+impl Default for FlowKey {
+    fn default() -> Self {
+        Self { used: 0, words: [0; KEY_WORDS] }
+    }
 }
 
 impl PartialEq for FlowKey {
@@ -104,6 +110,7 @@ impl FlowKey {
         self.words[5..8].fill(0);
         if self.used != 0 {
             self.words[17..21].fill(0);
+            self.words[35..37].fill(0);
         }
     }
 

@@ -25,7 +25,7 @@ mod rewrite;
 mod tuple;
 
 pub use edit::{EditError, Editor};
-pub use field::Field;
+pub use field::{Field, Slice};
 pub use frame::{Checksum, Frame, HEADROOM, Meta, Reassembled};
 pub use key::{FlowKey, KEY_WORDS, LABEL_WORD};
 pub use layout::{Flaw, Layer, Layout};

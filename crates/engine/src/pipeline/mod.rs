@@ -42,6 +42,8 @@ pub struct Pipeline {
     pub(crate) stages: Vec<Stage>,
     pub(crate) clusters: Vec<Cluster>,
     pools: Pools,
+    pub groups: crate::groups::Groups,
+    pub rate_meters: crate::meters::Meters,
     pub(crate) needs: Needs,
     pub(crate) context_mask: Context,
     pub(crate) labels: LabelIndex,
@@ -56,7 +58,8 @@ pub struct Pipeline {
 impl Pipeline {
     /// Among rules of equal priority the earlier wins, but a rule with the same match as an earlier one replaces it.
     /// What `previous` has in common with the new rules is carried over: counters, and what detectors have seen.
-    pub fn build(rules: Vec<Rule>, previous: Option<&Pipeline>) -> Result<Self, BuildError> {
+    pub fn build(entries: impl Into<crate::Entries>, previous: Option<&Pipeline>) -> Result<Self, BuildError> {
+        let crate::Entries { rules, groups, meters } = entries.into();
         static EPOCHS: AtomicU64 = AtomicU64::new(1);
         if let Some(rule) = rules.get(MAX_RULES) {
             return Err(BuildError { origin: rule.origin.clone(), message: format!("more than {MAX_RULES} rules") });
@@ -75,6 +78,8 @@ impl Pipeline {
             epoch: EPOCHS.fetch_add(1, Ordering::Relaxed),
             stages: stage::plan(&rules, tables.len()),
             pools: Pools::of(&rules),
+            groups: crate::groups::Groups::new(groups, previous.map(|previous| &previous.groups)),
+            rate_meters: crate::meters::Meters::new(meters, previous.map(|previous| &previous.rate_meters)),
             needs: Needs::of(&rules),
             context_mask: Context::mask(&rules),
             labels: LabelIndex::new(rules.iter().flat_map(|rule| &rule.label)),

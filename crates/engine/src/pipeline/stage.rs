@@ -51,7 +51,7 @@ impl Shape {
     }
 }
 
-#[derive(Clone, Default)]
+#[derive(Clone)]
 struct Survey {
     rules: usize,
     masks: [[u64; KEY_WORDS]; 2],
@@ -59,7 +59,7 @@ struct Survey {
 }
 
 pub fn plan(rules: &[Rule], tables: usize) -> Vec<Stage> {
-    let mut surveys = vec![Survey::default(); tables];
+    let mut surveys = vec![Survey { rules: 0, masks: [[0; KEY_WORDS]; 2], leads_to: BTreeSet::new() }; tables];
     for rule in rules {
         let survey = &mut surveys[usize::from(rule.table)];
         survey.rules += 1;

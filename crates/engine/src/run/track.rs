@@ -348,7 +348,8 @@ impl<R: Recorder> Run<'_, '_, R> {
             }
         };
         let connection = self.state.connections.get_mut(slot);
-        if let (true, Some((value, mask))) = (ct.commit, ct.mark) {
+        if let (true, &[crate::Action::Set { value, mask, .. }]) = (ct.commit, &ct.exec[..]) {
+            let (value, mask) = (value as u32, mask as u32);
             connection.set_mark(connection.mark() & !mask | value & mask);
         }
         if ct.nat.is_some() {

@@ -54,7 +54,7 @@ fn actions() -> impl Strategy<Value = Action> {
                 table,
                 zone,
                 nat,
-                mark: commit.then_some((1, 1)),
+                exec: Vec::from_iter(commit.then(|| set_mark(1, 1))),
                 reverse: kind == 3,
                 one_way: kind == 4,
                 ..Ct::default()

@@ -103,7 +103,7 @@ fn replies_carry_the_mark_and_the_original_tuple() {
         let source = if net.v6 { Field::CtIpv6Src } else { Field::CtIpv4Src };
         let known =
             all().with(Field::CtMark, 0x31).with(Field::CtTpDst, 53).with(source, Address::from(net.host(1)).bits());
-        let mark = |value, mask| ct(Ct { commit: true, mark: Some((value, mask)), ..Ct::default() });
+        let mark = |value, mask| ct(Ct { commit: true, exec: vec![set_mark(value, mask)], ..Ct::default() });
         let rules = vec![
             rule(0, 1, from_port(1), [mark(0x11, 0xff), mark(0x30, 0xf0), Output(2)]),
             rule(0, 1, from_port(2), [track(1)]),

@@ -257,3 +257,7 @@ pub fn ends(frame: &[u8]) -> (SocketAddr, SocketAddr) {
         ((tuple.src_ip(), tuple.src_port).into(), (tuple.dst_ip(), tuple.dst_port).into())
     })
 }
+
+pub fn set_mark(value: u128, mask: u128) -> Action {
+    Action::Set { field: Field::CtMark, value, mask }
+}

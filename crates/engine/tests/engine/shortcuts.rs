@@ -46,7 +46,7 @@ fn tracking() -> impl Strategy<Value = Ct> {
         force: commit && force,
         zone: other_zone.into(),
         nat,
-        mark: mark.filter(|_| commit).map(|mark| (mark, 1)),
+        exec: Vec::from_iter(mark.filter(|_| commit).map(|mark| set_mark(mark.into(), 1))),
         ..Ct::default()
     })
 }

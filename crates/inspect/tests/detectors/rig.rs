@@ -47,7 +47,7 @@ pub fn pipeline(rules: &[impl AsRef<str>], previous: Option<&Pipeline>) -> Resul
             .collect(),
         ..Rule::default()
     });
-    Pipeline::build(rules.collect(), previous).map(Arc::new).map_err(|error| error.message)
+    Pipeline::build(rules.collect::<Vec<_>>(), previous).map(Arc::new).map_err(|error| error.message)
 }
 
 pub struct Rig {

@@ -34,7 +34,7 @@ pub fn parse<'a>(action: Item<'a>, known: &Known) -> Parsed<'a, Ct> {
                 return Err(Fault::new(item.value, message).help("write the zone's number"));
             }
             "zone" => once(&mut zone, value::number(item.value, 16)? as u16, item)?,
-            "exec" => exec(item.value, &mut ct.mark)?,
+            "exec" => exec(item.value, &mut ct.exec)?,
             "nat" | "balance"
                 if ct.nat.as_ref().is_some_and(|nat| matches!(nat, Nat::Balance(_)) != (item.key == "balance")) =>
             {
@@ -46,7 +46,7 @@ pub fn parse<'a>(action: Item<'a>, known: &Known) -> Parsed<'a, Ct> {
             "alg" => return Err(Fault::new(item.whole, "`alg` is not supported: weir has no protocol helpers")),
             other => return Err(Fault::unknown(other, "argument", ARGUMENTS)),
         }
-        if ct.force || ct.tentative || ct.mark.is_some() || ct.nat.as_ref().is_some_and(|nat| *nat != Nat::Existing) {
+        if ct.force || ct.tentative || !ct.exec.is_empty() || ct.nat.as_ref().is_some_and(|nat| *nat != Nat::Existing) {
             needs_commit.get_or_insert(item.whole);
         }
     }
@@ -65,7 +65,7 @@ pub fn parse<'a>(action: Item<'a>, known: &Known) -> Parsed<'a, Ct> {
     }
 }
 
-fn exec<'a>(text: &'a str, mark: &mut Option<(u32, u32)>) -> Parsed<'a, ()> {
+fn exec<'a>(text: &'a str, actions: &mut Vec<weir_engine::Action>) -> Parsed<'a, ()> {
     let only_marks = |at| Fault::new(at, "`exec` can only set ct_mark").help("write exec(set_field:1->ct_mark)");
     for item in Items::of(text) {
         let item = item?;
@@ -77,9 +77,7 @@ fn exec<'a>(text: &'a str, mark: &mut Option<(u32, u32)>) -> Parsed<'a, ()> {
         if assignment.name.field != Field::CtMark {
             return Err(only_marks(assignment.target));
         }
-        let ((value, mask), (old_value, old_mask)) =
-            ((assignment.value as u32, assignment.mask as u32), mark.unwrap_or_default());
-        *mark = Some((old_value & !mask | value, old_mask | mask));
+        actions.push(weir_engine::Action::Set { field: Field::CtMark, value: assignment.value, mask: assignment.mask });
     }
     Ok(())
 }

@@ -81,3 +81,31 @@ pub fn parse_flows(
 fn is_reply_header(line: &str) -> bool {
     (line.starts_with("NXST_FLOW reply") || line.starts_with("OFPST_FLOW reply")) && !line.contains("action")
 }
+
+/// What the words of a rule refer to.
+pub struct Vocabulary<'files> {
+    /// The security actions.
+    pub kinds: &'static [Registration],
+    pub files: Files<'files>,
+    /// Says which facts rules can ask for.
+    pub learning: Arc<weir_facts::Settings>,
+}
+
+/// One action, as it would stand in a rule with this match.
+pub fn parse_action(
+    _text: &str,
+    _matches: &weir_engine::Match,
+    _vocabulary: &mut Vocabulary,
+) -> Result<weir_engine::Action, String> {
+    Err("not yet".into())
+}
+
+/// What [`parse_action`] reads back.
+pub fn show_action(action: &weir_engine::Action) -> String {
+    format!("{action:?}")
+}
+
+/// The rule as a line of a flow file, whatever its `text` says.
+pub fn show_rule(rule: &Rule) -> String {
+    format!("{rule:?}")
+}

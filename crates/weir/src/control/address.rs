@@ -69,6 +69,12 @@ impl Instance {
         Ok(socket_path(&self.name()?).with_extension("history"))
     }
 
+    /// Where it speaks OpenFlow.
+    #[allow(dead_code)]
+    pub fn openflow_socket(&self) -> Result<PathBuf> {
+        Ok(socket_path(&self.name()?).with_extension("openflow"))
+    }
+
     pub fn is_running(&self) -> Result<bool> {
         let path = socket_path(&self.name()?);
         match UnixStream::connect(&path) {
