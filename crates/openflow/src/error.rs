@@ -1,5 +1,10 @@
 //! The errors of OpenFlow 1.3, by the names that the specification gives them.
 
+use std::fmt;
+
+/// The experimenter id of the Open Networking Foundation's extensions.
+pub const ONF: u32 = 0x4f4e_4600;
+
 /// What an error message says.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Code {
@@ -21,11 +26,35 @@ impl Refusal {
     }
 }
 
+impl fmt::Display for Code {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        match (self.names(), self) {
+            (Some((kind, code)), _) => write!(out, "{kind}: {code}"),
+            (None, Code::Standard { kind, code }) => write!(out, "error type {kind}, code {code}"),
+            (None, Code::Experimenter { id, code }) => write!(out, "error {code} of experimenter {id:#x}"),
+        }
+    }
+}
+
+impl fmt::Display for Refusal {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        match &self.detail {
+            Some(detail) => write!(out, "{detail} ({})", self.code),
+            None => self.code.fmt(out),
+        }
+    }
+}
+
+impl std::error::Error for Refusal {}
+
 impl From<Code> for Refusal {
     fn from(code: Code) -> Self {
         Self { code, detail: None }
     }
 }
+
+/// Not a type, but the first of the ONF's codes for bundles.
+const BUNDLE_FAILED: u16 = 2300;
 
 macro_rules! errors {
     ($($kind:ident = $number:literal { $($name:ident)* })*) => {
@@ -36,9 +65,19 @@ macro_rules! errors {
                 $($name,)*
             }
 
+            impl $kind {
+                pub fn because(self, detail: impl Into<String>) -> Refusal {
+                    Refusal::from(self).because(detail)
+                }
+            }
+
             impl From<$kind> for Refusal {
                 fn from(code: $kind) -> Self {
-                    Code::Standard { kind: $number, code: code as u16 }.into()
+                    match $number {
+                        BUNDLE_FAILED => Code::Experimenter { id: ONF, code: BUNDLE_FAILED + code as u16 },
+                        kind => Code::Standard { kind, code: code as u16 },
+                    }
+                    .into()
                 }
             }
         )*
@@ -46,7 +85,12 @@ macro_rules! errors {
         impl Code {
             /// The names of the type and of the code.
             pub fn names(self) -> Option<(&'static str, &'static str)> {
-                let Code::Standard { kind, code } = self else { return None };
+                let (kind, code) = match self {
+                    Code::Standard { kind: BUNDLE_FAILED, .. } => return None,
+                    Code::Standard { kind, code } => (kind, code),
+                    Code::Experimenter { id: ONF, code } => (BUNDLE_FAILED, code.checked_sub(BUNDLE_FAILED)?),
+                    Code::Experimenter { .. } => return None,
+                };
                 match kind {
                     $($number => Some((stringify!($kind), *[$(stringify!($name)),*].get(usize::from(code))?)),)*
                     _ => None,
@@ -88,4 +132,8 @@ errors! {
         OutOfMeters OutOfBands
     }
     TableFeaturesFailed = 13 { BadTable BadMetadata BadType BadLen BadArgument Eperm }
+    BundleFailed = 2300 {
+        Unknown Eperm BadId BundleExist BundleClosed OutOfBundles BadType BadFlags MsgBadLen MsgBadXid MsgUnsup
+        MsgConflict MsgTooMany MsgFailed Timeout BundleInProgress
+    }
 }
