@@ -39,6 +39,7 @@ mod rule;
 mod run;
 pub mod security;
 mod shortcuts;
+mod slices;
 mod stats;
 mod switch;
 mod tables;

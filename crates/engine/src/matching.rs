@@ -57,6 +57,10 @@ impl Match {
         Self { terms: self.terms.iter().copied().filter(|term| term.word != word).collect() }
     }
 
+    pub(crate) fn clear(&mut self) {
+        self.terms.clear();
+    }
+
     pub fn terms(&self) -> &[Term] {
         &self.terms
     }

@@ -7,6 +7,7 @@ use weir_facts::Label;
 use weir_wire::LABEL_WORD;
 
 use crate::groups::Group;
+use crate::learn::Learned;
 use crate::meters::Meter;
 use crate::{Action, Match, Ruling};
 
@@ -37,6 +38,8 @@ pub struct Rule {
     /// The rule as it was written.
     pub text: Box<str>,
     pub life: Life,
+    /// Only if `learn` has made it.
+    pub learned: Option<Arc<Learned>>,
     /// Its instructions as a controller sent them, which is how they are reported back.
     pub instructions: Option<Box<[u8]>>,
 }
@@ -51,6 +54,19 @@ pub struct Life {
     pub hard_timeout: u16,
     /// OpenFlow's `ofp_flow_mod_flags`.
     pub flags: u16,
+}
+
+impl Life {
+    pub fn has_timeout(&self) -> bool {
+        self.idle_timeout != 0 || self.hard_timeout != 0
+    }
+
+    /// With these timeouts where they end it sooner. None if neither does.
+    pub(crate) fn shortened(self, idle: u16, hard: u16) -> Option<Self> {
+        let sooner = |old: u16, new: u16| if old == 0 || new == 0 { old | new } else { old.min(new) };
+        let (idle_timeout, hard_timeout) = (sooner(self.idle_timeout, idle), sooner(self.hard_timeout, hard));
+        Some(Self { idle_timeout, hard_timeout, ..self }).filter(|new| *new != self)
+    }
 }
 
 /// All that a flow file holds.

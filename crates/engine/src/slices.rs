@@ -1,0 +1,35 @@
+//! Values that actions take from some bits of one field, and put into another.
+
+use weir_wire::{Field, FlowKey, Slice};
+
+use crate::{Action, port};
+
+/// Open vSwitch's own field for the port has 16 bits, as in OpenFlow 1.0.
+const SHORT_IN_PORT: Slice = Slice { field: Field::InPort, offset: 0, bits: 16 };
+
+pub fn read(key: &FlowKey, from: Slice) -> u128 {
+    (key.get(from.field) & from.mask()) >> from.offset
+}
+
+/// The value and the mask that put the low bits of `value` into a slice.
+pub fn place(value: u128, to: Slice) -> (u128, u128) {
+    match to {
+        SHORT_IN_PORT => (widen(value as u16).into(), Field::InPort.ones()),
+        _ => (value << to.offset & to.mask(), to.mask()),
+    }
+}
+
+pub fn load(value: u128, to: Slice) -> Action {
+    let (value, mask) = place(value, to);
+    Action::Set { field: to.field, value, mask }
+}
+
+/// The port for a number of 16 or 32 bits. None if nothing can be sent there.
+pub fn port(value: u128) -> Option<u32> {
+    let port = u16::try_from(value).map(widen).or(u32::try_from(value)).ok()?;
+    matches!(port, 1..port::MAX | port::IN_PORT | port::NORMAL..=port::LOCAL).then_some(port)
+}
+
+fn widen(port: u16) -> u32 {
+    u32::from(port) | if port >= port::MAX as u16 { 0xffff_0000 } else { 0 }
+}
