@@ -80,7 +80,7 @@ const WRONG: &str = "ip priority=65536,actions=2 table=1x,actions=2 TCP,actions=
     ip,actions=ct(commit,nat(random)) ip,actions=ct(commit,nat(src=1.1.1.1,hash,random)) ip,actions=set_field:1->ct_mark
     ip,actions=ct(commit,nat(src=1.1.1.2-1.1.1.1)) ip,actions=ct(commit,exec(output:1)) ip,ct_state=+inv,actions=ct(commit)
     actions=set_field:1.1.1.1->nw_src udp,actions=set_field:1->tp_dst actions=set_field:5->vlan_vid
-    ip,actions=set_field:6->nw_proto actions=load:256->NXM_OF_ETH_SRC[0..7] actions=load:1->NXM_OF_ETH_SRC[48]
+    actions=load:256->NXM_OF_ETH_SRC[0..7] actions=load:1->NXM_OF_ETH_SRC[48]
     reg16=1,actions=2 actions=set_field:1->xreg8 actions=load:1->reg0[32] actions=mod_vlan_vid:4096 actions=mod_vlan_pcp:8 ip,actions=mod_nw_tos:1 actions=push_vlan:0x800
     ip,actions=mod_nw_src:1.0.0.0/8 mpls,actions=pop_mpls:0x800,set_field:1->mpls_label";
 

@@ -212,7 +212,9 @@ impl Action {
             Action::Verdict(_) | Action::Reject => false,
             Action::Quarantine => false,
             Action::Set { field: VlanTci, value, mask } => value & mask & u128::from(VLAN_PRESENT) == 0,
-            Action::Set { field, .. } => matches!(field, IcmpType | IcmpCode | NdTarget | NdSll | NdTll),
+            Action::Set { field, .. } => {
+                matches!(field, IcmpType | IcmpCode | NdTarget | NdSll | NdTll) || field.names_next_header()
+            }
             _ => true,
         }
     }
@@ -222,7 +224,7 @@ impl Action {
         match self {
             Action::Set { field, .. } => field.is_in_tuple(),
             Action::Ct(ct) => ct.nat.is_some(),
-            Action::PushMpls(_) | Action::PopMpls(_) => true,
+            Action::PushMpls(_) | Action::PopMpls(_) | Action::PushPbb(_) | Action::PopPbb => true,
             _ => false,
         }
     }

@@ -278,6 +278,7 @@ impl Flattener<'_> {
                 Step::Act(Action::Normal(_) | Action::Reject) => return None,
                 Step::Act(Action::Clock(_)) => {}
                 Step::Act(Action::Set { field, .. }) if field.is_scratch() => {}
+                Step::Act(Action::Set { field, .. }) if field.names_next_header() => return None,
                 Step::Act(Action::Ct(ct)) if self.way.committed && !ct.force && (last || ct.table.is_none()) => {
                     self.tracked = true;
                     if ct.nat.is_some() && !self.ops.iter().any(|op| matches!(op, Op::Translate)) {

@@ -6,8 +6,7 @@
 
 use std::sync::Arc;
 
-use weir_wire::numbers::frag;
-use weir_wire::{Field, Frame, Meta, Packet};
+use weir_wire::{Frame, Meta, Packet};
 
 use crate::balance::Lanes;
 use crate::cache::Cache;
@@ -161,7 +160,8 @@ impl Worker {
                     // Work that is left over waits for the next batch.
                     deadline = self.next_deadline().max(self.state.now + 1);
                 }
-                let unusual = prepared.headers.layout.flaw.is_some() || frame.meta.reassembled.is_some();
+                let Meta { reassembled, tunnel, .. } = &frame.meta;
+                let unusual = prepared.headers.layout.flaw.is_some() || reassembled.is_some() || tunnel.dst != 0;
                 let job = Job { frame, prepared, position: Some((part * BATCH + at) as u32) };
                 if unusual { self.run_unusual(&pipeline, job, outbox) } else { self.run(&pipeline, job, outbox) }
             }
@@ -361,13 +361,15 @@ impl Worker {
     #[inline(never)]
     fn run_unusual(&mut self, pipeline: &Pipeline, job: Job, outbox: &mut Outbox) {
         let is_fragment = job.prepared.headers.layout.flaw.is_some_and(|flaw| flaw.is_fragment());
+        // Without a candidate there is no shortcut, which could not tell one tunnel from another.
         (job.prepared.first_lookup, job.prepared.candidate) = (FirstLookup::Unknown, None);
+        job.frame.meta.tunnel.write_to(&mut job.prepared.headers.key);
         if let Some(whole) = job.frame.meta.reassembled {
             if is_fragment {
                 return self.state.stats.dropped.add(Reason::FragmentInvalid, whole.fragments.get().into());
             }
             // Until `ct()` has had it, the datagram matches the rules that its first fragment would.
-            job.prepared.headers.key.set(Field::IpFrag, frag::ANY.into());
+            job.prepared.headers.mark_reassembled();
         } else if is_fragment && self.needs_datagram(pipeline, &job, outbox) {
             return self.hold_fragment(pipeline, &job, outbox);
         }

@@ -5,10 +5,10 @@ use crate::checksum::Sum;
 use crate::numbers::{VLAN_PRESENT, ether, icmp, ip};
 use crate::parse::link_address_option;
 use crate::rewrite::Rewriter;
-use crate::{Address, Checksum, Field, Flaw, Frame, Headers, Layer, Packet, Tuple};
+use crate::{Address, Checksum, Field, Flaw, Frame, Headers, Layer, Packet, Tunnel, Tuple};
 
 /// Where the first tag of a frame starts.
-const TAG: usize = 12;
+pub(crate) const TAG: usize = 12;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum EditError {
@@ -32,13 +32,27 @@ impl Editor<'_, '_> {
             self.headers.key.set(field, value);
             return Ok(());
         }
+        if field.is_tunnel() {
+            self.headers.key.set(field, value);
+            self.frame.meta.tunnel = Tunnel::of(&self.headers.key);
+            return Ok(());
+        }
         self.need(Layer::Link)?;
         let mac = &value.to_be_bytes()[10..];
         let written = match field {
             EthDst => self.put(0, mac),
             EthSrc => self.put(6, mac),
             VlanTci => return self.set_tag(value as u16),
-            MplsLabel | MplsTc | MplsTtl => self.set_in_mpls(field, value)?,
+            EthType => {
+                self.retype(self.headers.layout.network.into(), value as u16);
+                return Ok(());
+            }
+            IpProto => return self.set_protocol(value as u8),
+            MplsLabel | MplsTc | MplsBos | MplsTtl => self.set_in_mpls(field, value)?,
+            PbbIsid if self.is_pbb() => {
+                self.need(Layer::Network)?;
+                self.put(usize::from(self.headers.layout.network) + 1, &value.to_be_bytes()[13..])
+            }
             ArpOp | ArpSha | ArpSpa | ArpTha | ArpTpa => self.set_in_arp(field, value)?,
             IpDscp | IpEcn | IpTtl | Ipv6Label => self.set_in_ip(field, value)?,
             Ipv4Src | Ipv4Dst | Ipv6Src | Ipv6Dst => self.set_address(field, value)?,
@@ -80,73 +94,13 @@ impl Editor<'_, '_> {
         self.rewriter().transport(4, [seq.to_be_bytes(), ack.to_be_bytes()].as_flattened());
     }
 
-    /// Adds an outermost tag with identifier and priority zero.
-    pub fn push_vlan(&mut self, kind: u16) -> Result<(), EditError> {
-        self.need(Layer::Link)?;
-        self.insert(TAG, u32::from(kind) << 16)
-    }
-
-    pub fn pop_vlan(&mut self) -> Result<(), EditError> {
-        self.need(Layer::Link)?;
-        if self.headers.key.get(Field::VlanTci) != 0 {
-            self.frame.remove(TAG);
-            self.headers.refresh(self.frame);
-        }
-        Ok(())
-    }
-
-    /// Adds a label behind the tags. It copies the label below it, or else takes its TTL and class from IP.
-    pub fn push_mpls(&mut self, kind: u16) -> Result<(), EditError> {
-        const BOTTOM: u32 = 0x100;
-        self.need(Layer::Network)?;
-        let (key, at) = (&self.headers.key, usize::from(self.headers.layout.network));
-        let entry = if self.is_mpls() {
-            be32(self.frame.bytes(), at).unwrap_or(0) & !BOTTOM
-        } else {
-            let explicit_null = if key.is_ipv6() { 2 } else { 0 };
-            let ttl = Some(key.get(Field::IpTtl) as u32).filter(|&ttl| ttl != 0).unwrap_or(64);
-            explicit_null << 12 | (key.get(Field::IpDscp) as u32 & 7) << 9 | BOTTOM | ttl
-        };
-        self.insert(at, entry)?;
-        self.retype(at, kind);
-        Ok(())
-    }
-
-    /// Removes the outermost label, and names what follows as `kind`.
-    pub fn pop_mpls(&mut self, kind: u16) -> Result<(), EditError> {
-        if self.is_mpls() {
-            self.need(Layer::Network)?;
-            let at = usize::from(self.headers.layout.network);
-            self.frame.remove(at);
-            self.retype(at, kind);
-        }
-        Ok(())
-    }
-
-    pub fn is_mpls(&self) -> bool {
-        matches!(self.headers.key.eth_type(), ether::MPLS | ether::MPLS_MULTICAST)
-    }
-
-    fn need(&self, layer: Layer) -> Result<(), EditError> {
+    pub(crate) fn need(&self, layer: Layer) -> Result<(), EditError> {
         self.headers.layout.lacks(layer).map_or(Ok(()), |flaw| Err(EditError::Lacks(flaw)))
     }
 
-    fn put(&mut self, at: usize, new: &[u8]) -> bool {
+    pub(crate) fn put(&mut self, at: usize, new: &[u8]) -> bool {
         put(self.frame.bytes_mut(), at, new);
         true
-    }
-
-    fn insert(&mut self, at: usize, word: u32) -> Result<(), EditError> {
-        if !self.frame.insert(at, word.to_be_bytes()) {
-            return Err(EditError::NoHeadroom);
-        }
-        self.headers.refresh(self.frame);
-        Ok(())
-    }
-
-    fn retype(&mut self, network: usize, kind: u16) {
-        self.put(network - 2, &kind.to_be_bytes());
-        self.headers.refresh(self.frame);
     }
 
     fn rewriter(&mut self) -> Rewriter<'_> {
@@ -167,6 +121,16 @@ impl Editor<'_, '_> {
         let drop_eligible = be16(self.frame.bytes(), TAG + 2).unwrap_or(0) & VLAN_PRESENT;
         self.put(TAG + 2, &(tci & !VLAN_PRESENT | drop_eligible).to_be_bytes());
         self.headers.key.set(Field::VlanTci, tci.into());
+        Ok(())
+    }
+
+    /// What follows the IP header is read anew, as the new protocol.
+    fn set_protocol(&mut self, protocol: u8) -> Result<(), EditError> {
+        if self.headers.key.is_ip() {
+            self.need(Layer::Transport)?;
+            self.rewriter().set_protocol(protocol);
+            self.headers.refresh(self.frame);
+        }
         Ok(())
     }
 

@@ -69,6 +69,7 @@ fields! {
     MplsTtl "mpls_ttl" = 12, 0, 8;
     /// Which extension headers there are, in OpenFlow's bits.
     Ipv6Exthdr "ipv6_exthdr" = 12, 52, 9;
+    /// Nothing behind a PBB header is read.
     PbbIsid "pbb_isid" = 12, 8, 24;
     NdTarget "nd_target" = 13, 0, 128;
     ArpSha "arp_sha" = 15, 0, 48;
@@ -146,8 +147,17 @@ impl Field {
     /// Whether [`Editor::set`](crate::Editor::set) can change the field.
     pub const fn is_writable(self) -> bool {
         use Field::*;
-        !matches!(self, EthType | IpProto | IpFrag | TcpFlags | MplsBos | MinuteOfWeek | Ipv6Exthdr | ConjId)
-            && !self.is_tracking()
+        !matches!(self, IpFrag | TcpFlags | MinuteOfWeek | Ipv6Exthdr | ConjId) && !self.is_tracking()
+    }
+
+    /// Whether the field names the next header, so that setting it changes how the rest of the packet is read.
+    pub const fn names_next_header(self) -> bool {
+        matches!(self, Field::EthType | Field::IpProto)
+    }
+
+    /// Whether the field goes with the frame, in its [`Tunnel`](crate::Tunnel).
+    pub const fn is_tunnel(self) -> bool {
+        matches!(self.place().0, 32 | 33)
     }
 
     /// Whether connection tracking fills the field in.
@@ -157,7 +167,7 @@ impl Field {
 
     /// Whether only actions fill the field in, so that it is zero at first and only rules can see it.
     pub const fn is_scratch(self) -> bool {
-        self.place().0 >= Field::Metadata.place().0 && !self.is_tracking()
+        self.place().0 >= Field::Metadata.place().0 && !self.is_tracking() && !self.is_tunnel()
     }
 
     pub const fn is_register(self) -> bool {
@@ -168,6 +178,7 @@ impl Field {
     pub const fn is_in_tuple(self) -> bool {
         use Field::*;
         matches!(self, Ipv4Src | Ipv4Dst | Ipv6Src | Ipv6Dst | TpSrc | TpDst | IcmpType | IcmpCode)
+            || self.names_next_header()
     }
 }
 

@@ -1,5 +1,7 @@
 //! A frame's bytes, and what its port knows about it.
 
+use crate::{Field, FlowKey};
+
 /// The room to leave before a frame, so that adding a tag or a label moves no payload.
 pub const HEADROOM: usize = 64;
 
@@ -28,6 +30,28 @@ pub struct Reassembled {
     pub id: u32,
 }
 
+/// The tunnel by which a frame came, or by which it is to leave. All zero if there is none.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Tunnel {
+    pub id: u32,
+    pub src: u32,
+    pub dst: u32,
+}
+
+impl Tunnel {
+    pub fn of(key: &FlowKey) -> Self {
+        let get = |field| key.get(field) as u32;
+        Self { id: get(Field::TunnelId), src: get(Field::TunnelSrc), dst: get(Field::TunnelDst) }
+    }
+
+    /// Parsing leaves these fields zero, so that other frames do not pay for them.
+    pub fn write_to(self, key: &mut FlowKey) {
+        key.set(Field::TunnelId, self.id.into());
+        key.set(Field::TunnelSrc, self.src.into());
+        key.set(Field::TunnelDst, self.dst.into());
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Meta {
     /// Nanoseconds since 1970.
@@ -41,6 +65,7 @@ pub struct Meta {
     /// For an offloaded TCP or UDP frame that stands for several packets, the payload of each. Otherwise 0.
     pub segment_size: u16,
     pub reassembled: Option<Reassembled>,
+    pub tunnel: Tunnel,
 }
 
 /// An Ethernet frame somewhere in a buffer. It can grow into the part of the buffer before it.
@@ -98,26 +123,26 @@ impl<'a> Frame<'a> {
         }
     }
 
-    /// Inserts a tag or label at offset `at`. False if the headroom is used up or the frame is shorter than that.
+    /// Inserts a header at offset `at`. False if the headroom is used up or the frame is shorter than that.
     #[must_use]
-    pub fn insert(&mut self, at: usize, word: [u8; 4]) -> bool {
-        if self.start < word.len() || at > self.bytes().len() {
+    pub fn insert<const N: usize>(&mut self, at: usize, header: [u8; N]) -> bool {
+        if self.start < N || at > self.bytes().len() {
             return false;
         }
-        self.start -= word.len();
+        self.start -= N;
         let bytes = self.bytes_mut();
-        bytes.copy_within(word.len()..word.len() + at, 0);
-        bytes[at..at + word.len()].copy_from_slice(&word);
-        self.shift_checksum(4);
+        bytes.copy_within(N..N + at, 0);
+        bytes[at..at + N].copy_from_slice(&header);
+        self.shift_checksum(N as i16);
         true
     }
 
-    /// Removes the tag or label at offset `at`, if the frame is that long.
-    pub fn remove(&mut self, at: usize) {
-        if at + 4 <= self.bytes().len() {
-            self.bytes_mut().copy_within(..at, 4);
-            self.start += 4;
-            self.shift_checksum(-4);
+    /// Removes `length` bytes at offset `at`, if the frame is that long.
+    pub fn remove(&mut self, at: usize, length: usize) {
+        if at + length <= self.bytes().len() {
+            self.bytes_mut().copy_within(..at, length);
+            self.start += length;
+            self.shift_checksum(-(length as i16));
         }
     }
 

@@ -22,6 +22,7 @@ impl Layer {
             0 => covers(Field::EthType).then_some(Layer::Link),
             2 if mask >> 16 != 0 => Some(Layer::Transport),
             3 | 4 => Some(Layer::Link),
+            12 if covers(Field::Ipv6Exthdr) => Some(Layer::Protocol),
             1 | 2 | 8..=12 => Some(Layer::Network),
             13..=16 => Some(Layer::Transport),
             LABEL_WORD => Some(Layer::Payload),
@@ -35,7 +36,7 @@ impl Layer {
 pub enum Flaw {
     /// The Ethernet header or a tag is cut off, or there are too many tags.
     Link,
-    /// The IP, ARP or MPLS header is cut off or impossible.
+    /// The IP, ARP, MPLS or PBB header is cut off or impossible.
     Network,
     /// An extension header is cut off.
     ExtensionHeader,

@@ -11,6 +11,8 @@ mod bytes;
 pub mod checksum;
 pub mod discovery;
 mod edit;
+mod encapsulation;
+mod extensions;
 mod field;
 pub mod fragment;
 mod frame;
@@ -26,7 +28,7 @@ mod tuple;
 
 pub use edit::{EditError, Editor};
 pub use field::{Field, Slice};
-pub use frame::{Checksum, Frame, HEADROOM, Meta, Reassembled};
+pub use frame::{Checksum, Frame, HEADROOM, Meta, Reassembled, Tunnel};
 pub use key::{FlowKey, KEY_WORDS, LABEL_WORD};
 pub use layout::{Flaw, Layer, Layout};
 pub use packet::{Packet, Quote, Segment};

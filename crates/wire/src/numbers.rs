@@ -9,6 +9,7 @@ pub mod ether {
     pub const MPLS: u16 = 0x8847;
     pub const MPLS_MULTICAST: u16 = 0x8848;
     pub const SERVICE_VLAN: u16 = 0x88a8;
+    pub const PBB: u16 = 0x88e7;
     /// Values below this are 802.3 lengths.
     pub const FIRST_TYPE: u16 = 0x0600;
     /// What OpenFlow matches on an 802.3 frame that names no type.
@@ -18,12 +19,16 @@ pub mod ether {
 pub mod ip {
     pub const HOP_BY_HOP: u8 = 0;
     pub const ICMP: u8 = 1;
+    pub const IPV4: u8 = 4;
     pub const TCP: u8 = 6;
     pub const UDP: u8 = 17;
+    pub const IPV6: u8 = 41;
     pub const ROUTING: u8 = 43;
     pub const FRAGMENT: u8 = 44;
+    pub const ESP: u8 = 50;
     pub const AUTHENTICATION: u8 = 51;
     pub const ICMPV6: u8 = 58;
+    pub const NO_NEXT_HEADER: u8 = 59;
     pub const DESTINATION_OPTIONS: u8 = 60;
     pub const SCTP: u8 = 132;
 
@@ -73,6 +78,19 @@ pub mod icmp {
 pub mod frag {
     pub const ANY: u8 = 1;
     pub const LATER: u8 = 2;
+}
+
+/// The bits of [`Field::Ipv6Exthdr`](crate::Field::Ipv6Exthdr).
+pub mod exthdr {
+    pub const NO_NEXT_HEADER: u16 = 1;
+    pub const ESP: u16 = 1 << 1;
+    pub const AUTHENTICATION: u16 = 1 << 2;
+    pub const DESTINATION_OPTIONS: u16 = 1 << 3;
+    pub const FRAGMENT: u16 = 1 << 4;
+    pub const ROUTING: u16 = 1 << 5;
+    pub const HOP_BY_HOP: u16 = 1 << 6;
+    pub const REPEATED: u16 = 1 << 7;
+    pub const OUT_OF_ORDER: u16 = 1 << 8;
 }
 
 /// Set in [`Field::VlanTci`](crate::Field::VlanTci) when the frame has a tag, in place of the drop-eligible bit.

@@ -4,7 +4,8 @@
 //! fields of a missing layer are zero. The layout's flaw says which those are.
 
 use crate::bytes::{array, be16, be32, be48, be64, be128};
-use crate::numbers::{VLAN_PRESENT, ether, frag, icmp, ip};
+use crate::extensions::Chain;
+use crate::numbers::{VLAN_PRESENT, ether, exthdr, frag, icmp, ip};
 use crate::{Field, Flaw, FlowKey, Frame, Layout};
 
 pub const MAX_VLAN_TAGS: usize = 8;
@@ -77,8 +78,16 @@ impl Headers {
         let old = self.key.clone();
         self.parse(frame);
         self.key.inherit(&old);
-        if self.key.is_ip() && old.is_ip() {
-            self.key.set(Field::IpFrag, old.get(Field::IpFrag));
+        if old.is_ip() && old.get(Field::IpFrag) != 0 && self.key.is_ip() && self.key.get(Field::IpFrag) == 0 {
+            self.mark_reassembled();
+        }
+    }
+
+    /// Makes a whole datagram match the rules that its first fragment would.
+    pub fn mark_reassembled(&mut self) {
+        self.mark_fragment(false);
+        if self.key.is_ipv6() {
+            self.note_extensions(exthdr::FRAGMENT);
         }
     }
 
@@ -134,6 +143,7 @@ impl Headers {
                 self.key.set(Field::ArpTpa, be32(arp, 24)?.into());
             }
             ether::MPLS | ether::MPLS_MULTICAST => self.key.set_word(12, be32(bytes, at)?.into()),
+            ether::PBB => self.key.set(Field::PbbIsid, be32(array::<18>(bytes, at)?, 0)?.into()),
             _ => {}
         }
         Some(())
@@ -188,6 +198,8 @@ impl Headers {
     }
 
     fn extension_headers(&mut self, bytes: &[u8], mut kind: u8) -> Result<(), Flaw> {
+        let mut chain = Chain::default();
+        chain.add(kind);
         for _ in 0..MAX_EXTENSION_HEADERS {
             let at = usize::from(self.layout.transport);
             let header: &[u8; 8] = array(bytes, at).ok_or(Flaw::ExtensionHeader)?;
@@ -200,6 +212,8 @@ impl Headers {
                 return Err(Flaw::ExtensionHeader);
             }
             self.layout.transport = (at + length) as u16;
+            chain.add(header[0]);
+            self.note_extensions(chain.bits);
             let offset_and_more = u16::from_be_bytes([header[2], header[3]]) & 0xfff9;
             if kind == ip::FRAGMENT && offset_and_more != 0 {
                 // Nothing behind this header is read, so that all the fragments of a datagram look alike.
@@ -221,6 +235,10 @@ impl Headers {
             }
         }
         Err(Flaw::HeaderChain)
+    }
+
+    fn note_extensions(&mut self, bits: u16) {
+        self.key.set(Field::Ipv6Exthdr, self.key.get(Field::Ipv6Exthdr) | u128::from(bits));
     }
 
     fn mark_fragment(&mut self, later: bool) {
@@ -249,6 +267,10 @@ impl Headers {
             ip::UDP => (be32(array::<8>(bytes, at).ok_or(Flaw::Transport)?, 0), 0, 8),
             ip::SCTP => (be32(array::<12>(bytes, at).ok_or(Flaw::Transport)?, 0), 0, 12),
             protocol if protocol == ip::icmp(self.key.is_ipv6()) => return self.icmp(bytes, at).ok_or(Flaw::Transport),
+            protocol @ (ip::ESP | ip::NO_NEXT_HEADER) if self.key.is_ipv6() => {
+                self.note_extensions(if protocol == ip::ESP { exthdr::ESP } else { exthdr::NO_NEXT_HEADER });
+                (None, 0, 0)
+            }
             _ => (None, 0, 0),
         };
         self.key.set_word(2, self.key.words()[2] | u64::from(ports.unwrap_or(0)) << 32 | u64::from(flags) << 16);

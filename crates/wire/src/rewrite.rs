@@ -59,6 +59,16 @@ impl Rewriter<'_> {
         }
     }
 
+    /// The transport checksum stays where the old protocol keeps it, and follows the pseudo-header.
+    pub fn set_protocol(&mut self, protocol: u8) {
+        if self.v6 {
+            put(self.bytes, self.layout.last_link.into(), &[protocol]);
+        } else if let Some(&ttl) = self.bytes.get(usize::from(self.layout.network) + 8) {
+            self.network(8, &[ttl, protocol]);
+        }
+        self.pseudo_header_changed((self.protocol.into(), protocol.into()));
+    }
+
     /// Gives the packet the addresses and ports of `tuple`, or its addresses and `icmp_id`.
     pub fn tuple(&mut self, tuple: &Tuple, icmp_id: Option<u16>) {
         self.source(tuple.src);

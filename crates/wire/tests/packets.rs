@@ -9,8 +9,8 @@ use proptest::prelude::*;
 use weir_wire::build::{self, Draft};
 use weir_wire::checksum::{self, Sum};
 use weir_wire::fragment::{self, Fragment, Head};
-use weir_wire::numbers::{VLAN_PRESENT, ether, ip};
-use weir_wire::{Address, Checksum, Editor, Field, Flaw, Frame, Headers, Meta, Packet};
+use weir_wire::numbers::{VLAN_PRESENT, ether, exthdr, ip};
+use weir_wire::{Address, Checksum, EditError, Editor, Field, Flaw, Frame, Headers, Meta, Packet};
 
 fn read<T>(bytes: &[u8], meta: Meta, look: impl FnOnce(Packet) -> T) -> T {
     let mut storage = Vec::new();
@@ -34,6 +34,10 @@ fn edit(bytes: &[u8], meta: Meta, change: impl FnOnce(&mut Editor)) -> (Vec<u8>,
     change(&mut Editor { frame: &mut frame, headers: &mut headers });
     assert_eq!(headers, Headers::of(&frame));
     (frame.bytes().to_vec(), frame.meta)
+}
+
+fn changed(bytes: &[u8], change: impl FnOnce(&mut Editor) -> Result<(), EditError>) -> Vec<u8> {
+    edit(bytes, Meta::default(), |editor| change(editor).unwrap()).0
 }
 
 fn socket(text: &str) -> SocketAddr {
@@ -189,6 +193,8 @@ proptest! {
         let _ = (packet.tcp(), packet.quote(), packet.checksums_ok(), packet.weight(), Fragment::of(&packet), Head::of(&packet));
         let mut editor = Editor { frame: &mut frame, headers: &mut headers };
         let _ = (editor.set(field, 0x1234), editor.push_mpls(ether::MPLS), editor.pop_mpls(ether::IPV6), editor.pop_vlan());
+        let _ = (editor.copy_ttl_in(), editor.set(Field::EthType, ether::PBB.into()), editor.push_pbb(ether::PBB));
+        let _ = (editor.pop_pbb(), editor.pop_pbb(), editor.set(Field::IpProto, 4), editor.copy_ttl_out());
     }
 }
 
@@ -212,6 +218,86 @@ fn labels_go_on_and_come_off() {
     let fields = [Field::EthType, Field::MplsLabel, Field::MplsBos, Field::MplsTtl, Field::TpDst];
     assert_eq!(fields.map(|field| get(&labelled, field)), [ether::MPLS.into(), 500, 1, 9, 0]);
     assert_eq!(edit(&labelled, Meta::default(), |editor| editor.pop_mpls(ether::IPV6).unwrap()).0, frame);
+}
+
+#[test]
+fn a_new_header_copies_the_one_below_it_and_is_otherwise_zero() {
+    let datagram = Draft::udp(socket("[fd00::1]:1"), socket("[fd00::2]:53")).ttl(9);
+    let stacked = changed(&datagram.clone().vlan(ether::VLAN, 0x7064).finish(), |it| it.push_vlan(ether::SERVICE_VLAN));
+    assert_eq!(stacked, datagram.clone().vlan(ether::SERVICE_VLAN, 0x6064).vlan(ether::VLAN, 0x7064).finish());
+    let labelled = changed(&datagram.finish(), |it| it.push_mpls(ether::MPLS));
+    assert_eq!(changed(&labelled, |it| it.push_mpls(ether::MPLS))[14..22], [0, 0, 0, 9, 0, 0, 1, 9]);
+    let other = build::ethernet([2; 6], [4; 6], 0x88b5, &[0; 46]);
+    assert_eq!(changed(&other, |it| it.push_mpls(ether::MPLS))[14..18], [0, 0, 1, 0]);
+}
+
+#[test]
+fn a_backbone_header_goes_on_hides_the_customer_and_comes_off() {
+    let draft = Draft::udp(socket("10.0.0.1:1"), socket("10.0.0.2:53")).macs([2; 6], [4; 6]);
+    let customer = draft.vlan(ether::VLAN, 0xa007).finish();
+    let wrapped = changed(&customer, |editor| {
+        editor.push_pbb(ether::PBB)?;
+        editor.set(Field::PbbIsid, 0x01_0203)?;
+        editor.set(Field::EthDst, 0x0606_0606_0606)
+    });
+    assert_eq!(wrapped, [&[6; 6][..], &[2; 6], &[0x88, 0xe7, 0xa0, 1, 2, 3], &customer].concat());
+    let fields = [Field::EthType, Field::PbbIsid, Field::VlanTci, Field::Ipv4Dst, Field::TpDst];
+    assert_eq!(fields.map(|field| get(&wrapped, field)), [ether::PBB.into(), 0x01_0203, 0, 0, 0]);
+    assert_eq!(get(&changed(&wrapped, |it| it.push_pbb(ether::PBB)), Field::PbbIsid), 0x01_0203);
+    assert_eq!(changed(&wrapped, |it| it.pop_pbb()), customer);
+    assert_eq!(changed(&customer, |it| it.pop_pbb()), customer);
+    assert_eq!(flaw(&wrapped[..31]), Some(Flaw::Network));
+}
+
+#[test]
+fn a_ttl_is_copied_between_the_two_outermost_headers() {
+    let labelled = |frame: &[u8], ttl: u8| {
+        changed(frame, |editor| editor.push_mpls(ether::MPLS).and(editor.set(Field::MplsTtl, ttl.into())))
+    };
+    for (src, dst, protocol) in [("10.0.0.1:1", "10.0.0.2:2", ip::IPV4), ("[fd00::1]:1", "[fd00::2]:2", ip::IPV6)] {
+        let (src, dst) = (socket(src), socket(dst));
+        let plain = |ttl| Draft::udp(src, dst).ttl(ttl).finish();
+        let in_label = |outer, inner| labelled(&plain(inner), outer);
+        let in_two = |outer, inner| labelled(&in_label(inner, 77), outer);
+        let in_ip =
+            |outer, inner| Draft::ip(src.ip(), dst.ip(), protocol).ttl(outer).payload(&plain(inner)[14..]).finish();
+        for nested in [&in_label as &dyn Fn(u8, u8) -> Vec<u8>, &in_two, &in_ip] {
+            assert_eq!(changed(&nested(200, 5), |it| it.copy_ttl_in()), nested(200, 200));
+            assert_eq!(changed(&nested(200, 5), |it| it.copy_ttl_out()), nested(5, 5));
+        }
+        assert_eq!(changed(&plain(5), |it| it.copy_ttl_in()), plain(5));
+    }
+}
+
+#[test]
+fn a_new_type_or_protocol_changes_how_the_rest_is_read() {
+    for (src, dst) in [("10.0.0.1:1", "10.0.0.2:2"), ("[fd00::1]:1", "[fd00::2]:2")] {
+        let segment = Draft::tcp(socket(src), socket(dst)).extension(ip::HOP_BY_HOP, &[]).vlan(ether::VLAN, 1).finish();
+        let unknown = changed(&segment, |it| it.set(Field::IpProto, 253));
+        assert_eq!([Field::IpProto, Field::TpDst].map(|field| get(&unknown, field)), [253, 0]);
+        assert!(read(&unknown, Meta::default(), |packet| packet.header_checksum_ok()));
+        let retyped = changed(&segment, |it| it.set(Field::EthType, 0x88b5));
+        assert_eq!(
+            [Field::EthType, Field::VlanTci, Field::IpProto].map(|field| get(&retyped, field)),
+            [0x88b5, 0x1001, 0]
+        );
+    }
+}
+
+#[test]
+fn a_chain_of_extension_headers_is_summed_up() {
+    use ip::{AUTHENTICATION as AH, DESTINATION_OPTIONS as DEST, HOP_BY_HOP as HOP, ROUTING};
+    let bits = |chain: &[u8], last: u8| {
+        let draft = Draft::ip("fd00::1".parse().unwrap(), "fd00::2".parse().unwrap(), last).payload(&[0; 8]);
+        get(&chain.iter().fold(draft, |draft, &kind| draft.extension(kind, &[])).finish(), Field::Ipv6Exthdr) as u16
+    };
+    assert_eq!((bits(&[], 253), bits(&[], ip::ESP)), (0, exthdr::ESP));
+    assert_eq!(bits(&[], ip::NO_NEXT_HEADER), exthdr::NO_NEXT_HEADER);
+    assert_eq!(bits(&[HOP, DEST, ROUTING, ip::FRAGMENT, AH, DEST], 253), 0b111_1100);
+    assert_eq!(bits(&[ROUTING, HOP], 253), exthdr::ROUTING | exthdr::HOP_BY_HOP | exthdr::OUT_OF_ORDER);
+    assert_eq!(bits(&[ROUTING, ROUTING], 253), exthdr::ROUTING | exthdr::REPEATED);
+    assert_eq!(bits(&[DEST; 3], 253), exthdr::DESTINATION_OPTIONS | exthdr::REPEATED);
+    assert_eq!(bits(&[AH, DEST], ip::ESP), 0b1110 | exthdr::OUT_OF_ORDER);
 }
 
 #[test]

@@ -1,8 +1,8 @@
 //! Cuts an offloaded TCP or UDP frame into the packets that it stands for, as a NIC would.
 //!
-//! The kernel can be asked to do this only for plain TCP or UDP over IP. A frame that has gained MPLS labels, or that
-//! its sender wrapped in a tunnel, is always cut here. Its partial checksum tells where the inner transport header is,
-//! and the inner IP header is the one before that whose length reaches the end of the frame.
+//! The kernel can be asked to do this only for plain TCP or UDP over IP. A frame that has gained MPLS labels or a PBB
+//! header, or that its sender wrapped in a tunnel, is always cut here. Its partial checksum tells where the inner
+//! transport header is, and the inner IP header is the one before that whose length reaches the end of the frame.
 
 use weir_engine::Traffic;
 use weir_wire::checksum::{Sum, finish_partial, seal_ipv4};
@@ -19,8 +19,6 @@ const UDP_HEADER: usize = 8;
 const GRE_HEADER: usize = 4;
 const TCP_HEADER: usize = 20;
 const TCP_FLAGS: usize = 13;
-const IPV4_IN_IP: u8 = 4;
-const IPV6_IN_IP: u8 = 41;
 const GRE: u8 = 47;
 
 /// An IP header and the transport header behind it, by their offsets in the frame.
@@ -56,7 +54,7 @@ impl Segmentation {
             Checksum::Partial { start, offset } if own_checksum(&headers) != Some(meta.checksum) => {
                 let protocol = if offset == UDP_CHECKSUM { ip::UDP } else { ip::TCP };
                 let inner = inner_datagram(bytes, start.into(), protocol)?;
-                let is_labelled = matches!(headers.key.eth_type(), ether::MPLS | ether::MPLS_MULTICAST)
+                let is_labelled = matches!(headers.key.eth_type(), ether::MPLS | ether::MPLS_MULTICAST | ether::PBB)
                     && inner.network >= usize::from(headers.layout.network) + MPLS_LABEL;
                 (is_labelled || outer?.can_carry(bytes, &inner)).then_some((inner, outer, false))?
             }
@@ -119,7 +117,7 @@ impl Datagram {
         match self.protocol {
             ip::UDP => self.transport + UDP_HEADER <= inner.network,
             GRE => self.transport + GRE_HEADER <= inner.network && bytes[self.transport] & 0x90 == 0,
-            IPV4_IN_IP | IPV6_IN_IP => self.transport == inner.network,
+            ip::IPV4 | ip::IPV6 => self.transport == inner.network,
             _ => false,
         }
     }

@@ -36,6 +36,10 @@ impl<'buffer, R: Recorder> Run<'_, 'buffer, R> {
             Action::PopVlan => self.editor().pop_vlan(),
             Action::PushMpls(kind) => self.editor().push_mpls(kind),
             Action::PopMpls(kind) => self.editor().pop_mpls(kind),
+            Action::PushPbb(kind) => self.editor().push_pbb(kind),
+            Action::PopPbb => self.editor().pop_pbb(),
+            Action::CopyTtlOut => self.editor().copy_ttl_out(),
+            Action::CopyTtlIn => self.editor().copy_ttl_in(),
             Action::DecTtl if key.is_ip() => return self.decrement(Field::IpTtl),
             Action::DecMplsTtl if self.editor().is_mpls() => return self.decrement(Field::MplsTtl),
             // As in Open vSwitch.

@@ -135,8 +135,8 @@ impl<R: Recorder> Run<'_, '_, R> {
         let tuple = self.state.connections.get(slot).tuple(side);
         let id = tuple.is_icmp().then_some(if side == Side::First { tuple.src_port } else { tuple.dst_port });
         Editor { frame, headers }.translate(&tuple, id);
-        self.tags().chunks(4).for_each(|_| frame.remove(ADDRESSES));
-        let is_whole = tags.as_chunks().0.iter().rev().all(|&tag| frame.insert(ADDRESSES, tag));
+        self.tags().chunks(4).for_each(|_| frame.remove(ADDRESSES, 4));
+        let is_whole = tags.as_chunks::<4>().0.iter().rev().all(|&tag| frame.insert(ADDRESSES, tag));
         is_whole.then(|| (frame.bytes().to_vec(), frame.meta))
     }
 }

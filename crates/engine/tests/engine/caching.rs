@@ -33,6 +33,9 @@ fn field_values() -> impl Strategy<Value = (Field, u128, u128)> {
         (Field::VlanTci, [0, tag | 1]),
         (Field::VlanTci, [tag | 2, 1]),
         (Field::MplsLabel, [0, 2]),
+        (Field::PbbIsid, [0, 2]),
+        (Field::Ipv6Exthdr, [0, 16]),
+        (Field::TunnelId, [0, 1]),
         (Field::Metadata, [0, 1]),
         (Field::Reg1, [0, 1]),
         (Field::Xxreg0, [1 << 64, 2 << 64]),
@@ -69,6 +72,10 @@ fn actions() -> impl Strategy<Value = Action> {
         clock(),
         Action::PushMpls(ether::MPLS),
         Action::PopMpls(ether::IPV4),
+        Action::PushPbb(ether::PBB),
+        Action::PopPbb,
+        Action::CopyTtlOut,
+        Action::CopyTtlIn,
     ];
     prop_oneof![
         3 => select(vec![1, 2, 3, port::NORMAL]).prop_map(Action::Output),

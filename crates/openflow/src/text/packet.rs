@@ -74,7 +74,7 @@ fn sample<'a>(text: &'a str, payload: &[u8]) -> Parsed<'a, Sample> {
         if field == Field::MinuteOfWeek && condition.value >= MINUTES_IN_WEEK.into() {
             return Err(Fault::new(at, format!("the last minute of a week is {}", MINUTES_IN_WEEK - 1)));
         }
-        if field.is_tracking() || field.is_scratch() && !is_circumstance {
+        if field.is_tracking() || field.is_tunnel() || field.is_scratch() && !is_circumstance {
             let fault = Fault::new(at, format!("a packet arrives without {}", quoted(condition.item.key)));
             return Err(if field.is_tracking() { fault.help("--ct-state sets what ct() finds") } else { fault });
         }
