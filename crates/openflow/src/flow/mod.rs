@@ -1,118 +1,35 @@
 //! Matches, actions and instructions on the wire, and what they mean to the engine.
 //!
-//! Decoding checks lengths only, and encodes back to the same bytes. Lowering checks the meaning, and gives the
-//! engine's form. Raising is its reverse.
-#![allow(unused_variables)]
+//! Decoding checks lengths only, and encodes back to the same bytes but for what stood in the padding. Lowering checks
+//! the meaning, and gives the engine's form. Raising is its reverse: it prefers the standard's form, then that of Open
+//! vSwitch, and carries the rest as text.
 
-use std::sync::Arc;
+mod action;
+mod cursor;
+mod fields;
+mod instruction;
+mod known;
+mod lower;
+mod matching;
+mod nicira;
+mod oxm;
+mod raise;
 
-use weir_engine::{Action, Match, Rule};
-use weir_facts::Label;
-use weir_wire::Field;
-
-use crate::Vocabulary;
-use crate::error::Refusal;
+pub use action::WireAction;
+pub use instruction::Instruction;
+pub use nicira::{Nicira, Property, WireCt, WireLearn, WireNat, WireSource, WireSpec};
+pub use oxm::{Header, Oxm, WireMatch, WireSlice};
 
 /// weir's experimenter id: the locally administered OUI that spells "wei", with its group bit cleared.
 pub const WEIR: u32 = 0x0076_6569;
-
-/// One field of a match.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Oxm {
-    pub class: u16,
-    pub field: u8,
-    /// For class 0xffff.
-    pub experimenter: Option<u32>,
-    pub value: Vec<u8>,
-    pub mask: Option<Vec<u8>>,
-}
-
-/// `ofp_match`, with its header and padding.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct WireMatch(pub Vec<Oxm>);
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum WireAction {}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Instruction {}
+/// That of Open vSwitch.
+pub const NICIRA: u32 = 0x0000_2320;
 
 /// Where a list of actions stands, which decides what it may hold.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Place {
     Bucket,
     PacketOut,
-}
-
-impl WireMatch {
-    /// Takes it off the front.
-    pub fn decode(bytes: &mut &[u8]) -> Result<Self, Refusal> {
-        todo!()
-    }
-
-    pub fn encode(&self, out: &mut Vec<u8>) {
-        todo!()
-    }
-
-    /// If there is a label, the match asks for it already.
-    pub fn lower(&self, vocabulary: &Vocabulary) -> Result<(Match, Option<Arc<Label>>), Refusal> {
-        todo!()
-    }
-
-    pub fn raise(rule: &Rule) -> Self {
-        todo!()
-    }
-
-    /// That of a packet-in.
-    pub fn of_context(in_port: u32, context: &[(Field, u128)]) -> Self {
-        todo!()
-    }
-}
-
-impl WireAction {
-    /// `bytes` are the whole list.
-    pub fn decode_all(bytes: &[u8]) -> Result<Vec<Self>, Refusal> {
-        todo!()
-    }
-
-    pub fn encode_all(actions: &[Self], out: &mut Vec<u8>) {
-        todo!()
-    }
-
-    /// Whether groups and meters exist is not checked.
-    pub fn lower_all(actions: &[Self], place: Place, vocabulary: &mut Vocabulary) -> Result<Vec<Action>, Refusal> {
-        todo!()
-    }
-
-    pub fn raise_all(actions: &[Action]) -> Vec<Self> {
-        todo!()
-    }
-}
-
-impl Instruction {
-    /// `bytes` are the whole list.
-    pub fn decode_all(bytes: &[u8]) -> Result<Vec<Self>, Refusal> {
-        todo!()
-    }
-
-    pub fn encode_all(instructions: &[Self], out: &mut Vec<u8>) {
-        todo!()
-    }
-
-    /// The actions of a rule with this table and match. Whether groups and meters exist is not checked.
-    pub fn lower_all(
-        instructions: &[Self],
-        table: u8,
-        matches: &Match,
-        vocabulary: &mut Vocabulary,
-    ) -> Result<Vec<Action>, Refusal> {
-        todo!()
-    }
-
-    /// Those that a controller sent, or else some that mean the same as its actions.
-    pub fn raise_all(rule: &Rule) -> Vec<Self> {
-        todo!()
-    }
 }
 
 /// What a table supports, for its features.
@@ -126,5 +43,12 @@ pub struct Support {
 }
 
 pub fn support() -> Support {
-    todo!()
+    let fields = || fields::all().filter(|field| field.header.experimenter.is_none());
+    Support {
+        instructions: instruction::STANDARD.into(),
+        actions: action::STANDARD.into(),
+        matches: fields().map(|field| field.header.with_mask(field.takes_mask()).word()).collect(),
+        wildcards: fields().map(|field| field.header.word()).collect(),
+        set_fields: fields().filter(|field| field.is_for_set_field()).map(|field| field.header.word()).collect(),
+    }
 }

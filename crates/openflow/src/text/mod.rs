@@ -14,8 +14,8 @@ mod ct;
 mod describe;
 mod error;
 mod facts;
-mod names;
-mod needs;
+pub(crate) mod names;
+pub(crate) mod needs;
 mod neighbours;
 mod packet;
 mod rule;
@@ -108,4 +108,14 @@ pub fn show_action(action: &weir_engine::Action) -> String {
 /// The rule as a line of a flow file, whatever its `text` says.
 pub fn show_rule(rule: &Rule) -> String {
     format!("{rule:?}")
+}
+
+/// The conditions on facts, as a rule has them.
+pub fn parse_label(_text: &str, _vocabulary: &Vocabulary) -> Result<Option<weir_facts::Label>, String> {
+    Err("not yet".into())
+}
+
+/// What [`parse_label`] reads back.
+pub fn show_label(label: &weir_facts::Label) -> String {
+    format!("{label:?}")
 }
