@@ -18,6 +18,8 @@ mod schema;
 mod switch;
 #[path = "live/syslog.rs"]
 mod syslog;
+#[path = "live/tunnels.rs"]
+mod tunnels;
 #[path = "live/workers.rs"]
 mod workers;
 

@@ -43,7 +43,7 @@ pub use crate::leftovers::Leftover;
 use crate::leftovers::name_hash;
 use crate::offload::Lender;
 pub use crate::offload::{MAX_SLOTS, Recalls};
-pub use crate::port::{Interface, InterfaceError, LinkState, PortCounters, PortDrop, PortKind};
+pub use crate::port::{Interface, InterfaceError, LinkState, PortCounters, PortDrop, PortKind, Vxlan};
 use crate::port::{Setting, Steering};
 use crate::ports::PortTable;
 pub use crate::ports::{PortError, PortLink};
@@ -115,7 +115,7 @@ impl Datapath {
         let adopted = Mutex::new(restart::restore(&crew, &switch, connections, kernel.as_deref()));
         let is_adoptable = kernel.as_ref().is_some_and(|kernel| kernel.table.maps.can_be_found());
         let steering = Steering { workers, key: switch.owner_key() };
-        let setting = Setting { steering, switch: name_hash(&options.name), kernel };
+        let setting = Setting { steering, switch: name_hash(&options.name), kernel, endpoints: Default::default() };
         let ports = Arc::new(Mutex::new(PortTable::new(crew.clone(), Arc::clone(&switch), setting, leftovers)?));
         let (monitor, alarm, watched) = (LinkMonitor::new()?, Arc::clone(&crew.alarm), Arc::clone(&ports));
         spawn("weir-links".into(), move || watch_links(&monitor, &alarm, &watched, on_link))?;

@@ -23,7 +23,7 @@ pub enum PortError {
     InterfaceTaken,
     #[error("there is no interface named {0} in this network namespace")]
     NoInterface(String),
-    #[error("LOCAL is a TAP interface that weir makes, so it cannot be an xdp port")]
+    #[error("LOCAL is a TAP interface that weir makes, so it cannot be an xdp port or a tunnel")]
     LocalKind,
     #[error("there is no such port")]
     NoPort,
@@ -93,7 +93,9 @@ impl PortTable {
         if number == port::LOCAL {
             interface.kind = PortKind::Tap;
         }
-        let was_left = self.leftovers.extract_if(.., |leftover| leftover.interface.name == interface.name).count() > 0;
+        let is_tunnel = matches!(interface.kind, PortKind::Vxlan(_));
+        let is_its = |leftover: &mut Leftover| leftover.interface.name == interface.name && !is_tunnel;
+        let was_left = self.leftovers.extract_if(.., is_its).count() > 0;
         let mut device = Device::new(number, interface, is_late, self.setting.clone());
         device.set_doorkeeper(self.host.doorkeeper_of(&device.interface.name))?;
         self.devices.insert(number, device);
@@ -207,7 +209,7 @@ impl PortTable {
             Err(PortError::InterfaceTaken)
         } else if self.devices.len() == MAX_PORTS {
             Err(PortError::TooMany)
-        } else if number == port::LOCAL && interface.kind == PortKind::Xdp {
+        } else if number == port::LOCAL && matches!(interface.kind, PortKind::Xdp | PortKind::Vxlan(_)) {
             Err(PortError::LocalKind)
         } else {
             Ok(())

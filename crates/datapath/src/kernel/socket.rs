@@ -1,10 +1,12 @@
 //! A raw socket of any family.
 #![allow(unsafe_code)]
 
-use std::io;
+use std::io::{self, IoSlice};
+use std::net::Ipv4Addr;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::ptr;
 
+use arrayvec::ArrayVec;
 use libc::{c_int, socklen_t};
 
 use super::check;
@@ -29,8 +31,23 @@ macro_rules! plain {
 }
 plain!(u32, u64, libc::sockaddr_ll, libc::sockaddr_nl, libc::sockaddr_xdp, libc::packet_mreq, libc::tpacket_req);
 plain!(libc::tpacket_stats, libc::xdp_umem_reg, libc::xdp_mmap_offsets, libc::xdp_statistics, libc::xdp_desc);
+plain!(libc::sockaddr_in, [u32; 9]);
+
+/// Where a message goes, unless the socket knows, and its two parts.
+pub type Message<'a> = (Option<&'a libc::sockaddr_in>, [IoSlice<'a>; 2]);
+
+pub fn inet_address(address: Ipv4Addr) -> libc::sockaddr_in {
+    let sin_addr = libc::in_addr { s_addr: address.to_bits().to_be() };
+    libc::sockaddr_in { sin_family: libc::AF_INET as _, sin_addr, ..Plain::zeroed() }
+}
 
 pub struct Socket(OwnedFd);
+
+impl From<OwnedFd> for Socket {
+    fn from(descriptor: OwnedFd) -> Self {
+        Self(descriptor)
+    }
+}
 
 impl Socket {
     pub fn new(family: c_int, protocol: c_int) -> io::Result<Self> {
@@ -74,6 +91,34 @@ impl Socket {
         check(unsafe { libc::send(self.raw(), bytes.as_ptr().cast(), bytes.len(), libc::MSG_DONTWAIT) }).map(drop)
     }
 
+    /// Sends up to `N` messages without waiting, in as few calls as it can. `report` hears of each, by its position.
+    #[inline]
+    pub fn send_each<'a, const N: usize>(
+        &self,
+        messages: impl Iterator<Item = Message<'a>>,
+        mut report: impl FnMut(usize, io::Result<()>),
+    ) {
+        let messages: ArrayVec<_, N> = messages.collect();
+        let mut headers: ArrayVec<_, N> = messages.iter().map(header_of).collect();
+        let mut done = 0;
+        while done < headers.len() {
+            let rest = &mut headers[done..];
+            // SAFETY: each header points into a message that outlives the call, and the kernel only reads that.
+            let sent =
+                unsafe { libc::sendmmsg(self.raw(), rest.as_mut_ptr(), rest.len() as _, libc::MSG_DONTWAIT as _) };
+            match check(sent) {
+                Ok(sent) => {
+                    (done..done + sent as usize).for_each(|at| report(at, Ok(())));
+                    done += sent as usize;
+                }
+                Err(error) => {
+                    report(done, Err(error));
+                    done += 1;
+                }
+            }
+        }
+    }
+
     /// Takes one message without waiting, and returns its whole length, which may be more than the buffer's.
     pub fn receive(&self, buffer: &mut [u8]) -> io::Result<usize> {
         let flags = libc::MSG_DONTWAIT | libc::MSG_TRUNC;
@@ -84,6 +129,19 @@ impl Socket {
     pub fn raw(&self) -> c_int {
         self.0.as_raw_fd()
     }
+}
+
+fn header_of((to, parts): &Message) -> libc::mmsghdr {
+    // SAFETY: zero is valid for its integers and raw pointers.
+    let mut header: libc::mmsghdr = unsafe { std::mem::zeroed() };
+    // An `IoSlice` is laid out as an `iovec`.
+    header.msg_hdr.msg_iov = parts.as_ptr().cast_mut().cast();
+    header.msg_hdr.msg_iovlen = parts.len() as _;
+    if let Some(to) = *to {
+        header.msg_hdr.msg_name = ptr::from_ref(to).cast_mut().cast();
+        header.msg_hdr.msg_namelen = size_of_val(to) as socklen_t;
+    }
+    header
 }
 
 impl AsFd for Socket {

@@ -2,7 +2,7 @@
 
 use weir_wire::checksum::{finish_partial, sctp};
 use weir_wire::numbers::ip;
-use weir_wire::{Checksum, Headers};
+use weir_wire::{Checksum, Frame, Headers, Packet};
 
 // Where each protocol keeps its checksum.
 pub const TCP_CHECKSUM: u16 = 16;
@@ -23,6 +23,21 @@ pub fn own_checksum(Headers { key, layout }: &Headers) -> Option<Checksum> {
     Some(Checksum::Partial { start: layout.transport, offset })
 }
 
+/// The far end of a veth leaves checksums for a NIC to finish, and XDP and tunnels lose the note that says so. Such a
+/// checksum is known as it is in a capture: it is wrong, and is just what a sender would leave.
+pub fn unfinished_checksum(frame: &mut Frame) -> Option<Checksum> {
+    let headers = Headers::of(frame);
+    let partial = own_checksum(&headers)?;
+    let mut passes_as = |checksum| {
+        frame.meta.checksum = checksum;
+        Packet::new(frame, &headers).checksums_ok()
+    };
+    if passes_as(Checksum::Unverified) {
+        return Some(Checksum::Valid);
+    }
+    passes_as(Checksum::Captured).then_some(partial)
+}
+
 pub fn finish_checksum(frame: &mut [u8], checksum: Checksum) {
     match checksum {
         Checksum::Partial { start, offset: SCTP_CHECKSUM } => {
@@ -38,7 +53,6 @@ pub fn finish_checksum(frame: &mut [u8], checksum: Checksum) {
 
 #[cfg(test)]
 mod tests {
-    use weir_wire::Frame;
     use weir_wire::build::Draft;
 
     use super::*;

@@ -19,10 +19,20 @@ pub enum PortDrop {
     TxOversize,
     TxQueueFull,
     TxError,
+    /// The host has no route to the far end of a tunnel.
+    TxNoRoute,
+    /// It came to a tunnel's UDP port, and is not plain VXLAN.
+    TunnelMalformed,
+    /// No port is for its sender and its key.
+    TunnelForeign,
+    /// The flows were to name the far end, and named no host.
+    TunnelNoRemote,
+    /// It was for the tunnel's own address, or was one of the tunnel's own packets.
+    TunnelLoop,
 }
 
 impl PortDrop {
-    const ALL: [Self; 7] = [
+    const ALL: [Self; 12] = [
         Self::RxOverrun,
         Self::RxOversize,
         Self::Offload,
@@ -30,6 +40,11 @@ impl PortDrop {
         Self::TxOversize,
         Self::TxQueueFull,
         Self::TxError,
+        Self::TxNoRoute,
+        Self::TunnelMalformed,
+        Self::TunnelForeign,
+        Self::TunnelNoRemote,
+        Self::TunnelLoop,
     ];
 
     pub fn name(self) -> &'static str {
@@ -41,6 +56,11 @@ impl PortDrop {
             Self::TxOversize => "tx_oversize",
             Self::TxQueueFull => "tx_queue_full",
             Self::TxError => "tx_error",
+            Self::TxNoRoute => "tx_no_route",
+            Self::TunnelMalformed => "tunnel_malformed",
+            Self::TunnelForeign => "tunnel_foreign",
+            Self::TunnelNoRemote => "tunnel_no_remote",
+            Self::TunnelLoop => "tunnel_loop",
         }
     }
 
@@ -50,6 +70,7 @@ impl PortDrop {
             Some(libc::EAGAIN | libc::ENOBUFS | libc::ENOMEM) => Self::TxQueueFull,
             Some(libc::EMSGSIZE) => Self::TxOversize,
             Some(libc::ENETDOWN | libc::ENXIO | libc::EIO | libc::EBADFD) => Self::LinkDown,
+            Some(libc::ENETUNREACH | libc::EHOSTUNREACH) => Self::TxNoRoute,
             _ => Self::TxError,
         }
     }
@@ -66,6 +87,13 @@ pub struct PortCounters {
 impl PortCounters {
     pub(crate) fn lose(&mut self, reason: PortDrop, packets: u64) {
         self.drops[reason as usize] += packets;
+    }
+
+    pub(crate) fn settle(&mut self, traffic: Traffic, sent: io::Result<()>) {
+        match sent {
+            Ok(()) => self.sent += traffic,
+            Err(error) => self.lose(PortDrop::of(&error), traffic.packets),
+        }
     }
 
     /// The reasons that have occurred, and how often.

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use weir_engine::port;
 
 use super::tap::Tap;
+use super::vxlan::{self, Endpoints, Tunnel, Vxlan};
 use super::xdp::Redirect;
 use super::{Interface, MAX_FRAME, PortKind, Queue, Steering, packet, xdp};
 use crate::kernel::During;
@@ -60,6 +61,7 @@ pub struct Setting {
     /// The hash of the switch's name.
     pub switch: u32,
     pub kernel: Option<Arc<KernelPath>>,
+    pub endpoints: Endpoints,
 }
 
 pub struct Device {
@@ -80,6 +82,7 @@ pub struct Device {
     doorkeeper: Option<Arc<OwnedFd>>,
     redirect: Option<Redirect>,
     tap: Option<Tap>,
+    tunnel: Option<Tunnel>,
     /// Last, so that the host's stack gets the interface back only after all else has let go.
     hold: Option<(u32, Hold)>,
 }
@@ -103,6 +106,7 @@ impl Device {
             doorkeeper,
             redirect,
             tap,
+            tunnel: None,
             hold,
         }
     }
@@ -167,6 +171,7 @@ impl Device {
         }
         let outcome = match self.interface.kind {
             PortKind::Tap => self.refresh_tap(install),
+            PortKind::Vxlan(options) => self.refresh_tunnel(options, install),
             PortKind::Packet | PortKind::Xdp => self.refresh_link(install),
         };
         self.state = match &outcome {
@@ -225,6 +230,18 @@ impl Device {
         Ok(link.as_ref().map_or(LinkState::Moved, state_of))
     }
 
+    fn refresh_tunnel(&mut self, options: Vxlan, install: &mut dyn FnMut(Vec<Queue>)) -> io::Result<LinkState> {
+        if self.opened.is_none() {
+            if Link::find(&self.interface.name)?.is_some() {
+                return Err(io::Error::new(io::ErrorKind::AlreadyExists, "an interface has the tunnel's name"));
+            }
+            let tunnel = self.tunnel.insert(self.setting.endpoints.join(self.label.port, options)?);
+            install(tunnel.queues(self.setting.steering.workers));
+            (self.opened, self.mtu) = (Some(Link::default()), Some(vxlan::MTU));
+        }
+        Ok(LinkState::Up)
+    }
+
     fn make_tap(&mut self) -> io::Result<Link> {
         (self.tap, self.hold) = (None, None);
         let name = self.interface.name.clone();
@@ -270,7 +287,7 @@ impl Device {
 
     fn close(&mut self, install: &mut dyn FnMut(Vec<Queue>)) {
         if self.opened.take().is_some() {
-            self.redirect = None;
+            (self.redirect, self.tunnel) = (None, None);
             install(Vec::new());
         }
     }

@@ -9,7 +9,7 @@ use super::checksum::{SCTP_CHECKSUM, finish_checksum};
 use super::segment::Segmentation;
 use super::{BURST, Outgoing, PortCounters, PortDrop, Transmitter, one_packet, virtio};
 
-const ETHERNET_HEADER: usize = 14;
+pub const ETHERNET_HEADER: usize = 14;
 const VLAN_TAG: usize = 4;
 
 /// One worker's way out of one port.
@@ -52,12 +52,12 @@ impl Egress {
                 batch.clear();
             }
             match (header, plan) {
-                (Some(header), _) => batch.push(Outgoing { header, bytes, traffic }),
-                (None, Some(plan)) => send_segments(link, bytes, &plan, &mut self.finished, counters),
+                (Some(header), _) => batch.push(Outgoing { header, bytes, meta, traffic }),
+                (None, Some(plan)) => send_segments(link, (bytes, meta), &plan, &mut self.finished, counters),
                 (None, None) => {
                     bytes.clone_into(&mut self.finished);
                     finish_checksum(&mut self.finished, meta.checksum);
-                    link.send(&[Outgoing::finished(&self.finished)], counters);
+                    link.send(&[Outgoing::finished(&self.finished, meta)], counters);
                 }
             }
         }
@@ -81,7 +81,7 @@ fn longest_frame(bytes: &[u8], mtu: u32) -> usize {
 
 fn send_segments(
     link: &mut dyn Transmitter,
-    bytes: &[u8],
+    (bytes, meta): (&[u8], &Meta),
     plan: &Segmentation,
     out: &mut Vec<u8>,
     counters: &mut PortCounters,
@@ -90,7 +90,8 @@ fn send_segments(
     for first in (0..count).step_by(BURST) {
         out.clear();
         (first..count.min(first + BURST)).for_each(|index| plan.cut(bytes, index, out));
-        let batch: ArrayVec<_, BURST> = out.chunks(plan.longest(bytes)).map(Outgoing::finished).collect();
+        let batch: ArrayVec<_, BURST> =
+            out.chunks(plan.longest(bytes)).map(|packet| Outgoing::finished(packet, meta)).collect();
         link.send(&batch, counters);
     }
 }

@@ -14,6 +14,7 @@ mod segment;
 mod spec;
 mod tap;
 mod virtio;
+mod vxlan;
 mod xdp;
 
 use std::os::fd::AsFd;
@@ -29,6 +30,7 @@ pub use egress::{Egress, traffic};
 pub use ingress::admit;
 pub use packet::Steering;
 pub use spec::{Interface, InterfaceError, PortKind};
+pub use vxlan::Vxlan;
 
 /// The most frames that are taken from one queue at a time.
 pub const BURST: usize = weir_engine::BATCH;
@@ -73,9 +75,9 @@ pub type Backlogs = Vec<Arc<dyn Backlog>>;
 
 /// A source of frames. Its descriptor is readable when it has some, and in error once it must be opened again.
 pub trait Receiver: AsFd + Send {
-    /// Fills an empty `burst` with what has arrived, without waiting. Each frame's metadata starts from `meta`. Frames
-    /// that do not lie in a ring are read into `spill`, which has room for at least one. Returns how near the burst
-    /// came to the most that it could have held, from 0 to 1.
+    /// Fills an empty `burst` with what has arrived, without waiting. Each frame's metadata starts from `meta`, but
+    /// a tunnel may give it another port. Frames that do not lie in a ring are read into `spill`, which has room for at
+    /// least one. Returns how near the burst came to the most that it could have held, from 0 to 1.
     fn receive<'a>(
         &'a mut self,
         spill: &'a mut [u8],
@@ -112,12 +114,13 @@ pub trait Transmitter: Send {
 pub struct Outgoing<'a> {
     header: virtio::Header,
     bytes: &'a [u8],
+    meta: &'a Meta,
     traffic: Traffic,
 }
 
 impl<'a> Outgoing<'a> {
-    fn finished(bytes: &'a [u8]) -> Self {
-        Self { header: virtio::Header::default(), bytes, traffic: one_packet(bytes) }
+    fn finished(bytes: &'a [u8], meta: &'a Meta) -> Self {
+        Self { header: virtio::Header::default(), bytes, meta, traffic: one_packet(bytes) }
     }
 }
 

@@ -15,7 +15,7 @@ use super::checksum::{TCP_CHECKSUM, UDP_CHECKSUM, own_checksum};
 const MAX_HEADERS: usize = 512;
 const MPLS_LABEL: usize = 4;
 const IPV6_HEADER: usize = 40;
-const UDP_HEADER: usize = 8;
+pub const UDP_HEADER: usize = 8;
 const GRE_HEADER: usize = 4;
 const TCP_HEADER: usize = 20;
 const TCP_FLAGS: usize = 13;
@@ -152,7 +152,7 @@ impl Datagram {
 }
 
 /// What the engine's parser sees.
-fn outer_headers(bytes: &[u8]) -> Headers {
+pub fn outer_headers(bytes: &[u8]) -> Headers {
     let (mut copy, length) = ([0; MAX_HEADERS], bytes.len().min(MAX_HEADERS));
     copy[..length].copy_from_slice(&bytes[..length]);
     let meta = Meta { missing: (bytes.len() - length) as u32, ..Meta::default() };

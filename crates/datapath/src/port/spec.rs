@@ -1,7 +1,9 @@
-//! What a user writes to name an interface: `IFACE`, `xdp:IFACE` or `tap:NAME`.
+//! What a user writes to name an interface: `IFACE`, `xdp:IFACE`, `tap:NAME` or `vxlan:NAME,OPTIONS`.
 
 use std::fmt;
 use std::str::FromStr;
+
+use super::Vxlan;
 
 /// How frames get in and out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -9,6 +11,8 @@ pub enum PortKind {
     Packet,
     Xdp,
     Tap,
+    /// No interface has its name.
+    Vxlan(Vxlan),
 }
 
 impl PortKind {
@@ -17,7 +21,13 @@ impl PortKind {
             Self::Packet => "packet",
             Self::Xdp => "xdp",
             Self::Tap => "tap",
+            Self::Vxlan(_) => "vxlan",
         }
+    }
+
+    /// Whether the port takes an interface that the host has.
+    pub fn takes_interface(self) -> bool {
+        matches!(self, Self::Packet | Self::Xdp)
     }
 }
 
@@ -30,10 +40,12 @@ pub struct Interface {
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum InterfaceError {
-    #[error("unknown kind of port {0:?}: write IFACE, xdp:IFACE or tap:NAME")]
+    #[error("unknown kind of port {0:?}: write IFACE, xdp:IFACE, tap:NAME or vxlan:NAME,OPTIONS")]
     Kind(String),
     #[error("{0:?} is not an interface name: that has 1 to 15 characters, without spaces, '/', ':' or '%'")]
     Name(String),
+    #[error("{0}")]
+    Tunnel(String),
 }
 
 impl FromStr for Interface {
@@ -44,6 +56,11 @@ impl FromStr for Interface {
             None => (PortKind::Packet, text),
             Some(("xdp", name)) => (PortKind::Xdp, name),
             Some(("tap", name)) => (PortKind::Tap, name),
+            Some(("vxlan", rest)) => {
+                let mut parts = rest.split(',');
+                let name = parts.next().unwrap_or_default();
+                (PortKind::Vxlan(Vxlan::parse(parts).map_err(InterfaceError::Tunnel)?), name)
+            }
             Some((kind, _)) => return Err(InterfaceError::Kind(kind.into())),
         };
         let is_allowed = |byte: u8| byte.is_ascii_graphic() && !b"/:%".contains(&byte);
@@ -58,6 +75,7 @@ impl fmt::Display for Interface {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         match self.kind {
             PortKind::Packet => write!(out, "{}", self.name),
+            PortKind::Vxlan(options) => write!(out, "vxlan:{},{options}", self.name),
             kind => write!(out, "{}:{}", kind.name(), self.name),
         }
     }

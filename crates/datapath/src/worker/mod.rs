@@ -140,6 +140,13 @@ impl Thread {
             }
             frames += burst.len().max(1);
             burst.retain(|frame| {
+                let counters = match frame.meta.in_port {
+                    own if own == *port => &mut counters,
+                    other => match self.outputs.ports.get_mut(&other) {
+                        Some(outlet) => &mut outlet.counters,
+                        None => return false,
+                    },
+                };
                 admit(frame)
                     .map(|traffic| counters.received += traffic)
                     .map_err(|reason| counters.lose(reason, 1))

@@ -37,7 +37,8 @@ pub struct Args {
     /// The rules, in the syntax of ovs-ofctl. SIGHUP and `weir reload` read them again [default: a learning switch]
     #[arg(long, value_name = "FILE")]
     flows: Option<PathBuf>,
-    /// A port: N=IFACE (packet socket), N=xdp:IFACE, N=tap:NAME, or LOCAL=NAME for the host's own stack
+    /// A port: N=IFACE (packet socket), N=xdp:IFACE, N=tap:NAME,
+    /// N=vxlan:NAME,local_ip=IP,remote_ip=IP[,key=K], or LOCAL=NAME for the host's own stack
     #[arg(long = "port", value_name = "N=IFACE")]
     ports: Vec<Assignment>,
     #[command(flatten)]

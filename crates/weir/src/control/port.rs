@@ -52,7 +52,7 @@ impl FromStr for Assignment {
 #[derive(Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct NewPort {
-    /// Such as `eth3`, `xdp:eth3` or `tap:vm3`.
+    /// Such as `eth3`, `xdp:eth3`, `tap:vm3` or `vxlan:far,local_ip=192.0.2.1,remote_ip=192.0.2.2`.
     pub interface: String,
 }
 

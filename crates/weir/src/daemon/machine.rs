@@ -202,7 +202,7 @@ fn unarranged(claim: &str, address: &Address) -> String {
 fn seated<'a, 'b>(seats: &'a [Seat], found: &'b [Found]) -> impl Iterator<Item = (&'a Seat, &'b Found)> {
     let by_name: HashMap<_, _> = found.iter().filter(|one| one.is_ethernet).map(|one| (&*one.name, one)).collect();
     let is_taken =
-        |seat: &&Seat| seat.interface.kind != PortKind::Tap && seat.attachment.number != weir_engine::port::LOCAL;
+        |seat: &&Seat| seat.interface.kind.takes_interface() && seat.attachment.number != weir_engine::port::LOCAL;
     seats.iter().filter(is_taken).filter_map(move |seat| Some((seat, *by_name.get(&*seat.interface.name)?)))
 }
 

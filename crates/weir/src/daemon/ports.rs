@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
-use weir_datapath::{Interface, LinkState, PortKind};
+use weir_datapath::{Interface, LinkState};
 use weir_openflow::printable;
 
 use super::machine::claim_on;
@@ -86,7 +86,7 @@ impl Daemon {
 pub(super) fn warn_of_addresses<'a>(ports: impl IntoIterator<Item = &'a Assignment>) {
     let found = weir_datapath::survey().unwrap_or_default();
     for Assignment { interface, .. } in ports.into_iter().filter(|one| one.port.0 != weir_engine::port::LOCAL) {
-        let own = found.iter().find(|one| one.name == interface.name && interface.kind != PortKind::Tap);
+        let own = found.iter().find(|one| one.name == interface.name && interface.kind.takes_interface());
         let bridge = found.iter().find(|one| own.is_some_and(|own| own.bridge.as_ref() == Some(&one.name)));
         if let Some((claim, _)) = own.into_iter().chain(bridge).find_map(|one| claim_on(one, &found)) {
             note(format_args!(

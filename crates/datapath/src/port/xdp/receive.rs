@@ -6,11 +6,11 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use arrayvec::ArrayVec;
-use weir_wire::{Checksum, Frame, Headers, Meta, Packet};
+use weir_wire::{Frame, Meta};
 
 use super::ring::Ring;
 use super::{BUFFER, Endpoint};
-use crate::port::checksum::own_checksum;
+use crate::port::checksum::unfinished_checksum;
 use crate::port::{BURST, Burst, PortCounters, Receiver};
 
 pub struct XdpReceiver {
@@ -71,19 +71,4 @@ impl AsFd for XdpReceiver {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.endpoint.socket.as_fd()
     }
-}
-
-/// The far end of a veth leaves checksums for a NIC to finish, and XDP loses the note that says so. Such a checksum is
-/// known as it is in a capture: it is wrong, and is just what a sender would leave.
-fn unfinished_checksum(frame: &mut Frame) -> Option<Checksum> {
-    let headers = Headers::of(frame);
-    let partial = own_checksum(&headers)?;
-    let mut passes_as = |checksum| {
-        frame.meta.checksum = checksum;
-        Packet::new(frame, &headers).checksums_ok()
-    };
-    if passes_as(Checksum::Unverified) {
-        return Some(Checksum::Valid);
-    }
-    passes_as(Checksum::Captured).then_some(partial)
 }
