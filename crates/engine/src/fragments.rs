@@ -10,7 +10,7 @@ use std::num::NonZeroU16;
 
 use foldhash::HashMap;
 use weir_wire::fragment::{Fragment, Head};
-use weir_wire::{Address, Checksum, Field, Meta, Packet, Reassembled, Tuple};
+use weir_wire::{Address, Checksum, Field, Meta, Packet, Reassembled, Tunnel, Tuple};
 
 use crate::{NEVER, Reason, SECOND};
 
@@ -21,12 +21,13 @@ const MAX_BYTES_PER_SOURCE: usize = MAX_BYTES / 4;
 /// What the bookkeeping for a datagram or a piece is taken to cost.
 const OVERHEAD: usize = 256;
 
-/// The port and VLAN are part of it, so that no host can add to a datagram from elsewhere.
+/// The port, tunnel and VLAN are part of it, so that no host can add to a datagram from elsewhere.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 struct Name {
     tuple: Tuple,
     id: u32,
     in_port: u32,
+    tunnel: Tunnel,
     vlan: u16,
 }
 
@@ -86,7 +87,7 @@ impl Fragments {
         // IPv6 takes the protocol from the first fragment alone.
         let tuple = Tuple { protocol: if tuple.v6 { 0 } else { tuple.protocol }, ..tuple };
         let vlan = packet.key.get(Field::VlanTci) as u16 & 0xfff;
-        let name = Name { tuple, id: fragment.id, in_port: packet.meta.in_port, vlan };
+        let name = Name { tuple, id: fragment.id, in_port: packet.meta.in_port, tunnel: packet.meta.tunnel, vlan };
         let datagram = self.datagrams.entry(name).or_insert_with(|| {
             self.arrivals += 1;
             self.by_age.insert((now + TIMEOUT, self.arrivals), name);

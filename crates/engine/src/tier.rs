@@ -89,6 +89,7 @@ impl Envelope {
         let &[d0, d1, d2, d3, d4, d5, s0, s1, s2, s3, s4, s5, t0, t1, t2, t3] = frame.bytes().first_chunk()?;
         let tag = match layout.network {
             _ if !key.is_ip() || layout.flaw.is_some() || frame.meta.reassembled.is_some() => return None,
+            _ if frame.meta.tunnel.dst != 0 => return None,
             14 => 0,
             18 => u32::from_be_bytes([t0, t1, t2, t3]),
             _ => return None,

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use weir_facts::{Condition, Facts};
 use weir_wire::build::Mac;
 use weir_wire::numbers::tcp;
-use weir_wire::{Editor, Frame, Headers, Meta, Packet, Tuple};
+use weir_wire::{Editor, Frame, Headers, Meta, Packet, Tunnel, Tuple};
 
 use crate::connections::{Connections, Standing};
 use crate::learning::Station;
@@ -117,6 +117,8 @@ pub struct Assumed {
     pub out_port: Option<u32>,
     /// The minute of the week that every `clock()` reads.
     pub minute: Option<u16>,
+    /// The tunnel by which the frame came.
+    pub tunnel: Tunnel,
 }
 
 struct Tracer {
@@ -240,9 +242,11 @@ impl Worker {
             judgement: None,
         };
 
-        let (mut storage, mut prepared) = (Vec::new(), Prepared::default());
-        let mut frame = Frame::copy_into(&mut storage, bytes, Meta { time: state.now, in_port, ..Meta::default() });
+        let (mut storage, mut prepared, tunnel) = (Vec::new(), Prepared::default(), tracer.assumed.tunnel);
+        let mut frame =
+            Frame::copy_into(&mut storage, bytes, Meta { time: state.now, in_port, tunnel, ..Meta::default() });
         prepared.headers.parse(&frame);
+        tunnel.write_to(&mut prepared.headers.key);
         prepared.find_key(&frame, &state.connections);
         let job = Job { frame: &mut frame, prepared: &mut prepared, position: None };
         state.tracks.forget_visits();

@@ -31,7 +31,7 @@ pub struct Reassembled {
 }
 
 /// The tunnel by which a frame came, or by which it is to leave. All zero if there is none.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Tunnel {
     pub id: u32,
     pub src: u32,
@@ -66,6 +66,14 @@ pub struct Meta {
     pub segment_size: u16,
     pub reassembled: Option<Reassembled>,
     pub tunnel: Tunnel,
+}
+
+impl Meta {
+    /// For a frame that the switch makes, to go back the way that this one came.
+    pub fn of_answer(&self) -> Self {
+        let tunnel = Tunnel { src: self.tunnel.dst, dst: self.tunnel.src, ..self.tunnel };
+        Self { time: self.time, number: self.number, tunnel, ..Self::default() }
+    }
 }
 
 /// An Ethernet frame somewhere in a buffer. It can grow into the part of the buffer before it.

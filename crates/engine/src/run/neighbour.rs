@@ -46,12 +46,12 @@ impl<R: Recorder> Run<'_, '_, R> {
 
     fn answer_neighbour(&mut self, mac: Mac) {
         let Some(answer) = self.message().and_then(|message| message.answer(mac)) else { return };
-        let (Meta { time, number, in_port, .. }, answer) = (self.frame.meta, tagged(answer, &self.arrival_tags()));
+        let (in_port, answer) = (self.frame.meta.in_port, tagged(answer, &self.arrival_tags()));
         self.before_edit();
         self.fate.sent = true;
         self.recorder.note(|| Note::Sent { port: in_port, frame: answer.clone() });
         if R::MODE == Mode::Forward {
-            self.outbox.send_copy(Destination::Port(in_port), &answer, Meta { time, number, ..Meta::default() });
+            self.outbox.send_copy(Destination::Port(in_port), &answer, self.frame.meta.of_answer());
         }
     }
 

@@ -7,7 +7,7 @@ use std::net::{IpAddr, SocketAddr};
 
 use weir_wire::build::{Draft, Mac};
 use weir_wire::numbers::tcp::{ACK, RST};
-use weir_wire::{Editor, Frame, Meta, Packet, Tuple};
+use weir_wire::{Editor, Frame, Packet, Tuple};
 
 use super::copies::Flood;
 use super::{Mode, Recorder, Run, Stop};
@@ -73,13 +73,13 @@ impl<R: Recorder> Run<'_, '_, R> {
                 .translate(&sent, sent.is_icmp().then_some(sent.src_port));
         }
         let Some(answer) = refusal(&Packet::new(&frame, &headers), self.arrival_link()) else { return };
-        let Meta { time, number, in_port, .. } = frame.meta;
+        let in_port = frame.meta.in_port;
         self.is_answered = true;
         self.recorder.note(|| Note::Answered { port: in_port, frame: answer.clone() });
         if R::MODE == Mode::Forward {
             // The outbox finds a frame's outputs only while they are its latest.
             self.before_edit();
-            self.outbox.send_copy(Destination::Port(in_port), &answer, Meta { time, number, ..Meta::default() });
+            self.outbox.send_copy(Destination::Port(in_port), &answer, frame.meta.of_answer());
         }
     }
 }

@@ -21,5 +21,6 @@ mod rig;
 mod shortcuts;
 mod switching;
 mod tcp;
+mod tunnels;
 mod verdicts;
 mod workers;

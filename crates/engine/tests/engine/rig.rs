@@ -56,7 +56,7 @@ impl Rig {
         self.deliver(self.turn % self.workers.len(), frame, Meta { time: self.now, in_port, ..Meta::default() })
     }
 
-    fn deliver(&mut self, worker: usize, frame: &[u8], meta: Meta) -> Sent {
+    pub fn deliver(&mut self, worker: usize, frame: &[u8], meta: Meta) -> Sent {
         let mut storage = Vec::new();
         let mut frames = [Frame::copy_into(&mut storage, frame, meta)];
         self.workers[worker].process(&mut frames, &mut self.outbox);

@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use weir_engine::{MINUTES_IN_WEEK, Origin, ct_state};
 use weir_wire::build::{self, Draft};
 use weir_wire::numbers::{ether, frag, icmp, ip, tcp};
-use weir_wire::{Editor, Field, Frame, Headers, Meta, fragment};
+use weir_wire::{Editor, Field, Frame, Headers, Meta, Tunnel, fragment};
 
 use super::conditions::Conditions;
 use super::error::{Error, Fault, Parsed, quoted};
@@ -38,6 +38,7 @@ pub struct Sample {
     pub out_port: Option<u32>,
     /// The minute of the week at which it is said to come.
     pub minute: Option<u16>,
+    pub tunnel: Tunnel,
 }
 
 /// Builds the frame that `text` describes. A word of hexadecimal digits in it is a whole frame.
@@ -70,11 +71,15 @@ fn sample<'a>(text: &'a str, payload: &[u8]) -> Parsed<'a, Sample> {
     conditions.resolve()?;
     for condition in &conditions.all {
         let (field, at) = (condition.name.field, condition.item.whole);
-        let is_circumstance = matches!(field, Field::InPort | Field::OutPort | Field::MinuteOfWeek);
+        let is_circumstance =
+            matches!(field, Field::InPort | Field::OutPort | Field::MinuteOfWeek) || field.is_tunnel();
         if field == Field::MinuteOfWeek && condition.value >= MINUTES_IN_WEEK.into() {
             return Err(Fault::new(at, format!("the last minute of a week is {}", MINUTES_IN_WEEK - 1)));
         }
-        if field.is_tracking() || field.is_tunnel() || field.is_scratch() && !is_circumstance {
+        if field == Field::Ipv6Exthdr {
+            return Err(Fault::new(at, "extension headers cannot be described").help("give the frame in hexadecimal"));
+        }
+        if field.is_tracking() || field.is_scratch() && !is_circumstance {
             let fault = Fault::new(at, format!("a packet arrives without {}", quoted(condition.item.key)));
             return Err(if field.is_tracking() { fault.help("--ct-state sets what ct() finds") } else { fault });
         }
@@ -84,7 +89,7 @@ fn sample<'a>(text: &'a str, payload: &[u8]) -> Parsed<'a, Sample> {
         if raw.is_some() && !is_circumstance {
             return Err(Fault::new(
                 at,
-                "only in_port, out_port and minute_of_week can be given beside a frame in hexadecimal",
+                "only in_port, out_port, minute_of_week and tun_ fields can be given beside a frame in hexadecimal",
             ));
         }
     }
@@ -94,12 +99,14 @@ fn sample<'a>(text: &'a str, payload: &[u8]) -> Parsed<'a, Sample> {
         Some(digits) => bytes(digits)?,
         None => description.frame(),
     };
+    let word = |field| description.get(field).unwrap_or(0) as u32;
     Ok(Sample {
         in_port: description.get(Field::InPort).unwrap_or(1) as u32,
         frame,
         facts: facts.values()?,
         out_port: description.get(Field::OutPort).map(|port| port as u32),
         minute: description.get(Field::MinuteOfWeek).map(|minute| minute as u16),
+        tunnel: Tunnel { id: word(Field::TunnelId), src: word(Field::TunnelSrc), dst: word(Field::TunnelDst) },
     })
 }
 
@@ -130,7 +137,8 @@ impl Description<'_, '_> {
         let mut frame = Frame::copy_into(&mut storage, &self.outline(), Meta::default());
         let mut headers = Headers::of(&frame);
         let mut editor = Editor { frame: &mut frame, headers: &mut headers };
-        for (field, value) in Field::ALL.iter().filter_map(|&field| Some((field, self.get(field)?))) {
+        let settable = Field::ALL.iter().filter(|field| !field.names_next_header());
+        for (field, value) in settable.filter_map(|&field| Some((field, self.get(field)?))) {
             // It fails only where the description is of a malformed packet, which the trace will say.
             let _ = editor.set(field, value);
         }
@@ -161,6 +169,8 @@ impl Description<'_, '_> {
             const BOTTOM: [u8; 4] = [0, 1, 1, 64];
             let above: &[u8] = if self.get(Field::MplsBos) == Some(0) { &INNER } else { &[] };
             build::ethernet(src_mac, dst_mac, kind, &[above, &BOTTOM, &self.ip(src, dst)[ETHERNET_HEADER..]].concat())
+        } else if kind == ether::PBB {
+            build::ethernet(src_mac, dst_mac, kind, &[&[0; 4], &self.ip(src, dst)[..]].concat())
         } else if kind == ether::NO_TYPE {
             build::ethernet(src_mac, dst_mac, self.payload.len().min(kind.into()) as u16, self.payload)
         } else {

@@ -151,10 +151,10 @@ impl Question {
     /// The frame, its port, and what is assumed of it.
     pub fn parse(&self) -> Result<(Vec<u8>, u32, Assumed)> {
         let payload = BASE64_STANDARD.decode(&self.payload).context("the payload is not in Base64")?;
-        let Sample { in_port, frame, facts, out_port, minute } = parse_packet(&self.packet, &payload)?;
+        let Sample { in_port, frame, facts, out_port, minute, tunnel } = parse_packet(&self.packet, &payload)?;
         ensure!(frame.len() <= MAX_FRAME_BYTES, "the frame is longer than {MAX_FRAME_BYTES} bytes");
         let state = self.ct_state.as_deref().map(parse_ct_state).transpose()?;
-        Ok((frame, in_port, Assumed { state, facts, out_port, minute }))
+        Ok((frame, in_port, Assumed { state, facts, out_port, minute, tunnel }))
     }
 }
 
