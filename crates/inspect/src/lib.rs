@@ -7,7 +7,7 @@ mod dos;
 pub mod dpi;
 mod hit;
 mod hscan;
-mod monitor;
+pub mod monitor;
 mod session;
 mod vscan;
 

@@ -23,7 +23,7 @@ pub use compile::{Budget, Tables, compile, compile_within};
 pub use expect::{Failure, Outcome, Rehearsal};
 pub use management::{Admission, MANAGEMENT};
 pub use model::*;
-pub use parse::{SCHEMA, parse, service};
+pub use parse::{parse, parse_with, schema, service};
 pub use reading::{Decision, Ground, Party, Traffic};
 pub use site::{Attachment, Segment, Site};
 pub use weir_wire::Ranges;

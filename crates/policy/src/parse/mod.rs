@@ -13,6 +13,7 @@ mod node;
 mod ports;
 mod profiles;
 mod rules;
+mod schema;
 mod services;
 mod source;
 mod time;
@@ -23,6 +24,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use indexmap::IndexMap;
+use weir_engine::security::Registration;
 use weir_openflow::{Errors, Fault, MAX_ERRORS, Parsed, quoted};
 
 use crate::{Condition, MAX_DNS_GRACE, Policy, PortId, Ranges};
@@ -30,15 +32,13 @@ pub(crate) use addresses::addresses;
 use definitions::Definitions;
 use node::Fields;
 pub(crate) use node::{Node, Value};
+pub use schema::schema;
 pub use services::literal as service;
 use source::Source;
 
 pub(crate) use groups::NAMES as NAME_KEYS;
 pub(crate) use services::{WITH_PORTS, WITHOUT_PORTS, has_ports};
 pub(crate) use time::{DAYS, MINUTES_IN_DAY, NOON};
-
-/// The JSON Schema of the format, for editors. A test holds it to the keys that are read here.
-pub const SCHEMA: &str = include_str!("../../../../docs/weir.schema.json");
 
 const VERSION: u32 = 1;
 const KEYS: &[&str] = &[
@@ -69,6 +69,11 @@ const LLC: u128 = 0x05ff;
 
 /// `file_name` is what errors and the rules' origins call the file.
 pub fn parse(file_name: &str, text: &str) -> Result<Policy, Errors> {
+    parse_with(file_name, text, weir_inspect::ACTIONS)
+}
+
+/// `registered` are the security actions that profiles can name.
+pub fn parse_with(file_name: &str, text: &str, registered: &[Registration]) -> Result<Policy, Errors> {
     // Text from a web page has these for blanks, and YAML would take them for letters.
     let spaced = text.contains(NO_BREAK_SPACE).then(|| text.replace(NO_BREAK_SPACE, " "));
     let source = Source::new(file_name, spaced.as_deref().unwrap_or(text));
@@ -77,8 +82,8 @@ pub fn parse(file_name: &str, text: &str) -> Result<Policy, Errors> {
         Ok(root) => root,
         Err(fault) => return Err(source.errors(faults.into_iter().chain([*fault]), None)),
     };
-    let mut reader =
-        Reader { policy: Policy { file: source.file.clone(), ..Policy::default() }, faults, ..Reader::default() };
+    let policy = Policy { file: source.file.clone(), ..Policy::default() };
+    let mut reader = Reader { policy, faults, registered, ..Reader::default() };
     reader.attempt(|reader| reader.file(&root));
     if reader.faults.is_empty() { Ok(reader.policy) } else { Err(source.errors(reader.faults, Some(&root))) }
 }
@@ -93,6 +98,7 @@ pub(crate) fn read_tree<T>(text: &str, read: impl FnOnce(&Node) -> T) -> Option<
 struct Reader<'a> {
     policy: Policy,
     faults: Vec<Fault<'a>>,
+    registered: &'a [Registration],
     /// Faults that were known already.
     repeats: usize,
     ports: HashMap<&'a str, PortId>,

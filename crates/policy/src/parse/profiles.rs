@@ -1,63 +1,44 @@
 //! `inspect`: profiles of security actions, put into the words of a flow file. The actions judge their own values.
 
+use weir_engine::security::Registration;
 use weir_openflow::{Fault, Parsed};
 
 use super::node::{Fields, portable};
 use super::{Node, Reader, time};
 use crate::{Inspector, Profile};
 
+const SEARCH: &str = "sec_dpi";
+
 pub struct Kind {
     pub key: &'static str,
-    action: &'static str,
+    pub action: &'static str,
     /// The parameter that names a file. It is required, and may stand for the whole map.
     file: Option<&'static str>,
-    pub parameters: &'static [&'static str],
+    pub parameters: Vec<&'static str>,
 }
 
-pub const KINDS: [Kind; 7] = [
-    Kind {
-        key: "signatures",
-        action: "sec_dpi",
-        file: Some("rules"),
-        parameters: &[
-            "rules",
-            "tuning",
-            "depth",
-            "on_limit",
-            "save_packets",
-            "midstream",
-            "checksums",
-            "policy",
-            "for",
-        ],
-    },
-    Kind {
-        key: "patterns",
-        action: "sec_dpi",
-        file: Some("patterns"),
-        parameters: &["patterns", "depth", "on_limit", "save_packets", "midstream", "checksums", "policy", "for"],
-    },
-    Kind { key: "dos", action: "sec_dos", file: None, parameters: &["mbps", "pps", "time", "by", "policy", "for"] },
-    Kind {
-        key: "anomaly",
-        action: "sec_anomaly",
+/// The search has a key for each sort of file. Any other action's key is its name without `sec_`.
+pub fn kinds(registered: &[Registration]) -> Vec<Kind> {
+    let search = |key, files: &[&'static str]| Kind {
+        key,
+        action: SEARCH,
+        file: Some(files[0]),
+        parameters: [files, &["depth", "on_limit", "save_packets", "midstream", "checksums", "policy", "for"]].concat(),
+    };
+    let others = registered.iter().filter(|kind| kind.name != SEARCH).map(|kind| Kind {
+        key: kind.name.strip_prefix("sec_").unwrap_or(kind.name),
+        action: kind.name,
         file: None,
-        parameters: &["delta", "time", "baseline", "by", "policy", "for"],
-    },
-    Kind { key: "vscan", action: "sec_vscan", file: None, parameters: &["ports", "time", "by", "policy", "for"] },
-    Kind {
-        key: "hscan",
-        action: "sec_hscan",
-        file: None,
-        parameters: &["hosts", "port", "time", "by", "policy", "for"],
-    },
-    Kind { key: "session", action: "sec_session", file: None, parameters: &["invalid", "time", "by", "policy", "for"] },
-];
+        parameters: kind.parameters().filter(|&name| name != "id").collect(),
+    });
+    [search("signatures", &["rules", "tuning"]), search("patterns", &["patterns"])].into_iter().chain(others).collect()
+}
 
 impl<'a> Reader<'a> {
     pub(super) fn profile_entries(&mut self, section: &'a Node<'a>) -> Parsed<'a, ()> {
+        let kinds = kinds(self.registered);
         for entry in section.entries("profiles")? {
-            let inspectors = self.attempt(|_| entry.key.name().and_then(|_| profile(&entry.value))).unwrap_or_default();
+            let inspectors = self.attempt(|_| entry.key.name().and_then(|_| profile(&entry.value, &kinds))).unwrap_or_default();
             self.profiles.insert(entry.name(), self.policy.profiles.len());
             self.policy.profiles.push(Profile { name: entry.name().into(), place: entry.key.place, inspectors });
         }
@@ -65,11 +46,11 @@ impl<'a> Reader<'a> {
     }
 }
 
-fn profile<'a>(node: &'a Node<'a>) -> Parsed<'a, Vec<Inspector>> {
-    let keys = KINDS.map(|kind| kind.key);
+fn profile<'a>(node: &'a Node<'a>, kinds: &[Kind]) -> Parsed<'a, Vec<Inspector>> {
+    let keys: Vec<_> = kinds.iter().map(|kind| kind.key).collect();
     let mut inspectors = Vec::new();
     for entry in node.fields("a profile", &keys)?.entries {
-        for kind in KINDS.iter().filter(|kind| kind.key == entry.name()) {
+        for kind in kinds.iter().filter(|kind| kind.key == entry.name()) {
             for item in entry.value.items()? {
                 inspectors.push(Inspector {
                     place: item.place,
@@ -89,7 +70,7 @@ fn parameters<'a>(kind: &Kind, node: &'a Node<'a>) -> Parsed<'a, Vec<(String, St
     if let Some(file) = kind.file.filter(|_| !node.is_map()) {
         return Ok(vec![(file.to_owned(), value(file, node)?)]);
     }
-    let fields = node.fields("an inspection", kind.parameters)?;
+    let fields = node.fields("an inspection", &kind.parameters)?;
     kind.file.map(|file| fields.require(file)).transpose()?;
     let parameters = fields.entries.iter().map(|entry| Ok((entry.name().into(), value(entry.name(), &entry.value)?)));
     let parameters = parameters.collect::<Parsed<_>>()?;
@@ -123,7 +104,8 @@ fn value<'a>(key: &str, node: &'a Node<'a>) -> Parsed<'a, String> {
         "by" => word(&["src", "dst"]),
         "on_limit" => word(&["drop", "pass"]),
         "delta" => amount(text.trim_end_matches(['%', ' '])),
-        _ => amount(text),
+        "mbps" | "pps" | "ports" | "hosts" | "port" | "invalid" | "depth" => amount(text),
+        _ => amount(text).or_else(|_| portable(text, "a value here").map(str::to_owned)),
     }
 }
 

@@ -7,6 +7,10 @@ use weir_facts::App;
 
 const STRAY: &str = "zzzzzzzzzzzz";
 
+fn schema() -> String {
+    weir_policy::schema(weir_inspect::ACTIONS)
+}
+
 struct Walk<'a> {
     root: &'a Value,
     /// The references that lead here.
@@ -55,14 +59,14 @@ fn parser_keys(mut file: Value) -> BTreeSet<String> {
 
 #[test]
 fn every_map_has_the_parsers_keys() {
-    let root: Value = serde_json::from_str(weir_policy::SCHEMA).unwrap();
+    let root: Value = serde_json::from_str(&schema()).unwrap();
     let mut walk = Walk { root: &root, open: Vec::new(), maps: 0 };
     walk.visit(&root, &|file| file);
-    assert!(walk.maps >= weir_policy::SCHEMA.matches("\"properties\"").count());
+    assert!(walk.maps >= schema().matches("\"properties\"").count());
 }
 
 #[test]
 fn the_applications_are_those_that_weir_knows() {
-    let root: Value = serde_json::from_str(weir_policy::SCHEMA).unwrap();
+    let root: Value = serde_json::from_str(&schema()).unwrap();
     assert_eq!(root["$defs"]["app"]["enum"], App::ALL.iter().map(|app| app.name()).chain(["any"]).collect::<Value>());
 }

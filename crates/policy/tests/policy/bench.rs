@@ -30,11 +30,19 @@ pub struct Bench {
 
 impl Bench {
     pub fn new(policy: &Policy, site: &Site, budget: Budget) -> Self {
-        let mut worker = Worker::new(&Switch::new(Settings::default()), 0, pipeline(policy, site, budget, None));
+        let mut bench = Self::running(pipeline(policy, site, budget, None));
         if let Site::Switch(attachments) = site {
-            worker.set_ports(Ports::Only(attachments.iter().map(|one| one.number).collect()));
+            bench.plug_in(attachments.iter().map(|one| one.number));
         }
-        Self { worker, now: 0, has_answered: false }
+        bench
+    }
+
+    pub fn running(pipeline: Arc<Pipeline>) -> Self {
+        Self { worker: Worker::new(&Switch::new(Settings::default()), 0, pipeline), now: 0, has_answered: false }
+    }
+
+    pub fn plug_in(&mut self, ports: impl Iterator<Item = u32>) {
+        self.worker.set_ports(Ports::Only(ports.collect()));
     }
 
     pub fn reload(&mut self, policy: &Policy, site: &Site) {

@@ -7,4 +7,10 @@ mod bench;
 mod enforcement;
 mod learn;
 mod scale;
+#[path = "../../../../examples/sweep.rs"]
+mod sweep;
 mod tables;
+mod tutorial;
+
+// The tutorial's file is written for the crate that has this module.
+use weir_inspect::monitor;

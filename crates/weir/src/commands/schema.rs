@@ -7,5 +7,5 @@ use anyhow::Result;
 use crate::output;
 
 pub fn run() -> Result<ExitCode> {
-    output::stream(|out| Ok(out.write_all(weir_policy::SCHEMA.as_bytes())?))
+    output::stream(|out| Ok(out.write_all(weir_policy::schema(weir_inspect::ACTIONS).as_bytes())?))
 }
