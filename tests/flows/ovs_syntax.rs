@@ -104,6 +104,7 @@ fn rules() -> Vec<String> {
 
 fn compile(text: &str) -> Result<Vec<Rule>, weir_openflow::Errors> {
     weir_openflow::parse_flows("rules", text, &[], &mut Files::new(|_| Err(String::new())), &Default::default())
+        .map(|entries| entries.rules)
 }
 
 /// The rules as Open vSwitch prints them after encoding and decoding them, or what it has against them.

@@ -28,6 +28,11 @@ impl Zone {
         files.load(label, |shelf| Ok((label.to_owned(), shelf.time_zone(name)?))).map(Self)
     }
 
+    /// None for the machine's.
+    pub fn name(&self) -> Option<&str> {
+        Some(&*self.0.0).filter(|name| !name.is_empty())
+    }
+
     fn minute_of_week(&self, time: u64) -> u16 {
         minute_of_week(&self.0.1, time)
     }

@@ -9,7 +9,8 @@ pub mod message;
 mod text;
 
 pub use text::{
-    Error, Errors, Fault, MAX_ERRORS, Parsed, Sample, Vocabulary, describe_ct_state, describe_packet, encode_name,
-    fact_refusal, packet_fields, parse_action, parse_ct_state, parse_flows, parse_packet, port_name, printable, quoted,
-    show_action, show_rule,
+    Error, Errors, Fault, MAX_ERRORS, Parsed, Sample, Selection, Vocabulary, describe_ct_state, describe_packet,
+    encode_name, fact_refusal, packet_fields, parse_action, parse_ct_state, parse_flows, parse_label, parse_packet,
+    parse_packet_at, parse_selection, port_name, printable, quoted, show_action, show_actions, show_label, show_match,
+    show_rule,
 };

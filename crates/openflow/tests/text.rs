@@ -10,6 +10,7 @@ use weir_wire::{Field, Frame, Headers, Meta, Packet};
 
 fn parse(text: &str) -> Result<Vec<Rule>, Errors> {
     parse_flows("f", text, &[], &mut Files::new(|_| Err(String::new())), &Default::default())
+        .map(|entries| entries.rules)
 }
 
 #[test]

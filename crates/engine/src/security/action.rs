@@ -99,12 +99,14 @@ impl Registration {
             Some("dst") => By::Destination,
             Some(other) => return Err(unexpected("by", "src or dst", other)),
         };
-        let (settings, mut effects, default_policy) = (self.configure)(parameters, by, files)?;
+        let (settings, mut effects, default_policy) =
+            if files.shelf().is_remote() { Remote::configure() } else { (self.configure)(parameters, by, files)? };
         let quarantine = term(parameters, by, settings.spans_connections())?;
         effects.tracks |= quarantine.is_some();
         let policy = policy.unwrap_or(default_policy);
-        let line = None;
-        Ok(SecurityAction(Arc::new(Parts { name: self.name, policy, quarantine, ids, by, effects, settings, line })))
+        let written: Vec<String> = parameters.0.iter().map(|(name, value)| format!("{name}={value}")).collect();
+        let (name, written, line) = (self.name, written.join(",").into(), None);
+        Ok(SecurityAction(Arc::new(Parts { name, written, policy, quarantine, ids, by, effects, settings, line })))
     }
 }
 
@@ -149,6 +151,7 @@ pub struct SecurityAction(pub(super) Arc<Parts>);
 
 pub(super) struct Parts {
     pub name: &'static str,
+    pub written: Box<str>,
     pub policy: Policy,
     pub quarantine: Option<Term>,
     /// The clusters that it feeds. It is a member of the last. None at all means a private cluster.
@@ -163,6 +166,11 @@ pub(super) struct Parts {
 impl SecurityAction {
     pub fn name(&self) -> &'static str {
         self.0.name
+    }
+
+    /// As they were written, with commas between them.
+    pub fn parameters(&self) -> &str {
+        &self.0.written
     }
 
     /// That of the cluster which it judges.
@@ -216,6 +224,25 @@ pub(super) trait Configured: Any + Send + Sync {
 
     /// Makes a cluster of this kind. All the members are of this kind too.
     fn cluster(&self, members: &[SecurityAction], previous: Option<&dyn Shared>) -> Result<Box<dyn Shared>, String>;
+}
+
+/// Stands in for the settings of an action that [another process](super::Shelf::is_remote) is to run.
+struct Remote;
+
+impl Remote {
+    fn configure() -> (Box<dyn Configured>, Effects, Policy) {
+        (Box::new(Self), Effects::default(), Policy::default())
+    }
+}
+
+impl Configured for Remote {
+    fn spans_connections(&self) -> bool {
+        false
+    }
+
+    fn cluster(&self, _: &[SecurityAction], _: Option<&dyn Shared>) -> Result<Box<dyn Shared>, String> {
+        Err("the action was read for another switch".into())
+    }
 }
 
 struct Settings<D: Detector>(D::Settings);

@@ -23,6 +23,21 @@ pub trait Shelf {
         }
     }
 
+    /// The number of the switch's port of that name.
+    fn port(&self, _name: &str) -> Result<u32, String> {
+        Err("ports have no names here".into())
+    }
+
+    /// Whether there is such a port for certain, so that a word which could be something else is its name.
+    fn has_port(&self, name: &str) -> bool {
+        self.port(name).is_ok()
+    }
+
+    /// Whether the rules are only passed on to a switch, which has their files and knows which facts it learns.
+    fn is_remote(&self) -> bool {
+        false
+    }
+
     /// What was [kept](Shelf::keep) under a key, perhaps by an earlier process.
     fn recall(&mut self, _key: &str) -> Option<Vec<u8>> {
         None
@@ -57,6 +72,10 @@ impl<'a> Files<'a> {
 
     pub fn on(shelf: impl Shelf + 'a) -> Self {
         Self { shelf: Box::new(shelf), compiled: Compiled::default() }
+    }
+
+    pub fn shelf(&self) -> &dyn Shelf {
+        &*self.shelf
     }
 
     /// `name` stands for all that `compile` depends on.

@@ -141,6 +141,11 @@ impl Shelf for Atlas {
 }
 
 pub fn flows(text: &str) -> Vec<Rule> {
+    entries(text).rules
+}
+
+/// With its groups and meters.
+pub fn entries(text: &str) -> weir_engine::Entries {
     weir_openflow::parse_flows("test", text, &[], &mut Files::on(Atlas), &learning())
         .unwrap_or_else(|errors| panic!("{errors}"))
 }

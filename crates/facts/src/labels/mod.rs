@@ -9,6 +9,7 @@ mod set;
 #[cfg(test)]
 mod tests;
 
+use std::fmt;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 pub use condition::{BadCondition, Condition, Pattern, Subject};
@@ -56,5 +57,14 @@ impl Label {
     pub fn holds(&self, facts: &Facts) -> bool {
         self.conditions.iter().all(|condition| condition.holds(facts))
             && self.memberships.iter().all(|membership| membership.holds(facts))
+    }
+}
+
+/// As in a rule.
+impl fmt::Display for Label {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let conditions = self.conditions.iter().map(ToString::to_string);
+        let all: Vec<String> = conditions.chain(self.memberships.iter().map(ToString::to_string)).collect();
+        out.write_str(&all.join(","))
     }
 }

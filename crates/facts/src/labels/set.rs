@@ -1,5 +1,6 @@
 //! A condition with many values, such as `server_dns=any(a.org,*.b.org)` or `app=none(ssh,undecided)`.
 
+use std::fmt;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
@@ -58,5 +59,14 @@ impl Membership {
 
     pub(super) fn words(&self) -> (u64, bool) {
         (self.set.id, self.is_negated)
+    }
+}
+
+impl fmt::Display for Membership {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let Set { subject, filed, unfiled, .. } = &*self.set;
+        let mut members: Vec<&str> = filed.values().flatten().chain(unfiled).map(Pattern::as_str).collect();
+        members.sort_unstable();
+        write!(out, "{}={}({})", subject.name(), if self.is_negated { "none" } else { "any" }, members.join(","))
     }
 }

@@ -128,7 +128,7 @@ fn label(facts: &[u8], vocabulary: &Vocabulary) -> Result<Option<Label>, String>
 }
 
 fn raise_fields(matches: &Match) -> Vec<Oxm> {
-    let (known, mut said, mut all) = (Known::of(matches), Match::default(), Vec::new());
+    let (known, mut said, mut all) = (Known::from(matches), Match::default(), Vec::new());
     // A rule that the engine made may lack a prerequisite. The second pass hides none of its conditions.
     for is_strict in [true, false] {
         for field in fields::all() {

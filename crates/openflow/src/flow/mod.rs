@@ -8,7 +8,6 @@ mod action;
 mod cursor;
 mod fields;
 mod instruction;
-mod known;
 mod lower;
 mod matching;
 mod nicira;

@@ -34,7 +34,7 @@ impl Instruction {
         });
         let set = take_last(&mut rest, |action| if let Action::WriteActions(set) = action { Some(set) } else { None });
         let clear = take_last(&mut rest, |action| matches!(action, Action::ClearActions).then_some(Self::ClearActions));
-        let mut known = Known::of(&rule.matches);
+        let mut known = Known::from(&rule.matches);
         let apply = (!rest.is_empty()).then(|| Self::ApplyActions(list(rest, &mut known)));
         let write = set.map(|set| Self::WriteActions(list(set, &mut known)));
         [meter.map(Self::Meter), apply, clear, write, metadata, goto].into_iter().flatten().collect()
@@ -215,7 +215,7 @@ fn learn(learn: &Learn, known: &Known) -> Option<WireLearn> {
     };
     let mut constants = weir_engine::Match::default();
     let spec = |spec: &Spec| {
-        let learned = Known::of(&constants);
+        let learned = Known::from(&constants);
         Some(match *spec {
             Spec::Match(ref from, to) => {
                 if let Source::Constant(value) = from {

@@ -3,18 +3,21 @@
 use std::borrow::Cow;
 
 use weir_engine::security::{Files, Parameters, Registration};
-use weir_engine::{Action, Normal, Zone, port};
+use weir_engine::{Action, Normal, Zone};
 use weir_wire::Field;
-use weir_wire::numbers::{VLAN_PRESENT, ether};
+use weir_wire::numbers::ether;
 
 use super::assignment::Assignment;
 use super::error::{Fault, Parsed, quoted};
 use super::names::Name;
 use super::needs::Known;
+use super::order::{self, Place};
 use super::rule::once;
 use super::scan::{Item, Items, split};
-use super::{ct, neighbours, unsupported, value};
+use super::slice::{self, Bits};
+use super::{ct, groups, learn, meters, neighbours, sending, unsupported, value};
 
+/// Those within others count too.
 const MAX_ACTIONS: usize = 1024;
 
 /// The actions that are offered as suggestions.
@@ -56,101 +59,157 @@ pub const NAMES: &[&str] = &[
     "verdict",
     "clock",
     "reject",
+    "controller",
+    "group",
+    "meter",
+    "write_actions",
+    "clear_actions",
+    "set_queue",
+    "pop_queue",
+    "enqueue",
+    "move",
+    "push",
+    "pop",
+    "clone",
+    "exit",
+    "note",
+    "learn",
+    "fin_timeout",
+    "conjunction",
+    "set_tunnel",
+    "push_pbb",
+    "pop_pbb",
+    "copy_ttl_in",
+    "copy_ttl_out",
 ];
 
 pub struct ActionParser<'p, 'files> {
-    pub kinds: &'p [Registration],
-    pub files: &'p mut Files<'files>,
+    kinds: &'p [Registration],
+    files: &'p mut Files<'files>,
     /// Follows the packet through the actions.
-    pub known: Known,
-    pub table: u8,
+    known: Known,
+    /// That of the rule, if there is one.
+    table: Option<u8>,
+    count: usize,
 }
 
-impl ActionParser<'_, '_> {
-    pub fn list(mut self, text: &str) -> Parsed<'_, Vec<Action>> {
+impl<'p, 'files> ActionParser<'p, 'files> {
+    pub fn new(kinds: &'p [Registration], files: &'p mut Files<'files>, known: Known, table: Option<u8>) -> Self {
+        Self { kinds, files, known, table, count: 0 }
+    }
+
+    pub fn list<'a>(
+        &mut self,
+        items: impl Iterator<Item = Parsed<'a, Item<'a>>>,
+        place: Place,
+    ) -> Parsed<'a, Vec<Action>> {
         // Most rules have one action, and there may be a million rules.
         let mut actions = Vec::with_capacity(1);
         let mut previous: Option<(Cow<str>, &str)> = None;
-        for item in Items::of(text) {
+        for item in items {
             let item = item?;
             let is_lowercase = !item.key.bytes().any(|byte| byte.is_ascii_uppercase());
             let name = if is_lowercase { Cow::Borrowed(item.key) } else { Cow::Owned(item.key.to_ascii_lowercase()) };
-            if actions.len() == MAX_ACTIONS {
-                return Err(Fault::new(item.whole, format!("the rule has more than {MAX_ACTIONS} actions")));
+            self.count += 1;
+            if self.count > MAX_ACTIONS {
+                return Err(Fault::new(item.whole, format!("there are more than {MAX_ACTIONS} actions")));
             }
-            if name == "verdict" && actions.iter().any(|action| matches!(action, Action::Verdict(_))) {
-                return Err(Fault::new(item.whole, "the rule has a verdict already"));
+            let start = actions.len();
+            match &*name {
+                "drop" => item.bare()?,
+                "enqueue" => actions.extend(sending::enqueue(item, self.files.shelf())?),
+                _ => actions.push(self.action(&name, item)?),
             }
-            if name == "drop" {
-                item.bare()?;
-            } else {
-                actions.push(self.action(&name, item)?);
+            for at in start..actions.len() {
+                place.admit(&name, item, &actions[at])?;
+                order::check_company(&actions[..at], &actions[at], item)?;
+                self.known.follow(&actions[at]);
             }
             if let Some((before, written)) = &previous {
-                check_order((before, written), (&name, item.key))?;
+                order::check((before, written), (&name, item.key))?;
             }
             previous = Some((name, item.key));
         }
         Ok(actions)
     }
 
+    /// Actions whose changes to the packet those after them do not see.
+    fn nested<'a>(&mut self, item: Item<'a>, place: Place) -> Parsed<'a, Box<[Action]>> {
+        let known = self.known;
+        let actions = self.list(Items::of(item.value), place)?;
+        self.known = known;
+        Ok(actions.into())
+    }
+
     fn action<'a>(&mut self, name: &str, item: Item<'a>) -> Parsed<'a, Action> {
-        let text = item.value;
-        let action = match name {
-            "output" if text.contains("max_len") => {
-                return Err(Fault::new(item.whole, "`max_len` is not supported: weir does not truncate packets"));
-            }
-            "output" => Action::Output(value::egress_port(text)?),
+        let (text, known, shelf) = (item.value, &self.known, self.files.shelf());
+        let bare = |action| item.bare().map(|()| action);
+        Ok(match name {
+            "output" => sending::output(item, known, shelf)?,
             "normal" if !text.trim_ascii().is_empty() => normal(item)?,
-            "clock" => clock(item, self.files)?,
-            "reject" => item.bare().map(|()| Action::Reject)?,
-            "normal" | "flood" | "all" | "local" | "in_port" => output(item)?,
-            _ if value::is_decimal(name) => output(item)?,
+            "normal" | "flood" | "all" | "local" | "in_port" => sending::port(item, shelf)?,
+            _ if value::is_decimal(name) => sending::port(item, shelf)?,
+            "controller" => sending::controller(item)?,
+            "group" => Action::Group(groups::id(text)?),
+            "meter" => Action::Meter(meters::id(text)?),
+            "set_queue" => Action::SetQueue(value::number(text, 32)? as u32),
+            "pop_queue" => bare(Action::PopQueue)?,
             "goto_table" => self.goto_table(text)?,
-            "resubmit" => resubmit(item)?,
-            "ct" => Action::Ct(Box::new(ct::parse(item, &self.known)?)),
-            "ct_clear" => item.bare().map(|()| Action::CtClear)?,
+            "resubmit" => sending::resubmit(item, self.table, known, shelf)?,
+            "write_actions" => Action::WriteActions(self.nested(item, Place::Set)?),
+            "clear_actions" => bare(Action::ClearActions)?,
+            "clone" => Action::Clone(self.nested(item, Place::Clone)?),
+            "exit" => bare(Action::Exit)?,
+            "note" => Action::Note(value::bytes(text)?),
+            "conjunction" => conjunction(item)?,
+            "learn" => Action::Learn(learn::parse(item, known, shelf)?.into()),
+            "fin_timeout" => learn::fin_timeout(item)?,
+            "clock" => clock(item, self.files)?,
+            "reject" => bare(Action::Reject)?,
+            "verdict" => Action::Verdict(super::verdict::parse(item)?),
+            "ct" => Action::Ct(Box::new(ct::parse(item, known, shelf)?)),
+            "ct_clear" => bare(Action::CtClear)?,
             "sec_quarantine" if text.trim_ascii().is_empty() => Action::Quarantine,
             "sec_quarantine" => return Err(Fault::new(text, "sec_quarantine has no parameters")),
             "learn_neighbour" | "answer_neighbour" | "next_hop" => Action::Discovery(neighbours::parse(name, item)?),
-            "set_field" => Assignment::set_field(text)?.action(&self.known)?,
-            "load" => Assignment::load(text)?.action(&self.known)?,
-            "push_vlan" => Action::PushVlan(eth_type(text, [ether::VLAN, ether::SERVICE_VLAN])?),
-            "pop_vlan" | "strip_vlan" => item.bare().map(|()| Action::PopVlan)?,
-            "push_mpls" => Action::PushMpls(eth_type(text, [ether::MPLS, ether::MPLS_MULTICAST])?),
+            "set_field" => Assignment::set_field(text, shelf)?.action(known)?,
+            "load" => Assignment::load(text)?.action(known)?,
+            "move" => {
+                let (from, to) = slice::pair(text)?;
+                Action::Move { from: from.source(known)?, to: to.destination(known)? }
+            }
+            "push" => Action::Push(Bits::parse(text)?.source(known)?),
+            "pop" => Action::Pop(Bits::parse(text)?.destination(known)?),
+            "push_vlan" => Action::PushVlan(eth_type(text, &[ether::VLAN, ether::SERVICE_VLAN])?),
+            "pop_vlan" | "strip_vlan" => bare(Action::PopVlan)?,
+            "push_mpls" => Action::PushMpls(eth_type(text, &[ether::MPLS, ether::MPLS_MULTICAST])?),
             "pop_mpls" => Action::PopMpls(value::number(text, 16)? as u16),
-            "dec_ttl" if !text.is_empty() => {
-                return Err(Fault::new(text, "controller identifiers are not supported: weir has no controller"));
+            "push_pbb" => Action::PushPbb(eth_type(text, &[ether::PBB])?),
+            "pop_pbb" => bare(Action::PopPbb)?,
+            "dec_ttl" if !matches!(text, "" | "0") => {
+                return Err(Fault::new(text, "`dec_ttl` with the ids of controllers is not supported"));
             }
             "dec_ttl" => Action::DecTtl,
-            "verdict" => Action::Verdict(super::verdict::parse(item)?),
-            "dec_mpls_ttl" => item.bare().map(|()| Action::DecMplsTtl)?,
+            "dec_mpls_ttl" => bare(Action::DecMplsTtl)?,
+            "copy_ttl_in" => bare(Action::CopyTtlIn)?,
+            "copy_ttl_out" => bare(Action::CopyTtlOut)?,
             _ => match (modified_field(name), self.kinds.iter().find(|kind| kind.name == name)) {
-                (Some(field), _) => modify(field, text)?,
+                (Some(field), _) => modify(field, text, self.files)?,
                 (_, Some(kind)) => security(kind, item, self.files)?,
+                _ if name.starts_with('"') || shelf.has_port(item.key) => sending::port(item, shelf)?,
                 _ => return Err(self.unknown(item.key)),
             },
-        };
-        match action {
-            Action::PushVlan(_) => self.known.tags += 1,
-            Action::PopVlan => self.known.tags = self.known.tags.saturating_sub(1),
-            Action::PushMpls(kind) | Action::PopMpls(kind) => (self.known.eth_type, self.known.protocol) = (kind, 0),
-            Action::Set { field: Field::VlanTci, value, mask } if mask as u16 & VLAN_PRESENT != 0 => {
-                self.known.learn(Field::VlanTci, value, mask);
-            }
-            _ => {}
-        }
-        Ok(action)
+        })
     }
 
     fn goto_table<'a>(&self, text: &'a str) -> Parsed<'a, Action> {
-        match value::table(text)? {
-            next if next > self.table => Ok(Action::Resubmit(next)),
-            next => Err(Fault::new(
-                text,
-                format!("`goto_table` goes only forward, and this rule is in table {}", self.table),
-            )
-            .help(format!("resubmit(,{next}) can go to any table"))),
+        match (value::table(text)?, self.table) {
+            (next, Some(table)) if next <= table => {
+                let fault =
+                    Fault::new(text, format!("`goto_table` goes only forward, and this rule is in table {table}"));
+                Err(fault.help(format!("resubmit(,{next}) can go to any table")))
+            }
+            (next, _) => Ok(Action::Resubmit(next)),
         }
     }
 
@@ -167,33 +226,13 @@ impl ActionParser<'_, '_> {
                 _ if Name::find(key).is_some() => {
                     fault.help(format!("put it before actions=, or use set_field:…->{key}"))
                 }
+                _ if key.ends_with(|last: char| last.is_ascii_digit()) => {
+                    fault.help(format!("if it is a port, write output:{key}"))
+                }
                 _ => fault,
             }
         })
     }
-}
-
-/// Each argument is an action's name in lower case, and as it was written.
-fn check_order<'a>(first: (&str, &'a str), second: (&str, &'a str)) -> Parsed<'a, ()> {
-    let alone =
-        |at| Fault::new(at, "`drop` must be the only action").help("a packet that no action sends on is dropped");
-    match (first.0, second.0) {
-        ("drop", _) => Err(alone(first.1)),
-        (_, "drop") => Err(alone(second.1)),
-        ("write_metadata", "goto_table") => Ok(()),
-        ("write_metadata", _) => Err(Fault::new(second.1, "only `goto_table` may follow `write_metadata`")
-            .help("set_field:…->metadata may stand anywhere")),
-        ("goto_table", _) => {
-            Err(Fault::new(second.1, "no action may follow `goto_table`")
-                .help("resubmit(,N) returns for further actions"))
-        }
-        _ => Ok(()),
-    }
-}
-
-fn output(item: Item<'_>) -> Parsed<'_, Action> {
-    item.bare()?;
-    Ok(Action::Output(value::egress_port(item.key)?))
 }
 
 fn normal(action: Item<'_>) -> Parsed<'_, Action> {
@@ -223,22 +262,20 @@ fn clock<'a>(action: Item<'a>, files: &mut Files) -> Parsed<'a, Action> {
     Zone::load(name, files).map(Action::Clock).map_err(|message| Fault::new(name.unwrap_or(action.whole), message))
 }
 
-fn resubmit(item: Item<'_>) -> Parsed<'_, Action> {
-    let (in_port, table) = split(item.value, b',');
-    let in_port = in_port.trim_ascii();
-    if !in_port.is_empty() && value::reserved_port(in_port) != Some(port::IN_PORT) {
-        let fault = Fault::new(in_port, "`resubmit` with a port is not supported");
-        return Err(fault.help("write resubmit(,TABLE), with a comma before the table"));
-    }
-    match split(table.ok_or_else(|| Fault::expected(item.whole, "resubmit(,TABLE)"))?, b',') {
-        (table, None) => Ok(Action::Resubmit(value::table(table.trim_ascii())?)),
-        (_, Some(flag)) => Err(Fault::new(flag, format!("`resubmit` with {} is not supported", quoted(flag)))),
-    }
+/// `conjunction(id,clause/clauses)`
+fn conjunction(item: Item<'_>) -> Parsed<'_, Action> {
+    let parts = item.value.split_once(',').and_then(|(id, rest)| Some((id, rest.split_once('/')?)));
+    let (id, (clause, clauses)) = parts.ok_or_else(|| Fault::expected(item.whole, "conjunction(ID,CLAUSE/CLAUSES)"))?;
+    let id = value::number(id.trim_ascii(), 32)? as u32;
+    let clauses = value::number_within(clauses.trim_ascii(), 2..=64)?;
+    let clause = value::number_within(clause.trim_ascii(), 1..=clauses)?;
+    Ok(Action::Conjunction { id, clause: clause as u8, clauses: clauses as u8 })
 }
 
-fn eth_type(text: &str, allowed: [u16; 2]) -> Parsed<'_, u16> {
+fn eth_type<'a>(text: &'a str, allowed: &[u16]) -> Parsed<'a, u16> {
     let kind = value::number(text, 16).ok().map(|kind| kind as u16).filter(|kind| allowed.contains(kind));
-    kind.ok_or_else(|| Fault::expected(text, &format!("{:#x} or {:#x}", allowed[0], allowed[1])))
+    let wanted = || allowed.iter().map(|kind| format!("{kind:#x}")).collect::<Vec<_>>().join(" or ");
+    kind.ok_or_else(|| Fault::expected(text, &wanted()))
 }
 
 /// The actions that set one field. They have no prerequisites, and leave a packet without that field as it is.
@@ -250,15 +287,16 @@ fn modified_field(action: &str) -> Option<Name> {
         "mod_nw_tos" | "mod_nw_ecn" | "mod_nw_ttl" | "set_nw_ttl" => &action[4..],
         "set_mpls_label" | "set_mpls_tc" | "set_mpls_ttl" => &action[4..],
         "write_metadata" => "metadata",
+        "set_tunnel" | "set_tunnel64" => "tun_id",
         _ => return None,
     })
 }
 
-fn modify(name: Name, text: &str) -> Parsed<'_, Action> {
+fn modify<'a>(name: Name, text: &'a str, files: &Files) -> Parsed<'a, Action> {
     if let (false, (_, Some(mask))) = (name.field == Field::Metadata, split(text, b'/')) {
         return Err(Fault::new(mask, "this action takes no mask").help("set_field:value/mask->field does"));
     }
-    let (value, mask) = name.read(text)?;
+    let (value, mask) = name.read(text, files.shelf())?;
     if name.field == Field::VlanTci && value == 0 {
         return Err(Fault::expected(text, "a VLAN from 0 to 4095").help("strip_vlan removes the tag"));
     }

@@ -1,14 +1,14 @@
 //! `set_field` and `load`: two spellings of one action.
 
 use weir_engine::Action;
+use weir_engine::security::Shelf;
 use weir_wire::Field;
 use weir_wire::numbers::VLAN_PRESENT;
 
 use super::error::{Fault, Parsed, quoted};
 use super::names::{Form, Name};
 use super::needs::{Known, Need};
-use super::scan::split;
-use super::{unsupported, value};
+use super::slice::{self, Bits};
 
 pub struct Assignment<'a> {
     /// The field as it was written.
@@ -20,55 +20,32 @@ pub struct Assignment<'a> {
 
 impl<'a> Assignment<'a> {
     /// `value[/mask]->field`
-    pub fn set_field(text: &'a str) -> Parsed<'a, Self> {
+    pub fn set_field(text: &'a str, shelf: &dyn Shelf) -> Parsed<'a, Self> {
         let (source, target) = sides(text)?;
-        let name = field(target)?;
-        let (value, mask) = name.read(source)?;
+        let name = slice::field(target)?;
+        let (value, mask) = name.read(source, shelf)?;
         Ok(Self { target, name, value, mask })
     }
 
     /// `number->field[]`, `number->field[bit]` or `number->field[first..last]`
     pub fn load(text: &'a str) -> Parsed<'a, Self> {
         let (source, destination) = sides(text)?;
-        let (target, range) = split(destination, b'[');
-        let name = field(target)?;
-        let bit = |text| value::number_up_to(text, (name.bits() - 1).into()).map(|bit| bit as u32);
-        let (first, last) = match range.map_or(Some(""), |range| range.strip_suffix(']')) {
-            None => return Err(Fault::expected(destination, "field[] or field[first..last]")),
-            Some("") => (0, name.bits() - 1),
-            Some(range) => {
-                let (first, last) = range.split_once("..").unwrap_or((range, range));
-                (bit(first)?, bit(last)?)
-            }
-        };
-        if first > last {
-            return Err(Fault::new(destination, "the lower bit comes first").help(format!("write [{last}..{first}]")));
+        let bits = Bits::parse(destination)?;
+        if bits.name.is_port() && !bits.is_whole() {
+            return Err(Fault::new(destination, "a part of a port cannot be set"));
         }
-        let width = last - first + 1;
-        let (value, mask) = (value::number(source, width)? << first, value::ones(width) << first);
-        match name.form {
-            Form::Port | Form::Exit if width != name.bits() => {
-                Err(Fault::new(destination, "a part of a port cannot be set"))
-            }
-            Form::Port | Form::Exit => Ok(Self { target, name, value: value::widen_port(value as u32).into(), mask }),
-            _ => Ok(Self { target, name, value: name.place(value), mask: name.place(mask) }),
-        }
+        let (value, mask) = bits.holding(source)?;
+        Ok(Self { target: bits.word, name: bits.name, value, mask })
     }
 
     pub fn action(self, known: &Known) -> Parsed<'a, Action> {
-        let Self { target, name: Name { field, form, need }, value, mask } = self;
-        if field == Field::CtMark {
-            let fault = Fault::new(target, format!("{} can be set only inside ct()", quoted(target)));
-            return Err(fault.help("write ct(commit,exec(set_field:1->ct_mark))"));
+        let Self { target, name, value, mask } = self;
+        let Name { field, form, .. } = name;
+        ensure_writable(name, target, known)?;
+        if form == Form::VlanPresent && (mask & !value) as u16 & VLAN_PRESENT != 0 {
+            let help = format!("write set_field:{:#x}->vlan_vid or mod_vlan_vid:{value}", value as u16 | VLAN_PRESENT);
+            return Err(Fault::new(target, format!("a value for {} needs the bit 0x1000", quoted(target))).help(help));
         }
-        if !field.is_writable() {
-            return Err(Fault::new(target, format!("{} cannot be changed", quoted(target))));
-        }
-        if matches!(field, Field::TpSrc | Field::TpDst) && known.meets(Need::Udp) && need == Need::Tcp {
-            let help = format!("write udp_{}", &field.name()["tp_".len()..]);
-            return Err(Fault::new(target, format!("in an action, {} is a TCP port", quoted(target))).help(help));
-        }
-        known.require(if form == Form::VlanPresent { Need::Tag } else { need }, target)?;
         // A part of a tag is set in a frame that has one, or gets one.
         let keeps_tag = matches!(form, Form::VlanPresent | Form::VlanPriority);
         let present = if keeps_tag { VLAN_PRESENT.into() } else { 0 };
@@ -76,11 +53,24 @@ impl<'a> Assignment<'a> {
     }
 }
 
-fn sides(text: &str) -> Parsed<'_, (&str, &str)> {
-    text.split_once("->").ok_or_else(|| Fault::expected(text, "value->field"))
+/// Whether only the actions within `ct()` can set it.
+pub fn is_of_connection(field: Field) -> bool {
+    matches!(field, Field::CtMark | Field::CtLabel)
 }
 
-fn field(text: &str) -> Parsed<'_, Name> {
-    let unknown = || Fault::unknown(text, "field", Name::ALL.iter().copied());
-    Name::find_in_action(text).ok_or_else(|| unsupported::field(text).unwrap_or_else(unknown))
+/// `target` is the field as it was written.
+pub fn ensure_writable<'a>(name: Name, target: &'a str, known: &Known) -> Parsed<'a, ()> {
+    if is_of_connection(name.field) {
+        let fault = Fault::new(target, format!("{} can be set only inside ct()", quoted(target)));
+        return Err(fault.help(format!("write ct(commit,exec(set_field:1->{}))", name.field.name())));
+    }
+    if !name.field.is_writable() {
+        return Err(Fault::new(target, format!("{} cannot be changed", quoted(target))));
+    }
+    slice::ensure_there(name, target, known)?;
+    known.require(if name.form == Form::VlanPresent { Need::Tag } else { Need::Nothing }, target)
+}
+
+pub fn sides(text: &str) -> Parsed<'_, (&str, &str)> {
+    text.rsplit_once("->").ok_or_else(|| Fault::expected(text, "value->field"))
 }

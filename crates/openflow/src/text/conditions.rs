@@ -4,6 +4,7 @@
 //! for ARP. So they are collected first, and resolved when all are known.
 
 use weir_engine::Match;
+use weir_engine::security::Shelf;
 use weir_wire::Field;
 use weir_wire::numbers::{VLAN_PRESENT, ether, ip};
 
@@ -11,6 +12,7 @@ use super::error::{Fault, Parsed, quoted};
 use super::names::{Form, Name, SHORTHANDS};
 use super::needs::{Known, Need};
 use super::scan::Item;
+use super::slice::Bits;
 use super::value::ones;
 
 /// More than there are fields.
@@ -22,6 +24,8 @@ pub struct Condition<'a> {
     pub name: Name,
     pub value: u128,
     pub mask: u128,
+    /// It is a bit range, which leaves the rest of its field to other conditions.
+    pub is_part: bool,
 }
 
 #[derive(Default)]
@@ -43,15 +47,22 @@ impl<'a> Conditions<'a> {
 
     /// False if the item is no condition.
     #[inline]
-    pub fn add(&mut self, item: Item<'a>) -> Parsed<'a, bool> {
+    pub fn add(&mut self, item: Item<'a>, shelf: &dyn Shelf) -> Parsed<'a, bool> {
         if let Some(name) = Name::find(item.key) {
-            let (value, mask) = if item.value == "*" { (0, 0) } else { name.read(item.value)? };
-            self.push(Condition { item, name, value, mask })?;
+            let (value, mask) = if item.value == "*" { (0, 0) } else { name.read(item.value, shelf)? };
+            self.push(Condition { item, name, value, mask, is_part: false })?;
+        } else if item.key.ends_with(']') {
+            let bits = Bits::parse(item.key)?;
+            bits.ensure_matchable()?;
+            let (value, mask) = bits.holding(item.value)?;
+            // The value is in its place already, and has no present bit to lack.
+            let name = Name { form: Form::Masked, ..bits.name };
+            self.push(Condition { item, name, value, mask, is_part: true })?;
         } else if let Some(&(_, eth_type, protocol)) = SHORTHANDS.iter().find(|(word, ..)| *word == item.key) {
             item.bare()?;
             let exactly = |field, value| {
                 let name = Name { field, form: Form::Exact, need: Need::Nothing };
-                Condition { item, name, value, mask: field.ones() }
+                Condition { item, name, value, mask: field.ones(), is_part: false }
             };
             self.push(exactly(Field::EthType, eth_type.into()))?;
             protocol.map_or(Ok(()), |protocol| self.push(exactly(Field::IpProto, protocol.into())))?;
@@ -63,7 +74,7 @@ impl<'a> Conditions<'a> {
     }
 
     fn push(&mut self, condition: Condition<'a>) -> Parsed<'a, ()> {
-        let Condition { item, name, value, mask } = condition;
+        let Condition { item, name, value, mask, .. } = condition;
         if self.all.len() == MAX_CONDITIONS {
             return Err(Fault::new(item.whole, format!("the rule has more than {MAX_CONDITIONS} conditions")));
         }
@@ -141,11 +152,11 @@ impl Condition<'_> {
             let mut before = Match::default();
             before.set(other, earlier.value, earlier.mask);
             let (value, mask) = before.get(field);
-            return (self.value ^ value) & mask != 0 || mask & !self.mask != 0;
+            return (self.value ^ value) & mask & self.mask != 0 || !self.is_part && mask & !self.mask != 0;
         }
         let replaced = || self.name.place(ones(self.name.bits()));
         self.name.field == earlier.name.field
             && ((self.value ^ earlier.value) & self.mask & earlier.mask != 0
-                || earlier.mask & replaced() & !self.mask != 0)
+                || !self.is_part && earlier.mask & replaced() & !self.mask != 0)
     }
 }

@@ -3,21 +3,24 @@
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::ops::RangeInclusive;
 
-use weir_engine::{Ct, Nat, NatRange, ct_state};
-use weir_wire::Field;
+use weir_engine::security::Shelf;
+use weir_engine::{Action, Ct, Nat, NatRange, ct_state};
 
-use super::assignment::Assignment;
+use super::assignment::{Assignment, is_of_connection};
 use super::error::{Fault, Parsed, quoted};
 use super::needs::{Known, Need};
 use super::rule::once;
 use super::scan::{Item, Items, split};
+use super::slice::{self, Bits};
 use super::{balance, unsupported, value};
 
 const ARGUMENTS: [&str; 10] =
     ["commit", "force", "tentative", "reverse", "one_way", "table", "zone", "exec", "nat", "balance"];
+/// One for each bit of the mark and the label.
+const MAX_EXEC: usize = 160;
 const NAT_ARGUMENTS: [&str; 5] = ["src", "dst", "random", "hash", "persistent"];
 
-pub fn parse<'a>(action: Item<'a>, known: &Known) -> Parsed<'a, Ct> {
+pub fn parse<'a>(action: Item<'a>, known: &Known, shelf: &dyn Shelf) -> Parsed<'a, Ct> {
     known.require(Need::Ip, action.key)?;
     let (mut ct, mut zone, mut needs_commit) = (Ct::default(), None, None);
     for item in Items::of(action.value) {
@@ -30,11 +33,15 @@ pub fn parse<'a>(action: Item<'a>, known: &Known) -> Parsed<'a, Ct> {
             "tentative" => ct.tentative = item.bare().map(|()| true)?,
             "table" => once(&mut ct.table, value::table(item.value)?, item)?,
             "zone" if item.value.starts_with(char::is_alphabetic) => {
-                let message = format!("a zone from a field, {}, is not supported", quoted(item.value));
-                return Err(Fault::new(item.value, message).help("write the zone's number"));
+                let from = Bits::parse(item.value)?.source(known)?;
+                if from.bits != 16 {
+                    let fault = Fault::new(item.value, format!("a zone has 16 bits, not {}", from.bits));
+                    return Err(fault.help("write a range such as reg0[0..15]"));
+                }
+                once(&mut zone, (0, Some(from)), item)?;
             }
-            "zone" => once(&mut zone, value::number(item.value, 16)? as u16, item)?,
-            "exec" => exec(item.value, &mut ct.exec)?,
+            "zone" => once(&mut zone, (value::number(item.value, 16)? as u16, None), item)?,
+            "exec" => exec(item.value, known, shelf, &mut ct.exec)?,
             "nat" | "balance"
                 if ct.nat.as_ref().is_some_and(|nat| matches!(nat, Nat::Balance(_)) != (item.key == "balance")) =>
             {
@@ -61,23 +68,36 @@ pub fn parse<'a>(action: Item<'a>, known: &Known) -> Parsed<'a, Ct> {
         _ if ct.commit && !ct.one_way && known.ct_set & ct_state::INVALID != 0 => {
             Err(Fault::new(action.whole, "the rule matches invalid packets, which cannot be committed"))
         }
-        _ => Ok(Ct { zone: zone.unwrap_or(0), ..ct }),
+        _ => {
+            let (zone, zone_from) = zone.unwrap_or_default();
+            Ok(Ct { zone, zone_from, ..ct })
+        }
     }
 }
 
-fn exec<'a>(text: &'a str, actions: &mut Vec<weir_engine::Action>) -> Parsed<'a, ()> {
-    let only_marks = |at| Fault::new(at, "`exec` can only set ct_mark").help("write exec(set_field:1->ct_mark)");
+fn exec<'a>(text: &'a str, known: &Known, shelf: &dyn Shelf, actions: &mut Vec<Action>) -> Parsed<'a, ()> {
+    let only_marks =
+        |at| Fault::new(at, "`exec` can only set ct_mark and ct_label").help("write exec(set_field:1->ct_mark)");
+    let set =
+        |Assignment { target, name, value, mask }| (target, name.field, Action::Set { field: name.field, value, mask });
     for item in Items::of(text) {
         let item = item?;
-        let assignment = match item.key.to_ascii_lowercase().as_str() {
-            "set_field" => Assignment::set_field(item.value)?,
-            "load" => Assignment::load(item.value)?,
+        let (target, field, action) = match item.key.to_ascii_lowercase().as_str() {
+            "set_field" => set(Assignment::set_field(item.value, shelf)?),
+            "load" => set(Assignment::load(item.value)?),
+            "move" => {
+                let (from, to) = slice::pair(item.value)?;
+                (to.word, to.name.field, Action::Move { from: from.source(known)?, to: to.slice()? })
+            }
             _ => return Err(unsupported::action(item.key).unwrap_or_else(|| only_marks(item.key))),
         };
-        if assignment.name.field != Field::CtMark {
-            return Err(only_marks(assignment.target));
+        if !is_of_connection(field) {
+            return Err(only_marks(target));
         }
-        actions.push(weir_engine::Action::Set { field: Field::CtMark, value: assignment.value, mask: assignment.mask });
+        if actions.len() == MAX_EXEC {
+            return Err(Fault::new(item.whole, format!("`exec` has more than {MAX_EXEC} actions")));
+        }
+        actions.push(action);
     }
     Ok(())
 }

@@ -1,16 +1,15 @@
 //! Writes the headers of a packet in flow syntax.
 
-use std::net::{Ipv4Addr, Ipv6Addr};
-
 use weir_engine::ct_state;
 use weir_wire::{Field, Headers, Layer};
 
 use super::names::{FRAGMENTS, Form, Name, SHORTHANDS, TCP_FLAGS};
 use super::needs::{Known, Need};
-use super::value;
+use super::show::Plain;
+use super::{ports, value};
 
 /// The fields that describe a packet, outermost first.
-const FIELDS: &str = "dl_src dl_dst dl_vlan dl_vlan_pcp dl_type mpls_label mpls_tc mpls_bos mpls_ttl \
+const FIELDS: &str = "dl_src dl_dst dl_vlan dl_vlan_pcp dl_type mpls_label mpls_tc mpls_bos mpls_ttl pbb_isid \
     arp_op arp_spa arp_tpa arp_sha arp_tha nw_src nw_dst ipv6_src ipv6_dst ipv6_label nw_proto nw_tos nw_ecn nw_ttl \
     nw_frag tp_src tp_dst tcp_flags icmp_type icmp_code nd_target nd_sll nd_tll";
 /// Fields that are not worth mentioning while they have this value.
@@ -55,7 +54,7 @@ pub fn describe_packet(headers: &Headers) -> String {
 
 /// A number, or a word such as `LOCAL`.
 pub fn port_name(port: u32) -> String {
-    value::reserved_name(port).map_or_else(|| port.to_string(), str::to_owned)
+    ports::reserved_name(port).map_or_else(|| port.to_string(), str::to_owned)
 }
 
 /// The flags that are set, as in `+est+trk`.
@@ -69,9 +68,6 @@ fn set_flags<'n>(bits: u128, names: &[&'n str]) -> impl Iterator<Item = &'n str>
 
 fn show(name: Name, bits: u128) -> String {
     match name.form {
-        Form::Mac => bits.to_be_bytes()[10..].iter().map(|octet| format!("{octet:02x}")).collect::<Vec<_>>().join(":"),
-        Form::Address if name.bits() == 32 => Ipv4Addr::from_bits(bits as u32).to_string(),
-        Form::Address => Ipv6Addr::from_bits(bits).to_string(),
         Form::TcpFlags if bits != 0 => set_flags(bits, &TCP_FLAGS).collect::<Vec<_>>().join("|"),
         Form::Fragment => {
             let exact =
@@ -81,7 +77,6 @@ fn show(name: Name, bits: u128) -> String {
         Form::Tos => (bits << 2).to_string(),
         Form::Vlan => (bits & value::ones(name.bits())).to_string(),
         Form::VlanPriority => (bits / name.place(1)).to_string(),
-        _ if name.field == Field::EthType => format!("{bits:#06x}"),
-        _ => bits.to_string(),
+        _ => Plain(name, bits).to_string(),
     }
 }

@@ -68,6 +68,11 @@ impl<'a> Fault<'a> {
         }
     }
 
+    /// For text that has no place in a file.
+    pub fn words(&self) -> String {
+        printable(&self.help.iter().fold(self.message.clone(), |message, help| format!("{message}; {help}")))
+    }
+
     pub fn locate(self, origin: Origin, line: &str) -> Error {
         let start = self.at.as_ptr().addr().wrapping_sub(line.as_ptr().addr());
         let (before, rest) = line.split_at_checked(start).unwrap_or((line, ""));

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
+use weir_engine::security::Shelf;
 use weir_facts::{App, BadCondition, Condition, Facts, Label, Membership, Set, Settings, Source, Subject};
 
 use super::error::{Fault, Parsed, quoted};
@@ -59,7 +60,8 @@ impl<'a> FactConditions<'a> {
     }
 
     /// Refuses a condition on something that these settings would never learn.
-    pub fn label(self, settings: &Settings, sets: &mut Sets<'a>) -> Parsed<'a, Option<Label>> {
+    pub fn label(self, settings: &Settings, shelf: &dyn Shelf, sets: &mut Sets<'a>) -> Parsed<'a, Option<Label>> {
+        let settings = (!shelf.is_remote()).then_some(settings);
         for (item, condition) in &self.single {
             ensure_learned(*item, condition, settings)?;
         }
@@ -87,7 +89,7 @@ impl<'a> FactConditions<'a> {
 }
 
 impl<'a> List<'a> {
-    fn read(&self, settings: &Settings) -> Parsed<'a, Set> {
+    fn read(&self, settings: Option<&Settings>) -> Parsed<'a, Set> {
         let mut patterns = Vec::new();
         for value in self.members.split(',').map(str::trim_ascii) {
             let condition = read(self.subject, value)?;
@@ -105,8 +107,9 @@ fn read(subject: Subject, value: &str) -> Parsed<'_, Condition> {
 fn ensure_learned<'a>(
     item: Item<'a>,
     Condition { subject, pattern }: &Condition,
-    settings: &Settings,
+    settings: Option<&Settings>,
 ) -> Parsed<'a, ()> {
+    let Some(settings) = settings else { return Ok(()) };
     let never = |why: &str| Fault::new(item.whole, format!("this matches nothing: {why}"));
     let classes = || settings.classes.names().map(|name| &**name);
     Err(match subject {

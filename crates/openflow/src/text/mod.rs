@@ -14,12 +14,21 @@ mod ct;
 mod describe;
 mod error;
 mod facts;
+mod file;
+mod groups;
+mod learn;
+mod meters;
 pub(crate) mod names;
 pub(crate) mod needs;
 mod neighbours;
+mod order;
 mod packet;
+mod ports;
 mod rule;
 mod scan;
+mod sending;
+mod show;
+mod slice;
 mod unsupported;
 mod value;
 mod verdict;
@@ -27,60 +36,17 @@ mod verdict;
 use std::sync::Arc;
 
 use weir_engine::security::{Files, Registration};
-use weir_engine::{MAX_RULES, Origin, Rule};
+use weir_engine::{Action, Origin};
+use weir_facts::Label;
 
 pub use describe::{describe_ct_state, describe_packet, packet_fields, port_name};
 pub use error::{Error, Errors, Fault, Parsed, printable, quoted};
 pub use facts::refusal as fact_refusal;
-pub use packet::{Sample, parse_ct_state, parse_packet};
+pub use file::{MAX_ERRORS, parse_flows};
+pub use packet::{Sample, parse_ct_state, parse_packet, parse_packet_at};
+pub use rule::Selection;
+pub use show::{show_action, show_actions, show_label, show_match, show_rule};
 pub use verdict::encode_name;
-
-const MAX_LINE_BYTES: usize = 1 << 20;
-pub const MAX_ERRORS: usize = 20;
-
-/// The rules of a flow file, in the order in which they are written. `kinds` are the security actions, and
-/// `learning` says which facts rules can ask for.
-pub fn parse_flows(
-    file_name: &str,
-    text: &str,
-    kinds: &[Registration],
-    files: &mut Files,
-    learning: &weir_facts::Settings,
-) -> Result<Vec<Rule>, Errors> {
-    let file: Arc<str> = file_name.into();
-    let mut parser = rule::Parser::new(kinds, files, learning);
-    let (mut rules, mut errors) = (Vec::new(), Vec::new());
-    // A lone carriage return ends a line too, or a comment before it would swallow the rules behind it.
-    for (line, number) in text.lines().flat_map(|line| line.split('\r')).zip(1..) {
-        let written = line.split('#').next().unwrap_or(line).trim_ascii();
-        if written.is_empty() || is_reply_header(written) {
-            continue;
-        }
-        let origin = Origin { file: file.clone(), line: number };
-        let full = rules.len() == MAX_RULES;
-        let parsed = if full {
-            Err(Fault::new(written, format!("there are more than {MAX_RULES} rules")))
-        } else if written.len() > MAX_LINE_BYTES {
-            Err(Fault::new(written, format!("the rule is longer than {MAX_LINE_BYTES} bytes")))
-        } else {
-            parser.rule(written)
-        };
-        match parsed {
-            Ok(rule) => rules.push(Rule { origin, ..rule }),
-            Err(_) if errors.len() == MAX_ERRORS => return Err(Errors { errors, more: true }),
-            Err(fault) => errors.push(fault.locate(origin, line)),
-        }
-        if full {
-            break;
-        }
-    }
-    if errors.is_empty() { Ok(rules) } else { Err(Errors { errors, more: false }) }
-}
-
-/// `dump-flows` prints one such line for each message of the switch's reply.
-fn is_reply_header(line: &str) -> bool {
-    (line.starts_with("NXST_FLOW reply") || line.starts_with("OFPST_FLOW reply")) && !line.contains("action")
-}
 
 /// What the words of a rule refer to.
 pub struct Vocabulary<'files> {
@@ -91,31 +57,45 @@ pub struct Vocabulary<'files> {
     pub learning: Arc<weir_facts::Settings>,
 }
 
-/// One action, as it would stand in a rule with this match.
-pub fn parse_action(
-    _text: &str,
-    _matches: &weir_engine::Match,
-    _vocabulary: &mut Vocabulary,
-) -> Result<weir_engine::Action, String> {
-    Err("not yet".into())
+/// One action, as it would stand in a rule of which this is known: its [`Match`](weir_engine::Match), for one.
+pub fn parse_action(text: &str, known: impl Into<needs::Known>, vocabulary: &mut Vocabulary) -> Result<Action, String> {
+    ensure_one_line(text)?;
+    let mut parser = actions::ActionParser::new(vocabulary.kinds, &mut vocabulary.files, known.into(), None);
+    let actions = parser.list(scan::Items::of(text), order::Place::Rule).map_err(|fault| fault.words())?;
+    let [action] = actions.try_into().map_err(|_| Fault::expected(text, "one action").words())?;
+    Ok(action)
 }
 
-/// What [`parse_action`] reads back.
-pub fn show_action(action: &weir_engine::Action) -> String {
-    format!("{action:?}")
+/// A rule's conditions on facts, by themselves. None if there are none.
+pub fn parse_label(text: &str, vocabulary: &Vocabulary) -> Result<Option<Label>, String> {
+    ensure_one_line(text)?;
+    let read = || {
+        let mut conditions = facts::FactConditions::default();
+        for item in scan::Items::of(text) {
+            let item = item?;
+            if !conditions.add(item)? {
+                return Err(Fault::unknown(item.key, "fact", facts::FactConditions::words()));
+            }
+        }
+        conditions.label(&vocabulary.learning, vocabulary.files.shelf(), &mut facts::Sets::default())
+    };
+    read().map_err(|fault| fault.words())
 }
 
-/// The rule as a line of a flow file, whatever its `text` says.
-pub fn show_rule(rule: &Rule) -> String {
-    format!("{rule:?}")
+/// A match, with perhaps a table, a priority and a cookie.
+pub fn parse_selection(text: &str, vocabulary: &mut Vocabulary) -> Result<Selection, Error> {
+    let selection = rule::Parser::new(vocabulary.kinds, &mut vocabulary.files, &vocabulary.learning).selection(text);
+    selection.map_err(|fault| fault.locate(argument("MATCH"), text))
 }
 
-/// The conditions on facts, as a rule has them.
-pub fn parse_label(_text: &str, _vocabulary: &Vocabulary) -> Result<Option<weir_facts::Label>, String> {
-    Err("not yet".into())
+fn argument(name: &str) -> Origin {
+    Origin { file: name.into(), line: 1 }
 }
 
-/// What [`parse_label`] reads back.
-pub fn show_label(label: &weir_facts::Label) -> String {
-    format!("{label:?}")
+/// Some text is kept as it is written. In a dump, it must not be able to end its line or to begin another.
+fn ensure_one_line(text: &str) -> Result<(), String> {
+    match text.matches(|character: char| character == '#' || character.is_control()).next() {
+        Some(found) => Err(Fault::new(found, format!("a rule cannot hold {}", quoted(found))).words()),
+        None => Ok(()),
+    }
 }

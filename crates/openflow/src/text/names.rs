@@ -1,11 +1,13 @@
 //! The fields as they are written: their names, the forms of their values, and what they need of a packet.
 
+use weir_engine::security::Shelf;
 use weir_engine::{ct_state, port};
 use weir_wire::Field;
 use weir_wire::numbers::{VLAN_PRESENT, ether, frag, ip};
 
 use super::error::{Fault, Parsed, quoted};
 use super::needs::Need;
+use super::ports;
 use super::value::{self, ones};
 
 const PRESENT: u128 = VLAN_PRESENT as u128;
@@ -16,6 +18,9 @@ const UNTAGGED: u128 = 0xffff;
 
 pub const TCP_FLAGS: [&str; 12] =
     ["fin", "syn", "rst", "psh", "ack", "urg", "ece", "cwr", "ns", "[200]", "[400]", "[800]"];
+
+/// OpenFlow's bits for IPv6 extension headers.
+pub const EXTENSIONS: [&str; 9] = ["nonext", "esp", "auth", "dest", "frag", "router", "hop", "unrep", "unseq"];
 
 pub const FRAGMENTS: [(&str, u8, u8); 5] = [
     ("no", 0, frag::ANY | frag::LATER),
@@ -59,6 +64,7 @@ pub enum Form {
     Fragment,
     TcpFlags,
     CtState,
+    Extensions,
     /// The whole byte, of which the upper six bits count.
     Tos,
     /// A VLAN identifier, as OpenFlow 1.0 writes it.
@@ -101,6 +107,11 @@ macro_rules! names {
 
 names! {
     "in_port" "in_port_oxm" ["NXM_OF_IN_PORT" "OXM_OF_IN_PORT"] => InPort, Port, Nothing;
+    "tun_id" "tunnel_id" ["NXM_NX_TUN_ID" "OXM_OF_TUNNEL_ID"] => TunnelId, Masked, Nothing;
+    "tun_src" ["NXM_NX_TUN_IPV4_SRC"] => TunnelSrc, Address, Nothing;
+    "tun_dst" ["NXM_NX_TUN_IPV4_DST"] => TunnelDst, Address, Nothing;
+    "pkt_mark" ["NXM_NX_PKT_MARK"] => PktMark, Masked, Nothing;
+    "conj_id" ["NXM_NX_CONJ_ID"] => ConjId, Exact, Nothing;
     "metadata" ["OXM_OF_METADATA"] => Metadata, Masked, Nothing;
     "dl_src" "eth_src" ["NXM_OF_ETH_SRC" "OXM_OF_ETH_SRC"] => EthSrc, Mac, Nothing;
     "dl_dst" "eth_dst" ["NXM_OF_ETH_DST" "OXM_OF_ETH_DST"] => EthDst, Mac, Nothing;
@@ -114,11 +125,13 @@ names! {
     "mpls_tc" ["OXM_OF_MPLS_TC"] => MplsTc, Exact, Mpls;
     "mpls_bos" ["OXM_OF_MPLS_BOS"] => MplsBos, Exact, Mpls;
     "mpls_ttl" ["NXM_NX_MPLS_TTL"] => MplsTtl, Exact, Mpls;
+    "pbb_isid" ["OXM_OF_PBB_ISID"] => PbbIsid, Masked, Pbb;
     "nw_src" "ip_src" ["NXM_OF_IP_SRC" "OXM_OF_IPV4_SRC"] => Ipv4Src, Address, Ipv4;
     "nw_dst" "ip_dst" ["NXM_OF_IP_DST" "OXM_OF_IPV4_DST"] => Ipv4Dst, Address, Ipv4;
     "ipv6_src" ["NXM_NX_IPV6_SRC" "OXM_OF_IPV6_SRC"] => Ipv6Src, Address, Ipv6;
     "ipv6_dst" ["NXM_NX_IPV6_DST" "OXM_OF_IPV6_DST"] => Ipv6Dst, Address, Ipv6;
     "ipv6_label" ["NXM_NX_IPV6_LABEL" "OXM_OF_IPV6_FLABEL"] => Ipv6Label, Masked, Ipv6;
+    "ipv6_exthdr" ["OXM_OF_IPV6_EXTHDR"] => Ipv6Exthdr, Extensions, Ipv6;
     "nw_proto" "ip_proto" ["NXM_OF_IP_PROTO" "OXM_OF_IP_PROTO"] => IpProto, Exact, Ip;
     "nw_ttl" ["NXM_NX_IP_TTL"] => IpTtl, Exact, Ip;
     "nw_frag" "ip_frag" ["NXM_NX_IP_FRAG"] => IpFrag, Fragment, Ip;
@@ -147,6 +160,7 @@ names! {
     "ct_state" ["NXM_NX_CT_STATE"] => CtState, CtState, Nothing;
     "ct_zone" ["NXM_NX_CT_ZONE"] => CtZone, Exact, Nothing;
     "ct_mark" ["NXM_NX_CT_MARK"] => CtMark, Masked, Nothing;
+    "ct_label" ["NXM_NX_CT_LABEL"] => CtLabel, Masked, Nothing;
     "ct_nw_src" ["NXM_NX_CT_NW_SRC"] => CtIpv4Src, Address, Ipv4Connection;
     "ct_nw_dst" ["NXM_NX_CT_NW_DST"] => CtIpv4Dst, Address, Ipv4Connection;
     "ct_ipv6_src" ["NXM_NX_CT_IPV6_SRC"] => CtIpv6Src, Address, Ipv6Connection;
@@ -197,6 +211,16 @@ impl Name {
         }
     }
 
+    pub fn is_port(self) -> bool {
+        matches!(self.form, Form::Port | Form::Exit)
+    }
+
+    /// Whether a match may ask for any of its bits.
+    pub fn takes_mask(self) -> bool {
+        use Form::*;
+        matches!(self.form, Masked | Mac | Address | TcpFlags | CtState | Extensions | VlanPresent)
+    }
+
     /// Moves bits from where they are written to where the key has them.
     pub fn place(self, bits: u128) -> u128 {
         match self.form {
@@ -208,18 +232,19 @@ impl Name {
 
     /// Reads a value and its mask, as the key holds them.
     #[inline]
-    pub fn read(self, text: &str) -> Parsed<'_, (u128, u128)> {
+    pub fn read<'a>(self, text: &'a str, shelf: &dyn Shelf) -> Parsed<'a, (u128, u128)> {
         let bits = self.bits();
         let (value, mask) = match self.form {
             Form::Exact => (exact(text, bits)?, ones(bits)),
             Form::Masked => value::masked(text, bits, |text| value::number(text, bits))?,
             Form::Mac => value::masked(text, bits, value::mac)?,
             Form::Address => value::network(text, bits)?,
-            Form::Exit if value::reserved_port(text) == Some(port::FLOOD) => (port::FLOOD.into(), ones(bits)),
-            Form::Port | Form::Exit => (value::ingress_port(text)?.into(), ones(bits)),
+            Form::Exit if ports::reserved(text) == Some(port::FLOOD) => (port::FLOOD.into(), ones(bits)),
+            Form::Port | Form::Exit => (ports::ingress(text, shelf)?.into(), ones(bits)),
             Form::Fragment => fragment(text)?,
             Form::TcpFlags => value::flags(text, &TCP_FLAGS)?,
             Form::CtState => value::flags(text, &ct_state::NAMES)?,
+            Form::Extensions => value::flags(text, &EXTENSIONS)?,
             Form::Tos => (self.place(tos(text)?), self.field.ones()),
             Form::Vlan if value::number(text, 16).is_ok_and(|id| id == UNTAGGED) => (0, self.field.ones()),
             Form::Vlan => (PRESENT | exact(text, bits)?, PRESENT | VLAN_ID),

@@ -3,7 +3,7 @@
 //! Fields of different protocols share places in the key, so a condition without its prerequisite would not only
 //! be vague: it would test another field.
 
-use weir_engine::ct_state;
+use weir_engine::{Action, Match, ct_state};
 use weir_wire::Field;
 use weir_wire::numbers::{VLAN_PRESENT, ether, frag, icmp, ip};
 
@@ -14,6 +14,7 @@ pub enum Need {
     Nothing,
     Tag,
     Mpls,
+    Pbb,
     Arp,
     Ip,
     Ipv4,
@@ -48,16 +49,62 @@ pub struct Known {
     icmp_type: u8,
     icmp_code: u8,
     later_fragment: bool,
+    /// There is no match to hold the actions to.
+    is_unchecked: bool,
+}
+
+impl From<&Match> for Known {
+    fn from(matches: &Match) -> Self {
+        use Field::*;
+        let mut known = Self::default();
+        for field in [EthType, IpProto, VlanTci, CtState, CtIpProto, IcmpType, IcmpCode, IpFrag] {
+            let (value, mask) = matches.get(field);
+            known.learn(field, value, mask);
+        }
+        known
+    }
 }
 
 impl Known {
+    /// For actions that belong to no rule, such as a bucket's. It meets every need.
+    pub const ANYTHING: Self = Self {
+        eth_type: 0,
+        protocol: 0,
+        tags: 0,
+        ct_set: 0,
+        ct_clear: 0,
+        ct_protocol: 0,
+        icmp_type: 0,
+        icmp_code: 0,
+        later_fragment: false,
+        is_unchecked: true,
+    };
+
+    /// Takes in what an action does to the packet.
+    pub fn follow(&mut self, action: &Action) {
+        match *action {
+            Action::PushVlan(_) => self.tags += 1,
+            Action::PopVlan => self.tags = self.tags.saturating_sub(1),
+            Action::PushMpls(kind) | Action::PopMpls(kind) => (self.eth_type, self.protocol) = (kind, 0),
+            Action::PushPbb(kind) => (self.eth_type, self.protocol, self.tags) = (kind, 0, 0),
+            Action::PopPbb => (self.eth_type, self.protocol, self.tags) = (0, 0, 0),
+            Action::Set { field, value, mask } if field == Field::VlanTci || field.names_next_header() => {
+                self.learn(field, value, mask);
+            }
+            _ => {}
+        }
+    }
+
     #[inline]
     pub fn learn(&mut self, field: Field, value: u128, mask: u128) {
         match field {
             Field::EthType => self.eth_type = value as u16,
             Field::IpProto => self.protocol = value as u8,
             Field::VlanTci if mask as u16 & VLAN_PRESENT != 0 => self.tags = (value as u16 & VLAN_PRESENT != 0).into(),
-            Field::CtState => (self.ct_set, self.ct_clear) = (value as u8, (mask & !value) as u8),
+            Field::CtState => {
+                self.ct_set |= value as u8;
+                self.ct_clear |= (mask & !value) as u8;
+            }
             Field::CtIpProto => self.ct_protocol = value as u8,
             Field::IcmpType => self.icmp_type = value as u8,
             Field::IcmpCode => self.icmp_code = value as u8,
@@ -72,9 +119,11 @@ impl Known {
         let carries = |protocol| (v4 || v6) && self.protocol == protocol && !self.later_fragment;
         let discovery = |kind| v6 && carries(ip::ICMPV6) && self.icmp_type == kind && self.icmp_code == 0;
         match need {
+            _ if self.is_unchecked => true,
             Need::Nothing => true,
             Need::Tag => self.tags > 0,
             Need::Mpls => matches!(self.eth_type, ether::MPLS | ether::MPLS_MULTICAST),
+            Need::Pbb => self.eth_type == ether::PBB,
             Need::Arp => matches!(self.eth_type, ether::ARP | ether::RARP),
             Need::Ip => v4 || v6,
             Need::Ipv4 => v4,
@@ -115,6 +164,7 @@ impl Known {
         let (packets, words) = match need {
             Need::Nothing | Need::Tag => ("tagged frames", "`vlan_tci=0x1000/0x1000` or `dl_vlan`"),
             Need::Mpls => ("MPLS", "`mpls` or `mplsm`"),
+            Need::Pbb => ("backbone frames", "`dl_type=0x88e7`"),
             Need::Arp => ("ARP", "`arp` or `rarp`"),
             Need::Ip => ("IP", "`ip` or `ipv6`"),
             Need::Ipv4 => ("IPv4", "`ip`, `tcp`, `udp` or `icmp`"),

@@ -2,7 +2,8 @@
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
-use weir_engine::{MINUTES_IN_WEEK, Origin, ct_state};
+use weir_engine::security::{Files, Shelf};
+use weir_engine::{MINUTES_IN_WEEK, ct_state};
 use weir_wire::build::{self, Draft};
 use weir_wire::numbers::{ether, frag, icmp, ip, tcp};
 use weir_wire::{Editor, Field, Frame, Headers, Meta, Tunnel, fragment};
@@ -14,7 +15,7 @@ use super::names::Form;
 use super::needs::Need;
 use super::rule::unknown_field;
 use super::scan::Items;
-use super::value;
+use super::{argument, value};
 
 /// Addresses that are set aside for examples stand in for those that are left out.
 const IPV4: [Ipv4Addr; 2] = [Ipv4Addr::new(192, 0, 2, 1), Ipv4Addr::new(192, 0, 2, 2)];
@@ -43,7 +44,12 @@ pub struct Sample {
 
 /// Builds the frame that `text` describes. A word of hexadecimal digits in it is a whole frame.
 pub fn parse_packet(text: &str, payload: &[u8]) -> Result<Sample, Error> {
-    sample(text.trim_ascii(), payload).map_err(|fault| fault.locate(argument("PACKET"), text))
+    parse_packet_at(text, payload, Files::new(|_| Err(String::new())).shelf())
+}
+
+/// The same, at a switch whose ports have names.
+pub fn parse_packet_at(text: &str, payload: &[u8], shelf: &dyn Shelf) -> Result<Sample, Error> {
+    sample(text.trim_ascii(), payload, shelf).map_err(|fault| fault.locate(argument("PACKET"), text))
 }
 
 /// Reads flags such as `trk,est` or `+trk+est`.
@@ -52,11 +58,7 @@ pub fn parse_ct_state(text: &str) -> Result<u8, Error> {
     state.map(|state| state as u8).map_err(|fault: Box<Fault>| fault.locate(argument("--ct-state"), text))
 }
 
-fn argument(name: &str) -> Origin {
-    Origin { file: name.into(), line: 1 }
-}
-
-fn sample<'a>(text: &'a str, payload: &[u8]) -> Parsed<'a, Sample> {
+fn sample<'a>(text: &'a str, payload: &[u8], shelf: &dyn Shelf) -> Parsed<'a, Sample> {
     let (mut conditions, mut facts, mut raw) = (Conditions::default(), FactConditions::default(), None);
     for item in Items::of(text) {
         let item = item?;
@@ -64,7 +66,7 @@ fn sample<'a>(text: &'a str, payload: &[u8]) -> Parsed<'a, Sample> {
             if raw.replace(item.whole).is_some() {
                 return Err(Fault::new(item.whole, "there are two frames").help("write the digits without blanks"));
             }
-        } else if !conditions.add(item)? && !facts.add(item)? {
+        } else if !conditions.add(item, shelf)? && !facts.add(item)? {
             return Err(unknown_field(item.key, []));
         }
     }
@@ -82,6 +84,10 @@ fn sample<'a>(text: &'a str, payload: &[u8]) -> Parsed<'a, Sample> {
         if field.is_tracking() || field.is_scratch() && !is_circumstance {
             let fault = Fault::new(at, format!("a packet arrives without {}", quoted(condition.item.key)));
             return Err(if field.is_tracking() { fault.help("--ct-state sets what ct() finds") } else { fault });
+        }
+        if field == Field::Ipv6Exthdr {
+            let fault = Fault::new(at, "a packet with extension headers cannot be described");
+            return Err(fault.help("give the whole frame in hexadecimal"));
         }
         if matches!(condition.name.form, Form::Masked | Form::Mac | Form::Address) && condition.mask != field.ones() {
             return Err(Fault::new(at, "a packet has one value here, not a mask"));

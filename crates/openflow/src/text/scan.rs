@@ -44,6 +44,14 @@ impl<'a> Items<'a> {
         self.rest
     }
 
+    /// Takes `word=` if that comes next, for a word whose value is the items behind it.
+    pub fn prefix(&mut self, word: &str) -> Option<&'a str> {
+        let key = self.peek().filter(|key| *key == word)?;
+        let rest = &self.rest[key.len()..];
+        self.rest = rest.strip_prefix(['=', ':']).unwrap_or(rest);
+        Some(key)
+    }
+
     /// Takes the item whose key [`Items::peek`] has just returned.
     #[inline]
     pub fn item(&mut self, key: &'a str) -> Parsed<'a, Item<'a>> {
@@ -85,9 +93,11 @@ fn is_separator(byte: u8) -> bool {
 /// Up to the first separator outside parentheses or, if `enclosed`, through the parenthesis that closes the first.
 #[inline]
 fn value_length(text: &str, enclosed: bool) -> Parsed<'_, usize> {
-    let (mut depth, mut opened) = (0, 0);
+    let (mut depth, mut opened, mut is_quoted) = (0, 0, false);
     for (at, byte) in text.bytes().enumerate() {
         match byte {
+            b'"' => is_quoted = !is_quoted && opens_quote(text, at),
+            _ if is_quoted => {}
             b'(' if depth == MAX_NESTING => {
                 return Err(Fault::new(&text[at..=at], format!("parentheses nest more than {MAX_NESTING} deep")));
             }
@@ -101,6 +111,11 @@ fn value_length(text: &str, enclosed: bool) -> Parsed<'_, usize> {
         }
     }
     if depth == 0 { Ok(text.len()) } else { Err(Fault::new(&text[opened..=opened], "this `(` is never closed")) }
+}
+
+/// Only a port's name is in quotes, and that begins a value. Any other quotation mark is an ordinary character.
+fn opens_quote(text: &str, at: usize) -> bool {
+    (at == 0 || text[..at].ends_with(['=', ':', '(', ','])) && text[at + 1..].contains('"')
 }
 
 /// The text before the first `separator`, and the text behind it if there is one.

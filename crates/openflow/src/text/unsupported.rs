@@ -7,33 +7,24 @@ type Features = [(&'static str, &'static str)];
 
 const FIELDS: &Features = &[
     ("registers beyond reg15, xreg7 and xxreg3", "reg* xreg* xxreg* NXM_NX_REG* NXM_NX_XXREG* OXM_OF_PKT_REG*"),
-    ("tunnels", "tun_* tunnel_id NXM_NX_TUN_* OXM_OF_TUNNEL_ID NXOXM_ET_*"),
-    ("conjunctive matches", "conj_id"),
-    ("connection labels", "ct_label NXM_NX_CT_LABEL"),
-    ("kernel packet marks", "pkt_mark skb_priority NXM_NX_PKT_MARK"),
-    ("action sets", "actset_output"),
-    ("packets other than Ethernet", "packet_type"),
+    ("fields of tunnels but tun_id, tun_src and tun_dst", "tun_* NXM_NX_TUN_* NXOXM_ET_*"),
+    ("match on the queue", "skb_priority"),
+    ("match on the action set", "actset_output ONFOXM_ET_ACTSET_OUTPUT OXM_OF_ACTSET_OUTPUT"),
+    ("packets other than Ethernet", "packet_type OXM_OF_PACKET_TYPE"),
     ("service headers", "nsh_* nsp nsi nshc* NXOXM_NSH_*"),
-    ("datapath fields", "recirc_id dp_hash"),
-    ("match on these parts of neighbour discovery", "nd_reserved nd_options_type"),
-    ("check for overlapping rules", "check_overlap"),
-    ("commands but `add`", "modify modify_strict delete delete_strict out_group"),
+    ("datapath fields", "recirc_id dp_hash NXM_NX_RECIRC_ID NXM_NX_DP_HASH"),
+    ("match on these parts of neighbour discovery", "nd_reserved nd_options_type ERICOXM_OF_ICMPV6_ND_*"),
+    ("commands but `add`", "modify modify_strict delete delete_strict add_or_mod insert_bucket remove_bucket"),
+    ("choice of rules by their actions", "out_group"),
+    ("choice of how a bucket is selected", "selection_method selection_method_param fields"),
 ];
 
 const ACTIONS: &Features = &[
-    ("controller", "controller"),
-    ("groups", "group"),
-    ("meters", "meter"),
-    ("queues", "enqueue set_queue pop_queue"),
-    ("conjunctive matches", "conjunction"),
-    ("rules that add or change rules", "learn fin_timeout"),
-    ("copying between fields", "move copy_field push pop delete_field"),
-    ("action sets", "write_actions clear_actions"),
-    ("tunnels", "set_tunnel set_tunnel64"),
-    ("encapsulation", "encap decap dec_nsh_ttl"),
-    ("choice among links", "bundle bundle_load multipath"),
+    ("options of tunnels", "delete_field"),
+    ("encapsulation but by ports", "encap decap dec_nsh_ttl"),
+    ("choice among links but by groups", "bundle bundle_load multipath"),
     ("sampling", "sample"),
-    ("such action", "clone exit note check_pkt_larger"),
+    ("test of a packet's length", "check_pkt_larger"),
 ];
 
 pub fn field(name: &str) -> Option<Box<Fault<'_>>> {

@@ -1,29 +1,14 @@
-//! Numbers, addresses, flags and ports.
+//! Numbers, addresses and flags.
 
 use std::net::Ipv6Addr;
-
-use weir_engine::port;
+use std::ops::RangeInclusive;
 
 use super::error::{Fault, Parsed, quoted};
 use super::scan::split;
 
-/// OpenFlow 1.0 numbers its reserved ports from here on, and Open vSwitch keeps to that.
-const FIRST_RESERVED_PORT: u32 = 0xff00;
 const LAST_TABLE: u128 = 254;
-
-/// Weir has no port that flooding skips, so this is [`port::FLOOD`] by another number.
-const ALL: u32 = 0xffff_fffc;
-const RESERVED_PORTS: [(&str, u32); 9] = [
-    ("IN_PORT", port::IN_PORT),
-    ("TABLE", 0xffff_fff9),
-    ("NORMAL", port::NORMAL),
-    ("FLOOD", port::FLOOD),
-    ("ALL", ALL),
-    ("CONTROLLER", 0xffff_fffd),
-    ("LOCAL", port::LOCAL),
-    ("ANY", u32::MAX),
-    ("NONE", u32::MAX),
-];
+/// Half of what fits in an OpenFlow message.
+const MAX_BYTES: usize = 32_768;
 
 pub const fn ones(bits: u32) -> u128 {
     u128::MAX >> (128 - bits)
@@ -51,6 +36,13 @@ pub fn number_up_to(text: &str, max: u128) -> Parsed<'_, u128> {
         Ok(value) if value <= max => Ok(value),
         _ if radix == 16 => Err(Fault::new(text, format!("{} is too large: the most is {max:#x}", quoted(text)))),
         _ => Err(Fault::new(text, format!("{} is too large: the most is {max}", quoted(text)))),
+    }
+}
+
+pub fn number_within(text: &str, range: RangeInclusive<u128>) -> Parsed<'_, u128> {
+    match number_up_to(text, *range.end())? {
+        number if range.contains(&number) => Ok(number),
+        _ => Err(Fault::new(text, format!("{} is too small: the least is {}", quoted(text), range.start()))),
     }
 }
 
@@ -153,56 +145,15 @@ pub fn flags<'a>(text: &'a str, names: &[&str]) -> Parsed<'a, (u128, u128)> {
     Ok((value, mask))
 }
 
-/// Gives a 16-bit port number the 32 bits of OpenFlow 1.3.
-pub fn widen_port(number: u32) -> u32 {
-    if number >= FIRST_RESERVED_PORT { number | 0xffff_0000 } else { number }
-}
-
-pub fn reserved_port(name: &str) -> Option<u32> {
-    RESERVED_PORTS.iter().find(|(known, _)| known.eq_ignore_ascii_case(name)).map(|&(_, number)| number)
-}
-
-pub fn reserved_name(number: u32) -> Option<&'static str> {
-    RESERVED_PORTS.iter().find(|(_, known)| *known == number).map(|&(name, _)| name)
-}
-
-/// Any port that OpenFlow can name.
-fn any_port(text: &str) -> Parsed<'_, u32> {
-    if !is_decimal(text) {
-        return reserved_port(text).ok_or_else(|| match text {
-            "" => Fault::expected(text, "a port number"),
-            _ if text.contains('[') => {
-                Fault::new(text, format!("a port from a field, {}, is not supported", quoted(text)))
-            }
-            _ => Fault::new(text, format!("port names such as {} are not supported", quoted(text)))
-                .help("write the port's number; `ovs-ofctl --no-names dump-flows` prints numbers"),
-        });
+/// Pairs of hexadecimal digits, with or without dots between them.
+pub fn bytes(text: &str) -> Parsed<'_, Box<[u8]>> {
+    let pairs = text.split('.').flat_map(|run| run.as_bytes().chunks(2));
+    let digit = |digit: &u8| char::from(*digit).to_digit(16);
+    let bytes: Option<Box<[u8]>> =
+        pairs.map(|pair| Some((digit(pair.first()?)? << 4 | digit(pair.get(1)?)?) as u8)).collect();
+    match bytes {
+        Some(bytes) if bytes.len() <= MAX_BYTES => Ok(bytes),
+        Some(_) => Err(Fault::new(text, format!("there are more than {MAX_BYTES} bytes"))),
+        None => Err(Fault::expected(text, "pairs of hexadecimal digits, as in 01.ff")),
     }
-    match text.parse() {
-        Ok(number @ (..=0xffff | port::MAX..)) => Ok(widen_port(number)),
-        _ => Err(Fault::new(text, format!("{} is too large: ports end at {}", quoted(text), FIRST_RESERVED_PORT - 1))),
-    }
-}
-
-/// A port that packets can come from.
-pub fn ingress_port(text: &str) -> Parsed<'_, u32> {
-    match any_port(text)? {
-        number @ (..FIRST_RESERVED_PORT | port::LOCAL | u32::MAX) => Ok(number),
-        number => Err(unsupported_port(text, number)),
-    }
-}
-
-/// A port that packets can be sent to.
-pub fn egress_port(text: &str) -> Parsed<'_, u32> {
-    match any_port(text)? {
-        0 => Err(Fault::new(text, "there is no port 0: ports are numbered from 1")),
-        ALL => Ok(port::FLOOD),
-        number @ (..FIRST_RESERVED_PORT | port::IN_PORT | port::NORMAL | port::FLOOD | port::LOCAL) => Ok(number),
-        number => Err(unsupported_port(text, number)),
-    }
-}
-
-fn unsupported_port(text: &str, number: u32) -> Box<Fault<'_>> {
-    let name = reserved_name(number).unwrap_or(text);
-    Fault::new(text, format!("the reserved port {} is not supported here", quoted(name)))
 }

@@ -108,7 +108,7 @@ impl Tables {
     ) -> Result<Vec<weir_engine::Rule>, BuildError> {
         let origin = |line: u32| Origin { file: self.file.clone(), line: self.origins[line as usize - 1] };
         match weir_openflow::parse_flows("", &self.text, kinds, files, learning) {
-            Ok(mut rules) => {
+            Ok(weir_engine::Entries { mut rules, .. }) => {
                 rules.iter_mut().for_each(|rule| rule.origin = origin(rule.origin.line));
                 for action in rules.iter_mut().flat_map(|rule| &mut rule.actions) {
                     if let Action::Security(action) = action

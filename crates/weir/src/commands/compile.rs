@@ -27,7 +27,7 @@ pub struct Args {
 pub fn run(args: Args) -> Result<ExitCode> {
     let file = args.loader.policy(&args.policy)?;
     let site = if args.replay { Site::Capture(PortId::UNKNOWN) } else { Site::as_written(&file.policy) };
-    let rules = file.load(&site)?.rules;
+    let rules = file.load(&site)?.entries.rules;
     if args.json {
         let flows: Vec<_> = rules.iter().map(|rule| json!({"line": rule.origin.line, "text": rule.text})).collect();
         return output::report(true, &json!({"flows": flows}), |_| Ok(()));

@@ -149,6 +149,7 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
     let token_file = state.as_ref().map_or(args.instance.token_file()?, StateDir::token_file);
     let listeners = Listeners { unix, tcp: args.api.listen(&token_file)? };
     let mut loader = args.loader.clone();
+    loader.ports = crate::load::PortNames::given(&args.ports);
     loader.cache_dir = loader.cache_dir.or(state.as_ref().map(StateDir::cache));
     loader.facts.records = args.events.records();
     let source = args.flows.take().map(Source::Flows).or(args.policy.take().map(Source::Policy));

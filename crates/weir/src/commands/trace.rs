@@ -11,7 +11,7 @@ use weir_policy::Site;
 
 use crate::control::Instance;
 use crate::explanation::{Explanation, Question};
-use crate::load::{FactArgs, Loader};
+use crate::load::{FactArgs, Loader, PortArgs, PortNames};
 use crate::output;
 
 #[derive(clap::Args)]
@@ -33,6 +33,8 @@ pub struct Args {
     #[arg(long, value_name = "FLAGS", allow_hyphen_values = true)]
     ct_state: Option<String>,
     #[command(flatten)]
+    ports: PortArgs,
+    #[command(flatten)]
     instance: Instance,
     /// Print the result as JSON
     #[arg(long)]
@@ -44,8 +46,12 @@ pub struct Args {
 pub fn run(args: Args) -> Result<ExitCode> {
     let payload = BASE64_STANDARD.encode(args.payload.unwrap_or_default().as_encoded_bytes());
     let question = Question { packet: args.packet.join(" "), payload, ct_state: args.ct_state };
-    let (frame, in_port, assumed) = question.parse()?;
-    let loader = Loader { facts: args.facts.clone(), ..Loader::default() };
+    ensure!(args.flows.is_some() || args.ports.is_empty(), "--port names the ports of a flow file: give --flows");
+    let is_live = args.flows.is_none() && args.policy.is_none();
+    // A running switch looks up the names itself.
+    let ports = if is_live { PortNames::any() } else { args.ports.names() };
+    let (frame, in_port, assumed) = question.parse(&ports)?;
+    let loader = Loader { facts: args.facts.clone(), ports, ..Loader::default() };
     let policy = args.policy.map(|path| loader.policy(&path)).transpose()?;
     let compiled = policy.map(|file| file.load(&Site::as_written(&file.policy)));
     let explanation = match args.flows.map(|path| loader.flows(&path)).or(compiled).transpose()? {

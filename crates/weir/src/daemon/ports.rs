@@ -9,10 +9,20 @@ use weir_openflow::printable;
 use super::machine::claim_on;
 use super::{Daemon, lock, note};
 use crate::control::{Assignment, Link, PortNumber};
+use crate::load::{Loader, PortNames};
 use crate::output::counted;
 use crate::state::{SavedIdentities, StateDir};
 
 impl Daemon {
+    pub fn named_ports(&self) -> PortNames {
+        PortNames::of(self.datapath.links().into_iter().map(|link| (link.number, link.interface.name)))
+    }
+
+    /// It knows the ports as they are now.
+    pub(super) fn loader(&self) -> Loader {
+        Loader { ports: self.named_ports(), ..self.loader.clone() }
+    }
+
     /// `is_late` has the next daemon add it again without being told.
     pub(super) fn add_port(&self, port: PortNumber, interface: Interface, is_late: bool) -> Result<Link> {
         let link = self.datapath.add_port(port.0, interface.clone(), is_late);

@@ -34,7 +34,7 @@ impl Daemon {
             self.source.as_ref().context("the switch was started without --flows or a policy").and_then(|source| {
                 let began = Instant::now();
                 let site = |policy: &_| Ok(lock(&self.premises).plan(policy, Rigour::AllOrNothing)?.site());
-                let (path, loaded) = (source.path(), source.load(&self.loader, site)?);
+                let (path, loaded) = (source.path(), source.load(&self.loader(), site)?);
                 let earlier = if allow_shrink { Vec::new() } else { lock(&self.in_force).signatures.clone() };
                 loaded.signatures.iter().try_for_each(|set| set.ensure_not_shrunk(&earlier))?;
                 let signatures = loaded.signatures.clone();

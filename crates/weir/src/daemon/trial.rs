@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use weir_datapath::Recalls;
+use weir_engine::Entries;
 
 use super::site::Rigour;
 use super::{Daemon, lock, note};
@@ -105,8 +106,13 @@ impl Daemon {
         );
         let begins = window.is_some() && self.trials.unconfirmed().is_none();
         let fallback = begins.then(|| {
-            let rules = self.datapath.pipeline().rules().to_vec();
-            Fallback::Rules(Box::new(Loaded { rules, ..lock(&self.in_force).clone() }))
+            let pipeline = self.datapath.pipeline();
+            let entries = Entries {
+                rules: pipeline.rules().to_vec(),
+                groups: pipeline.groups.iter().cloned().collect(),
+                meters: pipeline.rate_meters.iter().cloned().collect(),
+            };
+            Fallback::Rules(Box::new(Loaded { entries, ..lock(&self.in_force).clone() }))
         });
         let recalls = self.put_in_force(loaded, Rigour::AllOrNothing)?;
         lock(&self.trials.state).has_fallen_back = false;

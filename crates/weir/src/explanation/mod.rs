@@ -9,9 +9,11 @@ use utoipa::ToSchema;
 use weir_engine::security::Policy;
 use weir_engine::{Assumed, Note, Reason, Rule, Trace, Verdict};
 use weir_openflow::{
-    Sample, describe_ct_state, describe_packet, packet_fields, parse_ct_state, parse_packet, port_name,
+    Sample, describe_ct_state, describe_packet, packet_fields, parse_ct_state, parse_packet_at, port_name,
 };
 use weir_wire::{Frame, Headers, Meta};
+
+use crate::load::PortNames;
 
 use crate::known::Known;
 
@@ -149,9 +151,10 @@ struct Change {
 
 impl Question {
     /// The frame, its port, and what is assumed of it.
-    pub fn parse(&self) -> Result<(Vec<u8>, u32, Assumed)> {
+    pub fn parse(&self, ports: &PortNames) -> Result<(Vec<u8>, u32, Assumed)> {
         let payload = BASE64_STANDARD.decode(&self.payload).context("the payload is not in Base64")?;
-        let Sample { in_port, frame, facts, out_port, minute, tunnel } = parse_packet(&self.packet, &payload)?;
+        let Sample { in_port, frame, facts, out_port, minute, tunnel } =
+            parse_packet_at(&self.packet, &payload, ports)?;
         ensure!(frame.len() <= MAX_FRAME_BYTES, "the frame is longer than {MAX_FRAME_BYTES} bytes");
         let state = self.ct_state.as_deref().map(parse_ct_state).transpose()?;
         Ok((frame, in_port, Assumed { state, facts, out_port, minute, tunnel }))

@@ -3,6 +3,7 @@
 mod cache;
 mod facts;
 mod policy;
+mod ports;
 mod revision;
 mod shelf;
 mod signatures;
@@ -13,7 +14,7 @@ use std::sync::Arc;
 
 use anyhow::{Result, anyhow};
 use weir_engine::security::{Files, Parameters};
-use weir_engine::{Action, Origin, Pipeline, Rule, port};
+use weir_engine::{Action, Entries, Origin, Pipeline, Rule, port};
 use weir_facts::Settings;
 use weir_inspect::dpi::{self, Patterns, Signatures};
 use weir_policy::{Policy, Site};
@@ -21,6 +22,7 @@ use weir_policy::{Policy, Site};
 use cache::Cache;
 pub use facts::{FactArgs, classes};
 pub use policy::{PolicyFile, Unmet};
+pub use ports::{PortArgs, PortNames};
 pub use revision::Revision;
 use shelf::Disk;
 pub use signatures::SignatureSet;
@@ -33,12 +35,14 @@ pub struct Loader {
     pub cache_dir: Option<PathBuf>,
     #[command(flatten)]
     pub facts: FactArgs,
+    #[arg(skip)]
+    pub ports: PortNames,
 }
 
 #[derive(Clone, Default)]
 pub struct Loaded {
     /// As they are written, before any replaces another.
-    pub rules: Vec<Rule>,
+    pub entries: Entries,
     /// Every file that was read.
     pub inputs: Vec<PathBuf>,
     pub pattern_files: Vec<PathBuf>,
@@ -100,16 +104,16 @@ impl Loader {
                 Action::Security(dpi::ACTION.action(&Parameters(&parameters), files)?),
                 Action::Output(port::FLOOD),
             ];
-            Ok(vec![Rule { actions, origin: Origin { file: "--rules".into(), line: 1 }, ..Rule::default() }])
+            Ok(vec![Rule { actions, origin: Origin { file: "--rules".into(), line: 1 }, ..Rule::default() }].into())
         })
     }
 
     /// A rule that is built in.
     pub fn only(&self, rule: Rule) -> Result<Loaded> {
-        self.load(Path::new(""), |_, _| Ok(vec![rule]))
+        self.load(Path::new(""), |_, _| Ok(vec![rule].into()))
     }
 
-    fn load(&self, directory: &Path, parse: impl FnOnce(&mut Files, &Settings) -> Result<Vec<Rule>>) -> Result<Loaded> {
+    fn load(&self, directory: &Path, parse: impl FnOnce(&mut Files, &Settings) -> Result<Entries>) -> Result<Loaded> {
         self.load_with(directory, self.facts.settings()?, parse)
     }
 
@@ -117,22 +121,22 @@ impl Loader {
         &self,
         directory: &Path,
         learning: Settings,
-        parse: impl FnOnce(&mut Files, &Settings) -> Result<Vec<Rule>>,
+        parse: impl FnOnce(&mut Files, &Settings) -> Result<Entries>,
     ) -> Result<Loaded> {
         let (mut inputs, cache) = (Vec::new(), self.cache_dir.as_deref().map(Cache::open).transpose()?);
-        let mut files = Files::on(Disk { directory, cache, inputs: &mut inputs });
-        let rules = parse(&mut files, &learning)?;
+        let mut files = Files::on(Disk { directory, cache, inputs: &mut inputs, ports: self.ports.clone() });
+        let entries = parse(&mut files, &learning)?;
         let pattern_files = files.loaded::<Patterns>().map(|(name, _)| directory.join(name)).collect();
         let signatures = files.loaded::<Signatures>().map(|(_, set)| SignatureSet::of(&set)).collect();
         drop(files);
         inputs.extend(self.facts.classes.clone());
-        Ok(Loaded { rules, inputs, pattern_files, signatures, learning, policy: None, site: None, revision: None })
+        Ok(Loaded { entries, inputs, pattern_files, signatures, learning, policy: None, site: None, revision: None })
     }
 }
 
 impl Loaded {
     /// What `previous` has in common with the rules is carried over: counters, and what detectors have seen.
     pub fn build(&mut self, previous: Option<&Pipeline>) -> Result<Arc<Pipeline>> {
-        Ok(Arc::new(Pipeline::build(std::mem::take(&mut self.rules), previous)?.learning(self.learning.clone())))
+        Ok(Arc::new(Pipeline::build(std::mem::take(&mut self.entries), previous)?.learning(self.learning.clone())))
     }
 }

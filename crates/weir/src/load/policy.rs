@@ -65,8 +65,8 @@ impl PolicyFile {
     pub fn load(self: &Arc<Self>, site: &Site) -> Result<Loaded> {
         let (tables, mut learning) = (self.tables(site)?, self.learning.clone());
         tables.trust(&mut learning);
-        let mut loaded =
-            self.with_files(learning, |files, learning| Ok(tables.rules(weir_inspect::ACTIONS, files, learning)?))?;
+        let mut loaded = self
+            .with_files(learning, |files, learning| Ok(tables.rules(weir_inspect::ACTIONS, files, learning)?.into()))?;
         loaded.signatures.iter().try_for_each(SignatureSet::ensure_fit)?;
         loaded.inputs.push(self.path.clone());
         loaded.inputs.extend(self.policy.classes.iter().map(|(name, _)| directory(&self.path).join(name)));
@@ -84,7 +84,7 @@ impl PolicyFile {
         if !self.policy.expectations.is_empty() {
             self.with_files(self.learning.clone(), |files, learning| {
                 failures = Rehearsal::new(&self.policy, &self.tables(&Site::Paper)?, files, learning)?.failures();
-                Ok(Vec::new())
+                Ok(weir_engine::Entries::default())
             })?;
         }
         Ok(failures)
@@ -104,7 +104,7 @@ impl PolicyFile {
     fn with_files(
         &self,
         learning: Settings,
-        parse: impl FnOnce(&mut Files, &Settings) -> Result<Vec<weir_engine::Rule>>,
+        parse: impl FnOnce(&mut Files, &Settings) -> Result<weir_engine::Entries>,
     ) -> Result<Loaded> {
         let mut compiled = self.compiled.lock().unwrap_or_else(PoisonError::into_inner);
         self.loader.load_with(directory(&self.path), learning, |files, learning| {

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use jiff::tz::TimeZone;
 use weir_engine::security::Shelf;
 
-use super::{Cache, read_regular, shown};
+use super::{Cache, PortNames, read_regular, shown};
 
 const MAX_FILES: usize = 1024;
 
@@ -14,6 +14,7 @@ pub struct Disk<'a> {
     pub directory: &'a Path,
     pub cache: Option<Cache>,
     pub inputs: &'a mut Vec<PathBuf>,
+    pub ports: PortNames,
 }
 
 impl Shelf for Disk<'_> {
@@ -27,6 +28,14 @@ impl Shelf for Disk<'_> {
         let unknown =
             |_| "this machine knows no such time zone; names are like Europe/Berlin, and come with tzdata".into();
         name.map_or_else(|| Ok(TimeZone::system()), |name| TimeZone::get(name).map_err(unknown))
+    }
+
+    fn port(&self, name: &str) -> Result<u32, String> {
+        self.ports.port(name)
+    }
+
+    fn has_port(&self, name: &str) -> bool {
+        self.ports.has_port(name)
     }
 
     /// Only the last part of a path may have wildcards. A directory stands for its `*.rules`.

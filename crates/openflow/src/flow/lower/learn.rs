@@ -56,7 +56,7 @@ impl Lowering<'_, '_> {
 
     fn transfer(&self, source: &WireSource, to: WireSlice, constants: &Match) -> Result<(Source, Slice), Refusal> {
         let WireField { text, name, .. } = find(to.field)?;
-        if !Known::of(constants).meets(name.need) {
+        if !Known::from(constants).meets(name.need) {
             return Err(
                 BadAction::MatchInconsistent.because(format!("the learned rule lacks the prerequisite of `{text}`"))
             );

@@ -45,7 +45,7 @@ impl Instruction {
         matches: &Match,
         vocabulary: &mut Vocabulary,
     ) -> Result<Vec<Action>, Refusal> {
-        let known = Some(Known::of(matches));
+        let known = Some(Known::from(matches));
         let mut lowering = Lowering { vocabulary, matches, known, table: Some(table), is_packet_out: false, count: 0 };
         let mut actions = Vec::with_capacity(1);
         for instruction in in_running_order(instructions)?.into_iter().flatten() {
@@ -183,7 +183,7 @@ impl Lowering<'_, '_> {
             WireAction::SetField(ref oxm) => (self.set_field(oxm)?, Need::Nothing),
             WireAction::Nicira(ref action) => (self.nicira(action)?, Need::Nothing),
             WireAction::Text(ref text) => {
-                let parsed = parse_action(text, self.matches, self.vocabulary);
+                let parsed = parse_action(text, self.known.unwrap_or(Known::ANYTHING), self.vocabulary);
                 (parsed.map_err(|why| BadAction::BadArgument.because(why))?, Need::Nothing)
             }
             WireAction::Experimenter { id: WEIR, .. } => return Err(BadAction::BadExpType.into()),

@@ -77,7 +77,7 @@ pub async fn history(call: Call) -> Reply {
 #[utoipa::path(post, path = "/v1/trace", request_body = Question, responses((status = OK, description = "Its way through the rules", body = Explanation)))]
 pub async fn trace(call: Call, Body(question): Body<Question>) -> Reply {
     call.json(move |daemon| {
-        let (frame, in_port, assumed) = question.parse().map_err(Refusal::bad)?;
+        let (frame, in_port, assumed) = question.parse(&daemon.named_ports()).map_err(Refusal::bad)?;
         Ok(Explanation::new(&daemon.datapath.trace(frame, in_port, assumed)))
     })
     .await

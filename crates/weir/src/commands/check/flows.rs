@@ -1,24 +1,27 @@
 //! What `weir check` finds in a flow file.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::Result;
-use weir_engine::{Action, Origin, Rule};
+use weir_engine::{Action, Entries, Origin, Rule};
+use weir_openflow::{printable, quoted};
 
 use super::summary::{Contents, Summary, Warning};
 use crate::load::{self, Loader};
 
 /// For one file.
 const MAX_PATTERN_WARNINGS: usize = 1000;
+const MAX_PORT_NAMES: usize = 16;
 
 pub fn check(loader: &Loader, file: &Path) -> Result<Summary> {
     let mut loaded = loader.flows(file)?;
-    let mut warnings = replaced(&loaded.rules);
+    let mut warnings = replaced(&loaded.entries.rules);
+    warnings.extend(dead_ends(&loaded.entries));
+    warnings.extend(unchecked_ports(&loader.ports.assumed(), &loaded.entries.rules, file));
     let pipeline = loaded.build(None)?;
     let rules = pipeline.rules();
-    warnings.extend(empty_tables(rules));
     if rules.is_empty() {
         let origin = Origin { file: load::shown(file).into(), line: 1 };
         warnings.push(Warning { origin, message: "every packet is dropped: there are no rules".to_owned() });
@@ -42,28 +45,84 @@ fn replaced(rules: &[Rule]) -> Vec<Warning> {
     rules.iter().filter_map(replaced).collect()
 }
 
-/// Warns once for each table that packets reach and no rule is in. `rules` are sorted by table.
-fn empty_tables(rules: &[Rule]) -> Vec<Warning> {
-    let mut settled = [false; 256];
-    rules.iter().for_each(|rule| settled[usize::from(rule.table)] = true);
+/// What an action can lead to.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Target {
+    Table(u8),
+    Group(u32),
+    Meter(u32),
+}
+
+/// Warns once for each table that packets reach and no rule is in, and for each group or meter that is not defined.
+fn dead_ends(Entries { rules, groups, meters }: &Entries) -> Vec<Warning> {
+    let groups: HashMap<u32, _> = groups.iter().map(|group| (group.id, group)).collect();
+    let tables = rules.iter().map(|rule| Target::Table(rule.table));
+    let mut settled: HashSet<Target> = tables.chain(meters.iter().map(|meter| Target::Meter(meter.id))).collect();
+    // A learned rule goes into its table later.
+    visit(rules.iter().flat_map(|rule| &rule.actions), &mut |action| {
+        if let Action::Learn(learn) = action {
+            settled.insert(Target::Table(learn.table));
+        }
+    });
     let mut warnings = Vec::new();
-    let mut reach = |table: u8, rule: &Rule, how: &str| {
-        if !std::mem::replace(&mut settled[usize::from(table)], true) {
-            let message = format!("{how} table {table}, which has no rules");
+    if let Some(first) = rules.first().filter(|_| settled.insert(Target::Table(0))) {
+        let message = "every packet is dropped: it starts in table 0, which has no rules".to_owned();
+        warnings.push(Warning { origin: first.origin.clone(), message });
+    }
+    let mut pending = Vec::new();
+    for rule in rules {
+        visit(&rule.actions, &mut |action| pending.extend(target(action)));
+        while let Some(next) = pending.pop() {
+            let message = match next {
+                _ if !settled.insert(next) => continue,
+                Target::Group(id) if let Some(group) = groups.get(&id) => {
+                    pending.extend(group.buckets.iter().filter_map(|bucket| bucket.watch_group).map(Target::Group));
+                    visit(group.buckets.iter().flat_map(|one| &one.actions), &mut |action| {
+                        pending.extend(target(action))
+                    });
+                    continue;
+                }
+                Target::Table(table) => format!("this rule leads to table {table}, which has no rules"),
+                Target::Group(id) => format!("this rule leads to group {id}, which is not defined"),
+                Target::Meter(id) => format!("this rule uses meter {id}, which is not defined"),
+            };
             warnings.push(Warning { origin: rule.origin.clone(), message });
         }
-    };
-    rules.first().into_iter().for_each(|first| reach(0, first, "every packet is dropped: it starts in"));
-    for rule in rules {
-        let targets = rule.actions.iter().filter_map(|action| match action {
-            Action::Resubmit(table) => Some(*table),
-            Action::Ct(ct) => ct.table,
-            Action::Normal(normal) => Some(normal.table),
-            _ => None,
-        });
-        targets.for_each(|table| reach(table, rule, "this rule leads to"));
     }
     warnings
+}
+
+/// Each action, and those within it.
+fn visit<'a>(actions: impl IntoIterator<Item = &'a Action>, each: &mut dyn FnMut(&Action)) {
+    for action in actions {
+        each(action);
+        if let Action::Clone(inner) | Action::WriteActions(inner) = action {
+            visit(&inner[..], each);
+        }
+    }
+}
+
+fn target(action: &Action) -> Option<Target> {
+    match action {
+        Action::Resubmit(table) | Action::ResubmitAs { table, .. } => Some(Target::Table(*table)),
+        Action::Ct(ct) => ct.table.map(Target::Table),
+        Action::Normal(normal) => Some(Target::Table(normal.table)),
+        Action::Group(id) => Some(Target::Group(*id)),
+        Action::Meter(id) => Some(Target::Meter(*id)),
+        _ => None,
+    }
+}
+
+/// One warning for all, at the first rule that has the first.
+fn unchecked_ports(names: &[String], rules: &[Rule], file: &Path) -> Option<Warning> {
+    let first = names.first()?;
+    let origin = rules.iter().find(|rule| rule.text.contains(first)).map(|rule| rule.origin.clone());
+    let shown: Vec<String> = names.iter().take(MAX_PORT_NAMES).map(|name| printable(&quoted(name))).collect();
+    let more = if names.len() > MAX_PORT_NAMES { " and more" } else { "" };
+    Some(Warning {
+        origin: origin.unwrap_or_else(|| Origin { file: load::shown(file).into(), line: 1 }),
+        message: format!("taken for ports: {}{more}; --port N=IFACE says which there are", shown.join(", ")),
+    })
 }
 
 fn doubts_about_patterns(path: &Path) -> Result<Vec<Warning>> {

@@ -11,7 +11,7 @@ use std::process::ExitCode;
 use anyhow::{Result, anyhow, ensure};
 use serde_json::json;
 
-use crate::load::Loader;
+use crate::load::{Loader, PortArgs, PortNames};
 use crate::output;
 
 #[derive(clap::Args)]
@@ -24,6 +24,8 @@ pub struct Args {
     /// For signatures: a site's variables, and what it disables, drops and suppresses
     #[arg(long, value_name = "FILE")]
     tuning: Option<PathBuf>,
+    #[command(flatten)]
+    ports: PortArgs,
     /// Print the result as one JSON object
     #[arg(long)]
     json: bool,
@@ -55,12 +57,18 @@ impl Kind {
 
 pub fn run(args: Args) -> Result<ExitCode> {
     let outcome = match args.kind.unwrap_or_else(|| Kind::of(&args.file)) {
+        Kind::Policy | Kind::Rules | Kind::Classes if !args.ports.is_empty() => {
+            Err(anyhow!("--port names the ports of a flow file"))
+        }
         Kind::Rules => return check_signatures(&args),
         _ if args.tuning.is_some() => {
             Err(anyhow!("--tuning is for signatures; a flow file says tuning=FILE, and a policy `tuning: FILE`"))
         }
         Kind::Classes => return classes::check(&args.file, args.json),
-        Kind::Flows => flows::check(&args.loader, &args.file),
+        Kind::Flows => {
+            let ports = if args.ports.is_empty() { PortNames::any() } else { args.ports.names() };
+            flows::check(&Loader { ports, ..args.loader.clone() }, &args.file)
+        }
         Kind::Policy => policy::check(&args.loader, &args.file),
     };
     let print = |out: &mut dyn std::io::Write| outcome.iter().try_for_each(|summary| summary.print(out));

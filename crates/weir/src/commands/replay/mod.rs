@@ -33,7 +33,7 @@ use weir_policy::{PortId, Site};
 
 use crate::engine_args::EngineArgs;
 use crate::events::{EventArgs, Mode};
-use crate::load::{Loaded, Loader, PolicyFile};
+use crate::load::{Loaded, Loader, PolicyFile, PortArgs};
 use crate::output;
 use crew::Crew;
 use files::{Captures, Progress};
@@ -55,6 +55,8 @@ pub struct Args {
     /// The flow file [default: forward everything]
     #[arg(long, value_name = "FILE")]
     flows: Option<PathBuf>,
+    #[command(flatten)]
+    ports: PortArgs,
     /// The policy
     #[arg(long, value_name = "FILE", conflicts_with_all = ["flows", "rules"])]
     policy: Option<PathBuf>,
@@ -148,7 +150,8 @@ impl Replay {
         settings.flow_events = settings.study || settings.meter;
         settings.ignore_checksums = !args.has_rules();
         settings.track |= settings.study || !args.has_rules();
-        let mut loader = args.loader.clone();
+        ensure!(args.flows.is_some() || args.ports.is_empty(), "--port names the ports of a flow file: give --flows");
+        let mut loader = Loader { ports: args.ports.names(), ..args.loader.clone() };
         loader.facts.records = args.events.records();
         let mut loaded = match (&args.flows, &args.policy, &args.rules) {
             (Some(path), ..) => loader.flows(path)?,
