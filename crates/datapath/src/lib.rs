@@ -25,6 +25,7 @@ use std::os::fd::AsFd;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use weir_engine::queues::Plan;
 use weir_engine::security::{Meter, Reading};
 use weir_engine::{Assumed, Event, Flow, Pipeline, Switch, Tap, Trace, Worker};
 use weir_wire::{Frame, Meta};
@@ -43,7 +44,7 @@ pub use crate::leftovers::Leftover;
 use crate::leftovers::name_hash;
 use crate::offload::Lender;
 pub use crate::offload::{MAX_SLOTS, Recalls};
-pub use crate::port::{Interface, InterfaceError, LinkState, PortCounters, PortDrop, PortKind, Vxlan};
+pub use crate::port::{Interface, InterfaceError, LinkState, PortCounters, PortDrop, PortKind, PortQueues, Vxlan};
 use crate::port::{Setting, Steering};
 use crate::ports::PortTable;
 pub use crate::ports::{PortError, PortLink};
@@ -147,6 +148,16 @@ impl Datapath {
     /// The pairs of ports that mirror each other's link state.
     pub fn set_wires(&self, wires: &[[u32; 2]]) {
         lock(&self.ports).set_wires(wires);
+    }
+
+    /// Gives a port queues, changes them or takes them away. No frame is lost by that, and none overtakes another.
+    pub fn set_queues(&self, number: u32, plan: Option<Plan>) -> Result<(), PortError> {
+        lock(&self.ports).set_queues(number, plan)
+    }
+
+    /// Of the ports that have any.
+    pub fn queues(&self) -> Vec<PortQueues> {
+        lock(&self.ports).queues()
     }
 
     pub fn remove_port(&self, number: u32) -> Result<PortLink, PortError> {

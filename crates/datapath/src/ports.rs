@@ -5,11 +5,12 @@ use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use weir_engine::queues::Plan;
 use weir_engine::{Switch, port};
 
 use crate::host::{Host, HostPlan};
 use crate::leftovers::Leftover;
-use crate::port::{Device, Interface, LinkState, PortKind, Queue, Setting};
+use crate::port::{Device, Interface, LinkState, PortKind, PortQueues, Queue, Setting, Shaper};
 use crate::wire::Wire;
 use crate::worker::{Crew, Thread};
 
@@ -46,6 +47,8 @@ pub struct PortLink {
 
 pub struct PortTable {
     devices: BTreeMap<u32, Device>,
+    /// Of the ports that have queues.
+    shapers: BTreeMap<u32, (Plan, Arc<Shaper>)>,
     wires: Vec<Wire>,
     host: Host,
     crew: Crew,
@@ -62,6 +65,7 @@ impl PortTable {
     pub fn new(crew: Crew, switch: Arc<Switch>, setting: Setting, leftovers: Vec<Leftover>) -> io::Result<Self> {
         Ok(Self {
             devices: BTreeMap::new(),
+            shapers: BTreeMap::new(),
             wires: Vec::new(),
             host: Host::find(setting.switch)?,
             crew,
@@ -142,6 +146,47 @@ impl PortTable {
         devices.values_mut().try_for_each(|device| device.set_doorkeeper(host.doorkeeper_of(&device.interface.name)))
     }
 
+    pub fn set_queues(&mut self, number: u32, plan: Option<Plan>) -> Result<(), PortError> {
+        let exit = self.devices.get(&number).ok_or(PortError::NoPort)?.exit;
+        let (crew, now) = (&self.crew, self.crew.clock.now());
+        match (self.shapers.remove(&number), plan) {
+            (None, None) => {}
+            (None, Some(plan)) => {
+                let kept = |worker| self.shapers.values().filter(|(_, shaper)| shaper.keeper == worker).count();
+                let keeper = (0..crew.desks.len()).min_by_key(|&worker| kept(worker)).unwrap_or(0);
+                let shaper = Arc::new(Shaper::new(&plan, keeper, now));
+                crew.revise(|| move |thread| thread.set_exit(number, None));
+                crew.ask_each(|| {
+                    let shaper = Arc::clone(&shaper);
+                    move |thread| thread.set_shaper(number, Some(shaper))
+                });
+                self.shapers.insert(number, (plan, shaper));
+            }
+            (Some((earlier, shaper)), Some(plan)) => {
+                if plan != earlier {
+                    shaper.follow(&plan, now);
+                    crew.desks[shaper.keeper].ask(|_| ()).wait();
+                }
+                self.shapers.insert(number, (plan, shaper));
+            }
+            (Some((_, shaper)), None) => {
+                // What waits has to leave before any other worker sends directly, or the kernel does.
+                crew.desks[shaper.keeper].ask(move |thread| thread.set_shaper(number, None)).wait();
+                crew.revise(|| {
+                    move |thread| {
+                        thread.set_shaper(number, None);
+                        thread.set_exit(number, exit);
+                    }
+                });
+            }
+        }
+        Ok(())
+    }
+
+    pub fn queues(&self) -> Vec<PortQueues> {
+        self.shapers.iter().filter_map(|(&number, (_, shaper))| shaper.report(number)).collect()
+    }
+
     pub fn set_wires(&mut self, all: &[[u32; 2]]) {
         self.wires.retain(|wire| all.contains(&wire.ends));
         for &ends in all {
@@ -219,6 +264,7 @@ impl PortTable {
     /// Gives the interface back to the host as it was found.
     pub fn remove(&mut self, number: u32) -> Result<PortLink, PortError> {
         let device = self.devices.remove(&number).ok_or(PortError::NoPort)?;
+        self.shapers.remove(&number);
         // Taken out of the list first, or failing open would go on flooding to it.
         let _ = self.configure();
         self.crew.revise(|| move |thread| thread.set_exit(number, None));
@@ -261,6 +307,8 @@ impl PortTable {
         let (mtu, exit, index, link) =
             (device.usable_mtu(), device.exit, device.attached_index(), link_of(number, device));
         if (mtu, exit) != (old_mtu, old_exit) {
+            // The kernel would pass the queues by.
+            let exit = exit.filter(|_| !self.shapers.contains_key(&number));
             self.crew.revise(|| {
                 move |thread| {
                     thread.set_mtu(number, mtu);

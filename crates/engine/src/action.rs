@@ -210,7 +210,7 @@ impl Action {
         match *self {
             Action::Output(_) | Action::Resubmit(_) | Action::CtClear | Action::Security(_) => false,
             Action::Verdict(_) | Action::Reject => false,
-            Action::Quarantine => false,
+            Action::Quarantine | Action::SetQueue(_) | Action::PopQueue => false,
             Action::Set { field: VlanTci, value, mask } => value & mask & u128::from(VLAN_PRESENT) == 0,
             Action::Set { field, .. } => {
                 matches!(field, IcmpType | IcmpCode | NdTarget | NdSll | NdTll) || field.names_next_header()

@@ -32,6 +32,7 @@ mod outbox;
 mod owner;
 mod pipeline;
 mod quarantine;
+pub mod queues;
 mod reason;
 mod revocation;
 mod route;

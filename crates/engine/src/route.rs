@@ -126,6 +126,8 @@ impl Effects {
                 Op::Output(_) | Op::Inspect(_) => return None,
                 Op::Edit(Action::Set { field: Field::IcmpType | Field::IcmpCode | Field::InPort, .. }) => return None,
                 Op::Edit(Action::Discovery(Discovery::Learn { .. } | Discovery::Answer(_))) => return None,
+                // No route leaves by a port that has queues.
+                Op::Edit(Action::SetQueue(_) | Action::PopQueue) => {}
                 Op::Edit(_) if effects.output.is_some() => return None,
                 Op::Edit(Action::DecTtl) => effects.hops += 1,
                 Op::Edit(Action::Set { field: Field::IpTtl, mask, .. }) => effects.written.ttl |= mask as u8,

@@ -75,6 +75,8 @@ pub enum Note {
         port: u32,
         frame: Vec<u8>,
     },
+    /// Later outputs wait in this queue.
+    Queue(u32),
     /// The frame as it left.
     Sent {
         port: u32,

@@ -65,6 +65,8 @@ pub struct Meta {
     /// For an offloaded TCP or UDP frame that stands for several packets, the payload of each. Otherwise 0.
     pub segment_size: u16,
     pub reassembled: Option<Reassembled>,
+    /// The queue in which it is to wait, if the port that it leaves by has queues.
+    pub queue: u32,
     pub tunnel: Tunnel,
 }
 

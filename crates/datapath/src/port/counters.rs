@@ -4,6 +4,7 @@ use std::io;
 use std::ops::AddAssign;
 
 use weir_engine::Traffic;
+use weir_engine::queues::Losses;
 
 /// Why a port lost a frame that the engine never saw, or had already let pass.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -19,6 +20,10 @@ pub enum PortDrop {
     TxOversize,
     TxQueueFull,
     TxError,
+    /// The port's queues held all that they may.
+    QueueFull,
+    /// Its connection had kept frames waiting in a queue for too long.
+    QueueDelay,
     /// The host has no route to the far end of a tunnel.
     TxNoRoute,
     /// It came to a tunnel's UDP port, and is not plain VXLAN.
@@ -32,7 +37,7 @@ pub enum PortDrop {
 }
 
 impl PortDrop {
-    const ALL: [Self; 12] = [
+    const ALL: [Self; 14] = [
         Self::RxOverrun,
         Self::RxOversize,
         Self::Offload,
@@ -40,6 +45,8 @@ impl PortDrop {
         Self::TxOversize,
         Self::TxQueueFull,
         Self::TxError,
+        Self::QueueFull,
+        Self::QueueDelay,
         Self::TxNoRoute,
         Self::TunnelMalformed,
         Self::TunnelForeign,
@@ -56,12 +63,18 @@ impl PortDrop {
             Self::TxOversize => "tx_oversize",
             Self::TxQueueFull => "tx_queue_full",
             Self::TxError => "tx_error",
+            Self::QueueFull => "queue_full",
+            Self::QueueDelay => "queue_delay",
             Self::TxNoRoute => "tx_no_route",
             Self::TunnelMalformed => "tunnel_malformed",
             Self::TunnelForeign => "tunnel_foreign",
             Self::TunnelNoRemote => "tunnel_no_remote",
             Self::TunnelLoop => "tunnel_loop",
         }
+    }
+
+    pub fn of_queue(losses: Losses) -> [(Self, u64); 2] {
+        [(Self::QueueFull, losses.overflowed), (Self::QueueDelay, losses.overdue)]
     }
 
     /// The reason behind a failed send.

@@ -11,6 +11,7 @@ mod egress;
 mod ingress;
 mod packet;
 mod segment;
+mod shaper;
 mod spec;
 mod tap;
 mod virtio;
@@ -29,6 +30,7 @@ pub use device::{Device, LinkState, Setting};
 pub use egress::{Egress, traffic};
 pub use ingress::admit;
 pub use packet::Steering;
+pub use shaper::{PortQueues, Shaper};
 pub use spec::{Interface, InterfaceError, PortKind};
 pub use vxlan::Vxlan;
 

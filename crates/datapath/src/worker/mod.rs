@@ -10,6 +10,7 @@ mod hand_over;
 mod load;
 mod outputs;
 mod parcels;
+mod shaping;
 
 use std::os::fd::AsFd;
 use std::sync::Arc;
@@ -31,7 +32,7 @@ use crate::kernel::outwait_programs;
 use crate::kernel::poll::{Poller, Readiness};
 use crate::lock;
 use crate::offload::{Exit, Lender};
-use crate::port::{BURST, Burst, PortCounters, PortDrop, Queue, Receiver, admit};
+use crate::port::{BURST, Burst, PortCounters, PortDrop, Queue, Receiver, Shaper, admit};
 
 /// In nanoseconds, the longest pause that is worth polling through.
 const SHORT_PAUSE: u64 = 50_000;
@@ -66,6 +67,8 @@ pub struct Thread {
     index: usize,
     crew: Crew,
     inputs: Vec<Input>,
+    /// The ports from whose queues this worker sends.
+    kept: Vec<(u32, Arc<Shaper>)>,
     spill: Box<[u8]>,
     parcels: Parcels,
     load: LoadMeter,
@@ -74,9 +77,9 @@ pub struct Thread {
 
 impl Thread {
     pub fn new(index: usize, engine: Worker, lender: Option<Lender>, crew: Crew, events: EventSink) -> Self {
-        let (inputs, parcels, load, poller) = Default::default();
-        let (outputs, spill) = (Outputs::new(Arc::clone(&crew.desks), events), vec![0; SPILL].into());
-        let mut thread = Self { engine, outputs, lender, index, crew, inputs, spill, parcels, load, poller };
+        let (inputs, kept, parcels, load, poller) = Default::default();
+        let (outputs, spill) = (Outputs::new(Arc::clone(&crew.desks), crew.clock, events), vec![0; SPILL].into());
+        let mut thread = Self { engine, outputs, lender, index, crew, inputs, kept, spill, parcels, load, poller };
         thread.announce_ports();
         thread
     }
@@ -89,6 +92,7 @@ impl Thread {
                 self.engine_now();
             }
             let has_worked = self.read_mail() | (self.read_ports(None) > 0);
+            self.release_queues();
             self.lend(now);
             if has_worked {
                 if let Some(since) = paused_since.take() {
@@ -198,7 +202,7 @@ impl Thread {
 
     fn sleep(&mut self, now: u64) {
         let deadline = self.engine.next_deadline().min(self.lender.as_ref().map_or(NEVER, Lender::deadline));
-        let deadline = Some(deadline).filter(|&deadline| deadline != NEVER);
+        let deadline = Some(deadline.min(self.queues_deadline())).filter(|&deadline| deadline != NEVER);
         let timeout = deadline.map(|deadline| Duration::from_nanos(deadline.saturating_sub(now)));
         let desk = &self.crew.desks[self.index];
         desk.doze(|| {
@@ -223,6 +227,7 @@ impl Thread {
 
     /// The port's queue must have been taken first.
     pub fn remove_port(&mut self, port: u32) {
+        self.set_shaper(port, None);
         self.outputs.ports.remove(&port);
         self.lender.iter_mut().for_each(|lender| _ = lender.counters.remove(&port));
         self.announce_ports();

@@ -8,9 +8,10 @@ use weir_engine::{Destination, Event, Outbox, Worker};
 use weir_wire::Frame;
 
 use super::Desk;
+use crate::clock::Clock;
 use crate::lock;
 use crate::offload::Lane;
-use crate::port::{Backlog, Backlogs, Egress, PortCounters, traffic};
+use crate::port::{Backlog, Backlogs, Egress, PortCounters, Shaper, traffic};
 
 /// Takes all the events out of the list, without ever waiting.
 pub type EventSink = Box<dyn FnMut(&mut Vec<Event>) + Send>;
@@ -21,20 +22,23 @@ pub struct Outlet {
     pub egress: Egress,
     pub counters: PortCounters,
     pub backlogs: Backlogs,
+    /// Set if the port has queues.
+    pub shaper: Option<Arc<Shaper>>,
 }
 
 pub struct Outputs {
     pub ports: BTreeMap<u32, Outlet>,
     pub outbox: Outbox,
     desks: Arc<[Desk]>,
+    clock: Clock,
     events: EventSink,
     destinations: Vec<Destination>,
 }
 
 impl Outputs {
-    pub fn new(desks: Arc<[Desk]>, events: EventSink) -> Self {
+    pub fn new(desks: Arc<[Desk]>, clock: Clock, events: EventSink) -> Self {
         let (ports, outbox, destinations) = Default::default();
-        Self { ports, outbox, desks, events, destinations }
+        Self { ports, outbox, desks, clock, events, destinations }
     }
 
     pub fn backlog(&self, lane: Lane) -> Option<&Arc<dyn Backlog>> {
@@ -53,11 +57,16 @@ impl Outputs {
             let share =
                 self.outbox.parcels(frames).filter(|parcel| parcel.to == to).map(|parcel| (parcel.bytes, parcel.meta));
             match to {
-                Destination::Port(number) => {
-                    if let Some(Outlet { egress, counters, .. }) = self.ports.get_mut(&number) {
-                        egress.send(share, counters);
+                Destination::Port(number) => match self.ports.get_mut(&number) {
+                    Some(Outlet { egress, counters, shaper: None, .. }) => egress.send(share, counters),
+                    Some(Outlet { egress, counters, shaper: Some(shaper), .. }) => {
+                        let is_sooner = shaper.take(share, self.clock.now(), egress, counters);
+                        if is_sooner {
+                            self.desks[shaper.keeper].notify();
+                        }
                     }
-                }
+                    None => {}
+                },
                 Destination::Worker(owner) => {
                     let desk = &self.desks[owner as usize];
                     let mut parcels = lock(&desk.parcels);

@@ -4,6 +4,7 @@ use weir_wire::{EditError, Editor, Field, Layer};
 
 use super::{Recorder, Run, Stop};
 use crate::cache::Cursor;
+use crate::queues::DEFAULT_QUEUE;
 use crate::{Action, Note, Reason};
 
 impl<'buffer, R: Recorder> Run<'_, 'buffer, R> {
@@ -46,6 +47,8 @@ impl<'buffer, R: Recorder> Run<'_, 'buffer, R> {
             Action::DecMplsTtl => return Ok(false),
             Action::Discovery(ref action) => return self.discover(action).map(|()| true),
             Action::Quarantine => return self.screen().map(|()| true),
+            Action::SetQueue(queue) => return self.choose_queue(queue),
+            Action::PopQueue => return self.choose_queue(DEFAULT_QUEUE),
             Action::CtClear => {
                 self.prepared.headers.key.clear_tracking();
                 Ok(())
@@ -55,6 +58,15 @@ impl<'buffer, R: Recorder> Run<'_, 'buffer, R> {
         self.check(edited)?;
         if action.changes_tuple() {
             self.tuple_changed();
+        }
+        Ok(true)
+    }
+
+    fn choose_queue(&mut self, queue: u32) -> Result<bool, Stop> {
+        self.recorder.note(|| Note::Queue(queue));
+        if self.frame.meta.queue != queue {
+            self.before_edit();
+            self.frame.meta.queue = queue;
         }
         Ok(true)
     }

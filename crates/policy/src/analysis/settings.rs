@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use indexmap::{IndexMap, IndexSet};
+use weir_engine::queues::{Plan, Queue};
 
 use super::spelling::{addresses, macs, numbers, services};
 use crate::{Axis, Change, Host, Link, Policy, Port, PortId, Profile, Ranges, Translation};
@@ -97,11 +98,15 @@ fn values(policy: &Policy, port_name: impl Fn(PortId) -> Option<Arc<str>>) -> In
         let name = port_name(id);
         port_values(port).map(|(key, value)| (format!("ports.{name}.{key}"), value))
     });
-    let all = file.into_iter().map(|(key, value)| (key.to_owned(), value)).chain(ports);
+    let queues = policy
+        .rules
+        .iter()
+        .filter_map(|rule| Some((format!("rules.{}.queue", rule.name), rule.queue.as_ref()?.0.to_string())));
+    let all = file.into_iter().map(|(key, value)| (key.to_owned(), value)).chain(ports).chain(queues);
     all.filter(|(_, value)| !value.is_empty()).collect()
 }
 
-fn port_values(port: &Port) -> [(&'static str, String); 7] {
+fn port_values(port: &Port) -> [(&'static str, String); 9] {
     let listed = |values: &Option<Ranges>, spell: fn(&Ranges) -> Vec<String>| {
         values.as_ref().map(spell).unwrap_or_default().join(", ")
     };
@@ -126,7 +131,15 @@ fn port_values(port: &Port) -> [(&'static str, String); 7] {
         ("mac", listed(&port.mac, macs)),
         ("dhcp_server", flag(port.dhcp_server)),
         ("router", flag(port.router)),
+        ("rate", port.queues.as_ref().map(|plan| plan.rate().to_string()).unwrap_or_default()),
+        ("queues", in_order(port.queues.iter().flat_map(Plan::queues).filter_map(queue), ", ")),
     ]
+}
+
+/// None for a default queue that the file does not mention.
+fn queue(Queue { name, min, max, priority, .. }: &Queue) -> Option<String> {
+    let rates = [("min", min), ("max", max)].into_iter().filter_map(|(key, rate)| Some(format!("{key}={},", (*rate)?)));
+    Some(format!("{}({}priority={priority})", name.as_ref()?, rates.collect::<String>()))
 }
 
 /// With the section that it is in. A balancer's name changes no traffic.

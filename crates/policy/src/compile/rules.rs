@@ -170,7 +170,8 @@ impl<'a> Rules<'a> {
                 let flags = flags.iter().filter(|(_, on)| *on).map(|(flag, _)| flag.of(true));
                 let flags = flags.fold(Bits::default(), Bits::and).set();
                 let lend = if lends { format!("resubmit(,{}),", Table::Successor) } else { String::new() };
-                format!("verdict(allow,{named}){inspect},{lend}{flags}{}", goto(Table::Admit))
+                let queue = rule.queue.as_ref().map_or(String::new(), |(_, id)| format!("set_queue:{id},"));
+                format!("verdict(allow,{named}){inspect},{lend}{queue}{flags}{}", goto(Table::Admit))
             }
         }
     }

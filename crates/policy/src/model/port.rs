@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use weir_engine::queues::Plan;
+
 use super::Place;
 use crate::Ranges;
 
@@ -35,6 +37,8 @@ pub struct Port {
     pub dhcp_server: bool,
     /// If any port has this, router advertisements may come from no other.
     pub router: bool,
+    /// Its `rate` and `queues`, which each of its interfaces has for itself.
+    pub queues: Option<Plan>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

@@ -37,6 +37,8 @@ pub struct Rule {
     /// Its own `midstream`, or else the file's, which is true by default if the file has a wire.
     pub midstream: bool,
     pub one_way: bool,
+    /// The name and the number of the queue for both directions.
+    pub queue: Option<(Arc<str>, u32)>,
 }
 
 /// One key of a rule, such as `from` or `service`.

@@ -12,6 +12,7 @@ mod host;
 mod node;
 mod ports;
 mod profiles;
+mod queues;
 mod rules;
 mod schema;
 mod services;
@@ -107,6 +108,8 @@ struct Reader<'a> {
     definitions: Definitions<'a>,
     /// What each balancer's name means in `to`.
     balancers: IndexMap<&'a str, Arc<Condition>>,
+    /// The names of all ports' queues, by their numbers.
+    queues: IndexMap<u32, &'a str>,
     /// What a rule has if it does not say.
     midstream: bool,
     has_resolvers: bool,

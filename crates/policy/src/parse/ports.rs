@@ -9,7 +9,7 @@ use super::{Node, Reader, addresses};
 use crate::{Link, MAX_POLICY_PORTS, Port, PortId};
 
 pub const KEYS: &[&str] =
-    &["description", "interface", "bridge", "vlan", "vlans", "net", "mac", "dhcp_server", "router"];
+    &["description", "interface", "bridge", "vlan", "vlans", "net", "mac", "dhcp_server", "router", "rate", "queues"];
 
 impl<'a> Reader<'a> {
     pub(super) fn port_entries(&mut self, section: &'a Node<'a>) -> Parsed<'a, ()> {
@@ -21,7 +21,8 @@ impl<'a> Reader<'a> {
                 continue;
             }
             let port = self.attempt(|_| port(entry, &mut owners)).unwrap_or_default();
-            self.add_port(name, &entry.key, port)?;
+            let queues = self.attempt(|reader| reader.port_queues(&entry.value)).flatten();
+            self.add_port(name, &entry.key, Port { queues, ..port })?;
         }
         Ok(())
     }

@@ -29,6 +29,7 @@ pub const KEYS: &[&str] = &[
     "audit",
     "midstream",
     "one_way",
+    "queue",
 ];
 /// Those that ask something of a connection.
 pub const CONDITION_KEYS: &[&str] = KEYS.split_at(10).0;
@@ -63,7 +64,7 @@ impl<'a> Reader<'a> {
         let clauses = clauses.collect();
         let action = fields.require("action").map_err(|fault| fault.help("write allow, deny or reject"))?;
         let action = action.choice("action", ACTIONS)?;
-        let idle = ["midstream", "one_way"].into_iter().find_map(|key| fields.entry(key));
+        let idle = ["midstream", "one_way", "queue"].into_iter().find_map(|key| fields.entry(key));
         if let Some(entry) = idle.filter(|_| action != Action::Allow) {
             return Err(entry.key.fault(format!("`{}` is only for a rule that allows", entry.name())));
         }
@@ -74,6 +75,7 @@ impl<'a> Reader<'a> {
             inspect: fields.read("inspect", |node| self.profiles_named(node))?.unwrap_or_default(),
             midstream: fields.read("midstream", Node::switch)?.unwrap_or(self.midstream),
             one_way: fields.is_on("one_way")?,
+            queue: fields.read("queue", |node| self.queue_named(node))?,
             ..Rule::default()
         })
     }

@@ -1,11 +1,11 @@
-//! `weir port`: adds and removes the ports of a running switch.
+//! `weir port`: adds and removes the ports of a running switch, and sets their queues.
 
 use std::process::ExitCode;
 
 use anyhow::Result;
 use hyper::Method;
 
-use crate::control::{Assignment, Instance, Link, NewPort, PortNumber};
+use crate::control::{Assignment, Instance, Link, NewPort, NewQueues, PortNumber, Queueing, Queues};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -32,6 +32,12 @@ enum Change {
         #[arg(value_name = "N")]
         port: PortNumber,
     },
+    /// Give a port a rate and queues, in place of any that it has
+    Queues {
+        /// As for `weir run --queues`: 2=10M,1:min=1M,2:min=9M. 2=none takes them away
+        #[arg(value_name = "N=RATE,QUEUE…")]
+        queues: Queueing,
+    },
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
@@ -40,6 +46,14 @@ pub fn run(args: Args) -> Result<ExitCode> {
             let new = NewPort { interface: interface.to_string() };
             let link: Link = args.instance.send(Method::PUT, &format!("/v1/ports/{port}"), new)?;
             crate::output::report(args.json, &link, |out| writeln!(out, "added {link}"))
+        }
+        Change::Queues { queues: Queueing { port, plan } } => {
+            let path = format!("/v1/ports/{port}/queues");
+            let queues: Queues = match &plan {
+                Some(plan) => args.instance.send(Method::PUT, &path, NewQueues::from(plan))?,
+                None => args.instance.send(Method::DELETE, &path, ())?,
+            };
+            crate::output::report(args.json, &queues, |out| writeln!(out, "{}", Queueing { port, plan: plan.clone() }))
         }
         Change::Del { port } => {
             let link: Link = args.instance.send(Method::DELETE, &format!("/v1/ports/{port}"), ())?;

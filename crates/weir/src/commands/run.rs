@@ -17,7 +17,7 @@ use weir_policy::{Policy, Site};
 
 use super::stop::Janitor;
 use crate::api::{ApiArgs, Listeners, Server};
-use crate::control::{Assignment, Instance, Outage, Window};
+use crate::control::{Assignment, Instance, Outage, Queueing, Window};
 use crate::daemon::{self, Daemon, Plan, Premises};
 use crate::engine_args::EngineArgs;
 use crate::events::{EventArgs, Mode};
@@ -41,6 +41,9 @@ pub struct Args {
     /// N=vxlan:NAME,local_ip=IP,remote_ip=IP[,key=K], or LOCAL=NAME for the host's own stack
     #[arg(long = "port", value_name = "N=IFACE")]
     ports: Vec<Assignment>,
+    /// A port's rate in bits per second, and its queues for set_queue: 2=10M,1:min=1M:priority=1,2:max=5M
+    #[arg(long, value_name = "N=RATE,QUEUE…", conflicts_with = "policy")]
+    queues: Vec<Queueing>,
     #[command(flatten)]
     instance: Instance,
     /// Have the NICs of xdp ports steer balanced connections to queues. This adds rules to the NICs
@@ -140,6 +143,7 @@ impl Unsupported {
 
 pub fn run(mut args: Args) -> Result<ExitCode> {
     args.unsupported.refuse()?;
+    Queueing::check(&args.queues, &args.ports)?;
     let settings = Settings { meter: args.events.has_ipfix(), ..args.engine.settings()? };
     let (name, offload, outage) = (args.instance.name()?, args.kernel.offload(&settings)?, args.kernel.outage());
     // Before anything is attached, so that a signal during the start is handled like any other.
@@ -174,7 +178,8 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
         history,
     };
     let daemon = Arc::new(Daemon::start(plan)?);
-    let opened = daemon.open_ports().and_then(|()| if args.nic_assist { daemon.assist_nics() } else { Ok(()) });
+    let opened =
+        daemon.open_ports(&args.queues).and_then(|()| if args.nic_assist { daemon.assist_nics() } else { Ok(()) });
     let tried = opened
         .and_then(|()| args.confirm.map_or(Ok(()), |window| put_on_trial(&daemon, &name, window, endings.handle())));
     let server = tried.and_then(|()| serve(&daemon, listeners, reloads, &endings.handle()));

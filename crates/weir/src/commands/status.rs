@@ -4,9 +4,10 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 use anyhow::Result;
+use weir_engine::queues::Rate;
 use weir_openflow::printable;
 
-use crate::control::{Drops, Instance, Status, rules_in_force};
+use crate::control::{Drops, Instance, Port, Queue, Status, rules_in_force};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -25,6 +26,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     crate::output::report(args.json, &status, |out| {
         summary(out, &status)?;
         ports(out, &status)?;
+        queues(out, &status)?;
         workers(out, &status)?;
         status.balancing.write(out)?;
         hits(out, &status, args.rules)?;
@@ -103,6 +105,21 @@ fn ports(out: &mut dyn Write, status: &Status) -> io::Result<()> {
 
 fn without_name<T>([port, _, a, b, c, d, e, f, g, h, i]: [T; 11]) -> [T; 10] {
     [port, a, b, c, d, e, f, g, h, i]
+}
+
+fn queues(out: &mut dyn Write, status: &Status) -> io::Result<()> {
+    let rate =
+        |bits: Option<u64>| bits.and_then(|bits| Rate::try_from(bits).ok()).map_or("-".into(), |it| it.to_string());
+    let all = status.ports.iter().flat_map(|port| port.queues.queues.iter().map(move |queue| (port, queue)));
+    let row = |(port, queue): (&Port, &Queue)| {
+        let counts = [queue.priority.into(), queue.tx_packets, queue.tx_bytes, queue.waiting_bytes];
+        let ([a, b, c], [d, e, f, g]) =
+            ([port.queues.rate, queue.min, queue.max].map(rate), counts.map(|n| n.to_string()));
+        [port.link.port.to_string(), printable(&queue.label()), a, b, c, d, e, f, g, by_reason(&queue.drops)]
+    };
+    let titles =
+        ["PORT", "QUEUE", "PORT RATE", "MIN", "MAX", "PRIORITY", "TX PACKETS", "TX BYTES", "WAITING BYTES", "LOST"];
+    if all.clone().next().is_some() { table(out, titles, 2..9, all.map(row)) } else { Ok(()) }
 }
 
 fn workers(out: &mut dyn Write, status: &Status) -> io::Result<()> {

@@ -12,6 +12,7 @@ mod learned;
 mod policy;
 mod port;
 mod quarantine;
+mod queues;
 mod status;
 mod verdicts;
 
@@ -27,6 +28,7 @@ pub use self::learned::{LearnedPolicy, Period};
 pub use self::policy::{PolicyInForce, rules_in_force};
 pub use self::port::{Assignment, Link, NewPort, PortNumber};
 pub use self::quarantine::{Quarantine, Quarantined};
+pub use self::queues::{NewQueues, Queue, Queueing, Queues};
 pub use self::status::{Drops, Facts, Port, Reloads, Status, Worker};
 pub use self::verdicts::{Hits, WouldDrop};
 

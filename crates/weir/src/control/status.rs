@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
-use weir_datapath::{PortCounters, PortLink, Report, WorkerReport};
+use weir_datapath::{PortCounters, PortLink, PortQueues, Report, WorkerReport};
 use weir_engine::{Stats, Tally, Traffic};
 
-use super::{Guarantees, Hits, Kernel, Link, PolicyInForce, Unconfirmed, WouldDrop};
+use super::{Guarantees, Hits, Kernel, Link, PolicyInForce, Queues, Unconfirmed, WouldDrop};
 use crate::balancer::Balancing;
 use crate::load::SignatureSet;
 
@@ -84,6 +84,8 @@ pub struct Port {
     pub tx_bytes: u64,
     #[schema(value_type = BTreeMap<String, u64>)]
     pub drops: Drops,
+    #[serde(flatten)]
+    pub queues: Queues,
 }
 
 #[derive(Serialize, Deserialize, ToSchema)]
@@ -120,6 +122,7 @@ pub struct Facts {
     pub flows: String,
     pub policy: Option<PolicyInForce>,
     pub port_names: BTreeMap<u32, String>,
+    pub queues: Vec<PortQueues>,
     pub reload_error: Option<String>,
     pub reloads: Reloads,
     pub unconfirmed: Option<Unconfirmed>,
@@ -173,7 +176,7 @@ impl Status {
                 ..facts.kernel
             },
             guarantees: facts.guarantees,
-            ports: report.ports.iter().map(|port| Port::new(port, &facts.port_names)).collect(),
+            ports: report.ports.iter().map(|port| Port::new(port, &facts.port_names, &facts.queues)).collect(),
             workers: report.workers.iter().enumerate().map(Worker::new).collect(),
             tables: tables.map(|rules| Table { table: rules[0].table, rules: rules.len() }).collect(),
             balancing: facts.balancing,
@@ -189,7 +192,7 @@ impl Reloads {
 }
 
 impl Port {
-    fn new((link, counters): &(PortLink, PortCounters), names: &BTreeMap<u32, String>) -> Self {
+    fn new((link, counters): &(PortLink, PortCounters), names: &BTreeMap<u32, String>, queues: &[PortQueues]) -> Self {
         Self {
             link: link.into(),
             name: names.get(&link.number).cloned(),
@@ -198,6 +201,7 @@ impl Port {
             tx_packets: counters.sent.packets,
             tx_bytes: counters.sent.bytes,
             drops: counters.drops().map(|(reason, count)| (reason.name().into(), count)).collect(),
+            queues: Queues::of(link.number, queues),
         }
     }
 }

@@ -2,13 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use weir_datapath::{Interface, LinkState};
+use weir_engine::queues::Plan;
 use weir_openflow::printable;
 
 use super::machine::claim_on;
 use super::{Daemon, lock, note};
-use crate::control::{Assignment, Link, PortNumber};
+use crate::control::{Assignment, Link, PortNumber, Queueing, Queues};
 use crate::load::{Loader, PortNames};
 use crate::output::counted;
 use crate::state::{SavedIdentities, StateDir};
@@ -36,8 +37,18 @@ impl Daemon {
         Ok(Link::from(&link))
     }
 
+    /// As `weir port queues` does.
+    pub fn set_queues(&self, port: PortNumber, plan: Option<Plan>) -> Result<Queues> {
+        ensure!(self.policy().is_none(), "the policy says which queues the ports have; change that, and reload");
+        self.datapath
+            .set_queues(port.0, plan.clone())
+            .with_context(|| format!("cannot set the queues of port {port}"))?;
+        note(Queueing { port, plan });
+        Ok(Queues::of(port.0, &self.datapath.queues()))
+    }
+
     /// Adds the ports, with those that were added to an earlier daemon while it ran, and takes over its connections.
-    pub fn open_ports(&self) -> Result<()> {
+    pub fn open_ports(&self, queues: &[Queueing]) -> Result<()> {
         let premises = lock(&self.premises);
         let (ports, seats) = (premises.given.clone(), premises.seating.seats.clone());
         self.datapath.set_host(&premises.seating.host).context("cannot join the machine to the switch")?;
@@ -65,6 +76,7 @@ impl Daemon {
                 Err(error) => note(format_args!("{error:#}")),
             }
         }
+        queues.iter().try_for_each(|one| self.datapath.set_queues(one.port.0, one.plan.clone()))?;
         self.open_site()?;
         let (adopted, released) = self.datapath.finish_start()?;
         if adopted > 0 {

@@ -232,6 +232,12 @@ impl Daemon {
     /// Ends a change, once the tables are those for `seating`.
     fn settle(&self, premises: &mut Premises, policy: &Policy, seating: Seating) {
         self.datapath.set_wires(&seating.wires(policy));
+        for Seat { attachment, .. } in &seating.seats {
+            // It fails only for a port that could not be opened.
+            let _ = self
+                .datapath
+                .set_queues(attachment.number, policy.port(attachment.port).and_then(|port| port.queues.clone()));
+        }
         self.close_ports(premises, |number, _| seating.seats.iter().all(|seat| seat.attachment.number != number));
         let unsettled = self.datapath.settle_host().err().map(|error| error.to_string());
         let wide = "this kernel lacks CONFIG_NFT_BRIDGE_META, so new members of other bridges also wait for weir";

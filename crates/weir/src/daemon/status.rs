@@ -25,6 +25,7 @@ impl Daemon {
             uptime: self.started.elapsed(),
             flows: self.source.as_ref().map_or(BUILT_IN.into(), |source| source.path().display().to_string()),
             port_names: self.port_names(),
+            queues: self.datapath.queues(),
             policy,
             reload_error,
             reloads,

@@ -108,6 +108,10 @@ enum Step {
         port: u32,
         flooded: bool,
     },
+    /// Later outputs wait in this queue, if their port has it.
+    Queue {
+        queue: u32,
+    },
     Clock {
         minute_of_week: u16,
     },
@@ -226,6 +230,7 @@ fn step(note: &Note, rules: &[Rule], original: &[u8]) -> Step {
             reason: ruling.reason.map(name),
         },
         Note::Switched { port, is_flooded } => Step::Normal { port, flooded: is_flooded },
+        Note::Queue(queue) => Step::Queue { queue },
         Note::Clock { minute } => Step::Clock { minute_of_week: minute },
         Note::Answered { port, ref frame } => {
             let described = describe_packet(&headers(frame, port));

@@ -79,6 +79,7 @@ impl Display for Step {
                 write!(out, "    -> normal: the receiver is at {}", destination(*port))
             }
             Step::Normal { port, .. } => write!(out, "\nnormal floods it: a copy for {}", destination(*port)),
+            Step::Queue { queue } => write!(out, "    -> queue: now {queue}"),
             Step::Clock { minute_of_week: minute } => {
                 let day = DAYS[usize::from(minute / (24 * 60)) % DAYS.len()];
                 write!(

@@ -10,7 +10,7 @@ use prometheus_client::metrics::MetricType::{self, Counter, Gauge};
 use prometheus_client::registry::Registry;
 
 use crate::api::call::{Call, Reply};
-use crate::control::{Drops, Port, Status, Worker};
+use crate::control::{Drops, Port, Queue, Status, Worker};
 use crate::events::Hub;
 
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
@@ -30,9 +30,10 @@ struct Family(&'static str, MetricType, &'static str, Samples);
 pub async fn metrics(call: Call) -> Reply {
     call.run(|daemon| {
         let (status, mut registry, mut out) = (daemon.status(false), Registry::with_prefix("weir"), String::new());
-        for family in [of_switch(&status), of_ports(&status), of_workers(&status), of_events(&daemon.events)]
-            .into_iter()
-            .flatten()
+        for family in
+            [of_switch(&status), of_ports(&status), of_queues(&status), of_workers(&status), of_events(&daemon.events)]
+                .into_iter()
+                .flatten()
         {
             registry.register_collector(Box::new(family));
         }
@@ -88,15 +89,8 @@ fn of_switch(status: &Status) -> Vec<Family> {
 }
 
 fn of_ports(status: &Status) -> Vec<Family> {
-    let labels = |port: &Port| vec![("port", port.link.port.to_string()), ("interface", port.link.interface.clone())];
     let each = |value: fn(&Port) -> u64| status.ports.iter().map(|port| (labels(port), value(port) as f64)).collect();
-    let mut lost = Samples::new();
-    for port in &status.ports {
-        let sample = |(reason, count): (&String, &u64)| {
-            ([labels(port), vec![("reason", reason.clone())]].concat(), *count as f64)
-        };
-        lost.extend(port.drops.iter().map(sample));
-    }
+    let lost = status.ports.iter().flat_map(|port| losses(labels(port), &port.drops)).collect();
     vec![
         Family(
             "port_up",
@@ -110,6 +104,28 @@ fn of_ports(status: &Status) -> Vec<Family> {
         Family("port_sent_bytes", Counter, "Bytes sent", each(|port| port.tx_bytes)),
         Family("port_lost_packets", Counter, "Packets lost before or after the verdict", lost),
     ]
+}
+
+fn of_queues(status: &Status) -> Vec<Family> {
+    let all = status.ports.iter().flat_map(|port| {
+        port.queues.queues.iter().map(|queue| ([labels(port), vec![("queue", queue.label())]].concat(), queue))
+    });
+    let each = |value: fn(&Queue) -> u64| all.clone().map(|(labels, queue)| (labels, value(queue) as f64)).collect();
+    let lost = all.clone().flat_map(|(labels, queue)| losses(labels, &queue.drops)).collect();
+    vec![
+        Family("queue_sent_packets", Counter, "Packets that have left a queue", each(|queue| queue.tx_packets)),
+        Family("queue_sent_bytes", Counter, "Bytes that have left a queue", each(|queue| queue.tx_bytes)),
+        Family("queue_waiting_bytes", Gauge, "Bytes in a queue", each(|queue| queue.waiting_bytes)),
+        Family("queue_lost_packets", Counter, "Packets that a queue has dropped", lost),
+    ]
+}
+
+fn labels(port: &Port) -> Labels {
+    vec![("port", port.link.port.to_string()), ("interface", port.link.interface.clone())]
+}
+
+fn losses(labels: Labels, drops: &Drops) -> impl Iterator<Item = (Labels, f64)> {
+    drops.iter().map(move |(reason, &count)| ([&labels[..], &[("reason", reason.clone())]].concat(), count as f64))
 }
 
 fn of_workers(status: &Status) -> Vec<Family> {

@@ -62,6 +62,8 @@ const ROUTES: &[Route] = &[
     route!(Admin, steering::confirm),
     route!(Admin, steering::add_port),
     route!(Admin, steering::remove_port),
+    route!(Admin, steering::set_queues),
+    route!(Admin, steering::remove_queues),
     route!(Admin, steering::stop),
 ];
 

@@ -7,7 +7,7 @@ use weir_datapath::PortError;
 
 use crate::api::call::{Body, Call, Refusal, Reply};
 use crate::control::UNMET;
-use crate::control::{Confirmed, Link, NewPort, PortNumber, Reload, Reloaded};
+use crate::control::{Confirmed, Link, NewPort, NewQueues, PortNumber, Queues, Reload, Reloaded};
 use crate::daemon::note;
 use crate::load::Unmet;
 
@@ -53,6 +53,28 @@ pub async fn add_port(call: Call, port: InPath, Body(new): Body<NewPort>) -> Rep
 pub async fn remove_port(call: Call, port: InPath) -> Reply {
     let port = number(port)?;
     call.json(move |daemon| daemon.take_port(port).map_err(refusal)).await
+}
+
+/// Give a port a rate and queues, in place of any that it has
+///
+/// A switch that runs a policy takes them from that, and answers with 422.
+#[utoipa::path(
+    put, path = "/v1/ports/{port}/queues", params(("port" = String, Path, description = "Its number, or LOCAL")),
+    request_body = NewQueues, responses((status = OK, description = "The queues as they are now", body = Queues))
+)]
+pub async fn set_queues(call: Call, port: InPath, Body(new): Body<NewQueues>) -> Reply {
+    let (port, plan) = (number(port)?, new.plan().map_err(Refusal::bad)?);
+    call.json(move |daemon| daemon.set_queues(port, Some(plan)).map_err(refusal)).await
+}
+
+/// Take a port's rate and queues away
+#[utoipa::path(
+    delete, path = "/v1/ports/{port}/queues", params(("port" = String, Path, description = "Its number, or LOCAL")),
+    responses((status = OK, description = "It has none", body = Queues))
+)]
+pub async fn remove_queues(call: Call, port: InPath) -> Reply {
+    let port = number(port)?;
+    call.json(move |daemon| daemon.set_queues(port, None).map_err(refusal)).await
 }
 
 /// End the switch, and give its interfaces back to the host
