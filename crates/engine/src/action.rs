@@ -204,6 +204,18 @@ pub struct NatRange {
 }
 
 impl Action {
+    /// This action, and all those inside it.
+    pub fn within(&self) -> impl Iterator<Item = &Action> {
+        let (mut first, mut inner) = (Some(self), Vec::new());
+        std::iter::from_fn(move || {
+            let action = first.take().or_else(|| inner.pop())?;
+            if let Action::WriteActions(actions) | Action::Clone(actions) = action {
+                inner.extend(actions.iter().rev());
+            }
+            Some(action)
+        })
+    }
+
     /// Whether the key after this action depends on more than the key before it. No cache entry spans such an action.
     pub(crate) fn is_barrier(&self) -> bool {
         use Field::*;
@@ -211,6 +223,8 @@ impl Action {
             Action::Output(_) | Action::Resubmit(_) | Action::CtClear | Action::Security(_) => false,
             Action::Verdict(_) | Action::Reject => false,
             Action::Quarantine | Action::SetQueue(_) | Action::PopQueue => false,
+            Action::Quarantine => false,
+            Action::Controller(_) | Action::WriteActions(_) | Action::ClearActions => false,
             Action::Set { field: VlanTci, value, mask } => value & mask & u128::from(VLAN_PRESENT) == 0,
             Action::Set { field, .. } => {
                 matches!(field, IcmpType | IcmpCode | NdTarget | NdSll | NdTll) || field.names_next_header()

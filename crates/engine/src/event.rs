@@ -68,8 +68,10 @@ pub struct Alert {
     pub blocked: bool,
     /// How many alerts this one stands for.
     pub count: u64,
-    /// The frame as the action saw it, if the action keeps those.
+    /// The frame as the action saw it, if the action keeps those. Otherwise its start, while a controller wants alerts.
     pub packet: Option<Arc<[u8]>>,
+    /// The action keeps packets, so this one belongs in the log.
+    pub logs_packet: bool,
 }
 
 /// A connection, as its initiator sees it.

@@ -65,6 +65,8 @@ impl Worker {
                 Op::Matched(met) => {
                     met.rules().filter_map(renumber).for_each(|rule| state.rule_counters[rule] += traffic)
                 }
+                Op::Missed(table) => state.table_counters[usize::from(*table)].lookups += traffic.packets,
+                Op::Grouped(entry, bucket) => entry.counters.add(state.worker, bucket.map(usize::from), traffic),
                 Op::Audited(rule) => {
                     let count = renumber(*rule).and_then(|rule| state.docket.audited.get_mut(rule));
                     count.into_iter().for_each(|count| *count += traffic.packets);

@@ -7,7 +7,9 @@
 #![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
 mod action;
+mod action_set;
 pub mod balance;
+mod by_id;
 mod cache;
 pub mod classifier;
 mod clock;
@@ -39,6 +41,7 @@ mod route;
 mod rule;
 mod run;
 pub mod security;
+mod shared;
 mod shortcuts;
 mod slices;
 mod stats;
@@ -67,7 +70,7 @@ pub use switch::{Caching, MAX_CONNECTIONS, MAX_WORKERS, Ports, Settings, Switch}
 pub use tables::{Removal, Removed, Tables};
 pub use tap::{Seen, Tap};
 pub use trace::{Assumed, Note, Trace, Verdict};
-pub use upcall::{Cause, Controller, PacketIn, PacketOut, PortConfig, TableCounters, Upcall};
+pub use upcall::{Audience, Cause, Controller, PacketIn, PacketOut, PortConfig, TableCounters, Upcall};
 pub use worker::{BATCH, Worker};
 
 /// All times and durations are in nanoseconds.

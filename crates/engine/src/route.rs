@@ -42,6 +42,7 @@ impl Worker {
         for note in rehearsal.notes {
             match note {
                 Note::Lookup { rule, .. } => way.meet(rule)?,
+                Note::Bucket { bucket, .. } => way.meet(bucket)?,
                 Note::NextHop { mac, .. } => hop = Some(mac?),
                 Note::Sent { port, frame } if sent.is_none() => sent = Some(read(frame, port)?),
                 Note::Sent { .. } | Note::Inspected { fired: true, .. } | Note::Inspected { blind: Some(_), .. } => {
@@ -135,7 +136,14 @@ impl Effects {
                     let shifts = CLASS_FIELDS.iter().filter(|(known, _)| *known == field);
                     shifts.for_each(|(_, shift)| effects.written.class |= ((mask & field.ones()) as u32) << shift);
                 }
-                Op::Edit(_) | Op::Matched(_) | Op::Audited(_) | Op::Missed | Op::Learn(_) | Op::Translate => {}
+                Op::Edit(_)
+                | Op::Matched(_)
+                | Op::Audited(_)
+                | Op::Missed(_)
+                | Op::Grouped(..)
+                | Op::Concluded
+                | Op::Learn(_)
+                | Op::Translate => {}
             }
         }
         Some(effects)

@@ -17,11 +17,13 @@ use foldhash::HashMap;
 use weir_wire::numbers::{ether, ip};
 use weir_wire::{Field, FlowKey, Headers};
 
+use crate::action_set::ActionSet;
 use crate::connections::Connections;
 use crate::crossing::Crossing;
+use crate::groups::{self, Kind};
 use crate::pipeline::Step;
 use crate::security::Inspection;
-use crate::{Action, Outcome, Pipeline, Rule, SECOND};
+use crate::{Action, Outcome, Pipeline, Rule, SECOND, port};
 
 /// The lookups that a shortcut can stand for.
 const MAX_RULES_MET: usize = 32;
@@ -107,7 +109,12 @@ impl Met {
 
 pub enum Op {
     Matched(Met),
-    Missed,
+    /// In this table.
+    Missed(u8),
+    /// Counts the packet for a group, or for one of its buckets.
+    Grouped(Arc<groups::Entry>, Option<u16>),
+    /// The action set begins.
+    Concluded,
     /// Counts what this rule would drop.
     Audited(u32),
     Output(u32),
@@ -144,7 +151,7 @@ impl Shortcut {
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub struct Way {
     context: Context,
-    /// What each lookup found.
+    /// What each lookup found, and each bucket that was run.
     rules: [u32; MAX_RULES_MET],
     lookups: u8,
     /// The port and the VLAN of its `normal(table)`.
@@ -231,8 +238,18 @@ impl Shortcuts {
 
 /// What a way does to a packet. `tracked` says that the packet has been to its connection before the first rule.
 pub fn flatten(way: &Way, pipeline: &Pipeline, tracked: bool) -> Option<Shortcut> {
-    let mut flat = Flattener { pipeline, way, lookups: 0, tracked, audited: None, ops: Vec::new(), crossing: None };
-    flat.table(true)?;
+    let mut flat = Flattener {
+        pipeline,
+        way,
+        lookups: 0,
+        tracked,
+        audited: None,
+        ops: Vec::new(),
+        crossing: None,
+        action_set: ActionSet::default(),
+    };
+    flat.table(0, true)?;
+    flat.conclude()?;
     flat.ops.extend(flat.audited.map(Op::Audited));
     let least_ttl = flat.least_ttl()?;
     Some(Shortcut { context: way.context, least_ttl, ops: flat.ops.into(), crossing: flat.crossing })
@@ -249,31 +266,74 @@ struct Flattener<'a> {
     audited: Option<u32>,
     ops: Vec<Op>,
     crossing: Option<Box<Crossing>>,
+    action_set: ActionSet,
 }
 
 impl Flattener<'_> {
-    fn table(&mut self, last: bool) -> Option<()> {
-        let found = Some(*self.way.rules[..self.way.lookups.into()].get(self.lookups)?).filter(|&rule| rule != MISS);
+    fn next_found(&mut self) -> Option<u32> {
         self.lookups += 1;
+        self.way.rules[..self.way.lookups.into()].get(self.lookups - 1).copied()
+    }
+
+    fn table(&mut self, table: u8, last: bool) -> Option<()> {
+        let found = Some(self.next_found()?).filter(|&rule| rule != MISS);
         match (found, self.ops.last_mut()) {
             (Some(rule), Some(Op::Matched(Met { rules, count }))) if usize::from(*count) < rules.len() => {
                 rules[usize::from(*count)] = rule;
                 *count += 1;
             }
             (Some(rule), _) => self.ops.push(Op::Matched(Met { rules: [rule; _], count: 1 })),
-            (None, _) => self.ops.push(Op::Missed),
+            (None, _) => self.ops.push(Op::Missed(table)),
+        }
+        if found.is_none() && last {
+            self.action_set.clear();
         }
         let steps = found.map_or(&[][..], |rule| &self.pipeline.programs[rule as usize]);
+        self.steps(steps, found, last)
+    }
+
+    /// Only a bucket that has the packet for itself may change it.
+    fn group(&mut self, id: u32, last: bool) -> Option<()> {
+        let (entry, last) = (self.pipeline.groups.entry(id)?, last && self.action_set.is_empty());
+        self.ops.push(Op::Grouped(entry.clone(), None));
+        for left in (0..if entry.group.kind == Kind::All { entry.buckets.len() } else { 1 }).rev() {
+            let (at, last) = (self.next_found()?, last && left == 0);
+            let bucket = entry.buckets.get(at as usize).filter(|bucket| last || bucket.only_sends)?;
+            self.ops.push(Op::Grouped(entry.clone(), Some(at as u16)));
+            self.set(&bucket.set, last)?;
+        }
+        Some(())
+    }
+
+    fn conclude(&mut self) -> Option<()> {
+        while !self.action_set.is_empty() {
+            let set = std::mem::take(&mut self.action_set);
+            self.ops.push(Op::Concluded);
+            self.set(&set, true)?;
+        }
+        Some(())
+    }
+
+    fn set(&mut self, set: &ActionSet, last: bool) -> Option<()> {
+        self.steps(&set.actions().iter().cloned().map(Step::Act).collect::<Vec<_>>(), None, last)
+    }
+
+    /// `found` is their rule, if they are a rule's own.
+    fn steps(&mut self, steps: &[Step], found: Option<u32>, last: bool) -> Option<()> {
         for (at, step) in steps.iter().enumerate() {
             let last = last && at + 1 == steps.len();
             match step {
                 _ if self.ops.len() >= MAX_OPS => return None,
+                Step::Act(Action::Output(port::TABLE | port::CONTROLLER)) => return None,
+                Step::Act(Action::Group(id)) => self.group(*id, last)?,
+                Step::Act(Action::WriteActions(actions)) => self.action_set.write(actions).then_some(())?,
+                Step::Act(Action::ClearActions) => self.action_set.clear(),
                 Step::Act(Action::Output(port)) => self.ops.push(Op::Output(*port)),
-                Step::Act(Action::Resubmit(_)) => self.table(last)?,
-                Step::Act(Action::Normal(normal)) if last && self.crossing.is_none() => {
+                Step::Act(Action::Resubmit(table)) => self.table(*table, last)?,
+                Step::Act(Action::Normal(normal)) if last && found.is_some() && self.crossing.is_none() => {
                     self.crossing = Some(Box::new(Crossing::behind(&self.ops, normal.domain, self.way.crossed?)?));
                     self.ops.push(Op::Learn(normal.domain));
-                    self.table(last)?;
+                    self.table(normal.table, last)?;
                 }
                 Step::Act(Action::Normal(_) | Action::Reject) => return None,
                 Step::Act(Action::Clock(_)) => {}
@@ -284,8 +344,8 @@ impl Flattener<'_> {
                     if ct.nat.is_some() && !self.ops.iter().any(|op| matches!(op, Op::Translate)) {
                         self.ops.push(Op::Translate);
                     }
-                    if ct.table.is_some() {
-                        self.table(last)?;
+                    if let Some(table) = ct.table {
+                        self.table(table, last)?;
                     }
                 }
                 Step::Act(Action::Ct(_) | Action::PushMpls(_) | Action::PopMpls(_)) => return None,

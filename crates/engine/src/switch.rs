@@ -1,7 +1,7 @@
 //! The settings of a switch, and the state that its workers share.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, Ordering::Relaxed};
 
 use weir_facts::Identities;
 use weir_wire::{Frame, Headers, Packet};
@@ -9,7 +9,8 @@ use weir_wire::{Frame, Headers, Packet};
 use crate::connections::{Key, Quota};
 use crate::learning::MacTable;
 use crate::owner::Owners;
-use crate::{Neighbours, Quarantine};
+use crate::upcall::PacketInLimit;
+use crate::{Audience, Neighbours, Quarantine};
 
 pub const MAX_WORKERS: usize = 64;
 pub const MAX_CONNECTIONS: usize = 1 << 25;
@@ -48,6 +49,8 @@ pub struct Settings {
     pub identify: bool,
     /// Connections keep their [entrances](crate::Entrance). Rules that track none have all of theirs observed.
     pub meter: bool,
+    /// The packet-ins that one port may cause in a second. 0 sets no limit.
+    pub packet_in_rate: u32,
     pub caching: Caching,
     /// Decides which worker owns a connection and which ports NAT picks. Fix it to make a run repeatable.
     pub seed: u64,
@@ -67,6 +70,7 @@ impl Default for Settings {
             study: false,
             identify: false,
             meter: false,
+            packet_in_rate: 10_000,
             caching: Caching::default(),
             seed: crate::hash::random(),
         }
@@ -104,6 +108,9 @@ pub struct Switch {
     /// When a detector last fired, to within some milliseconds.
     pub(crate) last_alarm: AtomicU64,
     flow_events: AtomicBool,
+    pub(crate) packet_ins: PacketInLimit,
+    /// The flags of an [`Audience`], above a bit that says that there is one.
+    audience: AtomicU8,
 }
 
 impl Switch {
@@ -121,6 +128,8 @@ impl Switch {
             quarantine: Quarantine::new(),
             last_alarm: AtomicU64::new(0),
             flow_events: AtomicBool::new(settings.flow_events),
+            packet_ins: PacketInLimit::new(settings.packet_in_rate),
+            audience: AtomicU8::new(0),
             settings,
         })
     }
@@ -136,6 +145,17 @@ impl Switch {
 
     pub(crate) fn has_flow_events(&self) -> bool {
         self.flow_events.load(Relaxed)
+    }
+
+    /// Until this is first called, the controller is a port like any other, as a replay wants it.
+    pub fn set_audience(&self, Audience { packet_ins, invalid_ttl, alerts }: Audience) {
+        let bits = [alerts, invalid_ttl, packet_ins, true].into_iter().fold(0, |bits, flag| bits << 1 | u8::from(flag));
+        self.audience.store(bits, Relaxed);
+    }
+
+    pub(crate) fn audience(&self) -> Option<Audience> {
+        let bits = self.audience.load(Relaxed);
+        (bits != 0).then_some(Audience { packet_ins: bits & 2 != 0, invalid_ttl: bits & 4 != 0, alerts: bits & 8 != 0 })
     }
 
     pub fn identities(&self) -> &Identities {

@@ -82,6 +82,19 @@ pub enum Note {
         port: u32,
         frame: Vec<u8>,
     },
+    /// A group runs this bucket, or has none to run.
+    Bucket {
+        group: u32,
+        kind: crate::groups::Kind,
+        bucket: Option<u32>,
+    },
+    /// No band means that the packet is within the meter's rates.
+    Metered {
+        meter: u32,
+        band: Option<crate::meters::Band>,
+    },
+    /// The action set runs, in this order.
+    ActionSet(Vec<Action>),
     NotSent(Reason),
     /// A `verdict()`, with the reason that it has by default.
     Judged(Ruling),

@@ -4,6 +4,7 @@ use weir_wire::{Field, Meta};
 
 use crate::Action;
 use crate::learn::Amendment;
+use crate::shared::{Pace, TokenBucket};
 
 #[derive(Clone, Debug)]
 pub enum Upcall {
@@ -68,4 +69,75 @@ pub struct PortConfig {
 pub struct TableCounters {
     pub lookups: u64,
     pub matches: u64,
+}
+
+impl TableCounters {
+    /// Keeps what a rule has matched, when the rule's own counter goes.
+    pub(crate) fn retire(&mut self, packets: u64) {
+        self.lookups += packets;
+        self.matches += packets;
+    }
+}
+
+/// What the controllers that are connected want to get.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Audience {
+    pub packet_ins: bool,
+    pub invalid_ttl: bool,
+    /// Alerts, with their packets.
+    pub alerts: bool,
+}
+
+/// The ports that have no link, and those that make no packet-ins. Both are sorted.
+#[derive(Default)]
+pub(crate) struct Conditions {
+    down: Vec<u32>,
+    muted: Vec<u32>,
+}
+
+impl Conditions {
+    pub fn is_down(&self, port: u32) -> bool {
+        self.down.binary_search(&port).is_ok()
+    }
+
+    pub fn is_muted(&self, port: u32) -> bool {
+        self.muted.binary_search(&port).is_ok()
+    }
+
+    /// True if that is a change.
+    pub fn set_down(&mut self, port: u32, is_down: bool) -> bool {
+        list(&mut self.down, port, is_down)
+    }
+
+    pub fn set_muted(&mut self, port: u32, is_muted: bool) {
+        list(&mut self.muted, port, is_muted);
+    }
+}
+
+fn list(sorted: &mut Vec<u32>, port: u32, is_listed: bool) -> bool {
+    match (sorted.binary_search(&port), is_listed) {
+        (Err(at), true) => sorted.insert(at, port),
+        (Ok(at), false) => _ = sorted.remove(at),
+        _ => return false,
+    }
+    true
+}
+
+/// Limits the packet-ins of each port, for all workers together.
+pub(crate) struct PacketInLimit {
+    pace: Option<Pace>,
+    /// By the port's number, so that ports share one only if their numbers are a multiple of its length apart.
+    ports: Box<[TokenBucket]>,
+}
+
+impl PacketInLimit {
+    /// A burst is a quarter of a second at that rate. 0 sets no limit.
+    pub fn new(per_second: u32) -> Self {
+        let pace = (per_second > 0).then(|| Pace::new(per_second.into(), per_second.div_ceil(4).into()));
+        Self { pace, ports: (0..4096).map(|_| TokenBucket::default()).collect() }
+    }
+
+    pub fn admits(&self, port: u32, packets: u64, now: u64) -> bool {
+        self.pace.is_none_or(|pace| self.ports[port as usize % self.ports.len()].take(pace, packets, packets, now))
+    }
 }

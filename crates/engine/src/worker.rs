@@ -20,7 +20,10 @@ use crate::security::{Inspectors, Meter, Reading, Seat};
 use crate::shortcuts::Shortcuts;
 use crate::tap::Taps;
 use crate::tier::Envelope;
-use crate::{Destination, Entrance, Flow, NEVER, Outbox, Pipeline, Ports, Reason, Stats, Switch, Traffic};
+use crate::{
+    Action, Destination, Entrance, Flow, NEVER, Outbox, PacketOut, Pipeline, Ports, Reason, Stats, Switch,
+    TableCounters, Traffic, port,
+};
 
 /// The number of frames that are worked on together. A longer batch is taken in parts of this size.
 pub const BATCH: usize = 64;
@@ -51,7 +54,11 @@ impl Worker {
     pub fn new(switch: &Arc<Switch>, index: usize, pipeline: Arc<Pipeline>) -> Self {
         let state = State {
             switch: switch.clone(),
+            worker: index,
             ports: Ports::Any,
+            conditions: Default::default(),
+            action_set: Default::default(),
+            table_counters: Box::new([TableCounters::default(); 256]),
             now: 0,
             serial: 0,
             cache: Cache::new(switch.settings.caching),
@@ -137,6 +144,39 @@ impl Worker {
             numbers.dedup();
         }
         self.state.ports = ports;
+        // A bucket may watch a port that has come or gone.
+        self.shortcuts.reset(&mut self.state.connections);
+    }
+
+    /// Tells groups whether a port has a link. Routes must be made again afterwards.
+    pub fn set_link(&mut self, port: u32, is_up: bool) {
+        if self.state.conditions.set_down(port, !is_up) {
+            self.shortcuts.reset(&mut self.state.connections);
+        }
+    }
+
+    /// Says whether packets from a port may go to the controllers.
+    pub fn allow_packet_ins(&mut self, port: u32, are_allowed: bool) {
+        self.state.conditions.set_muted(port, !are_allowed);
+    }
+
+    /// Runs a packet that a controller sends, as [`Worker::process`] would a batch with no frames.
+    pub fn send(&mut self, packet: &PacketOut, outbox: &mut Outbox) {
+        outbox.clear_parcels();
+        let (pipeline, meta) =
+            (self.pipeline.clone(), Meta { time: self.state.now, in_port: packet.in_port, ..Meta::default() });
+        if packet.actions == [Action::Output(port::TABLE)] {
+            // Only this way can a fragment wait for the rest of its datagram.
+            self.run_copy(&pipeline, &packet.frame, meta, outbox);
+        } else {
+            let (mut storage, prepared) = (Vec::new(), &mut Prepared::default());
+            let frame = &mut Frame::copy_into(&mut storage, &packet.frame, meta);
+            prepared.headers.parse(frame);
+            prepared.find_key(frame, &self.state.connections);
+            let job = Job { frame, prepared, position: None };
+            run::packet_out(&pipeline, &mut self.state, outbox, job, &packet.actions).count(&mut self.state.stats);
+        }
+        self.end_batch(&pipeline, outbox);
     }
 
     /// Runs a batch. The outbox's parcels are replaced by those of this batch, and its events are added to.
@@ -167,10 +207,15 @@ impl Worker {
             }
         }
         self.prepared = prepared;
+        self.end_batch(&pipeline, outbox);
+    }
+
+    #[inline(always)]
+    fn end_batch(&mut self, pipeline: &Pipeline, outbox: &mut Outbox) {
         if !self.state.released.is_empty() {
             std::mem::take(&mut self.state.released)
                 .iter()
-                .for_each(|(bytes, meta)| self.run_copy(&pipeline, bytes, *meta, outbox));
+                .for_each(|(bytes, meta)| self.run_copy(pipeline, bytes, *meta, outbox));
         }
         self.state.connections.share_visits();
         outbox.events.append(&mut self.state.connections.events);
@@ -257,6 +302,16 @@ impl Worker {
     /// What each of the pipeline's [rules](Pipeline::rules) has matched on this worker.
     pub fn rule_counters(&self) -> &[Traffic] {
         &self.state.rule_counters
+    }
+
+    /// By table. They are summed from the counters of all rules, so that packets pay only for a miss.
+    pub fn table_counters(&self) -> Vec<TableCounters> {
+        let mut tables = self.state.table_counters.to_vec();
+        for (number, traffic) in self.state.rule_counters.iter().enumerate().filter(|(_, traffic)| traffic.packets > 0)
+        {
+            tables[usize::from(self.pipeline.rules()[number].table)].retire(traffic.packets);
+        }
+        tables
     }
 
     /// For one of the pipeline's [meters](Pipeline::meters). Every worker gives the reading of the whole switch.

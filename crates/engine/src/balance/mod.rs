@@ -7,7 +7,7 @@
 //! The engine checks no backend. Whoever does sets [`Backend::set_healthy`], and until then all are healthy.
 
 mod lanes;
-mod rendezvous;
+pub(crate) mod rendezvous;
 #[cfg(test)]
 mod tests;
 

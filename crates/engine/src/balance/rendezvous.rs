@@ -24,7 +24,8 @@ impl Pool {
         let mut passed = -1.0;
         iter::from_fn(move || {
             let able = self.backends.iter().filter(|one| one.is_available() && one.address.is_ipv6() == tuple.v6);
-            let times = able.map(|backend| (waiting_time(connection, backend), backend));
+            let times =
+                able.map(|backend| (waiting_time(absorb(connection, backend.name), backend.weight.into()), backend));
             let (time, backend) = times.filter(|(time, _)| *time > passed).min_by(|a, b| a.0.total_cmp(&b.0))?;
             passed = time;
             Some(backend)
@@ -36,17 +37,17 @@ pub fn name(backend: SocketAddr) -> u64 {
     endpoint(0, backend.ip().into(), backend.port())
 }
 
-fn waiting_time(connection: u64, backend: &Backend) -> f64 {
-    let uniform = ((absorb(connection, backend.name) >> 11) + 1) as f64 / (1u64 << 53) as f64;
-    -uniform.ln() / f64::from(backend.weight)
+pub fn waiting_time(draw: u64, weight: f64) -> f64 {
+    let uniform = ((draw >> 11) + 1) as f64 / (1u64 << 53) as f64;
+    -uniform.ln() / weight
 }
 
-fn endpoint(hash: u64, address: Address, port: u16) -> u64 {
+pub fn endpoint(hash: u64, address: Address, port: u16) -> u64 {
     [address.high, address.low, port.into()].into_iter().fold(hash, absorb)
 }
 
 /// One step of SplitMix64.
-fn absorb(hash: u64, word: u64) -> u64 {
+pub fn absorb(hash: u64, word: u64) -> u64 {
     let mut state = (hash ^ word).wrapping_add(0x9e37_79b9_7f4a_7c15);
     state = (state ^ state >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
     state = (state ^ state >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);

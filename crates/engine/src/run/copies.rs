@@ -1,11 +1,13 @@
-//! Running tables on copies of a packet: behind `ct(table)`, and for each port of `normal(table)`.
+//! Running copies of a packet: in a bucket or a clone, behind `ct(table)`, and for each port of `normal(table)`.
 //!
 //! There is only one frame. A copy is that frame until its tables are done, and then everything is put back.
 
 use weir_wire::{Field, Meta};
 
+use super::controller::Acting;
 use super::study::Labels;
 use super::{Prepared, Recorder, Run, Stop};
+use crate::action_set::ActionSet;
 use crate::cache::Cursor;
 use crate::learning::Link;
 use crate::{Normal, Note, Ports, Reason, port};
@@ -25,6 +27,8 @@ struct Original {
     prepared: Prepared,
     version: (u32, usize),
     labels: Labels,
+    action_set: ActionSet,
+    acting: Acting,
 }
 
 impl<R: Recorder> Run<'_, '_, R> {
@@ -32,8 +36,23 @@ impl<R: Recorder> Run<'_, '_, R> {
     #[inline(never)]
     pub(super) fn fork(&mut self, table: u8) -> Result<(), Stop> {
         let original = self.save();
-        self.nested(table, true)?;
-        self.restore(&original);
+        self.run_out(&original, |run| run.nested(table, true))
+    }
+
+    /// Does something to a copy of the packet, which begins with an empty action set.
+    #[inline(never)]
+    pub(super) fn on_copy(&mut self, work: impl FnOnce(&mut Self) -> Result<(), Stop>) -> Result<(), Stop> {
+        let original = self.save();
+        self.clear_actions();
+        self.run_out(&original, work)
+    }
+
+    /// Takes a copy to its end, and puts the original back.
+    fn run_out(&mut self, original: &Original, work: impl FnOnce(&mut Self) -> Result<(), Stop>) -> Result<(), Stop> {
+        let depth = self.depth;
+        let outcome = work(self);
+        self.conclude(outcome, depth)?;
+        self.restore(original);
         Ok(())
     }
 
@@ -53,11 +72,13 @@ impl<R: Recorder> Run<'_, '_, R> {
             Ok(Some(port)) => {
                 let original = self.save();
                 self.head_for(port, false);
-                self.nested(table, true)?;
-                self.restore(&original);
+                self.run_out(&original, |run| run.nested(table, true))?;
             }
             Ok(None) => self.flood_through(table)?,
             Err(reason) => self.not_sent(reason),
+        }
+        if last {
+            self.clear_actions();
         }
         Ok(false)
     }
@@ -84,8 +105,7 @@ impl<R: Recorder> Run<'_, '_, R> {
         for port in ports {
             (self.lookups, self.invalid) = (lookups, invalid);
             self.head_for(port, true);
-            self.nested(table, true)?;
-            self.restore(&original);
+            self.run_out(&original, |run| run.nested(table, true))?;
             most = most.max(self.lookups);
         }
         self.lookups = most;
@@ -98,7 +118,16 @@ impl<R: Recorder> Run<'_, '_, R> {
     fn save(&self) -> Original {
         let (frame, tracks) = (&self.frame, &self.state.tracks);
         let (prepared, labels) = (self.prepared.clone(), tracks.labels.clone());
-        Original { bytes: frame.bytes().to_vec(), meta: frame.meta, prepared, version: tracks.version(), labels }
+        let (action_set, acting) = (self.state.action_set.clone(), self.acting);
+        Original {
+            action_set,
+            acting,
+            bytes: frame.bytes().to_vec(),
+            meta: frame.meta,
+            prepared,
+            version: tracks.version(),
+            labels,
+        }
     }
 
     fn restore(&mut self, original: &Original) {
@@ -106,6 +135,8 @@ impl<R: Recorder> Run<'_, '_, R> {
             self.before_edit();
             self.frame.restore(&original.bytes, original.meta);
         }
+        self.state.action_set.clone_from(&original.action_set);
+        self.acting = original.acting;
         self.prepared.clone_from(&original.prepared);
         self.cursor = Cursor::default();
         self.state.tracks.rewind(original.version);

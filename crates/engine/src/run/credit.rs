@@ -40,7 +40,13 @@ pub fn inspect_in_hindsight(
             Op::Translate => run.translate_settled(settled),
             Op::Edit(action) => _ = run.edit(action)?,
             Op::Inspect(inspection) => run.inspect(inspection)?,
-            Op::Matched(_) | Op::Audited(_) | Op::Missed | Op::Output(_) | Op::Learn(_) => {}
+            Op::Matched(_)
+            | Op::Audited(_)
+            | Op::Missed(_)
+            | Op::Grouped(..)
+            | Op::Concluded
+            | Op::Output(_)
+            | Op::Learn(_) => {}
         }
         Ok(())
     };

@@ -32,6 +32,16 @@ impl<'buffer, R: Recorder> Run<'_, 'buffer, R> {
                 self.recorder.note(|| Note::Clock { minute });
                 Ok(())
             }
+            Action::Controller(ref action) => {
+                self.controller(action);
+                Ok(())
+            }
+            Action::Meter(id) => return self.meter(id).map(|()| true),
+            Action::WriteActions(ref actions) => return self.write_actions(actions).map(|()| true),
+            Action::ClearActions => {
+                self.clear_actions();
+                Ok(())
+            }
             Action::Reject => return self.reject().map(|()| true),
             Action::PushVlan(kind) => self.editor().push_vlan(kind),
             Action::PopVlan => self.editor().pop_vlan(),
@@ -77,6 +87,7 @@ impl<'buffer, R: Recorder> Run<'_, 'buffer, R> {
         }
         let ttl = self.prepared.headers.key.get(field);
         if ttl <= 1 {
+            self.ttl_expired();
             self.fate.reason = Reason::TtlExpired;
             self.recorder.note(|| Note::NotSent(Reason::TtlExpired));
             return Ok(false);

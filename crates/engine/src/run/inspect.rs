@@ -8,6 +8,9 @@ use crate::folding::Kind;
 use crate::security::{Check, Findings, Inspection, Inspectors, Policy, Subject, Tracking};
 use crate::{Alert, Event, NEVER, Note, Reason, Side};
 
+/// Of a packet that its action does not keep.
+const BYTES_FOR_CONTROLLERS: usize = 2048;
+
 /// The strongest thing that the actions have asked for so far.
 #[derive(Clone, Copy, Default)]
 struct Ruling {
@@ -158,7 +161,10 @@ impl<R: Recorder> Run<'_, '_, R> {
         let (number, checks) = (inspection.rule, &inspection.checks);
         let (state, rule) = (&mut *self.state, &self.pipeline.rules()[number as usize]);
         let (meta, tuple) = (&self.frame.meta, Packet::new(self.frame, &self.prepared.headers).tuple());
-        let packet = std::mem::take(&mut state.findings.keeps_packet).then(|| self.frame.bytes().into());
+        let (bytes, logs_packet) = (self.frame.bytes(), std::mem::take(&mut state.findings.keeps_packet));
+        let is_wanted = logs_packet || state.switch.audience().is_some_and(|audience| audience.alerts);
+        let length = if logs_packet { bytes.len() } else { bytes.len().min(BYTES_FOR_CONTROLLERS) };
+        let packet = (is_wanted && !state.findings.alerts.is_empty()).then(|| bytes[..length].into());
         for (signature, value, at) in state.findings.alerts.drain(..).filter(|_| R::MODE == Mode::Forward) {
             let at = at.unwrap_or(0);
             let kind = Kind {
@@ -182,6 +188,7 @@ impl<R: Recorder> Run<'_, '_, R> {
                 blocked,
                 count: 1,
                 packet: packet.clone(),
+                logs_packet,
             };
             state.stats.alerts += 1;
             if state.switch.settings.fold_alerts {

@@ -4,11 +4,14 @@
 //! rules need its whole datagram, or tracing. The recorder is a type parameter, so forwarding pays for neither of the
 //! others.
 
+mod controller;
 mod copies;
 mod credit;
 mod edit;
+mod group;
 mod inspect;
 mod judge;
+mod lists;
 mod lookup;
 mod neighbour;
 mod output;
@@ -25,10 +28,12 @@ use weir_facts::Condition;
 use weir_wire::{Flaw, Frame, Headers, Packet, Tuple};
 
 pub use credit::inspect_in_hindsight;
+pub use lists::packet_out;
 pub use reject::Refusals;
 pub use shortcut::{Settled, forward, only_connection};
 pub use track::Tracks;
 
+use crate::action_set::ActionSet;
 use crate::cache::{Cache, Cursor};
 use crate::clock::Clock;
 use crate::connections::{Connections, Key, Role};
@@ -38,12 +43,15 @@ use crate::learning::Station;
 use crate::neighbours::Waiter;
 use crate::pipeline::Step;
 use crate::security::{Findings, Inspectors};
-use crate::{Action, Judgement, Note, Outbox, Pipeline, Ports, Reason, Stats, Switch, Traffic};
+use crate::upcall::Conditions;
+use crate::{Action, Judgement, Note, Outbox, Pipeline, Ports, Reason, Stats, Switch, TableCounters, Traffic};
 
+use controller::Acting;
 use copies::Flood;
 
 const MAX_LOOKUPS: u32 = 4096;
 const MAX_DEPTH: u32 = 64;
+const MAX_OUTPUTS: u16 = 4096;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Mode {
@@ -67,6 +75,10 @@ pub trait Recorder {
     /// Called with what each lookup finds.
     #[inline(always)]
     fn met(&mut self, _rule: Option<u32>) {}
+
+    /// Called with the place in its group of each bucket that is run.
+    #[inline(always)]
+    fn chose(&mut self, _bucket: u32) {}
 
     #[inline(always)]
     fn sent(&mut self, _port: u32) {}
@@ -136,7 +148,11 @@ impl Recorder for Probe {
 /// What packets change in a worker.
 pub struct State {
     pub switch: Arc<Switch>,
+    pub worker: usize,
     pub ports: Ports,
+    pub conditions: Conditions,
+    /// Empty between packets.
+    pub action_set: ActionSet,
     pub now: u64,
     /// Counts the packets that security actions have seen.
     pub serial: u64,
@@ -150,6 +166,8 @@ pub struct State {
     pub folder: Folder,
     pub docket: Docket,
     pub rule_counters: Vec<Traffic>,
+    /// What the counters of the rules do not tell: the misses, and what rules that are gone have matched.
+    pub table_counters: Box<[TableCounters; 256]>,
     pub stats: Stats,
     /// Frames whose next hop has answered, to be run again.
     pub released: Vec<Waiter>,
@@ -215,6 +233,10 @@ pub enum Stop {
     Done,
     /// The packet is a fragment, and a rule or an action needs more than it has.
     NeedsDatagram,
+    /// Ends only the copy that is running, if it is one. Its action set is still run.
+    Exit,
+    /// The same, without the action set.
+    Dropped,
 }
 
 /// What became of a packet.
@@ -271,6 +293,9 @@ pub struct Run<'a, 'buffer, R> {
     is_answered: bool,
     /// The rule that it met last, or whose security action has stopped it.
     last_flow: Option<u32>,
+    acting: Acting,
+    /// Those after the first.
+    outputs: u16,
     fate: Fate,
 }
 
@@ -303,6 +328,8 @@ impl<'a, 'buffer, R: Recorder> Run<'a, 'buffer, R> {
             has_kept_link: false,
             is_answered: false,
             last_flow: None,
+            acting: Acting::default(),
+            outputs: 0,
             fate: Fate { sent: false, needs_datagram: false, reason: Reason::NoRule, culprit: "", weight },
         }
     }
@@ -315,14 +342,35 @@ impl<'a, 'buffer, R: Recorder> Run<'a, 'buffer, R> {
         recorder: &'a mut R,
         job: Job<'a, 'buffer>,
     ) -> Fate {
+        Self::whole(
+            pipeline,
+            state,
+            outbox,
+            recorder,
+            job,
+            #[inline(always)]
+            |run| run.tables(0, true),
+        )
+    }
+
+    /// Runs a packet from its first action, to which `start` leads, to its end.
+    #[inline(always)]
+    fn whole(
+        pipeline: &'a Pipeline,
+        state: &'a mut State,
+        outbox: &'a mut Outbox,
+        recorder: &'a mut R,
+        job: Job<'a, 'buffer>,
+        start: impl FnOnce(&mut Self) -> Result<(), Stop>,
+    ) -> Fate {
         let mut run = Self::new(pipeline, state, outbox, recorder, job);
         let tracking = run.state.tracks.enabled && R::MODE != Mode::Probe;
         if tracking {
             run.begin_tracking();
         }
-        if let Err(stop) = run.tables(0, true) {
-            run.fate.needs_datagram = stop == Stop::NeedsDatagram;
-            run.recorder.cut_short();
+        let outcome = start(&mut run);
+        if outcome.is_err() || !run.state.action_set.is_empty() {
+            run.fate.needs_datagram = run.conclude(outcome, 0) == Err(Stop::NeedsDatagram);
         }
         let is_curious = R::MODE == Mode::Trace || R::IS_WITNESS;
         if !run.fate.sent && (pipeline.needs.verdicts || is_curious || run.state.switch.settings.decisions) {
@@ -345,6 +393,7 @@ impl<'a, 'buffer, R: Recorder> Run<'a, 'buffer, R> {
     fn tables(&mut self, mut table: u8, last: bool) -> Result<(), Stop> {
         let pipeline = self.pipeline;
         'lookups: while let Some(rule) = self.lookup(table)? {
+            self.acting = Acting { rule: Some(rule), is_deferred: false };
             let mut steps = pipeline.programs[rule as usize].iter();
             while let Some(step) = steps.next() {
                 let ends_rule = steps.len() == 0;
@@ -383,6 +432,12 @@ impl<'a, 'buffer, R: Recorder> Run<'a, 'buffer, R> {
                         }
                         self.prepared.headers.key.clear_tracking();
                     }
+                    Step::Act(Action::Group(id)) => {
+                        self.group(*id, ends_rule && last)?;
+                        if !ends_rule {
+                            self.recorder.note(|| Note::Resumed { rule });
+                        }
+                    }
                     Step::Act(Action::Verdict(ruling)) => self.pronounce(rule, ruling),
                     Step::Inspect(inspection) => self.inspect(inspection)?,
                     Step::Act(action) => {
@@ -393,7 +448,13 @@ impl<'a, 'buffer, R: Recorder> Run<'a, 'buffer, R> {
                     }
                 }
             }
-            break;
+            return Ok(());
+        }
+        if R::MODE == Mode::Forward {
+            self.state.table_counters[usize::from(table)].lookups += self.fate.weight.packets;
+        }
+        if last {
+            self.clear_actions();
         }
         Ok(())
     }
@@ -404,7 +465,9 @@ impl<'a, 'buffer, R: Recorder> Run<'a, 'buffer, R> {
             return Err(self.stop(Reason::TooManyLookups));
         }
         self.depth += 1;
+        let acting = self.acting;
         self.tables(table, last)?;
+        self.acting = acting;
         // An entry knows only what follows from the table at which it was opened.
         if self.cursor_depth == self.depth {
             self.cursor = Cursor::default();

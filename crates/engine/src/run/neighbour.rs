@@ -123,7 +123,10 @@ impl<R: Recorder> Run<'_, '_, R> {
             prepared.headers.key.set(Field::Metadata, self.prepared.headers.key.get(Field::Metadata));
             self.state.aside(|state| {
                 let job = Job { frame, prepared, position: None };
-                let _ = Run::new(self.pipeline, state, self.outbox, &mut Forward, job).tables(table, true);
+                let recorder = &mut Forward;
+                let mut run = Run::new(self.pipeline, state, self.outbox, recorder, job);
+                let outcome = run.tables(table, true);
+                let _ = run.conclude(outcome, 0);
             });
         }
     }
@@ -186,7 +189,9 @@ impl super::State {
     fn aside(&mut self, run: impl FnOnce(&mut Self)) {
         let (tracks, refusals) = (std::mem::take(&mut self.tracks), std::mem::take(&mut self.refusals));
         let verdicts = (self.docket.latest.take(), self.docket.delivered.take());
+        let action_set = std::mem::take(&mut self.action_set);
         run(self);
+        self.action_set = action_set;
         (self.tracks, self.refusals, (self.docket.latest, self.docket.delivered)) = (tracks, refusals, verdicts);
     }
 }

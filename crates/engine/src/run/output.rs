@@ -2,9 +2,9 @@
 
 use weir_wire::{Layer, Meta, Reassembled, fragment};
 
-use super::{Mode, Recorder, Run};
+use super::{MAX_OUTPUTS, Mode, Recorder, Run};
 use crate::learning::Link;
-use crate::{Destination, Note, Ports, Reason, port};
+use crate::{Controller, Destination, Note, Ports, Reason, port};
 
 impl<R: Recorder> Run<'_, '_, R> {
     #[inline(always)]
@@ -21,9 +21,13 @@ impl<R: Recorder> Run<'_, '_, R> {
 
     fn output_reserved(&mut self, port: u32) {
         match port {
+            port::CONTROLLER => self.controller(&Controller::default()),
+            port::IN_PORT if self.prepared.headers.key.in_port() == port::CONTROLLER => {
+                self.controller(&Controller::default())
+            }
             port::IN_PORT => self.send_if_present(self.prepared.headers.key.in_port()),
             port::NORMAL => self.normal(),
-            port::FLOOD => self.flood(),
+            port::FLOOD | port::ALL => self.flood(),
             _ => self.not_sent(Reason::NoSuchPort),
         }
     }
@@ -50,7 +54,7 @@ impl<R: Recorder> Run<'_, '_, R> {
         let (macs, now) = (&self.state.switch.macs, self.state.now);
         let stations @ [sender, receiver] = macs.stations(link, domain);
         self.recorder.switched(stations);
-        if R::MODE == Mode::Forward {
+        if R::MODE == Mode::Forward && !matches!(in_port, port::CONTROLLER | port::ANY) {
             macs.learn(sender, in_port, now);
         }
         match macs.port_of(receiver, now) {
@@ -77,7 +81,10 @@ impl<R: Recorder> Run<'_, '_, R> {
     }
 
     #[inline(always)]
-    fn send(&mut self, port: u32) {
+    pub(super) fn send(&mut self, port: u32) {
+        if self.fate.sent && !self.may_send_again() {
+            return;
+        }
         self.fate.sent = true;
         self.recorder.sent(port);
         self.recorder.note(|| Note::Sent { port, frame: self.frame.bytes().to_vec() });
@@ -86,6 +93,12 @@ impl<R: Recorder> Run<'_, '_, R> {
             None => self.outbox.send(Destination::Port(port), self.frame, self.position),
             Some(reassembled) => self.send_fragments(port, reassembled),
         }
+    }
+
+    #[inline(always)]
+    pub(super) fn may_send_again(&mut self) -> bool {
+        self.outputs = self.outputs.saturating_add(1);
+        self.outputs < MAX_OUTPUTS
     }
 
     #[cold]

@@ -40,6 +40,10 @@ impl Recorder for Learner {
         self.complete &= self.way.meet(rule).is_some();
     }
 
+    fn chose(&mut self, bucket: u32) {
+        self.met(Some(bucket));
+    }
+
     fn crossed(&mut self, port: u32, vlan: u16) {
         self.way.crossed = Some((port, vlan));
     }
@@ -156,7 +160,15 @@ impl Run<'_, '_, Settled> {
                 Op::Audited(rule) => {
                     self.state.docket.audited[*rule as usize] += weight.packets * u64::from(self.fate.sent)
                 }
-                Op::Missed => self.fate.reason = Reason::NoRule,
+                Op::Missed(table) => {
+                    self.state.table_counters[usize::from(*table)].lookups += weight.packets;
+                    self.fate.reason = Reason::NoRule;
+                }
+                Op::Grouped(entry, bucket) => {
+                    entry.counters.add(self.state.worker, bucket.map(usize::from), weight);
+                    self.fate.reason = Reason::Rule;
+                }
+                Op::Concluded => self.fate.reason = Reason::Rule,
                 Op::Translate => self.translate_settled(*self.recorder),
                 Op::Edit(action) => _ = self.edit(action)?,
                 Op::Inspect(inspection) => self.inspect(inspection)?,

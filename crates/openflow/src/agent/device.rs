@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+pub use weir_engine::Audience;
 use weir_engine::security::{Meter, Reading};
 use weir_engine::{PacketOut, Pipeline, PortConfig, TableCounters, Traffic};
 use weir_wire::build::Mac;
@@ -36,13 +37,6 @@ pub trait Device {
 
     /// Says whether any controller wants packet-ins, those for a TTL that has run out, and alerts.
     fn set_audience(&mut self, audience: Audience);
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Audience {
-    pub packet_ins: bool,
-    pub invalid_ttl: bool,
-    pub alerts: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

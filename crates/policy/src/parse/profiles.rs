@@ -38,7 +38,8 @@ impl<'a> Reader<'a> {
     pub(super) fn profile_entries(&mut self, section: &'a Node<'a>) -> Parsed<'a, ()> {
         let kinds = kinds(self.registered);
         for entry in section.entries("profiles")? {
-            let inspectors = self.attempt(|_| entry.key.name().and_then(|_| profile(&entry.value, &kinds))).unwrap_or_default();
+            let inspectors =
+                self.attempt(|_| entry.key.name().and_then(|_| profile(&entry.value, &kinds))).unwrap_or_default();
             self.profiles.insert(entry.name(), self.policy.profiles.len());
             self.policy.profiles.push(Profile { name: entry.name().into(), place: entry.key.place, inspectors });
         }

@@ -61,7 +61,10 @@ fn it_works_from_a_policy() {
 fn it_works_over_openflow() {
     let sweep = WireAction::Text("sec_sweep(hosts=3,time=10,by=src,policy=discard)".into());
     let mut bytes = Vec::new();
-    Instruction::encode_all(&[Instruction::ApplyActions(vec![sweep, WireAction::Output { port: 2, max_len: 0 }])], &mut bytes);
+    Instruction::encode_all(
+        &[Instruction::ApplyActions(vec![sweep, WireAction::Output { port: 2, max_len: 0 }])],
+        &mut bytes,
+    );
 
     let mut vocabulary = Vocabulary { kinds: &ACTIONS, files: files(), learning: learning().into() };
     let (received, rule) = (Instruction::decode_all(&bytes).unwrap(), Rule::default());

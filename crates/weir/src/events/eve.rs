@@ -269,7 +269,7 @@ fn alert_line(alert: &Alert) -> Line<'_> {
             references: &signature.references,
             parties,
         },
-        packet: alert.packet.as_deref().map(saved),
+        packet: alert.packet.as_deref().filter(|_| alert.logs_packet).map(saved),
         weir: Detection {
             detector: alert.detector,
             cookie: alert.cookie,

@@ -22,6 +22,7 @@ fn alert(number: u64) -> Alert {
     let (name, category) = ("a \"scan\"\n".into(), "Scans".into());
     Alert {
         app: None,
+        logs_packet: true,
         time: TIME,
         packet_number: number,
         in_port: 1,

@@ -126,6 +126,22 @@ enum Step {
         changes: Vec<Change>,
         frame: String,
     },
+    /// No bucket means that none is live. They are counted from 0.
+    Group {
+        group: u32,
+        kind: String,
+        bucket: Option<u32>,
+    },
+    /// No rate means that the packet is within all bands. A band that does not remark drops.
+    Meter {
+        meter: u32,
+        rate: Option<u32>,
+        remark: Option<u8>,
+    },
+    /// The action set runs.
+    ActionSet {
+        actions: usize,
+    },
     NoOutput {
         reason: String,
     },
@@ -237,6 +253,11 @@ fn step(note: &Note, rules: &[Rule], original: &[u8]) -> Step {
             let packet = described.split_once(',').map_or("", |(_, behind_port)| behind_port).to_owned();
             Step::Reject { port, packet, frame: hex(frame) }
         }
+        Note::Bucket { group, kind, bucket } => Step::Group { group, kind: kind.name().into(), bucket },
+        Note::Metered { meter, band } => {
+            Step::Meter { meter, rate: band.map(|band| band.rate), remark: band.and_then(|band| band.remark) }
+        }
+        Note::ActionSet(ref actions) => Step::ActionSet { actions: actions.len() },
         Note::NotSent(reason) => Step::NoOutput { reason: name(reason) },
     }
 }

@@ -105,6 +105,16 @@ impl Display for Step {
                 let mut unusual = reason.iter().filter(|&reason| reason != Reason::Rule.name());
                 unusual.try_for_each(|reason| write!(out, ": {}", because(reason)))
             }
+            Step::Group { group, kind, bucket: Some(bucket) } => {
+                write!(out, "\ngroup {group} ({kind}): bucket {bucket}")
+            }
+            Step::Group { group, kind, bucket: None } => write!(out, "\ngroup {group} ({kind}): no live bucket"),
+            Step::Meter { meter, rate: None, .. } => write!(out, "    -> meter {meter} lets it pass"),
+            Step::Meter { meter, rate: Some(rate), remark } => {
+                let verb = if remark.is_some() { "remarks" } else { "drops" };
+                write!(out, "    -> meter {meter}: its band of rate {rate} {verb} it")
+            }
+            Step::ActionSet { actions } => write!(out, "\naction set: {actions}"),
             Step::NoOutput { reason } if reason == Reason::IngressPort.name() => {
                 write!(out, "    -> not sent back to the port that it came in on")
             }
