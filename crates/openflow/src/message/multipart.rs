@@ -2,8 +2,8 @@
 
 use weir_engine::Traffic;
 
-use super::layout::{Name, Property, Record, Wire, cut, layout, tagged};
-use super::{Age, Band, Bucket, Experimenter, FlowFilter, HEADER_BYTES, MAX_MESSAGE_BYTES, PortDescription, Subject};
+use super::layout::{Name, Property, Record, Wire, cut, layout, put_length, tagged};
+use super::{Age, Band, Body, Message, Bucket, Experimenter, FlowFilter, HEADER_BYTES, MAX_MESSAGE_BYTES, PortDescription, Subject};
 use crate::error::{BadRequest, Refusal, TableFeaturesFailed};
 use crate::flow::{Instruction, WireMatch};
 
@@ -79,6 +79,36 @@ macro_rules! parts {
 }
 
 parts!(Request Reply);
+
+/// Appends a reply in as many parts as its records need, or nothing if one of them is too long for any.
+pub(crate) fn encode_parts<T: Wire>(
+    xid: u32,
+    reply: fn(Vec<T>) -> Reply,
+    records: impl IntoIterator<Item = T>,
+    out: &mut Vec<u8>,
+) -> Result<(), Refusal> {
+    let (first, mut start) = (out.len(), out.len());
+    let empty = Message::new(xid, Body::MultipartReply(Part { more: false, body: reply(Vec::new()) }));
+    empty.encode(out)?;
+    for record in records {
+        let end = out.len();
+        record.put(out);
+        if out.len() - start > MAX_MESSAGE_BYTES {
+            let record = out.split_off(end);
+            out[start + HEADER_BYTES + 2..][..2].copy_from_slice(&MORE.to_be_bytes());
+            put_length(out, start, 2);
+            start = end;
+            empty.encode(out)?;
+            record.put(out);
+        }
+        if out.len() - start > MAX_MESSAGE_BYTES {
+            out.truncate(first);
+            return Err(BadRequest::BadLen.because("an entry is too large to be reported in a message"));
+        }
+    }
+    put_length(out, start, 2);
+    Ok(())
+}
 
 layout! {
     QueueFilter {
