@@ -12,6 +12,7 @@ const TARGETS: &[&[FuzzTarget]] = &[
     weir_facts::fuzz::TARGETS,
     weir_signatures::fuzz::TARGETS,
     weir_mptcp::fuzz::TARGETS,
+    weir_openflow::fuzz::TARGETS,
     weir_policy::fuzz::TARGETS,
 ];
 

@@ -5,6 +5,7 @@
 pub mod agent;
 pub mod error;
 pub mod flow;
+pub mod fuzz;
 pub mod message;
 mod text;
 

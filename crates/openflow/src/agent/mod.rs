@@ -13,6 +13,7 @@ mod features;
 mod flows;
 mod groups;
 mod meters;
+pub(crate) mod model;
 mod peer;
 mod ports;
 mod reports;
@@ -20,6 +21,8 @@ mod requests;
 mod selection;
 mod session;
 mod statistics;
+#[cfg(test)]
+pub(crate) mod tests;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

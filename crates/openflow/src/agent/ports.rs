@@ -114,7 +114,13 @@ impl Agent {
             collisions: UNKNOWN,
             age: self.age(self.ports.get(&stats.number).map_or(call.now, |&(_, since)| since), call.now),
         };
-        Ok(call.device.port_stats().into_iter().filter(|it| wanted == ANY || it.number == wanted).map(describe).collect())
+        Ok(call
+            .device
+            .port_stats()
+            .into_iter()
+            .filter(|it| wanted == ANY || it.number == wanted)
+            .map(describe)
+            .collect())
     }
 
     fn queues(&self, call: &mut Call, port: u32) -> Result<impl Iterator<Item = Queue>, Refusal> {

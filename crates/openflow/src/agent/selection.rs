@@ -19,7 +19,8 @@ impl Selection {
     /// The flows that ask for at least what the match asks for.
     pub fn loosely<'a>(&self, tables: &'a Tables) -> impl Iterator<Item = (u32, &'a Rule)> {
         let rules = tables.rules(Some(self.table).filter(|&table| table != ALL_TABLES));
-        rules.filter(|(_, rule)| self.has_cookie(rule) && covers(&self.matches, &rule.matches) && self.has_outputs(rule))
+        rules
+            .filter(|(_, rule)| self.has_cookie(rule) && covers(&self.matches, &rule.matches) && self.has_outputs(rule))
     }
 
     /// The flows with exactly this match and priority.

@@ -3,9 +3,7 @@
 use super::layout::{Property, Wire, layout, tagged};
 use super::{Alert, Subscription};
 use crate::error::{BadRequest, ONF, Refusal};
-use crate::flow::{WEIR, WireMatch};
-
-const NICIRA: u32 = 0x2320;
+use crate::flow::{NICIRA, WEIR, WireMatch};
 
 layout! {
     /// Also the body of an experimenter's multipart request or reply.

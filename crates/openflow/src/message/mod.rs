@@ -3,6 +3,8 @@
 //! Decoding checks lengths and types, and not what the values mean: commands, flags and reasons stay numbers, which
 //! [`numbers`] names. So what was decoded encodes to the same bytes, but for padding.
 
+#[cfg(test)]
+mod corpus;
 mod entries;
 mod extensions;
 mod layout;

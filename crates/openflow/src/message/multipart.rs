@@ -3,7 +3,10 @@
 use weir_engine::Traffic;
 
 use super::layout::{Name, Property, Record, Wire, cut, layout, put_length, tagged};
-use super::{Age, Band, Body, Message, Bucket, Experimenter, FlowFilter, HEADER_BYTES, MAX_MESSAGE_BYTES, PortDescription, Subject};
+use super::{
+    Age, Band, Body, Bucket, Experimenter, FlowFilter, HEADER_BYTES, MAX_MESSAGE_BYTES, Message, PortDescription,
+    Subject,
+};
 use crate::error::{BadRequest, Refusal, TableFeaturesFailed};
 use crate::flow::{Instruction, WireMatch};
 
