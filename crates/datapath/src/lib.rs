@@ -7,6 +7,7 @@
 
 mod assist;
 mod clock;
+mod controllers;
 mod host;
 mod huge_pages;
 mod kernel;
@@ -51,8 +52,8 @@ pub use crate::ports::{PortError, PortLink};
 use crate::report::Share;
 pub use crate::report::{Report, WorkerReport};
 use crate::restart::{Adopted, Inheritance};
-pub use crate::worker::EventSink;
 use crate::worker::{Crew, Desk, Thread};
+pub use crate::worker::{EventSink, UpcallSink};
 
 /// The places in a connection table that one job looks at.
 const PAGE: usize = 1024;
@@ -99,6 +100,7 @@ impl Datapath {
         on_link: impl Fn(&PortLink) + Send + 'static,
     ) -> io::Result<Self> {
         libbpf_rs::set_print(None);
+        switch.set_audience(Default::default());
         let (workers, clock) = (switch.settings().workers, Clock::new());
         let Inheritance { leftovers, kernel, connections, offload_error, adoption_error } =
             Inheritance::take(&options, clock)?;

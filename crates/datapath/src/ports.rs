@@ -6,7 +6,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use weir_engine::queues::Plan;
-use weir_engine::{Switch, port};
+use weir_engine::{PortConfig, Switch, port};
+use weir_wire::build::Mac;
 
 use crate::host::{Host, HostPlan};
 use crate::leftovers::Leftover;
@@ -43,6 +44,10 @@ pub struct PortLink {
     pub interface: Interface,
     pub state: LinkState,
     pub mtu: Option<u32>,
+    pub mac: Option<Mac>,
+    /// In kbit/s.
+    pub speed: Option<u32>,
+    pub config: PortConfig,
 }
 
 pub struct PortTable {
@@ -187,6 +192,21 @@ impl PortTable {
         self.shapers.iter().filter_map(|(&number, (_, shaper))| shaper.report(number)).collect()
     }
 
+    pub fn set_config(&mut self, number: u32, config: PortConfig) -> Result<PortLink, PortError> {
+        let device = self.devices.get_mut(&number).ok_or(PortError::NoPort)?;
+        device.set_config(config)?;
+        let (config, exit) = (device.config, device.exit.filter(|_| !self.shapers.contains_key(&number)));
+        self.crew.revise(|| {
+            move |thread| {
+                thread.set_config(number, config);
+                thread.set_exit(number, exit);
+            }
+        });
+        // The thread that watches the links finds the new state, and reports it.
+        self.crew.alarm.ring();
+        Ok(PortLink { config, ..link_of(number, device) })
+    }
+
     pub fn set_wires(&mut self, all: &[[u32; 2]]) {
         self.wires.retain(|wire| all.contains(&wire.ends));
         for &ends in all {
@@ -210,7 +230,7 @@ impl PortTable {
             );
         }
         for (number, device) in &mut self.devices {
-            let holds = held.contains(number);
+            let holds = held.contains(number) || device.config.is_down;
             if !holds || device.state != LinkState::HeldDown {
                 // An interface that cannot be set is gone, or will show as down.
                 let _ = device.hold_down(holds);
@@ -337,5 +357,13 @@ fn install(crew: &Crew, number: u32, queues: Vec<Queue>) {
 }
 
 fn link_of(number: u32, device: &Device) -> PortLink {
-    PortLink { number, interface: device.interface.clone(), state: device.state.clone(), mtu: device.mtu }
+    PortLink {
+        number,
+        interface: device.interface.clone(),
+        state: device.state.clone(),
+        mtu: device.mtu,
+        mac: device.mac,
+        speed: device.speed,
+        config: device.shown_config(),
+    }
 }

@@ -223,7 +223,6 @@ impl Action {
             Action::Output(_) | Action::Resubmit(_) | Action::CtClear | Action::Security(_) => false,
             Action::Verdict(_) | Action::Reject => false,
             Action::Quarantine | Action::SetQueue(_) | Action::PopQueue => false,
-            Action::Quarantine => false,
             Action::Controller(_) | Action::WriteActions(_) | Action::ClearActions => false,
             Action::Set { field: VlanTci, value, mask } => value & mask & u128::from(VLAN_PRESENT) == 0,
             Action::Set { field, .. } => {

@@ -10,6 +10,7 @@ use super::{Nic, Survey};
 use crate::kernel::socket::Socket;
 use crate::kernel::{During, check};
 
+const GSET: u32 = 0x01;
 const GFLAGS: u32 = 0x25;
 const GRXCLSRLCNT: u32 = 0x2e;
 const GRXCLSRULE: u32 = 0x2f;
@@ -30,6 +31,9 @@ const RING_COOKIE: usize = 168;
 const LOCATION: usize = 176;
 const RULE_COUNT: usize = 184;
 const RULE_LOCATIONS: usize = 188;
+
+/// In `struct ethtool_cmd`, the low and the high half of the speed.
+const SPEED: [usize; 2] = [12, 28];
 
 pub struct Ethtool {
     socket: Socket,
@@ -93,6 +97,14 @@ impl Ethtool {
         let mut name = [0; libc::IFNAMSIZ];
         name[..libc::IFNAMSIZ - 1].iter_mut().zip(interface.bytes()).for_each(|(to, byte)| *to = byte as _);
         Ok(Self { socket: Socket::new(libc::AF_NETLINK, libc::NETLINK_ROUTE)?, name })
+    }
+
+    /// In kbit/s.
+    pub fn speed(&self) -> Option<u32> {
+        let settings = self.call(Request::new(GSET, 0)).ok()?;
+        let [low, high] = SPEED.map(|at| u32::from(u16::from_ne_bytes(settings.bytes(at))));
+        // An unknown speed has all bits set.
+        (high << 16 | low).checked_mul(1000).filter(|&speed| speed > 0)
     }
 
     fn call(&self, mut request: Request) -> io::Result<Request> {

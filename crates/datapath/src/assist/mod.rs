@@ -16,7 +16,7 @@ use std::time::{Duration, Instant};
 use weir_engine::Worker;
 use weir_engine::balance::Steer;
 
-use self::ethtool::Ethtool;
+pub use self::ethtool::Ethtool;
 use self::steering::Steering;
 use crate::ports::PortTable;
 use crate::worker::Crew;

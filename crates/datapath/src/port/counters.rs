@@ -16,6 +16,8 @@ pub enum PortDrop {
     /// It was offloaded in a way that cannot be carried or finished.
     Offload,
     LinkDown,
+    /// A controller has set the port to receive nothing, or to send nothing.
+    Blocked,
     /// It was longer than the link's MTU allows.
     TxOversize,
     TxQueueFull,
@@ -37,11 +39,12 @@ pub enum PortDrop {
 }
 
 impl PortDrop {
-    const ALL: [Self; 14] = [
+    const ALL: [Self; 15] = [
         Self::RxOverrun,
         Self::RxOversize,
         Self::Offload,
         Self::LinkDown,
+        Self::Blocked,
         Self::TxOversize,
         Self::TxQueueFull,
         Self::TxError,
@@ -60,6 +63,7 @@ impl PortDrop {
             Self::RxOversize => "rx_oversize",
             Self::Offload => "unsupported_offload",
             Self::LinkDown => "link_down",
+            Self::Blocked => "blocked",
             Self::TxOversize => "tx_oversize",
             Self::TxQueueFull => "tx_queue_full",
             Self::TxError => "tx_error",

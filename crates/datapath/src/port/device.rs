@@ -6,12 +6,14 @@ use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 
-use weir_engine::port;
+use weir_engine::{PortConfig, port};
+use weir_wire::build::Mac;
 
 use super::tap::Tap;
 use super::vxlan::{self, Endpoints, Tunnel, Vxlan};
 use super::xdp::Redirect;
 use super::{Interface, MAX_FRAME, PortKind, Queue, Steering, packet, xdp};
+use crate::assist::Ethtool;
 use crate::kernel::During;
 use crate::kernel::isolation::{self, Claim, Isolation, Label};
 use crate::kernel::link::Link;
@@ -23,7 +25,7 @@ pub enum LinkState {
     Up,
     NoCarrier,
     Down,
-    /// The switch has set it down, because the other end of its wire has no link.
+    /// The switch has set it down, because the other end of its wire has no link or a controller has asked.
     HeldDown,
     /// No interface has the port's name.
     Missing,
@@ -73,6 +75,10 @@ pub struct Device {
     pub exit: Option<Exit>,
     /// If set, another interface that takes the name is not this port's.
     pub only: Option<u32>,
+    pub mac: Option<Mac>,
+    /// In kbit/s, as it was when the link came up.
+    pub speed: Option<u32>,
+    pub config: PortConfig,
     label: Label,
     setting: Setting,
     /// The interface as it was when the queues were opened.
@@ -99,6 +105,9 @@ impl Device {
             mtu,
             exit,
             only,
+            mac: None,
+            speed: None,
+            config: PortConfig::default(),
             label,
             setting,
             opened,
@@ -149,6 +158,30 @@ impl Device {
         }
     }
 
+    /// What is asked of it, and that it is down if its owner has set it so.
+    pub fn shown_config(&self) -> PortConfig {
+        PortConfig { is_down: self.config.is_down || self.state == LinkState::Down, ..self.config }
+    }
+
+    /// The state follows with the next refresh.
+    pub fn set_config(&mut self, config: PortConfig) -> io::Result<()> {
+        let is_change = config.is_down != self.shown_config().is_down;
+        if let Some(&(index, _)) = self.hold.as_ref().filter(|_| is_change) {
+            self.hold_down(config.is_down)?;
+            if !config.is_down {
+                Link::set_flag(index, libc::IFF_UP, true)?;
+            }
+        }
+        self.config = PortConfig { is_down: if is_change { config.is_down } else { self.config.is_down }, ..config };
+        self.exit = self.exit.filter(|_| self.is_open());
+        Ok(())
+    }
+
+    /// The kernel knows nothing of a port's configuration, so it may use only those that are open both ways.
+    fn is_open(&self) -> bool {
+        !(self.config.is_down || self.config.receives_nothing || self.config.sends_nothing)
+    }
+
     pub fn is_held_down(&self) -> bool {
         matches!(&self.hold, Some((_, Hold::Isolated(isolation))) if isolation.is_held_down())
     }
@@ -174,11 +207,22 @@ impl Device {
             PortKind::Vxlan(options) => self.refresh_tunnel(options, install),
             PortKind::Packet | PortKind::Xdp => self.refresh_link(install),
         };
+        let was_up = self.state == LinkState::Up;
+        self.exit = self.exit.filter(|_| self.is_open());
         self.state = match &outcome {
+            Ok(LinkState::Up | LinkState::NoCarrier | LinkState::Moved)
+                if self.config.is_down && !self.is_isolated() =>
+            {
+                LinkState::HeldDown
+            }
             Ok(LinkState::Down) if self.is_held_down() => LinkState::HeldDown,
             Ok(state) => state.clone(),
             Err(error) => LinkState::Failed(error.to_string()),
         };
+        if was_up != (self.state == LinkState::Up) {
+            let ethtool = Ethtool::new(&self.interface.name).ok().filter(|_| !was_up);
+            self.speed = ethtool.and_then(|ethtool| ethtool.speed());
+        }
         outcome.map(drop).inspect_err(|_| self.close(install))
     }
 
@@ -257,6 +301,10 @@ impl Device {
         Ok(Link { is_up: true, has_carrier: true, ..link })
     }
 
+    fn is_isolated(&self) -> bool {
+        matches!(self.hold, Some((_, Hold::Isolated(_))))
+    }
+
     fn holds(&self, link: &Link) -> bool {
         self.hold.as_ref().is_some_and(|&(index, _)| index == link.index)
     }
@@ -264,6 +312,7 @@ impl Device {
     /// Takes hold of the interface that now has the port's name, and lets go of any other.
     fn follow(&mut self, link: Option<&Link>) -> io::Result<()> {
         self.mtu = link.map(|link| link.mtu);
+        self.mac = link.and_then(|link| link.mac).or(self.mac);
         if link.is_some_and(|link| self.holds(link)) {
             return Ok(());
         }

@@ -25,11 +25,13 @@ use arrayvec::ArrayVec;
 use weir_engine::Traffic;
 use weir_wire::{Frame, HEADROOM, Meta};
 
+pub use checksum::finish_checksum;
 pub use counters::{PortCounters, PortDrop};
 pub use device::{Device, LinkState, Setting};
 pub use egress::{Egress, traffic};
 pub use ingress::admit;
 pub use packet::Steering;
+pub use segment::Segmentation;
 pub use shaper::{PortQueues, Shaper};
 pub use spec::{Interface, InterfaceError, PortKind};
 pub use vxlan::Vxlan;

@@ -43,9 +43,18 @@ impl Desk {
     /// Has the worker do something between two bursts. It forwards nothing meanwhile, so a job must be short.
     pub fn ask<T: Send + 'static>(&self, job: impl FnOnce(&mut Thread) -> T + Send + 'static) -> Pending<T> {
         let (result, pending) = mpsc::sync_channel(1);
-        lock(&self.jobs).push(Box::new(move |thread| drop(result.send(job(thread)))));
-        self.notify();
+        self.tell(move |thread| drop(result.send(job(thread))));
         Pending(pending)
+    }
+
+    /// The same for a job that has no result. Gives the number of jobs that wait.
+    pub fn tell(&self, job: impl FnOnce(&mut Thread) + Send + 'static) -> usize {
+        let mut jobs = lock(&self.jobs);
+        jobs.push(Box::new(job));
+        let waiting = jobs.len();
+        drop(jobs);
+        self.notify();
+        waiting
     }
 
     /// Each side sets its own flag before it reads the other's, so at least one of them sees that both are set.

@@ -11,13 +11,14 @@ mod load;
 mod outputs;
 mod parcels;
 mod shaping;
+mod upcalls;
 
 use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::time::Duration;
 use std::{iter, mem};
 
-use weir_engine::{Event, NEVER, Outbox, Ports, Worker};
+use weir_engine::{Event, NEVER, Outbox, PacketOut, PortConfig, Ports, Worker};
 use weir_wire::Meta;
 
 pub use self::desk::Desk;
@@ -26,6 +27,7 @@ use self::load::LoadMeter;
 pub use self::outputs::EventSink;
 use self::outputs::{Outlet, Outputs};
 use self::parcels::Parcels;
+pub use self::upcalls::UpcallSink;
 use crate::clock::Clock;
 use crate::kernel::doorbell::Doorbell;
 use crate::kernel::outwait_programs;
@@ -143,18 +145,22 @@ impl Thread {
                 continue;
             }
             frames += burst.len().max(1);
+            let is_deaf = self.outputs.ports.get(port).is_some_and(|outlet| outlet.config.receives_nothing);
             burst.retain(|frame| {
-                let counters = match frame.meta.in_port {
-                    own if own == *port => &mut counters,
+                let (counters, is_deaf) = match frame.meta.in_port {
+                    own if own == *port => (&mut counters, is_deaf),
                     other => match self.outputs.ports.get_mut(&other) {
-                        Some(outlet) => &mut outlet.counters,
+                        Some(outlet) => (&mut outlet.counters, outlet.config.receives_nothing),
                         None => return false,
                     },
                 };
-                admit(frame)
-                    .map(|traffic| counters.received += traffic)
-                    .map_err(|reason| counters.lose(reason, 1))
-                    .is_ok()
+                let admitted = admit(frame);
+                match admitted {
+                    Ok(traffic) if is_deaf => counters.lose(PortDrop::Blocked, traffic.packets),
+                    Ok(traffic) => counters.received += traffic,
+                    Err(reason) => counters.lose(reason, 1),
+                }
+                admitted.is_ok() && !is_deaf
             });
             if let Some(queue) = *queue {
                 self.engine.expect_from(*port, queue);
@@ -220,7 +226,14 @@ impl Thread {
         });
     }
 
+    pub fn send(&mut self, packet: &PacketOut) {
+        self.engine_now();
+        self.engine.send(packet, &mut self.outputs.outbox);
+        self.outputs.deliver(&[]);
+    }
+
     pub fn add_port(&mut self, port: u32) {
+        self.engine.set_link(port, false);
         self.outputs.ports.insert(port, Outlet::default());
         self.announce_ports();
     }
@@ -229,6 +242,8 @@ impl Thread {
     pub fn remove_port(&mut self, port: u32) {
         self.set_shaper(port, None);
         self.outputs.ports.remove(&port);
+        self.engine.set_link(port, true);
+        self.engine.allow_packet_ins(port, true);
         self.lender.iter_mut().for_each(|lender| _ = lender.counters.remove(&port));
         self.announce_ports();
     }
@@ -266,6 +281,17 @@ impl Thread {
     pub fn set_mtu(&mut self, port: u32, mtu: Option<u32>) {
         if let Some(outlet) = self.outputs.ports.get_mut(&port) {
             outlet.egress.mtu = mtu;
+            self.engine.set_link(port, mtu.is_some() && !outlet.config.is_down);
+        }
+    }
+
+    pub fn set_config(&mut self, port: u32, config: PortConfig) {
+        if let Some(outlet) = self.outputs.ports.get_mut(&port) {
+            let [receives_nothing, sends_nothing] =
+                [config.receives_nothing, config.sends_nothing].map(|is_set| is_set || config.is_down);
+            outlet.config = PortConfig { receives_nothing, sends_nothing, ..config };
+            self.engine.set_link(port, outlet.egress.mtu.is_some() && !config.is_down);
+            self.engine.allow_packet_ins(port, !config.makes_no_packet_ins);
         }
     }
 
