@@ -289,8 +289,8 @@ impl Property {
         while !from.rest.is_empty() {
             let (kind, body) = from.element()?;
             all.push(match (kind, body.rest) {
-                (0, &[high, low]) => Self::MaxLen(u16::from_be_bytes([high, low])),
-                (1, &[high, low]) => Self::Id(u16::from_be_bytes([high, low])),
+                (0, &[high, low] | &[high, low, _, _]) => Self::MaxLen(u16::from_be_bytes([high, low])),
+                (1, &[high, low] | &[high, low, _, _]) => Self::Id(u16::from_be_bytes([high, low])),
                 (2, &[reason]) => Self::Reason(reason),
                 (3, data) => Self::Userdata(data.into()),
                 (4, []) => Self::Pause,
@@ -302,8 +302,8 @@ impl Property {
 
     fn encode(&self, out: &mut Vec<u8>) {
         match *self {
-            Self::MaxLen(length) => out.element(0, |out| out.u16(length)),
-            Self::Id(id) => out.element(1, |out| out.u16(id)),
+            Self::MaxLen(length) => out.element(0, |out| out.u16(length).zeros(2)),
+            Self::Id(id) => out.element(1, |out| out.u16(id).zeros(2)),
             Self::Reason(reason) => out.element(2, |out| out.u8(reason)),
             Self::Userdata(ref data) => out.element(3, |out| out.bytes(data)),
             Self::Pause => out.element(4, |out| out),
