@@ -9,10 +9,9 @@ use super::oxm::EXPERIMENTER;
 use super::{Header, Oxm, WEIR, WireSlice};
 use crate::error::ONF;
 use crate::text::names::{Form, Name};
+use crate::text::widen_port;
 
 pub(super) const BASIC: u16 = 0x8000;
-/// OpenFlow 1.0 numbers its reserved ports from here on.
-const FIRST_SHORT_RESERVED: u16 = 0xff00;
 
 /// A field's number, the bytes of its value, and its name.
 type Row = (u8, u8, &'static str);
@@ -68,6 +67,7 @@ const CLASSES: [(u16, Option<u32>, &[Row]); 6] = [
     (EXPERIMENTER, Some(WEIR), &[(1, 4, "out_port"), (2, 2, "minute_of_week")]),
 ];
 
+#[derive(Debug)]
 pub(super) struct WireField {
     /// Without a mask.
     pub header: Header,
@@ -96,12 +96,8 @@ pub(super) fn find(Header { class, field, experimenter, .. }: Header) -> Result<
     })
 }
 
-pub(super) fn widen_port(short: u16) -> u32 {
-    if short >= FIRST_SHORT_RESERVED { u32::from(short) | 0xffff_0000 } else { short.into() }
-}
-
 pub(super) fn narrow_port(port: u32) -> Option<u16> {
-    Some(port as u16).filter(|&short| widen_port(short) == port)
+    Some(port as u16).filter(|&short| widen_port(short.into()) == port)
 }
 
 pub(super) fn number(bytes: &[u8]) -> u128 {
@@ -118,7 +114,7 @@ pub(super) enum Flaw {
 
 impl WireField {
     pub fn takes_mask(&self) -> bool {
-        !matches!(self.name.form, Form::Exact | Form::Port | Form::Exit | Form::Tos | Form::VlanPriority)
+        self.name.takes_mask() || self.name.form == Form::Fragment
     }
 
     /// The standard forbids it for the ingress port.
@@ -163,7 +159,7 @@ impl WireField {
             return Err(Flaw::Value);
         }
         if self.is_short_port() && mask & bits == bits {
-            return Ok((widen_port(value as u16).into(), Field::InPort.ones()));
+            return Ok((widen_port(value as u32).into(), Field::InPort.ones()));
         }
         Ok((self.name.place(value), self.name.place(mask & bits)))
     }
@@ -188,6 +184,16 @@ impl WireField {
     pub fn span(&self, WireSlice { offset, bits, .. }: WireSlice) -> Option<u128> {
         let is_within = bits > 0 && u32::from(offset) + u32::from(bits) <= 8 * u32::from(self.header.length);
         is_within.then(|| u128::MAX >> (128 - bits) << offset)
+    }
+
+    pub fn is_whole(&self, slice: WireSlice) -> bool {
+        self.span(slice).is_some_and(|span| self.wire_bits() & !span == 0)
+    }
+
+    /// The bits that `field[]` stands for. The one that says that there is a tag is not among them.
+    pub fn whole(&self) -> Slice {
+        let bits = self.name.place(self.wire_bits() & u128::MAX >> (128 - self.name.bits()));
+        Slice { field: self.name.field, offset: bits.trailing_zeros() as u8, bits: bits.count_ones() as u8 }
     }
 
     /// None if the key lacks some of the bits.

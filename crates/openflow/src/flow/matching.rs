@@ -11,7 +11,7 @@ use super::fields::{self, BASIC, Flaw, WireField};
 use super::oxm::EXPERIMENTER;
 use super::{Oxm, WEIR, WireMatch};
 use crate::error::{BadMatch, Refusal};
-use crate::text::names::Form;
+use crate::text::names::{FRAGMENTS, Form};
 use crate::text::needs::{Known, Need};
 use crate::text::{Vocabulary, parse_label, show_label};
 
@@ -85,8 +85,17 @@ fn condition(oxm: &Oxm) -> Result<Condition, Refusal> {
         Ok((value, _)) if field.name.form == Form::Port && !WireField::is_ingress(value) => {
             refuse(BadMatch::BadValue, "is no port that packets come from")
         }
+        Ok((value, mask @ 1..))
+            if field.name.form == Form::Fragment && !is_kind_of_fragment(value as u8, mask as u8) =>
+        {
+            refuse(BadMatch::BadValue, "is no kind of fragment")
+        }
         Ok((value, mask)) => Ok((field, value, mask)),
     }
+}
+
+fn is_kind_of_fragment(value: u8, mask: u8) -> bool {
+    FRAGMENTS.iter().any(|kind| (kind.1, kind.2) == (value, mask))
 }
 
 fn combine(conditions: &[Condition], known: &Known) -> Result<Match, Refusal> {

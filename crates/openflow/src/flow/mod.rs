@@ -8,15 +8,19 @@ mod action;
 mod cursor;
 mod fields;
 mod instruction;
+mod learn;
 mod lower;
 mod matching;
 mod nicira;
 mod oxm;
 mod raise;
+#[cfg(test)]
+mod tests;
 
 pub use action::WireAction;
 pub use instruction::Instruction;
-pub use nicira::{Nicira, Property, WireCt, WireLearn, WireNat, WireSource, WireSpec};
+pub use learn::{WireLearn, WireSource, WireSpec};
+pub use nicira::{Nicira, Property, WireCt, WireNat};
 pub use oxm::{Header, Oxm, WireMatch, WireSlice};
 
 /// weir's experimenter id: the locally administered OUI that spells "wei", with its group bit cleared.

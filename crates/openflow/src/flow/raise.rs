@@ -12,7 +12,7 @@ use super::lower::NO_TABLE;
 use super::{Instruction, Nicira, Property, WireAction, WireCt, WireLearn, WireNat, WireSlice, WireSource, WireSpec};
 use crate::text::names::Form;
 use crate::text::needs::{Known, Need};
-use crate::text::show_action;
+use crate::text::{follow_spec, show_action};
 
 impl Instruction {
     /// Those that a controller sent, or else some that mean the same as its actions.
@@ -213,16 +213,11 @@ fn learn(learn: &Learn, known: &Known) -> Option<WireLearn> {
             Some(WireSource::Constant(value.to_be_bytes()[16 - usize::from(to.bits.div_ceil(16)) * 2..].into()))
         }
     };
-    let mut constants = weir_engine::Match::default();
+    let mut learned = Known::default();
     let spec = |spec: &Spec| {
-        let learned = Known::from(&constants);
+        follow_spec(&mut learned, spec);
         Some(match *spec {
-            Spec::Match(ref from, to) => {
-                if let Source::Constant(value) = from {
-                    constants.set(to.field, value << to.offset, to.mask());
-                }
-                WireSpec::Match(source(from, to)?, slice(to, &learned)?)
-            }
+            Spec::Match(ref from, to) => WireSpec::Match(source(from, to)?, slice(to, &learned)?),
             Spec::Load(ref from, to) => WireSpec::Load(source(from, to)?, slice(to, &learned)?),
             Spec::Output(from) => WireSpec::Output(WireSource::Field(slice(from, known)?), from.bits.into()),
         })

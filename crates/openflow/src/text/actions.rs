@@ -18,7 +18,7 @@ use super::slice::{self, Bits};
 use super::{ct, groups, learn, meters, neighbours, sending, unsupported, value};
 
 /// Those within others count too.
-const MAX_ACTIONS: usize = 1024;
+pub const MAX_ACTIONS: usize = 1024;
 
 /// The actions that are offered as suggestions.
 pub const NAMES: &[&str] = &[

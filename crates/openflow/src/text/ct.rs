@@ -17,7 +17,7 @@ use super::{balance, unsupported, value};
 const ARGUMENTS: [&str; 10] =
     ["commit", "force", "tentative", "reverse", "one_way", "table", "zone", "exec", "nat", "balance"];
 /// One for each bit of the mark and the label.
-const MAX_EXEC: usize = 160;
+pub const MAX_EXEC: usize = 160;
 const NAT_ARGUMENTS: [&str; 5] = ["src", "dst", "random", "hash", "persistent"];
 
 pub fn parse<'a>(action: Item<'a>, known: &Known, shelf: &dyn Shelf) -> Parsed<'a, Ct> {

@@ -15,7 +15,7 @@ use super::slice::Bits;
 use super::{unsupported, value};
 
 const DEFAULT_TABLE: u8 = 1;
-const MAX_SPECS: usize = 128;
+pub const MAX_SPECS: usize = 128;
 /// In the order in which [`Learn`] has them.
 const TIMEOUTS: [&str; 4] = ["idle_timeout", "hard_timeout", "fin_idle_timeout", "fin_hard_timeout"];
 const ARGUMENTS: [&str; 8] =

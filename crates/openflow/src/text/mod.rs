@@ -39,6 +39,13 @@ use weir_engine::security::{Files, Registration};
 use weir_engine::{Action, Origin};
 use weir_facts::Label;
 
+pub(crate) use actions::MAX_ACTIONS;
+pub(crate) use assignment::is_of_connection;
+pub(crate) use ct::MAX_EXEC;
+pub(crate) use learn::{MAX_SPECS, follow as follow_spec};
+pub(crate) use order::fits_a_set;
+pub(crate) use ports::widen as widen_port;
+
 pub use describe::{describe_ct_state, describe_packet, packet_fields, port_name};
 pub use error::{Error, Errors, Fault, Parsed, printable, quoted};
 pub use facts::refusal as fact_refusal;

@@ -40,7 +40,7 @@ impl Place {
 }
 
 /// A bucket is an action set too. Open vSwitch would skip any other action there.
-fn fits_a_set(action: &Action) -> bool {
+pub fn fits_a_set(action: &Action) -> bool {
     use Action::*;
     matches!(action, Set { .. } | Move { .. } | SetQueue(_) | DecTtl | DecMplsTtl | CopyTtlIn | CopyTtlOut)
         || matches!(action, PushVlan(_) | PopVlan | PushMpls(_) | PopMpls(_) | PushPbb(_) | PopPbb)

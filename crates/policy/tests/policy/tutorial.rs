@@ -43,7 +43,7 @@ fn the_tutorial_shows_the_file() {
 #[test]
 fn it_works_from_a_flow_file() {
     stops_a_sweep_at_its_fourth_host(
-        weir_openflow::parse_flows("", block("text"), &ACTIONS, &mut files(), &learning()).unwrap(),
+        weir_openflow::parse_flows("", block("text"), &ACTIONS, &mut files(), &learning()).unwrap().rules,
     );
 }
 

@@ -4,19 +4,25 @@ use std::net::IpAddr;
 use std::ops::RangeInclusive;
 
 use weir_engine::{Action, Ct, Nat, NatRange, ct_state};
-use weir_wire::Field;
 
 use super::fields::{Assignment, resolve};
 use super::{Lowering, NO_TABLE, bad_argument};
 use crate::error::{BadAction, Refusal};
 use crate::flow::{Nicira, WireAction, WireCt, WireNat, WireSlice};
 use crate::text::needs::Need;
+use crate::text::{MAX_EXEC, is_of_connection};
 
 const ONLY_MARKS: &str = "inside ct(), actions can only set ct_mark and ct_label";
 
 impl Lowering<'_, '_> {
     pub(super) fn ct(&self, wire: &WireCt) -> Result<Ct, Refusal> {
         self.require(Need::Ip, "ct")?;
+        if wire.alg != 0 {
+            return bad_argument("`alg` is not supported: weir has no protocol helpers");
+        }
+        if wire.flags & !(WireCt::COMMIT | WireCt::FORCE) != 0 {
+            return bad_argument("`ct` has no such flag");
+        }
         let mut ct = Ct {
             commit: wire.flags & WireCt::COMMIT != 0,
             force: wire.flags & WireCt::FORCE != 0,
@@ -31,19 +37,20 @@ impl Lowering<'_, '_> {
         for action in &wire.actions {
             match action {
                 WireAction::Nicira(Nicira::Nat(nat)) if ct.nat.is_none() => ct.nat = Some(self.nat(nat)?),
+                _ if ct.exec.len() == MAX_EXEC => return Err(BadAction::TooMany.into()),
                 _ => ct.exec.push(self.marking(action)?),
             }
         }
         let needs_commit = ct.force || !ct.exec.is_empty() || ct.nat.as_ref().is_some_and(|nat| *nat != Nat::Existing);
-        match self.known {
-            _ if wire.alg != 0 => bad_argument("`alg` is not supported: weir has no protocol helpers"),
-            _ if wire.flags & !(WireCt::COMMIT | WireCt::FORCE) != 0 => bad_argument("`ct` has no such flag"),
-            _ if needs_commit && !ct.commit => bad_argument("`force`, `exec` and a new mapping need `commit`"),
-            Some(known) if ct.commit && known.ct_set & ct_state::INVALID != 0 => {
-                Err(BadAction::MatchInconsistent.because("the rule matches invalid packets, which cannot be committed"))
-            }
-            _ => Ok(ct),
+        if needs_commit && !ct.commit {
+            return bad_argument("`force`, `exec` and a new mapping need `commit`");
         }
+        if ct.commit && self.known.ct_set & ct_state::INVALID != 0 {
+            return Err(
+                BadAction::MatchInconsistent.because("the rule matches invalid packets, which cannot be committed")
+            );
+        }
+        Ok(ct)
     }
 
     fn marking(&self, action: &WireAction) -> Result<Action, Refusal> {
@@ -56,10 +63,9 @@ impl Lowering<'_, '_> {
             }
             _ => return bad_argument(ONLY_MARKS),
         };
-        let is_mark = |field| matches!(field, Field::CtMark | Field::CtLabel);
         match action {
-            Action::Set { field, .. } if is_mark(field) => Ok(action),
-            Action::Move { to, .. } if is_mark(to.field) => Ok(action),
+            Action::Set { field, .. } if is_of_connection(field) => Ok(action),
+            Action::Move { to, .. } if is_of_connection(to.field) => Ok(action),
             _ => bad_argument(ONLY_MARKS),
         }
     }

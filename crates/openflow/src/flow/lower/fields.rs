@@ -1,13 +1,14 @@
 //! The fields that actions read and write.
 
 use weir_engine::Action;
+use weir_wire::Slice;
 use weir_wire::numbers::VLAN_PRESENT;
-use weir_wire::{Field, Slice};
 
 use super::Lowering;
 use crate::error::{BadAction, Refusal};
 use crate::flow::fields::{self, Flaw, WireField};
 use crate::flow::{Header, Oxm, WireSlice};
+use crate::text::is_of_connection;
 use crate::text::names::Form;
 use crate::text::needs::Need;
 
@@ -39,7 +40,7 @@ fn flawed(field: &WireField, flaw: Flaw) -> Refusal {
 pub(super) fn check_writable(field: &WireField) -> Result<(), Refusal> {
     let why = match field.name.field {
         writable if writable.is_writable() => return Ok(()),
-        Field::CtMark | Field::CtLabel => "can be set only inside ct()",
+        mark if is_of_connection(mark) => "can be set only inside ct()",
         _ => "cannot be changed",
     };
     Err(BadAction::BadSetType.because(format!("`{}` {why}", field.text)))
@@ -79,6 +80,12 @@ impl Lowering<'_, '_> {
     pub(super) fn assign(&self, Assignment { target, value, mask }: Assignment) -> Result<Action, Refusal> {
         check_writable(target)?;
         let name = target.name;
+        if name.is_port() && mask != name.field.ones() {
+            return Err(BadAction::BadSetLen.because("a part of a port cannot be set"));
+        }
+        if name.form == Form::VlanPresent && (mask & !value) as u16 & VLAN_PRESENT != 0 {
+            return Err(BadAction::BadSetArgument.because("a value for `vlan_vid` needs the bit 0x1000"));
+        }
         self.require(if name.form == Form::VlanPresent { Need::Tag } else { name.need }, target.text)?;
         // A part of a tag is set in a frame that has one, or gets one.
         let present = if matches!(name.form, Form::VlanPresent | Form::VlanPriority) { VLAN_PRESENT.into() } else { 0 };

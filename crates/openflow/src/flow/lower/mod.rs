@@ -16,9 +16,8 @@ use weir_wire::numbers::ether;
 use super::{Instruction, Place, WEIR, WireAction};
 use crate::error::{BadAction, BadInstruction, Code, MeterModFailed, ONF, Refusal};
 use crate::text::needs::{Known, Need};
-use crate::text::{Vocabulary, parse_action};
+use crate::text::{MAX_ACTIONS, Vocabulary, fits_a_set, parse_action, quoted, show_action};
 
-const MAX_ACTIONS: usize = 1024;
 const MAX_GROUP: u32 = 0xffff_ff00;
 const MAX_METER: u32 = 0xffff_0000;
 /// Where a table's number is expected, it stands for none, or for the current one.
@@ -28,9 +27,10 @@ const DUPLICATE_INSTRUCTION: Code = Code::Experimenter { id: ONF, code: 2600 };
 
 struct Lowering<'l, 'files> {
     vocabulary: &'l mut Vocabulary<'files>,
-    matches: &'l Match,
-    /// Follows the packet through the actions. None if nothing is to be asked of it.
-    known: Option<Known>,
+    /// The match asks for frames without a VLAN tag.
+    is_untagged: bool,
+    /// Follows the packet through the actions.
+    known: Known,
     /// None in a bucket, which any table may use.
     table: Option<u8>,
     is_packet_out: bool,
@@ -45,8 +45,9 @@ impl Instruction {
         matches: &Match,
         vocabulary: &mut Vocabulary,
     ) -> Result<Vec<Action>, Refusal> {
-        let known = Some(Known::from(matches));
-        let mut lowering = Lowering { vocabulary, matches, known, table: Some(table), is_packet_out: false, count: 0 };
+        let (known, is_untagged) = (Known::from(matches), matches.get(Field::VlanTci) == (0, 0xffff));
+        let mut lowering =
+            Lowering { vocabulary, is_untagged, known, table: Some(table), is_packet_out: false, count: 0 };
         let mut actions = Vec::with_capacity(1);
         for instruction in in_running_order(instructions)?.into_iter().flatten() {
             match *instruction {
@@ -110,9 +111,11 @@ fn check_company(actions: &[Action]) -> Result<(), Refusal> {
 impl WireAction {
     /// Whether groups and meters exist is not checked.
     pub fn lower_all(actions: &[Self], place: Place, vocabulary: &mut Vocabulary) -> Result<Vec<Action>, Refusal> {
-        let (matches, is_packet_out) = (&Match::default(), place == Place::PacketOut);
+        let is_packet_out = place == Place::PacketOut;
         let table = is_packet_out.then_some(0);
-        Lowering { vocabulary, matches, known: None, table, is_packet_out, count: 0 }.inner(actions)
+        let mut lowering =
+            Lowering { vocabulary, is_untagged: false, known: Known::ANYTHING, table, is_packet_out, count: 0 };
+        if is_packet_out { lowering.inner(actions) } else { lowering.set(actions) }
     }
 }
 
@@ -124,7 +127,11 @@ impl Lowering<'_, '_> {
                 return Err(BadAction::TooMany.because(format!("there are more than {MAX_ACTIONS} actions")));
             }
             let action = self.action(wire)?;
-            self.known.iter_mut().for_each(|known| known.follow(&action));
+            if self.is_useless(&action) {
+                let why = format!("no packet that matches has a header for {}", quoted(&show_action(&action)));
+                return Err(BadAction::MatchInconsistent.because(why));
+            }
+            self.known.follow(&action);
             actions.push(action);
         }
         Ok(())
@@ -147,52 +154,50 @@ impl Lowering<'_, '_> {
         Ok(actions)
     }
 
+    /// A bucket is one too.
     fn set(&mut self, list: &[WireAction]) -> Result<Vec<Action>, Refusal> {
         use WireAction::{PopMpls, PopPbb, PushMpls, PushPbb, PushVlan};
         // A set runs in an order of its own, so these may come before actions that were written before them.
         if list.iter().any(|wire| matches!(wire, PushVlan(_) | PushMpls(_) | PopMpls(_) | PushPbb(_) | PopPbb)) {
-            self.known = None;
+            self.known = Known::ANYTHING;
         }
-        self.inner(list)
+        let actions = self.inner(list)?;
+        match actions.iter().find(|action| !fits_a_set(action)) {
+            Some(action) => {
+                Err(BadAction::BadType.because(format!("an action set cannot hold {}", quoted(&show_action(action)))))
+            }
+            None => Ok(actions),
+        }
     }
 
     fn action(&mut self, wire: &WireAction) -> Result<Action, Refusal> {
         let set = |field: Field, value: u8| Action::Set { field, value: value.into(), mask: field.ones() };
-        let (action, need) = match *wire {
-            WireAction::Output { port, max_len } => (self.output(port, max_len)?, Need::Nothing),
-            WireAction::CopyTtlOut => (Action::CopyTtlOut, Need::Nothing),
-            WireAction::CopyTtlIn => (Action::CopyTtlIn, Need::Nothing),
-            WireAction::SetMplsTtl(ttl) => (set(Field::MplsTtl, ttl), Need::Mpls),
-            WireAction::DecMplsTtl => (Action::DecMplsTtl, Need::Mpls),
-            WireAction::PushVlan(kind @ (ether::VLAN | ether::SERVICE_VLAN)) => (Action::PushVlan(kind), Need::Nothing),
-            WireAction::PopVlan => (Action::PopVlan, Need::Tag),
-            WireAction::PushMpls(kind @ (ether::MPLS | ether::MPLS_MULTICAST)) => {
-                (Action::PushMpls(kind), Need::Nothing)
-            }
-            WireAction::PopMpls(kind) => (Action::PopMpls(kind), Need::Mpls),
-            WireAction::PushPbb(ether::PBB) => (Action::PushPbb(ether::PBB), Need::Nothing),
-            WireAction::PopPbb => (Action::PopPbb, Need::Nothing),
+        Ok(match *wire {
+            WireAction::Output { port, max_len } => self.output(port, max_len)?,
+            WireAction::CopyTtlOut => Action::CopyTtlOut,
+            WireAction::CopyTtlIn => Action::CopyTtlIn,
+            WireAction::SetMplsTtl(ttl) => set(Field::MplsTtl, ttl),
+            WireAction::DecMplsTtl => Action::DecMplsTtl,
+            WireAction::PushVlan(kind @ (ether::VLAN | ether::SERVICE_VLAN)) => Action::PushVlan(kind),
+            WireAction::PopVlan => Action::PopVlan,
+            WireAction::PushMpls(kind @ (ether::MPLS | ether::MPLS_MULTICAST)) => Action::PushMpls(kind),
+            WireAction::PopMpls(kind) => Action::PopMpls(kind),
+            WireAction::PushPbb(kind @ ether::PBB) => Action::PushPbb(kind),
+            WireAction::PopPbb => Action::PopPbb,
             WireAction::PushVlan(kind) | WireAction::PushMpls(kind) | WireAction::PushPbb(kind) => {
-                return Err(BadAction::BadArgument.because(format!("{kind:#06x} is not the type of such a header")));
+                bad_argument(&format!("{kind:#06x} is not the type of such a header"))?
             }
-            WireAction::SetQueue(queue) => (Action::SetQueue(queue), Need::Nothing),
-            WireAction::Group(id @ ..=MAX_GROUP) => (Action::Group(id), Need::Nothing),
+            WireAction::SetQueue(queue) => Action::SetQueue(queue),
+            WireAction::Group(id @ ..=MAX_GROUP) => Action::Group(id),
             WireAction::Group(_) => return Err(BadAction::BadOutGroup.into()),
-            WireAction::SetNwTtl(ttl) => (set(Field::IpTtl, ttl), Need::Ip),
-            WireAction::DecNwTtl => (Action::DecTtl, Need::Ip),
-            WireAction::SetField(ref oxm) => (self.set_field(oxm)?, Need::Nothing),
-            WireAction::Nicira(ref action) => (self.nicira(action)?, Need::Nothing),
-            WireAction::Text(ref text) => {
-                let parsed = parse_action(text, self.known.unwrap_or(Known::ANYTHING), self.vocabulary);
-                (parsed.map_err(|why| BadAction::BadArgument.because(why))?, Need::Nothing)
-            }
+            WireAction::SetNwTtl(ttl) => set(Field::IpTtl, ttl),
+            WireAction::DecNwTtl => Action::DecTtl,
+            WireAction::SetField(ref oxm) => self.set_field(oxm)?,
+            WireAction::Nicira(ref action) => self.nicira(action)?,
+            WireAction::Text(ref text) => self.text(text)?,
             WireAction::Experimenter { id: WEIR, .. } => return Err(BadAction::BadExpType.into()),
             WireAction::Experimenter { .. } => return Err(BadAction::BadExperimenter.into()),
-        };
-        if self.rules_out(need) {
-            return Err(BadAction::MatchInconsistent.because("no packet that matches has the header of an action"));
-        }
-        Ok(action)
+        })
     }
 
     fn output(&self, port: u32, max_len: u16) -> Result<Action, Refusal> {
@@ -205,17 +210,30 @@ impl Lowering<'_, '_> {
         }
     }
 
-    fn rules_out(&self, need: Need) -> bool {
-        self.known.is_some_and(|known| match need {
-            _ if known.meets(need) => false,
+    fn text(&mut self, text: &str) -> Result<Action, Refusal> {
+        match parse_action(text, self.known, self.vocabulary).or_else(|why| bad_argument(&why))? {
+            Action::Meter(_) | Action::ClearActions | Action::WriteActions(_) => {
+                bad_argument("an instruction is no action")
+            }
+            action => Ok(action),
+        }
+    }
+
+    /// Whether no packet that gets this far has the header that the action works on.
+    fn is_useless(&self, action: &Action) -> bool {
+        let need = match action {
+            Action::DecTtl | Action::Set { field: Field::IpTtl, .. } => Need::Ip,
+            Action::DecMplsTtl | Action::PopMpls(_) | Action::Set { field: Field::MplsTtl, .. } => Need::Mpls,
+            Action::PopPbb => Need::Pbb,
             // Any earlier action may have changed the tags.
-            Need::Tag => self.count == 1 && self.matches.get(Field::VlanTci) == (0, 0xffff),
-            _ => known.eth_type != 0,
-        })
+            Action::PopVlan => return self.count == 1 && self.is_untagged && !self.known.meets(Need::Tag),
+            _ => return false,
+        };
+        self.known.eth_type != 0 && !self.known.meets(need)
     }
 
     fn require(&self, need: Need, name: &str) -> Result<(), Refusal> {
-        if self.known.is_none_or(|known| known.meets(need)) {
+        if self.known.meets(need) {
             return Ok(());
         }
         Err(BadAction::MatchInconsistent.because(format!("the match lacks the prerequisite of `{name}`")))

@@ -8,8 +8,9 @@ use weir_wire::Field;
 use super::fields::Assignment;
 use super::{Lowering, NO_TABLE, bad_argument};
 use crate::error::{BadAction, Code, Refusal};
-use crate::flow::fields::widen_port;
 use crate::flow::{NICIRA, Nicira, Property};
+use crate::text::needs::Need;
+use crate::text::widen_port;
 
 pub(super) const BAD_CONJUNCTION: Code = Code::Experimenter { id: NICIRA, code: 15 };
 
@@ -63,7 +64,8 @@ impl Lowering<'_, '_> {
         let Some(table) = Some(table).filter(|&table| table != NO_TABLE).or(self.table) else {
             return bad_argument("in a bucket, `resubmit` needs a table");
         };
-        Ok(match (Some(widen_port(in_port)).filter(|&in_port| in_port != port::IN_PORT), original) {
+        self.require(if original { Need::Connection } else { Need::Nothing }, "resubmit(,N,ct)")?;
+        Ok(match (Some(widen_port(in_port.into())).filter(|&in_port| in_port != port::IN_PORT), original) {
             (None, false) => Action::Resubmit(table),
             (in_port, original) => Action::ResubmitAs { in_port, table, original },
         })
