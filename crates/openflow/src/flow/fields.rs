@@ -12,6 +12,8 @@ use crate::text::names::{Form, Name};
 use crate::text::widen_port;
 
 pub(super) const BASIC: u16 = 0x8000;
+/// No port can have a higher number, as in Open vSwitch.
+pub(super) const LAST_PORT: u32 = 0xfeff;
 
 /// A field's number, the bytes of its value, and its name.
 type Row = (u8, u8, &'static str);
@@ -177,7 +179,7 @@ impl WireField {
 
     /// Whether packets can come from this port.
     pub fn is_ingress(value: u128) -> bool {
-        matches!(value as u32, 0..=port::MAX | port::CONTROLLER..)
+        matches!(value as u32, 0..=LAST_PORT | port::CONTROLLER..)
     }
 
     /// The bits of a slice where they lie in the value. None if they do not all lie in it.

@@ -83,6 +83,9 @@ impl Lowering<'_, '_> {
         if name.is_port() && mask != name.field.ones() {
             return Err(BadAction::BadSetLen.because("a part of a port cannot be set"));
         }
+        if name.form == Form::Port && !WireField::is_ingress(value) {
+            return Err(flawed(target, Flaw::Value));
+        }
         if name.form == Form::VlanPresent && (mask & !value) as u16 & VLAN_PRESENT != 0 {
             return Err(BadAction::BadSetArgument.because("a value for `vlan_vid` needs the bit 0x1000"));
         }

@@ -13,6 +13,7 @@ use weir_engine::{Action, Controller, Match, port};
 use weir_wire::Field;
 use weir_wire::numbers::ether;
 
+use super::fields::LAST_PORT;
 use super::{Instruction, Place, WEIR, WireAction};
 use crate::error::{BadAction, BadInstruction, Code, MeterModFailed, ONF, Refusal};
 use crate::text::needs::{Known, Need};
@@ -205,7 +206,7 @@ impl Lowering<'_, '_> {
             port::CONTROLLER => Ok(Action::Controller(Box::new(Controller { max_len, ..Controller::default() }))),
             port::TABLE if self.is_packet_out => Ok(Action::Output(port)),
             port::TABLE => Err(BadAction::BadOutPort.because("only a packet-out can output to TABLE")),
-            1..=port::MAX | port::IN_PORT..=port::LOCAL => Ok(Action::Output(port)),
+            1..=LAST_PORT | port::IN_PORT..=port::LOCAL => Ok(Action::Output(port)),
             _ => Err(BadAction::BadOutPort.into()),
         }
     }

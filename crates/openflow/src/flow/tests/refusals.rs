@@ -108,7 +108,7 @@ fn instructions_run_in_their_own_order() {
 
 #[test]
 fn faults_of_standard_actions() {
-    for port in [0, port::MAX + 1, port::TABLE, port::ANY] {
+    for port in [0, 0xff00, port::MAX + 1, port::TABLE, port::ANY] {
         refused_action(&[], output(port), BadAction::BadOutPort);
     }
     refused_action(&[], WireAction::Group(u32::MAX), BadAction::BadOutGroup);
