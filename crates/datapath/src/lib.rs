@@ -304,7 +304,7 @@ fn watch_links(monitor: &LinkMonitor, alarm: &Doorbell, ports: &Mutex<PortTable>
 }
 
 /// A switch that lacks one of its threads must not look alive, so a panic ends the process. Its ports stay closed.
-fn spawn(name: String, work: impl FnOnce() + Send + 'static) -> io::Result<()> {
+pub fn spawn(name: String, work: impl FnOnce() + Send + 'static) -> io::Result<()> {
     let guarded = move || {
         if std::panic::catch_unwind(std::panic::AssertUnwindSafe(work)).is_err() {
             std::process::abort();

@@ -18,3 +18,4 @@ mod tokens;
 
 pub use server::{Listeners, Server};
 pub use tcp::ApiArgs;
+pub use tokens::read_secret;

@@ -7,11 +7,10 @@ use std::sync::Arc;
 use anyhow::{Context, Result, bail};
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::rustls::ServerConfig;
-use tokio_rustls::rustls::pki_types::pem::PemObject;
-use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
-use super::tokens::{Tokens, read_secret};
+use super::tokens::Tokens;
 use crate::daemon::note;
+use crate::pem;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "HTTP API")]
@@ -64,20 +63,8 @@ impl ApiArgs {
 }
 
 fn acceptor((chain, key): (&Path, &Path)) -> Result<TlsAcceptor> {
-    let certificates = || {
-        let all = CertificateDer::pem_slice_iter(&crate::load::read_regular(chain)?).collect::<Result<Vec<_>, _>>()?;
-        anyhow::ensure!(!all.is_empty(), "it has none in PEM");
-        Ok(all)
-    };
-    let certificates = certificates().with_context(|| format!("cannot use the certificates in {chain:?}"))?;
-    let parse = |pem: Vec<u8>| PrivateKeyDer::from_pem_slice(&pem).ok().context("it has no unencrypted key in PEM");
-    let secret = read_secret(key).and_then(parse).with_context(|| format!("cannot use the key in {key:?}"))?;
-    #[expect(deprecated, reason = "it lacks a post-quantum key exchange, but the other provider is a large C library")]
-    let provider = Arc::new(tokio_rustls::rustls::crypto::ring::default_provider());
-    let config = ServerConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
-    let config = config.with_no_client_auth().with_single_cert(certificates, secret);
-    let mut config =
-        config.with_context(|| format!("cannot use the key in {key:?} with the certificate in {chain:?}"))?;
+    let config = ServerConfig::builder_with_provider(pem::provider()).with_safe_default_protocol_versions()?;
+    let mut config = config.with_no_client_auth().with_cert_resolver(pem::identity(chain, key)?);
     config.alpn_protocols = vec![b"http/1.1".into()];
     Ok(Arc::new(config).into())
 }

@@ -6,14 +6,13 @@ use std::process::ExitCode;
 use std::sync::Arc;
 use std::thread;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use clap::builder::RangedU64ValueParser;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::{Handle, Signals};
 use weir_datapath::MAX_SLOTS;
 use weir_engine::Settings;
 use weir_offload::Strategy;
-use weir_policy::{Policy, Site};
 
 use super::stop::Janitor;
 use crate::api::{ApiArgs, Listeners, Server};
@@ -22,7 +21,8 @@ use crate::daemon::{self, Daemon, Plan, Premises};
 use crate::engine_args::EngineArgs;
 use crate::events::{EventArgs, Mode};
 use crate::history::Keeping;
-use crate::load::{Loaded, Loader, Source};
+use crate::load::{Loader, Source};
+use crate::openflow::{OpenFlowArgs, Rules};
 use crate::paths;
 use crate::state::StateDir;
 
@@ -34,7 +34,8 @@ pub struct Args {
     /// The policy. SIGHUP and `weir reload` read it again
     #[arg(conflicts_with = "flows")]
     policy: Option<PathBuf>,
-    /// The rules, in the syntax of ovs-ofctl. SIGHUP and `weir reload` read them again [default: a learning switch]
+    /// The rules, in the syntax of ovs-ofctl. SIGHUP and `weir reload` read them again [default: a learning switch,
+    /// or none with --controller or --listen]
     #[arg(long, value_name = "FILE")]
     flows: Option<PathBuf>,
     /// A port: N=IFACE (packet socket), N=xdp:IFACE, N=tap:NAME,
@@ -53,9 +54,9 @@ pub struct Args {
     #[arg(long, value_name = "TIME")]
     confirm: Option<Window>,
     #[command(flatten)]
-    unsupported: Unsupported,
-    #[command(flatten)]
     loader: Loader,
+    #[command(flatten)]
+    openflow: OpenFlowArgs,
     #[command(flatten)]
     kernel: KernelArgs,
     #[command(flatten)]
@@ -122,27 +123,7 @@ impl KernelArgs {
     }
 }
 
-/// Names that are reserved, and are parsed only to be refused with a reason.
-#[derive(clap::Args)]
-struct Unsupported {
-    #[arg(long, hide = true)]
-    controller: Vec<String>,
-    #[arg(long, hide = true)]
-    listen: Vec<String>,
-}
-
-impl Unsupported {
-    fn refuse(&self) -> Result<()> {
-        let flags = [("--controller", &self.controller, "OpenFlow"), ("--listen", &self.listen, "OpenFlow")];
-        match flags.iter().find(|(_, values, _)| !values.is_empty()) {
-            Some((flag, _, protocol)) => bail!("{flag} is not supported yet: this weir does not speak {protocol}"),
-            None => Ok(()),
-        }
-    }
-}
-
 pub fn run(mut args: Args) -> Result<ExitCode> {
-    args.unsupported.refuse()?;
     Queueing::check(&args.queues, &args.ports)?;
     let settings = Settings { meter: args.events.has_ipfix(), ..args.engine.settings()? };
     let (name, offload, outage) = (args.instance.name()?, args.kernel.offload(&settings)?, args.kernel.outage());
@@ -158,7 +139,21 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
     loader.facts.records = args.events.records();
     let source = args.flows.take().map(Source::Flows).or(args.policy.take().map(Source::Policy));
     let mut premises = Premises::new(&name, std::mem::take(&mut args.ports), outage);
-    let mut loaded = first_rules(&args, source.as_ref(), &loader, |policy| premises.first_site(&name, policy))?;
+    let rules = match source {
+        Some(Source::Policy(_)) => Rules::Policy,
+        Some(Source::Flows(_)) => Rules::FlowFile,
+        None => Rules::Neither,
+    };
+    let openflow = args.openflow.plan(&args.instance, rules, &loader)?;
+    let mut loaded = match &source {
+        Some(source) => source.load(&loader, |policy| premises.first_site(&name, policy))?,
+        None if openflow.expects_controller() => loader.only(None)?,
+        None => {
+            daemon::note("no policy and no --flows: forwarding everything, as a learning switch");
+            loader.only(daemon::learning_switch())?
+        }
+    };
+    paths::refuse_overwriting(loaded.inputs.iter(), [("--events", args.events.path().filter(|&path| path != "-"))])?;
     let pipeline = loaded.build(None)?;
     let log = args.events.open(Mode::Live)?;
     let _janitor = args.kernel.ephemeral.then(|| Janitor::hire(&name)).transpose()?;
@@ -170,6 +165,7 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
         pipeline,
         loaded,
         premises,
+        openflow,
         settings,
         offload,
         outage,
@@ -212,20 +208,6 @@ fn put_on_trial(daemon: &Daemon, name: &str, window: Window, endings: Handle) ->
     Ok(())
 }
 
-fn first_rules(
-    args: &Args,
-    source: Option<&Source>,
-    loader: &Loader,
-    site: impl FnOnce(&Policy) -> Result<Site>,
-) -> Result<Loaded> {
-    let loaded = match source {
-        Some(source) => source.load(loader, site)?,
-        None => loader.only(daemon::learning_switch())?,
-    };
-    paths::refuse_overwriting(loaded.inputs.iter(), [("--events", args.events.path().filter(|&path| path != "-"))])?;
-    Ok(loaded)
-}
-
 fn serve(daemon: &Arc<Daemon>, listeners: Listeners, mut reloads: Signals, endings: &Handle) -> Result<Server> {
     let [reloaded, timed, followed] = [daemon; 3].map(Arc::clone);
     let named = |name: &str| thread::Builder::new().name(name.into());
@@ -239,6 +221,7 @@ fn serve(daemon: &Arc<Daemon>, listeners: Listeners, mut reloads: Signals, endin
         let swept = Arc::clone(daemon);
         named("weir-sweep").spawn(move || exporter.keep_sweeping(&swept.datapath)).context("cannot start a thread")?;
     }
+    daemon.openflow.open()?;
     let server = Server::start(listeners, daemon, endings)?;
     // The switch works whether or not anyone is reading.
     let _ = writeln!(io::stdout(), "weir: ready");

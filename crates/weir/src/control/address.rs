@@ -6,11 +6,11 @@
 use std::fs::{self, DirBuilder, File, Permissions};
 use std::io;
 use std::os::fd::OwnedFd;
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
+use std::os::unix::fs::{DirBuilderExt, FileTypeExt, MetadataExt, PermissionsExt};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use socket2::{Domain, SockAddr, Socket, Type};
 
 const BACKLOG: i32 = 128;
@@ -70,7 +70,6 @@ impl Instance {
     }
 
     /// Where it speaks OpenFlow.
-    #[allow(dead_code)]
     pub fn openflow_socket(&self) -> Result<PathBuf> {
         Ok(socket_path(&self.name()?).with_extension("openflow"))
     }
@@ -91,6 +90,7 @@ impl Instance {
             return Ok(());
         }
         drop(SocketFile(socket_path(&self.name()?)));
+        drop(SocketFile(self.openflow_socket()?));
         // It is in memory, and nobody else would ever remove it.
         let _ = fs::remove_file(self.history_file()?);
         clear()
@@ -111,6 +111,17 @@ impl Instance {
 
 /// Removes the socket's file on drop.
 pub struct SocketFile(PathBuf);
+
+impl SocketFile {
+    /// Takes the place of a socket on which nobody listens, and of nothing else.
+    pub fn bind(path: &Path) -> Result<(UnixListener, Self)> {
+        if let Ok(found) = fs::symlink_metadata(path) {
+            ensure!(found.file_type().is_socket(), "there is a file of that name, and it is no socket");
+            ensure!(UnixStream::connect(path).is_err_and(|error| is_nobody(&error)), "it is in use");
+        }
+        Ok((bind(path)?, Self(path.into())))
+    }
+}
 
 impl Drop for SocketFile {
     fn drop(&mut self) {

@@ -8,7 +8,7 @@ use utoipa::ToSchema;
 use weir_datapath::{PortCounters, PortLink, PortQueues, Report, WorkerReport};
 use weir_engine::{Stats, Tally, Traffic};
 
-use super::{Guarantees, Hits, Kernel, Link, PolicyInForce, Queues, Unconfirmed, WouldDrop};
+use super::{Guarantees, Hits, Kernel, Link, OpenFlowStatus, PolicyInForce, Queues, Unconfirmed, WouldDrop};
 use crate::balancer::Balancing;
 use crate::load::SignatureSet;
 
@@ -47,6 +47,8 @@ pub struct Status {
     pub connections: Connections,
     pub kernel: Kernel,
     pub guarantees: Guarantees,
+    #[serde(default)]
+    pub openflow: OpenFlowStatus,
     pub ports: Vec<Port>,
     pub workers: Vec<Worker>,
     pub tables: Vec<Table>,
@@ -133,6 +135,7 @@ pub struct Facts {
     /// Without its counts.
     pub kernel: Kernel,
     pub guarantees: Guarantees,
+    pub openflow: OpenFlowStatus,
     pub balancing: Balancing,
 }
 
@@ -176,6 +179,7 @@ impl Status {
                 ..facts.kernel
             },
             guarantees: facts.guarantees,
+            openflow: facts.openflow,
             ports: report.ports.iter().map(|port| Port::new(port, &facts.port_names, &facts.queues)).collect(),
             workers: report.workers.iter().enumerate().map(Worker::new).collect(),
             tables: tables.map(|rules| Table { table: rules[0].table, rules: rules.len() }).collect(),

@@ -30,6 +30,7 @@ use crate::control::{Link, Outage, Reloads};
 use crate::events::{Hub, Log};
 use crate::history::{History, Keeping};
 use crate::load::{Loaded, Loader, PolicyFile, SignatureSet, Source};
+use crate::openflow::{self, Mailbox, OpenFlow};
 use crate::output::counted;
 use crate::retraining::Retrainer;
 use crate::state::{SavedIdentities, StateDir};
@@ -47,6 +48,7 @@ pub struct Plan {
     /// What the pipeline was built from.
     pub loaded: Loaded,
     pub premises: Premises,
+    pub openflow: openflow::Plan,
     pub settings: Settings,
     pub offload: Option<weir_offload::Config>,
     pub outage: Outage,
@@ -71,8 +73,9 @@ pub struct Daemon {
     pub is_heir: bool,
     /// Until it is set, the identities in the state directory are still the ones to keep.
     is_open: OnceLock<()>,
-    pub datapath: Datapath,
-    balancer: Balancer,
+    pub datapath: Arc<Datapath>,
+    pub openflow: OpenFlow,
+    balancer: Arc<Balancer>,
     pub events: Hub,
     /// Held through a reload, so that each builds on the one before.
     reloading: Mutex<()>,
@@ -89,7 +92,7 @@ pub fn note(message: impl Display) {
 impl Daemon {
     /// Starts the workers with the connections of an earlier daemon, and no ports yet.
     pub fn start(plan: Plan) -> Result<Self> {
-        let Plan { name, source, loader, pipeline, loaded, premises, settings, offload, outage, state, log, history } =
+        let Plan { name, source, loader, pipeline, loaded, premises, openflow, settings, offload, outage, state, log, history } =
             plan;
         loaded.signatures.iter().flat_map(SignatureSet::warnings).for_each(note);
         loaded.signatures.iter().for_each(|set| note(format_args!("signatures {set}")));
@@ -104,20 +107,30 @@ impl Daemon {
         let history = History::start(&switch, history)?;
         history.announce(pipeline.epoch(), &loaded);
         let events = Hub::start(&switch, log, retrainer, history)?;
+        let (mailbox, poll) = Mailbox::new()?;
         let sink = || -> EventSink {
-            let hub = events.clone();
-            Box::new(move |events| hub.offer(events))
+            let (hub, mailbox) = (events.clone(), Arc::clone(&mailbox));
+            Box::new(move |events| {
+                mailbox.offer_events(events);
+                hub.offer(events)
+            })
         };
-        let balancer = Balancer::start(&pipeline, events.clone())?;
+        let balancer = Arc::new(Balancer::start(&pipeline, events.clone())?);
         let options = Options { name: name.clone(), offload: offload.clone(), fails_open: outage == Outage::Open };
-        let watched = Arc::clone(&switch);
+        let (watched, told) = (Arc::clone(&switch), Arc::clone(&mailbox));
         let on_link = move |link: &PortLink| {
             if !matches!(link.state, LinkState::Up | LinkState::Moved) {
                 watched.identities().link_down(link.number);
             }
+            told.ports_changed();
             note(Link::from(link));
         };
-        let datapath = Datapath::start(switch, pipeline, options, sink, on_link).context("cannot start")?;
+        let datapath = Arc::new(Datapath::start(switch, pipeline, options, sink, on_link).context("cannot start")?);
+        datapath.set_upcalls(|| {
+            let mailbox = Arc::clone(&mailbox);
+            Box::new(move |upcalls| mailbox.offer_upcalls(upcalls))
+        });
+        let openflow = OpenFlow::start(openflow, (mailbox, poll), &datapath, &balancer)?;
         if let Some(why) = &datapath.offload_error {
             note(format_args!("no kernel path, so every packet goes through the engine: {why}"));
         } else if offload.is_some() && outage != Outage::Detached && !datapath.is_adoptable {
@@ -147,6 +160,7 @@ impl Daemon {
             is_heir,
             is_open: OnceLock::new(),
             datapath,
+            openflow,
             balancer,
             events,
             reloading,
@@ -161,6 +175,11 @@ impl Daemon {
         lock(&self.in_force).policy.clone()
     }
 
+    fn source_name(&self) -> String {
+        let none = if self.openflow.expects_controller { weir_openflow::agent::ORIGIN } else { BUILT_IN };
+        self.source.as_ref().map_or(none.into(), |source| source.path().display().to_string())
+    }
+
     pub fn identities(&self) -> &Identities {
         self.datapath.switch().identities()
     }
@@ -171,6 +190,7 @@ impl Daemon {
 
     /// Gives the interfaces back, and writes the last events.
     pub fn stop(&self) -> Result<()> {
+        self.openflow.close();
         self.balancer.stop();
         self.datapath.stop(|mut events| self.events.send(&mut events));
         let unfenced = lock(&self.premises).fence.remove();
@@ -181,6 +201,7 @@ impl Daemon {
 
     /// Leaves the ports attached, and the connections to the next daemon.
     pub fn leave(&self) -> Result<()> {
+        self.openflow.close();
         self.balancer.stop();
         let ports = self.datapath.links().into_iter().map(|link| (link.number, link.interface.name)).collect();
         self.datapath.leave();
@@ -211,7 +232,6 @@ pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 pub fn learning_switch() -> Rule {
-    note("no policy and no --flows: forwarding everything, as a learning switch");
     let (origin, text) = (Origin { file: BUILT_IN.into(), line: 1 }, "priority=0,actions=normal".into());
     Rule { actions: vec![Action::Output(port::NORMAL)], origin, text, ..Rule::default() }
 }

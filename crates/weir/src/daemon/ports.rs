@@ -27,12 +27,14 @@ impl Daemon {
     /// `is_late` has the next daemon add it again without being told.
     pub(super) fn add_port(&self, port: PortNumber, interface: Interface, is_late: bool) -> Result<Link> {
         let link = self.datapath.add_port(port.0, interface.clone(), is_late);
+        self.openflow.mailbox.ports_changed();
         Ok(Link::from(&link.with_context(|| format!("cannot add port {port}={interface}"))?))
     }
 
     pub(super) fn close_port(&self, port: PortNumber) -> Result<Link> {
         let link = self.datapath.remove_port(port.0).with_context(|| format!("cannot remove port {port}"))?;
         self.identities().forget_port(port.0);
+        self.openflow.mailbox.ports_changed();
         note(format_args!("removed port {port} ({})", link.interface.name));
         Ok(Link::from(&link))
     }

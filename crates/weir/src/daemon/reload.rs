@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use weir_datapath::Recalls;
 use weir_engine::Pipeline;
 
@@ -11,6 +11,7 @@ use super::site::Rigour;
 use super::{Daemon, lock, note};
 use crate::control::{PolicyInForce, Reload, Reloaded, Window};
 use crate::load::{Loaded, SignatureSet};
+use crate::openflow::{self, Pause};
 
 impl Daemon {
     /// Reads the policy or the flow file again, and says on standard error how that went. A bad file changes nothing.
@@ -30,11 +31,9 @@ impl Daemon {
 
     fn reload_since(&self, rollbacks: u64, allow_shrink: bool, confirm: Option<Window>) -> Result<Reloaded> {
         let _turn = lock(&self.reloading);
+        let began = Instant::now();
         let outcome =
-            self.source.as_ref().context("the switch was started without --flows or a policy").and_then(|source| {
-                let began = Instant::now();
-                let site = |policy: &_| Ok(lock(&self.premises).plan(policy, Rigour::AllOrNothing)?.site());
-                let (path, loaded) = (source.path(), source.load(&self.loader(), site)?);
+            self.read_source().and_then(|loaded| {
                 let earlier = if allow_shrink { Vec::new() } else { lock(&self.in_force).signatures.clone() };
                 loaded.signatures.iter().try_for_each(|set| set.ensure_not_shrunk(&earlier))?;
                 let signatures = loaded.signatures.clone();
@@ -50,7 +49,7 @@ impl Daemon {
                     attempt(loaded)?
                 };
                 signatures.iter().flat_map(SignatureSet::warnings).for_each(note);
-                let file = path.display().to_string();
+                let file = self.source_name();
                 let (rules, unconfirmed) = (self.datapath.pipeline().rules().len(), self.trials.unconfirmed());
                 Ok(Reloaded { file, rules, policy, recalled, cut, seconds, signatures, unconfirmed })
             });
@@ -62,18 +61,31 @@ impl Daemon {
             .inspect_err(|error| note(format_args!("{error:#}")))
     }
 
-    /// Makes the switch what `loaded` says. It reads no file, so that it can also go back to earlier rules.
-    pub(super) fn put_in_force(&self, mut loaded: Loaded, rigour: Rigour) -> Result<Recalls> {
-        match loaded.policy.clone() {
-            Some(file) => self.arrange(&file, Some(loaded), rigour),
-            None => Ok(self.install(&loaded.build(Some(&self.datapath.pipeline()))?, loaded)),
+    fn read_source(&self) -> Result<Loaded> {
+        let site = |policy: &_| Ok(lock(&self.premises).plan(policy, Rigour::AllOrNothing)?.site());
+        match &self.source {
+            Some(source) => source.load(&self.loader(), site),
+            // The sets of the controller's flows are still read again.
+            None if self.openflow.expects_controller => self.loader.only(None),
+            None => bail!("the switch was started without --flows or a policy"),
         }
     }
 
-    pub(super) fn install(&self, pipeline: &Arc<Pipeline>, loaded: Loaded) -> Recalls {
+    /// Makes the switch what `loaded` says. It does not read that file, so that it can also go back to earlier rules.
+    pub(super) fn put_in_force(&self, mut loaded: Loaded, rigour: Rigour) -> Result<Recalls> {
+        if let Some(file) = loaded.policy.clone() {
+            return self.arrange(&file, Some(loaded), rigour);
+        }
+        let (pause, additions) = self.openflow.pause()?;
+        loaded.entries = openflow::joined(additions, loaded.entries);
+        Ok(self.install(pause, &loaded.build(Some(&self.datapath.pipeline()))?, loaded))
+    }
+
+    pub(super) fn install(&self, pause: Pause, pipeline: &Arc<Pipeline>, loaded: Loaded) -> Recalls {
         self.balancer.prepare(pipeline);
         self.events.history.announce(pipeline.epoch(), &loaded);
         let recalls = self.datapath.install(pipeline);
+        pause.end_with(pipeline);
         *lock(&self.in_force) = loaded;
         recalls
     }

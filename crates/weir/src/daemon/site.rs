@@ -113,8 +113,10 @@ impl Daemon {
             }
             return Err(error);
         }
-        let recalls = built.map(|(pipeline, loaded)| self.install(&pipeline, loaded)).unwrap_or_default();
+        let install = |(pipeline, loaded)| anyhow::Ok(self.install(self.openflow.pause()?.0, &pipeline, loaded));
+        let recalls = built.map(install).transpose()?.unwrap_or_default();
         self.settle(premises, &file.policy, seating);
+        self.openflow.mailbox.ports_changed();
         Ok(recalls)
     }
 

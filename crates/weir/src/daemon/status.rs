@@ -1,6 +1,6 @@
 //! What a running switch says of itself.
 
-use super::{BUILT_IN, Daemon, lock};
+use super::{Daemon, lock};
 use crate::control::{Facts, Guarantees, Kernel, Outage, PolicyInForce, Reloads, Status};
 
 impl Daemon {
@@ -21,9 +21,10 @@ impl Daemon {
                 survives_crash: stays && offload.is_some() && self.datapath.is_adoptable,
                 survives_restart: stays && self.state.is_some(),
             },
+            openflow: self.openflow.status(),
             name: self.name.clone(),
             uptime: self.started.elapsed(),
-            flows: self.source.as_ref().map_or(BUILT_IN.into(), |source| source.path().display().to_string()),
+            flows: self.source_name(),
             port_names: self.port_names(),
             queues: self.datapath.queues(),
             policy,

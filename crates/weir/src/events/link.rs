@@ -68,7 +68,11 @@ impl HostPort {
         Err(format!("expected HOST:PORT, such as 10.0.0.5:{default_port} or [fd00::5]:{default_port}"))
     }
 
-    fn connect(&self, kind: Type) -> io::Result<(Socket, Type)> {
+    pub fn host(&self) -> &str {
+        &self.0
+    }
+
+    pub fn connect(&self, kind: Type) -> io::Result<(Socket, Type)> {
         let mut outcome = Err(io::Error::other("the name has no address"));
         for address in (self.0.as_str(), self.1).to_socket_addrs()? {
             outcome = outcome.or_else(|_| connect(&SockAddr::from(address), kind));
@@ -77,14 +81,21 @@ impl HostPort {
     }
 }
 
+impl fmt::Display for HostPort {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let Self(host, port) = self;
+        match host.parse() {
+            Ok(address) => SocketAddr::new(address, *port).fmt(out),
+            Err(_) => write!(out, "{host}:{port}"),
+        }
+    }
+}
+
 impl fmt::Display for Peer {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Self::Unix(path) => write!(out, "{path:?}"),
-            Self::Udp(HostPort(host, port)) | Self::Tcp(HostPort(host, port)) => match host.parse() {
-                Ok(address) => SocketAddr::new(address, *port).fmt(out),
-                Err(_) => write!(out, "{host}:{port}"),
-            },
+            Self::Udp(address) | Self::Tcp(address) => address.fmt(out),
         }
     }
 }
@@ -104,7 +115,7 @@ impl Peer {
     }
 }
 
-fn connect(address: &SockAddr, kind: Type) -> io::Result<(Socket, Type)> {
+pub fn connect(address: &SockAddr, kind: Type) -> io::Result<(Socket, Type)> {
     let socket = Socket::new(if address.is_unix() { Domain::UNIX } else { address.domain() }, kind, None)?;
     socket.set_write_timeout(Some(PATIENCE))?;
     if address.is_unix() { socket.connect(address) } else { socket.connect_timeout(address, PATIENCE) }?;

@@ -5,6 +5,7 @@ mod facts;
 mod policy;
 mod ports;
 mod revision;
+mod sets;
 mod shelf;
 mod signatures;
 mod text;
@@ -24,6 +25,7 @@ pub use facts::{FactArgs, classes};
 pub use policy::{PolicyFile, Unmet};
 pub use ports::{PortArgs, PortNames};
 pub use revision::Revision;
+pub use sets::{NamedSet, Sets};
 use shelf::Disk;
 pub use signatures::SignatureSet;
 pub use text::{read_regular, shown};
@@ -108,9 +110,9 @@ impl Loader {
         })
     }
 
-    /// A rule that is built in.
-    pub fn only(&self, rule: Rule) -> Result<Loaded> {
-        self.load(Path::new(""), |_, _| Ok(vec![rule].into()))
+    /// A rule that is built in, or none.
+    pub fn only(&self, rule: impl Into<Option<Rule>>) -> Result<Loaded> {
+        self.load(Path::new(""), |_, _| Ok(Vec::from_iter(rule.into()).into()))
     }
 
     fn load(&self, directory: &Path, parse: impl FnOnce(&mut Files, &Settings) -> Result<Entries>) -> Result<Loaded> {

@@ -1,0 +1,53 @@
+//! What controllers and packets have added to the tables, as against what a file has given.
+
+use std::collections::HashSet;
+
+use anyhow::{Context, Result, anyhow};
+use weir_engine::{Action, Entries, Rule, Tables};
+use weir_openflow::{Vocabulary, parse_action, printable, show_action};
+
+/// Their security actions are made anew, from the sets as they are now.
+pub fn renewed(tables: &Tables, vocabulary: &mut Vocabulary) -> Result<Entries> {
+    let mut rules: Vec<Rule> = added_rules(tables).map(|(_, rule)| rule.clone()).collect();
+    // Of two with the same priority, the same one must go on winning.
+    rules.sort_by_key(|rule| rule.life.since);
+    for Rule { actions, matches, text, .. } in &mut rules {
+        for action in actions.iter_mut().filter(|action| matches!(action, Action::Security(_))) {
+            let renewed = parse_action(&show_action(action), matches, vocabulary).map_err(|why| anyhow!(why));
+            *action = renewed.with_context(|| format!("in the flow `{}`", printable(text)))?;
+        }
+    }
+    let groups = tables.groups().iter().filter(|group| group.since != 0).cloned().collect();
+    Ok(Entries { rules, groups, meters: tables.meters().iter().filter(|meter| meter.since != 0).cloned().collect() })
+}
+
+/// Where both have an entry, the file's counts. It may be an earlier state of the tables, with the additions of its time.
+pub fn joined(mut all: Entries, file: Entries) -> Entries {
+    let Entries { mut rules, mut groups, mut meters } = file;
+    rules.retain(|rule| rule.life.since == 0);
+    groups.retain(|group| group.since == 0);
+    meters.retain(|meter| meter.since == 0);
+    let (group_ids, meter_ids): (HashSet<u32>, HashSet<u32>) =
+        (groups.iter().map(|group| group.id).collect(), meters.iter().map(|meter| meter.id).collect());
+    groups.extend(all.groups.into_iter().filter(|group| !group_ids.contains(&group.id)));
+    meters.extend(all.meters.into_iter().filter(|meter| !meter_ids.contains(&meter.id)));
+    // Of two rules with one identity, the later replaces the earlier.
+    all.rules.append(&mut rules);
+    Entries { rules: all.rules, groups, meters }
+}
+
+pub fn remove(tables: &mut Tables) {
+    for number in Vec::from_iter(added_rules(tables).map(|(number, _)| number)) {
+        tables.remove(number);
+    }
+    for id in Vec::from_iter(tables.groups().iter().filter(|group| group.since != 0).map(|group| group.id)) {
+        tables.groups_mut().remove(id);
+    }
+    for id in Vec::from_iter(tables.meters().iter().filter(|meter| meter.since != 0).map(|meter| meter.id)) {
+        tables.meters_mut().remove(id);
+    }
+}
+
+fn added_rules(tables: &Tables) -> impl Iterator<Item = (u32, &Rule)> {
+    tables.rules(None).filter(|(_, rule)| rule.life.since != 0)
+}

@@ -1,0 +1,100 @@
+//! The running datapath, as the agent needs to see it.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use weir_datapath::{Datapath, LinkState, PortCounters, PortDrop, PortLink};
+use weir_engine::security::{Meter, Reading};
+use weir_engine::{PacketOut, Pipeline, PortConfig, TableCounters, Traffic};
+use weir_openflow::agent::{Audience, Device, Port, PortStats, Queue};
+
+use super::Mailbox;
+use crate::balancer::Balancer;
+
+/// Each takes a worker a moment, and the tables wait meanwhile.
+const MAX_READINGS: usize = 10_000;
+
+pub struct Live {
+    pub datapath: Arc<Datapath>,
+    balancer: Arc<Balancer>,
+    mailbox: Arc<Mailbox>,
+}
+
+impl Live {
+    pub fn new(datapath: &Arc<Datapath>, balancer: &Arc<Balancer>, mailbox: &Arc<Mailbox>) -> Self {
+        Self { datapath: Arc::clone(datapath), balancer: Arc::clone(balancer), mailbox: Arc::clone(mailbox) }
+    }
+}
+
+impl Device for Live {
+    fn install(&mut self, pipeline: Arc<Pipeline>) {
+        if !pipeline.pools().is_empty() || !self.datapath.pipeline().pools().is_empty() {
+            self.balancer.prepare(&pipeline);
+        }
+        self.datapath.amend(pipeline);
+    }
+
+    fn send(&mut self, packet: PacketOut) {
+        self.datapath.send(packet);
+    }
+
+    fn settle(&mut self) {
+        self.datapath.settle();
+    }
+
+    fn rule_counters(&mut self, numbers: &[u32]) -> Vec<Traffic> {
+        self.datapath.rule_counters(numbers)
+    }
+
+    fn table_counters(&mut self) -> Vec<TableCounters> {
+        self.datapath.table_counters()
+    }
+
+    fn ports(&mut self) -> Vec<Port> {
+        let port = |link: PortLink| Port {
+            number: link.number,
+            mac: link.mac,
+            config: link.config,
+            has_link: link.state == LinkState::Up,
+            speed: link.speed,
+            name: link.interface.name,
+        };
+        self.datapath.links().into_iter().map(port).collect()
+    }
+
+    fn port_stats(&mut self) -> Vec<PortStats> {
+        self.datapath.report(false).ports.iter().map(|(link, counters)| stats(link.number, counters)).collect()
+    }
+
+    fn configure_port(&mut self, number: u32, config: PortConfig) -> Result<(), String> {
+        let outcome = self.datapath.configure_port(number, config).map(drop).map_err(|error| error.to_string());
+        self.mailbox.ports_changed();
+        outcome
+    }
+
+    fn queues(&mut self) -> Vec<Queue> {
+        Vec::new()
+    }
+
+    fn readings(&mut self) -> (Arc<Pipeline>, Vec<(Meter, Reading)>) {
+        self.datapath.readings(MAX_READINGS)
+    }
+
+    fn set_audience(&mut self, audience: Audience) {
+        self.mailbox.wants_alerts.store(audience.alerts, Relaxed);
+        self.datapath.switch().set_audience(audience);
+    }
+}
+
+fn stats(number: u32, counters: &PortCounters) -> PortStats {
+    let mut stats = PortStats { number, received: counters.received, sent: counters.sent, ..PortStats::default() };
+    for (reason, packets) in counters.drops() {
+        *match reason {
+            PortDrop::RxOverrun => &mut stats.receive_drops,
+            PortDrop::RxOversize | PortDrop::Offload => &mut stats.receive_errors,
+            PortDrop::TxOversize | PortDrop::TxError => &mut stats.send_errors,
+            _ => &mut stats.send_drops,
+        } += packets;
+    }
+    stats
+}
