@@ -218,16 +218,3 @@ fn a_stuck_or_wrong_client_holds_up_nobody() -> Result<()> {
     assert_eq!(answer(silent)?, "");
     Ok(())
 }
-
-#[test]
-fn what_is_not_built_yet_is_refused_by_name() -> Result<()> {
-    for (arguments, why) in [
-        (["--controller", "tcp:127.0.0.1:6653"], "--controller is not supported"),
-        (["--listen", "ptcp:6653"], "--listen is not supported"),
-    ] {
-        let output = std::process::Command::new(BINARY).arg("run").args(arguments).output()?;
-        assert_eq!(output.status.code(), Some(2));
-        assert_says(&String::from_utf8(output.stderr)?, why);
-    }
-    Ok(())
-}

@@ -5,6 +5,7 @@ mod kernel;
 mod live;
 mod load;
 mod memory;
+mod openflow;
 mod policy;
 mod rates;
 mod signatures;
@@ -53,6 +54,8 @@ pub enum Benchmark {
     Live,
     /// A firewall with the kernel path, against a bridge with nftables
     Kernel,
+    /// Flow-mods per second and the round trip of a packet-in, with and without TLS
+    Openflow,
 }
 
 impl Benchmark {
@@ -71,6 +74,7 @@ impl Benchmark {
             Self::Memory => memory::run(rig),
             Self::Load => load::run(rig, LARGE_ACL_FLOWS),
             Self::Policy => policy::run(rig),
+            Self::Openflow => openflow::run(rig),
             Self::Live => live::run(rig),
             Self::Kernel => kernel::run(rig, FIREWALL_RULES),
         }

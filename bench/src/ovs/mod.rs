@@ -85,7 +85,7 @@ impl<'a> Ovs<'a> {
         self.tool("ovs-ofctl", arguments)
     }
 
-    fn vsctl(&self, arguments: &str) -> Result<String> {
+    pub fn vsctl(&self, arguments: &str) -> Result<String> {
         self.tool("ovs-vsctl", arguments)
     }
 

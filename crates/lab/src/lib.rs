@@ -13,6 +13,8 @@
 //! # Ok(()) }
 //! ```
 
+mod authority;
+pub mod controller;
 mod disk;
 mod namespace;
 mod process;
@@ -25,6 +27,7 @@ mod weir;
 
 use std::time::{Duration, Instant};
 
+pub use authority::Authority;
 pub use disk::SmallDisk;
 pub use namespace::{Namespace, is_root};
 pub use process::{Process, output_of};

@@ -48,6 +48,20 @@ pub fn remove(tables: &mut Tables) {
     }
 }
 
+/// Makes the entries that a file has given to `original` as they are there.
+pub fn restore(tables: &mut Tables, original: &Tables, now: u64) -> Result<()> {
+    for meter in original.meters().iter().filter(|meter| meter.since == 0) {
+        tables.meters_mut().put(meter.clone())?;
+    }
+    for group in original.groups().iter().filter(|group| group.since == 0) {
+        tables.groups_mut().put(group.clone())?;
+    }
+    for (_, rule) in original.rules(None).filter(|(_, rule)| rule.life.since == 0) {
+        tables.put(rule.clone(), true, now)?;
+    }
+    Ok(())
+}
+
 fn added_rules(tables: &Tables) -> impl Iterator<Item = (u32, &Rule)> {
     tables.rules(None).filter(|(_, rule)| rule.life.since != 0)
 }

@@ -51,7 +51,7 @@ impl Keeper {
         let Plan { settings, dialers, listeners, fail_mode, has_file, sets } = plan;
         let (dpid, next_token) = (settings.dpid, listeners.len());
         let agent = Agent::new(settings, device.datapath.pipeline(), sets.vocabulary(), device.datapath.now());
-        let standalone = (fail_mode == FailMode::Standalone).then(|| Standalone::new(has_file));
+        let standalone = (fail_mode == FailMode::Standalone).then(|| Standalone::new(has_file.then(|| device.datapath.pipeline())));
         let (connections, is_open) = Default::default();
         Self { agent, device, mailbox, poll, dpid, sets, standalone, dialers, listeners, connections, next_token, is_open }
     }
@@ -224,6 +224,7 @@ impl Keeper {
         let mut vocabulary = self.sets.vocabulary();
         let _ = tell.send(additions::renewed(self.agent.tables(), &mut vocabulary));
         if let Ok(pipeline) = resumed.recv() {
+            self.standalone.iter_mut().flat_map(|it| &mut it.file).for_each(|file| *file = Arc::clone(&pipeline));
             self.agent.replace(pipeline, vocabulary, self.now());
         }
     }

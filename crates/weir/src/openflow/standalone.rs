@@ -1,6 +1,8 @@
 //! The standalone fail mode: with no controller, the switch goes back to what it would be had it never been given one.
 
-use weir_engine::{NEVER, Rule, SECOND, Tables};
+use std::sync::Arc;
+
+use weir_engine::{NEVER, Pipeline, Rule, SECOND, Tables};
 
 use super::additions;
 use crate::daemon::{learning_switch, note};
@@ -9,16 +11,16 @@ use crate::daemon::{learning_switch, note};
 const GRACE: u64 = 5 * SECOND;
 
 pub struct Standalone {
-    /// The switch has the flows of a file to go on with.
-    has_file: bool,
+    /// The tables as the flow file last made them, if there is one. A controller may have deleted from them since.
+    pub file: Option<Arc<Pipeline>>,
     pub is_in_force: bool,
     /// When it comes into force.
     pub deadline: u64,
 }
 
 impl Standalone {
-    pub fn new(has_file: bool) -> Self {
-        Self { has_file, is_in_force: false, deadline: NEVER }
+    pub fn new(file: Option<Arc<Pipeline>>) -> Self {
+        Self { file, is_in_force: false, deadline: NEVER }
     }
 
     pub fn follow(&mut self, has_controller: bool, tables: &mut Tables, now: u64) {
@@ -37,7 +39,8 @@ impl Standalone {
 
     fn begin(&self, tables: &mut Tables, now: u64) {
         additions::remove(tables);
-        if self.has_file {
+        if let Some(file) = &self.file {
+            additions::restore(tables, &Tables::new(Arc::clone(file), now), now).unwrap_or_else(note);
             return note("no controller: going on with the flows of the file alone");
         }
         note("no controller: forwarding everything, as a learning switch");

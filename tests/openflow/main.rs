@@ -1,0 +1,9 @@
+//! The switch under OpenFlow: real controllers, `ovs-ofctl`, and scripts that speak the protocol themselves.
+
+mod connections;
+mod mininet;
+mod rig;
+#[path = "../support/switch.rs"]
+#[allow(dead_code, reason = "other tests use the rest")]
+mod switch;
+mod tls;
