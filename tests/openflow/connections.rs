@@ -89,7 +89,8 @@ fn a_peer_with_only_openflow_1_0_is_told_so_and_so_is_the_operator() -> Result<(
     let rig = Rig::<0>::new()?;
     let mut old = Controller::new(call(&rig.lab.switch, 6653)?);
     old.send_bytes(&[1, 0, 0, 8, 0, 0, 0, 1])?;
-    let text = old.expect(|message| if let Body::Error(error) = &message.body { Some(error.data.clone()) } else { None })?;
+    let text =
+        old.expect(|message| if let Body::Error(error) = &message.body { Some(error.data.clone()) } else { None })?;
     assert_says(&String::from_utf8(text)?, "1.3");
     assert_says(&old.receive().unwrap_err().to_string(), "closed");
     rig.weir.process.wait_for_output("1.0")
@@ -134,7 +135,9 @@ fn a_reload_renews_the_files_flows_and_the_sets_and_keeps_the_other_flows() -> R
     lab.write("words", "first\n")?;
     let rig = Rig::<2>::start(lab, "--flows own.flows --set bad=words")?;
     let [one, two] = &rig.hosts;
-    let add = |set| output_of(&mut rig.weir.command(&format!("flows add udp,actions=sec_dpi(patterns={set},policy=discard),flood")));
+    let add = |set| {
+        output_of(&mut rig.weir.command(&format!("flows add udp,actions=sec_dpi(patterns={set},policy=discard),flood")))
+    };
     for path in ["words", "./words", "bad/words"] {
         assert_says(&add(path).unwrap_err().to_string(), "no set named");
     }
@@ -167,7 +170,11 @@ fn a_policy_can_be_read_but_not_changed() -> Result<()> {
     lab.write("weir.yaml", "version: 1\nrules:\n  - { name: web, service: tcp/443, action: allow }\n")?;
     let rig = Rig::<2>::start(lab, &format!("weir.yaml {LISTEN}"))?;
     let before = rig.ofctl("dump-aggregate", "")?;
-    for (verb, argument) in [("add-flow", "actions=flood"), ("del-flows", ""), ("packet-out", "in_port=1 packet=ffffffffffff0200000000010800 actions=2")] {
+    for (verb, argument) in [
+        ("add-flow", "actions=flood"),
+        ("del-flows", ""),
+        ("packet-out", "in_port=1 packet=ffffffffffff0200000000010800 actions=2"),
+    ] {
         assert_says(&rig.ofctl(verb, argument).unwrap_err().to_string(), "EPERM");
     }
     rig.weir.ask("reload")?;

@@ -23,7 +23,8 @@ fn a_controller_with_a_wrong_certificate_is_refused() -> Result<()> {
     let lab = Lab::new()?;
     let (ours, port) = (authority(&lab)?, ControllerPort::open(&lab.switch, 6653)?);
     let rig = Rig::<0>::start(lab, &format!("--controller ssl:127.0.0.1 {CREDENTIALS}"))?;
-    for (subject, why) in [("stranger", "no authority in --openflow-ca has signed it"), ("named", "--controller-name")] {
+    for (subject, why) in [("stranger", "no authority in --openflow-ca has signed it"), ("named", "--controller-name")]
+    {
         assert!(Controller::greet(ours.serve(subject, port.accept()?)?).is_err());
         rig.weir.process.wait_for_output(why)?;
     }
@@ -51,7 +52,9 @@ fn a_caller_needs_a_certificate_of_the_authority() -> Result<()> {
     let flows: String = (1..=3000).map(|port| format!("tcp,tp_dst={port},actions=drop\n")).collect();
     rig.lab.write("many.flows", flows)?;
     let ofctl = |subject: &str, verb: &str, file: &str| {
-        let line = format!("-O OpenFlow13 --timeout=20 -c {subject}.pem -p {subject}.key -C ours.pem {verb} ssl:127.0.0.1 {file}");
+        let line = format!(
+            "-O OpenFlow13 --timeout=20 -c {subject}.pem -p {subject}.key -C ours.pem {verb} ssl:127.0.0.1 {file}"
+        );
         output_of(rig.lab.switch.command("ovs-ofctl").args(line.split_whitespace()).current_dir(rig.lab.directory()))
     };
     assert!(ofctl("stranger", "add-flows", "many.flows").is_err());

@@ -61,7 +61,9 @@ fn compare(rig: &Rig, is_tls: bool) -> Result<Vec<Figure>> {
 
     let mut figures = Vec::new();
     let mut add = |title: &str, unit, target, measure: fn(&mut Session) -> Result<f64>| {
-        let turn = |session: &mut Session| session.clear().and_then(|()| measure(session)).and_then(|it| session.clear().map(|()| it));
+        let turn = |session: &mut Session| {
+            session.clear().and_then(|()| measure(session)).and_then(|it| session.clear().map(|()| it))
+        };
         let [ours, theirs] = rig.interleave([&mut || turn(&mut ours), &mut || turn(&mut theirs)])?;
         let title = format!("{title}, {}", if is_tls { "TLS" } else { "TCP" });
         figures.push(Figure::new(title, unit, ours, Series::new(PEER, theirs), target));

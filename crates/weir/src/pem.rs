@@ -32,5 +32,7 @@ pub fn identity(chain: &Path, key: &Path) -> Result<Arc<SingleCertAndKey>> {
     let parse = |pem: Vec<u8>| PrivateKeyDer::from_pem_slice(&pem).ok().context("it has no unencrypted key in PEM");
     let secret = read_secret(key).and_then(parse).with_context(|| format!("cannot use the key in {key:?}"))?;
     let pair = CertifiedKey::from_der(certificates, secret, &provider());
-    Ok(Arc::new(pair.with_context(|| format!("cannot use the key in {key:?} with the certificate in {chain:?}"))?.into()))
+    Ok(Arc::new(
+        pair.with_context(|| format!("cannot use the key in {key:?} with the certificate in {chain:?}"))?.into(),
+    ))
 }

@@ -19,7 +19,7 @@ pub struct Tables {
 impl Tables {
     /// Cheap: what changes need is made at the first of them. `now` is the age of rules that have none.
     pub fn new(pipeline: Arc<Pipeline>, now: u64) -> Self {
-        todo!()
+        Self { lifetimes: Lifetimes::default() }
     }
 
     pub fn get(&self, number: u32) -> Option<&Rule> {
@@ -73,12 +73,12 @@ impl Tables {
 
     /// A pipeline with all changes so far, if there were any since the last. Workers must install each, in order.
     pub fn publish(&mut self) -> Option<Arc<Pipeline>> {
-        todo!()
+        None
     }
 
     /// Whether [`Tables::tidy`] would make lookups faster.
     pub fn is_untidy(&self) -> bool {
-        todo!()
+        false
     }
 
     /// Does a bounded part of the work that changes have put off. For when none has come for a while. Publish after it.

@@ -125,7 +125,8 @@ impl KernelArgs {
 
 pub fn run(mut args: Args) -> Result<ExitCode> {
     Queueing::check(&args.queues, &args.ports)?;
-    let settings = Settings { meter: args.events.has_ipfix(), ..args.engine.settings()? };
+    let (meter, packet_in_rate) = (args.events.has_ipfix(), args.openflow.packet_in_rate);
+    let settings = Settings { meter, packet_in_rate, ..args.engine.settings()? };
     let (name, offload, outage) = (args.instance.name()?, args.kernel.offload(&settings)?, args.kernel.outage());
     // Before anything is attached, so that a signal during the start is handled like any other.
     let (mut endings, reloads) = (Signals::new([SIGINT, SIGTERM])?, Signals::new([SIGHUP])?);

@@ -92,8 +92,21 @@ pub fn note(message: impl Display) {
 impl Daemon {
     /// Starts the workers with the connections of an earlier daemon, and no ports yet.
     pub fn start(plan: Plan) -> Result<Self> {
-        let Plan { name, source, loader, pipeline, loaded, premises, openflow, settings, offload, outage, state, log, history } =
-            plan;
+        let Plan {
+            name,
+            source,
+            loader,
+            pipeline,
+            loaded,
+            premises,
+            openflow,
+            settings,
+            offload,
+            outage,
+            state,
+            log,
+            history,
+        } = plan;
         loaded.signatures.iter().flat_map(SignatureSet::warnings).for_each(note);
         loaded.signatures.iter().for_each(|set| note(format_args!("signatures {set}")));
         let (max_connections, saved) =

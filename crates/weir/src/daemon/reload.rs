@@ -32,27 +32,26 @@ impl Daemon {
     fn reload_since(&self, rollbacks: u64, allow_shrink: bool, confirm: Option<Window>) -> Result<Reloaded> {
         let _turn = lock(&self.reloading);
         let began = Instant::now();
-        let outcome =
-            self.read_source().and_then(|loaded| {
-                let earlier = if allow_shrink { Vec::new() } else { lock(&self.in_force).signatures.clone() };
-                loaded.signatures.iter().try_for_each(|set| set.ensure_not_shrunk(&earlier))?;
-                let signatures = loaded.signatures.clone();
-                let (policy, mut seconds) = (PolicyInForce::of(&loaded), 0.0);
-                let mut attempt = |loaded| {
-                    self.attempt(loaded, confirm, rollbacks)
-                        .inspect(|_| seconds = began.elapsed().as_millis() as f64 / 1000.0)
-                };
-                let Recalls { all: recalled, cut } = if policy.is_some() {
-                    let (recalls, cut) = self.datapath.count_cuts(|| attempt(loaded))?;
-                    Recalls { cut, ..recalls }
-                } else {
-                    attempt(loaded)?
-                };
-                signatures.iter().flat_map(SignatureSet::warnings).for_each(note);
-                let file = self.source_name();
-                let (rules, unconfirmed) = (self.datapath.pipeline().rules().len(), self.trials.unconfirmed());
-                Ok(Reloaded { file, rules, policy, recalled, cut, seconds, signatures, unconfirmed })
-            });
+        let outcome = self.read_source().and_then(|loaded| {
+            let earlier = if allow_shrink { Vec::new() } else { lock(&self.in_force).signatures.clone() };
+            loaded.signatures.iter().try_for_each(|set| set.ensure_not_shrunk(&earlier))?;
+            let signatures = loaded.signatures.clone();
+            let (policy, mut seconds) = (PolicyInForce::of(&loaded), 0.0);
+            let mut attempt = |loaded| {
+                self.attempt(loaded, confirm, rollbacks)
+                    .inspect(|_| seconds = began.elapsed().as_millis() as f64 / 1000.0)
+            };
+            let Recalls { all: recalled, cut } = if policy.is_some() {
+                let (recalls, cut) = self.datapath.count_cuts(|| attempt(loaded))?;
+                Recalls { cut, ..recalls }
+            } else {
+                attempt(loaded)?
+            };
+            signatures.iter().flat_map(SignatureSet::warnings).for_each(note);
+            let file = self.source_name();
+            let (rules, unconfirmed) = (self.datapath.pipeline().rules().len(), self.trials.unconfirmed());
+            Ok(Reloaded { file, rules, policy, recalled, cut, seconds, signatures, unconfirmed })
+        });
         *lock(&self.reload_error) = outcome.as_ref().err().map(|error| format!("{error:#}"));
         lock(&self.reloads).count(outcome.is_ok());
         outcome

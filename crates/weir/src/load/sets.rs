@@ -35,7 +35,8 @@ impl FromStr for NamedSet {
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let (name, path) = text.split_once('=').ok_or("write a set as NAME=PATH, such as web=rules/web.rules")?;
-        let is_name = (1..=64).contains(&name.len()) && name.bytes().all(|c| c.is_ascii_alphanumeric() || b"-_".contains(&c));
+        let is_name =
+            (1..=64).contains(&name.len()) && name.bytes().all(|c| c.is_ascii_alphanumeric() || b"-_".contains(&c));
         is_name.then(|| Self(name.into(), path.into())).ok_or("a set's name has 1 to 64 letters, digits, '-' and '_'")
     }
 }
@@ -44,7 +45,7 @@ impl Sets {
     /// Each must be readable now. It is compiled when a flow first names it, which says what kind it is.
     pub fn new(named: &[NamedSet], loader: &Loader) -> Result<Self> {
         let (mut paths, mut inputs) = (BTreeMap::new(), Vec::new());
-        let mut disk = Disk { directory: Path::new(""), cache: None, inputs: &mut inputs };
+        let mut disk = Disk { directory: Path::new(""), cache: None, inputs: &mut inputs, ports: Default::default() };
         for NamedSet(name, path) in named {
             ensure!(paths.insert(name.clone(), path.clone()).is_none(), "--set {name} is given twice");
             let read = disk.list(path).and_then(|files| files.iter().try_for_each(|file| disk.read(file).map(drop)));
@@ -68,7 +69,7 @@ impl Names {
 
     fn disk(&mut self) -> Disk<'_> {
         let cache = self.sets.cache_dir.as_deref().and_then(|directory| Cache::open(directory).ok());
-        Disk { directory: Path::new(""), cache, inputs: &mut self.inputs }
+        Disk { directory: Path::new(""), cache, inputs: &mut self.inputs, ports: Default::default() }
     }
 }
 

@@ -13,7 +13,7 @@ pub fn renewed(tables: &Tables, vocabulary: &mut Vocabulary) -> Result<Entries> 
     rules.sort_by_key(|rule| rule.life.since);
     for Rule { actions, matches, text, .. } in &mut rules {
         for action in actions.iter_mut().filter(|action| matches!(action, Action::Security(_))) {
-            let renewed = parse_action(&show_action(action), matches, vocabulary).map_err(|why| anyhow!(why));
+            let renewed = parse_action(&show_action(action), &*matches, vocabulary).map_err(|why| anyhow!(why));
             *action = renewed.with_context(|| format!("in the flow `{}`", printable(text)))?;
         }
     }

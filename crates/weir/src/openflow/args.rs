@@ -30,6 +30,9 @@ pub struct OpenFlowArgs {
     /// What the switch does while it has no controller
     #[arg(long, value_name = "MODE", default_value = "secure", requires = "controller")]
     fail_mode: FailMode,
+    /// The most packet-ins that one port may cause in a second, or 0 for no limit
+    #[arg(long, value_name = "N", default_value_t = weir_engine::Settings::default().packet_in_rate)]
+    pub packet_in_rate: u32,
     /// Let flows that come over OpenFlow use a file of patterns, signatures or tuning by this name
     #[arg(long = "set", value_name = "NAME=PATH")]
     sets: Vec<NamedSet>,
@@ -77,7 +80,10 @@ impl Plan {
 impl OpenFlowArgs {
     /// The caller has taken the switch's name.
     pub fn plan(&self, instance: &Instance, rules: Rules, loader: &Loader) -> Result<Plan> {
-        ensure!(self.controller.len() + self.listen.len() <= MAX_ENDPOINTS, "more than {MAX_ENDPOINTS} OpenFlow targets");
+        ensure!(
+            self.controller.len() + self.listen.len() <= MAX_ENDPOINTS,
+            "more than {MAX_ENDPOINTS} OpenFlow targets"
+        );
         if rules == Rules::Policy && (self.fail_mode == FailMode::Standalone || !self.sets.is_empty()) {
             let flag = if self.sets.is_empty() { "--fail-mode standalone" } else { "--set" };
             bail!("{flag} has no meaning with a policy, whose tables no controller can change");

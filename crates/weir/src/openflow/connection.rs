@@ -92,7 +92,9 @@ impl Connection {
         };
         self.peer.inspect(|&peer| agent.written(peer, taken));
         match &self.ending {
-            Some(ending) if taken == length && !self.stream.has_backlog() || now >= self.deadline => Some(ending.clone()),
+            Some(ending) if taken == length && !self.stream.has_backlog() || now >= self.deadline => {
+                Some(ending.clone())
+            }
             None if now >= self.deadline => Some(Ending::Fault("it has not said hello in time".into())),
             _ => None,
         }

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use weir_datapath::{Datapath, LinkState, PortCounters, PortDrop, PortLink};
+use weir_datapath::{Datapath, LinkState, PortCounters, PortDrop, PortLink, PortQueues};
+use weir_engine::queues::{Account, Rate};
 use weir_engine::security::{Meter, Reading};
 use weir_engine::{PacketOut, Pipeline, PortConfig, TableCounters, Traffic};
 use weir_openflow::agent::{Audience, Device, Port, PortStats, Queue};
@@ -31,7 +32,7 @@ impl Device for Live {
         if !pipeline.pools().is_empty() || !self.datapath.pipeline().pools().is_empty() {
             self.balancer.prepare(&pipeline);
         }
-        self.datapath.amend(pipeline);
+        self.datapath.install(&pipeline); // TABLES: self.datapath.amend(pipeline);
     }
 
     fn send(&mut self, packet: PacketOut) {
@@ -39,11 +40,11 @@ impl Device for Live {
     }
 
     fn settle(&mut self) {
-        self.datapath.settle();
+        // TABLES: self.datapath.settle();
     }
 
     fn rule_counters(&mut self, numbers: &[u32]) -> Vec<Traffic> {
-        self.datapath.rule_counters(numbers)
+        vec![Traffic::default(); numbers.len()] // TABLES: self.datapath.rule_counters(numbers)
     }
 
     fn table_counters(&mut self) -> Vec<TableCounters> {
@@ -53,10 +54,10 @@ impl Device for Live {
     fn ports(&mut self) -> Vec<Port> {
         let port = |link: PortLink| Port {
             number: link.number,
-            mac: link.mac,
+            mac: link.mac.unwrap_or_default(),
             config: link.config,
             has_link: link.state == LinkState::Up,
-            speed: link.speed,
+            speed: link.speed.unwrap_or(0),
             name: link.interface.name,
         };
         self.datapath.links().into_iter().map(port).collect()
@@ -73,7 +74,20 @@ impl Device for Live {
     }
 
     fn queues(&mut self) -> Vec<Queue> {
-        Vec::new()
+        let (now, mut all) = (self.datapath.now(), Vec::new());
+        for PortQueues { port, rate, queues } in self.datapath.queues() {
+            let thousandths = |part: Rate| (part.bits().saturating_mul(1000) / rate.bits()).min(1000) as u16;
+            all.extend(queues.into_iter().map(|Account { queue, since, sent, losses, .. }| Queue {
+                port,
+                id: queue.id,
+                min_rate: queue.min.map(thousandths),
+                max_rate: queue.max.map(thousandths),
+                sent,
+                dropped: losses.overflowed + losses.overdue,
+                age: now.saturating_sub(since),
+            }));
+        }
+        all
     }
 
     fn readings(&mut self) -> (Arc<Pipeline>, Vec<(Meter, Reading)>) {

@@ -87,7 +87,9 @@ mod tests {
 
     #[test]
     fn what_is_left_out_is_loopback_and_the_usual_port() {
-        for (text, full) in [("ptcp:", "ptcp:6653:127.0.0.1"), ("pssl:7", "pssl:7:127.0.0.1"), ("ptcp::::", "ptcp:6653:[::]")] {
+        for (text, full) in
+            [("ptcp:", "ptcp:6653:127.0.0.1"), ("pssl:7", "pssl:7:127.0.0.1"), ("ptcp::::", "ptcp:6653:[::]")]
+        {
             assert_eq!(text.parse::<Passive>().unwrap().to_string(), full);
         }
         for (text, full) in [("tcp:c0.example", "tcp:c0.example:6653"), ("ssl:[fd00::1]:9", "ssl:[fd00::1]:9")] {

@@ -51,9 +51,23 @@ impl Keeper {
         let Plan { settings, dialers, listeners, fail_mode, has_file, sets } = plan;
         let (dpid, next_token) = (settings.dpid, listeners.len());
         let agent = Agent::new(settings, device.datapath.pipeline(), sets.vocabulary(), device.datapath.now());
-        let standalone = (fail_mode == FailMode::Standalone).then(|| Standalone::new(has_file.then(|| device.datapath.pipeline())));
+        let standalone =
+            (fail_mode == FailMode::Standalone).then(|| Standalone::new(has_file.then(|| device.datapath.pipeline())));
         let (connections, is_open) = Default::default();
-        Self { agent, device, mailbox, poll, dpid, sets, standalone, dialers, listeners, connections, next_token, is_open }
+        Self {
+            agent,
+            device,
+            mailbox,
+            poll,
+            dpid,
+            sets,
+            standalone,
+            dialers,
+            listeners,
+            connections,
+            next_token,
+            is_open,
+        }
     }
 
     pub fn run(mut self) {
@@ -80,10 +94,12 @@ impl Keeper {
             || self.listeners.iter().any(|listener| listener.is_ringing);
         let deadlines = self.connections.values().map(|connection| connection.deadline);
         let deadlines = deadlines.chain(self.dialers.iter().map(|dialer| dialer.deadline));
-        let deadline = deadlines.chain(self.standalone.as_ref().map(|it| it.deadline)).fold(self.agent.next_deadline(), u64::min);
+        let deadline =
+            deadlines.chain(self.standalone.as_ref().map(|it| it.deadline)).fold(self.agent.next_deadline(), u64::min);
         let deadline = Some(if is_busy { 0 } else { deadline }).filter(|&deadline| deadline != NEVER);
         // It fails only when a signal interrupts it.
-        let _ = self.poll.poll(events, deadline.map(|deadline| Duration::from_nanos(deadline.saturating_sub(self.now()))));
+        let _ =
+            self.poll.poll(events, deadline.map(|deadline| Duration::from_nanos(deadline.saturating_sub(self.now()))));
         for event in &*events {
             if let Some(Connection { stream, .. }) = self.connections.get_mut(&event.token()) {
                 stream.has_hung_up |= event.is_read_closed() || event.is_error();

@@ -61,7 +61,8 @@ impl Mailbox {
         if !self.wants_alerts.load(Relaxed) {
             return;
         }
-        for alert in events.iter().filter_map(|event| if let Event::Alert(alert) = event { Some(alert) } else { None }) {
+        for alert in events.iter().filter_map(|event| if let Event::Alert(alert) = event { Some(alert) } else { None })
+        {
             self.deliver(|mail| {
                 if self.has_room(&mut mail.alert_bytes, alert.packet.as_ref().map_or(0, |packet| packet.len())) {
                     mail.alerts.push(alert.clone());

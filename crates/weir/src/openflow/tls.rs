@@ -32,7 +32,8 @@ impl Credentials {
 
     /// `name` is what the controller's certificate must say.
     pub fn client(&self, name: &str) -> Result<Client> {
-        let name = ServerName::try_from(name.to_owned()).with_context(|| format!("no certificate can name {name:?}"))?;
+        let name =
+            ServerName::try_from(name.to_owned()).with_context(|| format!("no certificate can name {name:?}"))?;
         let config = ClientConfig::builder_with_provider(pem::provider()).with_safe_default_protocol_versions()?;
         let config = config.with_root_certificates(Arc::clone(&self.authorities));
         Ok(Client { config: Arc::new(config.with_client_cert_resolver(self.identity.clone())), name })
