@@ -4,18 +4,24 @@ CARGO ?= cargo
 
 BUILD_PACKAGES := clang gcc libc6-dev libelf-dev libpcap-dev libpcre2-dev libvectorscan-dev pkg-config zlib1g-dev
 DEMO_PACKAGES := $(BUILD_PACKAGES) iproute2
-TEST_PACKAGES := $(DEMO_PACKAGES) curl ethtool iputils-ping nftables openssl openvswitch-switch \
-	python3-prometheus-client python3-jsonschema python3-yaml nfdump busybox-static chromium chromium-driver
+PYTHON_PACKAGES := gcc python3-dev python3-venv
+TEST_PACKAGES := $(DEMO_PACKAGES) $(PYTHON_PACKAGES) mininet curl ethtool iputils-ping nftables openssl \
+	openvswitch-switch python3-prometheus-client python3-jsonschema python3-yaml nfdump busybox-static \
+	chromium chromium-driver
 BENCH_PACKAGES := $(DEMO_PACKAGES) ethtool iperf3 iputils-ping nftables openvswitch-switch openvswitch-switch-dpdk \
-	librte-mempool-ring23 librte-net-null23 librte-net-pcap23
+	openssl librte-mempool-ring23 librte-net-null23 librte-net-pcap23
 GUEST_PACKAGES := $(TEST_PACKAGES) kmod qemu-system-x86
 FUZZ_PACKAGES := $(BUILD_PACKAGES) g++
-LINT_PACKAGES := $(FUZZ_PACKAGES) node-typescript shellcheck
+LINT_PACKAGES := $(FUZZ_PACKAGES) $(PYTHON_PACKAGES) node-typescript shellcheck
 
 # The property tests try the same cases every time, unless given another seed.
 export PROPTEST_RNG_SEED ?= 1
 
-TEST_IN_GUEST = WEIR_NO_SKIP=1 $(CARGO) test --profile checked --locked --no-fail-fast -p weir -p weir-datapath \
+# Most tests wait for the kernel or a peer more than they compute.
+export RUST_TEST_THREADS ?= $(shell echo $$(($$(nproc) + 3)))
+
+TEST = $(CARGO) test --profile checked --locked --workspace --exclude weir-fuzz
+TEST_IN_GUEST = WEIR_NO_SKIP=1 RUST_TEST_THREADS=1 $(CARGO) test --profile checked --locked --no-fail-fast -p weir -p weir-datapath \
 	--config 'target."cfg(unix)".runner = ["$(CURDIR)/scripts/on-debian-kernel"]'
 
 .PHONY: build demo test test-debian-kernel bench fuzz lint rust
@@ -30,7 +36,8 @@ demo: rust
 
 test: rust
 	@scripts/need-packages $(TEST_PACKAGES)
-	$(CARGO) test --profile checked --locked --workspace --exclude weir-fuzz --no-fail-fast
+	@scripts/python-tools & $(TEST) --no-run; built=$$?; wait $$! && exit $$built
+	$(TEST) --no-fail-fast
 
 test-debian-kernel: rust
 	@scripts/need-packages $(GUEST_PACKAGES)
@@ -50,9 +57,13 @@ fuzz: rust
 lint: rust
 	@scripts/need-packages $(LINT_PACKAGES)
 	$(CARGO) fmt --all --check
-	$(CARGO) clippy --locked --workspace --all-targets -- -D warnings
+	$(CARGO) clippy --profile checked --locked --workspace --all-targets -- -D warnings
 	tsc --project crates/weir/page
-	shellcheck .ci/run scripts/*
+	shellcheck .ci/run $(filter-out %.txt,$(wildcard scripts/*))
+	@scripts/python-tools
+	target/python/bin/ruff check
+	target/python/bin/ruff format --check
+	target/python/bin/mypy
 
 rust:
 	@command -v $(firstword $(CARGO)) >/dev/null || { \

@@ -9,9 +9,9 @@ The honeypot has the server's IP and MAC addresses, so a suspect does not see th
 from typing import Any
 
 import weir_osken
-from os_ken.base.app_manager import OSKenApp  # type: ignore[import-untyped]
-from os_ken.controller import handler, ofp_event  # type: ignore[import-untyped]
-from os_ken.ofproto import ether, ofproto_v1_3  # type: ignore[import-untyped]
+from os_ken.base.app_manager import OSKenApp
+from os_ken.controller import handler, ofp_event
+from os_ken.ofproto import ether, ofproto_v1_3
 from os_ken.ofproto import ofproto_v1_3_parser as parser
 
 OUTSIDE, SERVER, HONEYPOT = 1, 2, 3
@@ -39,10 +39,10 @@ def scan_of(ports: int, redirect: int | None = None) -> Any:
     return weir_osken.security_action("sec_vscan", ports=ports, time=WINDOW_SECONDS, by="src", id=1, redirect=redirect)
 
 
-class Honeypot(OSKenApp):  # type: ignore[misc]
+class Honeypot(OSKenApp):
     OFP_VERSIONS = (ofproto_v1_3.OFP_VERSION,)
 
-    @handler.set_ev_cls(ofp_event.EventOFPSwitchFeatures, handler.CONFIG_DISPATCHER)  # type: ignore[untyped-decorator]
+    @handler.set_ev_cls(ofp_event.EventOFPSwitchFeatures, handler.CONFIG_DISPATCHER)
     def connected(self, event: Any) -> None:
         switch, onward = event.msg.datapath, parser.OFPInstructionGotoTable(FORWARDING_TABLE)
         outside, server, honeypot = map(parser.OFPActionOutput, (OUTSIDE, SERVER, HONEYPOT))
@@ -57,7 +57,7 @@ class Honeypot(OSKenApp):  # type: ignore[misc]
         for port in (SERVER, HONEYPOT):
             add_flow(switch, GUARD_TABLE, DEFAULT, parser.OFPMatch(in_port=port), apply(outside))
 
-    @handler.set_ev_cls(weir_osken.EventAlert)  # type: ignore[untyped-decorator]
+    @handler.set_ev_cls(weir_osken.EventAlert)
     def alerted(self, event: weir_osken.EventAlert) -> None:
         switch, alert = event.datapath, event.alert
         if alert.source is None:
@@ -73,7 +73,7 @@ class Honeypot(OSKenApp):  # type: ignore[misc]
         self.logger.info("%s is quarantined after %d ports", alert.source, alert.value)
         weir_osken.request_clusters(switch)
 
-    @handler.set_ev_cls(weir_osken.EventClusters)  # type: ignore[untyped-decorator]
+    @handler.set_ev_cls(weir_osken.EventClusters)
     def counted(self, event: weir_osken.EventClusters) -> None:
         levels = {level.address: level.value for cluster in event.clusters for level in cluster.levels}
         for address, ports in levels.items():

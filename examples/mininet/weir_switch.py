@@ -20,7 +20,7 @@ WEIR = os.environ.get("WEIR", "weir")
 PATIENCE_SECONDS = 30
 
 
-class WeirSwitch(Switch):  # type: ignore[misc]  # Mininet has no types.
+class WeirSwitch(Switch):
     """One `weir run`, named as the switch is, so that `weir status --name s1` reaches it.
 
     `failMode` is `secure` or `standalone`, `flows` a flow file to start with, and `opts` further options of `weir run`.

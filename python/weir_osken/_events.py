@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from os_ken.base.app_manager import OSKenApp  # type: ignore[import-untyped]
-from os_ken.controller import event, handler, ofp_event  # type: ignore[import-untyped]
-from os_ken.ofproto import ofproto_v1_3  # type: ignore[import-untyped]
+from os_ken.base.app_manager import OSKenApp
+from os_ken.controller import event, handler, ofp_event
+from os_ken.ofproto import ofproto_v1_3
 
 from weir_osken._records import Alert, Cluster, read_alert, read_clusters
 from weir_osken._requests import CLUSTERS, WEIR
@@ -17,7 +17,7 @@ _CONNECTED = [handler.CONFIG_DISPATCHER, handler.MAIN_DISPATCHER]
 
 
 @dataclass(frozen=True)
-class EventAlert(event.EventBase):  # type: ignore[misc]
+class EventAlert(event.EventBase):
     """Follows `subscribe`."""
 
     datapath: Any
@@ -25,14 +25,14 @@ class EventAlert(event.EventBase):  # type: ignore[misc]
 
 
 @dataclass(frozen=True)
-class EventClusters(event.EventBase):  # type: ignore[misc]
+class EventClusters(event.EventBase):
     """Answers `request_clusters`."""
 
     datapath: Any
     clusters: tuple[Cluster, ...]
 
 
-class WeirEvents(OSKenApp):  # type: ignore[misc]
+class WeirEvents(OSKenApp):
     _EVENTS = (EventAlert, EventClusters)
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
@@ -40,7 +40,7 @@ class WeirEvents(OSKenApp):  # type: ignore[misc]
         # The parts of each connection's reply so far. A switch finishes one reply before it begins the next.
         self._parts: WeakKeyDictionary[Any, list[Cluster]] = WeakKeyDictionary()
 
-    @handler.set_ev_cls(ofp_event.EventOFPExperimenter, _CONNECTED)  # type: ignore[untyped-decorator]
+    @handler.set_ev_cls(ofp_event.EventOFPExperimenter, _CONNECTED)
     def _message(self, received: Any) -> None:
         message = received.msg
         kind, data = (message.experimenter, message.exp_type), bytes(message.data or b"")
@@ -50,7 +50,7 @@ class WeirEvents(OSKenApp):  # type: ignore[misc]
             why = data.decode(errors="replace")
             self.logger.error("switch %s refuses request %#x: %r", message.datapath.id, message.xid, why)
 
-    @handler.set_ev_cls(ofp_event.EventOFPExperimenterStatsReply, _CONNECTED)  # type: ignore[untyped-decorator]
+    @handler.set_ev_cls(ofp_event.EventOFPExperimenterStatsReply, _CONNECTED)
     def _statistics(self, received: Any) -> None:
         reply = received.msg
         if (reply.body.experimenter, reply.body.exp_type) != (WEIR, CLUSTERS):

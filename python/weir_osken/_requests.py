@@ -4,7 +4,7 @@ import struct
 from collections.abc import Sequence
 from typing import Any, Literal
 
-from os_ken.ofproto import ofproto_v1_3_parser as parser  # type: ignore[import-untyped]
+from os_ken.ofproto import ofproto_v1_3_parser as parser
 
 WEIR = 0x00766569
 CLUSTERS = 1

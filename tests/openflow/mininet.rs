@@ -23,7 +23,6 @@ fn pingall_passes_on_a_tree_under_an_os_ken_controller() -> Result<()> {
     let lab = Lab::new()?;
     let mut manager = lab.switch.command(python_tool("osken-manager")?);
     manager.args(["--ofp-listen-host", "127.0.0.1"]).arg(source("examples/mininet/learning_switch.py"));
-    manager.env("PYTHONDONTWRITEBYTECODE", "1");
     let _controller = Process::spawn(manager)?;
     wait_until("the controller listens", || lab.switch.run("ss -Hltn").is_ok_and(|sockets| sockets.contains(":6653")))?;
     assert_says(&pingall(&lab, "--switch weir --controller remote")?, "0% dropped (12/12 received)");
