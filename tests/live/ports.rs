@@ -69,16 +69,27 @@ fn a_tap_port_works_in_another_namespace_and_is_made_again_when_deleted() -> Res
 /// The kernel takes the outer tag off each frame before a packet socket sees it.
 #[test]
 fn vlan_tags_cross_a_trunk_between_two_switches() -> Result<()> {
-    needs_root!();
-    let lab = Lab::new()?;
-    let (client, server) = (lab.host(1)?, lab.host(2)?);
-    lab.switch.connect("left", &lab.switch, "right")?;
     let flows = "in_port=1,actions=push_vlan:0x8100,mod_vlan_vid:7,push_vlan:0x88a8,mod_vlan_vid:9,output:2
         in_port=2,dl_vlan=9,actions=strip_vlan,goto_table:1
         table=1,dl_vlan=7,actions=strip_vlan,output:1";
     // The kernel allows only an 802.1Q tag beyond the MTU.
+    crosses_a_trunk(flows, 1508)
+}
+
+#[test]
+fn offloaded_frames_cross_a_provider_backbone() -> Result<()> {
+    let flows = "in_port=1,actions=push_pbb:0x88e7,set_field:70000->pbb_isid,output:2
+        in_port=2,dl_type=0x88e7,pbb_isid=70000,actions=pop_pbb,output:1";
+    crosses_a_trunk(flows, 1518)
+}
+
+fn crosses_a_trunk(flows: &str, mtu: u32) -> Result<()> {
+    needs_root!();
+    let lab = Lab::new()?;
+    let (client, server) = (lab.host(1)?, lab.host(2)?);
+    lab.switch.connect("left", &lab.switch, "right")?;
     for end in ["left", "right"] {
-        lab.switch.run(&format!("ip link set {end} mtu 1508"))?;
+        lab.switch.run(&format!("ip link set {end} mtu {mtu}"))?;
     }
     let _left = start(&lab, flows, "--name left --port 1=p1 --port 2=left")?;
     let _right = start(&lab, flows, "--name right --port 1=p2 --port 2=right")?;

@@ -5,10 +5,10 @@ use std::net::{Ipv4Addr, SocketAddr};
 
 use anyhow::Result;
 use weir_lab::traffic::{echo, pings};
-use weir_lab::{Lab, Namespace, needs_root};
+use weir_lab::{Lab, Namespace, Weir, needs_root};
 use weir_wire::build::Draft;
 
-use crate::{NORMAL, TRACKING, assert_says, refusal, silent_hosts, start, text, udp_socket, wait_for_status};
+use crate::{BINARY, NORMAL, TRACKING, assert_says, refusal, silent_hosts, start, text, udp_socket, wait_for_status};
 
 const MEGABYTES: usize = 3 << 20;
 const FIXED: &str = "--port 1=p1 --port 2=vxlan:far,local_ip=198.19.1.1,remote_ip=198.19.1.2,key=7";
@@ -46,6 +46,22 @@ fn a_tunnel_carries_tcp_to_the_kernels_with_default_offloads() -> Result<()> {
         assert!(status["ports"][port]["rx_packets"].as_u64() > Some(2 * MEGABYTES as u64 / 1500), "{status}");
         assert!(status["ports"][port]["drops"]["tx_oversize"].is_null(), "{status}");
     }
+    Ok(())
+}
+
+#[test]
+fn a_policy_judges_what_comes_by_a_tunnel() -> Result<()> {
+    needs_root!();
+    let lab = Lab::new()?;
+    let (near, (far, address)) = (lab.host(1)?, kernel_peer(&lab, 1, "id 7 dstport 4789")?);
+    let policy = "version: 1
+ports: { office: { interface: p1 }, branch: { interface: far } }
+groups: { branch: { port: branch } }
+rules: [{ name: inwards, from: branch, action: allow }]";
+    lab.write("weir.yaml", policy)?;
+    let _weir = Weir::start(&lab, BINARY, &format!("weir.yaml {FIXED}"))?;
+    echo(&far, &near, near.ipv4, MEGABYTES / 8)?;
+    assert!(!pings(&near, address));
     Ok(())
 }
 
