@@ -59,6 +59,17 @@ const FILES: &str = "\
     actions=set_field:0x100000002->xreg1,load:3->reg1[4..7],goto_table:1; table=1,tcp,xxreg0=0x300000000100000002,actions=2
     actions=load:0x81->xxreg1[60..67],mod_vlan_vid:3,goto_table:1; table=1,udp,reg5=8,reg6=0x10000000,actions=2
     actions=1,load:2->NXM_OF_IN_PORT[],2,mod_vlan_vid:1,in_port
+    actions=move:dl_src[]->dl_dst[],move:dl_type[]->dl_src[8..23],2
+    arp,actions=push:arp_spa[],move:arp_tpa[]->arp_spa[],pop:arp_tpa[],move:dl_src[]->arp_tha[],2
+    tcp,actions=push:nw_dst[],push:tcp_flags[0..7],pop:tcp_src[],pop:tcp_dst[4..11],pop:nw_src[],2
+    ip,actions=move:nw_ttl[0..1]->reg0[4..5],resubmit(,1); table=1,reg0=0x20,actions=2
+    ip,actions=move:nw_ttl[0..1]->reg0[0..1],output:reg0[]
+    actions=push:in_port[],load:2->in_port[],2,pop:in_port[],mod_vlan_vid:1,2
+    ip,actions=load:0x1000->reg0[],move:nw_ttl[]->reg0[0..7],move:reg0[0..15]->vlan_tci[],2
+    actions=resubmit(7,1); table=1,in_port=7,actions=move:in_port[]->dl_src[0..15],resubmit(,2); table=2,in_port=1,actions=2
+    actions=push:dl_type[],clone(pop:dl_src[0..15],load:1->reg0[],2),pop:dl_dst[0..15],move:reg0[]->dl_src[0..31],2
+    actions=resubmit(,1),mod_vlan_vid:2,2; table=1,tcp,actions=2,exit; table=1,udp,actions=clone(note:01.02,2,exit)
+    ip,actions=move:nw_ttl[]->pkt_mark[0..7],resubmit(,1); table=1,pkt_mark=2,actions=2
     priority=1,actions=2; priority=2,ip,actions=drop; priority=3,tcp,actions=mod_vlan_vid:3,2";
 
 /// The same, for what OpenFlow 1.0 cannot say.
@@ -66,7 +77,25 @@ const NEWER_FILES: &str = "\
     vlan_tci=0,actions=push_vlan:0x8100,2
     actions=set_field:0:0:0:0:0:5/0:0:0:0:0:f->eth_dst,2
     actions=push_vlan:0x88a8,set_field:4106->vlan_vid,set_field:2->vlan_pcp,2
-    dl_vlan=5,actions=push_vlan:0x8100,set_field:4097->vlan_vid,set_field:0->vlan_pcp,2,pop_vlan,pop_vlan,2";
+    dl_vlan=5,actions=push_vlan:0x8100,set_field:4097->vlan_vid,set_field:0->vlan_pcp,2,pop_vlan,pop_vlan,2
+    actions=write_actions(2),goto_table:1; table=1,actions=clone(set_field:2:1:1:1:1:1->eth_src)";
+
+/// Stations that talk, and one of which moves. The byte above its number stands for a station's port.
+const TALK: &str = "udp,dl_src=2:0:0:0:1:1,dl_dst=2:0:0:0:0:2,nw_src=10.0.0.1,nw_dst=10.0.0.2,tp_src=1,tp_dst=2
+    udp,dl_src=2:0:0:0:3:2,dl_dst=2:0:0:0:0:1,nw_src=10.0.0.2,nw_dst=10.0.0.1,tp_src=2,tp_dst=1
+    udp,dl_src=2:0:0:0:4:3,dl_dst=2:0:0:0:0:1,nw_src=10.0.0.3,nw_dst=10.0.0.1,tp_src=3,tp_dst=1,dl_vlan=5
+    udp,dl_src=2:0:0:0:5:1,dl_dst=2:0:0:0:0:3,nw_src=10.0.0.1,nw_dst=10.0.0.2,tp_src=1,tp_dst=2,nw_ttl=9
+    udp,dl_src=2:0:0:0:3:2,dl_dst=2:0:0:0:0:1,nw_src=10.0.0.2,nw_dst=10.0.0.1,tp_src=2,tp_dst=1,nw_ttl=8";
+
+/// What becomes of a frame depends on those before it. Each file writes what it remembers into the frame.
+const FILES_WITH_MEMORY: &str = "\
+    actions=move:dl_src[8..15]->reg1[0..7],load:0->dl_src[8..15],resubmit(,1),resubmit(,10),move:reg0[]->dl_src[8..39],2; \
+        table=1,actions=learn(table=10,NXM_OF_VLAN_TCI[0..11],NXM_OF_ETH_DST[]=NXM_OF_ETH_SRC[],load:reg1[0..15]->reg0[0..15])
+    udp,actions=load:2->reg0[],learn(limit=2,dl_type=0x800,nw_dst=nw_src,load:nw_dst[]->dl_dst[0..31],output:reg0[]),resubmit(,1)
+    udp,actions=load:9->reg6[],ct(zone=reg6[0..15],table=1); \
+        table=1,udp,ct_state=+new+trk,actions=ct(commit,zone=9,exec(move:dl_src[]->ct_label[70..117],load:1->ct_mark[0],move:nw_ttl[]->ct_mark[8..15])),2; \
+        table=1,udp,ct_state=+est+trk,actions=move:ct_label[70..117]->dl_dst[],move:ct_mark[]->dl_src[0..31],resubmit(,2,ct); \
+        table=2,udp,nw_src=10.0.0.1,tp_dst=2,actions=2";
 
 const MARKER_TYPE: u16 = 0x88b6;
 
@@ -168,6 +197,19 @@ fn frames_come_out_as_from_open_vswitch() -> Result<()> {
                 differences.push(format!("{text}\nonly Open vSwitch: {missing:#?}\nonly weir: {extra:#?}"));
                 break;
             }
+        }
+    }
+    let talk: Vec<_> = TALK.split_whitespace().map(frame).collect();
+    for (flows, version) in files(FILES_WITH_MEMORY, "OpenFlow10") {
+        ovs.load(&flows, version)?;
+        let mut expected = Vec::new();
+        for frame in talk.chunks(1) {
+            expected.extend(ovs.forward(frame)?.iter().map(|frame| hex(frame)));
+            ovs.run("ovs-appctl revalidator/purge")?;
+        }
+        let got: Vec<_> = replay(&flows, &talk)?.iter().map(|frame| hex(frame)).collect();
+        if got != expected || got.is_empty() {
+            differences.push(format!("{flows}\nOpen vSwitch: {expected:#?}\nweir: {got:#?}"));
         }
     }
     assert!(differences.is_empty(), "{}", differences.join("\n\n"));

@@ -182,9 +182,9 @@ fn a_state_file_of_format_1_can_be_read() -> Result<()> {
 fn a_state_file_that_cannot_be_read_is_set_aside() -> Result<()> {
     needs_root!();
     let rig = Rig::new()?;
-    let changed = |at: usize| [&FORMAT_1[..at], &[FORMAT_1[at] + 1], &FORMAT_1[at + 1..]].concat();
+    let changed = |at: usize| [&FORMAT_1[..at], &[FORMAT_1[at] + 2], &FORMAT_1[at + 1..]].concat();
     for (contents, complaint, suffix) in [
-        (changed(16), "it is in format 2, from a newer weir", ""),
+        (changed(16), "it is in format 3, from a newer weir", ""),
         (changed(30), "it is damaged", ".1"),
         (FORMAT_1[..200].to_vec(), "it is damaged", ".2"),
         (Vec::new(), "it is damaged", ".3"),

@@ -223,6 +223,8 @@ impl Action {
             Action::Output(_) | Action::Resubmit(_) | Action::CtClear | Action::Security(_) => false,
             Action::Verdict(_) | Action::Reject => false,
             Action::Quarantine | Action::SetQueue(_) | Action::PopQueue => false,
+            Action::Push(_) | Action::OutputField(_) | Action::Note(_) => false,
+            Action::Learn(_) | Action::FinTimeout { .. } => false,
             Action::Controller(_) | Action::WriteActions(_) | Action::ClearActions => false,
             Action::Set { field: VlanTci, value, mask } => value & mask & u128::from(VLAN_PRESENT) == 0,
             Action::Set { field, .. } => {
@@ -236,6 +238,7 @@ impl Action {
     pub(crate) fn changes_tuple(&self) -> bool {
         match self {
             Action::Set { field, .. } => field.is_in_tuple(),
+            Action::Move { to, .. } | Action::Pop(to) => to.field.is_in_tuple(),
             Action::Ct(ct) => ct.nat.is_some(),
             Action::PushMpls(_) | Action::PopMpls(_) | Action::PushPbb(_) | Action::PopPbb => true,
             _ => false,

@@ -96,6 +96,8 @@ pub struct Flow {
     /// False if the connection is only observed: `ct()` does not know it.
     pub committed: bool,
     pub mark: u32,
+    /// Its `ct_label`.
+    pub label: u128,
     /// The bytes of its first frame.
     pub first_packet: u16,
     /// A faster tier holds it.

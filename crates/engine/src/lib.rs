@@ -32,6 +32,7 @@ pub mod meters;
 mod neighbours;
 mod outbox;
 mod owner;
+mod petitions;
 mod pipeline;
 mod quarantine;
 pub mod queues;

@@ -51,6 +51,7 @@ reasons! {
     NoController "no_controller" "it is for a controller, and none listens",
     NoPacketIn "no_packet_in" "it is for a controller, and its port is set to make no packet-ins",
     PacketInLimit "packet_in_limit" "it is for a controller, and its port has made too many packet-ins",
+    StackFull "stack_full" "an action pushes onto its stack, which is full",
     NoHeadroom "no_headroom" "there is no room for another tag or label",
     ReservedAddress "reserved_address" "a learning switch does not forward its MAC addresses",
     UnknownLink "unknown_link" "its link type has no form on Ethernet",

@@ -39,6 +39,7 @@ impl Worker {
 
         let (mut way, mut sent, mut hop) = (Way::new(Default::default(), committed), None, None);
         way.crossed = rehearsal.crossed;
+        rehearsal.taken.iter().try_for_each(|&value| way.take(value))?;
         for note in rehearsal.notes {
             match note {
                 Note::Lookup { rule, .. } => way.meet(rule)?,

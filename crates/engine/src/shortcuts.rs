@@ -15,7 +15,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use weir_wire::numbers::{ether, ip};
-use weir_wire::{Field, FlowKey, Headers};
+use weir_wire::{Field, FlowKey, Headers, Slice};
 
 use crate::action_set::ActionSet;
 use crate::connections::Connections;
@@ -23,7 +23,7 @@ use crate::crossing::Crossing;
 use crate::groups::{self, Kind};
 use crate::pipeline::Step;
 use crate::security::Inspection;
-use crate::{Action, Outcome, Pipeline, Rule, SECOND, port};
+use crate::{Action, Outcome, Pipeline, Rule, SECOND, port, slices};
 
 /// The lookups that a shortcut can stand for.
 const MAX_RULES_MET: usize = 32;
@@ -34,6 +34,8 @@ const RENEWAL: u64 = 10 * SECOND;
 /// In place of a number while a way is being learned. No shortcut has it.
 pub const LEARNING: u16 = u16::MAX;
 const MAX_OPS: usize = 64;
+/// The values that a way may take from fields.
+const MAX_TAKEN: usize = 4;
 const MISS: u32 = u32::MAX;
 
 /// The words of a key that hold fields outside the tuple, and the bits of those fields.
@@ -54,7 +56,7 @@ impl Context {
             places.for_each(|(mask, (_, outside_tuple))| *mask |= bits & outside_tuple);
         };
         // Such rules ask for a hop limit. Heeding that would tie every other way to one TTL.
-        let retypes = |action: &Action| matches!(action, Action::Set { field: Field::IcmpType | Field::TpSrc, .. });
+        let retypes = |action: &Action| matches!(action.writes(), Some(Field::IcmpType | Field::TpSrc));
         let is_retyped = rules.iter().flat_map(|rule| rule.actions.iter()).any(retypes);
         for rule in rules.iter().filter(|rule| is_retyped || !is_for_discovery(rule)) {
             rule.matches.terms().iter().for_each(|term| include(term.word, term.mask));
@@ -62,11 +64,25 @@ impl Context {
             for field in [Field::IpTtl, Field::VlanTci].into_iter().filter(|&field| rule.matches.get(field).1 != 0) {
                 field.spread(u128::MAX).for_each(|(word, bits)| include(word, bits));
             }
+            // What answers ARP moves whole MAC addresses, and no connection goes that way.
+            let actions =
+                rule.actions.iter().filter(|_| rule.matches.get(Field::EthType) != (ether::ARP.into(), 0xffff));
+            let read = actions.flat_map(Action::within).flat_map(Action::reads);
+            read.flat_map(deciding_bits).for_each(|(word, bits)| include(word, bits));
             if rule.actions.iter().any(|action| matches!(action, Action::Normal(_))) {
                 Field::VlanTci.spread(u128::MAX).for_each(|(word, bits)| include(word, bits));
             }
         }
         mask
+    }
+
+    /// Whether these bits are the same for all packets of one side of a connection that agree under this mask.
+    fn fixes(&self, slice: Slice) -> bool {
+        let is_heeded = |(word, bits): (u8, u64)| {
+            let mut places = self.0.iter().zip(CONTEXT).filter(|(_, (at, _))| *at == usize::from(word));
+            places.all(|(mask, (_, outside_tuple))| bits & outside_tuple & !mask == 0)
+        };
+        slice.field != Field::MinuteOfWeek && deciding_bits(slice).all(is_heeded)
     }
 
     /// The bits of a field of up to 64 that are set here.
@@ -82,6 +98,11 @@ impl Context {
     pub fn of(key: &FlowKey, mask: &Context) -> Self {
         Self(std::array::from_fn(|at| key.words()[CONTEXT[at].0] & mask.0[at]))
     }
+}
+
+/// The bits of an arriving packet's key from which those of a slice may stem, once actions have been at it.
+fn deciding_bits(slice: Slice) -> impl Iterator<Item = (u8, u64)> {
+    slice.field.spread(if matches!(slice.field, Field::IpTtl | Field::VlanTci) { u128::MAX } else { slice.mask() })
 }
 
 /// It matches only ICMPv6 messages that have no connection, and therefore no shortcut.
@@ -154,6 +175,9 @@ pub struct Way {
     /// What each lookup found, and each bucket that was run.
     rules: [u32; MAX_RULES_MET],
     lookups: u8,
+    /// What it has moved to ports and to fields that have an effect.
+    values: [u128; MAX_TAKEN],
+    taken: u8,
     /// The port and the VLAN of its `normal(table)`.
     pub crossed: Option<(u32, u16)>,
     /// The connection is committed, not only observed.
@@ -163,6 +187,13 @@ pub struct Way {
 impl Way {
     pub fn new(context: Context, committed: bool) -> Self {
         Self { context, committed, ..Self::default() }
+    }
+
+    /// Adds a value. None if there are too many.
+    pub fn take(&mut self, value: u128) -> Option<()> {
+        *self.values.get_mut(usize::from(self.taken))? = value;
+        self.taken += 1;
+        Some(())
     }
 
     /// Adds a lookup. None if there are too many.
@@ -242,6 +273,7 @@ pub fn flatten(way: &Way, pipeline: &Pipeline, tracked: bool) -> Option<Shortcut
         pipeline,
         way,
         lookups: 0,
+        taken: 0,
         tracked,
         audited: None,
         ops: Vec::new(),
@@ -260,6 +292,7 @@ struct Flattener<'a> {
     pipeline: &'a Pipeline,
     way: &'a Way,
     lookups: usize,
+    taken: usize,
     /// The packet has been to its connection. A shortcut goes there first, so nothing before may be able to stop it.
     tracked: bool,
     /// The rule of the verdict that counts, if that is `would_drop`.
@@ -273,6 +306,11 @@ impl Flattener<'_> {
     fn next_found(&mut self) -> Option<u32> {
         self.lookups += 1;
         self.way.rules[..self.way.lookups.into()].get(self.lookups - 1).copied()
+    }
+
+    fn next_value(&mut self) -> Option<u128> {
+        self.taken += 1;
+        self.way.values[..self.way.taken.into()].get(self.taken - 1).copied()
     }
 
     fn table(&mut self, table: u8, last: bool) -> Option<()> {
@@ -324,6 +362,20 @@ impl Flattener<'_> {
             let last = last && at + 1 == steps.len();
             match step {
                 _ if self.ops.len() >= MAX_OPS => return None,
+                Step::Act(action) if !action.reads().into_iter().all(|from| self.pipeline.context_mask.fixes(from)) => {
+                    return None;
+                }
+                Step::Act(Action::Move { to, .. } | Action::Pop(to)) if slices::has_effect(*to) => {
+                    let load = slices::load(self.next_value()?, *to);
+                    self.steps(&[Step::Act(load)], None, last)?;
+                }
+                Step::Act(Action::OutputField(_)) => {
+                    let output = Action::Output(slices::port(self.next_value()?)?);
+                    self.steps(&[Step::Act(output)], None, last)?;
+                }
+                Step::Act(Action::Move { .. } | Action::Push(_) | Action::Pop(_)) => {}
+                Step::Act(Action::Note(_) | Action::FinTimeout { .. }) => {}
+                Step::Act(Action::ResubmitAs { table, .. }) => self.table(*table, false)?,
                 Step::Act(Action::Output(port::TABLE | port::CONTROLLER)) => return None,
                 Step::Act(Action::Group(id)) => self.group(*id, last)?,
                 Step::Act(Action::WriteActions(actions)) => self.action_set.write(actions).then_some(())?,

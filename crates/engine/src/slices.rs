@@ -1,5 +1,6 @@
 //! Values that actions take from some bits of one field, and put into another.
 
+use weir_wire::numbers::tcp;
 use weir_wire::{Field, FlowKey, Slice};
 
 use crate::{Action, port};
@@ -32,4 +33,31 @@ pub fn port(value: u128) -> Option<u32> {
 
 fn widen(port: u16) -> u32 {
     u32::from(port) | if port >= port::MAX as u16 { 0xffff_0000 } else { 0 }
+}
+
+/// Whether more than rules and other moves can see what is written there.
+pub fn has_effect(to: Slice) -> bool {
+    !to.field.is_register() && to.field != Field::Metadata
+}
+
+impl Action {
+    /// The bits of the key that decide what it does, unless it can have no shortcut.
+    pub(crate) fn reads(&self) -> Vec<Slice> {
+        let flag = |flag: u8| Slice { field: Field::TcpFlags, offset: flag.trailing_zeros() as u8, bits: 1 };
+        match self {
+            Action::Move { from, .. } | Action::Push(from) | Action::OutputField(from) => vec![*from],
+            Action::Ct(ct) => ct.exec.iter().flat_map(Action::reads).chain(ct.zone_from).collect(),
+            Action::FinTimeout { .. } => vec![flag(tcp::FIN), flag(tcp::RST)],
+            _ => Vec::new(),
+        }
+    }
+
+    /// The field to which it gives a value.
+    pub(crate) fn writes(&self) -> Option<Field> {
+        match *self {
+            Action::Set { field, .. } => Some(field),
+            Action::Move { to, .. } | Action::Pop(to) => Some(to.field),
+            _ => None,
+        }
+    }
 }

@@ -51,6 +51,8 @@ pub struct Stats {
     pub evicted_connections: u64,
     /// Fragments that wait for the rest of their datagram.
     pub held_fragments: u64,
+    /// Changes of the tables that packets could not ask for, because others had asked too often.
+    pub unlearned: u64,
     pub cache_hits: u64,
     pub cache_misses: u64,
 }
@@ -72,6 +74,7 @@ impl Stats {
         self.open_connections += other.open_connections;
         self.evicted_connections += other.evicted_connections;
         self.held_fragments += other.held_fragments;
+        self.unlearned += other.unlearned;
         self.cache_hits += other.cache_hits;
         self.cache_misses += other.cache_misses;
     }

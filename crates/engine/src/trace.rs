@@ -9,9 +9,10 @@ use std::sync::Arc;
 use weir_facts::{Condition, Facts};
 use weir_wire::build::Mac;
 use weir_wire::numbers::tcp;
-use weir_wire::{Editor, Frame, Headers, Meta, Packet, Tunnel, Tuple};
+use weir_wire::{Editor, Frame, Headers, Meta, Packet, Slice, Tunnel, Tuple};
 
 use crate::connections::{Connections, Standing};
+use crate::learn::Proposal;
 use crate::learning::Station;
 use crate::run::{Fate, Job, Mode, Prepared, Recorder, Run};
 use crate::security::Policy;
@@ -37,6 +38,37 @@ pub enum Note {
         state: u8,
         invalid: Option<Reason>,
         committed: bool,
+    },
+    /// What `exec` has left in the connection. It comes before the note of its `ct()`.
+    Marked {
+        mark: u32,
+        label: u128,
+    },
+    /// By `move` or `pop`.
+    Loaded {
+        to: Slice,
+        value: u128,
+    },
+    Pushed {
+        from: Slice,
+        value: u128,
+    },
+    /// What follows happens to a copy.
+    Cloned,
+    Exited,
+    /// The next lookup sees this port, or the tuple with which the connection began.
+    Disguised {
+        in_port: Option<u32>,
+        original: bool,
+    },
+    Learns {
+        proposal: Proposal,
+        is_known: bool,
+    },
+    /// The timeouts that `fin_timeout` gives its rule.
+    Shortened {
+        idle: u16,
+        hard: u16,
     },
     /// What is known of the packet's connection, with what the packet has taught.
     Known(Facts),
@@ -143,6 +175,7 @@ struct Tracer {
     complete: bool,
     stations: Vec<[Station; 2]>,
     crossed: Option<(u32, u16)>,
+    taken: Vec<u128>,
     judgement: Option<Judgement>,
 }
 
@@ -156,6 +189,8 @@ pub(crate) struct Rehearsal {
     pub stations: Vec<[Station; 2]>,
     /// The port and the VLAN of its `normal(table)`.
     pub crossed: Option<(u32, u16)>,
+    /// The values that it has [taken](Recorder::took) from its fields.
+    pub taken: Vec<u128>,
     /// Its zone and side, and the state in which it left its connection, if it fitted exactly one.
     pub visited: Option<(u16, Side, Standing)>,
 }
@@ -191,6 +226,10 @@ impl Recorder for Tracer {
         self.crossed = Some((port, vlan));
     }
 
+    fn took(&mut self, value: u128) {
+        self.taken.push(value);
+    }
+
     fn assumed_out_port(&self) -> Option<u32> {
         self.assumed.out_port
     }
@@ -215,9 +254,13 @@ impl Worker {
         else {
             return;
         };
-        let (connections, actions) =
-            (&self.state.connections, self.pipeline.rules().iter().flat_map(|rule| &rule.actions));
-        let zones = actions.filter_map(|action| if let Action::Ct(ct) = action { Some(ct.zone) } else { None });
+        let (connections, actions) = (
+            &self.state.connections,
+            self.pipeline.rules().iter().flat_map(|rule| &rule.actions).flat_map(Action::within),
+        );
+        let tracking = actions.filter_map(|action| if let Action::Ct(ct) = action { Some(ct) } else { None });
+        let (fixed, from_fields): (Vec<_>, Vec<_>) = tracking.partition(|ct| ct.zone_from.is_none());
+        let zones = fixed.iter().map(|ct| ct.zone).chain(1..=if from_fields.is_empty() { 0 } else { u16::MAX });
         let hash = connections.hash(&tuple);
         if let Some((slot, side)) = [0].into_iter().chain(zones).find_map(|zone| connections.find(&tuple, hash, zone)) {
             let connection = connections.get(slot);
@@ -254,6 +297,7 @@ impl Worker {
             complete: true,
             stations: Vec::new(),
             crossed: None,
+            taken: Vec::new(),
             judgement: None,
         };
 
@@ -279,6 +323,7 @@ impl Worker {
             complete: tracer.complete,
             stations: tracer.stations,
             crossed: tracer.crossed,
+            taken: tracer.taken,
             visited,
             judgement: tracer.judgement,
         }

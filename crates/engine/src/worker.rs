@@ -64,6 +64,8 @@ impl Worker {
             cache: Cache::new(switch.settings.caching),
             clock: Default::default(),
             refusals: Default::default(),
+            petitions: Default::default(),
+            stack: Vec::new(),
             connections: Connections::new(switch.clone(), index),
             tracks: Default::default(),
             inspectors: Inspectors::new(Seat { worker: index, workers: switch.settings.workers }),

@@ -180,6 +180,7 @@ mod tests {
                 phase,
                 committed,
                 mark,
+                label: 0,
                 first_packet: features.first_packet,
                 offloaded: Default::default(),
             };

@@ -39,6 +39,13 @@ impl PartialEq for FlowKey {
 }
 
 impl FlowKey {
+    /// Zero but for these words.
+    pub fn of_words(words: impl Iterator<Item = (u8, u64)>) -> Self {
+        let mut key = Self::default();
+        words.for_each(|(word, value)| key.set_word(word.into(), value));
+        key
+    }
+
     #[inline(always)]
     pub fn words(&self) -> &[u64; KEY_WORDS] {
         &self.words

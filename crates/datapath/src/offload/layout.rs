@@ -13,11 +13,17 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 use super::Exit;
 use crate::ports::MAX_PORTS;
 
-/// Of the maps' layout, the records in them included. A daemon adopts only maps of its own version.
-pub const VERSION: u32 = Record::VERSION << 16 | 2;
+/// Of the maps' layout, the records in them included.
+pub const VERSION: u32 = Record::VERSION << 16 | LAYOUT;
+const LAYOUT: u32 = 2;
 pub const MAX_EXITS: usize = 32;
-/// Leaves 384 bytes for a connection's facts.
+/// Leaves 384 bytes for a connection's label and facts.
 const RECORD_BYTES: usize = 560;
+
+/// Whether maps of this version are laid out as ours, with records that we can read.
+pub fn is_adoptable(version: u32) -> bool {
+    version & 0xffff == LAYOUT && version <= VERSION
+}
 
 pub mod gate {
     pub const CLOSED: u32 = 0;

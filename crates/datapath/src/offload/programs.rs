@@ -6,7 +6,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use libbpf_rs::query::{ProgInfoIter, ProgInfoQueryOptions};
 use libbpf_rs::{MapCore, MapFlags, MapHandle, Object, ObjectBuilder};
 
-use super::layout::{Config, Exits, Key, Pair, Slot, VERSION};
+use super::layout::{Config, Exits, Key, Pair, Slot, is_adoptable};
 
 /// libbpf reads the words of an object file where they lie.
 #[repr(C, align(8))]
@@ -34,7 +34,8 @@ impl Maps {
         let ids = program.ok_or_else(|| io::Error::other("reading it needs CAP_SYS_ADMIN"))?.map_ids;
         let maps = Self::pick(ids.into_iter().map(MapHandle::from_map_id))?;
         let config = maps.config.lookup(&[0; 4], MapFlags::ANY).map_err(failure)?.unwrap_or_default();
-        if config.starts_with(&VERSION.to_ne_bytes()) { Ok(maps) } else { Err(foreign()) }
+        let version = config.first_chunk().copied().map(u32::from_ne_bytes);
+        if version.is_some_and(is_adoptable) { Ok(maps) } else { Err(foreign()) }
     }
 
     fn pick(all: impl Iterator<Item = libbpf_rs::Result<MapHandle>>) -> io::Result<Self> {

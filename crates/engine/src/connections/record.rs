@@ -1,7 +1,7 @@
 //! A connection as bytes that outlive the process.
 //!
 //! Users keep these in state files, so neither the layout nor the meaning of a flag may change without a new
-//! [`Record::VERSION`] and a way to read the old.
+//! [`Record::VERSION`] and a way to read the old. Format 2 only adds `ct_label`, under a flag that format 1 never sets.
 
 use std::collections::HashMap;
 
@@ -12,7 +12,7 @@ use zerocopy::little_endian::{U16, U32, U64, U128};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
 use super::dossier::Dossier;
-use super::entry::{HAS_FACTS, HELD};
+use super::entry::{HAS_FACTS, HAS_LABEL, HELD};
 use super::tcp::{Tcp, Window};
 use super::{Connection, Connections, Side};
 use crate::hash::Keys;
@@ -22,6 +22,7 @@ use crate::{Neighbour, Switch, Traffic};
 #[derive(Clone)]
 pub struct Record {
     core: Core,
+    label: u128,
     facts: Option<Box<Facts>>,
     /// It is not among the bytes.
     client: Option<(Neighbour, Mac)>,
@@ -69,7 +70,7 @@ pub struct Terms {
 }
 
 impl Record {
-    pub const VERSION: u32 = 1;
+    pub const VERSION: u32 = 2;
     pub const MAX_BYTES: usize = 4096;
 
     pub(super) fn of(connection: &Connection) -> Self {
@@ -90,6 +91,8 @@ impl Record {
         };
         let first = connection.tuple(Side::First);
         let facts = connection.facts().cloned().map(Box::new);
+        let label = connection.ct_label();
+        let appendices = (HAS_LABEL * u16::from(label != 0)) | (HAS_FACTS * u16::from(facts.is_some()));
         let core = Core {
             sides: Side::BOTH.map(side),
             started: connection.started.into(),
@@ -99,19 +102,23 @@ impl Record {
             zone: connection.zone.into(),
             in_port: connection.in_port.into(),
             first_packet: connection.first_packet.into(),
-            flags: (connection.lasting_flags() | if facts.is_some() { HAS_FACTS } else { 0 }).into(),
+            flags: (connection.lasting_flags() | appendices).into(),
             protocol: first.protocol,
             v6: first.v6.into(),
         };
         let (hop, address) = (connection.hop(connection.initiator()), connection.original().src_ip());
-        Self { core, facts, client: hop.mac.map(|mac| (Neighbour { network: hop.network, address }, mac)) }
+        Self { core, label, facts, client: hop.mac.map(|mac| (Neighbour { network: hop.network, address }, mac)) }
     }
 
     /// Appends the record, without the facts that would take it past `room` bytes.
     pub fn write(&self, out: &mut Vec<u8>, room: usize) {
+        let start = out.len();
         out.extend(self.core.as_bytes());
+        if self.label != 0 {
+            out.extend(self.label.to_le_bytes());
+        }
         if let Some(facts) = &self.facts {
-            let bytes = facts.to_bytes(room.min(Self::MAX_BYTES).saturating_sub(size_of::<Core>() + size_of::<U16>()));
+            let bytes = facts.to_bytes(room.min(Self::MAX_BYTES).saturating_sub(out.len() - start + size_of::<U16>()));
             out.extend((bytes.len() as u16).to_le_bytes());
             out.extend(bytes);
         }
@@ -120,12 +127,16 @@ impl Record {
     /// The record with which `bytes` begin, and the rest. None if it is cut off or damaged.
     pub fn read(bytes: &[u8]) -> Option<(Self, &[u8])> {
         let (core, rest) = Core::read_from_prefix(bytes).ok()?;
+        let (label, rest) = match core.flags.get() & HAS_LABEL {
+            0 => (0, rest),
+            _ => rest.split_first_chunk().map(|(label, rest)| (u128::from_le_bytes(*label), rest))?,
+        };
         if core.flags.get() & HAS_FACTS == 0 {
-            return Some((Self { core, facts: None, client: None }, rest));
+            return Some((Self { core, label, facts: None, client: None }, rest));
         }
         let (length, rest) = U16::read_from_prefix(rest).ok()?;
         let (facts, rest) = rest.split_at_checked(length.get().into())?;
-        Some((Self { core, facts: Some(Box::new(Facts::from_bytes(facts)?)), client: None }, rest))
+        Some((Self { core, label, facts: Some(Box::new(Facts::from_bytes(facts)?)), client: None }, rest))
     }
 
     fn tuple(&self, side: Side) -> Tuple {
@@ -140,6 +151,7 @@ impl Record {
         let mut connection = Connection::new(self.tuple(Side::First), zone, in_port, self.core.started.get());
         connection.set_tuple(Side::Second, self.tuple(Side::Second));
         connection.set_mark(self.core.mark.get());
+        connection.set_ct_label(self.label);
         connection.restore_flags(self.core.flags.get());
         let Progress { traffic, windows, last_seen } = self.progress();
         (connection.traffic, connection.last_seen, connection.first_packet) =

@@ -10,7 +10,7 @@ use super::{Prepared, Recorder, Run, Stop};
 use crate::action_set::ActionSet;
 use crate::cache::Cursor;
 use crate::learning::Link;
-use crate::{Normal, Note, Ports, Reason, port};
+use crate::{Action, Normal, Note, Ports, Reason, port};
 
 /// Whether the packet is a copy for one of several ports.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -29,6 +29,7 @@ struct Original {
     labels: Labels,
     action_set: ActionSet,
     acting: Acting,
+    stack: Vec<u128>,
 }
 
 impl<R: Recorder> Run<'_, '_, R> {
@@ -45,6 +46,21 @@ impl<R: Recorder> Run<'_, '_, R> {
         let original = self.save();
         self.clear_actions();
         self.run_out(&original, work)
+    }
+
+    /// As in Open vSwitch, the copy of `clone` inherits the action set, and its `exit` is that of the original too.
+    pub(super) fn run_clone(&mut self, actions: &[Action]) -> Result<(), Stop> {
+        self.recorder.note(|| Note::Cloned);
+        let (original, mut has_exited) = (self.save(), false);
+        self.run_out(&original, |run| {
+            let outcome = run.actions(actions, false);
+            has_exited = outcome == Err(Stop::Exit);
+            if has_exited {
+                run.clear_actions();
+            }
+            outcome
+        })?;
+        if has_exited { Err(Stop::Exit) } else { Ok(()) }
     }
 
     /// Takes a copy to its end, and puts the original back.
@@ -122,6 +138,7 @@ impl<R: Recorder> Run<'_, '_, R> {
         Original {
             action_set,
             acting,
+            stack: self.stack().to_vec(),
             bytes: frame.bytes().to_vec(),
             meta: frame.meta,
             prepared,
@@ -137,6 +154,8 @@ impl<R: Recorder> Run<'_, '_, R> {
         }
         self.state.action_set.clone_from(&original.action_set);
         self.acting = original.acting;
+        self.state.stack.clone_from(&original.stack);
+        self.stacked = original.stack.len() as u16;
         self.prepared.clone_from(&original.prepared);
         self.cursor = Cursor::default();
         self.state.tracks.rewind(original.version);

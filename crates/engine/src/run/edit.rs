@@ -63,7 +63,7 @@ impl<'buffer, R: Recorder> Run<'_, 'buffer, R> {
                 self.prepared.headers.key.clear_tracking();
                 Ok(())
             }
-            _ => Ok(()),
+            _ => return self.extension(action),
         };
         self.check(edited)?;
         if action.changes_tuple() {

@@ -11,8 +11,10 @@ mod edit;
 mod group;
 mod inspect;
 mod judge;
+mod learn;
 mod lists;
 mod lookup;
+mod moves;
 mod neighbour;
 mod output;
 mod pickup;
@@ -41,6 +43,7 @@ use crate::docket::Docket;
 use crate::folding::Folder;
 use crate::learning::Station;
 use crate::neighbours::Waiter;
+use crate::petitions::Petitions;
 use crate::pipeline::Step;
 use crate::security::{Findings, Inspectors};
 use crate::upcall::Conditions;
@@ -89,6 +92,10 @@ pub trait Recorder {
     /// Called if any action of a rule that was met is not run, or a like packet might go another way.
     #[inline(always)]
     fn cut_short(&mut self) {}
+
+    /// Called with each value that goes from a field to a port, or to a field that [has an effect](crate::slices::has_effect).
+    #[inline(always)]
+    fn took(&mut self, _value: u128) {}
 
     /// Called with the sender and the receiver, when either form of `normal` looks them up.
     #[inline(always)]
@@ -159,6 +166,9 @@ pub struct State {
     pub cache: Cache,
     pub clock: Clock,
     pub refusals: Refusals,
+    pub petitions: Box<Petitions>,
+    /// Only as much of it is valid as the running packet has pushed.
+    pub stack: Vec<u128>,
     pub connections: Connections,
     pub tracks: Tracks,
     pub inspectors: Inspectors,
@@ -291,6 +301,8 @@ pub struct Run<'a, 'buffer, R> {
     /// The link header with which it came is in [`State::refusals`].
     has_kept_link: bool,
     is_answered: bool,
+    /// How many values it has on [`State::stack`].
+    stacked: u16,
     /// The rule that it met last, or whose security action has stopped it.
     last_flow: Option<u32>,
     acting: Acting,
@@ -327,6 +339,7 @@ impl<'a, 'buffer, R: Recorder> Run<'a, 'buffer, R> {
             flood: Flood::No,
             has_kept_link: false,
             is_answered: false,
+            stacked: 0,
             last_flow: None,
             acting: Acting::default(),
             outputs: 0,
@@ -349,7 +362,7 @@ impl<'a, 'buffer, R: Recorder> Run<'a, 'buffer, R> {
             recorder,
             job,
             #[inline(always)]
-            |run| run.tables(0, true),
+            |run| run.tables(0, true, None),
         )
     }
 
@@ -389,10 +402,11 @@ impl<'a, 'buffer, R: Recorder> Run<'a, 'buffer, R> {
     }
 
     /// Runs the rule that matches in a table, and whatever it leads to. `last` says that no action is left after that.
+    /// `found` is the result of the first lookup, if that has been made.
     #[inline(always)]
-    fn tables(&mut self, mut table: u8, last: bool) -> Result<(), Stop> {
+    fn tables(&mut self, mut table: u8, last: bool, mut found: Option<Option<u32>>) -> Result<(), Stop> {
         let pipeline = self.pipeline;
-        'lookups: while let Some(rule) = self.lookup(table)? {
+        'lookups: while let Some(rule) = if let Some(found) = found.take() { found } else { self.lookup(table)? } {
             self.acting = Acting { rule: Some(rule), is_deferred: false };
             let mut steps = pipeline.programs[rule as usize].iter();
             while let Some(step) = steps.next() {
@@ -459,14 +473,19 @@ impl<'a, 'buffer, R: Recorder> Run<'a, 'buffer, R> {
         Ok(())
     }
 
-    #[inline(never)]
+    #[inline(always)]
     fn nested(&mut self, table: u8, last: bool) -> Result<(), Stop> {
+        self.nested_with(table, last, None)
+    }
+
+    #[inline(never)]
+    fn nested_with(&mut self, table: u8, last: bool, found: Option<Option<u32>>) -> Result<(), Stop> {
         if self.depth == MAX_DEPTH {
             return Err(self.stop(Reason::TooManyLookups));
         }
         self.depth += 1;
         let acting = self.acting;
-        self.tables(table, last)?;
+        self.tables(table, last, found)?;
         self.acting = acting;
         // An entry knows only what follows from the table at which it was opened.
         if self.cursor_depth == self.depth {

@@ -125,7 +125,7 @@ impl<R: Recorder> Run<'_, '_, R> {
                 let job = Job { frame, prepared, position: None };
                 let recorder = &mut Forward;
                 let mut run = Run::new(self.pipeline, state, self.outbox, recorder, job);
-                let outcome = run.tables(table, true);
+                let outcome = run.tables(table, true, None);
                 let _ = run.conclude(outcome, 0);
             });
         }

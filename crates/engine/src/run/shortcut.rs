@@ -44,6 +44,10 @@ impl Recorder for Learner {
         self.met(Some(bucket));
     }
 
+    fn took(&mut self, value: u128) {
+        self.complete &= self.way.take(value).is_some();
+    }
+
     fn crossed(&mut self, port: u32, vlan: u16) {
         self.way.crossed = Some((port, vlan));
     }

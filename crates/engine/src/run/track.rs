@@ -8,7 +8,7 @@ use weir_wire::{Field, FlowKey, Packet, Tuple};
 use super::study::Labels;
 use super::{Mode, Prepared, Recorder, Run, Settled, Stop};
 use crate::connections::{Arrival, Connection, Key, Role, Visit};
-use crate::{Ct, Nat, Note, Reason, Side, ct_state};
+use crate::{Action, Ct, Nat, Note, Reason, Side, ct_state, slices};
 
 /// The visits of the packet that is running.
 #[derive(Default)]
@@ -267,8 +267,12 @@ impl<R: Recorder> Run<'_, '_, R> {
         if let Some(flaw) = self.prepared.headers.layout.flaw {
             return Err(self.stop_for(flaw));
         }
+        let zone = match ct.zone_from {
+            None => ct.zone,
+            Some(from) => self.read(from)? as u16,
+        };
         // A probed fragment gets this far only under an MPLS label.
-        let visit = if R::MODE == Mode::Probe { Err(Reason::Untrackable) } else { self.visit(ct.zone) };
+        let visit = if R::MODE == Mode::Probe { Err(Reason::Untrackable) } else { self.visit(zone) };
         let outcome = match visit {
             Ok(at) => self.judge(at, ct)?,
             Err(reason) => Err(reason),
@@ -279,7 +283,7 @@ impl<R: Recorder> Run<'_, '_, R> {
         let (state, slot) = outcome.unwrap_or((ct_state::INVALID, None));
         let state = state | ct_state::TRACKED;
         self.recorder.note(|| Note::Tracked {
-            zone: ct.zone,
+            zone,
             state,
             invalid: outcome.err(),
             committed: ct.commit && slot.is_some(),
@@ -292,9 +296,14 @@ impl<R: Recorder> Run<'_, '_, R> {
         }
         key.clear_tracking();
         key.set(Field::CtState, state.into());
-        key.set(Field::CtZone, ct.zone.into());
+        key.set(Field::CtZone, zone.into());
         match slot.map(|slot| self.state.connections.get(slot)) {
-            Some(connection) => set_original(key, &connection.original(), connection.mark()),
+            Some(connection) => {
+                set_original(key, &connection.original(), connection.mark());
+                if let label @ 1.. = connection.ct_label() {
+                    key.set(Field::CtLabel, label);
+                }
+            }
             None if outcome.is_ok() => {
                 if let Some(tuple) = self.packet_view().tuple() {
                     let is_reply = state & ct_state::REPLY != 0;
@@ -347,15 +356,34 @@ impl<R: Recorder> Run<'_, '_, R> {
                 }
             }
         };
-        let connection = self.state.connections.get_mut(slot);
-        if let (true, &[crate::Action::Set { value, mask, .. }]) = (ct.commit, &ct.exec[..]) {
-            let (value, mask) = (value as u32, mask as u32);
-            connection.set_mark(connection.mark() & !mask | value & mask);
+        if ct.commit && !ct.exec.is_empty() {
+            self.exec(&ct.exec, slot)?;
         }
         if ct.nat.is_some() {
             self.translate(at, slot);
         }
         Ok(Ok((state | self.state.tracks.visits[at].translated, Some(slot))))
+    }
+
+    /// Only what is different in the end counts as a change of the connection.
+    #[inline(never)]
+    fn exec(&mut self, actions: &[Action], slot: u32) -> Result<(), Stop> {
+        let connection = self.state.connections.get(slot);
+        let (mut mark, mut label) = (connection.mark().into(), connection.ct_label());
+        for action in actions {
+            let (field, (value, mask)) = match *action {
+                Action::Set { field, value, mask } => (field, (value, mask)),
+                Action::Move { from, to } => (to.field, slices::place(self.read(from)?, to)),
+                _ => continue,
+            };
+            let written = if field == Field::CtLabel { &mut label } else { &mut mark };
+            *written = *written & !mask | value & mask;
+        }
+        let connection = self.state.connections.get_mut(slot);
+        connection.set_mark(mark as u32);
+        connection.set_ct_label(label);
+        self.recorder.note(|| Note::Marked { mark: mark as u32, label });
+        Ok(())
     }
 
     /// Of the copies of a flooded packet, any may be the one that must be translated.

@@ -11,6 +11,7 @@ use weir_wire::numbers::{VLAN_PRESENT, ether};
 use weir_wire::{Address, Field, Frame, Meta, fragment};
 
 use crate::alerts::openings;
+use crate::extensions;
 use crate::rig::*;
 
 /// Few values for each field, so that packets, matches and actions meet.
@@ -43,6 +44,8 @@ fn field_values() -> impl Strategy<Value = (Field, u128, u128)> {
         (Field::MinuteOfWeek, [0, 1]),
         (Field::CtState, [0x21, 0x22]),
         (Field::CtMark, [0, 1]),
+        (Field::CtLabel, [0, 1]),
+        (Field::Reg0, [1, 2]),
     ];
     (select(choices), 0..2usize, select(vec![u128::MAX, u128::MAX, 1, 2, tag | 1]))
         .prop_map(|((field, values), which, mask)| (field, values[which] & field.ones(), mask & field.ones()))
@@ -52,7 +55,7 @@ fn actions() -> impl Strategy<Value = Action> {
     let tracking =
         (any::<bool>(), prop::option::of(1..4u8), 0..2u16, 0..5usize).prop_map(|(commit, table, zone, kind)| {
             let nat = [None, Some(Nat::Existing), Some(masquerade(V4.host(3))), None, None][kind].clone();
-            ct(Ct {
+            Ct {
                 commit,
                 table,
                 zone,
@@ -61,7 +64,7 @@ fn actions() -> impl Strategy<Value = Action> {
                 reverse: kind == 3,
                 one_way: kind == 4,
                 ..Ct::default()
-            })
+            }
         });
     let fixed = vec![
         Action::PopVlan,
@@ -85,20 +88,23 @@ fn actions() -> impl Strategy<Value = Action> {
             Action::Set { field: if field.is_writable() { field } else { Field::Metadata }, value, mask }
         }),
         2 => select(fixed),
-        3 => tracking,
+        3 => extensions::with_fields(tracking).prop_map(ct),
         1 => (select(vec!["3", "9", "99"]), select(vec!["alert", "discard", "redirect:3"]))
             .prop_map(|(over, policy)| openings(&[("over", over), ("policy", policy)])),
     ]
 }
 
 fn rules() -> impl Strategy<Value = Vec<Rule>> {
-    let one = (0..4u8, 0..4u16, prop::collection::vec(field_values(), 0..3), prop::collection::vec(actions(), 0..4));
+    let some = prop_oneof![4 => actions().prop_map(|one| vec![one]), 1 => extensions::actions(3)];
+    let some = prop::collection::vec(some, 0..4).prop_map(|lists| lists.concat());
+    let one = (0..4u8, 0..4u16, prop::collection::vec(field_values(), 0..3), some);
     let one = one.prop_map(|(table, priority, conditions, mut actions)| {
         let mut matches = all();
         conditions.into_iter().for_each(|(field, value, mask)| matches.set(field, value, mask));
         // Loops would only make the test slow.
         actions.retain(|action| match action {
             Action::Resubmit(next) | Action::Normal(Normal { table: next, .. }) => *next > table,
+            Action::ResubmitAs { .. } | Action::Clone(_) => table < 3,
             Action::Ct(ct) => ct.table.is_none_or(|next| next > table),
             _ => true,
         });

@@ -7,9 +7,11 @@ mod balance;
 mod bridging;
 mod caching;
 mod clock;
+mod extensions;
 mod facts;
 mod firewall;
 mod fragments;
+mod lifetimes;
 mod limits;
 #[path = "../../../../tests/support/messages.rs"]
 mod messages;

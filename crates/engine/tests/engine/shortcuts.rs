@@ -10,6 +10,7 @@ use weir_wire::numbers::{VLAN_PRESENT, ether};
 
 use crate::alerts::openings;
 use crate::caching::run;
+use crate::extensions;
 use crate::messages::{dns_answer, dns_query, http_request};
 use crate::rig::*;
 
@@ -92,6 +93,29 @@ fn rules() -> impl Strategy<Value = Vec<Rule>> {
         })
     };
     (0..TABLES).map(table).collect::<Vec<_>>().prop_map(|tables| tables.concat())
+}
+
+/// Rules that ask for little but what moves have put into registers, and into the connection.
+fn moving_rules() -> impl Strategy<Value = Vec<Rule>> {
+    let asks = select(vec![Field::Reg0, Field::Reg0, Field::Reg1, Field::CtLabel, Field::InPort, Field::TpDst]);
+    let table = move |table: u8| {
+        let program = move || {
+            let tracked =
+                extensions::with_fields(tracking()).prop_map(move |it| ct(Ct { table: Some(table + 1), ..it }));
+            let moves = prop::collection::vec(extensions::actions(TABLES), 0..3);
+            (usually(vec![vec![], vec![Action::DecTtl], vec![Action::PopVlan]]), moves, tracked).prop_map(
+                move |(edits, moves, tracked)| {
+                    let onward = [tracked, Action::Resubmit(2), Action::Output(4)][usize::from(table)].clone();
+                    [edits, moves.concat(), vec![onward]].concat()
+                },
+            )
+        };
+        (program(), asks.clone(), 0..4u128, program()).prop_map(move |(usual, field, value, special)| {
+            vec![rule(table, 1, all().with(field, value), special), rule(table, 0, all(), usual)]
+        })
+    };
+    let aside = flows("table=3,priority=2,in_port=2,actions=5\ntable=3,priority=1,udp,tp_src=1,actions=3");
+    (0..TABLES).map(table).collect::<Vec<_>>().prop_map(move |tables| [tables.concat(), aside.clone()].concat())
 }
 
 /// Edits, tracking and a learning switch, and behind that rules for each port. The clock moves on every 240 packets.
@@ -239,6 +263,12 @@ proptest! {
 
 proptest! {
     #![proptest_config(ProptestConfig::with_cases(500))]
+
+    #[test]
+    fn a_shortcut_through_moves_changes_nothing(rules in moving_rules(), frames in frames(), batch in select(vec![1, 7])) {
+        let rules = [rules];
+        prop_assert_eq!(run(&rules, &frames, Caching::Always, batch), run(&rules, &frames, Caching::Never, 1));
+    }
 
     #[test]
     fn a_shortcut_through_normal_changes_nothing(rules in bridges(), frames in wandering_frames(), batch in select(vec![1, 7])) {

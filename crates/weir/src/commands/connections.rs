@@ -63,6 +63,7 @@ fn describe(out: &mut dyn Write, connection: &Connection) -> io::Result<()> {
         connection.nat.as_ref().map(|nat| format!("nat {}", show(nat).join(" > "))),
         (connection.zone != 0).then(|| format!("zone {}", connection.zone)),
         (connection.mark != 0).then(|| format!("mark {:#x}", connection.mark)),
+        connection.label.as_ref().map(|label| format!("label {label}")),
         connection.offloaded.then(|| "in the kernel".into()),
         (!connection.committed).then(|| "only observed".into()),
     ];

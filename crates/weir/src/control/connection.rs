@@ -70,6 +70,9 @@ pub struct Connection {
     pub offloaded: bool,
     pub zone: u16,
     pub mark: u32,
+    /// Its `ct_label` in hexadecimal, unless that is zero.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub label: Option<String>,
     pub in_port: PortNumber,
     pub pkts_toserver: u64,
     pub pkts_toclient: u64,
@@ -148,6 +151,7 @@ impl Connection {
             offloaded: flow.offloaded,
             zone: flow.zone,
             mark: flow.mark,
+            label: (flow.label != 0).then(|| format!("{:#x}", flow.label)),
             in_port: PortNumber(flow.in_port),
             pkts_toserver: flow.to_server.packets,
             pkts_toclient: flow.to_client.packets,

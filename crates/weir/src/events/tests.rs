@@ -72,6 +72,7 @@ fn flow() -> Event {
         phase: Phase::Reset,
         committed: true,
         mark: 5,
+        label: 0,
         first_packet: 74,
         handshake: Default::default(),
         offloaded: false,

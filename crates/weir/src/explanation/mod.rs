@@ -9,9 +9,9 @@ use utoipa::ToSchema;
 use weir_engine::security::Policy;
 use weir_engine::{Assumed, Note, Reason, Rule, Trace, Verdict};
 use weir_openflow::{
-    Sample, describe_ct_state, describe_packet, packet_fields, parse_ct_state, parse_packet_at, port_name,
+    Sample, describe_ct_state, describe_packet, packet_fields, parse_ct_state, parse_packet_at, port_name, show_rule,
 };
-use weir_wire::{Frame, Headers, Meta};
+use weir_wire::{Frame, Headers, Meta, Slice};
 
 use crate::load::PortNames;
 
@@ -75,6 +75,37 @@ enum Step {
         state: String,
         committed: bool,
         invalid: Option<String>,
+    },
+    /// What `exec` leaves in the connection. The label is in hexadecimal.
+    Exec {
+        mark: u32,
+        label: String,
+    },
+    /// What `move` or `pop` writes, in hexadecimal.
+    Load {
+        field: String,
+        value: String,
+    },
+    Push {
+        field: String,
+        value: String,
+    },
+    /// What follows happens to a copy.
+    Clone,
+    Exit,
+    /// The next lookup sees this port, or the tuple with which the connection began.
+    Resubmit {
+        in_port: Option<u32>,
+        ct: bool,
+    },
+    /// The rule is in flow syntax.
+    Learn {
+        rule: String,
+        known: bool,
+    },
+    FinTimeout {
+        idle_timeout: u16,
+        hard_timeout: u16,
     },
     Facts {
         app_proto: String,
@@ -187,7 +218,7 @@ impl Explanation {
         let mut steps: Vec<Step> = trace.notes.iter().map(|note| step(note, trace.pipeline.rules(), frame)).collect();
         // The engine learns of a translation before it knows the state, but people expect the cause first.
         for at in (1..steps.len()).rev() {
-            if let [Step::Nat { .. }, Step::Ct { .. }] = steps[at - 1..=at] {
+            if let [Step::Nat { .. } | Step::Exec { .. }, Step::Ct { .. }] = steps[at - 1..=at] {
                 steps.swap(at - 1, at);
             }
         }
@@ -219,6 +250,16 @@ fn step(note: &Note, rules: &[Rule], original: &[u8]) -> Step {
         Note::Tracked { zone, state, invalid, committed } => {
             Step::Ct { zone, state: describe_ct_state(state), committed, invalid: invalid.map(name) }
         }
+        Note::Marked { mark, label } => Step::Exec { mark, label: format!("{label:#x}") },
+        Note::Loaded { to, value } => Step::Load { field: bits(to), value: format!("{value:#x}") },
+        Note::Pushed { from, value } => Step::Push { field: bits(from), value: format!("{value:#x}") },
+        Note::Cloned => Step::Clone,
+        Note::Exited => Step::Exit,
+        Note::Disguised { in_port, original } => Step::Resubmit { in_port, ct: original },
+        Note::Learns { ref proposal, is_known } => {
+            Step::Learn { rule: show_rule(&proposal.rule(None, 0, 0)), known: is_known }
+        }
+        Note::Shortened { idle, hard } => Step::FinTimeout { idle_timeout: idle, hard_timeout: hard },
         Note::Known(ref facts) => {
             Step::Facts { app_proto: facts.app_name().into(), known: Box::new(Known::of(Some(facts))) }
         }
@@ -262,14 +303,20 @@ fn step(note: &Note, rules: &[Rule], original: &[u8]) -> Step {
     }
 }
 
-fn entry(Rule { origin, priority, cookie, text, .. }: &Rule) -> Entry {
+fn entry(rule @ Rule { origin, priority, cookie, text, .. }: &Rule) -> Entry {
     Entry {
         file: origin.file.to_string(),
         line: origin.line,
         priority: *priority,
         cookie: *cookie,
-        text: text.to_string(),
+        text: if text.is_empty() { show_rule(rule) } else { text.to_string() },
     }
+}
+
+fn bits(Slice { field, offset, bits }: Slice) -> String {
+    let range =
+        if u32::from(bits) == field.bits() { String::new() } else { format!("[{offset}..{}]", offset + bits - 1) };
+    format!("{}{range}", field.name())
 }
 
 fn changes(before: &[u8], after: &[u8]) -> Vec<Change> {

@@ -60,6 +60,21 @@ impl Display for Step {
                 write!(out, "    -> ct in zone {zone}: {state}{}", if *committed { ", committed" } else { "" })?;
                 invalid.iter().try_for_each(|reason| write!(out, ": {}", because(reason)))
             }
+            Step::Exec { mark, label } => write!(out, "    -> exec: ct_mark is {mark:#x}, ct_label is {label}"),
+            Step::Load { field, value } => write!(out, "    -> {field} is now {value}"),
+            Step::Push { field, value } => write!(out, "    -> pushed {value} from {field}"),
+            Step::Clone => write!(out, "    -> clone: a copy goes on"),
+            Step::Exit => write!(out, "    -> exit: the remaining actions are skipped"),
+            Step::Resubmit { in_port, ct } => {
+                write!(out, "    -> resubmit")?;
+                in_port.iter().try_for_each(|&port| write!(out, ", as if from {}", destination(port)))?;
+                write!(out, "{}", if *ct { ", with the tuple that began its connection" } else { "" })
+            }
+            Step::Learn { rule, known: true } => write!(out, "    -> already learned: {}", printable(rule)),
+            Step::Learn { rule, .. } => write!(out, "    -> would learn: {}", printable(rule)),
+            Step::FinTimeout { idle_timeout, hard_timeout } => {
+                write!(out, "    -> would shorten the rule to idle_timeout={idle_timeout}, hard_timeout={hard_timeout}")
+            }
             Step::Facts { app_proto, known } => write!(out, "    -> its connection: {}", known.describe(app_proto)),
             Step::Balance { backend, available, backends } => {
                 write!(out, "    -> balance: chose {backend}, with {available} of {backends} backends available")

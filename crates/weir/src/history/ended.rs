@@ -125,6 +125,7 @@ impl Entry {
                 .map_or(Handshake::Missed, |is_done| if is_done { Handshake::Complete } else { Handshake::Unfinished }),
             committed: true,
             mark: 0,
+            label: 0,
             first_packet: best.first_packet,
             offloaded: false,
             was_offloaded: *in_kernel > 0,

@@ -6,7 +6,7 @@ use weir_mptcp::{Options, Sequence};
 use weir_wire::Segment;
 use weir_wire::numbers::tcp::{ACK, RST};
 
-use super::{CAME_CONDEMNED, CHARGED, CONDEMNED, Connection, FOLLOWS_ACKS, HELD, UNDER_STUDY};
+use super::{CAME_CONDEMNED, CHARGED, CONDEMNED, Connection, FOLLOWS_ACKS, HELD, LABELLED, UNDER_STUDY};
 use crate::connections::dossier::Dossier;
 use crate::connections::entrance::Entrance;
 use crate::connections::held::Holding;
@@ -34,6 +34,7 @@ pub struct Extras {
     entrances: [Option<Entrance>; 2],
     dossier: Option<Box<Dossier>>,
     case: Option<Box<Case>>,
+    ct_label: Option<Box<u128>>,
 }
 
 impl Connection {
@@ -116,6 +117,20 @@ impl Connection {
     pub(in crate::connections) fn set_dossier(&mut self, dossier: Box<Dossier>) {
         self.flags = self.flags & !UNDER_STUDY | if dossier.is_open() { UNDER_STUDY } else { 0 };
         self.extras.get_or_insert_default().dossier = Some(dossier);
+    }
+
+    /// Touches no further cache line if it is zero.
+    #[inline(always)]
+    pub(crate) fn ct_label(&self) -> u128 {
+        self.has(LABELLED).then(|| self.extras.as_ref()?.ct_label.as_deref().copied()).flatten().unwrap_or(0)
+    }
+
+    pub(crate) fn set_ct_label(&mut self, label: u128) {
+        if label != self.ct_label() {
+            self.extras.get_or_insert_default().ct_label = (label != 0).then(|| label.into());
+            self.flags = self.flags & !LABELLED | if label == 0 { 0 } else { LABELLED };
+            self.forget_shortcuts();
+        }
     }
 
     pub(crate) fn judgement(&self) -> Option<&Judgement> {
@@ -224,6 +239,7 @@ impl Connection {
                 finished: extras.finished.clone(),
                 hops: extras.hops.clone(),
                 dossier,
+                ct_label: extras.ct_label.clone(),
                 ..Extras::default()
             })
         };

@@ -37,6 +37,10 @@ const TIMEOUT_SHIFT: u32 = 8;
 const TIMEOUT: u16 = 7 << TIMEOUT_SHIFT;
 /// Only in a [`Record`](super::Record): facts follow it.
 pub(super) const HAS_FACTS: u16 = 1 << 11;
+/// Its `ct_label` is not zero. No record has this flag.
+const LABELLED: u16 = HAS_FACTS;
+/// Only in a [`Record`](super::Record), from format 2 on: a `ct_label` follows it.
+pub(super) const HAS_LABEL: u16 = CAME_CONDEMNED;
 /// Only in a [`Record`](super::Record), where it takes the place of a flag that is not kept.
 const MULTIPATH: u16 = UNDER_STUDY;
 /// It was condemned before a restart, so no detector has data on that.
@@ -55,6 +59,7 @@ const LASTING: u16 = COMMITTED | FLIPPED | REPLIED | TIMEOUT | CONDEMNED;
 pub struct Standing {
     flags: u16,
     mark: u32,
+    label: [u8; 16],
     tcp_flags: [u8; 2],
 }
 
@@ -159,6 +164,7 @@ impl Connection {
             },
             committed: self.is_committed(),
             mark: self.mark,
+            label: self.ct_label(),
             first_packet: self.first_packet,
             offloaded: self.is_held(),
             was_offloaded: self.was_held(),
@@ -188,6 +194,7 @@ impl Connection {
         Standing {
             flags: self.flags & (LASTING | REWRITTEN | FOLLOWS_ACKS),
             mark: self.mark,
+            label: self.ct_label().to_ne_bytes(),
             tcp_flags: self.tcp.flags,
         }
     }

@@ -32,10 +32,10 @@ impl Census {
         if let Some(size) = self.sizes.get_mut(&(rule.table, rule.cookie)) {
             *size += 1;
         }
-        for_each_owned(&rule.actions, &mut |family| {
+        for family in owned_by(rule) {
             *self.owners.entry(family).or_default() += 1;
             self.orphans.remove(&family);
-        });
+        }
     }
 
     pub fn removed(&mut self, rule: &Rule) {
@@ -46,11 +46,11 @@ impl Census {
         if !self.sizes.is_empty() {
             count_down(&mut self.sizes, (rule.table, rule.cookie));
         }
-        for_each_owned(&rule.actions, &mut |family| {
+        for family in owned_by(rule) {
             if count_down(&mut self.owners, family) {
                 self.orphans.insert(family);
             }
-        });
+        }
     }
 
     pub fn has_orphans(&self) -> bool {
@@ -69,14 +69,11 @@ fn count_down<K: Eq + Hash>(counts: &mut HashMap<K, usize>, key: K) -> bool {
     *count.get() == 0 && count.remove() == 0
 }
 
-fn for_each_owned(actions: &[Action], visit: &mut impl FnMut(Family)) {
-    for action in actions {
-        match action {
-            Action::Learn(learn) if learn.delete_learned => visit((learn.table, learn.cookie)),
-            Action::Clone(inner) => for_each_owned(inner, visit),
-            _ => {}
-        }
-    }
+fn owned_by(rule: &Rule) -> impl Iterator<Item = Family> {
+    rule.actions.iter().flat_map(Action::within).filter_map(|action| match action {
+        Action::Learn(learn) if learn.delete_learned => Some((learn.table, learn.cookie)),
+        _ => None,
+    })
 }
 
 impl Tables {

@@ -87,6 +87,11 @@ impl Crew {
         sum
     }
 
+    /// How often a limit has kept a packet from changing the tables.
+    pub fn unlearned(&self) -> u64 {
+        self.stats().unlearned + self.lanes.iter().flat_map(|lane| &lane.keeper).map(|it| it.refusals()).sum::<u64>()
+    }
+
     fn play_side_by_side(&mut self, store: &Arc<Store>, slice: usize, shift: Shift) -> Option<()> {
         for (lane, (jobs, _)) in self.lanes.drain(1..).zip(&self.threads) {
             jobs.send(Job { lane, store: store.clone(), slice, shift }).ok()?;

@@ -7,6 +7,8 @@ use weir_capture::MAX_RECORD;
 use weir_engine::{BATCH, Destination, Outbox, Worker};
 use weir_wire::{Checksum, Frame, HEADROOM, Meta};
 
+use super::keeper::Keeper;
+use super::sharing;
 use super::store::{Entry, Queue, Shift, Store};
 
 const CACHE_LINE: usize = 64;
@@ -17,6 +19,9 @@ pub struct Lane {
     pub worker: Worker,
     pub outbox: Outbox,
     pub outputs: Outputs,
+    /// Made at the first packet, if rules come and go. There is no other lane then.
+    pub keeper: Option<Box<Keeper>>,
+    changes_tables: bool,
     buffer: Box<[u8]>,
     in_port: u32,
 }
@@ -34,11 +39,31 @@ pub struct Outputs {
 impl Lane {
     pub fn new(worker: Worker, in_port: u32, keep_sent: bool) -> Self {
         let outputs = Outputs { keep_sent, ..Outputs::default() };
-        Self { worker, outbox: Outbox::default(), outputs, buffer: vec![0; BUFFER].into(), in_port }
+        let (changes_tables, buffer) = (sharing::changes_tables(worker.pipeline()), vec![0; BUFFER].into());
+        Self { worker, outbox: Outbox::default(), outputs, keeper: None, changes_tables, buffer, in_port }
     }
 
     /// Plays some entries of one of the store's queues.
     pub fn play(&mut self, store: &Store, queue: usize, part: Range<usize>, shift: Shift) {
+        if !self.changes_tables {
+            return self.play_through(store, queue, part, shift);
+        }
+        let (entries, mut start) = (&store.queue(queue).entries[..part.end], part.start);
+        while let Some(first) = entries.get(start) {
+            let now = first.time + shift.time;
+            let mut keeper = self.keeper.take().unwrap_or_else(|| Box::new(Keeper::new(&self.worker, now)));
+            let due = keeper.catch_up(&mut self.worker, now);
+            let batch = entries[start..].iter().take(if keeper.learns { 1 } else { BATCH });
+            let end = start + batch.take_while(|entry| entry.time + shift.time < due).count();
+            self.play_through(store, queue, start..end, shift);
+            keeper.amend(&mut self.worker, &mut self.outbox, now);
+            (self.keeper, start) = (Some(keeper), end);
+        }
+    }
+
+    /// The same, with tables that stay as they are.
+    #[inline(never)]
+    fn play_through(&mut self, store: &Store, queue: usize, part: Range<usize>, shift: Shift) {
         let (queue, first_number) = (store.queue(queue), store.first_number() + shift.number);
         let usual = Meta { in_port: self.in_port, checksum: Checksum::Captured, ..Meta::default() };
         let mut entries = &queue.entries[part];

@@ -7,6 +7,7 @@
 mod crew;
 pub(super) mod files;
 mod intake;
+mod keeper;
 mod lane;
 mod pair;
 mod report;
@@ -256,6 +257,9 @@ impl Replay {
         }
         self.captures.bar().finish_and_clear();
         self.intake.timeline.warnings().for_each(|warning| eprintln!("weir: warning: {warning}"));
+        if let count @ 1.. = self.crew.unlearned() {
+            eprintln!("weir: warning: the limits of `learn` were reached {}", output::counted(count as usize, "time"));
+        }
         Ok(Report {
             rounds: rounds.into(),
             playing: self.playing,

@@ -14,6 +14,8 @@ pub fn needs_one_worker(pipeline: &Pipeline, track: bool, looping: bool) -> Opti
         Some("the rules rewrite tracked packets, and their replies must find them as captured")
     } else if has_action(pipeline, |action| matches!(action, Action::Output(port::NORMAL) | Action::Normal(_))) {
         Some("`normal` learns addresses in capture order")
+    } else if changes_tables(pipeline) {
+        Some("rules time out and are learned in capture order")
     } else if pipeline.uses_identities() {
         Some("names are learned in capture order")
     } else if !looping && merges_counts(pipeline) {
@@ -29,7 +31,23 @@ pub fn max_skew(pipeline: &Pipeline) -> u64 {
 }
 
 pub fn has_action(pipeline: &Pipeline, wanted: impl Fn(&Action) -> bool) -> bool {
-    pipeline.rules().iter().flat_map(|rule| &rule.actions).any(wanted)
+    pipeline
+        .rules()
+        .iter()
+        .flat_map(|rule| &rule.actions)
+        .chain(pipeline.groups.actions())
+        .flat_map(Action::within)
+        .any(wanted)
+}
+
+/// Whether rules may come or go while the capture plays.
+pub fn changes_tables(pipeline: &Pipeline) -> bool {
+    learns(pipeline) || pipeline.rules().iter().any(|rule| rule.life.has_timeout())
+}
+
+/// Whether packets may ask for that.
+pub fn learns(pipeline: &Pipeline) -> bool {
+    has_action(pipeline, |action| matches!(action, Action::Learn(_) | Action::FinTimeout { .. }))
 }
 
 /// Whether workers pool what their detectors count, which takes some milliseconds.

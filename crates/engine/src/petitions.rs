@@ -1,0 +1,90 @@
+//! Limits how often a worker asks for [amendments](crate::learn::Amendment), since each may change the tables.
+
+use std::hash::{BuildHasher, Hash};
+
+use foldhash::fast::RandomState;
+
+use crate::SECOND;
+use crate::learn::{PATIENCE, Proposal};
+
+/// In a second, and also at once.
+const PER_WORKER: u64 = 16_000;
+const PER_PORT: u64 = PER_WORKER / 4;
+/// Ports whose numbers differ by a multiple of this have one allowance.
+const PORTS: usize = 64;
+const REMEMBERED: usize = 4096;
+
+pub struct Petitions {
+    /// The latest packet's.
+    pub proposal: Proposal,
+    hasher: RandomState,
+    /// By a hash of the rule that they are about, so that a change of mind is never taken for a repeat.
+    recent: Box<[Asked]>,
+    worker: Allowance,
+    ports: [Allowance; PORTS],
+}
+
+#[derive(Clone, Copy, Default)]
+struct Asked {
+    fingerprint: u64,
+    until: u64,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Allowance {
+    /// When all that has been taken will have grown back.
+    whole_at: u64,
+}
+
+impl Allowance {
+    fn without_one(self, per_second: u64, now: u64) -> Option<Self> {
+        let whole_at = self.whole_at.max(now) + SECOND / per_second;
+        (whole_at <= now + SECOND).then_some(Self { whole_at })
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Leave {
+    Granted,
+    /// The same was asked of the same pipeline a moment ago.
+    Needless,
+    Refused,
+}
+
+impl Default for Petitions {
+    fn default() -> Self {
+        Self {
+            proposal: Proposal::default(),
+            hasher: RandomState::default(),
+            recent: vec![Asked::default(); REMEMBERED].into(),
+            worker: Allowance::default(),
+            ports: [Allowance::default(); PORTS],
+        }
+    }
+}
+
+impl Petitions {
+    pub fn to_learn(&mut self, epoch: u64, in_port: u32, now: u64) -> Leave {
+        let Proposal { learn, matches, actions } = &self.proposal;
+        let rule = self.hasher.hash_one((learn.table, learn.priority, matches));
+        let wish = self.hasher.hash_one((epoch, learn, actions));
+        self.ask(rule, wish, in_port, now)
+    }
+
+    pub fn to_shorten(&mut self, rule: impl Hash, epoch: u64, in_port: u32, now: u64) -> Leave {
+        self.ask(self.hasher.hash_one(rule), epoch, in_port, now)
+    }
+
+    fn ask(&mut self, rule: u64, wish: u64, in_port: u32, now: u64) -> Leave {
+        let (asked, fingerprint) = (&mut self.recent[rule as usize % REMEMBERED], rule ^ wish);
+        if asked.fingerprint == fingerprint && now < asked.until {
+            return Leave::Needless;
+        }
+        let port = &mut self.ports[in_port as usize % PORTS];
+        let Some(left) = port.without_one(PER_PORT, now).zip(self.worker.without_one(PER_WORKER, now)) else {
+            return Leave::Refused;
+        };
+        ((*port, self.worker), *asked) = (left, Asked { fingerprint, until: now + PATIENCE });
+        Leave::Granted
+    }
+}
