@@ -5,6 +5,7 @@
 //! bursts. What is slow, such as opening a socket or freeing old rules, happens on the thread that asked. One more
 //! thread watches the links. All these threads last as long as the process.
 
+mod amendments;
 mod assist;
 mod clock;
 mod controllers;
@@ -21,6 +22,7 @@ mod revocation;
 mod wire;
 mod worker;
 
+use std::collections::VecDeque;
 use std::io;
 use std::os::fd::AsFd;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -78,6 +80,8 @@ pub struct Datapath {
     ports: Arc<Mutex<PortTable>>,
     /// Locked while the workers may be running different ones.
     pipeline: Mutex<Arc<Pipeline>>,
+    /// The pipelines that edits have replaced, which are kept so that no worker has to free them.
+    replaced: Mutex<VecDeque<Arc<Pipeline>>>,
     fails_open: bool,
     /// Until the switch has started.
     adopted: Mutex<Adopted>,
@@ -122,8 +126,19 @@ impl Datapath {
         let ports = Arc::new(Mutex::new(PortTable::new(crew.clone(), Arc::clone(&switch), setting, leftovers)?));
         let (monitor, alarm, watched) = (LinkMonitor::new()?, Arc::clone(&crew.alarm), Arc::clone(&ports));
         spawn("weir-links".into(), move || watch_links(&monitor, &alarm, &watched, on_link))?;
-        let (pipeline, fails_open) = (Mutex::new(pipeline), options.fails_open);
-        Ok(Self { switch, crew, ports, pipeline, fails_open, adopted, offload_error, adoption_error, is_adoptable })
+        let (pipeline, replaced, fails_open) = (Mutex::new(pipeline), Mutex::default(), options.fails_open);
+        Ok(Self {
+            switch,
+            crew,
+            ports,
+            pipeline,
+            replaced,
+            fails_open,
+            adopted,
+            offload_error,
+            adoption_error,
+            is_adoptable,
+        })
     }
 
     /// When this returns, the port forwards. `is_late` has a later daemon add it again without being told.

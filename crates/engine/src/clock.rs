@@ -12,7 +12,7 @@ use jiff::tz::TimeZone;
 use weir_wire::Field;
 
 use crate::security::Files;
-use crate::{Action, NEVER, Rule, SECOND};
+use crate::{Action, Match, NEVER, SECOND};
 
 const MINUTE: u64 = 60 * SECOND;
 pub const MINUTES_IN_WEEK: u16 = 7 * 24 * 60;
@@ -59,25 +59,26 @@ impl Hash for Zone {
 }
 
 /// What a pipeline wants of the clock.
-#[derive(Default)]
+#[derive(Clone, Default, PartialEq, Eq)]
 pub struct Timetable {
     zones: Vec<Zone>,
     /// Values and masks.
-    conditions: Vec<(u16, u16)>,
+    conditions: HashSet<(u16, u16)>,
 }
 
 impl Timetable {
-    pub fn of(rules: &[Rule]) -> Self {
-        let actions = rules.iter().flat_map(|rule| &rule.actions);
-        let zones: HashSet<&Zone> =
-            actions.filter_map(|action| if let Action::Clock(zone) = action { Some(zone) } else { None }).collect();
-        if zones.is_empty() {
-            return Self::default();
+    pub fn include(this: &mut Arc<Self>, action: &Action) {
+        if let Action::Clock(zone) = action
+            && !this.zones.contains(zone)
+        {
+            Arc::make_mut(this).zones.push(zone.clone());
         }
-        let conditions: HashSet<_> = rules.iter().map(|rule| rule.matches.get(Field::MinuteOfWeek)).collect();
-        Self {
-            zones: zones.into_iter().cloned().collect(),
-            conditions: conditions.into_iter().map(|(value, mask)| (value as u16, mask as u16)).collect(),
+    }
+
+    pub fn include_match(this: &mut Arc<Self>, matches: &Match) {
+        let (value, mask) = matches.get(Field::MinuteOfWeek);
+        if mask != 0 && !this.conditions.contains(&(value as u16, mask as u16)) {
+            Arc::make_mut(this).conditions.insert((value as u16, mask as u16));
         }
     }
 

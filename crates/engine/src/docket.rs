@@ -56,10 +56,19 @@ impl Docket {
 
     /// Each verdict that has let packets pass, with their number.
     pub fn audited<'a>(&'a self, pipeline: &'a Pipeline) -> impl Iterator<Item = (Option<Arc<str>>, Reason, u64)> {
-        let counted = self.audited.iter().zip(pipeline.rules()).filter(|(packets, _)| **packets > 0);
-        counted.filter_map(|(&packets, flow)| {
-            flow.ruling().map(|ruling| (ruling.rule.clone(), ruling.reason.unwrap_or(Reason::Rule), packets))
-        })
+        (0..self.audited.len() as u32).filter_map(|flow| self.audited_by(pipeline, flow))
+    }
+
+    pub fn take_audited(&mut self, pipeline: &Pipeline, flow: u32) -> Option<(Option<Arc<str>>, Reason, u64)> {
+        let audited = self.audited_by(pipeline, flow);
+        *self.audited.get_mut(flow as usize)? = 0;
+        audited
+    }
+
+    fn audited_by(&self, pipeline: &Pipeline, flow: u32) -> Option<(Option<Arc<str>>, Reason, u64)> {
+        let packets = *self.audited.get(flow as usize).filter(|&&packets| packets > 0)?;
+        let ruling = pipeline.rules().get(flow)?.ruling()?;
+        Some((ruling.rule.clone(), ruling.reason.unwrap_or(Reason::Rule), packets))
     }
 }
 

@@ -18,7 +18,7 @@ const OVERALL_RATE: Rate = Rate { per_second: 1000, burst: 5000 };
 /// A rule, a signature and an outcome.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Kind {
-    /// The pipeline's epoch, and the rule's number in it.
+    /// The revision at which the rule came, and its number.
     pub rule: (u64, u32),
     pub signature: (u32, u32, u32),
     /// A detector that fires on the kernel's counts blocks only the packets after them, and the log must show both.

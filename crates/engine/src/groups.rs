@@ -174,7 +174,7 @@ impl Group {
     }
 
     /// The groups that it runs or watches.
-    fn leads_to(&self) -> impl Iterator<Item = u32> {
+    pub(crate) fn leads_to(&self) -> impl Iterator<Item = u32> {
         let run = self.actions().filter_map(|action| if let Action::Group(id) = action { Some(*id) } else { None });
         run.chain(self.buckets.iter().filter_map(|bucket| bucket.watch_group))
     }

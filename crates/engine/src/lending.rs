@@ -41,7 +41,16 @@ impl Worker {
         self.state.connections.release(id);
     }
 
-    /// Whether a route was made from the rules that are now in force.
+    /// Whether the edits since a route was made have left it as it is. If not, it must be asked for again.
+    pub fn is_spared(&self, route: &mut Route) -> bool {
+        let is_spared = self.is_current(route) && self.state.journal.spares(&route.trail, &self.pipeline);
+        if is_spared {
+            route.trail.revision = self.pipeline.revision;
+        }
+        is_spared
+    }
+
+    /// Whether a route was made since the last reload.
     pub fn is_current(&self, route: &Route) -> bool {
         route.epoch == self.pipeline.epoch
     }
@@ -59,7 +68,7 @@ impl Worker {
         state.stats.forwarded += traffic.packets;
         state.stats.offloaded += traffic.packets;
         // The tier follows the old rules for a moment after a reload.
-        let renumber = |rule| Some(self.pipeline.renumber(route.epoch, rule)? as usize);
+        let renumber = |rule| Some(self.pipeline.renumber((route.epoch, route.trail.revision), rule)? as usize);
         for op in &route.ops {
             match op {
                 Op::Matched(met) => {
@@ -76,6 +85,10 @@ impl Worker {
         }
         let Some(slot) = id.filter(|_| is_current) else { return false };
         state.connections.catch_up(slot);
+        if !route.trail.is_intact(self.pipeline.rules()) {
+            // Its actions are no more. What replaces them is found when the route is asked for again.
+            return true;
+        }
         let is_calm =
             run::inspect_in_hindsight(&self.pipeline, state, outbox, (Settled { slot, side }, route), traffic);
         let is_known = route.revision.is_none_or(|revision| self.brief(slot) == revision);

@@ -2,7 +2,8 @@
 //!
 //! [`Rule`]s compile into an immutable [`Pipeline`]. A [`Switch`] holds what threads share, and each thread drives one
 //! [`Worker`], which runs batches of frames through the pipeline and fills an [`Outbox`]. A reload builds a new
-//! pipeline and [installs](Worker::install) it. The [`security`] module is where detectors plug in.
+//! pipeline and [installs](Worker::install) it, and [`Tables`] derives one from the last by single edits. The
+//! [`security`] module is where detectors plug in.
 
 #![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
@@ -22,6 +23,8 @@ mod folding;
 mod fragments;
 pub mod groups;
 mod hash;
+mod install;
+mod journal;
 mod judgement;
 pub mod learn;
 mod learning;
@@ -62,7 +65,7 @@ pub use judgement::{Decision, Judgement, Outcome, Ruling, Scope, Whereabouts};
 pub use matching::{Match, Term};
 pub use neighbours::{MAX_NEIGHBOURS, Neighbour, Neighbours};
 pub use outbox::{Destination, Outbox, Parcel};
-pub use pipeline::{BuildError, MAX_RULES, Pipeline};
+pub use pipeline::{BuildError, MAX_RULES, Pipeline, Rules};
 pub use quarantine::{MAX_QUARANTINED, Quarantine, Sentence};
 pub use reason::{Reason, Tally};
 pub use rule::{Entries, Life, Origin, Rule};

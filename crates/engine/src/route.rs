@@ -10,9 +10,10 @@ use weir_wire::numbers::{ip, tcp};
 use weir_wire::{Editor, Field, Frame, Headers, Meta, Packet, Tuple};
 
 use crate::connections::Connection;
+use crate::journal::Answer;
 use crate::neighbours::Hop;
 use crate::security::Check;
-use crate::shortcuts::{self, Op, Way};
+use crate::shortcuts::{self, Op, Shortcut, Way};
 use crate::tier::{Bits, CLASS_FIELDS, ConnectionId, Envelope, Route};
 use crate::{Action, Discovery, Note, Outcome, Reason, Side, Worker};
 
@@ -42,8 +43,8 @@ impl Worker {
         rehearsal.taken.iter().try_for_each(|&value| way.take(value))?;
         for note in rehearsal.notes {
             match note {
-                Note::Lookup { rule, .. } => way.meet(rule)?,
-                Note::Bucket { bucket, .. } => way.meet(bucket)?,
+                Note::Lookup { table, rule } => way.meet(Answer::new(table, rule))?,
+                Note::Bucket { bucket, .. } => way.meet(Answer::of_group(bucket?))?,
                 Note::NextHop { mac, .. } => hop = Some(mac?),
                 Note::Sent { port, frame } if sent.is_none() => sent = Some(read(frame, port)?),
                 Note::Sent { .. } | Note::Inspected { fired: true, .. } | Note::Inspected { blind: Some(_), .. } => {
@@ -53,7 +54,7 @@ impl Worker {
             }
         }
         let ((leaves, new_tuple), (_, tuple)) = (sent?, read(sample.clone(), arrives.port)?);
-        let ops = shortcuts::flatten(&way, &self.pipeline, true)?.ops;
+        let Shortcut { ops, trail, .. } = shortcuts::flatten(&way, &self.pipeline, true)?;
         let learned = match rehearsal.stations[..] {
             [] => None,
             [stations] => Some((stations, rehearsal.crossed.map_or(leaves.port, |(port, _)| port))),
@@ -81,6 +82,7 @@ impl Worker {
             is_screened: ops.iter().any(|op| matches!(op, Op::Edit(Action::Quarantine))),
             revision: self.pipeline.needs.names.then(|| connection.revision()),
             ops,
+            trail,
         };
         // A sender that the MAC table has elsewhere must come through the engine, to be learned.
         self.confirm_stations(&route, false).then_some(route)

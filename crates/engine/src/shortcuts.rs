@@ -10,6 +10,9 @@
 //! same way share one. Numbers are not reused after a reload, so the old ones are stale without a connection being
 //! touched; only when the numbers run out are all connections made to forget theirs. The same happens when an
 //! [era](crate::clock) ends, and now and then while there is no room, so that ways which nobody goes any more give way.
+//!
+//! After an edit a shortcut rests until one packet has gone its way through the tables. If the
+//! [journal](crate::journal) then shows that the edits have spared it, it serves all of its connections again.
 
 use std::sync::Arc;
 
@@ -21,6 +24,7 @@ use crate::action_set::ActionSet;
 use crate::connections::Connections;
 use crate::crossing::Crossing;
 use crate::groups::{self, Kind};
+use crate::journal::{Answer, Journal, Trail};
 use crate::pipeline::Step;
 use crate::security::Inspection;
 use crate::{Action, Outcome, Pipeline, Rule, SECOND, port, slices};
@@ -36,7 +40,6 @@ pub const LEARNING: u16 = u16::MAX;
 const MAX_OPS: usize = 64;
 /// The values that a way may take from fields.
 const MAX_TAKEN: usize = 4;
-const MISS: u32 = u32::MAX;
 
 /// The words of a key that hold fields outside the tuple, and the bits of those fields.
 const CONTEXT: [(usize, u64); 5] = [(0, !0 << 32), (2, !0 >> 32), (3, !0), (4, !0), (12, !0)];
@@ -47,35 +50,47 @@ const LONGEST_LINK_HEADER: u16 = 18;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Context([u64; CONTEXT.len()]);
 
-impl Context {
-    /// The bits of the context on which rules depend.
-    pub fn mask(rules: &[Rule]) -> Self {
-        let mut mask = Self::default();
+/// Gathers the bits of the context on which rules depend.
+#[derive(Default)]
+pub struct ContextMask {
+    ordinary: Context,
+    /// Rules for neighbour discovery ask for a hop limit. Heeding that would tie every other way to one TTL.
+    discovery: Context,
+    /// Some action can make such a message of another.
+    is_retyped: bool,
+}
+
+impl ContextMask {
+    pub fn include(&mut self, action: &Action) {
+        self.is_retyped |= matches!(action.writes(), Some(Field::IcmpType | Field::TpSrc));
+    }
+
+    pub fn include_rule(&mut self, rule: &Rule) {
+        let mask = if is_for_discovery(rule) { &mut self.discovery } else { &mut self.ordinary };
         let mut include = |word: u8, bits: u64| {
             let places = mask.0.iter_mut().zip(CONTEXT).filter(|(_, (at, _))| *at == usize::from(word));
             places.for_each(|(mask, (_, outside_tuple))| *mask |= bits & outside_tuple);
         };
-        // Such rules ask for a hop limit. Heeding that would tie every other way to one TTL.
-        let retypes = |action: &Action| matches!(action.writes(), Some(Field::IcmpType | Field::TpSrc));
-        let is_retyped = rules.iter().flat_map(|rule| rule.actions.iter()).any(retypes);
-        for rule in rules.iter().filter(|rule| is_retyped || !is_for_discovery(rule)) {
-            rule.matches.terms().iter().for_each(|term| include(term.word, term.mask));
-            // Actions carry bits of these two from one place to another.
-            for field in [Field::IpTtl, Field::VlanTci].into_iter().filter(|&field| rule.matches.get(field).1 != 0) {
-                field.spread(u128::MAX).for_each(|(word, bits)| include(word, bits));
-            }
-            // What answers ARP moves whole MAC addresses, and no connection goes that way.
-            let actions =
-                rule.actions.iter().filter(|_| rule.matches.get(Field::EthType) != (ether::ARP.into(), 0xffff));
-            let read = actions.flat_map(Action::within).flat_map(Action::reads);
-            read.flat_map(deciding_bits).for_each(|(word, bits)| include(word, bits));
-            if rule.actions.iter().any(|action| matches!(action, Action::Normal(_))) {
-                Field::VlanTci.spread(u128::MAX).for_each(|(word, bits)| include(word, bits));
-            }
+        rule.matches.terms().iter().for_each(|term| include(term.word, term.mask));
+        // Actions carry bits of these two from one place to another.
+        for field in [Field::IpTtl, Field::VlanTci].into_iter().filter(|&field| rule.matches.get(field).1 != 0) {
+            field.spread(u128::MAX).for_each(|(word, bits)| include(word, bits));
         }
-        mask
+        // What answers ARP moves whole MAC addresses, and no connection goes that way.
+        let actions = rule.actions.iter().filter(|_| rule.matches.get(Field::EthType) != (ether::ARP.into(), 0xffff));
+        let read = actions.flat_map(Action::within).flat_map(Action::reads);
+        read.flat_map(deciding_bits).for_each(|(word, bits)| include(word, bits));
+        if rule.actions.iter().any(|action| matches!(action, Action::Normal(_))) {
+            Field::VlanTci.spread(u128::MAX).for_each(|(word, bits)| include(word, bits));
+        }
     }
 
+    pub fn bits(&self) -> Context {
+        Context(std::array::from_fn(|at| self.ordinary.0[at] | if self.is_retyped { self.discovery.0[at] } else { 0 }))
+    }
+}
+
+impl Context {
     /// Whether these bits are the same for all packets of one side of a connection that agree under this mask.
     fn fixes(&self, slice: Slice) -> bool {
         let is_heeded = |(word, bits): (u8, u64)| {
@@ -154,6 +169,7 @@ pub struct Shortcut {
     least_ttl: u16,
     pub ops: Box<[Op]>,
     pub crossing: Option<Box<Crossing>>,
+    pub trail: Trail,
 }
 
 impl Shortcut {
@@ -173,7 +189,7 @@ impl Shortcut {
 pub struct Way {
     context: Context,
     /// What each lookup found, and each bucket that was run.
-    rules: [u32; MAX_RULES_MET],
+    answers: [Answer; MAX_RULES_MET],
     lookups: u8,
     /// What it has moved to ports and to fields that have an effect.
     values: [u128; MAX_TAKEN],
@@ -197,10 +213,20 @@ impl Way {
     }
 
     /// Adds a lookup. None if there are too many.
-    pub fn meet(&mut self, rule: Option<u32>) -> Option<()> {
-        *self.rules.get_mut(usize::from(self.lookups))? = rule.unwrap_or(MISS);
+    pub fn meet(&mut self, answer: Answer) -> Option<()> {
+        *self.answers.get_mut(usize::from(self.lookups))? = answer;
         self.lookups += 1;
         Some(())
+    }
+
+    fn answers(&self) -> &[Answer] {
+        &self.answers[..self.lookups.into()]
+    }
+
+    fn trail(&self, pipeline: &Pipeline, ops: &[Op]) -> Trail {
+        let answers = self.answers().iter().copied().filter(|answer| answer.bucket().is_none()).collect();
+        let group = |op: &Op| if let Op::Grouped(entry, None) = op { Some(entry.clone()) } else { None };
+        Trail { revision: pipeline.revision, answers, groups: ops.iter().filter_map(group).collect() }
     }
 }
 
@@ -209,18 +235,18 @@ pub struct Shortcuts {
     first: u16,
     all: Vec<Shortcut>,
     numbers: HashMap<Way, u16>,
-    /// When a way first found no room.
-    full_since: Option<u64>,
+    /// When they are to be forgotten, once a way has found no room.
+    renewal: Option<u64>,
 }
 
 impl Shortcuts {
     pub fn new() -> Self {
-        Self { first: 1, all: Vec::new(), numbers: HashMap::default(), full_since: None }
+        Self { first: 1, all: Vec::new(), numbers: HashMap::default(), renewal: None }
     }
 
     /// Makes every number stale. If they start again, connections forget the ones that they have.
     pub fn reset(&mut self, connections: &mut Connections) {
-        let next = usize::from(self.first) + self.all.len() + usize::from(self.full_since.is_some());
+        let next = usize::from(self.first) + self.all.len() + usize::from(self.renewal.is_some());
         let exhausted = next + MAX_SHORTCUTS >= usize::from(LEARNING);
         *self = Self { first: if exhausted { 1 } else { next as u16 }, ..Self::new() };
         if exhausted {
@@ -234,27 +260,38 @@ impl Shortcuts {
     }
 
     pub fn renew_if_due(&mut self, now: u64, connections: &mut Connections) {
-        if self.full_since.is_some_and(|since| now - since >= RENEWAL) {
+        if self.renewal.is_some_and(|renewal| now >= renewal) {
             self.reset(connections);
         }
     }
 
     #[inline(always)]
-    pub fn get(&self, number: u16) -> Option<&Shortcut> {
-        self.all.get(usize::from(number.wrapping_sub(self.first)))
+    pub fn get(&self, number: u16, pipeline: &Pipeline) -> Option<&Shortcut> {
+        self.all.get(usize::from(number.wrapping_sub(self.first))).filter(|it| it.trail.revision == pipeline.revision)
     }
 
     /// The number of the shortcut for a way that a packet has gone to its end.
     /// `observing` says that packets are tracked as they come in.
-    pub fn learn(&mut self, way: &Way, pipeline: &Pipeline, observing: bool, now: u64) -> u16 {
+    pub fn learn(&mut self, way: &Way, pipeline: &Pipeline, journal: &Journal, observing: bool, now: u64) -> u16 {
+        let is_spared = |shortcut: &Shortcut| journal.spares(&shortcut.trail, pipeline);
         if let Some(&number) = self.numbers.get(way) {
-            return number;
+            let known = &mut self.all[usize::from(number - self.first)];
+            if known.trail.revision == pipeline.revision || is_spared(known) {
+                known.trail.revision = pipeline.revision;
+                return number;
+            }
         }
         if self.all.len() == MAX_SHORTCUTS {
-            self.full_since.get_or_insert(now);
+            let is_half_stale = || self.all.iter().filter(|known| is_spared(known)).count() < MAX_SHORTCUTS / 2;
+            self.renewal.get_or_insert_with(|| if is_half_stale() { now } else { now + RENEWAL });
             return self.no_room();
         }
-        let impassable = || Shortcut { context: way.context, least_ttl: u16::MAX, ..Shortcut::default() };
+        let impassable = || Shortcut {
+            context: way.context,
+            least_ttl: u16::MAX,
+            trail: way.trail(pipeline, &[]),
+            ..Shortcut::default()
+        };
         self.all.push(flatten(way, pipeline, observing).unwrap_or_else(impassable));
         let number = self.first + self.all.len() as u16 - 1;
         self.numbers.insert(*way, number);
@@ -284,7 +321,8 @@ pub fn flatten(way: &Way, pipeline: &Pipeline, tracked: bool) -> Option<Shortcut
     flat.conclude()?;
     flat.ops.extend(flat.audited.map(Op::Audited));
     let least_ttl = flat.least_ttl()?;
-    Some(Shortcut { context: way.context, least_ttl, ops: flat.ops.into(), crossing: flat.crossing })
+    let trail = way.trail(pipeline, &flat.ops);
+    Some(Shortcut { context: way.context, least_ttl, ops: flat.ops.into(), crossing: flat.crossing, trail })
 }
 
 /// Follows the actions of the rules that were met, as the interpreter did. It gives up on whatever a flat list cannot do.
@@ -303,9 +341,9 @@ struct Flattener<'a> {
 }
 
 impl Flattener<'_> {
-    fn next_found(&mut self) -> Option<u32> {
+    fn next_found(&mut self) -> Option<Answer> {
         self.lookups += 1;
-        self.way.rules[..self.way.lookups.into()].get(self.lookups - 1).copied()
+        self.way.answers().get(self.lookups - 1).copied()
     }
 
     fn next_value(&mut self) -> Option<u128> {
@@ -314,7 +352,7 @@ impl Flattener<'_> {
     }
 
     fn table(&mut self, table: u8, last: bool) -> Option<()> {
-        let found = Some(self.next_found()?).filter(|&rule| rule != MISS);
+        let found = self.next_found()?.rule();
         match (found, self.ops.last_mut()) {
             (Some(rule), Some(Op::Matched(Met { rules, count }))) if usize::from(*count) < rules.len() => {
                 rules[usize::from(*count)] = rule;
@@ -326,7 +364,7 @@ impl Flattener<'_> {
         if found.is_none() && last {
             self.action_set.clear();
         }
-        let steps = found.map_or(&[][..], |rule| &self.pipeline.programs[rule as usize]);
+        let steps = found.map_or(&[][..], |rule| self.pipeline.rules().program(rule));
         self.steps(steps, found, last)
     }
 
@@ -335,7 +373,7 @@ impl Flattener<'_> {
         let (entry, last) = (self.pipeline.groups.entry(id)?, last && self.action_set.is_empty());
         self.ops.push(Op::Grouped(entry.clone(), None));
         for left in (0..if entry.group.kind == Kind::All { entry.buckets.len() } else { 1 }).rev() {
-            let (at, last) = (self.next_found()?, last && left == 0);
+            let (at, last) = (self.next_found()?.bucket()?, last && left == 0);
             let bucket = entry.buckets.get(at as usize).filter(|bucket| last || bucket.only_sends)?;
             self.ops.push(Op::Grouped(entry.clone(), Some(at as u16)));
             self.set(&bucket.set, last)?;

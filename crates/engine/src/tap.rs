@@ -57,7 +57,7 @@ impl Recorder for Witness {
     const MODE: Mode = Mode::Forward;
     const IS_WITNESS: bool = true;
 
-    fn met(&mut self, rule: Option<u32>) {
+    fn met(&mut self, _table: u8, rule: Option<u32>) {
         self.last_rule = rule.or(self.last_rule);
     }
 

@@ -6,13 +6,14 @@
 //!
 //! From then on both may see its packets. The engine reads the tier's [`Progress`] before it judges one, and writes its
 //! own back before anything is sent. If a packet changes what rules can see of the connection, or the connection ends,
-//! the engine recalls it at once. Whatever else can make a route wrong (a reload, a moved station, an alarm, a new
+//! the engine recalls it at once. Whatever else can make a route wrong (a reload, an edit, a moved station, an alarm, a new
 //! name, the time) is for the driver to find, by asking for the route again and by [crediting](crate::Worker::credit) what the
 //! tier has counted.
 
 use weir_wire::build::Mac;
 use weir_wire::{Field, Frame, Headers, Tuple};
 
+use crate::journal::Trail;
 use crate::learning::Station;
 use crate::shortcuts::Op;
 use crate::{SECOND, Side, Traffic, Window};
@@ -129,6 +130,7 @@ pub struct Route {
     /// The worker that a hash of the tuple names, which need not be the owner.
     pub steered_to: usize,
     pub(crate) epoch: u64,
+    pub(crate) trail: Trail,
     pub(crate) ops: Box<[Op]>,
     /// A packet of that side, if security actions must be shown one.
     pub(crate) sample: Option<Vec<u8>>,

@@ -20,7 +20,7 @@ use crate::{Action, Judgement, Outbox, Pipeline, Reason, Ruling, Settings, Side,
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Note {
-    /// `rule` is a position in [`Pipeline::rules`], or None for a miss.
+    /// `rule` is a number in [`Pipeline::rules`], or None for a miss.
     Lookup {
         table: u8,
         rule: Option<u32>,

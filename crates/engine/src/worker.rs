@@ -36,7 +36,7 @@ pub struct Worker {
     pub(crate) taps: Taps,
     prepared: Box<[Prepared]>,
     fragments: Fragments,
-    shortcuts: Shortcuts,
+    pub(crate) shortcuts: Shortcuts,
     /// Other workers exist, and packets must go to the one that has their connection.
     steers: bool,
     /// Packets of settled connections are reported, for the sake of a faster tier.
@@ -62,6 +62,7 @@ impl Worker {
             now: 0,
             serial: 0,
             cache: Cache::new(switch.settings.caching),
+            journal: Default::default(),
             clock: Default::default(),
             refusals: Default::default(),
             petitions: Default::default(),
@@ -96,30 +97,6 @@ impl Worker {
         };
         worker.install(pipeline);
         worker
-    }
-
-    /// Every later packet meets the new rules. Connections stay. Returns the old pipeline, which is slow to drop if
-    /// it is large.
-    pub fn install(&mut self, pipeline: Arc<Pipeline>) -> Arc<Pipeline> {
-        let state = &mut self.state;
-        let old = std::mem::replace(&mut state.rule_counters, vec![Traffic::default(); pipeline.rules().len()]);
-        for (traffic, number) in old.into_iter().zip(0..) {
-            if let Some(heir) = pipeline.renumber(self.pipeline.epoch, number) {
-                state.rule_counters[heir as usize] += traffic;
-            }
-        }
-        for (rule, reason, packets) in state.docket.audited(&self.pipeline) {
-            state.stats.add_would_drop(rule, reason, packets);
-        }
-        state.docket.drops.folds = state.switch.settings.fold_alerts || !pipeline.needs.verdicts;
-        state.docket.audited = vec![0; if pipeline.needs.verdicts { pipeline.rules().len() } else { 0 }];
-        state.cache.reset(2 * pipeline.stages.len());
-        state.inspectors.install(&pipeline.clusters);
-        state.clock.install(&pipeline.timetable, state.now);
-        self.shortcuts.reset(&mut state.connections);
-        let old = std::mem::replace(&mut self.pipeline, pipeline);
-        self.configure_tracking();
-        old
     }
 
     pub(crate) fn configure_tracking(&mut self) {
@@ -301,7 +278,7 @@ impl Worker {
         }
     }
 
-    /// What each of the pipeline's [rules](Pipeline::rules) has matched on this worker.
+    /// What the pipeline's [rules](Pipeline::rules) have matched on this worker, by number.
     pub fn rule_counters(&self) -> &[Traffic] {
         &self.state.rule_counters
     }
@@ -309,9 +286,8 @@ impl Worker {
     /// By table. They are summed from the counters of all rules, so that packets pay only for a miss.
     pub fn table_counters(&self) -> Vec<TableCounters> {
         let mut tables = self.state.table_counters.to_vec();
-        for (number, traffic) in self.state.rule_counters.iter().enumerate().filter(|(_, traffic)| traffic.packets > 0)
-        {
-            tables[usize::from(self.pipeline.rules()[number].table)].retire(traffic.packets);
+        for (number, rule) in self.pipeline.rules().numbered() {
+            tables[usize::from(rule.table)].retire(self.state.rule_counters[number as usize].packets);
         }
         tables
     }
@@ -362,10 +338,14 @@ impl Worker {
             }
         } else if stage.worth_caching {
             let found = &mut [None; BATCH][..prepared.len()];
-            table.search_many(prepared, found);
-            prepared.iter_mut().zip(found).for_each(|(one, found)| one.first_lookup = FirstLookup::Found(*found));
+            let is_done = table.search_many(prepared, found);
+            for (one, found) in prepared.iter_mut().zip(found) {
+                one.first_lookup = if is_done { FirstLookup::Found(*found) } else { FirstLookup::Unknown };
+            }
         } else {
-            prepared.iter_mut().for_each(|one| one.first_lookup = FirstLookup::Found(table.search(&one.headers.key)));
+            for Prepared { headers, first_lookup, .. } in prepared {
+                *first_lookup = FirstLookup::Found(table.search(&headers.key, self.pipeline.rules()));
+            }
         }
     }
 

@@ -1,8 +1,12 @@
 //! A worker's part in the kernel path: the lender's chores, and emptying rings so that its gates can open.
 
+use std::sync::Arc;
+
+use weir_engine::Pipeline;
+
 use super::Thread;
 use super::outputs::Outputs;
-use crate::offload::{Lane, Recalls};
+use crate::offload::{Lane, Lender, Recalls};
 use crate::worker::Desk;
 
 /// In nanoseconds, how long other ports may have to wait while one is drained.
@@ -41,6 +45,27 @@ impl Thread {
     pub fn end_loans(&mut self) {
         let now = self.crew.clock.now();
         self.lender.iter_mut().for_each(|lender| lender.end_all(&mut self.engine, &mut self.outputs.outbox, now));
+    }
+
+    /// For a pipeline that edits have derived from the one in force. The kernel follows within a tick.
+    pub fn amend(&mut self, pipeline: Arc<Pipeline>) {
+        self.engine.install(pipeline);
+        self.lender.iter_mut().for_each(Lender::note_edits);
+    }
+
+    /// Has the kernel follow the edits without waiting for a tick. None while that is not done; then whether it has
+    /// been stopped from forwarding something since the last time.
+    pub fn follow_edits(&mut self) -> Option<bool> {
+        if self.lender.as_ref().is_none_or(Lender::is_settled) {
+            return Some(false);
+        }
+        self.engine_now();
+        let (lender, now) = (self.lender.as_mut()?, self.crew.clock.now());
+        lender.hear(&mut self.engine, now);
+        lender.distrust_edited(&mut self.engine, &mut self.outputs.outbox, now);
+        lender.review_some(&mut self.engine, now);
+        self.outputs.report_events();
+        lender.settle()
     }
 
     /// True while more loans are to be reviewed.

@@ -102,29 +102,31 @@ impl Hash for Backend {
 }
 
 /// The pools of a pipeline.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Pools {
     by_rule: Vec<(usize, Arc<Pool>)>,
     backends: HashSet<SocketAddr>,
 }
 
 impl Pools {
-    pub(crate) fn of(rules: &[Rule]) -> Self {
-        let mut pools = Self::default();
-        for (number, rule) in rules.iter().enumerate() {
-            for action in &rule.actions {
-                if let Action::Ct(ct) = action
-                    && let Some(Nat::Balance(pool)) = &ct.nat
-                {
-                    pools.backends.extend(pool.backends.iter().map(|backend| backend.address));
-                    pools.by_rule.push((number, Arc::clone(pool)));
-                }
-            }
-        }
-        pools
+    pub(crate) fn include(this: &mut Arc<Self>, number: u32, rule: &Rule) {
+        pools_of(rule).for_each(|pool| Arc::make_mut(this).add(number as usize, pool));
     }
 
-    /// Each with the position of its rule in [`Pipeline::rules`](crate::Pipeline::rules).
+    pub(crate) fn exclude(this: &mut Arc<Self>, number: u32, rule: &Rule) {
+        if pools_of(rule).next().is_some() {
+            let mut rest = Self::default();
+            this.iter().filter(|&(rule, _)| rule != number as usize).for_each(|(rule, pool)| rest.add(rule, pool));
+            *this = Arc::new(rest);
+        }
+    }
+
+    fn add(&mut self, rule: usize, pool: &Arc<Pool>) {
+        self.backends.extend(pool.backends.iter().map(|backend| backend.address));
+        self.by_rule.push((rule, Arc::clone(pool)));
+    }
+
+    /// Each with the number of its rule.
     pub fn iter(&self) -> impl Iterator<Item = (usize, &Arc<Pool>)> {
         self.by_rule.iter().map(|(rule, pool)| (*rule, pool))
     }
@@ -139,6 +141,13 @@ impl Pools {
         let backend = destination(&flow.translated.filter(|_| is_open)?);
         (backend != destination(&flow.tuple) && self.backends.contains(&backend)).then_some(backend)
     }
+}
+
+fn pools_of(rule: &Rule) -> impl Iterator<Item = &Arc<Pool>> {
+    rule.actions.iter().flat_map(Action::within).filter_map(|action| match action {
+        Action::Ct(ct) if let Some(Nat::Balance(pool)) = &ct.nat => Some(pool),
+        _ => None,
+    })
 }
 
 fn destination(tuple: &Tuple) -> SocketAddr {

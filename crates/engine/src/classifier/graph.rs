@@ -110,9 +110,9 @@ impl Graph {
         select_unpredictable(best < cut.strongest, cut.after, self.branch(cut, key[usize::from(cut.window.word)]))
     }
 
-    /// The strongest rule that accepts `key`.
+    /// The strongest rule that accepts `key`, among those that count.
     #[inline(always)]
-    pub fn walk(&self, mut link: Link, key: &[u64]) -> Rank {
+    pub fn walk(&self, mut link: Link, key: &[u64], mut counts: impl FnMut(Rank) -> bool) -> Rank {
         let mut best = NO_RULE;
         loop {
             while link.is_cut() {
@@ -124,7 +124,7 @@ impl Graph {
                 return best;
             }
             let check = &self.checks[link.index()];
-            if check.accepts(key) {
+            if check.accepts(key) && (!check.completes_rule || counts(check.rank)) {
                 if check.completes_rule {
                     best = best.min(check.rank);
                 }

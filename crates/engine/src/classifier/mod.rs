@@ -35,15 +35,14 @@
 //!
 //! # Changing single rules
 //!
-//! The graph is built whole, but its shape allows local changes, given ranks with gaps between them. A new rule goes
-//! down a tree whose windows it mostly fixes, or else into a last list, and is linked into the lists that it reaches; a
-//! list that grows long is rebuilt as a subtree, and a child shared by several slots is copied first. No rule is left
-//! out for being shadowed, so deleting one only makes its checks fail until their list is rebuilt. Only the shortcuts
-//! are not local: a new rule resets those of the weaker rules that overlap it to the ends of their lists, and lowers
-//! `strongest` in the cuts above it.
+//! The graph never changes. No rule is left out for being shadowed, and a failed check skips nothing. So a walk that
+//! takes some matches for failures ([`Classifier::visit`]) gives exactly what a graph without those rules would, and
+//! rules are deleted that way. New ones go into a hash table (`hashed`) that is searched beside the trees, until it
+//! pays to build them into trees of their own.
 
 mod build;
 mod graph;
+mod hashed;
 mod rules;
 mod split;
 #[cfg(test)]
@@ -52,6 +51,7 @@ mod window;
 
 use crate::Match;
 use graph::{Graph, LANES, Link, NO_RULE, Rank};
+pub(crate) use hashed::{Hashed, Masks};
 
 /// With fewer keys or checks than these, walking side by side costs more than it saves.
 const MIN_KEYS_TOGETHER: usize = 8;
@@ -72,7 +72,14 @@ impl Classifier {
     /// The position of the first match that accepts `key`, which is not empty and has every word that a match names.
     #[inline(always)]
     pub fn lookup(&self, key: &[u64]) -> Option<u32> {
-        position(self.graph.walk(self.root, key))
+        position(self.graph.walk(self.root, key, |_| true))
+    }
+
+    /// Shows the positions of the matches that accept `key` to `is_enough`, in no order. Once it has said yes to one,
+    /// later matches may be left out.
+    #[inline]
+    pub fn visit(&self, key: &[u64], is_enough: impl FnMut(u32) -> bool) {
+        self.graph.walk(self.root, key, is_enough);
     }
 
     /// Sets each of `found` to the [`lookup`](Self::lookup) of the key at the same position. This is the faster way

@@ -19,7 +19,7 @@ pub struct Dossier {
     /// That of the identities when the names were looked up.
     stamp: Option<u32>,
     labels: Box<[u64]>,
-    /// The pipeline's epoch and the revision for which the labels were looked up.
+    /// The edition of the pipeline's labels and the revision for which the labels were looked up.
     labelled: (u64, u32),
     /// Its packets have been to another connection first, which reports their transactions.
     is_silent: bool,
@@ -104,7 +104,7 @@ impl Connection {
             if std::mem::replace(&mut dossier.stamp, stamp) != stamp {
                 dossier.change(|facts, _| facts.rename(identities.names(client, Some(port), server, now)));
             }
-            let current = (pipeline.epoch, dossier.revision);
+            let current = (pipeline.labels.edition, dossier.revision);
             if pipeline.needs.facts && std::mem::replace(&mut dossier.labelled, current) != current {
                 dossier.labels = pipeline.labels.find(&dossier.facts).into();
             }

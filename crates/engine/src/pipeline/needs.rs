@@ -3,9 +3,10 @@
 use weir_facts::Subject;
 use weir_wire::Field;
 
+use super::TableSet;
 use crate::{Action, Discovery, Normal, Rule, ct_state};
 
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Needs {
     /// Some action uses connections.
     pub connections: bool,
@@ -28,55 +29,70 @@ pub struct Needs {
 }
 
 impl Needs {
-    pub fn of(rules: &[Rule]) -> Self {
-        let mut needs = Self::default();
-        for action in rules.iter().flat_map(|rule| &rule.actions) {
-            needs.changes_tuples |= action.changes_tuple();
-            match action {
-                Action::Discovery(Discovery::NextHop { .. }) => (needs.hops, needs.answers) = (true, true),
-                Action::Ct(_) => needs.connections = true,
-                Action::Verdict(_) => needs.verdicts = true,
-                Action::Reject | Action::Discovery(Discovery::Answer(_)) => needs.answers = true,
-                Action::Security(action) => {
-                    needs.answers = true;
-                    needs.connections |= action.effects().tracks;
-                    needs.tolerates_bad_checksums |= action.effects().tolerates_bad_checksums;
-                }
-                _ => {}
+    pub fn include(&mut self, action: &Action) {
+        self.changes_tuples |= action.changes_tuple();
+        match action {
+            Action::Discovery(Discovery::NextHop { .. }) => (self.hops, self.answers) = (true, true),
+            Action::Ct(_) => self.connections = true,
+            Action::Verdict(_) => self.verdicts = true,
+            Action::Reject | Action::Discovery(Discovery::Answer(_)) => self.answers = true,
+            Action::Security(action) => {
+                self.answers = true;
+                self.connections |= action.effects().tracks;
+                self.tolerates_bad_checksums |= action.effects().tolerates_bad_checksums;
             }
+            _ => {}
         }
-        for subject in rules.iter().flat_map(|rule| &rule.label).flat_map(|label| label.subjects()) {
-            (needs.facts, needs.connections) = (true, true);
-            needs.names |= matches!(subject, Subject::Name(..));
+    }
+
+    /// What it needs apart from its actions.
+    pub fn include_rule(&mut self, rule: &Rule) {
+        for subject in rule.label.iter().flat_map(|label| label.subjects()) {
+            (self.facts, self.connections) = (true, true);
+            self.names |= matches!(subject, Subject::Name(..));
         }
-        needs.freshness = needs.names || needs.hops;
-        needs.observation = needs.connections && inspects_untracked(rules);
-        needs
+    }
+
+    pub fn has_any(rule: &Rule) -> bool {
+        let mut needs = Self::default();
+        needs.include_rule(rule);
+        rule.actions.iter().flat_map(Action::within).for_each(|action| needs.include(action));
+        needs != Self::default()
+    }
+
+    /// With those that follow from the others. `approaches` are by table.
+    pub fn concluded(self, approaches: &[Approach]) -> Self {
+        let of = |table: u8| approaches.get(usize::from(table)).copied().unwrap_or_default();
+        let reached = || TableSet::reached_from(0, |table| of(table).leads_to);
+        let observation = self.connections && reached().iter().any(|table| of(table).inspects);
+        Self { freshness: self.names || self.hops, observation, ..self }
     }
 }
 
-/// Follows every way that a packet can take from the first table before it meets a `ct()`.
-fn inspects_untracked(rules: &[Rule]) -> bool {
-    let mut reached = vec![0];
-    let mut visited = 0;
-    while let Some(&table) = reached.get(visited) {
-        visited += 1;
-        let start = rules.partition_point(|rule| rule.table < table);
-        let in_table = rules[start..].iter().take_while(|rule| rule.table == table);
-        for rule in in_table.filter(|rule| rule.matches.get(Field::CtState).0 as u8 & ct_state::TRACKED == 0) {
-            if rule.label.is_some() {
-                return true;
-            }
-            for action in rule.actions.iter().take_while(|action| !matches!(action, Action::Ct(_))) {
-                match action {
-                    Action::Security(action) if action.effects().tracks => return true,
-                    Action::Resubmit(next) | Action::Normal(Normal { table: next, .. }) if !reached.contains(next) => {
-                        reached.push(*next)
-                    }
-                    _ => {}
-                }
-            }
+/// What a table can do to a packet that has not met a `ct()`.
+#[derive(Clone, Copy, Default)]
+pub struct Approach {
+    /// It asks for the packet's connection.
+    inspects: bool,
+    leads_to: TableSet,
+}
+
+impl Approach {
+    pub fn include_rule(&mut self, rule: &Rule) {
+        if rule.matches.get(Field::CtState).0 as u8 & ct_state::TRACKED == 0 {
+            self.inspects |= rule.label.is_some();
+            let untracked = rule.actions.iter().take_while(|action| !matches!(action, Action::Ct(_)));
+            untracked.flat_map(Action::within).for_each(|action| self.include(action));
         }
     }
-    false
+
+    pub fn include(&mut self, action: &Action) {
+        match *action {
+            Action::Security(ref action) => self.inspects |= action.effects().tracks,
+            Action::Resubmit(table) | Action::Normal(Normal { table, .. }) | Action::ResubmitAs { table, .. } => {
+                self.leads_to.insert(table);
+            }
+            _ => {}
+        }
+    }
 }

@@ -168,7 +168,7 @@ impl<R: Recorder> Run<'_, '_, R> {
         for (signature, value, at) in state.findings.alerts.drain(..).filter(|_| R::MODE == Mode::Forward) {
             let at = at.unwrap_or(0);
             let kind = Kind {
-                rule: (self.pipeline.epoch, number),
+                rule: (self.pipeline.rules().entry(number).map_or(0, |entry| entry.born), number),
                 signature: (signature.gid, signature.id, signature.variant),
                 blocked,
             };

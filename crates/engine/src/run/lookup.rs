@@ -3,7 +3,8 @@
 use weir_wire::FlowKey;
 
 use super::{FirstLookup, MAX_LOOKUPS, Mode, Recorder, Run, Stop};
-use crate::pipeline::Table;
+use crate::cache::Cursor;
+use crate::pipeline::{Rules, Table};
 use crate::{Note, Reason};
 
 impl<R: Recorder> Run<'_, '_, R> {
@@ -18,7 +19,7 @@ impl<R: Recorder> Run<'_, '_, R> {
             None => self.search(table, Table::search),
             Some(_) => self.search_for_flawed(table)?,
         };
-        self.recorder.met(found);
+        self.recorder.met(table, found);
         self.last_flow = found;
         self.recorder.note(|| Note::Lookup { table, rule: found });
         self.fate.reason = if found.is_some() { Reason::Rule } else { Reason::NoRule };
@@ -29,48 +30,52 @@ impl<R: Recorder> Run<'_, '_, R> {
     }
 
     #[inline(always)]
-    fn search(&mut self, id: u8, search: impl FnOnce(&Table, &FlowKey) -> Option<u32>) -> Option<u32> {
-        let (table, key) = (&self.pipeline.tables[usize::from(id)], &self.prepared.headers.key);
-        let (cache, stage) = (&mut self.state.cache, &self.pipeline.stages[usize::from(id)]);
+    fn search(&mut self, id: u8, search: impl FnOnce(&Table, &FlowKey, &Rules) -> Option<u32>) -> Option<u32> {
+        let (pipeline, cache, key) = (self.pipeline, &mut self.state.cache, &self.prepared.headers.key);
+        let (stage, search) = (pipeline.stage(id), || search(pipeline.table(id), key, pipeline.rules()));
+        let is_in_doubt = cache.is_in_doubt(id, key);
+        if is_in_doubt {
+            self.cursor = Cursor::default();
+        }
         if self.cursor.is_spent() {
             let known = if self.lookups == 1 { self.prepared.first_lookup } else { FirstLookup::Unknown };
             let hash = match known {
                 FirstLookup::Found(found) => return found,
-                FirstLookup::CacheHash(hash) => hash,
-                FirstLookup::Unknown if R::MODE == Mode::Forward && cache.serves(stage) => {
+                FirstLookup::CacheHash(hash) if !is_in_doubt => hash,
+                FirstLookup::Unknown if R::MODE == Mode::Forward && cache.serves(stage) && !is_in_doubt => {
                     cache.hash(stage.shape(key), key)
                 }
-                FirstLookup::Unknown => return search(table, key),
+                _ => return search(),
             };
             (self.cursor, self.cursor_depth) = (cache.open(stage.shape(key), key, hash), self.depth);
         }
-        cache.next(&mut self.cursor, || search(table, key))
+        cache.next(&mut self.cursor, search)
     }
 
     #[inline(never)]
     fn search_by_labels(&mut self, id: u8) -> Result<Option<u32>, Stop> {
         let Some(doubt) = self.state.tracks.labels.doubt else {
             let labels = std::mem::take(&mut self.state.tracks.labels.several);
-            let found = self.search(id, |table, key| table.search_with(key, &labels));
+            let found = self.search(id, |table, key, rules| table.find(key, &labels, rules).rule);
             self.state.tracks.labels.several = labels;
             return Ok(found);
         };
-        let (table, key) = (&self.pipeline.tables[usize::from(id)], &self.prepared.headers.key);
-        let found = table.search(key);
-        if table.needs_labels(key, found) {
+        let (table, key) = (self.pipeline.table(id), &self.prepared.headers.key);
+        let finding = table.find(key, &[], self.pipeline.rules());
+        if table.needs_labels(key, &finding, self.pipeline.rules()) {
             self.recorder.note(|| Note::Undecidable { table: id });
             return Err(self.stop(doubt));
         }
-        Ok(found)
+        Ok(finding.rule)
     }
 
     /// The fields that the packet lacks are zero in its key, so the result holds only if no rule could tell.
     #[cold]
     fn search_for_flawed(&mut self, id: u8) -> Result<Option<u32>, Stop> {
-        let (table, headers) = (&self.pipeline.tables[usize::from(id)], &self.prepared.headers);
-        let found = table.search(&headers.key);
-        match headers.layout.flaw.filter(|flaw| table.needs(flaw.layer(), &headers.key, found)) {
-            None => Ok(found),
+        let (table, headers) = (self.pipeline.table(id), &self.prepared.headers);
+        let finding = table.find(&headers.key, &[], self.pipeline.rules());
+        match headers.layout.flaw.filter(|flaw| table.needs(flaw.layer(), &headers.key, &finding)) {
+            None => Ok(finding.rule),
             Some(flaw) => {
                 self.recorder.note(|| Note::Undecidable { table: id });
                 Err(self.stop_for(flaw))

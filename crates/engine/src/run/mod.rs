@@ -41,6 +41,7 @@ use crate::clock::Clock;
 use crate::connections::{Connections, Key, Role};
 use crate::docket::Docket;
 use crate::folding::Folder;
+use crate::journal::Journal;
 use crate::learning::Station;
 use crate::neighbours::Waiter;
 use crate::petitions::Petitions;
@@ -77,7 +78,7 @@ pub trait Recorder {
 
     /// Called with what each lookup finds.
     #[inline(always)]
-    fn met(&mut self, _rule: Option<u32>) {}
+    fn met(&mut self, _table: u8, _rule: Option<u32>) {}
 
     /// Called with the place in its group of each bucket that is run.
     #[inline(always)]
@@ -164,6 +165,7 @@ pub struct State {
     /// Counts the packets that security actions have seen.
     pub serial: u64,
     pub cache: Cache,
+    pub journal: Journal,
     pub clock: Clock,
     pub refusals: Refusals,
     pub petitions: Box<Petitions>,
@@ -408,7 +410,7 @@ impl<'a, 'buffer, R: Recorder> Run<'a, 'buffer, R> {
         let pipeline = self.pipeline;
         'lookups: while let Some(rule) = if let Some(found) = found.take() { found } else { self.lookup(table)? } {
             self.acting = Acting { rule: Some(rule), is_deferred: false };
-            let mut steps = pipeline.programs[rule as usize].iter();
+            let mut steps = pipeline.rules().program(rule).iter();
             while let Some(step) = steps.next() {
                 let ends_rule = steps.len() == 0;
                 match step {

@@ -4,6 +4,7 @@ use weir_wire::Packet;
 
 use super::{Forward, Job, Mode, Prepared, Recorder, Run, State, Stop};
 use crate::connections::{Arrival, Role};
+use crate::journal::Answer;
 use crate::learning::Link;
 use crate::shortcuts::{Context, LEARNING, Op, Shortcut, Shortcuts, Way};
 use crate::{Caching, Outbox, Pipeline, Reason, Side, Traffic};
@@ -36,12 +37,12 @@ struct Learner {
 impl Recorder for Learner {
     const MODE: Mode = Mode::Forward;
 
-    fn met(&mut self, rule: Option<u32>) {
-        self.complete &= self.way.meet(rule).is_some();
+    fn met(&mut self, table: u8, rule: Option<u32>) {
+        self.complete &= self.way.meet(Answer::new(table, rule)).is_some();
     }
 
     fn chose(&mut self, bucket: u32) {
-        self.met(Some(bucket));
+        self.complete &= self.way.meet(Answer::of_group(bucket)).is_some();
     }
 
     fn took(&mut self, value: u128) {
@@ -72,7 +73,7 @@ pub fn forward(pipeline: &Pipeline, shortcuts: &mut Shortcuts, state: &mut State
         found.is_for(&context)
             && found.crossing.as_ref().is_none_or(|crossing| crossing.holds_for(&headers.key, state, settled))
     };
-    let Some(shortcut) = shortcuts.get(connection.shortcut(settled.side)).filter(fits) else {
+    let Some(shortcut) = shortcuts.get(connection.shortcut(settled.side), pipeline).filter(fits) else {
         return learn(pipeline, shortcuts, state, outbox, job, settled);
     };
     let packet = Packet::new(job.frame, headers);
@@ -142,7 +143,8 @@ fn learn(
     let visited = state.tracks.only_visit().is_some_and(|visit| (visit.slot, visit.side) == (Some(slot), side));
     let connection = state.connections.get_mut(slot);
     if learner.complete && visited && connection.shortcut(side) == LEARNING {
-        connection.set_shortcut(side, shortcuts.learn(&learner.way, pipeline, state.tracks.observing, state.now));
+        let number = shortcuts.learn(&learner.way, pipeline, &state.journal, state.tracks.observing, state.now);
+        connection.set_shortcut(side, number);
     }
 }
 

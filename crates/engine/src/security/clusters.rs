@@ -1,6 +1,8 @@
 //! Gathers the security actions of all rules into clusters.
 
 use std::any::Any;
+use std::collections::BTreeMap;
+use std::ops::Index;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -8,6 +10,7 @@ use foldhash::HashMap;
 
 use super::inspectors::Running;
 use super::{Detector, Effects, Member, Meter, Policy, Reading, Seat, SecurityAction, Term};
+use crate::pipeline::Chunks;
 use crate::{Action, Connection, Origin, Rule};
 
 /// Adjacent security actions, which all see the packet before any policy applies.
@@ -18,7 +21,25 @@ pub struct Inspection {
     pub tracks: bool,
 }
 
+/// A member has got another place in its cluster.
+pub struct Move {
+    pub rule: u32,
+    cluster: u32,
+    from: u32,
+    to: u32,
+}
+
+impl Inspection {
+    pub fn after(&self, moved: &Move) -> Self {
+        let mut checks = self.checks.clone();
+        let concerned = checks.iter_mut().filter(|check| (check.cluster, check.member) == (moved.cluster, moved.from));
+        concerned.for_each(|check| check.member = moved.to);
+        Self { checks, ..*self }
+    }
+}
+
 /// One security action, ready to run.
+#[derive(Clone)]
 pub struct Check {
     pub name: &'static str,
     pub policy: Policy,
@@ -43,49 +64,102 @@ impl Check {
     }
 
     /// Whether it needs no more of a connection than the number and size of its packets.
-    pub fn is_content_with_counters(&self, connection: &Connection, clusters: &[Cluster]) -> bool {
+    pub fn is_content_with_counters(&self, connection: &Connection, clusters: &Clusters) -> bool {
         let mut fed = self.also_feeds.iter().chain([&self.cluster]).map(|&cluster| &clusters[cluster as usize]);
         self.effects.counters_suffice
             || fed.all(|cluster| cluster.shared.is_none() || connection.is_finished(cluster.key))
     }
 }
 
-/// What makes a cluster the same one after a reload.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Identity {
-    Named(&'static str, u32),
-    /// The `nth` private cluster of its kind in a rule.
-    Private {
-        kind: &'static str,
-        rule: u32,
-        nth: u32,
-    },
-}
-
+#[derive(Clone)]
 pub struct Cluster {
-    identity: Identity,
-    /// Unique, and kept through reloads. Connections file the cluster's data under it.
+    kind: &'static str,
+    /// None if it is private to one action.
+    id: Option<u32>,
+    /// Unique, and kept through reloads and edits. Connections file the cluster's data under it.
     pub key: u64,
     /// None if actions feed the cluster but none judges it.
-    pub(super) shared: Option<Box<dyn Shared>>,
+    pub(super) shared: Option<Arc<dyn Shared>>,
+    /// Each with the number of its rule.
+    members: Vec<(u32, SecurityAction)>,
+    /// How many actions only feed it.
+    feeders: usize,
     /// Those of its members that count across connections.
-    pub(crate) meters: Vec<Meter>,
-}
-
-struct Planned {
-    identity: Identity,
-    first_rule: u32,
-    members: Vec<SecurityAction>,
     meters: Vec<Meter>,
 }
 
-#[derive(Default)]
-pub struct ClusterPlan {
-    clusters: Vec<Planned>,
-    numbers: HashMap<Identity, u32>,
+/// A cluster keeps its number while rules are edited. Cheap to clone.
+#[derive(Clone, Default)]
+pub struct Clusters {
+    all: Chunks<Arc<Cluster>>,
+    named: Arc<HashMap<(&'static str, u32), u32>>,
+    vacant: Arc<Vec<u32>>,
 }
 
-impl ClusterPlan {
+impl Clusters {
+    pub fn get(&self, number: u32) -> Option<&Cluster> {
+        self.all.get(number).map(|cluster| &**cluster)
+    }
+
+    /// Above every number.
+    pub fn end(&self) -> u32 {
+        self.all.end()
+    }
+
+    pub fn meters(&self) -> impl Iterator<Item = &Meter> {
+        self.all.iter().flat_map(|(_, cluster)| &cluster.meters)
+    }
+
+    fn named(&self, kind: &'static str, id: u32) -> Option<&Cluster> {
+        self.get(*self.named.get(&(kind, id))?)
+    }
+}
+
+impl Index<usize> for Clusters {
+    type Output = Cluster;
+
+    #[inline]
+    fn index(&self, number: usize) -> &Cluster {
+        &self.all[number]
+    }
+}
+
+/// Clusters that are being changed.
+pub struct ClusterPlan<'a> {
+    clusters: Clusters,
+    /// Those that they go on from.
+    earlier: Option<&'a Clusters>,
+    /// The private ones among those that the current rule's actions may take over.
+    heritage: Vec<&'a Cluster>,
+    /// The numbers of those that must be made again, each with the first rule that has touched it.
+    touched: BTreeMap<u32, u32>,
+}
+
+impl<'a> ClusterPlan<'a> {
+    pub fn new(clusters: Clusters, earlier: Option<&'a Clusters>) -> Self {
+        Self { clusters, earlier, heritage: Vec::new(), touched: BTreeMap::new() }
+    }
+
+    /// The next rule replaces an earlier one that had these checks.
+    pub fn inherit<'c>(&mut self, checks: impl Iterator<Item = &'c Check>) {
+        let private = checks.filter(|check| check.id.is_none());
+        self.heritage = private.filter_map(|check| self.earlier?.get(check.cluster)).collect();
+    }
+
+    /// Takes out all the checks of a rule. The last members of their clusters fill the gaps.
+    pub fn withdraw<'c>(&mut self, rule: u32, checks: impl Iterator<Item = &'c Check>) -> Vec<Move> {
+        let mut moves = Vec::new();
+        for &Check { cluster, ref also_feeds, .. } in checks {
+            also_feeds.iter().for_each(|&fed| self.touch(fed, rule).into_iter().for_each(|fed| fed.feeders -= 1));
+            let Some(Cluster { members, .. }) = self.touch(cluster, rule) else { continue };
+            let Some(gap) = members.iter().rposition(|&(owner, _)| owner == rule) else { continue };
+            members.swap_remove(gap);
+            let (from, to) = (members.len() as u32, gap as u32);
+            moves.extend(members.get(gap).map(|&(rule, _)| Move { rule, cluster, from, to }));
+        }
+        moves
+    }
+
     /// Enters the security actions among `actions`, which belong to the rule numbered `rule`.
     pub fn inspection(&mut self, rule: u32, actions: &[Action]) -> Inspection {
         let check =
@@ -96,21 +170,14 @@ impl ClusterPlan {
 
     fn check(&mut self, rule: u32, action: &SecurityAction) -> Check {
         let (kind, ids) = (action.name(), &action.0.ids);
-        let identity = ids.last().map(|&id| Identity::Named(kind, id)).or_else(|| {
-            (0..).map(|nth| Identity::Private { kind, rule, nth }).find(|taken| !self.numbers.contains_key(taken))
-        });
-        let cluster = identity.map_or(0, |identity| self.number(identity, rule));
-        let others = ids.iter().rev().skip(1);
-        let also_feeds = others.map(|&id| self.number(Identity::Named(kind, id), rule)).collect();
-        let Planned { members, meters, .. } = &mut self.clusters[cluster as usize];
-        members.push(action.clone());
-        let (policy, effects, member) = (action.policy(), action.effects(), members.len() as u32 - 1);
-        let (quarantine, id) = (action.0.quarantine, ids.last().copied());
-        if action.0.settings.spans_connections() {
-            let (by, quarantines, cluster, member) =
-                (action.0.by, quarantine.is_some(), cluster as usize, member as usize);
-            meters.push(Meter { name: kind, id, rule, by, policy, quarantines, cluster, member });
+        let (id, policy, effects, quarantine) = (action.id(), action.policy(), action.effects(), action.0.quarantine);
+        let (cluster, mut member) = (self.number(kind, id), 0);
+        if let Some(Cluster { members, .. }) = self.touch(cluster, rule) {
+            member = members.len() as u32;
+            members.push((rule, action.clone()));
         }
+        let also_feeds: Box<[u32]> = ids.iter().rev().skip(1).map(|&id| self.number(kind, Some(id))).collect();
+        also_feeds.iter().for_each(|&fed| self.touch(fed, rule).into_iter().for_each(|fed| fed.feeders += 1));
         let is_plain = ids.len() <= 1 && quarantine.is_none();
         Check {
             name: kind,
@@ -126,32 +193,59 @@ impl ClusterPlan {
         }
     }
 
-    fn number(&mut self, identity: Identity, first_rule: u32) -> u32 {
-        *self.numbers.entry(identity).or_insert_with(|| {
-            self.clusters.push(Planned { identity, first_rule, members: Vec::new(), meters: Vec::new() });
-            self.clusters.len() as u32 - 1
-        })
+    /// The cluster with this id, or a new one.
+    fn number(&mut self, kind: &'static str, id: Option<u32>) -> u32 {
+        static KEYS: AtomicU64 = AtomicU64::new(1);
+        let Clusters { all, named, vacant } = &mut self.clusters;
+        if let Some(&number) = id.and_then(|id| named.get(&(kind, id))) {
+            return number;
+        }
+        let ancestor = match id {
+            Some(id) => self.earlier.and_then(|earlier| earlier.named(kind, id)),
+            None => self.heritage.iter().position(|old| old.kind == kind).map(|at| self.heritage.remove(at)),
+        };
+        let key = ancestor.map_or_else(|| KEYS.fetch_add(1, Ordering::Relaxed), |ancestor| ancestor.key);
+        let (shared, (members, feeders, meters)) = (ancestor.and_then(|it| it.shared.clone()), Default::default());
+        let number = Arc::make_mut(vacant).pop().unwrap_or(all.end());
+        *all.slot(number) = Some(Arc::new(Cluster { kind, id, key, shared, members, feeders, meters }));
+        id.map(|id| Arc::make_mut(named).insert((kind, id), number));
+        number
     }
 
-    /// `previous` is the clusters before a reload, and each rule's number then. An error names a rule by its number.
-    pub fn build(self, previous: Option<(&[Cluster], &[Option<u32>])>) -> Result<Vec<Cluster>, (u32, String)> {
-        static KEYS: AtomicU64 = AtomicU64::new(1);
-        let (earlier, ancestors) = previous.unwrap_or_default();
-        let earlier: HashMap<Identity, &Cluster> = earlier.iter().map(|cluster| (cluster.identity, cluster)).collect();
-        let ancestor = |identity: Identity| match identity {
-            Identity::Named(..) => earlier.get(&identity),
-            Identity::Private { kind, rule, nth } => {
-                earlier.get(&Identity::Private { kind, rule: (*ancestors.get(rule as usize)?)?, nth })
+    fn touch(&mut self, number: u32, rule: u32) -> Option<&mut Cluster> {
+        self.touched.entry(number).or_insert(rule);
+        self.clusters.all.slot(number).as_mut().map(Arc::make_mut)
+    }
+
+    /// The clusters, and the numbers of those that have changed. An error names a rule by its number.
+    pub fn finish(mut self) -> Result<(Clusters, Vec<u32>), (u32, String)> {
+        let Clusters { all, named, vacant } = &mut self.clusters;
+        for (&number, &first_rule) in &self.touched {
+            let slot = all.slot(number);
+            if let Some(unused) = slot.take_if(|cluster| cluster.members.is_empty() && cluster.feeders == 0) {
+                unused.id.map(|id| Arc::make_mut(named).remove(&(unused.kind, id)));
+                Arc::make_mut(vacant).push(number);
+            } else if let Some(cluster) = slot {
+                Arc::make_mut(cluster).renew(number).map_err(|message| (first_rule, message))?;
             }
+        }
+        Ok((self.clusters, self.touched.into_keys().collect()))
+    }
+}
+
+impl Cluster {
+    /// Makes what workers share, for its members as they are now.
+    fn renew(&mut self, number: u32) -> Result<(), String> {
+        let actions: Vec<SecurityAction> = self.members.iter().map(|(_, action)| action.clone()).collect();
+        let shared = actions.first().map(|first| first.0.settings.cluster(&actions, self.shared.as_deref()));
+        self.shared = shared.transpose()?.map(Arc::from);
+        let counting = self.members.iter().enumerate().filter(|(_, (_, action))| action.0.settings.spans_connections());
+        let meter = |(member, &(rule, ref action)): (usize, &(u32, SecurityAction))| {
+            let (by, policy, quarantines) = (action.0.by, action.policy(), action.0.quarantine.is_some());
+            Meter { name: self.kind, id: self.id, rule, by, policy, quarantines, cluster: number as usize, member }
         };
-        let build = |Planned { identity, first_rule, members, meters }| {
-            let ancestor = ancestor(identity);
-            let before = ancestor.and_then(|cluster| cluster.shared.as_deref());
-            let shared = members.first().map(|first| first.0.settings.cluster(&members, before)).transpose();
-            let key = ancestor.map_or_else(|| KEYS.fetch_add(1, Ordering::Relaxed), |cluster| cluster.key);
-            Ok(Cluster { identity, key, shared: shared.map_err(|message| (first_rule, message))?, meters })
-        };
-        self.clusters.into_iter().map(build).collect()
+        self.meters = counting.map(meter).collect();
+        Ok(())
     }
 }
 

@@ -4,7 +4,7 @@ use std::any::Any;
 
 use foldhash::HashMap;
 
-use super::{Check, Cluster, Detector, Meter, Reading, Revisit, Seat, Subject};
+use super::{Check, Clusters, Detector, Meter, Reading, Revisit, Seat, Subject};
 use crate::NEVER;
 
 /// A detector, with its type erased.
@@ -43,6 +43,12 @@ struct Inspector {
     due: u64,
 }
 
+impl Default for Inspector {
+    fn default() -> Self {
+        Self { detector: None, key: 0, fed: 0, due: NEVER }
+    }
+}
+
 pub struct Inspectors {
     seat: Seat,
     by_cluster: Vec<Inspector>,
@@ -60,21 +66,25 @@ impl Inspectors {
         self.deadline
     }
 
-    /// Changes to the clusters of a new pipeline. Those that the old one had too go on from their state.
-    pub fn install(&mut self, clusters: &[Cluster]) {
-        let mut old: HashMap<u64, Inspector> = self.by_cluster.drain(..).map(|one| (one.key, one)).collect();
-        for cluster in clusters {
-            let (previous, due) = old.remove(&cluster.key).map_or((None, NEVER), |one| (one.detector, one.due));
+    /// Changes to the clusters of a new pipeline, which differ from the old ones only at the `changed` numbers. Those
+    /// that the old one had too go on from their state.
+    pub fn install(&mut self, clusters: &Clusters, changed: impl Iterator<Item = u32> + Clone) {
+        let taken = changed.clone().filter_map(|at| self.by_cluster.get_mut(at as usize).map(std::mem::take));
+        let mut old: HashMap<u64, Inspector> = taken.map(|one| (one.key, one)).collect();
+        self.waiting.retain(|&at| self.by_cluster[at as usize].due != NEVER);
+        self.by_cluster.resize_with(clusters.end() as usize, Inspector::default);
+        for (at, cluster) in changed.filter_map(|at| Some((at, clusters.get(at)?))) {
+            let Inspector { detector: previous, due, .. } = old.remove(&cluster.key).unwrap_or_default();
             let detector =
                 cluster.shared.as_ref().zip(previous).map(|(shared, one)| shared.start(self.seat, Some(one)));
-            self.by_cluster.push(Inspector { detector, key: cluster.key, fed: 0, due });
+            self.by_cluster[at as usize] = Inspector { detector, key: cluster.key, fed: 0, due };
+            self.waiting.extend((due != NEVER).then_some(at));
         }
-        self.waiting = (0..).zip(&self.by_cluster).filter(|(_, one)| one.due != NEVER).map(|(at, _)| at).collect();
     }
 
     /// Feeds the packet numbered `serial` to the action's clusters, and has the action judge it.
     #[inline(always)]
-    pub fn check(&mut self, clusters: &[Cluster], check: &Check, serial: u64, subject: &mut Subject) {
+    pub fn check(&mut self, clusters: &Clusters, check: &Check, serial: u64, subject: &mut Subject) {
         match &mut self.by_cluster[check.cluster as usize] {
             Inspector { detector: Some(detector), key, fed, .. } if *fed < serial && check.is_plain => {
                 (*fed, subject.cluster_key) = (serial, *key);
@@ -85,7 +95,7 @@ impl Inspectors {
     }
 
     #[inline(never)]
-    fn check_in_steps(&mut self, clusters: &[Cluster], check: &Check, serial: u64, subject: &mut Subject) {
+    fn check_in_steps(&mut self, clusters: &Clusters, check: &Check, serial: u64, subject: &mut Subject) {
         if check.quarantine.is_some_and(|term| term.counts) && !subject.is_from_client() {
             return;
         }
@@ -105,9 +115,9 @@ impl Inspectors {
         }
     }
 
-    pub fn read(&mut self, clusters: &[Cluster], meter: &Meter, now: u64) -> Option<Reading> {
+    pub fn read(&mut self, clusters: &Clusters, meter: &Meter, now: u64) -> Option<Reading> {
         let own = self.by_cluster.get_mut(meter.cluster)?.detector.as_deref_mut();
-        clusters.get(meter.cluster)?.shared.as_ref()?.read(own, meter.member, now)
+        clusters.get(meter.cluster as u32)?.shared.as_ref()?.read(own, meter.member, now)
     }
 
     pub fn wake_at(&mut self, cluster: u32, time: u64) {

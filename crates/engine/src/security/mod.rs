@@ -23,7 +23,7 @@ use weir_wire::Layer;
 
 pub(crate) use action::Term;
 pub use action::{By, Policy, Registration, SecurityAction};
-pub(crate) use clusters::{Check, Cluster, ClusterPlan, Inspection};
+pub(crate) use clusters::{Check, ClusterPlan, Clusters, Inspection, Move};
 pub use files::{Compiled, Files, Shelf};
 pub(crate) use inspectors::Inspectors;
 pub use meter::{Level, Meter, Reading};

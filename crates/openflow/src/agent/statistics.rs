@@ -116,7 +116,7 @@ impl Agent {
 fn clusters(device: &mut dyn Device) -> Vec<ClusterStats> {
     let (pipeline, readings) = device.readings();
     let describe = |(meter, reading): (Meter, Reading)| {
-        let rule = pipeline.rules().get(meter.rule as usize)?;
+        let rule = pipeline.rules().get(meter.rule)?;
         let (policy, redirect_port) = match meter.policy {
             _ if meter.quarantines => (3, None),
             Policy::Alert => (0, None),

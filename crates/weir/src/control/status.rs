@@ -146,8 +146,9 @@ impl Status {
         let mut drops = named(&stats.dropped);
         let lost = report.workers.iter().map(|worker| worker.lost_in_hand_over).sum();
         drops.extend((lost > 0).then(|| ("hand_over_full".into(), lost)));
-        let rules = report.pipeline.rules();
-        let tables = rules.chunk_by(|one, next| one.table == next.table);
+        let rules = report.pipeline.rules().sorted();
+        let counted = |&(number, rule): &(u32, _)| Rule::new((rule, &report.rules[number as usize]));
+        let tables = rules.chunk_by(|one, next| one.1.table == next.1.table);
         Self {
             name: facts.name,
             pid: std::process::id(),
@@ -182,9 +183,9 @@ impl Status {
             openflow: facts.openflow,
             ports: report.ports.iter().map(|port| Port::new(port, &facts.port_names, &facts.queues)).collect(),
             workers: report.workers.iter().enumerate().map(Worker::new).collect(),
-            tables: tables.map(|rules| Table { table: rules[0].table, rules: rules.len() }).collect(),
+            tables: tables.map(|rules| Table { table: rules[0].1.table, rules: rules.len() }).collect(),
             balancing: facts.balancing,
-            rules: with_rules.then(|| rules.iter().zip(&report.rules).map(Rule::new).collect()),
+            rules: with_rules.then(|| rules.iter().map(counted).collect()),
         }
     }
 }

@@ -30,7 +30,9 @@ impl Hits {
     /// In the order of the file.
     pub fn of(pipeline: &Pipeline, counters: &[Traffic]) -> Vec<Self> {
         let mut by_name = HashMap::new();
-        for (flow, traffic) in pipeline.rules().iter().zip(counters) {
+        for (flow, traffic) in
+            pipeline.rules().numbered().filter_map(|(at, flow)| Some((flow, counters.get(at as usize)?)))
+        {
             let Some((ruling, name)) = flow.ruling().and_then(|it| Some((it, it.rule.as_deref()?))) else { continue };
             let hits = by_name.entry(name).or_insert_with(|| {
                 let (verdict, file) = (ruling.outcome.name().into(), flow.origin.file.to_string());

@@ -239,7 +239,7 @@ impl Explanation {
     }
 }
 
-fn step(note: &Note, rules: &[Rule], original: &[u8]) -> Step {
+fn step(note: &Note, rules: &weir_engine::Rules, original: &[u8]) -> Step {
     let name = |reason: Reason| reason.name().to_owned();
     match *note {
         Note::Lookup { table, rule } => Step::Lookup { table, rule: rule.map(|number| entry(&rules[number as usize])) },

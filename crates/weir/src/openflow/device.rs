@@ -32,7 +32,7 @@ impl Device for Live {
         if !pipeline.pools().is_empty() || !self.datapath.pipeline().pools().is_empty() {
             self.balancer.prepare(&pipeline);
         }
-        self.datapath.install(&pipeline); // TABLES: self.datapath.amend(pipeline);
+        self.datapath.amend(pipeline);
     }
 
     fn send(&mut self, packet: PacketOut) {
@@ -40,11 +40,11 @@ impl Device for Live {
     }
 
     fn settle(&mut self) {
-        // TABLES: self.datapath.settle();
+        self.datapath.settle();
     }
 
     fn rule_counters(&mut self, numbers: &[u32]) -> Vec<Traffic> {
-        vec![Traffic::default(); numbers.len()] // TABLES: self.datapath.rule_counters(numbers)
+        self.datapath.rule_counters(numbers)
     }
 
     fn table_counters(&mut self) -> Vec<TableCounters> {

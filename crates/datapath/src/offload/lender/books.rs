@@ -35,6 +35,7 @@ impl Lender {
         let ticks = now >= self.next_tick && self.to_credit.is_empty();
         if ticks {
             self.tick(engine, now);
+            self.distrust_edited(engine, outbox, now);
         }
         for place in self.to_credit.split_off(self.to_credit.len().saturating_sub(AT_ONCE)) {
             self.credit(engine, outbox, place, now);
@@ -95,7 +96,7 @@ impl Lender {
         )
     }
 
-    fn credit(&mut self, engine: &mut Worker, outbox: &mut Outbox, place: u32, now: u64) {
+    pub(super) fn credit(&mut self, engine: &mut Worker, outbox: &mut Outbox, place: u32, now: u64) {
         let (counted, shed) = self.read_counters(place);
         let Some(loan) = self.loans.get_mut(&place) else { return };
         let (id, mut holds) = (Some(loan.id).filter(|&id| engine.is_held_in(id, place)), true);

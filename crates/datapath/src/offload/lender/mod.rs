@@ -5,6 +5,7 @@
 //! but a frame may be under way. So the slot is vacated, and its last counts taken, only a tick later.
 
 mod books;
+mod edits;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
@@ -77,6 +78,10 @@ pub struct Lender {
     era: u64,
     /// A review is under way that nobody else drives.
     reviews_alone: bool,
+    /// Rules have been edited since the loans were last looked through.
+    is_edited: bool,
+    /// A route has been taken from the kernel for being wrong, and frames may still be on it.
+    has_withdrawn: bool,
     next_tick: u64,
     news: Vec<News>,
     /// What has gone through the kernel, by port.
@@ -107,6 +112,8 @@ impl Lender {
             disturbance,
             era: engine.era(),
             reviews_alone: false,
+            is_edited: false,
+            has_withdrawn: false,
             next_tick,
             news,
             counters,
@@ -273,7 +280,7 @@ impl Lender {
 
     /// After the rules or the ports have changed. Until its review, a loan goes on as it was. False if there is none.
     pub fn distrust_all(&mut self) -> bool {
-        self.to_review = self.loans.keys().copied().collect();
+        (self.to_review, self.is_edited) = (self.loans.keys().copied().collect(), false);
         !self.to_review.is_empty()
     }
 
@@ -296,6 +303,7 @@ impl Lender {
                 self.to_credit.push(place);
             } else {
                 self.recall(place, Afterwards::Return, now);
+                self.has_withdrawn = true;
                 let is_dropped = |side: Side| {
                     let lost = entries[side as usize].filter(|_| plan[side as usize].is_none());
                     lost.and(envelopes[side as usize])

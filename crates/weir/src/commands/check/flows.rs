@@ -21,7 +21,7 @@ pub fn check(loader: &Loader, file: &Path) -> Result<Summary> {
     warnings.extend(dead_ends(&loaded.entries));
     warnings.extend(unchecked_ports(&loader.ports.assumed(), &loaded.entries.rules, file));
     let pipeline = loaded.build(None)?;
-    let rules = pipeline.rules();
+    let rules = &Vec::from_iter(pipeline.rules().iter());
     if rules.is_empty() {
         let origin = Origin { file: load::shown(file).into(), line: 1 };
         warnings.push(Warning { origin, message: "every packet is dropped: there are no rules".to_owned() });

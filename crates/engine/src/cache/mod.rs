@@ -8,18 +8,27 @@
 //! Each worker has its own cache, and drops it at a reload. Entries own nothing, so any can be overwritten. Sets have
 //! two entries. A store starts small, and grows while it keeps evicting. If it can grow no more and most lookups
 //! still miss, as under a flood of new flows, the first table is searched directly for a while.
+//!
+//! An edit changes the answers only for keys that its rule matches, so it touches no entry. Its match is noted as a
+//! *doubt*, and a lookup that satisfies one passes the cache by. Once doubts are too many, or have been asked far more
+//! often than the cache has entries, the stages that lead to their tables are emptied, and they are forgotten.
+
+mod doubts;
 
 use weir_wire::{FlowKey, prefetch};
 
-use crate::Caching;
 use crate::hash::Keys;
-use crate::pipeline::{Shape, Stage};
+use crate::pipeline::{Shape, Stage, TableSet};
+use crate::{Caching, Match};
+use doubts::Doubts;
 
 const FIRST_SETS: usize = 64;
 const MAX_STORE_BYTES: usize = 16 << 20;
 const MAX_TOTAL_BYTES: usize = 64 << 20;
 /// The packets for which a cache that only misses is left alone.
 const REST: usize = 1 << 20;
+/// The packets for which doubts are kept, at least.
+const MIN_PATIENCE: usize = 1 << 16;
 const LINE_WORDS: usize = 8;
 
 /// An answer is 32 bits: one of these, or a rule's number plus [`FIRST_RULE`].
@@ -49,6 +58,9 @@ struct Store {
     /// The first word that starts a cache line.
     base: usize,
     sets: usize,
+    bytes: usize,
+    /// The tables that it has answers for.
+    tables: TableSet,
     evictions: usize,
     /// The hits of the whole cache when `evictions` was last 0.
     hits_before: u64,
@@ -67,13 +79,17 @@ pub struct Cache {
     stores: Vec<Store>,
     bytes: usize,
     rest: usize,
+    doubts: Doubts,
+    /// The packets until they are settled.
+    patience: usize,
     pub hits: u64,
     pub misses: u64,
 }
 
 impl Cache {
     pub fn new(caching: Caching) -> Self {
-        Self { caching, keys: Keys::random(), stores: Vec::new(), bytes: 0, rest: 0, hits: 0, misses: 0 }
+        let (stores, doubts) = Default::default();
+        Self { caching, keys: Keys::random(), stores, bytes: 0, rest: 0, doubts, patience: 0, hits: 0, misses: 0 }
     }
 
     #[inline(always)]
@@ -86,14 +102,58 @@ impl Cache {
         self.rest > 0
     }
 
+    /// To be called between packets.
     #[inline(always)]
     pub fn count_down(&mut self, packets: usize) {
         self.rest = self.rest.saturating_sub(packets);
+        if !self.doubts.is_empty() {
+            self.patience = self.patience.saturating_sub(packets);
+            if self.patience == 0 {
+                self.settle_doubts();
+            }
+        }
     }
 
     pub fn reset(&mut self, shapes: usize) {
         self.stores = (0..shapes).map(|_| Store::default()).collect();
-        self.bytes = 0;
+        (self.bytes, self.doubts) = Default::default();
+    }
+
+    /// Empties the stores whose entries have another layout from now on.
+    pub fn reshape(&mut self, old: &[Stage], new: &[Stage]) {
+        for (old, new) in old.iter().zip(new).flat_map(|(old, new)| old.shapes.iter().zip(&new.shapes)) {
+            if old != new {
+                self.bytes -= std::mem::take(&mut self.stores[old.store]).bytes;
+            }
+        }
+        self.stores.resize_with(2 * new.len(), Store::default);
+    }
+
+    /// A rule with this match has come, gone or changed.
+    pub fn doubt(&mut self, table: u8, matches: &Match) {
+        if self.stores.iter().any(|store| store.tables.contains(table)) {
+            if self.doubts.is_empty() {
+                // A packet for each byte is dozens for each entry, so that filling them again hardly counts.
+                self.patience = self.bytes.max(MIN_PATIENCE);
+            }
+            if !self.doubts.add(table, matches) {
+                self.settle_doubts();
+            }
+        }
+    }
+
+    /// Whether what it has for this lookup may be out of date.
+    #[inline(always)]
+    pub fn is_in_doubt(&self, table: u8, key: &FlowKey) -> bool {
+        !self.doubts.is_empty() && self.doubts.concern(table, key)
+    }
+
+    #[cold]
+    fn settle_doubts(&mut self) {
+        let doubted = std::mem::take(&mut self.doubts).tables;
+        for store in self.stores.iter_mut().filter(|store| doubted.iter().any(|table| store.tables.contains(table))) {
+            self.bytes -= std::mem::take(store).bytes;
+        }
     }
 
     #[inline(always)]
@@ -153,12 +213,13 @@ impl Cache {
         let (store, stride) = (&mut self.stores[shape.store], shape.stride());
         if store.sets == 0 || store.evictions > store.sets / 4 {
             let sets = (store.sets * 4).max(FIRST_SETS);
-            let (old, new) = (store.sets * stride * 16, sets * stride * 16);
+            let (old, new) = (store.bytes, sets * stride * 16);
             if store.sets == 0 || new <= MAX_STORE_BYTES && self.bytes + new - old <= MAX_TOTAL_BYTES {
                 self.bytes += new - old;
                 let words = vec![0; sets * stride * 2 + LINE_WORDS];
                 let base = words.as_ptr().addr().wrapping_neg() / 8 % LINE_WORDS;
                 (store.words, store.base, store.sets) = (words, base, sets);
+                (store.bytes, store.tables) = (new, shape.tables);
             } else if self.hits - store.hits_before < store.evictions as u64 {
                 self.rest = REST;
             }
