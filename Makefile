@@ -24,7 +24,7 @@ TEST = $(CARGO) test --profile checked --locked --workspace --exclude weir-fuzz
 TEST_IN_GUEST = WEIR_NO_SKIP=1 RUST_TEST_THREADS=1 $(CARGO) test --profile checked --locked --no-fail-fast -p weir -p weir-datapath \
 	--config 'target."cfg(unix)".runner = ["$(CURDIR)/scripts/on-debian-kernel"]'
 
-.PHONY: build demo test test-debian-kernel bench fuzz lint rust
+.PHONY: build demo test test-debian-kernel conformance bench fuzz lint rust
 
 build: rust
 	@scripts/need-packages $(BUILD_PACKAGES)
@@ -44,6 +44,11 @@ test-debian-kernel: rust
 	$(TEST_IN_GUEST) --lib --test live --test scenarios -- offload:: isolation:: xdp ::kernel::
 	$(TEST_IN_GUEST) --test kernel -- --skip order:: --skip every_strategy
 	$(TEST_IN_GUEST) --test policy -- --include-ignored guests:: wire:: host::management_o
+
+conformance: build
+	@scripts/need-packages iproute2 $(PYTHON_PACKAGES)
+	@scripts/python-tools
+	target/python/bin/python tests/conformance.py "$$CASES"
 
 bench: rust
 	@scripts/need-packages $(BENCH_PACKAGES)
