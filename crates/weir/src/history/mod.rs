@@ -105,11 +105,6 @@ impl Edition {
 }
 
 impl Book {
-    /// Changes to single flows make epochs too, which belong to the edition before them.
-    fn edition(&self, epoch: u64) -> Option<&Edition> {
-        self.editions.range(..=epoch).next_back().map(|(_, edition)| edition)
-    }
-
     fn new(capacity: usize, since: u64) -> Self {
         let heading = Heading { since: Time(since), source: None };
         Self { heading, table: Table::new(capacity), editions: BTreeMap::new(), is_heading_saved: false }
@@ -134,7 +129,7 @@ impl Book {
 
     /// The entry that a connection belongs to, without any count.
     pub fn entry_for(&self, flow: &Flow) -> Entry {
-        Entry::of_flow(flow, flow.judgement.as_ref().and_then(|judgement| self.edition(judgement.epoch)))
+        Entry::of_flow(flow, flow.judgement.as_ref().and_then(|judgement| self.editions.get(&judgement.epoch)))
     }
 
     fn load(&mut self, path: &Path) -> Result<bool, String> {
@@ -148,7 +143,7 @@ impl Book {
         match event {
             Event::Flow(flow, _) => self.table.add(Entry { ended: Some(Ended::of(flow)), ..self.entry_for(flow) }),
             Event::Decision(decision) => {
-                let mut entry = Entry::of_decision(decision, self.edition(decision.judgement.epoch));
+                let mut entry = Entry::of_decision(decision, self.editions.get(&decision.judgement.epoch));
                 // Rules that ask for no facts leave the connection without them.
                 if let (None, Some(tuple)) = (&decision.facts, decision.tuple) {
                     let names =
