@@ -12,9 +12,15 @@ mod facts;
 mod firewall;
 mod fragments;
 mod lifetimes;
+mod controllers;
+mod facts;
+mod firewall;
+mod fragments;
+mod groups;
 mod limits;
 #[path = "../../../../tests/support/messages.rs"]
 mod messages;
+mod meters;
 mod nat;
 mod neighbours;
 mod pickup;

@@ -29,7 +29,7 @@ impl Rig {
         Self::with(Settings::default(), rules)
     }
 
-    pub fn with(settings: Settings, rules: Vec<Rule>) -> Self {
+    pub fn with(settings: Settings, rules: impl Into<Entries>) -> Self {
         let switch = Switch::new(Settings { flow_events: true, seed: 1, ..settings });
         let pipeline = compile(rules, None);
         let workers =
@@ -39,12 +39,12 @@ impl Rig {
 
     /// With the ports 1 to 4.
     pub fn of(text: &str) -> Self {
-        let mut rig = Self::new(flows(text));
+        let mut rig = Self::with(Settings::default(), entries(text));
         rig.workers[0].set_ports(Ports::Only(vec![1, 2, 3, 4]));
         rig
     }
 
-    pub fn reload(&mut self, rules: Vec<Rule>) {
+    pub fn reload(&mut self, rules: impl Into<Entries>) {
         let pipeline = compile(rules, Some(self.workers[0].pipeline()));
         self.workers.iter_mut().for_each(|worker| _ = worker.install(pipeline.clone()));
     }
@@ -119,7 +119,7 @@ impl Rig {
     }
 }
 
-fn compile(rules: Vec<Rule>, previous: Option<&Pipeline>) -> Arc<Pipeline> {
+fn compile(rules: impl Into<Entries>, previous: Option<&Pipeline>) -> Arc<Pipeline> {
     Arc::new(Pipeline::build(rules, previous).unwrap().learning(learning()))
 }
 

@@ -169,9 +169,9 @@ enum Step {
         rate: Option<u32>,
         remark: Option<u8>,
     },
-    /// The action set runs.
+    /// The action set runs, in this order.
     ActionSet {
-        actions: usize,
+        actions: Vec<String>,
     },
     NoOutput {
         reason: String,
@@ -298,7 +298,7 @@ fn step(note: &Note, rules: &weir_engine::Rules, original: &[u8]) -> Step {
         Note::Metered { meter, band } => {
             Step::Meter { meter, rate: band.map(|band| band.rate), remark: band.and_then(|band| band.remark) }
         }
-        Note::ActionSet(ref actions) => Step::ActionSet { actions: actions.len() },
+        Note::ActionSet(ref actions) => Step::ActionSet { actions: actions.iter().map(weir_openflow::show_action).collect() },
         Note::NotSent(reason) => Step::NoOutput { reason: name(reason) },
     }
 }

@@ -129,7 +129,7 @@ impl Display for Step {
                 let verb = if remark.is_some() { "remarks" } else { "drops" };
                 write!(out, "    -> meter {meter}: its band of rate {rate} {verb} it")
             }
-            Step::ActionSet { actions } => write!(out, "\naction set: {actions}"),
+            Step::ActionSet { actions } => write!(out, "\naction set: {}", printable(&actions.join(","))),
             Step::NoOutput { reason } if reason == Reason::IngressPort.name() => {
                 write!(out, "    -> not sent back to the port that it came in on")
             }
