@@ -2,6 +2,7 @@
 
 mod connections;
 mod mininet;
+mod pipeline;
 mod rig;
 #[path = "../support/switch.rs"]
 #[allow(dead_code, reason = "other tests use the rest")]

@@ -16,8 +16,10 @@ pub enum PortDrop {
     /// It was offloaded in a way that cannot be carried or finished.
     Offload,
     LinkDown,
-    /// A controller has set the port to receive nothing, or to send nothing.
-    Blocked,
+    /// A controller has set the port to receive nothing.
+    RxBlocked,
+    /// A controller has set it to send nothing.
+    TxBlocked,
     /// It was longer than the link's MTU allows.
     TxOversize,
     TxQueueFull,
@@ -39,12 +41,13 @@ pub enum PortDrop {
 }
 
 impl PortDrop {
-    const ALL: [Self; 15] = [
+    const ALL: [Self; 16] = [
         Self::RxOverrun,
         Self::RxOversize,
         Self::Offload,
         Self::LinkDown,
-        Self::Blocked,
+        Self::RxBlocked,
+        Self::TxBlocked,
         Self::TxOversize,
         Self::TxQueueFull,
         Self::TxError,
@@ -63,7 +66,8 @@ impl PortDrop {
             Self::RxOversize => "rx_oversize",
             Self::Offload => "unsupported_offload",
             Self::LinkDown => "link_down",
-            Self::Blocked => "blocked",
+            Self::RxBlocked => "rx_blocked",
+            Self::TxBlocked => "tx_blocked",
             Self::TxOversize => "tx_oversize",
             Self::TxQueueFull => "tx_queue_full",
             Self::TxError => "tx_error",

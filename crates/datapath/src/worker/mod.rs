@@ -156,7 +156,7 @@ impl Thread {
                 };
                 let admitted = admit(frame);
                 match admitted {
-                    Ok(traffic) if is_deaf => counters.lose(PortDrop::Blocked, traffic.packets),
+                    Ok(traffic) if is_deaf => counters.lose(PortDrop::RxBlocked, traffic.packets),
                     Ok(traffic) => counters.received += traffic,
                     Err(reason) => counters.lose(reason, 1),
                 }

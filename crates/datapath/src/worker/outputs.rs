@@ -68,7 +68,7 @@ impl Outputs {
             match to {
                 Destination::Port(number) => match self.ports.get_mut(&number) {
                     Some(Outlet { config, counters, .. }) if config.sends_nothing => {
-                        share.for_each(|(bytes, meta)| counters.lose(PortDrop::Blocked, traffic(bytes, meta).packets))
+                        share.for_each(|(bytes, meta)| counters.lose(PortDrop::TxBlocked, traffic(bytes, meta).packets))
                     }
                     Some(Outlet { egress, counters, shaper: None, .. }) => egress.send(share, counters),
                     Some(Outlet { egress, counters, shaper: Some(shaper), .. }) => {

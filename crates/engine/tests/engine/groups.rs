@@ -31,7 +31,8 @@ fn the_action_set_runs_last_and_in_its_own_order() {
         table=1,ip,actions=4,write_actions(output:3,dec_ttl)",
     );
     assert_eq!(outputs(&mut rig, Field::IpTtl), [(4, 64), (3, 7)]);
-    let mut rig = Rig::of("ip,actions=write_actions(dec_ttl,2),goto_table:1\ntable=1,ip,actions=write_actions(dec_ttl)");
+    let mut rig =
+        Rig::of("ip,actions=write_actions(dec_ttl,2),goto_table:1\ntable=1,ip,actions=write_actions(dec_ttl)");
     assert_eq!(outputs(&mut rig, Field::IpTtl), [(2, 63)]);
 }
 
@@ -55,7 +56,9 @@ fn a_miss_a_clear_or_an_expired_ttl_ends_the_set() {
         ("actions=drop", 9, "passed"),
         ("ip,actions=resubmit(,2),dec_ttl", 9, "passed"),
     ] {
-        let mut rig = Rig::of(&format!("in_port=1,actions=write_actions(2),goto_table:1\nin_port=3,actions=drop\ntable=1,{rule}"));
+        let mut rig = Rig::of(&format!(
+            "in_port=1,actions=write_actions(2),goto_table:1\nin_port=3,actions=drop\ntable=1,{rule}"
+        ));
         assert_eq!(rig.fate(1, &udp(1).ttl(ttl)), fate, "{rule}");
         assert_eq!(rig.fate(3, &udp(1)), "rule", "the next packet has a set of its own");
     }
@@ -170,7 +173,12 @@ fn a_bucket_may_be_the_only_one_to_track_or_to_name_a_table() {
 }
 
 fn group(id: u32, kind: Kind, buckets: impl IntoIterator<Item = Vec<Action>>) -> Group {
-    Group { id, kind, buckets: buckets.into_iter().map(|actions| Bucket { actions, ..Bucket::default() }).collect(), since: 0 }
+    Group {
+        id,
+        kind,
+        buckets: buckets.into_iter().map(|actions| Bucket { actions, ..Bucket::default() }).collect(),
+        since: 0,
+    }
 }
 
 #[test]
@@ -181,13 +189,19 @@ fn groups_that_lead_back_to_themselves_are_refused() {
     assert_eq!(groups.put(group(3, Kind::All, [vec![Action::Group(1)]])), Err(GroupError::Loop));
     let watching = vec![Bucket { watch_group: Some(1), ..Bucket::default() }];
     assert_eq!(groups.put(Group { buckets: watching, ..group(2, Kind::FastFailover, []) }), Err(GroupError::Loop));
-    assert_eq!(groups.iter().map(|group| (group.id, group.kind)).collect::<Vec<_>>(), [1, 2].map(|id| (id, Kind::Indirect)));
+    assert_eq!(
+        groups.iter().map(|group| (group.id, group.kind)).collect::<Vec<_>>(),
+        [1, 2].map(|id| (id, Kind::Indirect))
+    );
 }
 
 #[test]
 fn one_packet_has_a_bound_on_its_work_and_its_outputs() {
     let run = |groups: Vec<Group>, actions: Vec<Action>| {
-        let mut rig = Rig::with(Settings::default(), Entries { rules: vec![rule(0, 0, all(), actions)], groups, meters: Vec::new() });
+        let mut rig = Rig::with(
+            Settings::default(),
+            Entries { rules: vec![rule(0, 0, all(), actions)], groups, meters: Vec::new() },
+        );
         rig.workers[0].set_ports(Ports::Only((1..100).collect()));
         (rig.ports(1, &udp(1)).len(), rig.stats().dropped.iter().next().map(|(name, _)| name))
     };
@@ -215,7 +229,8 @@ fn pipelines() -> impl Strategy<Value = String> {
     let edits = || select(vec!["", "", "dec_ttl,", "mod_nw_dst:10.0.0.7,", "push_vlan:0x8100,", "load:1->reg0[],"]);
     let group = move |id: u32| {
         let onward = if id < 3 { "group:3" } else { "controller" };
-        let bucket = (2..5u32, edits(), select(vec!["2", "3", "4", "all", "drop", "resubmit(,3)", "ct(table=3)", onward]));
+        let bucket =
+            (2..5u32, edits(), select(vec!["2", "3", "4", "all", "drop", "resubmit(,3)", "ct(table=3)", onward]));
         (select(vec!["all", "select", "ff"]), prop::collection::vec(bucket, 1..4)).prop_map(move |(kind, buckets)| {
             let bucket = |(port, edit, end): (u32, &str, &str)| {
                 let watch = if kind == "all" { String::new() } else { format!("watch_port:{port},") };
@@ -225,8 +240,10 @@ fn pipelines() -> impl Strategy<Value = String> {
         })
     };
     let table = move |table: u8| {
-        let applied = select(vec!["", "", "", "3,", "group:1,", "group:2,", "meter:1,", "resubmit(,3),", "clear_actions,"]);
-        let written = prop::option::of((edits(), select(vec!["2", "group:1", "group:2", "resubmit(,3)", "ct(commit)"])));
+        let applied =
+            select(vec!["", "", "", "3,", "group:1,", "group:2,", "meter:1,", "resubmit(,3),", "clear_actions,"]);
+        let written =
+            prop::option::of((edits(), select(vec!["2", "group:1", "group:2", "resubmit(,3)", "ct(commit)"])));
         let asks = select(vec!["", "", "", "ct_state=+est,", "in_port=1,", "nw_dst=10.0.0.2,"]);
         (asks, edits(), applied, written, any::<bool>()).prop_map(move |(asks, edit, applied, written, goes_on)| {
             let written = written.map_or(String::new(), |(edit, end)| format!("write_actions({edit}{end}),"));

@@ -7,16 +7,13 @@ mod balance;
 mod bridging;
 mod caching;
 mod clock;
+mod controllers;
 mod extensions;
 mod facts;
 mod firewall;
 mod fragments;
-mod lifetimes;
-mod controllers;
-mod facts;
-mod firewall;
-mod fragments;
 mod groups;
+mod lifetimes;
 mod limits;
 #[path = "../../../../tests/support/messages.rs"]
 mod messages;

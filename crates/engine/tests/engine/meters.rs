@@ -74,7 +74,8 @@ fn a_remark_raises_the_drop_precedence_within_its_class() {
             "meter add meter=1,pktps,bands=type=dscp_remark,rate=1,prec_level={levels}
             ip,actions=set_field:{dscp}->ip_dscp,goto_table:1\ntable=1,actions=meter:1,2"
         ));
-        let mut mark = || read(&rig.pass_frame(1, &frame(0)).unwrap(), |it| (it.key.get(Field::IpDscp), it.checksums_ok()));
+        let mut mark =
+            || read(&rig.pass_frame(1, &frame(0)).unwrap(), |it| (it.key.get(Field::IpDscp), it.checksums_ok()));
         assert_eq!([mark(), mark()], [(dscp, true), (remarked, true)]);
     }
 }

@@ -298,7 +298,9 @@ fn step(note: &Note, rules: &weir_engine::Rules, original: &[u8]) -> Step {
         Note::Metered { meter, band } => {
             Step::Meter { meter, rate: band.map(|band| band.rate), remark: band.and_then(|band| band.remark) }
         }
-        Note::ActionSet(ref actions) => Step::ActionSet { actions: actions.iter().map(weir_openflow::show_action).collect() },
+        Note::ActionSet(ref actions) => {
+            Step::ActionSet { actions: actions.iter().map(weir_openflow::show_action).collect() }
+        }
         Note::NotSent(reason) => Step::NoOutput { reason: name(reason) },
     }
 }

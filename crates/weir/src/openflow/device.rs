@@ -104,7 +104,7 @@ fn stats(number: u32, counters: &PortCounters) -> PortStats {
     let mut stats = PortStats { number, received: counters.received, sent: counters.sent, ..PortStats::default() };
     for (reason, packets) in counters.drops() {
         *match reason {
-            PortDrop::RxOverrun => &mut stats.receive_drops,
+            PortDrop::RxOverrun | PortDrop::RxBlocked => &mut stats.receive_drops,
             PortDrop::RxOversize | PortDrop::Offload => &mut stats.receive_errors,
             PortDrop::TxOversize | PortDrop::TxError => &mut stats.send_errors,
             _ => &mut stats.send_drops,
