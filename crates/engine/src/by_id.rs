@@ -53,6 +53,16 @@ impl<T> ById<T> {
         all.into_iter().map(|(_, entry)| &**entry)
     }
 
+    /// The entries that `earlier` does not have. Quick if this is a changed clone of it.
+    pub fn since<'a>(&'a self, earlier: &'a Self) -> impl Iterator<Item = &'a T> {
+        let changed = self.shards.iter().zip(&*earlier.shards).filter(|(new, old)| !Arc::ptr_eq(new, old));
+        changed.flat_map(|(new, old)| {
+            new.iter()
+                .filter(|(id, entry)| old.get(id).is_none_or(|old| !Arc::ptr_eq(old, entry)))
+                .map(|(_, entry)| &**entry)
+        })
+    }
+
     /// True only if both have the very same entries.
     pub fn is_same(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.shards, &other.shards) || self.len + other.len == 0

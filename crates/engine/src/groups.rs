@@ -140,6 +140,11 @@ impl Groups {
         self.iter().flat_map(Group::actions)
     }
 
+    /// The same, of the groups that are new or have changed.
+    pub(crate) fn actions_since<'a>(&'a self, earlier: &'a Groups) -> impl Iterator<Item = &'a Action> {
+        self.0.since(&earlier.0).flat_map(|entry| entry.group.actions())
+    }
+
     pub fn counters(&self, id: u32) -> Option<GroupCounters> {
         let counters = &self.0.get(id)?.counters;
         Some(GroupCounters { all: counters.whole(), buckets: counters.parts() })

@@ -12,6 +12,7 @@ use super::needs::Approach;
 use super::stage::{self, Outline};
 use super::{Labels, Needs, Pipeline, Table};
 use crate::clock::Timetable;
+use crate::groups::Groups;
 use crate::shortcuts::ContextMask;
 use crate::{Action, Rule};
 
@@ -23,6 +24,7 @@ pub struct Survey {
     outlines: Vec<Outline>,
     approaches: Vec<Approach>,
     timetable: Arc<Timetable>,
+    groups: Groups,
     labels: Labels,
     label_ids: HashSet<u64>,
     new_labels: Vec<Arc<Label>>,
@@ -55,7 +57,8 @@ impl Survey {
 
     /// Any rule may lead to any group.
     pub fn include_groups(&mut self, pipeline: &Pipeline) {
-        for action in pipeline.groups.actions() {
+        let known = std::mem::replace(&mut self.groups, pipeline.groups.clone());
+        for action in pipeline.groups.actions_since(&known) {
             self.include_action(action);
             self.approaches[0].include(action);
         }

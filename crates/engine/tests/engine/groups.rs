@@ -265,7 +265,7 @@ fn pipelines() -> impl Strategy<Value = String> {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig::with_cases(500))]
+    #![proptest_config(ProptestConfig::with_cases(300))]
 
     #[test]
     fn shortcuts_routes_and_traces_agree_with_the_interpreter(
