@@ -8,6 +8,8 @@ mod desk;
 mod ovs_packets;
 #[path = "flows/ovs_syntax.rs"]
 mod ovs_syntax;
+#[path = "flows/ovs_wire.rs"]
+mod ovs_wire;
 #[path = "flows/trace.rs"]
 mod trace;
 

@@ -88,7 +88,7 @@ fn words<'a>(lists: &[&'a str]) -> Vec<&'a str> {
     lists.iter().flat_map(|list| list.split_whitespace()).collect()
 }
 
-fn rules() -> Vec<String> {
+pub fn rules() -> Vec<String> {
     let mut rules = Vec::new();
     for (protocols, conditions, actions) in PROTOCOLS {
         for protocol in words(&[protocols]) {
@@ -102,7 +102,7 @@ fn rules() -> Vec<String> {
     rules
 }
 
-fn compile(text: &str) -> Result<Vec<Rule>, weir_openflow::Errors> {
+pub fn compile(text: &str) -> Result<Vec<Rule>, weir_openflow::Errors> {
     weir_openflow::parse_flows("rules", text, &[], &mut Files::new(|_| Err(String::new())), &Default::default())
         .map(|entries| entries.rules)
 }

@@ -3,6 +3,7 @@
 mod connections;
 mod mininet;
 mod pipeline;
+mod python;
 mod rig;
 #[path = "../support/switch.rs"]
 #[allow(dead_code, reason = "other tests use the rest")]

@@ -16,6 +16,8 @@ use crate::text::needs::{Known, Need};
 use crate::text::{Vocabulary, parse_label, show_label};
 
 const IN_PHY_PORT: u8 = 1;
+/// Of OpenFlow 1.5. Open vSwitch sends it for the word `eth`.
+const PACKET_TYPE: u8 = 44;
 /// weir's field for the conditions on facts. A long text goes on in further ones.
 const FACTS: u8 = 0;
 /// What an experimenter's field has room for.
@@ -34,6 +36,8 @@ impl WireMatch {
                 }
                 (BASIC, IN_PHY_PORT, _) if physical_port.is_some() => return Err(BadMatch::DupField.into()),
                 (BASIC, IN_PHY_PORT, _) => physical_port = Some(&oxm.value),
+                // Every packet is an Ethernet frame.
+                (BASIC, PACKET_TYPE, _) if oxm.value == [0; 4] => {}
                 (EXPERIMENTER, FACTS, Some(WEIR)) => facts.extend(&oxm.value),
                 _ => {
                     let (field, value, mask) = condition(oxm)?;
