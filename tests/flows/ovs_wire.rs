@@ -8,8 +8,26 @@ use weir_openflow::Vocabulary;
 use weir_openflow::flow::{Instruction, WireMatch};
 use weir_openflow::message::{Body, FlowMod, Message};
 
-use crate::ovs_syntax::{compile, rules};
+use crate::ovs_syntax::{self, compile};
 use crate::{Desk, ovs_is_installed};
+
+/// Each form of an action that has several on the wire.
+const FORMS: &str = "controller controller:64 controller(reason=no_match,id=3) controller(max_len=9,userdata=01.02.03)
+    dec_ttl(0) set_tunnel:5 set_tunnel64:0x100000000 set_field:1.2.3.4->tun_dst enqueue:2:3 exit note:01.02.03.04.05.06
+    resubmit:3 resubmit(LOCAL,4) resubmit(,4,ct) output:NXM_NX_REG0[0..15] output:NXM_OF_IN_PORT[] fin_timeout(idle_timeout=5)
+    move:eth_src->eth_dst move:NXM_OF_IN_PORT[]->reg1[8..23] move:xxreg0->xxreg1 push:reg0[4..7],pop:tcp_src[0..3]
+    clone(push_vlan:0x8100,set_field:4101->vlan_vid,clone(2)) conjunction(7,1/2),conjunction(8,3/3) group:4
+    meter:1,2,clear_actions,write_actions(set_queue:1,3),write_metadata:1,goto_table:9
+    ct(commit,zone=reg0[16..31],exec(set_field:1/1->ct_label,move:reg1->ct_mark))
+    learn(table=3,idle_timeout=1,hard_timeout=2,fin_idle_timeout=3,fin_hard_timeout=4,priority=5,cookie=6,send_flow_rem)
+    learn(limit=9,delete_learned,NXM_OF_VLAN_TCI[0..11],eth_dst=eth_src,in_port=LOCAL,output:NXM_OF_IN_PORT[])
+    learn(eth_type=0x800,nw_proto=17,udp_dst=tcp_src,load:5->reg0[0..2],load:tun_id->tun_id)";
+
+fn rules() -> Vec<String> {
+    let condition = "tcp,ct_state=+trk+est,ct_label=1/1,tun_id=5,tun_src=10.0.0.0/8,pkt_mark=2/2,tcp_flags=+syn";
+    let forms = FORMS.split_whitespace().map(|actions| format!("{condition},actions={actions}"));
+    ovs_syntax::rules().into_iter().chain(forms).chain(["conj_id=7,actions=2".into()]).collect()
+}
 
 fn ofctl(arguments: &[&str], file: impl AsRef<[u8]>) -> String {
     let desk = Desk::new(file);

@@ -47,7 +47,7 @@ fn take_last<'a, T>(actions: &mut &'a [Action], read: impl FnOnce(&'a Action) ->
 
 impl WireAction {
     pub fn raise_all(actions: &[Action]) -> Vec<Self> {
-        list(actions, &mut Known::default())
+        list(actions, &mut { Known::ANYTHING })
     }
 }
 
