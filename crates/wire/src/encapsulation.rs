@@ -76,7 +76,7 @@ impl Editor<'_, '_> {
         if self.is_mpls() {
             self.need(Layer::Network)?;
             let at = usize::from(self.headers.layout.network);
-            self.frame.remove(at, LABEL);
+            self.frame.remove_and_pad(at, LABEL);
             self.retype(at, kind);
         }
         Ok(())
@@ -100,7 +100,7 @@ impl Editor<'_, '_> {
         self.need(if self.is_pbb() { Layer::Network } else { Layer::Link })?;
         let at = usize::from(self.headers.layout.network);
         if let Some(&addresses) = array::<TAG>(self.frame.bytes(), at + 4).filter(|_| self.is_pbb()) {
-            self.frame.remove(at - 2, PBB_HEADER);
+            self.frame.remove_and_pad(at - 2, PBB_HEADER);
             self.put(0, &addresses);
             self.headers.refresh(self.frame);
         }

@@ -156,6 +156,21 @@ impl<'a> Frame<'a> {
         }
     }
 
+    /// Removes as [`Frame::remove`] does, and pads a frame that this would make too short for Ethernet.
+    pub(crate) fn remove_and_pad(&mut self, at: usize, length: usize) {
+        const SHORTEST: usize = 60;
+        // A checksum that is still to be made would take in the padding.
+        let is_finished = self.meta.missing == 0 && !matches!(self.meta.checksum, Checksum::Partial { .. });
+        let least = if is_finished && self.bytes().len() >= SHORTEST { SHORTEST } else { 0 };
+        self.remove(at, length);
+        let left = self.bytes().len();
+        if left < least {
+            self.start -= least - left;
+            self.bytes_mut().copy_within(least - left.., 0);
+            self.bytes_mut()[left..].fill(0);
+        }
+    }
+
     fn shift_checksum(&mut self, by: i16) {
         if let Checksum::Partial { start, .. } = &mut self.meta.checksum {
             *start = start.saturating_add_signed(by);

@@ -234,7 +234,7 @@ fn a_new_header_copies_the_one_below_it_and_is_otherwise_zero() {
 #[test]
 fn a_backbone_header_goes_on_hides_the_customer_and_comes_off() {
     let draft = Draft::udp(socket("10.0.0.1:1"), socket("10.0.0.2:53")).macs([2; 6], [4; 6]);
-    let customer = draft.vlan(ether::VLAN, 0xa007).finish();
+    let customer = draft.vlan(ether::VLAN, 0xa007).payload(&[7; 20]).finish();
     let wrapped = changed(&customer, |editor| {
         editor.push_pbb(ether::PBB)?;
         editor.set(Field::PbbIsid, 0x01_0203)?;
@@ -247,6 +247,15 @@ fn a_backbone_header_goes_on_hides_the_customer_and_comes_off() {
     assert_eq!(changed(&wrapped, |it| it.pop_pbb()), customer);
     assert_eq!(changed(&customer, |it| it.pop_pbb()), customer);
     assert_eq!(flaw(&wrapped[..31]), Some(Flaw::Network));
+}
+
+#[test]
+fn a_frame_that_was_long_enough_for_ethernet_stays_so() {
+    for (payload, padding) in [(13, 0), (14, 4), (17, 1), (18, 0)] {
+        let frame = Draft::udp(socket("10.0.0.1:1"), socket("10.0.0.2:53")).payload(&vec![7; payload]).finish();
+        let popped = changed(&frame, |editor| editor.push_mpls(ether::MPLS).and(editor.pop_mpls(ether::IPV4)));
+        assert_eq!(popped, [frame, vec![0; padding]].concat());
+    }
 }
 
 #[test]
