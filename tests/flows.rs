@@ -4,6 +4,8 @@
 mod check;
 #[path = "support/desk.rs"]
 mod desk;
+#[path = "flows/extensions.rs"]
+mod extensions;
 #[path = "flows/ovs_packets.rs"]
 mod ovs_packets;
 #[path = "flows/ovs_syntax.rs"]

@@ -48,6 +48,25 @@ fn connections_outlive_crashes_with_other_workers_and_slots() -> Result<()> {
 }
 
 #[test]
+fn a_label_outlives_a_crash_and_a_clean_restart() -> Result<()> {
+    needs_root!();
+    let rig = Rig::new()?;
+    let flows = "ip,actions=load:9->reg6[],ct(zone=reg6[0..15],table=1)
+        table=1,in_port=1,ip,ct_state=+trk+new,actions=ct(commit,zone=9,exec(move:in_port[]->ct_label[112..127])),2
+        table=1,in_port=1,ip,ct_state=+trk+est,actions=2
+        table=1,in_port=2,ip,ct_state=+trk+est,actions=output:ct_label[112..127]";
+    let weir = rig.start(flows, "")?;
+    let talk = Talk::tcp(&rig, IPV4.address(SERVER))?;
+    talk.settle(&weir)?;
+    crash(weir)?;
+    let arguments = "--state-dir state --no-offload";
+    terminate(rig.start(flows, arguments)?)?;
+    let weir = rig.start(flows, arguments)?;
+    assert_eq!(connections(&weir)?[0]["label"], format!("{:#x}", 1u128 << 112));
+    talk.exchange(3)
+}
+
+#[test]
 fn adopted_connections_keep_within_the_slots() -> Result<()> {
     needs_root!();
     let (rig, flows) = (Rig::new()?, firewall(IPV4, "nat", ["2", "1"]));

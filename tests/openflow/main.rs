@@ -1,6 +1,7 @@
 //! The switch under OpenFlow: real controllers, `ovs-ofctl`, and scripts that speak the protocol themselves.
 
 mod connections;
+mod learning;
 mod mininet;
 mod pipeline;
 mod python;
