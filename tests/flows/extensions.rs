@@ -20,7 +20,8 @@ fn passing(flows: &str, packets: &[(u64, &str)], arguments: &str) -> Result<(Vec
 #[test]
 fn timeouts_run_on_the_clock_of_the_capture() -> Result<()> {
     let flows = "tcp,hard_timeout=10,actions=2\nudp,idle_timeout=5,actions=2";
-    let (tcp, udp) = ([0, 9990, 10_030].map(|time| (time, "tcp")), [4999, 9998, 14_997, 20_800].map(|time| (time, "udp")));
+    let (tcp, udp) =
+        ([0, 9990, 10_030].map(|time| (time, "tcp")), [4999, 9998, 14_997, 20_800].map(|time| (time, "udp")));
     let mut packets = [&tcp[..], &udp].concat();
     packets.sort();
     let (passed, notes) = passing(flows, &packets, " --workers 2")?;
@@ -58,7 +59,7 @@ fn a_trace_shows_what_is_moved_and_what_would_be_learned() {
         "tcp,actions=push:tcp_dst[],pop:reg0[0..15],ct(commit,zone=reg0[0..15],exec(load:1->ct_label[64])),resubmit(5,1)
 table=1,in_port=5,actions=learn(table=2,idle_timeout=9,dl_dst=dl_src,output:in_port[]),clone(2),exit",
     );
-    let shown = desk.weir("trace --flows f.flows tcp,dl_src=2:0:0:0:0:9").success();
+    let shown = desk.weir("trace --flows f.flows tcp,tp_dst=80,dl_src=2:0:0:0:0:9").success();
     let effects: Vec<_> = shown.lines().filter_map(|line| line.strip_prefix("    -> ")).collect();
     let expected = [
         "pushed 0x50 from tp_dst",
@@ -66,7 +67,7 @@ table=1,in_port=5,actions=learn(table=2,idle_timeout=9,dl_dst=dl_src,output:in_p
         "ct in zone 80: +new+trk, committed",
         "exec: ct_mark is 0x0, ct_label is 0x10000000000000000",
         "resubmit, as if from port 5",
-        "would learn: table=2,idle_timeout=9,dl_dst=02:00:00:00:00:09,actions=output:1",
+        "would learn: table=2,priority=32768,idle_timeout=9,dl_dst=02:00:00:00:00:09 actions=output:1",
         "clone: a copy goes on",
         "sent to port 2, unchanged",
         "exit: the remaining actions are skipped",

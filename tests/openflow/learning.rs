@@ -18,8 +18,8 @@ fn stations_are_learned_shown_and_deleted_with_their_teacher() -> Result<()> {
     wait_for_ping(&rig.hosts[0], rig.hosts[1].ipv4)?;
     let learned = "dl_dst=02:00:00:00:00:02";
     assert_says(&rig.ofctl("dump-flows", "cookie=7/-1")?, &format!("{learned} actions=output:2"));
-    for question in ["status".to_owned(), format!("trace udp,{learned}")] {
-        assert_says(&rig.weir.ask(&question)?.to_string(), &format!("{learned},actions=output:2"));
+    for question in ["status --rules".to_owned(), format!("trace udp,{learned}")] {
+        assert_says(&rig.weir.ask(&question)?.to_string(), &format!("{learned} actions=output:2"));
     }
     rig.ofctl("del-flows", "cookie=1/-1")?;
     wait_until("the learned rules go", || rig.ofctl("dump-flows", "").is_ok_and(|flows| !flows.contains("cookie=0x7")))

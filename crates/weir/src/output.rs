@@ -27,3 +27,8 @@ pub fn stream(write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<ExitCo
 pub fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
+
+/// A rule as it was written. Nobody has written one that was learned.
+pub fn rule_text(rule: &weir_engine::Rule) -> String {
+    if rule.learned.is_some() { weir_openflow::show_rule(rule) } else { rule.text.to_string() }
+}

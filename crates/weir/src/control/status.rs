@@ -225,7 +225,7 @@ impl Worker {
 
 impl Rule {
     fn new((rule, &Traffic { packets, bytes }): (&weir_engine::Rule, &Traffic)) -> Self {
-        let (file, line, text) = (rule.origin.file.to_string(), rule.origin.line, rule.text.to_string());
+        let (file, line, text) = (rule.origin.file.to_string(), rule.origin.line, crate::output::rule_text(rule));
         Self { table: rule.table, priority: rule.priority, cookie: rule.cookie, packets, bytes, file, line, text }
     }
 }

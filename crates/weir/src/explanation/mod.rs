@@ -305,13 +305,13 @@ fn step(note: &Note, rules: &weir_engine::Rules, original: &[u8]) -> Step {
     }
 }
 
-fn entry(rule @ Rule { origin, priority, cookie, text, .. }: &Rule) -> Entry {
+fn entry(rule @ Rule { origin, priority, cookie, .. }: &Rule) -> Entry {
     Entry {
         file: origin.file.to_string(),
         line: origin.line,
         priority: *priority,
         cookie: *cookie,
-        text: if text.is_empty() { show_rule(rule) } else { text.to_string() },
+        text: crate::output::rule_text(rule),
     }
 }
 
