@@ -31,6 +31,8 @@ pub struct OpenFlowStatus {
     pub visitors: Vec<OpenFlowPeer>,
     /// Packet-ins, alerts and learned flows that came faster than they could be taken from the workers.
     pub lost: u64,
+    /// How often a limit of `learn` has kept a packet from changing the tables.
+    pub unlearned: u64,
 }
 
 #[derive(Serialize, Deserialize, ToSchema)]

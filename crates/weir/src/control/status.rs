@@ -180,7 +180,7 @@ impl Status {
                 ..facts.kernel
             },
             guarantees: facts.guarantees,
-            openflow: facts.openflow,
+            openflow: OpenFlowStatus { unlearned: facts.openflow.unlearned + stats.unlearned, ..facts.openflow },
             ports: report.ports.iter().map(|port| Port::new(port, &facts.port_names, &facts.queues)).collect(),
             workers: report.workers.iter().enumerate().map(Worker::new).collect(),
             tables: tables.map(|rules| Table { table: rules[0].1.table, rules: rules.len() }).collect(),

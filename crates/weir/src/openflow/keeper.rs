@@ -245,7 +245,8 @@ impl Keeper {
         }
     }
 
-    pub fn status(&self) -> OpenFlowStatus {
+    pub fn status(&mut self) -> OpenFlowStatus {
+        let (_, unlearned) = self.agent.tables().learned();
         let describe = |target: String, connection: Option<&Connection>, error| {
             let status = connection.and_then(|connection| connection.peer).map(|peer| self.agent.status(peer));
             let (role, missed) = status.map_or((None, 0), |status| (Some(status.role.into()), status.missed));
@@ -264,6 +265,7 @@ impl Keeper {
             controllers: controllers.collect(),
             visitors: visitors.map(|one| describe(one.address.clone(), Some(one), None)).collect(),
             lost: self.mailbox.lost.load(Relaxed),
+            unlearned,
         }
     }
 
