@@ -6,9 +6,11 @@ use foldhash::HashMap;
 
 const SHARDS: usize = 64;
 
+type Shard<T> = HashMap<u32, Arc<T>>;
+
 /// Clones share all shards that neither has changed since.
 pub struct ById<T> {
-    shards: Arc<[Arc<HashMap<u32, Arc<T>>>; SHARDS]>,
+    shards: Arc<[Arc<Shard<T>>; SHARDS]>,
     len: usize,
 }
 
@@ -68,7 +70,7 @@ impl<T> ById<T> {
         Arc::ptr_eq(&self.shards, &other.shards) || self.len + other.len == 0
     }
 
-    fn shard_mut(&mut self, id: u32) -> &mut HashMap<u32, Arc<T>> {
+    fn shard_mut(&mut self, id: u32) -> &mut Shard<T> {
         Arc::make_mut(&mut Arc::make_mut(&mut self.shards)[shard(id)])
     }
 }

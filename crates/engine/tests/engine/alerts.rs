@@ -121,3 +121,15 @@ fn a_flood_of_alerts_is_folded_and_a_rare_one_survives() {
         assert_eq!(rig.workers[0].next_deadline(), NEVER);
     }
 }
+
+#[test]
+fn an_alert_has_its_packet_while_a_controller_wants_it() {
+    for is_wanted in [false, true] {
+        let mut rig = Rig::new(vec![rule(0, 1, all(), [openings(&[]), Output(2)])]);
+        rig.switch.set_audience(Audience { alerts: is_wanted, ..Audience::default() });
+        rig.fate(1, &opening(1, 1));
+        let alert = &alerts(&rig)[0];
+        assert_eq!(alert.packet.as_deref().map(<[u8]>::to_vec), is_wanted.then(|| opening(1, 1).finish()));
+        assert!(!alert.logs_packet);
+    }
+}
