@@ -25,6 +25,11 @@ pub enum Note {
         table: u8,
         rule: Option<u32>,
     },
+    /// The lookup before has satisfied this conjunction, with these rules.
+    Conjunction {
+        id: u32,
+        clauses: Vec<u32>,
+    },
     /// This rule goes on with its actions, after one of them has run another table.
     Resumed {
         rule: u32,

@@ -301,6 +301,19 @@ fn compile(rules: usize, mapping: usize, previous: Option<&Pipeline>) -> Arc<Pip
     Arc::new(Pipeline::build(rules.unwrap_or_else(|errors| panic!("{errors}")), previous).unwrap())
 }
 
+/// Gets to the rules of `next` by changing only those that differ.
+fn edited(pipeline: Arc<Pipeline>, next: &Pipeline) -> Arc<Pipeline> {
+    let mut tables = weir_engine::Tables::new(pipeline.clone(), 0);
+    let lacks = |rules: &weir_engine::Rules, rule: &weir_engine::Rule| rules.iter().all(|one| one.text != rule.text);
+    for (number, _) in pipeline.rules().numbered().filter(|(_, rule)| lacks(next.rules(), rule)) {
+        tables.remove(number);
+    }
+    for rule in next.rules().iter().filter(|rule| lacks(pipeline.rules(), rule)) {
+        tables.put(rule.clone(), true, 0).unwrap();
+    }
+    tables.publish().unwrap_or(pipeline)
+}
+
 /// Returns the packets that were forwarded, and how many of those by the kernel.
 fn play(kernel: &Kernel, story: &Story) -> (u64, u64) {
     let is_stateless = story.rules == ESTABLISHED.len();
@@ -331,11 +344,21 @@ fn play(kernel: &Kernel, story: &Story) -> (u64, u64) {
             if let Twist::Reload(rules) = twist
                 && (rules == ESTABLISHED.len()) == is_stateless
             {
-                pipeline = compile(rules, story.mapping, Some(&pipeline));
-                lender.credit_all(&mut behind.worker, &mut behind.outbox, chores);
+                let (next, is_by_edits) = (compile(rules, story.mapping, Some(&pipeline)), number % 2 == 0);
+                if is_by_edits {
+                    pipeline = edited(pipeline.clone(), &next);
+                } else {
+                    pipeline = next;
+                    lender.credit_all(&mut behind.worker, &mut behind.outbox, chores);
+                }
                 alone.worker.install(pipeline.clone());
                 behind.worker.install(pipeline.clone());
-                lender.distrust_all();
+                if is_by_edits {
+                    lender.note_edits();
+                    lender.distrust_edited(&mut behind.worker, &mut behind.outbox, chores);
+                } else {
+                    lender.distrust_all();
+                }
                 while lender.review_some(&mut behind.worker, chores) {}
             }
             let (port, frame) = hosts.send(story, side, data, &twist);

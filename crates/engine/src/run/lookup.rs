@@ -22,6 +22,9 @@ impl<R: Recorder> Run<'_, '_, R> {
         self.recorder.met(table, found);
         self.last_flow = found;
         self.recorder.note(|| Note::Lookup { table, rule: found });
+        if R::MODE == Mode::Trace {
+            self.note_conjunction(table);
+        }
         self.fate.reason = if found.is_some() { Reason::Rule } else { Reason::NoRule };
         if let (Some(rule), Mode::Forward) = (found, R::MODE) {
             self.state.rule_counters[rule as usize] += self.fate.weight;
@@ -50,6 +53,16 @@ impl<R: Recorder> Run<'_, '_, R> {
             (self.cursor, self.cursor_depth) = (cache.open(stage.shape(key), key, hash), self.depth);
         }
         cache.next(&mut self.cursor, search)
+    }
+
+    fn note_conjunction(&mut self, id: u8) {
+        let (table, labels) = (self.pipeline.table(id), &self.state.tracks.labels);
+        let labels = if labels.are_unusual && self.flaw().is_none() { &labels.several[..] } else { &[] };
+        let finding =
+            table.has_conjunctions().then(|| table.find(&self.prepared.headers.key, labels, self.pipeline.rules()));
+        if let Some((id, clauses)) = finding.and_then(|finding| finding.conjunction) {
+            self.recorder.note(|| Note::Conjunction { id, clauses });
+        }
     }
 
     #[inline(never)]

@@ -94,7 +94,7 @@ fn actions() -> impl Strategy<Value = Action> {
     ]
 }
 
-fn rules() -> impl Strategy<Value = Vec<Rule>> {
+pub fn rules() -> impl Strategy<Value = Vec<Rule>> {
     let some = prop_oneof![4 => actions().prop_map(|one| vec![one]), 1 => extensions::actions(3)];
     let some = prop::collection::vec(some, 0..4).prop_map(|lists| lists.concat());
     let one = (0..4u8, 0..4u16, prop::collection::vec(field_values(), 0..3), some);
@@ -120,7 +120,7 @@ fn rules() -> impl Strategy<Value = Vec<Rule>> {
     )
 }
 
-fn frames() -> impl Strategy<Value = Vec<(u32, Vec<u8>)>> {
+pub fn frames() -> impl Strategy<Value = Vec<(u32, Vec<u8>)>> {
     let ends = (select(&BOTH[..]), 1..3u16, 1..4u16, 1..3u16, 1..3u16);
     let flags = select(vec![SYN, SYN | ACK, ACK, ACK, ACK, FIN | ACK, RST]);
     let one = (1..3u32, ends, 0..4, flags, 1..4u8, prop::collection::vec(1..3u16, 0..3), 0..20);

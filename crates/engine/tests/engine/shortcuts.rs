@@ -74,7 +74,7 @@ fn actions() -> impl Strategy<Value = Vec<Action>> {
 }
 
 /// Every table takes every packet, and all but the last pass it on.
-fn rules() -> impl Strategy<Value = Vec<Rule>> {
+pub fn rules() -> impl Strategy<Value = Vec<Rule>> {
     let program = |table: u8| {
         let after = prop_oneof![3 => Just(Vec::new()), 1 => actions()];
         (actions(), prop::option::of(tracking()), after).prop_map(move |(before, tracked, after)| {
@@ -188,7 +188,7 @@ fn wandering_frames() -> impl Strategy<Value = Vec<(u32, Vec<u8>)>> {
 }
 
 /// The same as [`rules`], and above them rules on facts, several of which may hold at once.
-fn rules_on_facts() -> impl Strategy<Value = Vec<Rule>> {
+pub fn rules_on_facts() -> impl Strategy<Value = Vec<Rule>> {
     let labels = vec!["app=undecided", "app=unknown", "app=http", "host=*.test", "server_dns=a.test", "server_dns=b.*"];
     let one = (select(labels), 0..TABLES, 2..5u16, prop::option::of(conditions()), actions()).prop_map(
         |(label, table, priority, matches, mut actions)| {
@@ -203,7 +203,7 @@ fn rules_on_facts() -> impl Strategy<Value = Vec<Rule>> {
 }
 
 /// Connections that say what they are at any time, to a server that gets names at any time.
-fn telling_frames() -> impl Strategy<Value = Vec<(u32, Vec<u8>)>> {
+pub fn telling_frames() -> impl Strategy<Value = Vec<(u32, Vec<u8>)>> {
     let steps = prop::collection::vec((0..12, select(&["a.test", "b.test"][..])), 1..30);
     (select(&BOTH[..]), steps).prop_map(|(net, steps)| {
         let (client, server, resolver) = (net.at(1, 1), net.at(2, 80), net.at(RESOLVER, 53));
@@ -231,7 +231,7 @@ fn usually<T: Clone + std::fmt::Debug + 'static>(choices: Vec<T>) -> impl Strate
 }
 
 /// A TCP and a UDP connection.
-fn frames() -> impl Strategy<Value = Vec<(u32, Vec<u8>)>> {
+pub fn frames() -> impl Strategy<Value = Vec<(u32, Vec<u8>)>> {
     let segments = usually(vec![(ACK, 1), (ACK, 1 << 30), (FIN | ACK, 1), (RST, 1), (SYN, 0), (SYN, 7)]);
     let tags = usually(vec![vec![], vec![1], vec![2], vec![1, 2], vec![2, 1]]);
     let outside = (usually(vec![0, 1]), usually(vec![4, 3, 2, 1]), tags, prop::bool::weighted(0.05));

@@ -67,6 +67,11 @@ enum Step {
         table: u8,
         rule: Entry,
     },
+    /// The lookup before has satisfied this conjunction, with these rules.
+    Conjunction {
+        id: u32,
+        clauses: Vec<Entry>,
+    },
     Undecidable {
         table: u8,
     },
@@ -245,6 +250,9 @@ fn step(note: &Note, rules: &weir_engine::Rules, original: &[u8]) -> Step {
         Note::Lookup { table, rule } => Step::Lookup { table, rule: rule.map(|number| entry(&rules[number as usize])) },
         Note::Resumed { rule } => {
             Step::Resume { table: rules[rule as usize].table, rule: entry(&rules[rule as usize]) }
+        }
+        Note::Conjunction { id, ref clauses } => {
+            Step::Conjunction { id, clauses: clauses.iter().map(|&number| entry(&rules[number as usize])).collect() }
         }
         Note::Undecidable { table } => Step::Undecidable { table },
         Note::Tracked { zone, state, invalid, committed } => {

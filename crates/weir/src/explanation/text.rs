@@ -53,6 +53,13 @@ impl Display for Step {
             Step::Resume { table, rule } => {
                 write!(out, "\nback in table {table}: {}:{}", printable(&rule.file), rule.line)
             }
+            Step::Conjunction { id, clauses } => {
+                write!(out, "    -> conjunction {id} is satisfied by")?;
+                let show = |Entry { file, line, text, .. }: &Entry| {
+                    write!(out, "\n       {}:{line}: {}", printable(file), printable(text))
+                };
+                clauses.iter().try_for_each(show)
+            }
             Step::Undecidable { table } => {
                 write!(out, "\ntable {table}: a rule needs a header or a fact that the packet lacks")
             }
