@@ -195,7 +195,6 @@ impl<'a> ClusterPlan<'a> {
 
     /// The cluster with this id, or a new one.
     fn number(&mut self, kind: &'static str, id: Option<u32>) -> u32 {
-        static KEYS: AtomicU64 = AtomicU64::new(1);
         let Clusters { all, named, vacant } = &mut self.clusters;
         if let Some(&number) = id.and_then(|id| named.get(&(kind, id))) {
             return number;
@@ -204,7 +203,7 @@ impl<'a> ClusterPlan<'a> {
             Some(id) => self.earlier.and_then(|earlier| earlier.named(kind, id)),
             None => self.heritage.iter().position(|old| old.kind == kind).map(|at| self.heritage.remove(at)),
         };
-        let key = ancestor.map_or_else(|| KEYS.fetch_add(1, Ordering::Relaxed), |ancestor| ancestor.key);
+        let key = ancestor.map_or_else(new_key, |ancestor| ancestor.key);
         let (shared, (members, feeders, meters)) = (ancestor.and_then(|it| it.shared.clone()), Default::default());
         let number = Arc::make_mut(vacant).pop().unwrap_or(all.end());
         *all.slot(number) = Some(Arc::new(Cluster { kind, id, key, shared, members, feeders, meters }));
@@ -233,12 +232,21 @@ impl<'a> ClusterPlan<'a> {
     }
 }
 
+fn new_key() -> u64 {
+    static KEYS: AtomicU64 = AtomicU64::new(1);
+    KEYS.fetch_add(1, Ordering::Relaxed)
+}
+
 impl Cluster {
     /// Makes what workers share, for its members as they are now.
     fn renew(&mut self, number: u32) -> Result<(), String> {
         let actions: Vec<SecurityAction> = self.members.iter().map(|(_, action)| action.clone()).collect();
         let shared = actions.first().map(|first| first.0.settings.cluster(&actions, self.shared.as_deref()));
         self.shared = shared.transpose()?.map(Arc::from);
+        if self.shared.is_none() {
+            // What it has seen goes with its last member, even if another comes before a worker has noticed.
+            self.key = new_key();
+        }
         let counting = self.members.iter().enumerate().filter(|(_, (_, action))| action.0.settings.spans_connections());
         let meter = |(member, &(rule, ref action)): (usize, &(u32, SecurityAction))| {
             let (by, policy, quarantines) = (action.0.by, action.policy(), action.0.quarantine.is_some());

@@ -128,7 +128,7 @@ fn compare([first, second]: [Vec<Rule>; 2], rounds: &[Vec<Edit>], frames: &Frame
     let mut edited = Edited::new(Caching::Always, first.into_iter().chain(needy).collect());
     let mut plain = edited.rig.workers[0].pipeline().rules().to_vec();
     let mut whole = Rig::with(Settings { caching: Caching::Never, ..Settings::default() }, plain.clone());
-    [&mut edited.rig, &mut whole].map(|rig| rig.workers[0].set_ports(Ports::Only((1..=5).collect())));
+    [&mut edited.rig, &mut whole].into_iter().for_each(|rig| rig.workers[0].set_ports(Ports::Only((1..=5).collect())));
     // What a reload has carried over, and an edit has not.
     let mut dropped = HashMap::new();
     let play = |edited: &mut Rig, whole: &mut Rig, dropped: &HashMap<Identity, Traffic>| {
