@@ -10,6 +10,8 @@ use crate::{Datapath, lock};
 
 /// How many pipelines a worker may be behind.
 const MAX_LAG: usize = 256;
+/// What installing a pipeline costs besides its edits, in edits.
+const OVERHEAD: usize = 3;
 
 impl Datapath {
     /// Installs what [`Tables`](weir_engine::Tables) have published, without waiting. Whatever is asked of the workers
@@ -18,7 +20,7 @@ impl Datapath {
         let mut current = lock(&self.pipeline);
         for desk in &*self.crew.desks {
             let pipeline = Arc::clone(&pipeline);
-            desk.tell(move |thread| thread.amend(pipeline));
+            desk.leave(OVERHEAD + pipeline.edited_rules(), move |thread| thread.amend(pipeline));
         }
         let mut replaced = lock(&self.replaced);
         replaced.push_back(std::mem::replace(&mut current, pipeline));
@@ -29,12 +31,14 @@ impl Datapath {
         }
     }
 
-    /// Returns when the workers have done all that they were told, and the kernel forwards nothing that the last
-    /// pipeline would not.
+    /// Returns when the workers have done all that they were told, every further frame meets the last pipeline, and
+    /// the kernel forwards nothing that it would not.
     pub fn settle(&self) {
         let mut has_withdrawn = false;
         loop {
-            let answers = self.crew.ask_each(|| Thread::follow_edits);
+            let busy = self.crew.desks.iter().filter(|desk| !desk.is_idle());
+            let pending: Vec<_> = busy.map(|desk| desk.ask(Thread::follow_edits)).collect();
+            let answers: Vec<_> = pending.into_iter().map(|answer| answer.wait()).collect();
             has_withdrawn |= answers.contains(&Some(true));
             if !answers.contains(&None) {
                 break;
@@ -43,7 +47,6 @@ impl Datapath {
         if has_withdrawn {
             outwait_programs();
         }
-        lock(&self.replaced).clear();
     }
 
     /// What the rules with these numbers have matched, in the kernel too.

@@ -70,8 +70,9 @@ pub struct Journal {
 struct Page {
     /// Each with its revision, the oldest first.
     arrivals: VecDeque<(u64, Ranked)>,
-    /// The last revision and the strongest rank of the arrivals before those.
-    forgotten: Option<(u64, Rank)>,
+    /// Of the arrivals before those, the last revision at which each priority or a higher one has come. The highest
+    /// and oldest is first.
+    forgotten: VecDeque<(u64, u16)>,
     /// The last revision that may have changed any answer.
     upheaval: u64,
 }
@@ -95,7 +96,13 @@ impl Journal {
         if arrivals.len() > REMEMBERED
             && let Some((revision, Ranked { rank, .. })) = arrivals.pop_front()
         {
-            *forgotten = Some((revision, forgotten.map_or(rank, |(_, strongest)| strongest.min(rank))));
+            while forgotten.pop_back_if(|&mut (_, priority)| priority <= rank.priority()).is_some() {}
+            forgotten.push_back((revision, rank.priority()));
+            if forgotten.len() > REMEMBERED
+                && let Some((_, highest)) = forgotten.pop_front()
+            {
+                forgotten[0].1 = highest;
+            }
         }
     }
 
@@ -123,8 +130,9 @@ impl Journal {
                 && rules.has(new)
                 && found.is_none_or(|found| overlap(&found.rule.matches, &rules[new.number as usize].matches))
         };
+        let forgotten = page.forgotten.iter().find(|&&(revision, _)| revision > since);
         page.upheaval <= since
-            && page.forgotten.is_none_or(|(revision, strongest)| revision <= since || rank <= strongest)
+            && forgotten.is_none_or(|&(_, highest)| found.is_some() && highest <= rank.priority())
             && !page.arrivals.iter().rev().take_while(|&&(revision, _)| revision > since).any(is_rival)
     }
 

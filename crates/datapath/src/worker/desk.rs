@@ -10,6 +10,9 @@ use super::parcels::Parcels;
 use crate::kernel::doorbell::Doorbell;
 use crate::lock;
 
+/// Roughly in edited rules. The frame that wakes a worker waits for this much.
+const MAX_BACKLOG: usize = 256;
+
 type Job = Box<dyn FnOnce(&mut Thread) + Send>;
 
 /// Jobs from the control side and frames from other workers. While there are none it costs the worker one load for
@@ -23,6 +26,17 @@ pub struct Desk {
     pub(super) doorbell: Doorbell,
     has_mail: AtomicBool,
     is_asleep: AtomicBool,
+    /// Locked after `jobs`, if both are.
+    backlog: Mutex<Backlog>,
+}
+
+/// Jobs that wait until the worker wakes up for some other reason.
+#[derive(Default)]
+struct Backlog {
+    /// It is asleep, and has no other job.
+    is_open: bool,
+    jobs: Vec<Job>,
+    cost: usize,
 }
 
 /// The result of a job, once the worker has done it.
@@ -36,8 +50,8 @@ impl<T> Pending<T> {
 
 impl Desk {
     pub fn new() -> io::Result<Self> {
-        let (jobs, parcels, refused, has_mail, is_asleep) = Default::default();
-        Ok(Self { jobs, parcels, refused, doorbell: Doorbell::new()?, has_mail, is_asleep })
+        let (jobs, parcels, refused, has_mail, is_asleep, backlog) = Default::default();
+        Ok(Self { jobs, parcels, refused, doorbell: Doorbell::new()?, has_mail, is_asleep, backlog })
     }
 
     /// Has the worker do something between two bursts. It forwards nothing meanwhile, so a job must be short.
@@ -51,10 +65,36 @@ impl Desk {
     pub fn tell(&self, job: impl FnOnce(&mut Thread) + Send + 'static) -> usize {
         let mut jobs = lock(&self.jobs);
         jobs.push(Box::new(job));
+        lock(&self.backlog).is_open = false;
         let waiting = jobs.len();
         drop(jobs);
         self.notify();
         waiting
+    }
+
+    /// The same for a job that only matters to the next frame, and so is no reason to wake an idle worker.
+    pub fn leave(&self, cost: usize, job: impl FnOnce(&mut Thread) + Send + 'static) {
+        let mut backlog = lock(&self.backlog);
+        backlog.cost += cost;
+        if backlog.is_open && backlog.cost <= MAX_BACKLOG {
+            return backlog.jobs.push(Box::new(job));
+        }
+        drop(backlog);
+        self.tell(job);
+    }
+
+    /// Whether it has done all that it was told, and will do all that was left before it touches a frame.
+    pub fn is_idle(&self) -> bool {
+        lock(&self.backlog).is_open
+    }
+
+    pub(super) fn open_backlog(&self) {
+        let jobs = lock(&self.jobs);
+        *lock(&self.backlog) = Backlog { is_open: jobs.is_empty(), ..Backlog::default() };
+    }
+
+    pub(super) fn close_backlog(&self) -> Vec<Job> {
+        std::mem::take(&mut *lock(&self.backlog)).jobs
     }
 
     /// Each side sets its own flag before it reads the other's, so at least one of them sees that both are set.

@@ -211,6 +211,10 @@ impl Thread {
         let deadline = Some(deadline.min(self.queues_deadline())).filter(|&deadline| deadline != NEVER);
         let timeout = deadline.map(|deadline| Duration::from_nanos(deadline.saturating_sub(now)));
         let desk = &self.crew.desks[self.index];
+        // The kernel goes on forwarding what it has been lent.
+        if self.lender.as_ref().is_none_or(Lender::has_no_loans) {
+            desk.open_backlog();
+        }
         desk.doze(|| {
             let working = self.inputs.iter().filter(|input| !input.is_broken).map(|input| input.receiver.as_fd());
             let mut news = self.poller.wait(iter::once(desk.doorbell.as_fd()).chain(working), timeout).iter();
@@ -224,6 +228,7 @@ impl Thread {
                 }
             }
         });
+        desk.close_backlog().into_iter().for_each(|job| job(self));
     }
 
     pub fn send(&mut self, packet: &PacketOut) {

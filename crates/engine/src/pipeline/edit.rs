@@ -30,6 +30,11 @@ impl Edits {
 }
 
 impl Pipeline {
+    /// How many rules differ from the pipeline before it, at most. Installing it takes time in proportion.
+    pub fn edited_rules(&self) -> usize {
+        self.edits.as_ref().map_or(self.rules.len(), |edits| edits.rules.len())
+    }
+
     /// Makes it the successor of what it was.
     pub(crate) fn begin_revision(&mut self) -> Edits {
         self.edits = None;

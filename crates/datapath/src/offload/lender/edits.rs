@@ -12,6 +12,10 @@ impl Lender {
         self.is_edited = !self.loans.is_empty();
     }
 
+    pub fn has_no_loans(&self) -> bool {
+        self.loans.is_empty()
+    }
+
     /// Begins a review for the edits so far, unless one is under way.
     pub fn distrust_edited(&mut self, engine: &mut Worker, outbox: &mut Outbox, now: u64) {
         if !self.is_edited || !self.to_review.is_empty() {
