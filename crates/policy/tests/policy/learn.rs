@@ -39,6 +39,7 @@ fn flow(client: IpAddr, server: IpAddr, protocol: u8, port: u16) -> Flow {
         handshake: if protocol == TCP { Handshake::Complete } else { Handshake::Missed },
         committed: true,
         mark: 0,
+        label: 0,
         first_packet: 74,
         offloaded: false,
         was_offloaded: false,
