@@ -155,6 +155,8 @@ def wait_for_listener(tester: subprocess.Popen[bytes]) -> None:
 def be_shard(weir: Path) -> None:
     if os.getpid() != 1:
         sys.exit("conformance: a shard runs only in namespaces of its own")
+    # The tester paces its packets by sleeping, and sends too few if it is woken late.
+    os.nice(-10)
     # The kernel's own neighbour discovery would be taken for the packets of a case.
     Path("/proc/sys/net/ipv6/conf/default/disable_ipv6").write_text("1")
     links = ["link set lo up"]

@@ -18,6 +18,8 @@ use crate::{Action, Traffic, port};
 
 pub const MAX_GROUPS: usize = 65_536;
 pub const MAX_BUCKETS: usize = 1024;
+/// What a select group hashes besides the tuple.
+pub(crate) const HASHED_LINK: [Field; 2] = [Field::EthSrc, Field::EthDst];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -140,9 +142,9 @@ impl Groups {
         self.iter().flat_map(Group::actions)
     }
 
-    /// The same, of the groups that are new or have changed.
-    pub(crate) fn actions_since<'a>(&'a self, earlier: &'a Groups) -> impl Iterator<Item = &'a Action> {
-        self.0.since(&earlier.0).flat_map(|entry| entry.group.actions())
+    /// Those that are new or have changed.
+    pub(crate) fn since<'a>(&'a self, earlier: &'a Groups) -> impl Iterator<Item = &'a Group> {
+        self.0.since(&earlier.0).map(|entry| &entry.group)
     }
 
     pub fn counters(&self, id: u32) -> Option<GroupCounters> {
@@ -226,13 +228,14 @@ impl Entry {
 
 /// The same for both directions of a connection, and for all fragments of a datagram.
 pub(crate) fn hash(packet: &Packet) -> u64 {
+    let pair = |fields: [Field; 2]| fields.map(|field| absorb(field.bits().into(), packet.key.get(field) as u64));
     let ends = match packet.tuple() {
         Some(tuple) => {
             let has_ports = tuple.has_ports() && packet.layout.flaw.is_none();
             let end = |(address, port)| endpoint(tuple.protocol.into(), address, if has_ports { port } else { 0 });
             [(tuple.src, tuple.src_port), (tuple.dst, tuple.dst_port)].map(end)
         }
-        None => [Field::EthSrc, Field::EthDst].map(|field| absorb(0, packet.key.get(field) as u64)),
+        None => pair([Field::ArpSpa, Field::ArpTpa]),
     };
-    ends[0].wrapping_add(ends[1])
+    ends.into_iter().chain(pair(HASHED_LINK)).fold(0, u64::wrapping_add)
 }

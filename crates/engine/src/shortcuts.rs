@@ -67,10 +67,7 @@ impl ContextMask {
 
     pub fn include_rule(&mut self, rule: &Rule) {
         let mask = if is_for_discovery(rule) { &mut self.discovery } else { &mut self.ordinary };
-        let mut include = |word: u8, bits: u64| {
-            let places = mask.0.iter_mut().zip(CONTEXT).filter(|(_, (at, _))| *at == usize::from(word));
-            places.for_each(|(mask, (_, outside_tuple))| *mask |= bits & outside_tuple);
-        };
+        let mut include = |word, bits| mask.include(word, bits);
         rule.matches.terms().iter().for_each(|term| include(term.word, term.mask));
         // Actions carry bits of these two from one place to another.
         for field in [Field::IpTtl, Field::VlanTci].into_iter().filter(|&field| rule.matches.get(field).1 != 0) {
@@ -85,12 +82,24 @@ impl ContextMask {
         }
     }
 
+    pub fn include_group(&mut self, group: &groups::Group) {
+        if group.kind == Kind::Select {
+            let hashed = groups::HASHED_LINK.into_iter().flat_map(|field| field.spread(u128::MAX));
+            hashed.for_each(|(word, bits)| self.ordinary.include(word, bits));
+        }
+    }
+
     pub fn bits(&self) -> Context {
         Context(std::array::from_fn(|at| self.ordinary.0[at] | if self.is_retyped { self.discovery.0[at] } else { 0 }))
     }
 }
 
 impl Context {
+    fn include(&mut self, word: u8, bits: u64) {
+        let places = self.0.iter_mut().zip(CONTEXT).filter(|(_, (at, _))| *at == usize::from(word));
+        places.for_each(|(mask, (_, outside_tuple))| *mask |= bits & outside_tuple);
+    }
+
     /// Whether these bits are the same for all packets of one side of a connection that agree under this mask.
     fn fixes(&self, slice: Slice) -> bool {
         let is_heeded = |(word, bits): (u8, u64)| {

@@ -58,9 +58,12 @@ impl Survey {
     /// Any rule may lead to any group.
     pub fn include_groups(&mut self, pipeline: &Pipeline) {
         let known = std::mem::replace(&mut self.groups, pipeline.groups.clone());
-        for action in pipeline.groups.actions_since(&known) {
-            self.include_action(action);
-            self.approaches[0].include(action);
+        for group in pipeline.groups.since(&known) {
+            self.context.include_group(group);
+            for action in group.actions() {
+                self.include_action(action);
+                self.approaches[0].include(action);
+            }
         }
     }
 

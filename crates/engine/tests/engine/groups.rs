@@ -118,6 +118,21 @@ fn select_keeps_both_directions_and_all_fragments_together() {
     assert!((2..5).all(|port| by_macs.contains(&port)));
 }
 
+#[test]
+fn select_heeds_mac_addresses_also_in_a_settled_connection_and_those_of_arp() {
+    let text =
+        selecting(&[(2, 1), (3, 1)]).replace("actions=group:1", "ip,actions=ct(commit),group:1\narp,actions=group:1");
+    let [fast, plain] = [Caching::Always, Caching::Never].map(|caching| {
+        let mut rig = Rig::with(Settings { caching, ..Settings::default() }, entries(&text));
+        let mut port = |frame: Vec<u8>| rig.send(1, &frame)[0].0;
+        let by_mac: Vec<_> = (0..200).map(|n| port(udp(1).macs([2, 0, 0, 0, 0, n / 8], [4; 6]).finish())).collect();
+        let request = |n| weir_wire::build::arp(1, ([2; 6], [10, 0, 0, n].into()), ([0; 6], [10, 0, 0, 99].into()));
+        [by_mac, (0..25).map(|n| port(request(n))).collect()]
+    });
+    assert_eq!(fast, plain);
+    assert!(plain.iter().all(|ports| ports.contains(&2) && ports.contains(&3)));
+}
+
 const FAILOVER: &str = "group add group_id=2,type=ff,bucket=watch_port:3,actions=3,bucket=watch_port:9,actions=9
     group add group_id=1,type=ff,bucket=watch_port:2,actions=2,bucket=watch_group:2,actions=dec_ttl,group:2
     ip,actions=ct(commit,table=1)
