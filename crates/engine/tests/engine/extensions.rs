@@ -87,6 +87,16 @@ fn a_way_through_registers_has_a_shortcut_and_a_route() {
 }
 
 #[test]
+fn the_cache_tells_packets_apart_by_bits_that_are_only_moved() {
+    for actions in ["move:dl_dst[0..7]->reg0[0..7]", "push:dl_dst[0..7],pop:reg0[]"] {
+        let text = format!("actions={actions},resubmit(,1)\ntable=1,reg0=2,actions=2\ntable=1,reg0=3,actions=3");
+        let mut rig = Rig::with(Settings { caching: Caching::Always, ..Settings::default() }, flows(&text));
+        assert_eq!([2, 3, 2, 3].map(|exit| rig.ports(1, &datagram(false, exit))), [[2], [3], [2], [3]]);
+        assert!(rig.stats().cache_hits > 0);
+    }
+}
+
+#[test]
 fn a_route_heeds_the_bits_that_are_moved_and_writes_those_that_they_go_to() {
     let mut rig = Rig::of("udp,actions=ct(commit),move:nw_ttl[0..1]->nw_ecn[],2");
     let packet = |ttl| datagram(false, 2).ttl(ttl);
