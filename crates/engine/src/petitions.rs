@@ -64,14 +64,14 @@ impl Default for Petitions {
 }
 
 impl Petitions {
-    pub fn to_learn(&mut self, revision: u64, in_port: u32, now: u64) -> Leave {
+    pub fn ask_to_learn(&mut self, revision: u64, in_port: u32, now: u64) -> Leave {
         let Proposal { learn, matches, actions } = &self.proposal;
         let rule = self.hasher.hash_one((learn.table, learn.priority, matches));
         let wish = self.hasher.hash_one((revision, learn, actions));
         self.ask(rule, wish, in_port, now)
     }
 
-    pub fn to_shorten(&mut self, rule: impl Hash, revision: u64, in_port: u32, now: u64) -> Leave {
+    pub fn ask_to_shorten(&mut self, rule: impl Hash, revision: u64, in_port: u32, now: u64) -> Leave {
         self.ask(self.hasher.hash_one(rule), revision, in_port, now)
     }
 

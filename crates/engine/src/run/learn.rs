@@ -25,7 +25,7 @@ impl<R: Recorder> Run<'_, '_, R> {
             Some(_) => {}
             None => {
                 let in_port = self.frame.meta.in_port;
-                let leave = petitions.to_learn(pipeline.revision, in_port, now);
+                let leave = petitions.ask_to_learn(pipeline.revision, in_port, now);
                 self.petition(leave, |run| Amendment::Learn {
                     proposal: run.state.petitions.proposal.clone(),
                     teacher: teacher.map(|rule| pipeline.rules()[rule as usize].origin.clone()),
@@ -52,7 +52,7 @@ impl<R: Recorder> Run<'_, '_, R> {
         self.recorder.note(|| Note::Shortened { idle: life.idle_timeout, hard: life.hard_timeout });
         if R::MODE == Mode::Forward {
             let (in_port, now) = (self.frame.meta.in_port, self.state.now);
-            let leave = self.state.petitions.to_shorten(number, self.pipeline.revision, in_port, now);
+            let leave = self.state.petitions.ask_to_shorten(number, self.pipeline.revision, in_port, now);
             let (table, priority, matches) = rule.identity();
             self.petition(leave, |_| Amendment::Shorten { table, priority, matches: matches.clone(), idle, hard });
         }
