@@ -150,3 +150,34 @@ fn the_manual_shows_a_real_trace() {
     let (arguments, rest) = page.split_once("\n$ weir ").unwrap().1.split_once('\n').unwrap();
     assert_eq!(weir_in(&root, arguments).success(), rest.split_once("```").unwrap().0);
 }
+
+#[test]
+fn groups_and_meters_that_are_not_defined_draw_warnings() {
+    let desk = Desk::new(
+        "group add group_id=1,type=all,bucket=group:2\nmeter add meter=1,pktps,bands=type=drop,rate=9\n\
+         ip,actions=meter:1,write_actions(group:1)\narp,actions=meter:2,learn(table=5),resubmit(,5),group:2\n",
+    );
+    let expected = "\
+f.flows:3: warning: this rule leads to group 2, which is not defined
+f.flows:4: warning: this rule uses meter 2, which is not defined
+";
+    assert_eq!(desk.weir("check f.flows").stderr, expected);
+}
+
+#[test]
+fn names_of_ports_are_taken_on_trust_only_where_no_packet_depends_on_them() {
+    let desk = Desk::new("arp,actions=1\nin_port=eth1,actions=output:\"eth-2\"\nin_port=eth-2,actions=output:eth1\n");
+    let outcome = desk.weir("check f.flows");
+    assert_eq!(
+        outcome.stderr,
+        "f.flows:2: warning: taken for ports: `eth1`, `eth-2`; --port N=IFACE says which there are\n"
+    );
+    assert_eq!(outcome.success(), "ok: 3 rules in 1 table, 1 warning\n");
+
+    let ports = "--port 4=eth1 --port 5=tap:eth-2";
+    assert_eq!(desk.weir(&format!("check f.flows {ports}")).success(), "ok: 3 rules in 1 table\n");
+    assert!(desk.weir("check f.flows --port 4=eth1").refusal().contains("2:29: unknown port `eth-2`"));
+    assert!(desk.weir("trace --flows f.flows ip").refusal().contains("--port N=eth1"));
+    assert!(desk.weir("replay --flows f.flows none.pcap").refusal().contains("--port N=eth1"));
+    assert!(desk.weir(&format!("trace --flows f.flows {ports} in_port=eth1,ip")).success().contains("to port 5"));
+}

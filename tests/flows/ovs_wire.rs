@@ -5,8 +5,8 @@ use std::process::Command;
 use weir_engine::Rule;
 use weir_engine::security::Files;
 use weir_openflow::Vocabulary;
-use weir_openflow::flow::{Instruction, WireMatch};
-use weir_openflow::message::{Body, FlowMod, Message};
+use weir_openflow::flow::Instruction;
+use weir_openflow::message::{Body, Message};
 
 use crate::ovs_syntax::{self, compile};
 use crate::{Desk, ovs_is_installed};
@@ -60,7 +60,7 @@ fn what_open_vswitch_sends_means_what_its_text_does() {
         return;
     }
     let text = rules().join("\n");
-    let ours = compile(&text).unwrap();
+    let ours = compile(&text);
     let mut vocabulary =
         Vocabulary { kinds: &[], files: Files::new(|_| Err(String::new())), learning: Default::default() };
     let lower = |(bytes, rule): (&Vec<u8>, &Rule)| {
@@ -80,14 +80,12 @@ fn open_vswitch_reads_what_weir_sends() {
     if !ovs_is_installed() {
         return;
     }
-    let (ours, mut bytes) = (compile(&rules().join("\n")).unwrap(), Vec::new());
+    let (ours, mut bytes) = (compile(&rules().join("\n")), Vec::new());
     for rule in &ours {
-        let (matches, instructions) = (WireMatch::raise(rule), Instruction::raise_all(rule));
-        let message =
-            Message::new(0, Body::FlowMod(FlowMod { table: rule.table, matches, instructions, ..FlowMod::new(0) }));
-        message.encode(&mut bytes).unwrap();
+        Message::new(0, Body::FlowMod(rule.into())).encode(&mut bytes).unwrap();
     }
     let printed = ofctl(&["ofp-parse"], bytes);
     let lines: Vec<_> = printed.lines().map(|line| line.split_once(": ADD ").expect(line).1).collect();
-    assert_same(&ours, &compile(&lines.join("\n")).unwrap());
+    let lines = lines.join("\n").replace("idle:", "idle_timeout=").replace("hard:", "hard_timeout=");
+    assert_same(&ours, &compile(&lines));
 }

@@ -2,6 +2,7 @@
 
 mod connections;
 mod learning;
+mod flows_command;
 mod mininet;
 mod pipeline;
 mod python;

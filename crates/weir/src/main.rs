@@ -81,6 +81,8 @@ enum Command {
     Confirm(commands::confirm::Args),
     /// Add or remove a port of a running switch
     Port(commands::port::Args),
+    /// Add, delete or list the flows of a running switch
+    Flows(commands::flows::Args),
     /// Compare the ways of choosing connections for the fast path, or train a model for one
     Offload(commands::offload::Args),
     /// Group the Multipath TCP subflows of a capture into sessions
@@ -113,6 +115,7 @@ fn main() -> ExitCode {
         Command::Reload(args) => commands::reload::run(args),
         Command::Confirm(args) => commands::confirm::run(args),
         Command::Port(args) => commands::port::run(args),
+        Command::Flows(args) => commands::flows::run(args),
         Command::Offload(args) => commands::offload::run(args),
         Command::Mptcp(args) => commands::mptcp::run(args),
     };

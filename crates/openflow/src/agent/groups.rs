@@ -109,16 +109,9 @@ impl Agent {
     }
 
     pub(super) fn group_descriptions(&self) -> Vec<GroupDescription> {
-        let raise = |bucket: &Bucket| message::Bucket {
-            weight: bucket.weight,
-            watch_port: bucket.watch_port.unwrap_or(ANY),
-            watch_group: bucket.watch_group.unwrap_or(ANY),
-            actions: WireAction::raise_all(&bucket.actions),
-        };
-        let describe = |group: &Group| GroupDescription {
-            kind: KINDS.iter().take_while(|&&kind| kind != group.kind).count() as u8,
-            id: group.id,
-            buckets: self.buckets.get(&group.id).cloned().unwrap_or_else(|| group.buckets.iter().map(raise).collect()),
+        let describe = |group: &Group| {
+            let GroupMod { kind, id, buckets, .. } = group.into();
+            GroupDescription { kind, id, buckets: self.buckets.get(&id).cloned().unwrap_or(buckets) }
         };
         self.tables.groups().iter().map(describe).collect()
     }

@@ -75,11 +75,6 @@ fn lower(band: &message::Band) -> Result<Band, MeterModFailed> {
     Ok(Band { rate: band.rate, burst: band.burst, remark })
 }
 
-fn raise(&Band { rate, burst, remark }: &Band) -> message::Band {
-    let kind = if remark.is_some() { meter::DSCP_REMARK } else { meter::DROP };
-    message::Band { kind, rate, burst, argument: [remark.unwrap_or(0), 0, 0, 0], data: Vec::new() }
-}
-
 impl Agent {
     pub(super) fn meter_stats(&self, wanted: u32, now: u64) -> Vec<MeterStats> {
         let meters = self.tables.meters();
@@ -95,9 +90,8 @@ impl Agent {
 
     pub(super) fn meter_configs(&self, wanted: u32) -> Vec<MeterConfig> {
         let describe = |it: &Meter| {
-            let unit = if it.counts_packets { meter::PKTPS } else { meter::KBPS };
-            let flags = unit | (u16::from(it.has_bursts) * meter::BURST) | (u16::from(it.wants_stats) * meter::STATS);
-            MeterConfig { flags, id: it.id, bands: it.bands.iter().map(raise).collect() }
+            let MeterMod { flags, id, bands, .. } = it.into();
+            MeterConfig { flags, id, bands }
         };
         chosen(self.tables.meters().iter(), wanted).map(describe).collect()
     }

@@ -18,7 +18,7 @@ mod peer;
 mod ports;
 mod reports;
 mod requests;
-mod selection;
+pub(crate) mod selection;
 mod session;
 mod statistics;
 #[cfg(test)]

@@ -58,7 +58,7 @@ fn covers(wide: &Match, narrow: &Match) -> bool {
 }
 
 /// Whether some packet may satisfy both. A connection can have several labels, so those tell no flows apart.
-pub(super) fn overlap(one: &Match, other: &Match) -> bool {
+pub fn overlap(one: &Match, other: &Match) -> bool {
     one.terms().iter().filter(|ours| ours.word != LABEL_WORD).all(|ours| {
         let theirs = other.terms().iter().find(|theirs| theirs.word == ours.word);
         theirs.is_none_or(|theirs| (ours.value ^ theirs.value) & ours.mask & theirs.mask == 0)

@@ -3,6 +3,7 @@
 //! Decoding checks lengths and types, and not what the values mean: commands, flags and reasons stay numbers, which
 //! [`numbers`] names. So what was decoded encodes to the same bytes, but for padding.
 
+mod additions;
 #[cfg(test)]
 mod corpus;
 mod entries;

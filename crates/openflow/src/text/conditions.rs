@@ -54,7 +54,8 @@ impl<'a> Conditions<'a> {
         } else if item.key.ends_with(']') {
             let bits = Bits::parse(item.key)?;
             bits.ensure_matchable()?;
-            let (value, mask) = bits.holding(item.value)?;
+            let (value, mask) =
+                if bits.name.takes_mask() { bits.holding(item.value) } else { bits.name.read(item.value, shelf) }?;
             // The value is in its place already, and has no present bit to lack.
             let name = Name { form: Form::Masked, ..bits.name };
             self.push(Condition { item, name, value, mask, is_part: true })?;

@@ -148,7 +148,9 @@ fn read_range<'a>(text: &'a str, known: &Known, range: &mut NatRange) -> Parsed<
     };
     // The address of all zeros asks for no change of address.
     range.addresses = Some(span(addresses, address)?).filter(|addresses| !addresses.end().is_unspecified());
-    known.require(if v6 { Need::Ipv6 } else { Need::Ipv4 }, addresses)?;
+    if range.addresses.is_some() {
+        known.require(if v6 { Need::Ipv6 } else { Need::Ipv4 }, addresses)?;
+    }
     let port = |text| value::number(text, 16).map(|port| port as u16);
     range.ports = ports.map(|ports| span(ports, port)).transpose()?.filter(|ports| *ports.end() != 0);
     Ok(())

@@ -10,6 +10,7 @@ use weir_engine::{Entries, MAX_RULES, Origin, Rule};
 use super::error::{Errors, Fault, Parsed};
 use super::rule::{CHECK_OVERLAP, Parser};
 use super::{groups, meters};
+use crate::agent::selection::overlap;
 
 const MAX_LINE_BYTES: usize = 1 << 20;
 /// How many pairs of rules `check_overlap` may compare in one file.
@@ -100,13 +101,9 @@ impl Contents {
             return Err(format!("`check_overlap` would compare more than {MAX_COMPARISONS} pairs of rules"));
         }
         let overlaps = |other: &&Rule| {
-            let agrees = |term: &weir_engine::Term| {
-                let same_word = other.matches.terms().iter().find(|theirs| theirs.word == term.word);
-                same_word.is_none_or(|theirs| (term.value ^ theirs.value) & term.mask & theirs.mask == 0)
-            };
             (other.table, other.priority) == (rule.table, rule.priority)
                 && other.matches != rule.matches
-                && rule.matches.terms().iter().all(agrees)
+                && overlap(&other.matches, &rule.matches)
         };
         match self.entries.rules.iter().find(overlaps) {
             Some(other) => Err(format!("the rule overlaps line {}, which has the same priority", other.origin.line)),

@@ -8,6 +8,7 @@ pub mod connections;
 pub mod demo;
 pub mod diff;
 pub mod events;
+pub mod flows;
 pub mod identities;
 pub mod init;
 pub mod learn;

@@ -28,7 +28,7 @@ pub use revision::Revision;
 pub use sets::{NamedSet, Sets};
 use shelf::Disk;
 pub use signatures::SignatureSet;
-pub use text::{read_regular, shown};
+pub use text::{read_input, read_regular, read_text, shown};
 
 #[derive(clap::Args, Clone, Debug, Default)]
 pub struct Loader {

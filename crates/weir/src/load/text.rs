@@ -1,7 +1,8 @@
 //! Reading the files that users write.
 
 use std::fs::File;
-use std::io::Read;
+use std::io::{self, Read};
+use std::os::fd::AsFd;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -10,6 +11,11 @@ const MAX_FILE_BYTES: u64 = 256 << 20;
 
 pub fn read_text(path: &Path) -> Result<String> {
     read(path).and_then(decode).with_context(|| format!("cannot read {}", shown(path)))
+}
+
+pub fn read_input() -> Result<String> {
+    let file = io::stdin().as_fd().try_clone_to_owned().map(File::from);
+    file.map_err(Into::into).and_then(read_open).and_then(decode).context("cannot read standard input")
 }
 
 pub fn shown(path: &Path) -> String {
@@ -23,7 +29,10 @@ pub fn read_regular(path: &Path) -> Result<Vec<u8>> {
 }
 
 fn read(path: &Path) -> Result<Vec<u8>> {
-    let file = File::open(path)?;
+    read_open(File::open(path)?)
+}
+
+fn read_open(file: File) -> Result<Vec<u8>> {
     let stated = file.metadata()?.len();
     let mut bytes = Vec::new();
     if stated <= MAX_FILE_BYTES {

@@ -59,11 +59,11 @@ fn dead_ends(Entries { rules, groups, meters }: &Entries) -> Vec<Warning> {
     let tables = rules.iter().map(|rule| Target::Table(rule.table));
     let mut settled: HashSet<Target> = tables.chain(meters.iter().map(|meter| Target::Meter(meter.id))).collect();
     // A learned rule goes into its table later.
-    visit(rules.iter().flat_map(|rule| &rule.actions), &mut |action| {
+    for action in rules.iter().flat_map(|rule| &rule.actions).flat_map(Action::within) {
         if let Action::Learn(learn) = action {
             settled.insert(Target::Table(learn.table));
         }
-    });
+    }
     let mut warnings = Vec::new();
     if let Some(first) = rules.first().filter(|_| settled.insert(Target::Table(0))) {
         let message = "every packet is dropped: it starts in table 0, which has no rules".to_owned();
@@ -71,15 +71,13 @@ fn dead_ends(Entries { rules, groups, meters }: &Entries) -> Vec<Warning> {
     }
     let mut pending = Vec::new();
     for rule in rules {
-        visit(&rule.actions, &mut |action| pending.extend(target(action)));
+        pending.extend(rule.actions.iter().flat_map(Action::within).filter_map(target));
         while let Some(next) = pending.pop() {
             let message = match next {
                 _ if !settled.insert(next) => continue,
                 Target::Group(id) if let Some(group) = groups.get(&id) => {
                     pending.extend(group.buckets.iter().filter_map(|bucket| bucket.watch_group).map(Target::Group));
-                    visit(group.buckets.iter().flat_map(|one| &one.actions), &mut |action| {
-                        pending.extend(target(action))
-                    });
+                    pending.extend(group.buckets.iter().flat_map(|bucket| &bucket.actions).filter_map(target));
                     continue;
                 }
                 Target::Table(table) => format!("this rule leads to table {table}, which has no rules"),
@@ -90,16 +88,6 @@ fn dead_ends(Entries { rules, groups, meters }: &Entries) -> Vec<Warning> {
         }
     }
     warnings
-}
-
-/// Each action, and those within it.
-fn visit<'a>(actions: impl IntoIterator<Item = &'a Action>, each: &mut dyn FnMut(&Action)) {
-    for action in actions {
-        each(action);
-        if let Action::Clone(inner) | Action::WriteActions(inner) = action {
-            visit(&inner[..], each);
-        }
-    }
 }
 
 fn target(action: &Action) -> Option<Target> {

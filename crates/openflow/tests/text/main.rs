@@ -1,6 +1,9 @@
 //! What the parser says about wrong rules, and that no text makes it panic. `tests/flows.rs` at the top of the
 //! project compares the meaning of right ones with Open vSwitch.
 
+mod files;
+mod printing;
+
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use weir_engine::security::Files;
@@ -89,7 +92,12 @@ const REFUSALS: &[(&str, &str)] = &[
     ("udp,actions=set_field:1->^tp_dst", "udp_dst"),
     ("^reg16=1,actions=1", "no registers"),
     ("reg1=1,^xreg0=2,actions=1", "conflicts with `reg1=1`"),
-    ("^reg0[0..3]=1,actions=1", "bit ranges"),
+    ("ip,^nw_ttl[0..3]=1,actions=1", "only as a whole"),
+    ("reg0[0..3]=1,^reg0[3..4]=1,actions=1", "conflicts"),
+    ("reg0[0..3]=1,^reg0=0x10/0x10,actions=1", "conflicts"),
+    ("^nw_src[0..7]=1,actions=1", "only IPv4"),
+    ("^pbb_isid=1,actions=1", "dl_type=0x88e7"),
+    ("ipv6,ipv6_exthdr=+^hopp,actions=1", "`hop`?"),
     ("actions=set_field:1->^minute_of_week", "cannot be changed"),
     ("actions=normal(^tabel=1)", "did you mean `table`"),
     ("actions=^normal(domain=1)", "normal(table=N)"),
@@ -100,17 +108,46 @@ const REFUSALS: &[(&str, &str)] = &[
     ("host=none(a.org,^),actions=1", "expected a name"),
     ("^server_dns=any(a.org),actions=1", "no DNS server"),
     ("app=tls,^app=ssh,actions=1", "app=any("),
-    ("^ct_label=1,actions=1", "not supported"),
-    ("^idle_timeout=5,actions=1", "do not expire"),
+    ("^tun_metadata0=1,actions=1", "not supported"),
     ("^delete ip", "not supported"),
-    ("in_port=^eth0,actions=1", "port names"),
-    ("actions=^CONTROLLER:65535", "no controller"),
-    ("actions=output:^CONTROLLER", "`CONTROLLER` is not supported"),
-    ("actions=^learn(table=1,NXM_OF_ETH_DST[]=NXM_OF_ETH_SRC[])", "`learn` is not supported"),
+    ("in_port=^eth0,actions=1", "unknown port `eth0`"),
+    ("actions=^eth0", "output:eth0"),
+    ("actions=output:^-1", "number or name"),
+    ("actions=output:^TABLE", "`TABLE` is not supported"),
+    ("actions=output:^xxreg0", "at most 64 bits"),
+    ("actions=^output(port=1,max_len=100)", "does not truncate"),
+    ("actions=controller(^pause)", "not supported"),
+    ("actions=controller(reason=^group)", "not supported"),
+    ("actions=controller(userdata=^0g)", "hexadecimal"),
+    ("actions=^multipath(eth_src,0,hrw,2,0,reg0[])", "not supported"),
+    ("actions=learn(^result_dst=reg0[0])", "not supported"),
+    ("ip,actions=learn(^ip_dst=ip_src)", "eth_type=0x800"),
+    ("actions=learn(load:1->^ct_mark)", "only inside ct()"),
+    ("actions=move:^reg0->dl_src", "has 32 bits"),
+    ("ip,actions=push:^nw_tos", "ip_dscp"),
+    ("actions=pop:^ct_label", "only inside ct()"),
+    ("actions=push_vlan:0x8100,set_field:1->^vlan_vid", "set_field:0x1001->vlan_vid"),
+    ("actions=pop_pbb,set_field:1->^pbb_isid", "backbone"),
+    ("actions=1,^meter:1", "the order is meter"),
+    ("actions=clone(^verdict(allow))", "cannot stand in `clone`"),
+    ("actions=write_actions(^exit)", "cannot stand in `write_actions`"),
+    ("actions=conjunction(1,1/2),^1", "only `note`"),
+    ("^group_id=1,type=all", "`group add`"),
+    ("group ^delete group_id=1", "not supported"),
+    ("group add group_id=1,type=select,^selection_method=hash", "not supported"),
+    ("group add group_id=1,type=all,bucket=^learn()", "cannot stand in a bucket"),
+    ("group add group_id=1,type=all,bucket=^resubmit:1", "resubmit(PORT,TABLE)"),
+    ("group add group_id=1,type=ff,^bucket=1", "watch_port"),
+    ("meter add ^meter=1,bands=type=drop,rate=1", "`kbps` or `pktps`"),
+    ("meter add ^meter=1,kbps", "needs bands"),
+    ("meter add meter=^controller,kbps", "not supported"),
+    ("meter add meter=1,kbps,bands=^type=drop", "`rate=N`"),
+    ("meter add meter=1,kbps,bands=type=drop,rate=^0", "the least is 1"),
+    ("meter add meter=1,kbps,bands=type=drop,rate=1,^burst_size=1", "needs `burst`"),
     ("actions=load:1->^NXM_NX_REG16[]", "no registers"),
-    ("actions=resubmit(^3)", "resubmit(,TABLE)"),
+    ("actions=^resubmit(,)", "resubmit(,TABLE)"),
     ("ip,actions=ct(commit,^alg=ftp)", "`alg` is not supported"),
-    ("ip,actions=ct(zone=^NXM_NX_REG0[0..15])", "not supported"),
+    ("ip,actions=ct(zone=^NXM_NX_REG0[0..7])", "16 bits"),
 ];
 
 #[test]
@@ -127,6 +164,9 @@ fn limits_are_refused_briefly() {
     let backends: String = (1..=257).map(|port| format!("backend=1.1.1.1:{port},")).collect();
     for (text, said) in [
         (format!("actions={}", "1,".repeat(1025)), "more than 1024 actions"),
+        (format!("actions={}", "clone(1,1),".repeat(342)), "more than 1024 actions"),
+        (format!("actions=learn({})", "reg0,".repeat(129)), "more than 128 fields"),
+        (format!("actions=note:{}", "00".repeat(32_769)), "more than 32768 bytes"),
         (format!("{}actions=1", "ip,".repeat(129)), "more than 128 conditions"),
         (format!("actions=ct{}", "(".repeat(60_000)), "nest more than 8"),
         (format!("tcp,actions=ct(commit,balance({backends}))"), "at most 256 backends"),
@@ -171,7 +211,10 @@ fn a_described_packet_has_what_was_asked_for_and_right_checksums() {
 
 /// A rule or a packet, with pieces of others and stray characters put in.
 fn mutated() -> impl Strategy<Value = String> {
-    const RIGHT: [&str; 2] = [
+    const RIGHT: [&str; 5] = [
+        "udp,reg0[3]=1,actions=meter:1,learn(in_port,eth_type=0x800,ip_dst=ip_src,load:udp_src->reg0[0..15],output:reg1)",
+        "group add group_id=1,type=select,bucket=weight:1,watch_port:2,actions=move:reg0[1]->reg1[2],output:\"a,b\"",
+        "meter add meter=1,kbps,burst,bands=type=drop,rate=1,burst_size=2,type=dscp_remark,rate=1,burst_size=1,prec_level=1",
         "ipv6,actions=ct(commit,zone=1,exec(load:1->NXM_NX_CT_MARK[0..3]),nat(src=[::1]-[::2]:5-6,random)),goto_table:1",
         "tcp,tp_dst=1/3,actions=push_vlan:0x8100,set_field:4097->vlan_vid,load:1->NXM_OF_IP_TOS[2],resubmit(,2)",
     ];
@@ -195,6 +238,7 @@ proptest! {
 
     #[test]
     fn no_text_panics_and_errors_are_safe_to_print(text in prop_oneof![9 => mutated(), 1 => "(?s).*"]) {
+        parse(&text).iter().flatten().for_each(printing::assert_reads_back);
         let errors = parse(&text).err().map(|errors| errors.errors).unwrap_or_default();
         for error in errors.into_iter().chain(parse_packet(&text, b"").err()) {
             prop_assert!(error.column <= text.chars().count() + 1);
