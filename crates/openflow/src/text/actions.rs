@@ -173,7 +173,7 @@ impl<'p, 'files> ActionParser<'p, 'files> {
             "sec_quarantine" => return Err(Fault::new(text, "sec_quarantine has no parameters")),
             "learn_neighbour" | "answer_neighbour" | "next_hop" => Action::Discovery(neighbours::parse(name, item)?),
             "set_field" => Assignment::set_field(text, shelf)?.action(known)?,
-            "load" => Assignment::load(text)?.action(known)?,
+            "load" => Assignment::load(text, shelf)?.action(known)?,
             "move" => {
                 let (from, to) = slice::pair(text)?;
                 Action::Move { from: from.source(known)?, to: to.destination(known)? }

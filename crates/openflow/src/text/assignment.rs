@@ -28,13 +28,17 @@ impl<'a> Assignment<'a> {
     }
 
     /// `number->field[]`, `number->field[bit]` or `number->field[first..last]`
-    pub fn load(text: &'a str) -> Parsed<'a, Self> {
+    pub fn load(text: &'a str, shelf: &dyn Shelf) -> Parsed<'a, Self> {
         let (source, destination) = sides(text)?;
         let bits = Bits::parse(destination)?;
         if bits.name.is_port() && !bits.is_whole() {
             return Err(Fault::new(destination, "a part of a port cannot be set"));
         }
-        let (value, mask) = bits.holding(source)?;
+        let (mut value, mut mask) = bits.holding(source)?;
+        if bits.name.is_port() {
+            let number = value.to_string();
+            (value, mask) = bits.name.read(&number, shelf).map_err(|fault| fault.moved(source))?;
+        }
         Ok(Self { target: bits.word, name: bits.name, value, mask })
     }
 

@@ -84,7 +84,7 @@ fn exec<'a>(text: &'a str, known: &Known, shelf: &dyn Shelf, actions: &mut Vec<A
         let item = item?;
         let (target, field, action) = match item.key.to_ascii_lowercase().as_str() {
             "set_field" => set(Assignment::set_field(item.value, shelf)?),
-            "load" => set(Assignment::load(item.value)?),
+            "load" => set(Assignment::load(item.value, shelf)?),
             "move" => {
                 let (from, to) = slice::pair(item.value)?;
                 (to.word, to.name.field, Action::Move { from: from.source(known)?, to: to.slice()? })

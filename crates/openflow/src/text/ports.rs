@@ -7,7 +7,7 @@ use super::error::{Fault, Parsed, quoted};
 use super::value::is_decimal;
 
 /// OpenFlow 1.0 numbers its reserved ports from here on, and Open vSwitch keeps to that.
-pub const FIRST_RESERVED: u32 = 0xff00;
+const FIRST_RESERVED: u32 = 0xff00;
 
 const RESERVED: [(&str, u32); 9] = [
     ("IN_PORT", port::IN_PORT),

@@ -7,7 +7,7 @@ use super::error::{Fault, Parsed, quoted};
 use super::names::{Form, Name};
 use super::needs::{Known, Need};
 use super::scan::split;
-use super::{ports, unsupported, value};
+use super::{unsupported, value};
 
 /// They are numbered as the name has them, which may not be as the key does.
 #[derive(Clone, Copy)]
@@ -52,9 +52,6 @@ impl<'a> Bits<'a> {
     /// The value and the mask, as the key holds them, with which these bits are a number.
     pub fn holding(&self, number: &'a str) -> Parsed<'a, (u128, u128)> {
         let value = value::number(number, self.width)? << self.first;
-        if self.name.is_port() {
-            return Ok((ports::widen(value as u32).into(), self.name.field.ones()));
-        }
         Ok((self.name.place(value), self.name.place(value::ones(self.width) << self.first)))
     }
 

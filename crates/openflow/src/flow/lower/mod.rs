@@ -46,7 +46,9 @@ impl Instruction {
         matches: &Match,
         vocabulary: &mut Vocabulary,
     ) -> Result<Vec<Action>, Refusal> {
-        let (known, is_untagged) = (Known::from(matches), matches.get(Field::VlanTci) == (0, 0xffff));
+        // A client takes what the switch reports. A file's `mod_nw_src`, say, needs less of a match than this would.
+        let known = if vocabulary.files.shelf().is_remote() { Known::ANYTHING } else { Known::from(matches) };
+        let is_untagged = matches.get(Field::VlanTci) == (0, 0xffff);
         let mut lowering =
             Lowering { vocabulary, is_untagged, known, table: Some(table), is_packet_out: false, count: 0 };
         let mut actions = Vec::with_capacity(1);

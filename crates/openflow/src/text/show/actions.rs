@@ -9,7 +9,7 @@ use weir_wire::{Field, Slice};
 use super::values::{Bytes, Masked, Plain, Port, Range, name_in_action};
 use super::{List, call, compound};
 use crate::text::needs::Known;
-use crate::text::{encode_name, ports};
+use crate::text::encode_name;
 
 /// What ends a rule is written as the instruction that it may have been.
 pub fn of_rule(out: &mut String, rule: &Rule, known: Known) -> fmt::Result {
@@ -104,10 +104,6 @@ fn set(out: &mut String, field: Field, value: u128, mask: u128, known: &Known) -
     use Field::*;
     let (word, name) = name_in_action(field, known);
     let (is_whole, is_tag) = (mask == field.ones(), field == VlanTci && value as u16 & VLAN_PRESENT != 0);
-    let is_writable_as_such = match value as u32 {
-        ports::FIRST_RESERVED.. if name.is_port() => value == port::LOCAL.into(),
-        _ => is_whole || name.takes_mask(),
-    };
     let slice = Slice { field, offset: mask.trailing_zeros() as u8, bits: mask.count_ones() as u8 };
     match field {
         _ if is_tag && mask == 0x1fff => write!(out, "mod_vlan_vid:{}", value & 0xfff),
@@ -117,7 +113,7 @@ fn set(out: &mut String, field: Field, value: u128, mask: u128, known: &Known) -
         }
         IpDscp if is_whole => write!(out, "mod_nw_tos:{}", value << 2),
         MplsLabel | MplsTc | MplsTtl if is_whole => write!(out, "set_{}:{value}", field.name()),
-        _ if !is_writable_as_such && mask != 0 && slice.mask() == mask => {
+        _ if !is_whole && !name.takes_mask() && mask != 0 && slice.mask() == mask => {
             write!(out, "load:{:#x}->{}", value >> slice.offset, Range(slice, known))
         }
         _ => write!(out, "set_field:{}->{word}", Masked(name, value, mask)),
