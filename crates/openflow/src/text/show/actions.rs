@@ -8,8 +8,8 @@ use weir_wire::{Field, Slice};
 
 use super::values::{Bytes, Masked, Plain, Port, Range, name_in_action};
 use super::{List, call, compound};
-use crate::text::needs::Known;
 use crate::text::encode_name;
+use crate::text::needs::Known;
 
 /// What ends a rule is written as the instruction that it may have been.
 pub fn of_rule(out: &mut String, rule: &Rule, known: Known) -> fmt::Result {
