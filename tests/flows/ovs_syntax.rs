@@ -117,7 +117,7 @@ const WRONG: &str = "ip priority=65536,actions=2 table=1x,actions=2 TCP,actions=
 const GROUPS: &str = "group_id=0,type=all type=all,group_id=1,bucket=2,bucket=actions=drop,bucket=mod_nw_dst:1.1.1.1,3
     group_id=2,type=select,bucket=weight:5,actions=2,bucket=bucket_id:7,3,bucket=weight=0,watch_port=1,group:1
     group_id=3,type=indirect,bucket=actions=load:1->reg0[3],set_field:53->udp_dst,ct(commit,table=1,nat(dst=1.1.1.1))
-    group_id=4,type=ff,bucket=watch_port:LOCAL,local,bucket=watch_port:any,watch_group:1,resubmit(,1)
+    group_id=4,type=ff,bucket=watch_port:2,local,bucket=watch_port:any,watch_group:1,resubmit(,1)
     group_id=5,type=fast_failover,bucket=watch_port:1,controller";
 const WRONG_GROUPS: &str = "type=all group_id=1 group_id=1,type=some group_id=1,type=indirect group_id=1,type=all,bucket=
     group_id=1,type=indirect,bucket=1,bucket=2 group_id=1,type=all,bucket=weight:5,2 group_id=1,type=ff,bucket=2
@@ -186,8 +186,8 @@ fn rules_mean_what_they_mean_to_open_vswitch() {
     }
     for version in ["OpenFlow10", "OpenFlow13", "OpenFlow15"] {
         let mut rules = rules();
-        // For OpenFlow 1.0, Open vSwitch cannot read back the first, loses the mask of the second, and splits the third.
-        let lossy = ["write_metadata:4,goto_table", ":0->eth_dst", "->ipv6_src"];
+        // For OpenFlow 1.0, Open vSwitch cannot read back the first, loses the mask of the second, and splits the others.
+        let lossy = ["write_metadata:4,goto_table", ":0->eth_dst", "->ipv6_src", "5->ct_label"];
         rules.retain(|rule| version != "OpenFlow10" || !lossy.iter().any(|part| rule.contains(part)));
         // It has no instructions either.
         rules.retain(|rule| version != "OpenFlow10" || !words(&[INSTRUCTIONS]).iter().any(|part| rule.ends_with(part)));
