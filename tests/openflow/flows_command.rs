@@ -45,7 +45,7 @@ fn added_flows_forward_and_their_dump_reads_back() -> Result<()> {
     let own = [
         "cookie=0x7,table=1,priority=9,hard_timeout=900,tcp,app=tls,host=*.a.org \
          actions=meter:1,sec_dpi(patterns=web,policy=discard),verdict(allow),group:1",
-        "table=1,priority=8 actions=clock(zone=UTC),mod_nw_src:10.0.0.1,normal(table=2)",
+        "table=1,priority=8,ip actions=clock(zone=UTC),mod_nw_src:10.0.0.1,normal(table=2)",
     ];
     let others = "group add group_id=1,type=all,bucket=p1\nmeter add meter=1,kbps,bands=type=drop,rate=9";
     rig.lab.write("own.flows", &format!("{}\n{others}", own.join("\n")))?;
@@ -115,12 +115,12 @@ fn a_flow_file_names_the_ports_that_the_switch_has_now() -> Result<()> {
     lab.write("named.flows", file)?;
     let rig = Rig::<2>::start(lab, "--flows named.flows")?;
     wait_for_ping(&rig.hosts[0], rig.hosts[1].ipv4)?;
-    rig.lab.write("named.flows", &format!("{file}priority=40000,in_port=p3,actions=output:p1"))?;
+    rig.lab.write("named.flows", &format!("{file}priority=40000,in_port=p3,actions=mod_nw_ttl:9,output:p1"))?;
     assert_says(&rig.refusal("reload")?, "unknown port `p3`");
     let _third = rig.lab.host(3)?;
     rig.run("port add 7=p3")?;
     rig.run("reload")?;
-    assert_eq!(rig.dumped("in_port=p3")?, ["table=0,priority=40000,in_port=7 actions=output:1"]);
+    assert_eq!(rig.dumped("in_port=p3")?, ["table=0,priority=40000,in_port=7 actions=mod_nw_ttl:9,output:1"]);
     assert_says(&rig.run("trace in_port=p3,arp")?, "forwarded to port 1\n");
     Ok(())
 }
