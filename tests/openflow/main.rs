@@ -1,8 +1,8 @@
 //! The switch under OpenFlow: real controllers, `ovs-ofctl`, and scripts that speak the protocol themselves.
 
 mod connections;
-mod learning;
 mod flows_command;
+mod learning;
 mod mininet;
 mod pipeline;
 mod python;
