@@ -12,6 +12,8 @@ mod events;
 mod isolation;
 #[path = "live/ports.rs"]
 mod ports;
+#[path = "live/queues.rs"]
+mod queues;
 #[path = "live/schema.rs"]
 mod schema;
 #[path = "support/switch.rs"]

@@ -21,7 +21,7 @@ const LAST: u8 = 0;
 
 pub struct Link {
     pub lab: Lab,
-    client: Host,
+    pub client: Host,
     pub server: Host,
     listener: TcpListener,
     _iperf: Process,

@@ -13,6 +13,11 @@ pub enum Target {
     RatioBelow(f64),
     /// A bound on weir's own figure.
     AtMost(f64),
+    /// Bounds on both sides of it.
+    Within {
+        percent: f64,
+        of: f64,
+    },
     None,
 }
 
@@ -86,6 +91,7 @@ impl Figure {
             Target::RatioAtLeast(least) => judge(ratio >= least),
             Target::RatioBelow(bound) => judge(ratio < bound),
             Target::AtMost(most) => judge(weir.median <= most),
+            Target::Within { percent, of } => judge((weir.median / of - 1.0).abs() * 100.0 <= percent),
             Target::None => Verdict::Reported,
         };
         Self { title: title.into(), unit, weir, peer, ratio, target, verdict }
@@ -137,6 +143,7 @@ impl fmt::Display for Figure {
             Target::RatioAtLeast(least) => format!("≥ {least}×"),
             Target::RatioBelow(bound) => format!("< {bound}×"),
             Target::AtMost(most) => format!("≤ {most} {unit}"),
+            Target::Within { percent, of } => format!("{of} {unit} ± {percent} %"),
             Target::None => "none".into(),
         };
         let verdict = match self.verdict {
@@ -150,7 +157,7 @@ impl fmt::Display for Figure {
 }
 
 fn three_digits(value: f64) -> String {
-    let decimals = (2.0 - value.log10().floor()).clamp(0.0, 5.0) as usize;
+    let decimals = if value == 0.0 { 0 } else { (2.0 - value.log10().floor()).clamp(0.0, 5.0) as usize };
     format!("{value:.decimals$}")
 }
 
@@ -180,6 +187,7 @@ mod tests {
             (Target::RatioAtLeast(2.0), 8.0, 7.9),
             (Target::RatioBelow(1.0), 3.9, 4.0),
             (Target::AtMost(9.0), 9.0, 9.1),
+            (Target::Within { percent: 5.0, of: 9.0 }, 9.4, 8.5),
         ] {
             assert_eq!(figure(meets, 4.0, target).verdict, Verdict::Met, "{target:?}");
             assert_eq!(figure(misses, 4.0, target).verdict, Verdict::Short, "{target:?}");

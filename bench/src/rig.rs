@@ -22,7 +22,7 @@ pub struct Rig {
     pub weir: Weir,
     /// Never empty. Whatever is measured on one core runs on the first of these.
     pub cores: Vec<usize>,
-    rounds: usize,
+    pub rounds: usize,
     scratch: TempDir,
     interrupted: Arc<AtomicBool>,
 }

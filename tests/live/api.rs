@@ -133,6 +133,11 @@ fn real_answers_fit_the_description() -> Result<()> {
         (r#"PUT /v1/ports/0 {"interface":"tap:new"}"#, 400),
         (r#"PUT /v1/ports/3 {"interface":"absent"}"#, 422),
         (r#"PUT /v1/ports/LOCAL {"interface":"tap:new"}"#, 200),
+        (r#"PUT /v1/ports/LOCAL/queues {"rate":1000000,"queues":[{"queue":1,"min":8000}]}"#, 200),
+        (r#"PUT /v1/ports/LOCAL/queues {"rate":1000000,"queues":[{"queue":1,"min":2000000}]}"#, 400),
+        ("GET /v1/status", 200),
+        ("DELETE /v1/ports/2/queues", 200),
+        ("DELETE /v1/ports/3/queues", 404),
         ("DELETE /v1/ports/LOCAL", 200),
         ("DELETE /v1/ports/3", 404),
         ("POST /v1/stop", 202),
@@ -140,7 +145,11 @@ fn real_answers_fit_the_description() -> Result<()> {
         let (answer, words) = (call(&lab, request)?, request.splitn(3, ' ').collect::<Vec<_>>());
         assert_eq!(answer.status, status, "{request}: {}", answer.body);
         let is_it = |(method, path, _): &&mut (String, &String, _)| {
-            *method == words[0] && words[1].starts_with(path.trim_end_matches("{port}").trim_end_matches("{address}"))
+            let (start, end) = path
+                .split_once('{')
+                .map_or((path.as_str(), ""), |(start, rest)| (start, rest.split_once('}').unwrap_or_default().1));
+            let rest = words[1].strip_prefix(start).filter(|_| *method == words[0]);
+            rest.is_some_and(|rest| &rest[rest.find('/').unwrap_or(rest.len())..] == end || rest.starts_with('?'))
         };
         let (_, _, operation) =
             operations.iter_mut().find(is_it).with_context(|| format!("{request} is not described"))?;

@@ -7,6 +7,7 @@ mod load;
 mod memory;
 mod openflow;
 mod policy;
+mod queues;
 mod rates;
 mod signatures;
 
@@ -56,6 +57,8 @@ pub enum Benchmark {
     Kernel,
     /// Flow-mods per second and the round trip of a packet-in, with and without TLS
     Openflow,
+    /// Guaranteed rates, beside a flood and as connections change queues, against HTB
+    Queues,
 }
 
 impl Benchmark {
@@ -77,6 +80,7 @@ impl Benchmark {
             Self::Openflow => openflow::run(rig),
             Self::Live => live::run(rig),
             Self::Kernel => kernel::run(rig, FIREWALL_RULES),
+            Self::Queues => queues::run(rig),
         }
     }
 }

@@ -2,8 +2,8 @@
 //!
 //! This is deficit round robin, with a shorter line for connections that had nothing waiting, as in RFC 8290. There a
 //! connection shares a bucket with others. Here each has its own *flow*, so that it can change queues by itself. A flood
-//! of ever new tuples would then never let the short line end. So the two lines take turns, and for overflow all of the
-//! short one counts as one connection.
+//! of ever new tuples would then never let the short line end. So the two lines take turns, for overflow all of the
+//! short one counts as one connection, and a second frame gets a connection out of it while it is the longer.
 
 use std::collections::{BTreeMap, VecDeque};
 
@@ -85,6 +85,9 @@ impl<T> Fair<T> {
         flow.frames.push_back(waiting);
         if flow.waiting.bytes > most {
             self.fattest = connection;
+        }
+        if flow.frames.len() > 1 && flow.place.0 == NEW && self.lines[NEW].len() > self.lines[OLD].len() + 1 {
+            self.end_turn(connection);
         }
     }
 

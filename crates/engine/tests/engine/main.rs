@@ -23,6 +23,7 @@ mod meters;
 mod nat;
 mod neighbours;
 mod pickup;
+mod queues;
 mod reject;
 mod rig;
 mod shortcuts;

@@ -58,6 +58,8 @@ fn actions() -> impl Strategy<Value = Vec<Action>> {
         Action::DecTtl,
         Action::DecTtl,
         Action::CtClear,
+        Action::SetQueue(1),
+        Action::PopQueue,
         Action::Set { field: Field::IpTtl, value: 0, mask: 4 },
         set(Field::TpDst, 2),
         set(Field::Reg0, 1),

@@ -280,6 +280,7 @@ impl Policy {
         keys.push(format!("action: {}", rule.action.name()));
         let profiles: Vec<_> = rule.inspect.iter().map(|&at| values::scalar(&self.profiles[at].name)).collect();
         keys.extend((!profiles.is_empty()).then(|| format!("inspect: {}", list(&profiles))));
+        keys.extend(rule.queue.iter().map(|(name, _)| format!("queue: {}", values::scalar(name))));
         let options = [
             ("audit", rule.audit),
             ("midstream", rule.midstream && rule.action == Action::Allow),

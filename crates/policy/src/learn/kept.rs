@@ -23,7 +23,7 @@ pub struct Kept {
     pub non_ip: Ranges,
     /// What a group cannot be called, and a rule.
     pub taken: BTreeSet<String>,
-    /// The rules that deny or inspect, which learning cannot bring back.
+    /// The rules that deny, inspect or choose a queue, which learning cannot bring back.
     pub lost: Vec<String>,
     /// Any port may hand out leases, so their names prove nothing.
     pub doubts_dhcp: bool,
@@ -37,7 +37,8 @@ impl Kept {
             Some((_, Yaml::Map(entries))) => entries.clone(),
             _ => Vec::new(),
         };
-        let is_special = |rule: &&crate::Rule| rule.action != Action::Allow || !rule.inspect.is_empty();
+        let is_special =
+            |rule: &&crate::Rule| rule.action != Action::Allow || !rule.inspect.is_empty() || rule.queue.is_some();
         let sections: Vec<_> = file.iter().filter(|(key, _)| !REPLACED.contains(&key.as_str())).cloned().collect();
         let mut kept = Self {
             groups: entries("groups"),

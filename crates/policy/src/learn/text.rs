@@ -125,7 +125,11 @@ impl Document<'_> {
         if !self.kept.lost.is_empty() {
             writeln!(out, "#")?;
             let lost = listed(self.kept.lost.iter(), 2 * SHOWN);
-            write_comment(out, "", &format!("Rules in force that deny or inspect are not carried over: {lost}."))?;
+            write_comment(
+                out,
+                "",
+                &format!("Rules in force that deny, inspect or choose a queue are not carried over: {lost}."),
+            )?;
         }
         Ok(())
     }
