@@ -6,6 +6,7 @@ mod learning;
 mod mininet;
 mod pipeline;
 mod python;
+mod queues;
 mod rig;
 #[path = "../support/switch.rs"]
 #[allow(dead_code, reason = "other tests use the rest")]
