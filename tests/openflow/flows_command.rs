@@ -48,7 +48,7 @@ fn added_flows_forward_and_their_dump_reads_back() -> Result<()> {
         "table=1,priority=8,ip actions=clock(zone=UTC),mod_nw_src:10.0.0.1,normal(table=2)",
     ];
     let others = "group add group_id=1,type=all,bucket=p1\nmeter add meter=1,kbps,bands=type=drop,rate=9";
-    rig.lab.write("own.flows", &format!("{}\n{others}", own.join("\n")))?;
+    rig.lab.write("own.flows", format!("{}\n{others}", own.join("\n")))?;
     assert_eq!(rig.run("flows add --file own.flows")?, "added 2 flows, 1 group, 1 meter\n");
     assert_eq!(rig.dumped("table=1")?, own);
 
@@ -74,7 +74,7 @@ fn one_refused_flow_keeps_all_out() -> Result<()> {
         ("server_dns=a.org,actions=1", "no DNS server is trusted"),
         ("actions=output:p9", "the ports are p1, p2"),
     ] {
-        rig.lab.write("many.flows", &format!("{good}{bad}\n"))?;
+        rig.lab.write("many.flows", format!("{good}{bad}\n"))?;
         let refusal = rig.refusal("flows add --file many.flows")?;
         assert_says(&refusal, "many.flows:2001:");
         assert_says(&refusal, said);
@@ -115,7 +115,7 @@ fn a_flow_file_names_the_ports_that_the_switch_has_now() -> Result<()> {
     lab.write("named.flows", file)?;
     let rig = Rig::<2>::start(lab, "--flows named.flows")?;
     wait_for_ping(&rig.hosts[0], rig.hosts[1].ipv4)?;
-    rig.lab.write("named.flows", &format!("{file}priority=40000,in_port=p3,actions=mod_nw_ttl:9,output:p1"))?;
+    rig.lab.write("named.flows", format!("{file}priority=40000,in_port=p3,actions=mod_nw_ttl:9,output:p1"))?;
     assert_says(&rig.refusal("reload")?, "unknown port `p3`");
     let _third = rig.lab.host(3)?;
     rig.run("port add 7=p3")?;
