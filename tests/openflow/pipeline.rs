@@ -121,3 +121,23 @@ fn a_closed_port_stops_connections_in_the_kernel_too() -> Result<()> {
     assert_says(&rig.ofctl("dump-ports-desc", "")?, "speed: 10000 Mbps now");
     Ok(())
 }
+
+#[test]
+fn a_flow_mod_recalls_from_the_kernel_only_what_it_changes_and_does_so_before_its_barrier() -> Result<()> {
+    needs_root!();
+    let rig = start::<3>(&format!("{BACK}priority=1,in_port=1,udp,actions=2"), "")?;
+    let (talk, third) = (offloaded(&rig)?, RawSocket::open(&rig.hosts[2], "eth0")?);
+    let before = count(&rig.weir, "/kernel/forwarded");
+    // These outrank the connection's rule and overlap it, so its route is made again, and found the same.
+    for host in 1..6 {
+        rig.ofctl("add-flow", &format!("priority=9,udp,nw_dst=192.0.2.{host},actions=drop"))?;
+        talk.talk()?;
+    }
+    assert_eq!(count(&rig.weir, "/kernel/forwarded") - before, 10);
+
+    rig.ofctl("add-flow", "priority=9,in_port=1,udp,actions=3")?;
+    talk.ends()[0].send(b"the new way")?;
+    third.receive(|frame| frame.ends_with(b"the new way"))?;
+    assert_says(&rig.ofctl("dump-flows", "out_port=3")?, "n_packets=1,");
+    Ok(())
+}
