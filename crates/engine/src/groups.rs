@@ -11,6 +11,7 @@ use foldhash::{HashMap, HashSet};
 use weir_wire::{Field, Packet};
 
 use crate::action_set::ActionSet;
+use crate::balance::pool_of;
 use crate::balance::rendezvous::{absorb, endpoint, waiting_time};
 use crate::by_id::ById;
 use crate::shared::Counters;
@@ -106,6 +107,9 @@ impl Groups {
             return Err(GroupError::BadBucket("an indirect group has exactly one bucket"));
         } else if !group.buckets.iter().all(|bucket| ActionSet::default().write(&bucket.actions)) {
             return Err(GroupError::BadBucket("a bucket has too many actions"));
+        } else if group.actions().any(|action| pool_of(action).is_some()) {
+            // Pools are checked and reported by their rules.
+            return Err(GroupError::BadBucket("`balance` cannot stand in a bucket: resubmit to a flow that has it"));
         } else if self.would_loop(&group) {
             return Err(GroupError::Loop);
         }

@@ -45,6 +45,12 @@ impl Worker {
         if !edits.clusters.is_empty() {
             state.inspectors.install(&new.clusters, edits.clusters.iter().copied());
         }
+        let is_afresh =
+            |&at: &u32| new.clusters.get(at).zip(old.clusters.get(at)).is_some_and(|(new, old)| new.starts_afresh(old));
+        // The rules that feed it have not changed, but their routes may keep packets from it.
+        if edits.clusters.iter().any(is_afresh) {
+            state.journal.note_upheaval(new.revision);
+        }
         if !old.groups.is_same(&new.groups) {
             state.journal.note_regrouping(new.revision);
         }

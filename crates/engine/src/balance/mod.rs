@@ -23,7 +23,8 @@ use weir_wire::Tuple;
 pub(crate) use lanes::Lanes;
 pub use lanes::{Plan, Steer};
 
-use crate::{Action, Connection, Flow, Nat, Note, Phase, Rule};
+use crate::pipeline::Step;
+use crate::{Action, Connection, Flow, Nat, Note, Phase};
 
 /// In one pool. Choosing takes time in proportion.
 pub const MAX_BACKENDS: usize = 256;
@@ -109,12 +110,13 @@ pub struct Pools {
 }
 
 impl Pools {
-    pub(crate) fn include(this: &mut Arc<Self>, number: u32, rule: &Rule) {
-        pools_of(rule).for_each(|pool| Arc::make_mut(this).add(number as usize, pool));
+    /// Those of a rule's program are the ones that packets ask. It may stem from another rule with equal actions.
+    pub(crate) fn include(this: &mut Arc<Self>, number: u32, program: &[Step]) {
+        pools_of(program).for_each(|pool| Arc::make_mut(this).add(number as usize, pool));
     }
 
-    pub(crate) fn exclude(this: &mut Arc<Self>, number: u32, rule: &Rule) {
-        if pools_of(rule).next().is_some() {
+    pub(crate) fn exclude(this: &mut Arc<Self>, number: u32, program: &[Step]) {
+        if pools_of(program).next().is_some() {
             let mut rest = Self::default();
             this.iter().filter(|&(rule, _)| rule != number as usize).for_each(|(rule, pool)| rest.add(rule, pool));
             *this = Arc::new(rest);
@@ -143,11 +145,16 @@ impl Pools {
     }
 }
 
-fn pools_of(rule: &Rule) -> impl Iterator<Item = &Arc<Pool>> {
-    rule.actions.iter().flat_map(Action::within).filter_map(|action| match action {
+fn pools_of(program: &[Step]) -> impl Iterator<Item = &Arc<Pool>> {
+    let actions = program.iter().filter_map(|step| if let Step::Act(action) = step { Some(action) } else { None });
+    actions.flat_map(Action::within).filter_map(pool_of)
+}
+
+pub(crate) fn pool_of(action: &Action) -> Option<&Arc<Pool>> {
+    match action {
         Action::Ct(ct) if let Some(Nat::Balance(pool)) = &ct.nat => Some(pool),
         _ => None,
-    })
+    }
 }
 
 fn destination(tuple: &Tuple) -> SocketAddr {

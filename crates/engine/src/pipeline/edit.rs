@@ -58,7 +58,7 @@ impl Pipeline {
         let place = kept.filter(|kept| is_clause(&kept.rule) == is_clause(&rule)).map(|kept| kept.rank);
         let replaced = old.and_then(|old| self.take_out(old, place.is_none(), edits));
         let (table, rank) = (usize::from(rule.table), place.unwrap_or(Rank::new(rule.priority, self.serials)));
-        Pools::include(&mut self.pools, number, &rule);
+        Pools::include(&mut self.pools, number, &program);
         self.rules.replace(number, Some(Entry { rule: Arc::new(rule), program, rank, born, changed }));
         if place.is_none() {
             self.serials += 1;
@@ -85,7 +85,7 @@ impl Pipeline {
         if leaves_table {
             self.tables[usize::from(entry.rule.table)].remove(Ranked { rank: entry.rank, number }, &entry.rule);
         }
-        Pools::exclude(&mut self.pools, number, &entry.rule);
+        Pools::exclude(&mut self.pools, number, &entry.program);
         edits.rules.push(number);
         Some(entry)
     }

@@ -110,7 +110,7 @@ impl Pipeline {
         };
         let rules = Rules::new(rules.into_iter().zip(programs).zip(0..).map(entry));
         let mut pools = Arc::default();
-        rules.numbered().for_each(|(number, rule)| Pools::include(&mut pools, number, rule));
+        rules.entries().for_each(|(number, entry)| Pools::include(&mut pools, number, &entry.program));
         let mut pipeline = Self {
             epoch,
             revision: epoch,

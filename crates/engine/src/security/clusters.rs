@@ -238,6 +238,11 @@ fn new_key() -> u64 {
 }
 
 impl Cluster {
+    /// Whether actions that only feed it must show it packets again, which the `earlier` one had no use for.
+    pub(crate) fn starts_afresh(&self, earlier: &Self) -> bool {
+        self.feeders > 0 && self.shared.is_some() && (earlier.shared.is_none() || earlier.key != self.key)
+    }
+
     /// Makes what workers share, for its members as they are now.
     fn renew(&mut self, number: u32) -> Result<(), String> {
         let actions: Vec<SecurityAction> = self.members.iter().map(|(_, action)| action.clone()).collect();

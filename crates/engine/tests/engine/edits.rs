@@ -1,9 +1,11 @@
 //! Tables that are changed a rule at a time, against pipelines that are built whole.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use proptest::prelude::*;
 use proptest::sample::Index;
+use weir_engine::security::*;
 use weir_engine::*;
 use weir_wire::Field;
 use weir_wire::build::Draft;
@@ -305,4 +307,74 @@ fn every_table_can_be_reached_and_filled() {
     assert_eq!(edited.rig.fate(1, &to(1)), "no_rule");
     edited.put(rule(255, 0, all(), [Action::Output(2)]));
     assert_eq!(edited.rig.ports(1, &to(1)), [2]);
+}
+
+#[test]
+fn health_reaches_the_pool_that_packets_use() {
+    let balancing = |port: u32| {
+        let pool = "balance(backend=10.0.0.7:1,backend=10.0.0.8:1)";
+        flows(&format!("in_port={port},udp,actions=ct(commit,{pool}),4")).remove(0)
+    };
+    let rewrite: fn(&mut Edited, Rule) = |edited, same| _ = edited.put(same);
+    let remove_its_twin: fn(&mut Edited, Rule) = |edited, _| edited.remove(0);
+    for change in [rewrite, remove_its_twin] {
+        let mut edited = Edited::new(Caching::Always, vec![balancing(2), balancing(1)]);
+        change(&mut edited, balancing(1));
+        let pipeline = edited.rig.workers[0].pipeline();
+        pipeline.pools().iter().for_each(|(_, pool)| pool.backends[0].set_healthy(false));
+        for port in 1..40 {
+            let frame = edited.rig.pass(1, &Draft::udp(V4.at(1, port), V4.at(2, 1))).unwrap();
+            assert_eq!(read(&frame, |packet| packet.key.get(Field::Ipv4Dst)), 0x0a00_0008);
+        }
+    }
+}
+
+#[test]
+fn a_route_is_not_spared_when_a_cluster_that_it_feeds_gets_its_first_member() {
+    let watching = |port, ids| rule(0, 1, from_port(port), [glance(ids), Action::Output(3 - port)]);
+    let mut edited = Edited::new(Caching::Always, vec![watching(1, "10+20"), rule(0, 0, all(), [Action::Output(1)])]);
+    edited.rig.ports(1, &to(1));
+    edited.rig.ports(2, &Draft::udp(V4.at(2, 1), V4.at(1, 1)));
+    let route = |edited: &mut Edited| edited.rig.workers[0].route(0, Side::First, &envelope(1, &to(1)));
+    let mut before = route(&mut edited).unwrap();
+    edited.put(watching(2, "10"));
+    assert!(!edited.rig.workers[0].is_spared(&mut before));
+    assert!(route(&mut edited).is_none());
+}
+
+/// It wants to see one packet of each connection.
+struct Glance;
+
+impl Detector for Glance {
+    const NAME: &'static str = "sec_glance";
+    const PARAMETERS: &'static [&'static str] = &[];
+    type Settings = ();
+    type Cluster = ();
+
+    fn settings(_: &Parameters, _: &mut Files) -> Result<(), ParameterError> {
+        Ok(())
+    }
+
+    fn effects(_: &(), _: By) -> Effects {
+        Effects { tracks: true, ..Effects::default() }
+    }
+
+    fn cluster(_: &[Member<()>], _: Option<&()>) -> Result<(), String> {
+        Ok(())
+    }
+
+    fn start(_: Arc<()>, _: Seat, _: Option<Self>) -> Self {
+        Self
+    }
+
+    fn feed(&mut self, subject: &mut Subject) {
+        subject.finish();
+    }
+
+    fn judge(&mut self, _: usize, _: &mut Subject) {}
+}
+
+fn glance(ids: &str) -> Action {
+    let files = &mut Files::new(|_| Err(String::new()));
+    Action::Security(Registration::of::<Glance>().action(&Parameters(&[("id", ids)]), files).unwrap())
 }

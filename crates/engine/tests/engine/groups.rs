@@ -323,3 +323,10 @@ proptest! {
         prop_assert_eq!(fast, plain);
     }
 }
+
+#[test]
+fn a_bucket_cannot_balance() {
+    let actions = flows("udp,actions=ct(commit,balance(backend=10.0.0.7:1))").remove(0).actions;
+    let group = Group { id: 1, kind: Kind::All, buckets: vec![Bucket { actions, ..Bucket::default() }], since: 0 };
+    assert!(matches!(Groups::default().put(group), Err(GroupError::BadBucket(why)) if why.contains("`balance`")));
+}
