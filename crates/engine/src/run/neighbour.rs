@@ -46,12 +46,12 @@ impl<R: Recorder> Run<'_, '_, R> {
 
     fn answer_neighbour(&mut self, mac: Mac) {
         let Some(answer) = self.message().and_then(|message| message.answer(mac)) else { return };
-        let (in_port, answer) = (self.frame.meta.in_port, tagged(answer, &self.arrival_tags()));
+        let (meta @ Meta { in_port, .. }, answer) = (self.arrival_meta(), tagged(answer, &self.arrival_tags()));
         self.before_edit();
         self.fate.sent = true;
         self.recorder.note(|| Note::Sent { port: in_port, frame: answer.clone() });
         if R::MODE == Mode::Forward {
-            self.outbox.send_copy(Destination::Port(in_port), &answer, self.frame.meta.of_answer());
+            self.outbox.send_copy(Destination::Port(in_port), &answer, meta.of_answer());
         }
     }
 
@@ -106,8 +106,8 @@ impl<R: Recorder> Run<'_, '_, R> {
     /// `waiter` is the packet's connection, if the packet is to wait for the answer.
     #[cold]
     fn ask(&mut self, neighbour: Neighbour, (mac, table): (Mac, u8), waiter: Option<(u32, Side)>) {
-        let (now, tags) = (self.state.now, self.arrival_tags());
-        let inquiry = self.state.switch.neighbours.ask(neighbour, now, || self.as_it_came(waiter?, &tags));
+        let (now, tags, meta) = (self.state.now, self.arrival_tags(), self.arrival_meta());
+        let inquiry = self.state.switch.neighbours.ask(neighbour, now, || self.as_it_came(waiter?, &tags, meta));
         if inquiry.waits {
             // It is counted when it runs again, or is given up.
             self.fate.weight = Traffic::default();
@@ -132,9 +132,9 @@ impl<R: Recorder> Run<'_, '_, R> {
     }
 
     /// Takes back the translation and any change of tags.
-    fn as_it_came(&self, (slot, side): (u32, Side), tags: &[u8]) -> Option<Waiter> {
+    fn as_it_came(&self, (slot, side): (u32, Side), tags: &[u8], meta: Meta) -> Option<Waiter> {
         let (mut storage, headers) = (Vec::new(), &mut self.prepared.headers.clone());
-        let frame = &mut Frame::copy_into(&mut storage, self.frame.bytes(), self.frame.meta);
+        let frame = &mut Frame::copy_into(&mut storage, self.frame.bytes(), meta);
         let tuple = self.state.connections.get(slot).tuple(side);
         let id = tuple.is_icmp().then_some(if side == Side::First { tuple.src_port } else { tuple.dst_port });
         Editor { frame, headers }.translate(&tuple, id);
@@ -189,9 +189,9 @@ impl super::State {
     fn aside(&mut self, run: impl FnOnce(&mut Self)) {
         let (tracks, refusals) = (std::mem::take(&mut self.tracks), std::mem::take(&mut self.refusals));
         let verdicts = (self.docket.latest.take(), self.docket.delivered.take());
-        let action_set = std::mem::take(&mut self.action_set);
+        let pending = (std::mem::take(&mut self.action_set), std::mem::take(&mut self.stack));
         run(self);
-        self.action_set = action_set;
+        (self.action_set, self.stack) = pending;
         (self.tracks, self.refusals, (self.docket.latest, self.docket.delivered)) = (tracks, refusals, verdicts);
     }
 }

@@ -7,12 +7,13 @@ use std::net::{IpAddr, SocketAddr};
 
 use weir_wire::build::{Draft, Mac};
 use weir_wire::numbers::tcp::{ACK, RST};
-use weir_wire::{Editor, Frame, Packet, Tuple};
+use weir_wire::{Editor, Frame, Meta, Packet, Tunnel, Tuple};
 
 use super::copies::Flood;
 use super::{Mode, Recorder, Run, Stop};
 use crate::connections::{Key, Role};
 use crate::folding::{Rate, Tokens};
+use crate::queues::DEFAULT_QUEUE;
 use crate::{Destination, Note, Side};
 
 /// The type and code of "administratively prohibited", for IPv4 and IPv6.
@@ -29,6 +30,8 @@ pub struct Refusals {
     tokens: Tokens,
     /// The addresses and tags of the running packet, from before an action could change them.
     link: Vec<u8>,
+    /// And its tunnel.
+    tunnel: Tunnel,
 }
 
 impl<R: Recorder> Run<'_, '_, R> {
@@ -37,6 +40,7 @@ impl<R: Recorder> Run<'_, '_, R> {
         if !std::mem::replace(&mut self.has_kept_link, true) {
             let length = usize::from(self.prepared.headers.layout.network).saturating_sub(2);
             self.frame.bytes().get(..length).unwrap_or_default().clone_into(&mut self.state.refusals.link);
+            self.state.refusals.tunnel = self.frame.meta.tunnel;
         }
     }
 
@@ -44,6 +48,12 @@ impl<R: Recorder> Run<'_, '_, R> {
     pub(super) fn arrival_link(&mut self) -> &[u8] {
         self.keep_link();
         &self.state.refusals.link
+    }
+
+    /// Likewise, without the tunnel and the queue that actions have chosen.
+    pub(super) fn arrival_meta(&mut self) -> Meta {
+        self.keep_link();
+        Meta { tunnel: self.state.refusals.tunnel, queue: DEFAULT_QUEUE, ..self.frame.meta }
     }
 
     /// The action.
@@ -73,13 +83,13 @@ impl<R: Recorder> Run<'_, '_, R> {
                 .translate(&sent, sent.is_icmp().then_some(sent.src_port));
         }
         let Some(answer) = refusal(&Packet::new(&frame, &headers), self.arrival_link()) else { return };
-        let in_port = frame.meta.in_port;
+        let meta @ Meta { in_port, .. } = self.arrival_meta();
         self.is_answered = true;
         self.recorder.note(|| Note::Answered { port: in_port, frame: answer.clone() });
         if R::MODE == Mode::Forward {
             // The outbox finds a frame's outputs only while they are its latest.
             self.before_edit();
-            self.outbox.send_copy(Destination::Port(in_port), &answer, frame.meta.of_answer());
+            self.outbox.send_copy(Destination::Port(in_port), &answer, meta.of_answer());
         }
     }
 }

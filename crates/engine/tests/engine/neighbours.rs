@@ -153,3 +153,25 @@ fn a_later_copy_may_give_a_tentative_connection_its_mapping() {
     let sent = Rig::new(vec![rule(0, 0, all(), actions)]).send(1, &Draft::udp(V4.at(1, 4000), V4.at(2, 53)).finish());
     assert_eq!(sent.iter().map(|(_, frame)| ends(frame).0).collect::<Vec<_>>(), [V4.at(1, 4000), V4.at(100, 4000)]);
 }
+
+#[test]
+fn a_probe_leaves_the_stack_of_its_packet_alone() {
+    let mut rig = switch(V4, 1);
+    let mut rules = rig.workers[0].pipeline().rules().to_vec();
+    let slice = weir_wire::Slice::whole(Field::IpTtl);
+    for rule in rules.iter_mut().filter(|rule| rule.table == 2) {
+        rule.actions.splice(0..0, [Action::Push(slice), set(Field::IpTtl, 1)]);
+        rule.actions.insert(3, Action::Pop(slice));
+    }
+    rig.reload(rules);
+    rig.send(2, &answer(V4.host(2), mac_for(V4.host(2))));
+    let mut probes = 0;
+    for _ in 0..60 {
+        let (asked, data): (Sent, Sent) =
+            rig.send(1, &request(V4, 80)).into_iter().partition(|it| message(&it.1).is_some());
+        probes += asked.len();
+        assert!(data.iter().all(|(_, frame)| read(frame, |packet| packet.key.get(Field::IpTtl)) > 1));
+        rig.wait(11);
+    }
+    assert!(probes > 0);
+}

@@ -37,7 +37,8 @@ fn fragments_with_different_keys_do_not_meet() {
 
 #[test]
 fn an_answer_goes_back_to_the_sender() {
-    let mut rig = Rig::new(vec![rule(0, 1, all(), [Action::Reject])]);
+    let elsewhere = [set(Field::TunnelId, 6), set(Field::TunnelDst, 30), Action::Reject];
+    let mut rig = Rig::new(vec![rule(0, 1, all(), elsewhere)]);
     let mut storage = Vec::new();
     let mut frames = [Frame::copy_into(&mut storage, &datagram().finish(), by_tunnel(&rig, 5))];
     rig.workers[0].process(&mut frames, &mut rig.outbox);
