@@ -10,6 +10,9 @@ use super::{Mode, Prepared, Recorder, Run, Settled, Stop};
 use crate::connections::{Arrival, Connection, Key, Role, Visit};
 use crate::{Action, Ct, Nat, Note, Reason, Side, ct_state, slices};
 
+/// Each `ct()` looks through them, and in a loop that changes the tuple each adds one.
+const MAX_VISITS: usize = 4096;
+
 /// The visits of the packet that is running.
 #[derive(Default)]
 pub struct Tracks {
@@ -266,6 +269,9 @@ impl<R: Recorder> Run<'_, '_, R> {
     pub(super) fn track(&mut self, ct: &Ct) -> Result<(), Stop> {
         if let Some(flaw) = self.prepared.headers.layout.flaw {
             return Err(self.stop_for(flaw));
+        }
+        if self.state.tracks.visits.len() >= MAX_VISITS && R::MODE != Mode::Probe {
+            return Err(self.stop(Reason::TooManyLookups));
         }
         let zone = match ct.zone_from {
             None => ct.zone,

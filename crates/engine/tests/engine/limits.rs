@@ -67,3 +67,10 @@ fn closed_connections_do_not_count_against_their_source() {
         assert_eq!(rig.fate(1, &Draft::tcp(client, server).flags(RST).seq(1001)), "passed");
     }
 }
+
+#[test]
+fn a_loop_that_tracks_ever_new_tuples_ends_early() {
+    let mut rig = Rig::of(&format!("ip,actions={}resubmit(,0)", "mod_nw_dst:10.0.0.9,ct,".repeat(64)));
+    assert_eq!(rig.fate(1, &Draft::udp(V4.at(1, 1), V4.at(2, 2))), "too_many_lookups");
+    assert_eq!(rig.workers[0].rule_counters()[0].packets, 4096 / 64 + 1);
+}
