@@ -56,7 +56,7 @@ impl Device for Live {
             number: link.number,
             mac: link.mac.unwrap_or_default(),
             config: link.config,
-            has_link: link.state == LinkState::Up,
+            has_link: matches!(link.state, LinkState::Up | LinkState::Moved),
             speed: link.speed.unwrap_or(0),
             name: link.interface.name,
         };
@@ -103,11 +103,12 @@ impl Device for Live {
 fn stats(number: u32, counters: &PortCounters) -> PortStats {
     let mut stats = PortStats { number, received: counters.received, sent: counters.sent, ..PortStats::default() };
     for (reason, packets) in counters.drops() {
+        use PortDrop::*;
         *match reason {
-            PortDrop::RxOverrun | PortDrop::RxBlocked => &mut stats.receive_drops,
-            PortDrop::RxOversize | PortDrop::Offload => &mut stats.receive_errors,
-            PortDrop::TxOversize | PortDrop::TxError => &mut stats.send_errors,
-            _ => &mut stats.send_drops,
+            RxOverrun | RxBlocked | TunnelForeign => &mut stats.receive_drops,
+            RxOversize | Offload | TunnelMalformed => &mut stats.receive_errors,
+            LinkDown | TxBlocked | TxQueueFull | QueueFull | QueueDelay => &mut stats.send_drops,
+            TxOversize | TxError | TxNoRoute | TunnelNoRemote | TunnelLoop => &mut stats.send_errors,
         } += packets;
     }
     stats
