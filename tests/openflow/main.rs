@@ -1,10 +1,12 @@
 //! The switch under OpenFlow: real controllers, `ovs-ofctl`, and scripts that speak the protocol themselves.
 
 mod connections;
+mod faucet;
 mod flows_command;
 mod learning;
 mod mininet;
 mod pipeline;
+mod protocol;
 mod python;
 mod queues;
 mod rig;
