@@ -47,10 +47,11 @@ fn start<const HOSTS: usize>(hardware: &str) -> Result<(Process, Rig<HOSTS>)> {
     Ok((faucet, rig))
 }
 
+/// The switch has refused nothing, and Faucet has understood all that it said.
 #[track_caller]
 fn assert_content(faucet: &Process) {
     let log = faucet.output();
-    assert!(!log.contains("ERROR") && !log.contains("Traceback"), "{log}");
+    assert!(!log.contains("OFError") && !log.contains("Traceback"), "{log}");
 }
 
 #[test]

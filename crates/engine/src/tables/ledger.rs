@@ -9,6 +9,8 @@ use crate::{Match, Pipeline};
 
 pub struct Ledger {
     numbers: HashMap<(u8, u16, Match), u32>,
+    /// Cookies with their rules, once one has been asked for.
+    pub cookies: Option<BTreeSet<(u64, u32)>>,
     /// Each table's guards are the first of these.
     concerns: BTreeSet<(u8, Concern, Rank)>,
     pub survey: Survey,
@@ -32,6 +34,7 @@ impl Ledger {
         let rules = pipeline.rules();
         let mut ledger = Self {
             numbers: HashMap::default(),
+            cookies: None,
             concerns: BTreeSet::new(),
             survey: Survey::of(pipeline),
             departures: 0,
@@ -51,11 +54,13 @@ impl Ledger {
 
     pub fn enter(&mut self, number: u32, Entry { rule, rank, .. }: &Entry) {
         self.numbers.insert((rule.table, rule.priority, rule.matches.clone()), number);
+        self.cookies.iter_mut().for_each(|cookies| _ = cookies.insert((rule.cookie, number)));
         self.concerns.extend(Concern::of(rule).map(|concern| (rule.table, concern, *rank)));
     }
 
     pub fn strike(&mut self, Entry { rule, rank, .. }: &Entry) {
-        self.numbers.remove(&(rule.table, rule.priority, rule.matches.clone()));
+        let number = self.numbers.remove(&(rule.table, rule.priority, rule.matches.clone()));
+        self.cookies.iter_mut().zip(number).for_each(|(cookies, number)| _ = cookies.remove(&(rule.cookie, number)));
         Concern::of(rule).inspect(|&concern| _ = self.concerns.remove(&(rule.table, concern, *rank)));
     }
 

@@ -60,6 +60,13 @@ impl Tables {
         of_one.map(move |number| (number, &rules[number as usize])).chain(of_all)
     }
 
+    /// The rules with this cookie.
+    pub fn with_cookie(&mut self, cookie: u64) -> Vec<u32> {
+        let (ledger, draft) = self.open();
+        let index = || draft.rules().numbered().map(|(number, rule)| (rule.cookie, number)).collect();
+        ledger.cookies.get_or_insert_with(index).range((cookie, 0)..=(cookie, u32::MAX)).map(|it| it.1).collect()
+    }
+
     pub fn count(&self, table: u8) -> usize {
         self.draft.table(table).len()
     }

@@ -68,7 +68,7 @@ impl Edit<'_> {
         let selection = Selection { table, matches, cookie, cookie_mask, out_port, out_group };
         match change.command {
             flow::MODIFY_STRICT | flow::DELETE_STRICT => selection.strictly(self.tables, change.priority),
-            _ => selection.loosely(self.tables).map(|(number, _)| number).collect(),
+            _ => selection.loosely(self.tables),
         }
     }
 

@@ -17,10 +17,16 @@ pub(super) struct Selection {
 
 impl Selection {
     /// The flows that ask for at least what the match asks for.
-    pub fn loosely<'a>(&self, tables: &'a Tables) -> impl Iterator<Item = (u32, &'a Rule)> {
-        let rules = tables.rules(Some(self.table).filter(|&table| table != ALL_TABLES));
-        rules
-            .filter(|(_, rule)| self.has_cookie(rule) && covers(&self.matches, &rule.matches) && self.has_outputs(rule))
+    pub fn loosely(&self, tables: &mut Tables) -> Vec<u32> {
+        let table = Some(self.table).filter(|&table| table != ALL_TABLES);
+        let fits =
+            |rule: &Rule| self.has_cookie(rule) && covers(&self.matches, &rule.matches) && self.has_outputs(rule);
+        if self.cookie_mask != u64::MAX {
+            return tables.rules(table).filter(|(_, rule)| fits(rule)).map(|(number, _)| number).collect();
+        }
+        let mut numbers = tables.with_cookie(self.cookie);
+        numbers.retain(|&it| tables.get(it).is_some_and(|rule| table.is_none_or(|it| it == rule.table) && fits(rule)));
+        numbers
     }
 
     /// The flows with exactly this match and priority.

@@ -24,7 +24,7 @@ impl Agent {
             Request::Description => self.one(call, Reply::Description(self.description())),
             Request::Flows(filter) => self.flow_stats(call, &filter),
             Request::Aggregate(filter) => {
-                let numbers: Vec<_> = self.selection(&filter)?.loosely(&self.tables).map(|(it, _)| it).collect();
+                let numbers = self.select(&filter)?;
                 let mut traffic = Traffic::default();
                 call.device.rule_counters(&numbers).into_iter().for_each(|counted| traffic += counted);
                 self.one(call, Reply::Aggregate(Aggregate { traffic, flows: numbers.len() as u32 }))
@@ -73,15 +73,16 @@ impl Agent {
         }
     }
 
-    fn selection(&self, filter: &FlowFilter) -> Result<Selection, Refusal> {
+    fn select(&mut self, filter: &FlowFilter) -> Result<Vec<u32>, Refusal> {
         let &FlowFilter { table, out_port, out_group, cookie, cookie_mask, .. } = filter;
         let (matches, _) = filter.matches.lower(&self.vocabulary)?;
-        Ok(Selection { table, matches, cookie, cookie_mask, out_port, out_group })
+        Ok(Selection { table, matches, cookie, cookie_mask, out_port, out_group }.loosely(&mut self.tables))
     }
 
     /// Each flow is encoded as it is described, since there may be a million.
     fn flow_stats(&mut self, call: &mut Call, filter: &FlowFilter) -> Result<(), Refusal> {
-        let mut rules: Vec<_> = self.selection(filter)?.loosely(&self.tables).collect();
+        let numbers = self.select(filter)?.into_iter();
+        let mut rules: Vec<_> = numbers.filter_map(|number| Some((number, self.tables.get(number)?))).collect();
         rules.sort_unstable_by_key(|&(number, rule)| (rule.table, Reverse(rule.priority), number));
         let counters = call.device.rule_counters(&rules.iter().map(|&(number, _)| number).collect::<Vec<_>>());
         let mut out = std::mem::take(self.peers[call.seat].buffer());

@@ -60,6 +60,23 @@ fn deletions_choose_by_match_priority_cookie_port_group_and_table() {
 }
 
 #[test]
+fn a_whole_cookie_finds_its_flows_after_any_change() {
+    let mut rig = Rig::new();
+    let delete = |table, cookie| FlowMod { table, cookie, cookie_mask: u64::MAX, ..FlowMod::new(flow::DELETE) };
+    rig.accepts(add(1, output(1)));
+    rig.accepts(delete(0, 9));
+    rig.accepts(FlowMod { cookie: 2, ..add(1, output(1)) });
+    rig.accepts(FlowMod { table: 1, ..add(2, output(1)) });
+    rig.accepts(bundled(delete(ALL_TABLES, 2)));
+    rig.accepts(bundled(add(3, WireAction::Group(9))));
+    assert_eq!(rig.ask(control(bundle::COMMIT)).len(), 2);
+    for (table, cookie, left) in [(0, 1, &[2, 2][..]), (1, 2, &[2]), (ALL_TABLES, 2, &[])] {
+        rig.accepts(delete(table, cookie));
+        assert_eq!(rig.cookies(), left);
+    }
+}
+
+#[test]
 fn a_modification_changes_only_instructions_and_an_addition_replaces_all() {
     let mut rig = Rig::new();
     rig.accepts(watched(FlowMod { hard_timeout: 100, ..add(1, output(1)) }));
