@@ -48,7 +48,7 @@ test-debian-kernel: rust
 conformance: build
 	@scripts/need-packages iproute2 $(PYTHON_PACKAGES)
 	@scripts/python-tools
-	target/python/bin/python tests/conformance.py "$$CASES"
+	target/python/bin/python tests/conformance.py $(if $(SERIAL),--serial) "$$CASES"
 
 bench: rust
 	@scripts/need-packages $(BENCH_PACKAGES)

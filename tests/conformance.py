@@ -26,7 +26,7 @@ CONTROLLER_PORT = 6653
 # The work that one processor is given, in packets a second that the tester has to send.
 PROCESSOR = 10_000
 # What a shard costs besides, in the same unit.
-UPKEEP = 1_000
+UPKEEP = 4_000
 # The cases that send single packets make this many shards for each processor.
 QUICK_SHARDS = 6
 # In seconds: for a shard to start, and for a case beyond the time for which it sends.
@@ -109,12 +109,12 @@ def read_cases() -> list[Case]:
     return cases
 
 
-def run_shards(waiting: list[list[Case]], weir: Path, logs: Path, processors: int) -> Iterator[Shard]:
-    """Gives each shard when it has ended. One that is too much for the processors runs alone."""
+def run_shards(waiting: list[list[Case]], weir: Path, logs: Path, budget: int) -> Iterator[Shard]:
+    """Gives each shard when it has ended. One that is too much for the budget runs alone."""
     running: list[Shard] = []
     try:
         while waiting or running:
-            room = processors * PROCESSOR - sum(shard.cost for shard in running)
+            room = budget - sum(shard.cost for shard in running)
             if waiting and (not running or cost_of(waiting[0]) <= room):
                 running.append(Shard(waiting.pop(0), weir, logs))
             time.sleep(0.1)
@@ -126,15 +126,19 @@ def run_shards(waiting: list[list[Case]], weir: Path, logs: Path, processors: in
             shard.process.kill()
 
 
-def score(cases: list[Case], weir: Path, logs: Path) -> int:
+def score(cases: list[Case], weir: Path, logs: Path, is_serial: bool) -> int:
     processors = len(os.sched_getaffinity(0))
     quick = [case for case in cases if not case.streams()]
     count = min(processors * QUICK_SHARDS, -(-len(quick) // 20))
     measured = sorted((case for case in cases if case.streams()), key=Case.rate)
     done = missed = 0
     # Rates are measured once the quick cases, which take all the time that they can get, are over.
-    for shards in ([quick[first::count] for first in range(count)], [[case] for case in measured]):
-        for shard in run_shards(shards, weir, logs, processors):
+    phases = [
+        ([quick[first::count] for first in range(count)], count * UPKEEP),
+        ([[case] for case in measured], 0 if is_serial else processors * PROCESSOR),
+    ]
+    for shards, budget in phases:
+        for shard in run_shards(shards, weir, logs, budget):
             for case, cause in shard.misses():
                 print(f"miss: {case}\n      {cause}", flush=True)
                 missed += 1
@@ -166,7 +170,8 @@ def be_shard(weir: Path) -> None:
 
     manager = [str(Path(sys.executable).with_name("osken-manager")), "os_ken.tests.switch.tester"]
     manager += ["--ofp-listen-host", "127.0.0.1", "--ofp-tcp-listen-port", str(CONTROLLER_PORT)]
-    tester = subprocess.Popen([*manager, "--test-switch-dir", "cases"])
+    # Its results go to standard error. The dots that show its progress could land in the middle of one.
+    tester = subprocess.Popen([*manager, "--test-switch-dir", "cases"], stdout=subprocess.DEVNULL)
     wait_for_listener(tester)
     with tempfile.TemporaryDirectory() as sockets:
         switches = []
@@ -187,6 +192,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description="Runs os-ken's OpenFlow 1.3 switch tester against weir.")
     parser.add_argument("filter", nargs="?", default="", help="a regular expression, which a case's name must contain")
     parser.add_argument("--weir", type=Path, default=Path("target/release/weir"), help="the program to test")
+    parser.add_argument("--serial", action="store_true", help="measure rates one case at a time")
     parser.add_argument("--shard", action="store_true", help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     weir, logs = arguments.weir.resolve(), Path(os.path.abspath(__file__)).parents[1] / "target/conformance"
@@ -206,7 +212,7 @@ def main() -> int:
         parser.error("no case matches the filter")
 
     shutil.rmtree(logs, ignore_errors=True)
-    passed = score(cases, weir, logs)
+    passed = score(cases, weir, logs, arguments.serial)
     needed = PASS_MARK if len(cases) == ALL_CASES else len(cases)
     print(f"{passed} of {len(cases)} cases pass; {needed} must. The logs are in {logs}")
     return 0 if passed >= needed else 1
