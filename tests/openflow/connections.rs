@@ -208,3 +208,20 @@ fn bad_options_are_refused_with_the_cause() -> Result<()> {
     assert!(lab.directory().join("precious").exists());
     Ok(())
 }
+
+#[test]
+fn a_rollback_gives_back_a_displaced_flow_and_reads_no_set() -> Result<()> {
+    needs_root!();
+    let lab = Lab::new()?;
+    lab.write("own.flows", "priority=1,actions=flood")?;
+    lab.write("words", "first\n")?;
+    let rig = Rig::<2>::start(lab, "--flows own.flows --set bad=words")?;
+    output_of(&mut rig.weir.command("flows add udp,actions=sec_dpi(patterns=bad,policy=discard),flood"))?;
+    rig.add_flows("cookie=7,priority=9,tcp,actions=drop")?;
+    rig.lab.write("own.flows", "priority=9,tcp,actions=flood")?;
+    rig.weir.ask("reload --confirm 1s")?;
+    std::fs::remove_file(rig.lab.directory().join("words"))?;
+    wait_until("the rollback", || rig.weir.process.output().contains("the earlier rules are back"))?;
+    assert_says(&rig.ofctl("dump-flows", "cookie=7/-1")?, "tcp actions=drop");
+    Ok(())
+}

@@ -215,7 +215,9 @@ impl Agent {
 
     /// Goes on from a pipeline that was built whole, and that the device has already. Flush before building it.
     pub fn replace(&mut self, pipeline: Arc<Pipeline>, vocabulary: Vocabulary<'static>, now: u64) {
-        (self.tables, self.vocabulary, self.born) = (Tables::new(pipeline, now), vocabulary, now);
+        let earlier = std::mem::replace(&mut self.tables, Tables::new(pipeline, now));
+        self.tables.resume_timers(&earlier);
+        (self.vocabulary, self.born) = (vocabulary, now);
         self.buckets.retain(|&id, _| self.tables.groups().get(id).is_some_and(|group| group.since != 0));
     }
 

@@ -75,9 +75,11 @@ impl Daemon {
         if let Some(file) = loaded.policy.clone() {
             return self.arrange(&file, Some(loaded), rigour);
         }
-        let (pause, additions) = self.openflow.pause()?;
-        loaded.entries = openflow::joined(additions, loaded.entries);
-        Ok(self.install(pause, &loaded.build(Some(&self.datapath.pipeline()))?, loaded))
+        // A rollback must not depend on any file.
+        let (pause, additions) = self.openflow.pause(rigour == Rigour::AllOrNothing)?;
+        let present = self.datapath.pipeline();
+        loaded.entries = openflow::joined(additions, loaded.entries, &present);
+        Ok(self.install(pause, &loaded.build(Some(&present))?, loaded))
     }
 
     pub(super) fn install(&self, pause: Pause, pipeline: &Arc<Pipeline>, loaded: Loaded) -> Recalls {

@@ -113,7 +113,7 @@ impl Daemon {
             }
             return Err(error);
         }
-        let install = |(pipeline, loaded)| anyhow::Ok(self.install(self.openflow.pause()?.0, &pipeline, loaded));
+        let install = |(pipeline, loaded)| anyhow::Ok(self.install(self.openflow.pause(false)?.0, &pipeline, loaded));
         let recalls = built.map(install).transpose()?.unwrap_or_default();
         self.settle(premises, &file.policy, seating);
         self.openflow.mailbox.ports_changed();

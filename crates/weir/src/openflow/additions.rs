@@ -1,32 +1,48 @@
 //! What controllers and packets have added to the tables, as against what a file has given.
 
-use std::collections::HashSet;
+use std::cell::LazyCell;
+use std::collections::{HashMap, HashSet};
 
 use anyhow::{Context, Result, anyhow};
-use weir_engine::{Action, Entries, Rule, Tables};
+use weir_engine::{Action, Entries, Pipeline, Rule, Tables};
 use weir_openflow::{Vocabulary, parse_action, printable, show_action};
 
-/// Their security actions are made anew, from the sets as they are now.
-pub fn renewed(tables: &Tables, vocabulary: &mut Vocabulary) -> Result<Entries> {
+pub fn of(tables: &Tables) -> Entries {
     let mut rules: Vec<Rule> = added_rules(tables).map(|(_, rule)| rule.clone()).collect();
     // Of two with the same priority, the same one must go on winning.
     rules.sort_by_key(|rule| rule.life.since);
-    for Rule { actions, matches, text, .. } in &mut rules {
+    let groups = tables.groups().iter().filter(|group| group.since != 0).cloned().collect();
+    Entries { rules, groups, meters: tables.meters().iter().filter(|meter| meter.since != 0).cloned().collect() }
+}
+
+/// Their security actions are made anew, from the sets as they are now.
+pub fn renewed(mut additions: Entries, vocabulary: &mut Vocabulary) -> Result<Entries> {
+    for Rule { actions, matches, text, .. } in &mut additions.rules {
         for action in actions.iter_mut().filter(|action| matches!(action, Action::Security(_))) {
             let renewed = parse_action(&show_action(action), &*matches, vocabulary).map_err(|why| anyhow!(why));
             *action = renewed.with_context(|| format!("in the flow `{}`", printable(text)))?;
         }
     }
-    let groups = tables.groups().iter().filter(|group| group.since != 0).cloned().collect();
-    Ok(Entries { rules, groups, meters: tables.meters().iter().filter(|meter| meter.since != 0).cloned().collect() })
+    Ok(additions)
 }
 
 /// Where both have an entry, the file's counts. It may be an earlier state of the tables, with the additions of its time.
-pub fn joined(mut all: Entries, file: Entries) -> Entries {
+/// Of those, only the ones come back that a reload has changed since, in making the `present` tables.
+pub fn joined(mut all: Entries, file: Entries, present: &Pipeline) -> Entries {
     let Entries { mut rules, mut groups, mut meters } = file;
-    rules.retain(|rule| rule.life.since == 0);
-    groups.retain(|group| group.since == 0);
-    meters.retain(|meter| meter.since == 0);
+    let by_identity = LazyCell::new(|| {
+        present.rules().iter().map(|it| ((it.table, it.priority, it.matches.clone()), it)).collect::<HashMap<_, _>>()
+    });
+    let was_changed = |rule: &Rule| {
+        let may_name_sets = rule.actions.iter().any(|action| matches!(action, Action::Security(_)));
+        let heir = by_identity.get(&(rule.table, rule.priority, rule.matches.clone()));
+        heir.is_some_and(|heir| {
+            heir.life.since == 0 || may_name_sets && heir.life == rule.life && heir.text == rule.text
+        })
+    };
+    rules.retain(|rule| rule.life.since == 0 || was_changed(rule));
+    groups.retain(|group| group.since == 0 || present.groups.get(group.id).is_some_and(|heir| heir.since == 0));
+    meters.retain(|meter| meter.since == 0 || present.rate_meters.get(meter.id).is_some_and(|heir| heir.since == 0));
     let (group_ids, meter_ids): (HashSet<u32>, HashSet<u32>) =
         (groups.iter().map(|group| group.id).collect(), meters.iter().map(|meter| meter.id).collect());
     groups.extend(all.groups.into_iter().filter(|group| !group_ids.contains(&group.id)));

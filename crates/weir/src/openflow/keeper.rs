@@ -235,10 +235,16 @@ impl Keeper {
     }
 
     /// Tells what has been added to the tables, and waits for the pipeline that replaces them, if one comes.
-    pub fn pause(&mut self, tell: &mpsc::Sender<Result<Entries>>, resumed: &mpsc::Receiver<Arc<Pipeline>>) {
+    pub fn pause(
+        &mut self,
+        reads_sets: bool,
+        tell: &mpsc::Sender<Result<Entries>>,
+        resumed: &mpsc::Receiver<Arc<Pipeline>>,
+    ) {
         self.agent.flush(self.now(), &mut self.device);
         let mut vocabulary = self.sets.vocabulary();
-        let _ = tell.send(additions::renewed(self.agent.tables(), &mut vocabulary));
+        let added = additions::of(self.agent.tables());
+        let _ = tell.send(if reads_sets { additions::renewed(added, &mut vocabulary) } else { Ok(added) });
         if let Ok(pipeline) = resumed.recv() {
             self.standalone.iter_mut().flat_map(|it| &mut it.file).for_each(|file| *file = Arc::clone(&pipeline));
             self.agent.replace(pipeline, vocabulary, self.now());

@@ -68,10 +68,10 @@ impl OpenFlow {
         self.ask(|keeper| keeper.status())
     }
 
-    /// For a reload. Also gives what controllers and packets have added, with its sets read again.
-    pub fn pause(&self) -> Result<(Pause, Entries)> {
+    /// For a reload. Also gives what controllers and packets have added. It can fail only if it `reads_sets` again.
+    pub fn pause(&self, reads_sets: bool) -> Result<(Pause, Entries)> {
         let ((tell, additions), (resume, resumed)) = (mpsc::channel(), mpsc::channel());
-        self.mailbox.post(move |keeper| keeper.pause(&tell, &resumed));
+        self.mailbox.post(move |keeper| keeper.pause(reads_sets, &tell, &resumed));
         Ok((Pause { resume }, additions.recv().expect("the thread ends only with the process")?))
     }
 

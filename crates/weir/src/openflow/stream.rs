@@ -11,7 +11,7 @@ use tokio_rustls::rustls;
 
 use super::tls::explain;
 
-/// For visitors, which need not answer echo requests.
+/// The kernel's own probe, beside the echo requests of the agent.
 const KEEPALIVE: TcpKeepalive = TcpKeepalive::new().with_time(Duration::from_secs(60));
 
 pub struct Stream {

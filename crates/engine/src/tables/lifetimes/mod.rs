@@ -133,6 +133,18 @@ impl Lifetimes {
 }
 
 impl Tables {
+    /// For tables that a reload has made from `earlier`: the rules that were added to those stay as idle as they were.
+    pub fn resume_timers(&mut self, earlier: &Tables) {
+        for (&before, &timer) in earlier.lifetimes.timers.iter().filter(|(_, timer)| timer.life.since != 0) {
+            let heir = earlier.get(before).and_then(|rule| self.find(rule.table, rule.priority, &rule.matches));
+            if let Some(number) = heir.filter(|&heir| self.get(heir).is_some_and(|rule| rule.life == timer.life)) {
+                let Lifetimes { timers, calendar, .. } = &mut self.lifetimes;
+                timers.insert(number, timer);
+                calendar.enter(number, timer.next_visit(self.now, timers.len()));
+            }
+        }
+    }
+
     /// When [`Tables::expire`] has something to do, or [`NEVER`]. Any change may bring it forward, even into the past.
     pub fn next_expiry(&self) -> u64 {
         if self.lifetimes.census.has_orphans() { 0 } else { self.lifetimes.calendar.next() }

@@ -240,3 +240,15 @@ fn a_switch_that_is_read_only_can_still_be_read() {
     rig.refuses(control(bundle::COMMIT), BundleFailed::Eperm);
     assert_eq!(rig.flows(), []);
 }
+
+#[test]
+fn a_reload_does_not_restart_an_idle_timeout() {
+    let mut rig = Rig::new();
+    rig.accepts(watched(FlowMod { idle_timeout: 3, ..add(1, output(1)) }));
+    rig.wait(2);
+    let rules: Vec<_> = rig.agent.tables().rules(None).map(|(_, rule)| rule.clone()).collect();
+    rig.agent.replace(weir_engine::Pipeline::build(rules, None).unwrap().into(), model::vocabulary(), rig.now);
+    assert_eq!(rig.cookies(), [1]);
+    rig.wait(2);
+    assert_eq!(removals(rig.heard(rig.peer)), [(1, removal::IDLE_TIMEOUT)]);
+}
