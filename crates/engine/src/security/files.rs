@@ -84,12 +84,12 @@ impl<'a> Files<'a> {
         name: &str,
         compile: impl FnOnce(&mut dyn Shelf) -> Result<T, String>,
     ) -> Result<Arc<T>, String> {
-        let named = self.compiled.0.entry(name.to_owned()).or_default();
-        if let Some(known) = named.iter().find_map(|known| Arc::clone(known).downcast().ok()) {
+        let mut named = self.compiled.0.get(name).into_iter().flatten();
+        if let Some(known) = named.find_map(|known| Arc::clone(known).downcast().ok()) {
             return Ok(known);
         }
         let compiled = Arc::new(compile(&mut *self.shelf)?);
-        named.push(compiled.clone());
+        self.compiled.0.entry(name.to_owned()).or_default().push(compiled.clone());
         Ok(compiled)
     }
 
