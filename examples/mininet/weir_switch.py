@@ -27,7 +27,7 @@ class WeirSwitch(Switch):
     """
 
     def __init__(self, name: str, failMode: str = "secure", flows: str | None = None, **params: Any) -> None:
-        if params.pop("protocols", "OpenFlow13") != "OpenFlow13":
+        if "OpenFlow13" not in (params.pop("protocols", None) or "OpenFlow13"):
             raise ValueError("weir speaks only OpenFlow13")
         super().__init__(name, **params)
         self.fail_mode = failMode

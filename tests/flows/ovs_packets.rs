@@ -48,7 +48,7 @@ const FILES: &str = "\
     icmp6,icmp_type=135,actions=set_field:fd00::9->nd_target,set_field:2:2:2:2:2:2->nd_sll,2
     icmp6,icmp_type=136,actions=set_field:2:2:2:2:2:2->nd_tll,2
     arp,actions=set_field:2->arp_op,set_field:1.1.1.1->arp_spa,set_field:2.2.2.2->arp_tpa,set_field:2:3:3:3:3:3->arp_sha,2
-    actions=push_mpls:0x8847,set_mpls_label(1),set_mpls_tc(1),set_mpls_ttl(1),2
+    actions=push_mpls:0x8847,2
     mpls,actions=push_mpls:0x8847,2
     ip,actions=push_mpls:0x8848,set_field:77->mpls_label,set_mpls_tc(5),2
     actions=dec_mpls_ttl,2
@@ -74,10 +74,10 @@ const FILES: &str = "\
 
 /// The same, for what OpenFlow 1.0 cannot say.
 const NEWER_FILES: &str = "\
-    vlan_tci=0,actions=push_vlan:0x8100,2
+    actions=push_vlan:0x8100,2
     actions=set_field:0:0:0:0:0:5/0:0:0:0:0:f->eth_dst,2
     actions=push_vlan:0x88a8,set_field:4106->vlan_vid,set_field:2->vlan_pcp,2
-    dl_vlan=5,actions=push_vlan:0x8100,set_field:4097->vlan_vid,set_field:0->vlan_pcp,2,pop_vlan,pop_vlan,2
+    dl_vlan=5,actions=push_vlan:0x8100,set_field:4097->vlan_vid,2,pop_vlan,pop_vlan,2
     actions=write_actions(2),goto_table:1; table=1,actions=clone(set_field:2:1:1:1:1:1->eth_src)";
 
 /// Stations that talk, and one of which moves. The byte above its number stands for a station's port.

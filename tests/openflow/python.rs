@@ -13,7 +13,7 @@ use crate::rig::{Rig, assert_says, python_tool, source};
 fn controlled<const HOSTS: usize>(lab: Lab, application: &Path) -> Result<(Rig<HOSTS>, Process)> {
     let mut manager = lab.switch.command(python_tool("osken-manager")?);
     manager.args(["--ofp-listen-host", "127.0.0.1"]).arg(application);
-    manager.env("PYTHONPATH", source("python")).env("PYTHONDONTWRITEBYTECODE", "1");
+    manager.env("PYTHONPATH", source("python"));
     let controller = Process::spawn(manager)?;
     wait_until("the controller listens", || lab.switch.run("ss -Hltn").is_ok_and(|sockets| sockets.contains(":6653")))?;
     Ok((Rig::start(lab, "--controller tcp:127.0.0.1:6653")?, controller))

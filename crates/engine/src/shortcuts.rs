@@ -14,6 +14,7 @@
 //! After an edit a shortcut rests until one packet has gone its way through the tables. If the
 //! [journal](crate::journal) then shows that the edits have spared it, it serves all of its connections again.
 
+use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use foldhash::HashMap;
@@ -194,7 +195,7 @@ impl Shortcut {
 }
 
 /// A way through the pipeline.
-#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub struct Way {
     context: Context,
     /// What each lookup found, and each bucket that was run.
@@ -207,6 +208,14 @@ pub struct Way {
     pub crossed: Option<(u32, u16)>,
     /// The connection is committed, not only observed.
     committed: bool,
+}
+
+/// Only what is filled in, since every connection that settles pays for it.
+impl Hash for Way {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        let (answers, values) = (&self.answers[..self.lookups.into()], &self.values[..self.taken.into()]);
+        (self.context, answers, values, self.crossed, self.committed).hash(state);
+    }
 }
 
 impl Way {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, Ordering::Relaxed};
 
 use weir_facts::Identities;
-use weir_wire::{Frame, Headers, Packet};
+use weir_wire::{Dialect, Frame, Headers, Packet};
 
 use crate::connections::{Key, Quota};
 use crate::learning::MacTable;
@@ -51,6 +51,7 @@ pub struct Settings {
     pub meter: bool,
     /// The packet-ins that one port may cause in a second. 0 sets no limit.
     pub packet_in_rate: u32,
+    pub dialect: Dialect,
     pub caching: Caching,
     /// Decides which worker owns a connection and which ports NAT picks. Fix it to make a run repeatable.
     pub seed: u64,
@@ -71,6 +72,7 @@ impl Default for Settings {
             identify: false,
             meter: false,
             packet_in_rate: 10_000,
+            dialect: Dialect::default(),
             caching: Caching::default(),
             seed: crate::hash::random(),
         }

@@ -56,9 +56,9 @@ enum Command {
     /// Show every table and rule that a packet meets, and what becomes of it
     Trace(commands::trace::Args),
     /// Run captures through the engine, on their own clock
-    Replay(commands::replay::Args),
+    Replay(Box<commands::replay::Args>),
     /// Switch live traffic between interfaces
-    Run(commands::run::Args),
+    Run(Box<commands::run::Args>),
     /// End a switch, running or not, and give its interfaces back to the host
     Stop(commands::stop::Args),
     /// Show the ports, workers and counters of a running switch
@@ -102,8 +102,8 @@ fn main() -> ExitCode {
         Command::Schema => commands::schema::run(),
         Command::Compile(args) => commands::compile::run(args),
         Command::Trace(args) => commands::trace::run(args),
-        Command::Replay(args) => commands::replay::run(args),
-        Command::Run(args) => commands::run::run(args),
+        Command::Replay(args) => commands::replay::run(*args),
+        Command::Run(args) => commands::run::run(*args),
         Command::Stop(args) => commands::stop::run(args),
         Command::Status(args) => commands::status::run(args),
         Command::Why(args) => commands::why::run(args),

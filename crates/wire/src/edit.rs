@@ -116,7 +116,7 @@ impl Editor<'_, '_> {
             return self.pop_vlan();
         }
         if self.headers.key.get(Field::VlanTci) == 0 {
-            self.push_vlan(ether::VLAN)?;
+            self.push_vlan(ether::VLAN, Default::default())?;
         }
         let drop_eligible = be16(self.frame.bytes(), TAG + 2).unwrap_or(0) & VLAN_PRESENT;
         self.put(TAG + 2, &(tci & !VLAN_PRESENT | drop_eligible).to_be_bytes());

@@ -21,6 +21,16 @@ enum Hop {
     Ipv6(usize),
 }
 
+/// Whose rules say what a new tag or label starts with.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Dialect {
+    /// A tag starts at 0. A first label has IPv6's explicit null, and its class from the DSCP.
+    #[default]
+    OpenVswitch,
+    /// A tag copies the one below it. A first label has nothing but IP's TTL.
+    OpenFlow,
+}
+
 impl Hop {
     /// Nothing but its first byte says what follows the last label.
     fn ip(bytes: &[u8], at: usize) -> Option<Self> {
@@ -41,10 +51,11 @@ impl Hop {
 }
 
 impl Editor<'_, '_> {
-    /// Adds an outermost tag, with the identifier and priority of the one that was outermost.
-    pub fn push_vlan(&mut self, kind: u16) -> Result<(), EditError> {
+    /// Adds an outermost tag.
+    pub fn push_vlan(&mut self, kind: u16, dialect: Dialect) -> Result<(), EditError> {
         self.need(Layer::Link)?;
-        let tci = self.headers.key.get(Field::VlanTci) as u16 & !VLAN_PRESENT;
+        let below = self.headers.key.get(Field::VlanTci) as u16 & !VLAN_PRESENT;
+        let tci = if dialect == Dialect::OpenFlow { below } else { 0 };
         self.insert(TAG, (u32::from(kind) << 16 | u32::from(tci)).to_be_bytes())
     }
 
@@ -58,13 +69,17 @@ impl Editor<'_, '_> {
     }
 
     /// Adds a label behind the tags. It copies the label below it, or else takes its TTL from IP.
-    pub fn push_mpls(&mut self, kind: u16) -> Result<(), EditError> {
+    pub fn push_mpls(&mut self, kind: u16, dialect: Dialect) -> Result<(), EditError> {
         self.need(Layer::Network)?;
-        let at = usize::from(self.headers.layout.network);
+        let (key, at) = (&self.headers.key, usize::from(self.headers.layout.network));
         let entry = if self.is_mpls() {
             be32(self.frame.bytes(), at).unwrap_or(0) & !BOTTOM_OF_STACK
+        } else if dialect == Dialect::OpenFlow {
+            BOTTOM_OF_STACK | key.get(Field::IpTtl) as u32
         } else {
-            BOTTOM_OF_STACK | self.headers.key.get(Field::IpTtl) as u32
+            let explicit_null = if key.is_ipv6() { 2 } else { 0 };
+            let ttl = Some(key.get(Field::IpTtl) as u32).filter(|&ttl| ttl != 0).unwrap_or(64);
+            explicit_null << 12 | (key.get(Field::IpDscp) as u32 & 7) << 9 | BOTTOM_OF_STACK | ttl
         };
         self.insert(at, entry.to_be_bytes())?;
         self.retype(at, kind);

@@ -27,6 +27,7 @@ mod rewrite;
 mod tuple;
 
 pub use edit::{EditError, Editor};
+pub use encapsulation::Dialect;
 pub use field::{Field, Slice};
 pub use frame::{Checksum, Frame, HEADROOM, Meta, Reassembled, Tunnel};
 pub use key::{FlowKey, KEY_WORDS, LABEL_WORD};

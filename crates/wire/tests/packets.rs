@@ -10,7 +10,7 @@ use weir_wire::build::{self, Draft};
 use weir_wire::checksum::{self, Sum};
 use weir_wire::fragment::{self, Fragment, Head};
 use weir_wire::numbers::{VLAN_PRESENT, ether, exthdr, ip};
-use weir_wire::{Address, Checksum, EditError, Editor, Field, Flaw, Frame, Headers, Meta, Packet};
+use weir_wire::{Address, Checksum, Dialect, EditError, Editor, Field, Flaw, Frame, Headers, Meta, Packet};
 
 fn read<T>(bytes: &[u8], meta: Meta, look: impl FnOnce(Packet) -> T) -> T {
     let mut storage = Vec::new();
@@ -192,7 +192,7 @@ proptest! {
         prop_assert!(packet.payload().len() <= bytes.len());
         let _ = (packet.tcp(), packet.quote(), packet.checksums_ok(), packet.weight(), Fragment::of(&packet), Head::of(&packet));
         let mut editor = Editor { frame: &mut frame, headers: &mut headers };
-        let _ = (editor.set(field, 0x1234), editor.push_mpls(ether::MPLS), editor.pop_mpls(ether::IPV6), editor.pop_vlan());
+        let _ = (editor.set(field, 0x1234), editor.push_mpls(ether::MPLS, Dialect::OpenFlow), editor.pop_mpls(ether::IPV6), editor.pop_vlan());
         let _ = (editor.copy_ttl_in(), editor.set(Field::EthType, ether::PBB.into()), editor.push_pbb(ether::PBB));
         let _ = (editor.pop_pbb(), editor.pop_pbb(), editor.set(Field::IpProto, 4), editor.copy_ttl_out());
     }
@@ -212,7 +212,7 @@ fn stacked_tags_come_off_one_by_one() {
 fn labels_go_on_and_come_off() {
     let frame = Draft::udp(socket("[fd00::1]:1"), socket("[fd00::2]:53")).ttl(9).vlan(ether::VLAN, 3).finish();
     let (labelled, _) = edit(&frame, Meta::default(), |editor| {
-        editor.push_mpls(ether::MPLS).unwrap();
+        editor.push_mpls(ether::MPLS, Dialect::OpenFlow).unwrap();
         editor.set(Field::MplsLabel, 500).unwrap();
     });
     let fields = [Field::EthType, Field::MplsLabel, Field::MplsBos, Field::MplsTtl, Field::TpDst];
@@ -223,12 +223,14 @@ fn labels_go_on_and_come_off() {
 #[test]
 fn a_new_header_copies_the_one_below_it_and_is_otherwise_zero() {
     let datagram = Draft::udp(socket("[fd00::1]:1"), socket("[fd00::2]:53")).ttl(9);
-    let stacked = changed(&datagram.clone().vlan(ether::VLAN, 0x7064).finish(), |it| it.push_vlan(ether::SERVICE_VLAN));
+    let stacked = changed(&datagram.clone().vlan(ether::VLAN, 0x7064).finish(), |it| {
+        it.push_vlan(ether::SERVICE_VLAN, Dialect::OpenFlow)
+    });
     assert_eq!(stacked, datagram.clone().vlan(ether::SERVICE_VLAN, 0x6064).vlan(ether::VLAN, 0x7064).finish());
-    let labelled = changed(&datagram.finish(), |it| it.push_mpls(ether::MPLS));
-    assert_eq!(changed(&labelled, |it| it.push_mpls(ether::MPLS))[14..22], [0, 0, 0, 9, 0, 0, 1, 9]);
+    let labelled = changed(&datagram.finish(), |it| it.push_mpls(ether::MPLS, Dialect::OpenFlow));
+    assert_eq!(changed(&labelled, |it| it.push_mpls(ether::MPLS, Dialect::OpenFlow))[14..22], [0, 0, 0, 9, 0, 0, 1, 9]);
     let other = build::ethernet([2; 6], [4; 6], 0x88b5, &[0; 46]);
-    assert_eq!(changed(&other, |it| it.push_mpls(ether::MPLS))[14..18], [0, 0, 1, 0]);
+    assert_eq!(changed(&other, |it| it.push_mpls(ether::MPLS, Dialect::OpenFlow))[14..18], [0, 0, 1, 0]);
 }
 
 #[test]
@@ -253,7 +255,9 @@ fn a_backbone_header_goes_on_hides_the_customer_and_comes_off() {
 fn a_frame_that_was_long_enough_for_ethernet_stays_so() {
     for (payload, padding) in [(13, 0), (14, 4), (17, 1), (18, 0)] {
         let frame = Draft::udp(socket("10.0.0.1:1"), socket("10.0.0.2:53")).payload(&vec![7; payload]).finish();
-        let popped = changed(&frame, |editor| editor.push_mpls(ether::MPLS).and(editor.pop_mpls(ether::IPV4)));
+        let popped = changed(&frame, |editor| {
+            editor.push_mpls(ether::MPLS, Dialect::OpenFlow).and(editor.pop_mpls(ether::IPV4))
+        });
         assert_eq!(popped, [frame, vec![0; padding]].concat());
     }
 }
@@ -261,7 +265,9 @@ fn a_frame_that_was_long_enough_for_ethernet_stays_so() {
 #[test]
 fn a_ttl_is_copied_between_the_two_outermost_headers() {
     let labelled = |frame: &[u8], ttl: u8| {
-        changed(frame, |editor| editor.push_mpls(ether::MPLS).and(editor.set(Field::MplsTtl, ttl.into())))
+        changed(frame, |editor| {
+            editor.push_mpls(ether::MPLS, Dialect::OpenFlow).and(editor.set(Field::MplsTtl, ttl.into()))
+        })
     };
     for (src, dst, protocol) in [("10.0.0.1:1", "10.0.0.2:2", ip::IPV4), ("[fd00::1]:1", "[fd00::2]:2", ip::IPV6)] {
         let (src, dst) = (socket(src), socket(dst));

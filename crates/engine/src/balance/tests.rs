@@ -4,6 +4,7 @@ use weir_wire::build::Draft;
 use weir_wire::{Frame, Meta};
 
 use super::*;
+use crate::Rule;
 use crate::{Ct, Outbox, Pipeline, Settings, Switch, Worker, port};
 
 /// With the index wiped, only a packet that does not search it can find its connection.

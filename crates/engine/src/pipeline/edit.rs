@@ -100,7 +100,7 @@ impl Pipeline {
         let ancestor = old.map_or(&[][..], |old| self.rules.program(old));
         let inspects = checks(ancestor).next().is_some() || new.is_some_and(|it| it.1.actions.iter().any(is_security));
         let mut plan =
-            ClusterPlan::new(inspects.then(|| self.clusters.clone()).unwrap_or_default(), Some(&self.clusters));
+            ClusterPlan::new(if inspects { self.clusters.clone() } else { Default::default() }, Some(&self.clusters));
         let moves = old.map(|old| plan.withdraw(old, checks(ancestor))).unwrap_or_default();
         let program = new.map(|(number, rule)| program::compile(rule, number, ancestor, &mut plan)).transpose()?;
         if !inspects {

@@ -43,9 +43,15 @@ impl<'buffer, R: Recorder> Run<'_, 'buffer, R> {
                 Ok(())
             }
             Action::Reject => return self.reject().map(|()| true),
-            Action::PushVlan(kind) => self.editor().push_vlan(kind),
+            Action::PushVlan(kind) => {
+                let dialect = self.state.switch.settings.dialect;
+                self.editor().push_vlan(kind, dialect)
+            }
             Action::PopVlan => self.editor().pop_vlan(),
-            Action::PushMpls(kind) => self.editor().push_mpls(kind),
+            Action::PushMpls(kind) => {
+                let dialect = self.state.switch.settings.dialect;
+                self.editor().push_mpls(kind, dialect)
+            }
             Action::PopMpls(kind) => self.editor().pop_mpls(kind),
             Action::PushPbb(kind) => self.editor().push_pbb(kind),
             Action::PopPbb => self.editor().pop_pbb(),

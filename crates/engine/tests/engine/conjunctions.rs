@@ -55,7 +55,8 @@ fn rules(count: usize, bits: u32, clause_share: f64) -> impl Strategy<Value = Ve
         parts,
         prop::option::weighted(clause_share, 1..4u128),
     );
-    let one = |((priority, conditions, parts, id), port): ((_, Vec<(usize, _, _)>, Option<Vec<(_, u8)>>, _), _)| {
+    type Drawn<Value, Id> = (u16, Vec<(usize, Value, Value)>, Option<Vec<(Id, u8)>>, Option<u128>);
+    let one = |((priority, conditions, parts, id), port): (Drawn<_, _>, _)| {
         let mut matches = all();
         conditions.into_iter().for_each(|(field, value, mask)| matches.set(FIELDS[field], value, mask));
         let part = |(id, clause): (u32, u8)| Action::Conjunction {

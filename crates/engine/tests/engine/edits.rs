@@ -80,8 +80,10 @@ impl Edit {
             Edit::Tidy => edited.tidy(),
             Edit::Failed(edits) => {
                 let scratch = &mut plain.clone();
-                let fail =
-                    |tables: &mut Tables| Err::<(), _>(edits.iter().for_each(|it| it.change(pool, tables, scratch)));
+                let fail = |tables: &mut Tables| {
+                    edits.iter().for_each(|it| it.change(pool, tables, scratch));
+                    Err::<(), _>(())
+                };
                 edited.tables.atomically(fail).unwrap_err();
             }
             _ => self.change(pool, &mut edited.tables, plain),

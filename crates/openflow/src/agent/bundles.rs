@@ -77,19 +77,23 @@ impl Bundle {
 }
 
 #[derive(Default)]
-pub(super) struct Bundles(Vec<Bundle>);
+pub(super) struct Bundles {
+    all: Vec<Bundle>,
+    /// Some bundle that lost a message is not among them. An add must not open it again, with only its later messages.
+    has_forgotten: bool,
+}
 
 impl Bundles {
     pub fn next_deadline(&self) -> u64 {
-        self.0.iter().map(Bundle::deadline).min().unwrap_or(NEVER)
+        self.all.iter().map(Bundle::deadline).min().unwrap_or(NEVER)
     }
 
     fn position(&self, id: u32) -> Option<usize> {
-        self.0.iter().position(|bundle| bundle.id == id)
+        self.all.iter().position(|bundle| bundle.id == id)
     }
 
     fn take(&mut self, id: u32) -> Result<Bundle, BundleFailed> {
-        self.position(id).map(|at| self.0.remove(at)).ok_or(BundleFailed::BadId)
+        self.position(id).map(|at| self.all.remove(at)).ok_or(BundleFailed::BadId)
     }
 
     /// Gives its position.
@@ -97,19 +101,20 @@ impl Bundles {
         if flags & !(bundle::ATOMIC | bundle::ORDERED) != 0 {
             return Err(BundleFailed::BadFlags);
         }
-        if self.0.len() == MAX_BUNDLES {
-            let spoiled = self.0.iter().position(|bundle| bundle.state == State::Spoiled);
-            self.0.remove(spoiled.ok_or(BundleFailed::OutOfBundles)?);
+        if self.all.len() == MAX_BUNDLES {
+            let spoiled = self.all.iter().position(|bundle| bundle.state == State::Spoiled);
+            self.all.remove(spoiled.ok_or(BundleFailed::OutOfBundles)?);
+            self.has_forgotten = true;
         }
         let opening = call.request.iter().copied().take(64).collect();
-        self.0.push(Bundle { id, flags, state: State::Open, messages: Vec::new(), used: call.now, opening });
-        Ok(self.0.len() - 1)
+        self.all.push(Bundle { id, flags, state: State::Open, messages: Vec::new(), used: call.now, opening });
+        Ok(self.all.len() - 1)
     }
 }
 
 impl Peer {
     pub(super) fn expire_bundles(&mut self, now: u64) {
-        while let Some(bundle) = self.bundles.0.iter_mut().find(|bundle| bundle.deadline() <= now) {
+        while let Some(bundle) = self.bundles.all.iter_mut().find(|bundle| bundle.deadline() <= now) {
             bundle.spoil();
             let opening = std::mem::take(&mut bundle.opening);
             self.refuse(Header::of(&opening).map_or(0, |header| header.xid), &opening, &BundleFailed::Timeout.into());
@@ -122,18 +127,18 @@ impl Agent {
         self.may_change(call, BundleFailed::Eperm)?;
         let (&BundleControl { id, command, flags, .. }, bundles) = (control, &mut self.peers[call.seat].bundles);
         match command {
-            bundle::OPEN => match bundles.position(id).map(|at| &mut bundles.0[at]) {
+            bundle::OPEN => match bundles.position(id).map(|at| &mut bundles.all[at]) {
                 Some(bundle) if bundle.state != State::Spoiled => {
                     bundle.spoil();
                     return Err(BundleFailed::BadId.because("the bundle is open already"));
                 }
                 _ => {
-                    bundles.0.retain(|bundle| bundle.id != id);
+                    bundles.all.retain(|bundle| bundle.id != id);
                     bundles.open(id, flags, call)?;
                 }
             },
             bundle::CLOSE => {
-                let bundle = bundles.0.iter_mut().find(|bundle| bundle.id == id).ok_or(BundleFailed::BadId)?;
+                let bundle = bundles.all.iter_mut().find(|bundle| bundle.id == id).ok_or(BundleFailed::BadId)?;
                 bundle.check_open(flags).inspect_err(|_| bundle.spoil())?;
                 (bundle.state, bundle.used) = (State::Closed, call.now);
             }
@@ -152,9 +157,13 @@ impl Agent {
     pub(super) fn add_to_bundle(&mut self, call: &Call, add: &BundleAdd) -> Result<(), Refusal> {
         let permission = self.may_change(call, BundleFailed::Eperm);
         let bundles = &mut self.peers[call.seat].bundles;
-        let room = MAX_BYTES - bundles.0.iter().map(|bundle| bundle.messages.len()).sum::<usize>();
-        let at = bundles.position(add.id).map_or_else(|| bundles.open(add.id, add.flags, call), Ok)?;
-        let bundle = &mut bundles.0[at];
+        let room = MAX_BYTES - bundles.all.iter().map(|bundle| bundle.messages.len()).sum::<usize>();
+        let at = match bundles.position(add.id) {
+            Some(at) => at,
+            None if bundles.has_forgotten => return Err(BundleFailed::BadId.because("open the bundle first")),
+            None => bundles.open(add.id, add.flags, call).inspect_err(|_| bundles.has_forgotten = true)?,
+        };
+        let bundle = &mut bundles.all[at];
         bundle.used = call.now;
         permission.and_then(|()| bundle.add(add, call.xid, room)).inspect_err(|_| bundle.spoil())
     }

@@ -13,6 +13,7 @@ use signal_hook::iterator::{Handle, Signals};
 use weir_datapath::MAX_SLOTS;
 use weir_engine::Settings;
 use weir_offload::Strategy;
+use weir_wire::Dialect;
 
 use super::stop::Janitor;
 use crate::api::{ApiArgs, Listeners, Server};
@@ -126,7 +127,7 @@ impl KernelArgs {
 pub fn run(mut args: Args) -> Result<ExitCode> {
     Queueing::check(&args.queues, &args.ports)?;
     let (meter, packet_in_rate) = (args.events.has_ipfix(), args.openflow.packet_in_rate);
-    let settings = Settings { meter, packet_in_rate, ..args.engine.settings()? };
+    let mut settings = Settings { meter, packet_in_rate, ..args.engine.settings()? };
     let (name, offload, outage) = (args.instance.name()?, args.kernel.offload(&settings)?, args.kernel.outage());
     // Before anything is attached, so that a signal during the start is handled like any other.
     let (mut endings, reloads) = (Signals::new([SIGINT, SIGTERM])?, Signals::new([SIGHUP])?);
@@ -146,6 +147,9 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
         None => Rules::Neither,
     };
     let openflow = args.openflow.plan(&args.instance, rules, &loader)?;
+    if openflow.expects_controller() && rules != Rules::Policy {
+        settings.dialect = Dialect::OpenFlow;
+    }
     let mut loaded = match &source {
         Some(source) => source.load(&loader, |policy| premises.first_site(&name, policy))?,
         None if openflow.expects_controller() => loader.only(None)?,
