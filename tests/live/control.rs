@@ -99,7 +99,8 @@ fn status_counts_by_port_reason_and_rule() -> Result<()> {
     let status = weir.ask("status --rules")?;
     let port = |port, rx: u64, tx: u64| {
         json!({"port": port, "interface": format!("p{port}"), "kind": "packet", "link": "up", "mtu": 1500,
-            "rx_packets": rx, "rx_bytes": rx * 100, "tx_packets": tx, "tx_bytes": tx * 100, "drops": {}})
+            "rx_packets": rx, "rx_bytes": rx * 100, "tx_packets": tx, "tx_bytes": tx * 100, "drops": {},
+            "rate": null, "queues": []})
     };
     assert_eq!(status["ports"], json!([port(1, 5, 0), port(2, 0, 3)]));
     assert_eq!(status["tables"], json!([{"table": 0, "rules": 1}, {"table": 3, "rules": 1}]));

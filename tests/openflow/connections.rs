@@ -157,8 +157,8 @@ fn a_reload_renews_the_files_flows_and_the_sets_and_keeps_the_other_flows() -> R
     rig.lab.write("words", "second\n")?;
     rig.weir.ask("reload")?;
     passes_only(b"second", b"first")?;
-    let flows = rig.ofctl("dump-flows", "cookie=0/-1")? + &rig.ofctl("dump-aggregate", "")?;
-    assert!(flows.contains("n_packets=6,") && flows.contains("flow_count=2"), "{flows}");
+    assert_says(&rig.ofctl("dump-aggregate", "cookie=0/-1")?, "packet_count=6 ");
+    assert_says(&rig.ofctl("dump-aggregate", "")?, "flow_count=2");
     assert_says(&rig.ofctl("dump-flows", "cookie=2/-1")?, "priority=2");
     Ok(())
 }

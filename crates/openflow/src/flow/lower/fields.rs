@@ -83,7 +83,7 @@ impl Lowering<'_, '_> {
         if name.is_port() && mask != name.field.ones() {
             return Err(BadAction::BadSetLen.because("a part of a port cannot be set"));
         }
-        if name.form == Form::Port && !WireField::is_ingress(value) {
+        if name.is_port() && !WireField::is_ingress(value) {
             return Err(flawed(target, Flaw::Value));
         }
         if name.form == Form::VlanPresent && (mask & !value) as u16 & VLAN_PRESENT != 0 {
