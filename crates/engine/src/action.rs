@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use weir_wire::build::Mac;
 use weir_wire::numbers::VLAN_PRESENT;
-use weir_wire::{Field, Slice};
+use weir_wire::{Detour, Field, Slice};
 
 use crate::balance::Pool;
 use crate::clock::Zone;
@@ -94,6 +94,8 @@ pub enum Action {
     SetQueue(u32),
     /// Goes back to the queue that the packet came with.
     PopQueue,
+    /// Chooses the service chain for the outputs after it.
+    SetChain(Detour),
 
     PushPbb(u16),
     PopPbb,
@@ -222,7 +224,7 @@ impl Action {
         match *self {
             Action::Output(_) | Action::Resubmit(_) | Action::CtClear | Action::Security(_) => false,
             Action::Verdict(_) | Action::Reject => false,
-            Action::Quarantine | Action::SetQueue(_) | Action::PopQueue => false,
+            Action::Quarantine | Action::SetQueue(_) | Action::PopQueue | Action::SetChain(_) => false,
             Action::Push(_) | Action::OutputField(_) | Action::Note(_) => false,
             Action::Learn(_) | Action::FinTimeout { .. } => false,
             Action::Controller(_) | Action::WriteActions(_) | Action::ClearActions => false,

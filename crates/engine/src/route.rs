@@ -127,7 +127,7 @@ impl Effects {
                 Op::Inspect(ref inspection) if inspection.checks.iter().all(&counters_suffice) => {
                     effects.inspects = true
                 }
-                Op::Output(_) | Op::Inspect(_) => return None,
+                Op::Output(_) | Op::Inspect(_) | Op::Edit(Action::SetChain(_)) => return None,
                 Op::Edit(Action::Set { field: Field::IcmpType | Field::IcmpCode | Field::InPort, .. }) => return None,
                 Op::Edit(Action::Discovery(Discovery::Learn { .. } | Discovery::Answer(_))) => return None,
                 // No route leaves by a port that has queues.

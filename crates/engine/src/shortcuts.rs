@@ -464,7 +464,9 @@ impl Flattener<'_> {
                     }
                 }
                 Step::Act(Action::CtClear) => {}
-                Step::Act(action @ (Action::SetQueue(_) | Action::PopQueue)) => self.ops.push(Op::Edit(action.clone())),
+                Step::Act(action @ (Action::SetQueue(_) | Action::PopQueue | Action::SetChain(_))) => {
+                    self.ops.push(Op::Edit(action.clone()))
+                }
                 Step::Act(
                     action @ (Action::Set { .. }
                     | Action::PushVlan(_)

@@ -114,6 +114,8 @@ pub enum Note {
     },
     /// Later outputs wait in this queue.
     Queue(u32),
+    /// What is sent from now on goes through a service chain first.
+    Chain(weir_wire::Detour),
     /// The frame as it left.
     Sent {
         port: u32,

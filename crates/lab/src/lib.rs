@@ -16,6 +16,7 @@
 mod authority;
 pub mod controller;
 mod disk;
+pub mod function;
 mod namespace;
 mod process;
 mod raw;

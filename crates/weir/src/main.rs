@@ -85,6 +85,8 @@ enum Command {
     Flows(commands::flows::Args),
     /// Compare the ways of choosing connections for the fast path, or train a model for one
     Offload(commands::offload::Args),
+    /// Plan service chains, or measure a function
+    Chain(commands::chain::Args),
     /// Group the Multipath TCP subflows of a capture into sessions
     Mptcp(commands::mptcp::Args),
 }
@@ -117,6 +119,7 @@ fn main() -> ExitCode {
         Command::Port(args) => commands::port::run(args),
         Command::Flows(args) => commands::flows::run(args),
         Command::Offload(args) => commands::offload::run(args),
+        Command::Chain(args) => commands::chain::run(args),
         Command::Mptcp(args) => commands::mptcp::run(args),
     };
     outcome.unwrap_or_else(|error| {

@@ -52,6 +52,31 @@ impl Tunnel {
     }
 }
 
+/// A service chain, and the direction in which to go through it. The default is none.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Detour(u16);
+
+impl Detour {
+    pub const MAX_CHAIN: u16 = u16::MAX >> 1;
+
+    /// `chain` is from 1 to [`Detour::MAX_CHAIN`].
+    pub const fn new(chain: u16, is_reverse: bool) -> Self {
+        Self(chain << 1 | is_reverse as u16)
+    }
+
+    pub const fn chain(self) -> u16 {
+        self.0 >> 1
+    }
+
+    pub const fn is_reverse(self) -> bool {
+        self.0 & 1 == 1
+    }
+
+    pub const fn is_none(self) -> bool {
+        self.0 == 0
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Meta {
     /// Nanoseconds since 1970.
@@ -68,6 +93,10 @@ pub struct Meta {
     /// The queue in which it is to wait, if the port that it leaves by has queues.
     pub queue: u32,
     pub tunnel: Tunnel,
+    /// The chain through which it is to go before it leaves.
+    pub detour: Detour,
+    /// The chain through which it has come, and which it therefore does not take again.
+    pub passed: Detour,
 }
 
 impl Meta {

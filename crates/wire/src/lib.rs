@@ -29,7 +29,7 @@ mod tuple;
 pub use edit::{EditError, Editor};
 pub use encapsulation::Dialect;
 pub use field::{Field, Slice};
-pub use frame::{Checksum, Frame, HEADROOM, Meta, Reassembled, Tunnel};
+pub use frame::{Checksum, Detour, Frame, HEADROOM, Meta, Reassembled, Tunnel};
 pub use key::{FlowKey, KEY_WORDS, LABEL_WORD};
 pub use layout::{Flaw, Layer, Layout};
 pub use packet::{Packet, Quote, Segment};

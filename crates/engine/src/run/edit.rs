@@ -1,6 +1,6 @@
 //! The actions that change a packet.
 
-use weir_wire::{EditError, Editor, Field, Layer};
+use weir_wire::{Detour, EditError, Editor, Field, Layer};
 
 use super::{Recorder, Run, Stop};
 use crate::cache::Cursor;
@@ -65,6 +65,7 @@ impl<'buffer, R: Recorder> Run<'_, 'buffer, R> {
             Action::Quarantine => return self.screen().map(|()| true),
             Action::SetQueue(queue) => return self.choose_queue(queue),
             Action::PopQueue => return self.choose_queue(DEFAULT_QUEUE),
+            Action::SetChain(detour) => return self.choose_chain(detour),
             Action::CtClear => {
                 self.prepared.headers.key.clear_tracking();
                 Ok(())
@@ -83,6 +84,15 @@ impl<'buffer, R: Recorder> Run<'_, 'buffer, R> {
         if self.frame.meta.queue != queue {
             self.before_edit();
             self.frame.meta.queue = queue;
+        }
+        Ok(true)
+    }
+
+    fn choose_chain(&mut self, detour: Detour) -> Result<bool, Stop> {
+        if self.frame.meta.passed != detour {
+            self.recorder.note(|| Note::Chain(detour));
+            self.before_edit();
+            self.frame.meta.detour = detour;
         }
         Ok(true)
     }

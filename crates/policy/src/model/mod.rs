@@ -54,6 +54,7 @@ pub struct Policy {
     pub profiles: Vec<Profile>,
     /// Balancers come first. Of the entries that change one end, the first that matches applies.
     pub translations: Vec<Translation>,
+    pub catalog: Arc<weir_chain::Catalog>,
     pub rules: Vec<Rule>,
     pub expectations: Vec<Expectation>,
 }

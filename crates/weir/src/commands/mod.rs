@@ -1,6 +1,7 @@
 //! One module for each command.
 
 pub mod capture;
+pub mod chain;
 pub mod check;
 pub mod compile;
 pub mod confirm;

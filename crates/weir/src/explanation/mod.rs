@@ -296,6 +296,7 @@ fn step(note: &Note, rules: &weir_engine::Rules, original: &[u8]) -> Step {
         },
         Note::Switched { port, is_flooded } => Step::Normal { port, flooded: is_flooded },
         Note::Queue(queue) => Step::Queue { queue },
+        Note::Chain(_) => Step::Queue { queue: 0 },
         Note::Clock { minute } => Step::Clock { minute_of_week: minute },
         Note::Answered { port, ref frame } => {
             let described = describe_packet(&headers(frame, port));

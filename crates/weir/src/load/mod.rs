@@ -1,6 +1,7 @@
 //! From files on disk to rules. Every command loads its rules here.
 
 mod cache;
+pub mod chains;
 mod facts;
 mod policy;
 mod ports;

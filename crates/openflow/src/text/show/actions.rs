@@ -44,6 +44,9 @@ pub fn one(out: &mut String, action: &Action, known: &Known) -> fmt::Result {
         Action::Controller(controller) => compound::controller(out, controller),
         Action::Group(id) => write!(out, "group:{id}"),
         Action::Meter(id) => write!(out, "meter:{id}"),
+        Action::SetChain(detour) => {
+            write!(out, "set_chain({}{})", detour.chain(), if detour.is_reverse() { ",reverse" } else { "" })
+        }
         Action::SetQueue(queue) => write!(out, "set_queue:{queue}"),
         Action::PopQueue => out.write_str("pop_queue"),
 

@@ -1,0 +1,1 @@
+//! How many instances a function needs, and on which servers.

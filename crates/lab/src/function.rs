@@ -1,0 +1,1 @@
+//! Network functions in namespaces of their own.
