@@ -26,5 +26,5 @@ pub mod steer;
 
 pub use catalog::{Body, Catalog, Chain, Failure, Function, Instance, MAX_CHAIN, Scaling, Server};
 pub use field::{Field, Fields};
-pub use graph::{Graph, Positions};
+pub use graph::{Graph, Positions, members};
 pub use profile::{Profile, Scope};

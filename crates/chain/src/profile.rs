@@ -2,7 +2,10 @@
 
 use weir_wire::Ranges;
 
-use crate::Fields;
+use crate::{Field, Fields};
+
+/// The fields that have no fixed size.
+const ELASTIC: Fields = Fields::of(&[Field::Vlan, Field::IpOptions, Field::L4Options, Field::Payload]);
 
 /// Said of a client's packets. [`Profile::reversed`] says it of replies.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -43,5 +46,49 @@ impl Profile {
         let Scope { src, dst, service, of_replies } = self.scope.clone();
         let scope = Scope { src: dst, dst: src, service, of_replies: !of_replies };
         Self { reads: self.reads.reversed(), writes: self.writes.reversed(), scope, ..*self }
+    }
+
+    /// What it reads, with the fields that tell whether a packet is in its scope.
+    pub fn looks_at(&self) -> Fields {
+        self.reads | self.scope.fields()
+    }
+
+    /// The fields by which it may make a packet longer or shorter.
+    pub fn resizes(&self) -> Fields {
+        self.writes & ELASTIC
+    }
+
+    /// Lengths are in no field. They are taken to be known to whatever could count bytes, or find a field's end.
+    pub fn sees_length(&self) -> bool {
+        self.stateful || self.reads.meets(ELASTIC | Field::L4Seq.into())
+    }
+
+    /// What comes out can be matched with what went in: by its connection and its place in that, or by its content.
+    pub fn can_be_paired(&self) -> bool {
+        let content = Fields::of(&[Field::IpProto, Field::L4Seq, Field::Payload]);
+        !self.opaque && !(self.writes.meets(Fields::TUPLE) && self.writes.meets(content))
+    }
+}
+
+impl Scope {
+    /// Those that it tests.
+    pub fn fields(&self) -> Fields {
+        self.tests().into_iter().filter(|(_, values)| values.is_some()).fold(Fields::NONE, |all, (own, _)| all | own)
+    }
+
+    /// No packet is in both, even if the fields in `rewritten` change on its way from one to the other.
+    pub fn is_apart_from(&self, other: &Self, rewritten: Fields) -> bool {
+        self.tests().into_iter().zip(other.tests()).any(|((fields, own), (_, others))| {
+            !fields.meets(rewritten) && own.zip(others).is_some_and(|(own, others)| !own.meets(others))
+        })
+    }
+
+    fn tests(&self) -> [(Fields, Option<&Ranges>); 3] {
+        let port = if self.of_replies { Field::L4Src } else { Field::L4Dst };
+        [
+            (Field::IpSrc.into(), self.src.as_ref()),
+            (Field::IpDst.into(), self.dst.as_ref()),
+            (Fields::of(&[Field::IpProto, port]), self.service.as_ref()),
+        ]
     }
 }
