@@ -14,6 +14,7 @@ const TARGETS: &[&[FuzzTarget]] = &[
     weir_mptcp::fuzz::TARGETS,
     weir_openflow::fuzz::TARGETS,
     weir_policy::fuzz::TARGETS,
+    weir_chain::fuzz::TARGETS,
 ];
 
 static CHOSEN: LazyLock<fn(&[u8])> = LazyLock::new(|| {

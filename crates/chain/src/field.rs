@@ -1,4 +1,4 @@
-//! The parts of a packet that a function may read or write. Every byte but lengths and checksums is in exactly one.
+//! The parts of a packet that a function may read or write. All but lengths, checksums and padding is in exactly one.
 
 use std::ops::{BitAnd, BitOr, BitOrAssign, Not, Sub};
 
@@ -42,7 +42,7 @@ fields! {
     L4Dst "l4.dst",
     /// TCP's flags, or ICMP's type and code.
     L4Flags "l4.flags",
-    /// Sequence and acknowledgement numbers, the window and the urgent pointer.
+    /// Sequence and acknowledgement numbers, the window and the urgent pointer, or the rest of ICMP's header.
     L4Seq "l4.seq",
     L4Options "l4.options",
     Payload "payload",

@@ -10,6 +10,7 @@ mod catalog;
 pub mod cpu;
 
 mod field;
+pub mod fuzz;
 mod graph;
 
 pub mod kinds;

@@ -28,6 +28,16 @@ impl Headers {
         headers
     }
 
+    /// For a frame that is all there, and whose port does not matter.
+    #[inline]
+    pub fn of_bytes(bytes: &[u8]) -> Self {
+        let mut headers = Self::default();
+        if headers.plain_ipv4(bytes, 0).is_none() {
+            headers.parse_bytes(bytes, bytes.len(), 0);
+        }
+        headers
+    }
+
     #[inline(always)]
     pub fn parse(&mut self, frame: &Frame) {
         if self.plain_ipv4(frame.bytes(), frame.meta.in_port).is_none() {

@@ -1,39 +1,23 @@
 //! A frame seen as [fields](crate::Field): what pairs its copies, how they differ, and merging them.
+//!
+//! An [`Anatomy`] is found once for each frame, and a [`View`] reads through it. Frames are compared and merged by the
+//! values of their fields, not by offsets, so a branch may add a tag, an option or payload while another rewrites what
+//! lies behind it. Lengths, checksums and padding are in no field: a merge makes them again.
+//!
+//! That is only right if they were right before. A frame with a bad checksum or an odd length is therefore never
+//! rebuilt, and neither is a frame of which a branch has made such a one.
+//!
+//! All that writes a frame appends it to a buffer of the caller's. Only [`route::answer`] allocates.
 
-use crate::Fields;
+mod anatomy;
+mod connection;
+pub(crate) mod fuzz;
+mod merge;
+pub mod route;
+#[cfg(test)]
+mod tests;
+mod view;
 
-/// Where the fields of a frame lie. Any bytes have one: what cannot be read counts as payload.
-#[derive(Clone, Debug, Default)]
-pub struct Anatomy {}
-
-/// A finished frame, with no offload left to do.
-#[derive(Clone, Copy)]
-pub struct View<'a> {
-    pub bytes: &'a [u8],
-    pub anatomy: &'a Anatomy,
-}
-
-impl Anatomy {
-    pub fn of(_bytes: &[u8]) -> Self {
-        Self {}
-    }
-
-    /// It is whole TCP, UDP or ICMP with nothing odd about it, so merging gives exactly what the sequence would.
-    pub fn is_mergeable(&self) -> bool {
-        false
-    }
-}
-
-impl View<'_> {
-    /// Equal for frames that do not differ in these fields.
-    pub fn digest(self, _fields: Fields, _seed: u64) -> u64 {
-        0
-    }
-
-    pub fn differences(self, _other: View) -> Fields {
-        Fields::NONE
-    }
-
-    /// Writes this frame to `out` with some fields taken from others, and with its lengths and checksums made right.
-    pub fn merge(self, _others: &[(View, Fields)], _out: &mut Vec<u8>) {}
-}
+pub use anatomy::Anatomy;
+pub use connection::{Fragment, connection_of};
+pub use view::View;
