@@ -1,5 +1,7 @@
 //! Takes packets through chains.
 
+pub mod instances;
+
 use std::sync::Arc;
 
 use foldhash::HashMap;
