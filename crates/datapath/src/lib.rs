@@ -9,6 +9,7 @@ mod amendments;
 mod assist;
 mod clock;
 mod controllers;
+pub mod cpu;
 mod host;
 mod huge_pages;
 mod kernel;

@@ -5,6 +5,7 @@ mod balancer;
 mod capture;
 mod commands;
 mod control;
+mod cpus;
 mod daemon;
 mod demo;
 mod engine_args;

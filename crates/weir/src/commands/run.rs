@@ -18,6 +18,7 @@ use weir_wire::Dialect;
 use super::stop::Janitor;
 use crate::api::{ApiArgs, Listeners, Server};
 use crate::control::{Assignment, Instance, Outage, Queueing, Window};
+use crate::cpus::CpuArgs;
 use crate::daemon::{self, Daemon, Plan, Premises};
 use crate::engine_args::EngineArgs;
 use crate::events::{EventArgs, Mode};
@@ -62,6 +63,8 @@ pub struct Args {
     kernel: KernelArgs,
     #[command(flatten)]
     engine: EngineArgs,
+    #[command(flatten)]
+    cpus: CpuArgs,
     #[command(flatten)]
     events: EventArgs,
     #[command(flatten)]
@@ -159,6 +162,7 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
         }
     };
     paths::refuse_overwriting(loaded.inputs.iter(), [("--events", args.events.path().filter(|&path| path != "-"))])?;
+    let placer = args.cpus.prepare(&args.instance, settings.workers, &premises.interfaces(), &loaded)?;
     let pipeline = loaded.build(None)?;
     let log = args.events.open(Mode::Live)?;
     let _janitor = args.kernel.ephemeral.then(|| Janitor::hire(&name)).transpose()?;
@@ -182,11 +186,13 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
     let opened =
         daemon.open_ports(&args.queues).and_then(|()| if args.nic_assist { daemon.assist_nics() } else { Ok(()) });
     let tried = opened
+        .and_then(|()| daemon.pin(placer))
         .and_then(|()| args.confirm.map_or(Ok(()), |window| put_on_trial(&daemon, &name, window, endings.handle())));
     let server = tried.and_then(|()| serve(&daemon, listeners, reloads, &endings.handle()));
     // `weir stop` closes the signals, and so ends the wait without one.
     let is_signalled = server.as_ref().map(|_| endings.forever().next().is_some());
     let is_unconfirmed = daemon.end_trials();
+    daemon.pinning.undo();
     // A start that fails leaves the ports as it found them.
     let stays = outage != Outage::Detached && !is_unconfirmed && is_signalled.unwrap_or(daemon.is_heir);
     let ended = if stays { daemon.leave() } else { daemon.stop() };

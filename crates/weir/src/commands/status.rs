@@ -28,6 +28,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         ports(out, &status)?;
         queues(out, &status)?;
         workers(out, &status)?;
+        status.cpus.iter().try_for_each(|cpus| cpus.write(out))?;
         status.balancing.write(out)?;
         hits(out, &status, args.rules)?;
         rules(out, &status)

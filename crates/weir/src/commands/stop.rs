@@ -62,6 +62,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     }
     let name = args.instance.name()?;
     args.instance.clear_away(|| {
+        crate::cpus::undo_leftovers(&args.instance)?;
         let leftovers = Leftover::find(&name).context("cannot list the interfaces")?;
         ensure!(leftovers.is_empty() || weir_lab::is_root(), "detaching {name} needs root");
         stopped.interfaces.extend(leftovers.into_iter().map(|leftover| leftover.detach().name));

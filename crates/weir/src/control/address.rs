@@ -69,6 +69,11 @@ impl Instance {
         Ok(socket_path(&self.name()?).with_extension("history"))
     }
 
+    /// Where it lists what `--cpus` has changed.
+    pub fn cpus_file(&self) -> Result<PathBuf> {
+        Ok(socket_path(&self.name()?).with_extension("cpus"))
+    }
+
     /// Where it speaks OpenFlow.
     pub fn openflow_socket(&self) -> Result<PathBuf> {
         Ok(socket_path(&self.name()?).with_extension("openflow"))

@@ -10,6 +10,7 @@ use weir_engine::{Stats, Tally, Traffic};
 
 use super::{Guarantees, Hits, Kernel, Link, OpenFlowStatus, PolicyInForce, Queues, Unconfirmed, WouldDrop};
 use crate::balancer::Balancing;
+use crate::cpus::CpuStatus;
 use crate::load::SignatureSet;
 
 /// Packets by the name of a reason.
@@ -51,6 +52,8 @@ pub struct Status {
     pub openflow: OpenFlowStatus,
     pub ports: Vec<Port>,
     pub workers: Vec<Worker>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cpus: Option<CpuStatus>,
     pub tables: Vec<Table>,
     #[serde(flatten)]
     pub balancing: Balancing,
@@ -125,6 +128,7 @@ pub struct Facts {
     pub policy: Option<PolicyInForce>,
     pub port_names: BTreeMap<u32, String>,
     pub queues: Vec<PortQueues>,
+    pub cpus: Option<CpuStatus>,
     pub reload_error: Option<String>,
     pub reloads: Reloads,
     pub unconfirmed: Option<Unconfirmed>,
@@ -155,6 +159,7 @@ impl Status {
             uptime: facts.uptime.as_secs(),
             flows: facts.flows,
             policy: facts.policy,
+            cpus: facts.cpus,
             reload_error: facts.reload_error,
             reloads: facts.reloads,
             unconfirmed: facts.unconfirmed,

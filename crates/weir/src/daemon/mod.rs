@@ -1,5 +1,6 @@
 //! A running switch, from its start to its end. The [API](crate::api) asks and steers it.
 
+mod cpus;
 mod history;
 mod hosts;
 mod learning;
@@ -77,6 +78,7 @@ pub struct Daemon {
     pub openflow: OpenFlow,
     balancer: Arc<Balancer>,
     pub events: Hub,
+    pub pinning: cpus::Pinning,
     /// Held through a reload, so that each builds on the one before.
     reloading: Mutex<()>,
     reload_error: Mutex<Option<String>>,
@@ -176,6 +178,7 @@ impl Daemon {
             openflow,
             balancer,
             events,
+            pinning: Default::default(),
             reloading,
             reload_error,
             reloads,

@@ -22,6 +22,7 @@ impl Daemon {
                 survives_restart: stays && self.state.is_some(),
             },
             openflow: self.openflow.status(),
+            cpus: self.pinning.status(),
             name: self.name.clone(),
             uptime: self.started.elapsed(),
             flows: self.source_name(),

@@ -10,7 +10,7 @@ pub const MAX_KEY: u32 = 0xff_ffff;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Vxlan {
     /// The remote end has the same UDP port.
-    pub(super) local: SocketAddrV4,
+    pub(crate) local: SocketAddrV4,
     /// None leaves it to the flows, as for the key.
     pub(super) remote: Option<Ipv4Addr>,
     pub(super) key: Option<u32>,

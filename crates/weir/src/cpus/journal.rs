@@ -1,0 +1,72 @@
+//! What a switch has changed outside its own process, on disk before it is changed.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io::{self, BufReader};
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+use serde::{Deserialize, Serialize};
+use weir_datapath::cpu::Cgroup;
+
+use super::confinement::Confinement;
+use super::partition::Claim;
+use crate::control::Instance;
+use crate::daemon::note;
+
+/// A later version of weir may have to read it.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Journal {
+    /// By their directories.
+    pub cgroups: BTreeMap<PathBuf, Confinement>,
+    pub cache: Option<Claim>,
+    #[serde(skip)]
+    path: PathBuf,
+}
+
+/// The switch must not be running. What cannot be undone is only reported, so that it blocks no start.
+pub fn undo_leftovers(instance: &Instance) -> Result<()> {
+    let path = instance.cpus_file()?;
+    let Ok(file) = File::open(&path) else { return Ok(()) };
+    let read = || {
+        // It names files to write to.
+        let (owner, own) = (file.metadata()?.uid(), fs::metadata("/proc/self")?.uid());
+        ensure!([0, own].contains(&owner), "it belongs to another user");
+        Ok(serde_json::from_reader(BufReader::new(&file))?)
+    };
+    match read() {
+        Ok(journal) => Journal { path, ..journal }.undo(),
+        Err(error) => note(format_args!("cannot undo what {} lists: {error}", path.display())),
+    }
+    Ok(())
+}
+
+impl Journal {
+    pub fn new(path: PathBuf) -> Self {
+        Self { path, ..Self::default() }
+    }
+
+    pub fn save(&self) -> Result<()> {
+        let saved = crate::state::replace(&self.path, |out| serde_json::to_writer(out, self).map_err(io::Error::from));
+        saved.map(drop).with_context(|| format!("cannot write {}", self.path.display()))
+    }
+
+    /// Gives a cgroup's tasks back what they had.
+    pub fn release(&mut self, cgroup: &Cgroup) {
+        if let Some(Err(error)) = self.cgroups.remove(&cgroup.0).map(|confinement| confinement.undo(cgroup)) {
+            note(format_args!("cannot release a function: {error:#}"));
+        }
+    }
+
+    pub fn undo(mut self) {
+        while let Some(directory) = self.cgroups.keys().next().cloned() {
+            self.release(&Cgroup(directory));
+        }
+        if let Some(Err(error)) = self.cache.as_ref().map(Claim::undo) {
+            note(format_args!("cannot give the cache back: {error:#}"));
+        }
+        // It was never written if nothing was changed.
+        let _ = fs::remove_file(&self.path);
+    }
+}
