@@ -104,6 +104,12 @@ pub struct Chain {
     /// For placing: the servers at which clients' packets come in and leave.
     pub enters: Option<usize>,
     pub leaves: Option<usize>,
+    /// A rule sends traffic through it.
+    pub is_used: bool,
+    /// Another chain names it.
+    pub is_included: bool,
+    /// The switch may have translated a packet before it enters. Replies must then take the chain before the engine.
+    pub follows_nat: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -119,10 +125,29 @@ pub struct Server {
     pub delays: Vec<u64>,
 }
 
+impl Function {
+    pub fn is_built_in(&self) -> bool {
+        matches!(self.body, Body::BuiltIn { .. })
+    }
+
+    pub fn instances(&self) -> &[Instance] {
+        if let Body::Outside(instances) = &self.body { instances } else { &[] }
+    }
+}
+
 impl Catalog {
+    pub fn chain(&self, id: u16) -> Option<&Chain> {
+        self.chains.iter().find(|chain| chain.id == id)
+    }
+
+    /// In the order in which a client's packet meets them.
+    pub fn functions_of<'a>(&'a self, chain: &'a Chain) -> impl DoubleEndedIterator<Item = &'a Function> + Clone {
+        chain.functions.iter().map(|&at| &self.functions[at])
+    }
+
     /// A chain's profiles in the order in which a packet meets them.
     pub fn profiles(&self, chain: &Chain, of_replies: bool) -> Vec<Profile> {
-        let all = chain.functions.iter().map(|&at| &self.functions[at].profile);
+        let all = self.functions_of(chain).map(|function| &function.profile);
         if of_replies { all.rev().map(Profile::reversed).collect() } else { all.cloned().collect() }
     }
 }

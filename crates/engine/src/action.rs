@@ -34,6 +34,13 @@ pub mod port {
     pub const LOCAL: u32 = 0xffff_fffe;
     /// No port in particular.
     pub const ANY: u32 = 0xffff_ffff;
+    /// From here to [`MAX`] are the ports of a service chain's built-in functions. Nothing is flooded to them.
+    pub const FIRST_BUILT_IN: u32 = 0xffff_f000;
+
+    #[inline]
+    pub const fn is_built_in(port: u32) -> bool {
+        FIRST_BUILT_IN <= port && port <= MAX
+    }
 }
 
 /// The bits of [`Field::CtState`].

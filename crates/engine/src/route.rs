@@ -15,7 +15,7 @@ use crate::neighbours::Hop;
 use crate::security::Check;
 use crate::shortcuts::{self, Op, Shortcut, Way};
 use crate::tier::{Bits, CLASS_FIELDS, ConnectionId, Envelope, Route};
-use crate::{Action, Discovery, Note, Outcome, Reason, Side, Worker};
+use crate::{Action, Discovery, Note, Outcome, Reason, Side, Worker, port};
 
 impl Worker {
     /// None unless the side's ordinary packets are all sent to one port, change nothing that the engine keeps, and are
@@ -123,7 +123,7 @@ impl Effects {
         let mut effects = Self::default();
         for op in ops {
             match *op {
-                Op::Output(port) if effects.output.is_none() => effects.output = Some(port),
+                Op::Output(port) if effects.output.is_none() && !port::is_built_in(port) => effects.output = Some(port),
                 Op::Inspect(ref inspection) if inspection.checks.iter().all(&counters_suffice) => {
                     effects.inspects = true
                 }

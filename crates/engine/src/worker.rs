@@ -379,7 +379,8 @@ impl Worker {
             run::forward(pipeline, &mut self.shortcuts, &mut self.state, outbox, Job { frame, prepared, position });
         }
         let was_forwarded = self.state.stats.forwarded > forwarded;
-        if let Some(lesson) = lesson {
+        // A built-in function may be shown what the rules are yet to refuse.
+        if let Some(lesson) = lesson.filter(|_| !port::is_built_in(frame.meta.in_port)) {
             self.learn(&lesson, &Packet::new(frame, &prepared.headers), was_forwarded);
         }
         if let (Some((envelope, weight)), true) = (before, was_forwarded) {

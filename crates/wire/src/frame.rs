@@ -100,6 +100,12 @@ pub struct Meta {
 }
 
 impl Meta {
+    /// For a frame that goes into a built-in function by `port`. Such a frame waits in no queue, so that field keeps the
+    /// port by which it came to the switch.
+    pub fn for_built_in(&self, port: u32) -> Self {
+        Self { time: self.time, number: self.number, in_port: port, queue: self.in_port, ..Self::default() }
+    }
+
     /// For a frame that the switch makes, to go back the way that this one came.
     pub fn of_answer(&self) -> Self {
         let tunnel = Tunnel { src: self.tunnel.dst, dst: self.tunnel.src, ..self.tunnel };

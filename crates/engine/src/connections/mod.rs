@@ -33,7 +33,7 @@ use weir_wire::{Tuple, prefetch};
 
 pub use dossier::Evidence;
 pub use entrance::Entrance;
-pub use entry::{Connection, Handle, Standing};
+pub use entry::{BUILT_IN_MARK, Connection, Handle, Standing};
 pub use key::{Key, Role};
 pub use quota::Quota;
 pub use record::{Record, Terms};
@@ -160,7 +160,7 @@ impl Connections {
     /// Up to `limit` slots from `start` on, and where to go on if there are more.
     pub fn page(&self, start: usize, limit: usize, now: u64) -> (Vec<Flow>, Option<usize>) {
         let (page, next) = self.live_page(start, limit, now);
-        (page.map(|(_, connection)| connection.flow()).collect(), next)
+        (page.filter(|(_, one)| !one.is_built_in()).map(|(_, one)| one.flow()).collect(), next)
     }
 
     pub fn live_page(
@@ -236,8 +236,10 @@ impl Connections {
     fn remove(&mut self, slot: u32, ending: Ending) {
         self.recall(slot);
         self.conclude(slot);
-        if self.switch.has_flow_events() || self.switch.settings.decisions && self.get(slot).judgement().is_some() {
-            self.events.push(Event::Flow(self.get(slot).flow(), ending));
+        let (settings, connection) = (&self.switch.settings, self.get(slot));
+        let is_wanted = self.switch.has_flow_events() || settings.decisions && connection.judgement().is_some();
+        if is_wanted && !connection.is_built_in() {
+            self.events.push(Event::Flow(connection.flow(), ending));
         }
         self.vacate(slot);
     }

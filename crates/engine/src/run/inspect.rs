@@ -159,6 +159,7 @@ impl<R: Recorder> Run<'_, '_, R> {
 
     fn raise_alerts(&mut self, inspection: &Inspection, slot: Option<u32>, blocked: bool) {
         let (number, checks) = (inspection.rule, &inspection.checks);
+        let in_port = self.entrance();
         let (state, rule) = (&mut *self.state, &self.pipeline.rules()[number as usize]);
         let (meta, tuple) = (&self.frame.meta, Packet::new(self.frame, &self.prepared.headers).tuple());
         let (bytes, logs_packet) = (self.frame.bytes(), std::mem::take(&mut state.findings.keeps_packet));
@@ -175,7 +176,7 @@ impl<R: Recorder> Run<'_, '_, R> {
             let alert = Alert {
                 time: meta.time,
                 packet_number: meta.number,
-                in_port: meta.in_port,
+                in_port,
                 tuple,
                 flow_id: slot.map(|slot| state.connections.get(slot).flow_id()),
                 app: slot.and_then(|slot| state.connections.get(slot).facts()?.app),

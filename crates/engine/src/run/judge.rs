@@ -120,7 +120,7 @@ impl<R: Recorder> Run<'_, '_, R> {
             verdict: outcome,
             reason,
             detector,
-            in_port: self.frame.meta.in_port,
+            in_port: self.entrance(),
             eth_type: key.eth_type(),
             has_connection: party.is_some_and(|party| party.is_spoken_for),
         };

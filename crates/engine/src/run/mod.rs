@@ -48,7 +48,7 @@ use crate::petitions::Petitions;
 use crate::pipeline::Step;
 use crate::security::{Findings, Inspectors};
 use crate::upcall::Conditions;
-use crate::{Action, Judgement, Note, Outbox, Pipeline, Ports, Reason, Stats, Switch, TableCounters, Traffic};
+use crate::{Action, Judgement, Note, Outbox, Pipeline, Ports, Reason, Stats, Switch, TableCounters, Traffic, port};
 
 use controller::Acting;
 use copies::Flood;
@@ -516,6 +516,12 @@ impl<'a, 'buffer, R: Recorder> Run<'a, 'buffer, R> {
     #[inline(always)]
     fn flaw(&self) -> Option<Flaw> {
         self.prepared.headers.layout.flaw.filter(|_| self.recorder.settled().is_none())
+    }
+
+    /// The port by which the packet came to the switch, also while it is [in a built-in function](weir_wire::Meta::for_built_in).
+    fn entrance(&self) -> u32 {
+        let meta = &self.frame.meta;
+        if port::is_built_in(meta.in_port) { meta.queue } else { meta.in_port }
     }
 
     #[inline(always)]

@@ -8,7 +8,7 @@ use weir_wire::{Field, FlowKey, Packet, Tuple};
 use super::study::Labels;
 use super::{Mode, Prepared, Recorder, Run, Settled, Stop};
 use crate::connections::{Arrival, Connection, Key, Role, Visit};
-use crate::{Action, Ct, Nat, Note, Reason, Side, ct_state, slices};
+use crate::{Action, Ct, Nat, Note, Reason, Side, ct_state, port, slices};
 
 /// Each `ct()` looks through them, and in a loop that changes the tuple each adds one.
 const MAX_VISITS: usize = 4096;
@@ -123,7 +123,8 @@ impl<R: Recorder> Run<'_, '_, R> {
         let tracks = &mut self.state.tracks;
         tracks.visits.clear();
         (tracks.version, tracks.versions, tracks.checksums_ok) = (0, 0, None);
-        if tracks.observing {
+        // What is in a built-in function has been counted there already.
+        if tracks.observing && !port::is_built_in(self.frame.meta.in_port) {
             let visit = self.visit(0);
             self.study_if_wanted(visit.ok());
         }

@@ -40,7 +40,7 @@ pub fn any<'a>(text: &'a str, shelf: &dyn Shelf) -> Parsed<'a, u32> {
         return reserved(text).map_or_else(|| named(text, shelf), Ok);
     }
     match text.parse() {
-        Ok(number @ (..=0xffff | port::MAX..)) => Ok(widen(number)),
+        Ok(number @ (..=0xffff | port::FIRST_BUILT_IN..)) => Ok(widen(number)),
         _ => Err(Fault::new(text, format!("{} is too large: ports end at {}", quoted(text), FIRST_RESERVED - 1))),
     }
 }

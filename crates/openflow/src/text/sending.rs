@@ -2,6 +2,7 @@
 
 use weir_engine::security::Shelf;
 use weir_engine::{Action, Cause, Controller, port};
+use weir_wire::Detour;
 
 use super::error::{Fault, Parsed, quoted};
 use super::needs::{Known, Need};
@@ -50,6 +51,21 @@ pub fn enqueue<'a>(item: Item<'a>, shelf: &dyn Shelf) -> Parsed<'a, [Action; 3]>
         number => return Err(ports::unsupported(port, number)),
     };
     Ok([Action::SetQueue(value::number(queue.trim_ascii(), 32)? as u32), Action::Output(number), Action::PopQueue])
+}
+
+/// `set_chain(ID)` or `set_chain(ID,reverse)`
+pub fn set_chain(item: Item<'_>) -> Parsed<'_, Action> {
+    let mut parts = item.value.splitn(2, ',').map(str::trim_ascii);
+    let id = parts.next().filter(|id| !id.is_empty());
+    let id = id.ok_or_else(|| Fault::expected(item.whole, "set_chain(ID) or set_chain(ID,reverse)"))?;
+    let chain = match value::number(id, 16).map(|number| number as u16) {
+        Ok(chain @ 1..=Detour::MAX_CHAIN) => chain,
+        _ => return Err(Fault::expected(id, &format!("a chain's id from 1 to {}", Detour::MAX_CHAIN))),
+    };
+    match parts.next() {
+        direction @ (None | Some("reverse")) => Ok(Action::SetChain(Detour::new(chain, direction.is_some()))),
+        Some(other) => Err(Fault::expected(other, "`reverse`")),
+    }
 }
 
 /// `controller`, `controller:MAX_LEN` or `controller(…)`

@@ -6,7 +6,7 @@ use crate::Place;
 
 macro_rules! tables {
     ($($table:ident $heading:literal,)*) => {
-        /// In the order in which a packet meets them. Those without flows are skipped.
+        /// In the order in which a packet meets them, but for those of chains at the end. Those without flows are skipped.
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
         pub enum Table {
             $($table,)*
@@ -50,6 +50,9 @@ tables! {
     Hide "Source NAT, and the replies of destination NAT",
     Deliver "Sending it",
     Untagged "Whether it had a second tag",
+    Heir "The chain of the rule that may take over once the application is known",
+    Chain "Its chain, and in which direction",
+    BuiltIn "The profiles that are functions of chains",
 }
 
 impl Display for Table {
@@ -70,6 +73,8 @@ pub const SERVER_PORT: Slot = Slot { shift: 12, bits: 12 };
 pub const INGRESS_PORT: Slot = Slot { shift: 24, bits: 12 };
 pub const SEGMENT: Slot = Slot { shift: 36, bits: 8 };
 pub const PROFILES: Slot = Slot { shift: 44, bits: 12 };
+/// Once the profiles have run, their bits name the chain.
+pub const CHAIN: Slot = PROFILES;
 /// It passes without a rule.
 pub const EXEMPT: Slot = Slot { shift: 56, bits: 1 };
 /// Only one direction of its connection was seen.

@@ -16,7 +16,9 @@
 //! The text goes through the parser of flow files, so what `weir compile` prints is what runs.
 
 mod axes;
+mod chains;
 mod guard;
+mod inspection;
 mod layout;
 mod ports;
 mod rules;
@@ -79,6 +81,7 @@ pub fn compile_within(policy: &Policy, site: &Site, budget: Budget) -> Result<Ta
     translation::write(&job, &mut sheet)?;
     guard::write(&job, rules.asks_about(Axis::Minute), &mut sheet);
     ports::write_ingress(&job, &mut sheet);
+    chains::write(&job, &mut sheet);
     let (text, origins) = sheet.finish();
     let inspectors = policy.profiles.iter().flat_map(Profile::clusters);
     let inspectors = inspectors.map(|(id, one)| ((one.action, Some(id)), one.place.line)).collect();
@@ -138,9 +141,8 @@ impl Job<'_> {
     }
 
     fn quarantines(&self) -> bool {
-        let inspectors = self.policy.profiles.iter().flat_map(|profile| &profile.inspectors);
-        let mut parameters = inspectors.flat_map(|one| &one.parameters);
-        let is_asked = parameters.any(|(name, value)| name == "policy" && value == "quarantine");
+        let mut inspectors = self.policy.profiles.iter().flat_map(|profile| &profile.inspectors);
+        let is_asked = inspectors.any(|one| one.says("policy", "quarantine"));
         is_asked && !self.audits() && *self.site != Site::Paper
     }
 

@@ -6,17 +6,17 @@ use weir_engine::{BuildError, MAX_RULES};
 use weir_facts::End;
 
 use super::axes::{Family, Piece};
+use super::inspection::Inspection;
 use super::layout::{
     Bits, IS_ONE_WAY, IS_REVERSED, MIDSTREAM, ONE_WAY, OWES_INSPECTION, PROFILES, REJECT, Sheet, Table, goto, metadata,
 };
 use super::tags::{Budget, Tags};
 use super::terms::{MAX_TERMS, SetId, Sets, Term, TooComplex};
-use super::{Job, ports, translation};
-use crate::{Action, Axis, MAX_POLICY_RULES, Place, Rule, Site};
+use super::{Job, chains, ports, translation};
+use crate::{Action, Axis, MAX_POLICY_RULES, Place, Rule};
 
 /// A segment that is not the start of its connection, and has had no answer.
-const MID_STREAM: &str = "ct_state=+trk+new,tcp_flags=-syn-rst";
-const SEARCH: &str = "sec_dpi";
+pub const MID_STREAM: &str = "ct_state=+trk+new,tcp_flags=-syn-rst";
 
 pub struct Rules<'a> {
     sets: Sets<'a>,
@@ -24,47 +24,31 @@ pub struct Rules<'a> {
     /// Those of each rule.
     terms: Vec<Vec<Term>>,
     /// The ways in which rules inspect. A rule's number in [`PROFILES`] is the position here.
-    inspections: IndexSet<Inspection<'a>>,
+    inspections: IndexSet<Inspection>,
     /// A segment that no rule lets begin a connection is tried again as a reply.
     tries_replies: bool,
     /// The first and the last rule, from one that lends its streams to one that searches them.
     succession: Option<(usize, usize)>,
+    /// Likewise from one that is provisional and has no chain to one that has. Until its application is known, a
+    /// connection takes the chain of the first rule that it may come to, whose functions must see it begin.
+    inheritance: Option<(usize, usize)>,
 }
 
-#[derive(PartialEq, Eq, Hash)]
-struct Inspection<'a> {
-    profiles: &'a [usize],
-    only_alerts: bool,
-    midstream: bool,
-    only_streams: bool,
+/// It has connections while their application is undecided, and may then lose them to another rule.
+fn is_provisional(rule: &Rule, terms: &[Term]) -> bool {
+    rule.action == Action::Allow && terms.iter().flat_map(|term| &term.facts).any(|fact| fact.starts_with("app="))
 }
 
-impl<'a> Inspection<'a> {
-    fn of(rule: &'a Rule, job: &Job) -> Option<Self> {
-        let (only_alerts, midstream) = (rule.audit || job.audits(), rule.midstream || rule.one_way);
-        let inspects = !rule.inspect.is_empty() && *job.site != Site::Paper;
-        inspects.then_some(Self { profiles: &rule.inspect, only_alerts, midstream, only_streams: false })
-    }
-
-    /// What a rule must see of a connection before it is known to be its own. Detectors that count can start late.
-    fn ahead_of(rule: &'a Rule, job: &Job) -> Option<Self> {
-        let mut inspectors = rule.inspect.iter().flat_map(|&at| &job.policy.profiles[at].inspectors);
-        let searches = rule.action == Action::Allow && inspectors.any(|one| one.action == SEARCH);
-        // Whether it needs a handshake is for the rule that has it now to say.
-        Self::of(rule, job).filter(|_| searches).map(|all| Self { only_streams: true, midstream: true, ..all })
-    }
-}
-
-/// It has connections while their application is undecided, does not search them, and may then lose them to another rule.
+/// It is provisional, and does not search its connections.
 fn lends(rule: &Rule, terms: &[Term], job: &Job) -> bool {
-    let asks = terms.iter().flat_map(|term| &term.facts).any(|fact| fact.starts_with("app="));
-    asks && rule.action == Action::Allow && Inspection::ahead_of(rule, job).is_none()
+    is_provisional(rule, terms) && Inspection::ahead_of(rule, job).is_none()
 }
 
 impl<'a> Rules<'a> {
     pub fn read(job: &Job<'a>, budget: Budget) -> Result<Self, BuildError> {
         let (mut sets, mut terms, mut inspections) = (Sets::new(job.site), Vec::new(), IndexSet::new());
         let (mut first_lender, mut last_searcher) = (None, None);
+        let (mut first_borrower, mut last_heir) = (None, None);
         for (at, rule) in job.policy.rules.iter().enumerate() {
             let conditions = rule.clauses.iter().map(|clause| &clause.condition);
             terms.push(sets.terms(conditions, rule.action == Action::Allow).map_err(|TooComplex| {
@@ -78,6 +62,11 @@ impl<'a> Rules<'a> {
                 inspections.insert(ahead);
                 last_searcher = Some(at);
             }
+            if job.chain_of(rule).is_some() {
+                last_heir = first_borrower.and(Some(at));
+            } else if is_provisional(rule, &terms[at]) {
+                first_borrower.get_or_insert(at);
+            }
             if inspections.len() > 1 << PROFILES.bits {
                 let message = format!("rules combine profiles in more than {} ways", 1 << PROFILES.bits);
                 return Err(job.error(rule.place, message));
@@ -85,7 +74,8 @@ impl<'a> Rules<'a> {
         }
         let tags = Tags::assign(&mut sets, terms.iter().flatten(), budget);
         let tries_replies = !job.audits() && job.policy.rules.iter().any(picks_up);
-        Ok(Self { sets, tags, terms, inspections, tries_replies, succession: first_lender.zip(last_searcher) })
+        let (succession, inheritance) = (first_lender.zip(last_searcher), first_borrower.zip(last_heir));
+        Ok(Self { sets, tags, terms, inspections, tries_replies, succession, inheritance })
     }
 
     pub fn asks_about(&self, axis: Axis) -> bool {
@@ -110,13 +100,17 @@ impl<'a> Rules<'a> {
         let last_pickup = rules.iter().rposition(picks_up).filter(|_| self.tries_replies);
         let mut known: HashMap<&[SetId], Vec<Piece>> = HashMap::default();
         for (at, (rule, terms)) in rules.iter().zip(&self.terms).enumerate() {
-            let (lends, in_succession) =
-                (lends(rule, terms, job), self.succession.is_some_and(|(first, last)| (first..=last).contains(&at)));
-            let actions = self.actions(rule, job, lends && in_succession);
+            let [in_succession, in_inheritance] = [self.succession, self.inheritance]
+                .map(|rules| rules.is_some_and(|(first, last)| (first..=last).contains(&at)));
+            let (lends, borrows) = (lends(rule, terms, job), rule.chain.is_none() && is_provisional(rule, terms));
+            let actions = self.actions(rule, job, lends && in_succession, borrows && in_inheritance);
             let mut copies = vec![(Table::Rules, actions.clone())];
             if in_succession && !lends && !rule.is_on_trial() {
                 let number = self.number(Inspection::ahead_of(rule, job));
                 copies.push((Table::Successor, number.map_or("drop".into(), inspect)));
+            }
+            if in_inheritance && !borrows && !rule.is_on_trial() {
+                copies.push((Table::Heir, format!("set_field:{}->metadata", chains::number(rule.chain))));
             }
             if !rule.is_on_trial() && first_trial.is_some_and(|first| at > first) {
                 copies.push((Table::AfterTrial, actions.clone()));
@@ -146,6 +140,9 @@ impl<'a> Rules<'a> {
         if self.succession.is_some() {
             sheet.add(Table::Successor, u16::MAX.into(), "app=none(undecided)", "drop");
         }
+        if self.inheritance.is_some() {
+            sheet.add(Table::Heir, u16::MAX.into(), "app=none(undecided)", "drop");
+        }
         if self.tries_replies {
             sheet.add(Table::Rules, u16::MAX.into(), metadata(IS_REVERSED.of(true)), goto(Table::Pickup));
             sheet.add(Table::Pickup, 0, "", goto(Table::Refuse));
@@ -157,7 +154,7 @@ impl<'a> Rules<'a> {
         Some(PROFILES.of(self.inspections.get_index_of(&inspection?)? as u64))
     }
 
-    fn actions(&self, rule: &Rule, job: &Job, lends: bool) -> String {
+    fn actions(&self, rule: &Rule, job: &Job, lends: bool, borrows: bool) -> String {
         let named = format!("rule={}", weir_openflow::encode_name(&rule.name));
         let number = self.number(Inspection::of(rule, job));
         let inspect = number.map_or(String::new(), |number| format!(",{}", inspect(number)));
@@ -171,7 +168,13 @@ impl<'a> Rules<'a> {
                 let flags = flags.fold(Bits::default(), Bits::and).set();
                 let lend = if lends { format!("resubmit(,{}),", Table::Successor) } else { String::new() };
                 let queue = rule.queue.as_ref().map_or(String::new(), |(_, id)| format!("set_queue:{id},"));
-                format!("verdict(allow,{named}){inspect},{lend}{queue}{flags}{}", goto(Table::Admit))
+                let (number, take) = (chains::number(rule.chain).set(), format!("resubmit(,{}),", Table::Chain));
+                let chain = match job.chain_of(rule) {
+                    Some(_) => number + &take,
+                    None if borrows => format!("{number}resubmit(,{}),{take}", Table::Heir),
+                    None => String::new(),
+                };
+                format!("verdict(allow,{named}){inspect},{lend}{queue}{flags}{chain}{}", goto(Table::Admit))
             }
         }
     }
@@ -194,29 +197,8 @@ impl<'a> Rules<'a> {
 
     fn write_profiles(&self, job: &Job, sheet: &mut Sheet) {
         for (inspection, number) in self.inspections.iter().zip(0u64..) {
-            let profiles = inspection.profiles.iter().map(|&at| &job.policy.profiles[at]);
-            let mut actions = Vec::new();
-            for profile in profiles.clone() {
-                for (id, inspector) in profile.clusters() {
-                    if inspection.only_streams && inspector.action != SEARCH {
-                        continue;
-                    }
-                    let mut parameters = inspector.parameters.clone();
-                    if inspection.only_alerts {
-                        parameters.retain(|(name, _)| name != "policy" && name != "for");
-                        parameters.push(("policy".into(), "alert".into()));
-                    }
-                    let says = parameters.iter().any(|(name, _)| name == "midstream");
-                    if inspection.midstream && inspector.action == SEARCH && !says {
-                        parameters.push(("midstream".into(), "1".into()));
-                    }
-                    let parameters: String =
-                        parameters.iter().map(|(name, value)| format!("{name}={value},")).collect();
-                    actions.push(format!("{}({parameters}id={id})", inspector.action));
-                }
-            }
-            let place = profiles.map(|profile| profile.place).next().unwrap_or_default();
-            sheet.at(place).add(Table::Inspect, 0, metadata(PROFILES.of(number)), actions.join(","));
+            let place = inspection.profiles.first().map(|&at| job.policy.profiles[at].place).unwrap_or_default();
+            sheet.at(place).add(Table::Inspect, 0, metadata(PROFILES.of(number)), inspection.actions(job));
         }
     }
 

@@ -27,7 +27,7 @@ use crate::{Axis, Balancer, Change, MAX_TRANSLATIONS, Place, Ranges, Site, Trans
 /// Above the priority of every entry.
 const FIRST: u32 = MAX_TRANSLATIONS as u32 + 10;
 const UNTRANSLATED: &str = "ct_state=+trk+new,ct_mark=0";
-/// The marks of translated connections. A restart keeps them, so they must not change.
+/// The marks of translated connections. A restart keeps them, so they must not change. [`weir_engine::BUILT_IN_MARK`] is another.
 const NEW_DESTINATION: u32 = 1;
 const NEW_SOURCE: u32 = 2;
 /// Not all who would get such a frame are behind one port.
@@ -155,10 +155,15 @@ fn write_discovery(job: &Job, prober: Mac, sheet: &mut Sheet) {
     sheet.add(Table::Translate, FIRST + 1, format!("arp,arp_op=2,arp_tha={}", written(prober)), "drop");
     sheet.add(Table::Translate, FIRST + 1, format!("icmp6,icmp_type=136,ipv6_dst={}", link_local(prober)), "drop");
     for (address, place) in job.virtual_addresses() {
-        let question = if address.is_ipv6() { "icmp6,icmp_type=135,nd_target" } else { "arp,arp_op=1,arp_tpa" };
-        let answer = format!("answer_neighbour(mac={})", written(station(ANSWERS, address)));
-        sheet.at(place).add(Table::Translate, FIRST + 1, format!("{question}={address}"), answer);
+        let (question, answer) = answering(address);
+        sheet.at(place).add(Table::Translate, FIRST + 1, question, answer);
     }
+}
+
+/// The match and the action by which the switch stands in for a host at an address.
+pub fn answering(address: IpAddr) -> (String, String) {
+    let question = if address.is_ipv6() { "icmp6,icmp_type=135,nd_target" } else { "arp,arp_op=1,arp_tpa" };
+    (format!("{question}={address}"), format!("answer_neighbour(mac={})", written(station(ANSWERS, address))))
 }
 
 /// Audit passes what fits no connection. That has no mapping, and would show the address that was to be hidden.

@@ -1,5 +1,6 @@
 //! A policy as it was written, with every name resolved.
 
+mod chains;
 mod condition;
 mod expectation;
 mod port;
@@ -11,6 +12,7 @@ use std::sync::Arc;
 
 use weir_engine::Origin;
 
+pub use chains::{MAX_CHAINS, MAX_FUNCTIONS, MAX_INSTANCES, MAX_SERVERS};
 pub use condition::{Axis, Condition, MINUTES_IN_WEEK, Test};
 pub use expectation::Expectation;
 pub use port::{Host, Link, Port, PortId};

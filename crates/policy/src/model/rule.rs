@@ -39,6 +39,8 @@ pub struct Rule {
     pub one_way: bool,
     /// The name and the number of the queue for both directions.
     pub queue: Option<(Arc<str>, u32)>,
+    /// A position among the chains of [`Policy::catalog`](super::Policy::catalog).
+    pub chain: Option<usize>,
 }
 
 /// One key of a rule, such as `from` or `service`.
@@ -76,4 +78,10 @@ pub struct Inspector {
     pub action: &'static str,
     /// As in a flow file, without `id`.
     pub parameters: Vec<(String, String)>,
+}
+
+impl Inspector {
+    pub fn says(&self, parameter: &str, value: &str) -> bool {
+        self.parameters.iter().any(|(name, own)| name == parameter && own == value)
+    }
 }

@@ -5,6 +5,7 @@
 //! which each can name the ones before it. An entry that is refused keeps its name, so that one mistake is one error.
 
 mod addresses;
+mod chains;
 mod definitions;
 mod expectations;
 mod groups;
@@ -59,6 +60,9 @@ const KEYS: &[&str] = &[
     "inspect",
     "nat",
     "balancers",
+    "servers",
+    "functions",
+    "chains",
     "rules",
     "expect",
 ];
@@ -110,6 +114,7 @@ struct Reader<'a> {
     balancers: IndexMap<&'a str, Arc<Condition>>,
     /// The names of all ports' queues, by their numbers.
     queues: IndexMap<u32, &'a str>,
+    draft: chains::Draft<'a>,
     /// What a rule has if it does not say.
     midstream: bool,
     has_resolvers: bool,
@@ -176,9 +181,13 @@ impl<'a> Reader<'a> {
         self.section(file, "nat", Self::nat);
         self.define_all();
         self.section(file, "host", Self::host_section);
+        self.section(file, "servers", Self::server_entries);
+        self.section(file, "functions", Self::function_entries);
+        self.section(file, "chains", Self::chain_entries);
         self.section(file, "rules", Self::rules);
         self.section(file, "expect", Self::expectations);
         self.publish_definitions();
+        self.publish_catalog();
         Ok(())
     }
 

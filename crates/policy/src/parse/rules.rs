@@ -30,6 +30,7 @@ pub const KEYS: &[&str] = &[
     "midstream",
     "one_way",
     "queue",
+    "chain",
 ];
 /// Those that ask something of a connection.
 pub const CONDITION_KEYS: &[&str] = KEYS.split_at(10).0;
@@ -64,11 +65,11 @@ impl<'a> Reader<'a> {
         let clauses = clauses.collect();
         let action = fields.require("action").map_err(|fault| fault.help("write allow, deny or reject"))?;
         let action = action.choice("action", ACTIONS)?;
-        let idle = ["midstream", "one_way", "queue"].into_iter().find_map(|key| fields.entry(key));
+        let idle = ["midstream", "one_way", "queue", "chain"].into_iter().find_map(|key| fields.entry(key));
         if let Some(entry) = idle.filter(|_| action != Action::Allow) {
             return Err(entry.key.fault(format!("`{}` is only for a rule that allows", entry.name())));
         }
-        Ok(Rule {
+        let rule = Rule {
             clauses,
             action,
             audit: fields.is_on("audit")?,
@@ -77,7 +78,8 @@ impl<'a> Reader<'a> {
             one_way: fields.is_on("one_way")?,
             queue: fields.read("queue", |node| self.queue_named(node))?,
             ..Rule::default()
-        })
+        };
+        Ok(Rule { chain: self.chain_of(&rule, fields)?, ..rule })
     }
 
     fn profiles_named(&self, node: &'a Node<'a>) -> Parsed<'a, Vec<usize>> {

@@ -161,13 +161,18 @@ impl<'a> Reader<'a> {
 
     fn end_addresses(&mut self, fields: Fields<'a>, key: &str, end: End) -> Parsed<'a, Ranges> {
         let Some(node) = fields.get(key) else { return Ok(Axis::Address(end).domain()) };
-        let condition = self.who(node, end)?;
-        self.definitions.admit(&condition, node)?;
         let refusal = || node.fault("a translation goes by addresses alone").help("ports go behind `in` and `out`");
-        values(&condition, Axis::Address(end)).ok_or_else(refusal)
+        self.address_values(node, end)?.ok_or_else(refusal)
     }
 
-    fn service_values(&mut self, node: &'a Node<'a>) -> Parsed<'a, Ranges> {
+    /// None if the value asks about more than addresses.
+    pub(super) fn address_values(&mut self, node: &'a Node<'a>, end: End) -> Parsed<'a, Option<Ranges>> {
+        let condition = self.who(node, end)?;
+        self.definitions.admit(&condition, node)?;
+        Ok(values(&condition, Axis::Address(end)))
+    }
+
+    pub(super) fn service_values(&mut self, node: &'a Node<'a>) -> Parsed<'a, Ranges> {
         let condition = self.services(node)?;
         self.definitions.admit(&condition, node)?;
         Ok(values(&condition, Axis::Service).unwrap_or_default())
@@ -217,7 +222,7 @@ fn virtual_addresses<'a>(fields: Fields<'a>, all: &Ranges, by_default: bool) -> 
     }
 }
 
-fn unicast(text: &str) -> Parsed<'_, IpAddr> {
+pub fn unicast(text: &str) -> Parsed<'_, IpAddr> {
     match address(text)? {
         ip if ip.is_unspecified() || ip.is_multicast() || ip.is_loopback() || ip == std::net::Ipv4Addr::BROADCAST => {
             Err(Fault::new(text, format!("no host on a network has the address {ip}")))

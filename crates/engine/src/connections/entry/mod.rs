@@ -10,7 +10,7 @@ use super::key::as_in_packets;
 use super::tcp::Tcp;
 use super::{Phase, Side};
 use crate::hash::Keys;
-use crate::{Flow, Handshake, Traffic};
+use crate::{Flow, Handshake, Traffic, port};
 use extras::Extras;
 
 /// Names a connection without keeping it alive.
@@ -53,6 +53,9 @@ pub(super) const HELD: u16 = 1 << 14;
 const FOLLOWS_ACKS: u16 = 1 << 15;
 /// The flags that a [`Record`](super::Record) keeps.
 const LASTING: u16 = COMMITTED | FLIPPED | REPLIED | TIMEOUT | CONDEMNED;
+
+/// What a policy gives the connections that it tracks in the zone of a chain's built-in function.
+pub const BUILT_IN_MARK: u32 = 3;
 
 /// All of a connection's state on which the fate of an ordinary packet depends, apart from its windows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -130,6 +133,11 @@ impl Connection {
     /// What a side has sent.
     pub fn traffic(&self, side: Side) -> Traffic {
         self.traffic[side as usize]
+    }
+
+    /// It is a built-in function's view of a connection, which is reported where the rules have judged it.
+    pub(super) fn is_built_in(&self) -> bool {
+        self.mark == BUILT_IN_MARK && port::is_built_in(u32::from(self.in_port) | 0xffff_0000)
     }
 
     /// The same in every run over the same packets.
