@@ -38,6 +38,8 @@ fn the_examples_validate_and_typos_do_not() {
     }
     let office = include_str!("../../examples/office.yaml");
     let good = crate::examples().into_iter().map(|path| (fs::read_to_string(path).unwrap(), true));
+    let chains = concat!("version: 1\n", include_str!("../../crates/policy/tests/parse/chains.yaml"));
+    let good = good.chain([(chains.into(), true)]);
     let bad = TYPOS.iter().map(|(right, wrong)| (office.replacen(right, wrong, 1), false));
     let files: Vec<_> = good.chain(bad).collect();
 

@@ -73,6 +73,7 @@ fn actions() -> impl Strategy<Value = Action> {
         Action::CtClear,
         Action::SetQueue(1),
         Action::PopQueue,
+        Action::SetChain(weir_wire::Detour::new(1, false)),
         Action::Reject,
         clock(),
         Action::PushMpls(ether::MPLS),
@@ -144,7 +145,7 @@ pub fn frames() -> impl Strategy<Value = Vec<(u32, Vec<u8>)>> {
     prop::collection::vec(one, 1..150).prop_map(|frames| frames.concat())
 }
 
-pub type Outcome = (Vec<(Destination, u32, Vec<u8>)>, Stats, Vec<Traffic>, Vec<Flow>);
+pub type Outcome = (Vec<(Destination, (u32, weir_wire::Detour), Vec<u8>)>, Stats, Vec<Traffic>, Vec<Flow>);
 
 pub fn run(generations: &[Vec<Rule>], frames: &[(u32, Vec<u8>)], caching: Caching, batch: usize) -> Outcome {
     let mut rig = Rig::with(Settings { caching, ..Settings::default() }, Vec::new());
@@ -160,7 +161,11 @@ pub fn run(generations: &[Vec<Rule>], frames: &[(u32, Vec<u8>)], caching: Cachin
             };
             let mut batch: Vec<Frame> = part.iter().zip(&mut storage).map(frame).collect();
             rig.workers[0].process(&mut batch, &mut rig.outbox);
-            sent.extend(rig.outbox.parcels(&batch).map(|parcel| (parcel.to, parcel.meta.queue, parcel.bytes.to_vec())));
+            sent.extend(
+                rig.outbox
+                    .parcels(&batch)
+                    .map(|parcel| (parcel.to, (parcel.meta.queue, parcel.meta.detour), parcel.bytes.to_vec())),
+            );
         }
     }
     let mut connections = rig.connections();

@@ -73,6 +73,7 @@ const ACTIONS: &str = "1 in_port normal flood local controller controller(reason
     learn(eth_type=0x86dd,nw_proto=58,icmpv6_type=135,nd_target=::1,load:dl_src->nd_sll,load:1->out_port)
     normal(table=1,domain=2) clock clock(zone=UTC) reject verdict(deny,rule=a%20%2Cb,reason=rule) sec_quarantine()
     learn_neighbour learn_neighbour(domain=1) answer_neighbour(mac=2:0:0:0:0:1) next_hop(mac=2:0:0:0:0:1,table=1,domain=2)
+    set_chain(1) set_chain(32767,reverse) output:4294963200
     sec_dos(mbps=1000,id=10+20) sec_vscan(ports=9,time=5,by=src,policy=quarantine,for=60) sec_dpi(patterns=web)";
 
 const ENDINGS: &str = "clear_actions write_actions(set_queue:1,group:2,3) write_metadata:1/3 goto_table:9";

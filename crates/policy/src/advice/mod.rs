@@ -220,7 +220,7 @@ impl Case<'_> {
         let (key, effect) = match obstacle {
             Obstacle::NoHandshake if !self.is_lenient_enough(rule) => ("midstream", "pick up running connections"),
             Obstacle::OneWay if !rule.one_way => ("one_way", "pass connections of which it sees one direction"),
-            Obstacle::Inspection if !rule.audit && !rule.inspect.is_empty() => {
+            Obstacle::Inspection if !rule.audit && !rule.inspect.is_empty() && !self.policy.has_built_in(rule) => {
                 ("audit", "only alert on what its profiles find")
             }
             _ => return None,
@@ -281,6 +281,7 @@ impl Policy {
         let profiles: Vec<_> = rule.inspect.iter().map(|&at| values::scalar(&self.profiles[at].name)).collect();
         keys.extend((!profiles.is_empty()).then(|| format!("inspect: {}", list(&profiles))));
         keys.extend(rule.queue.iter().map(|(name, _)| format!("queue: {}", values::scalar(name))));
+        keys.extend(self.chain_of(rule).map(|chain| format!("chain: {}", values::scalar(&chain.name))));
         let options = [
             ("audit", rule.audit),
             ("midstream", rule.midstream && rule.action == Action::Allow),

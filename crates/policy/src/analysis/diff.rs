@@ -68,6 +68,8 @@ pub struct Handling {
     pub decision: Decision,
     /// The profiles that see it, each with whether it only alerts.
     pub profiles: BTreeSet<(Arc<str>, bool)>,
+    /// A position among the policy's chains.
+    pub chain: Option<usize>,
     pub midstream: bool,
     pub one_way: bool,
 }
@@ -84,6 +86,7 @@ impl Handling {
         Self {
             decision: Decision { action, ground, audited: allowing.and(trial) },
             profiles: profiles.collect(),
+            chain: allowing.and_then(|rule| rule.chain),
             midstream: allowing.is_some_and(|rule| rule.midstream || rule.one_way),
             one_way: allowing.is_some_and(|rule| rule.one_way),
         }
@@ -114,11 +117,12 @@ fn diff_within(old: &Policy, new: &Policy, budget: u64) -> Diff {
     diff
 }
 
-/// What is left of a handling once the names of rules and profiles are set aside.
+/// What is left of a handling once the names of rules, profiles and chains are set aside.
 #[derive(Clone, PartialEq, Eq, Hash)]
 struct Effect {
     verdict: &'static str,
     profiles: BTreeSet<(Arc<str>, bool)>,
+    functions: Vec<Arc<str>>,
     leniency: [bool; 2],
 }
 
@@ -151,9 +155,12 @@ impl Side {
         let mut add = |ground, trial, set| {
             let handling = Handling::new(policy, ground, trial);
             let profiles = handling.profiles.iter().map(|(name, only_alerts)| (rename(name), *only_alerts)).collect();
+            let chain = handling.chain.map(|at| &policy.catalog.chains[at]);
+            let functions = chain.into_iter().flat_map(|chain| policy.catalog.functions_of(chain));
             let effect = Effect {
                 verdict: handling.decision.verdict(),
                 profiles,
+                functions: functions.map(|function| rename(&function.name)).collect(),
                 leniency: [handling.midstream, handling.one_way],
             };
             rungs.push(Rung { handling, effect, trial, twin: None });
@@ -264,7 +271,7 @@ impl<'a> Comparison<'a> {
         let (old, new) = (self.alone(0, pair[0], pair[1])?, self.alone(1, pair[1], pair[0])?);
         let mut outline = self.space.sets.and(old, new)?;
         let [old, new] = [0, 1].map(|side| &self.sides[side].rungs[pair[side]].effect);
-        if (old.verdict, &old.profiles) == (new.verdict, &new.profiles) {
+        if (old.verdict, &old.profiles, &old.functions) == (new.verdict, &new.profiles, &new.functions) {
             // Only TCP has a handshake to do without.
             outline = self.space.sets.and(outline, self.tcp)?;
         }

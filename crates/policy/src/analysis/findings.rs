@@ -5,8 +5,8 @@ use weir_openflow::quoted;
 use super::diagram::Set;
 use super::ladder::{Climb, Ladder, climb};
 use super::space::{Space, Stage};
-use super::trust;
 use super::work::{Answer, MAX_STEPS};
+use super::{chains, trust};
 use crate::{Action, Place, Policy, Rule};
 
 /// Of the rules that shadow one together.
@@ -33,6 +33,10 @@ pub enum Flaw {
     SelfNamed,
     /// Rules go by DHCP names, and any port may hand out leases.
     UntrustedDhcp,
+    /// A chain's order is wasteful or blind.
+    BadOrder,
+    /// Connections begin in one chain, and go on in another or in none.
+    ChangesChain,
     /// The bound on work was reached.
     Incomplete,
 }
@@ -45,6 +49,7 @@ pub fn findings(policy: &Policy) -> Vec<Finding> {
 fn findings_within(policy: &Policy, budget: u64) -> Vec<Finding> {
     let (mut found, mut unchecked) = (unused(policy), Vec::new());
     found.extend(trust::findings(policy));
+    found.extend(chains::findings(policy, budget));
     let mut survey = Survey::new(policy, budget);
     let mark = survey.as_ref().map(|survey| survey.space.sets.mark()).map_err(|error| *error);
     for (at, rule) in policy.rules.iter().enumerate() {
@@ -74,6 +79,7 @@ fn findings_within(policy: &Policy, budget: u64) -> Vec<Finding> {
 fn unused(policy: &Policy) -> Vec<Finding> {
     let mut is_used = vec![false; policy.profiles.len()];
     policy.rules.iter().flat_map(|rule| &rule.inspect).for_each(|&at| is_used[at] = true);
+    policy.catalog.chains.iter().flat_map(|chain| policy.profiles_in(chain)).for_each(|at| is_used[at] = true);
     let profiles = policy.profiles.iter().zip(is_used).map(|(one, is_used)| ("profile", &one.name, one.place, is_used));
     let definitions = [("group", &policy.groups), ("service", &policy.services)]
         .into_iter()
@@ -198,7 +204,8 @@ impl<'a> Survey<'a> {
             Some((last, front @ [_, ..])) => format!("rules {} and {last} together decide", front.join(", ")),
             _ => format!("rule {} decides", names.concat()),
         };
-        let is_redundant = rule.inspect.is_empty() && rules.clone().all(|other| other.action == rule.action);
+        let is_redundant = rule.inspect.is_empty()
+            && rules.clone().all(|other| (other.action, other.chain) == (rule.action, rule.chain));
         let help =
             if is_redundant { "the action is the same, so it can go" } else { "the first match wins, so move it up" };
         Finding {

@@ -13,6 +13,8 @@
 //!
 //! Traffic here has a decided application and known ports. Both of its ends have one version of IP.
 
+mod catalog;
+mod chains;
 mod diagram;
 mod diff;
 mod example;

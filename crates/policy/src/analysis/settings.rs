@@ -7,6 +7,7 @@ use foldhash::HashMap;
 use indexmap::{IndexMap, IndexSet};
 use weir_engine::queues::{Plan, Queue};
 
+use super::catalog;
 use super::spelling::{addresses, macs, numbers, services};
 use crate::{Axis, Change, Host, Link, Policy, Port, PortId, Profile, Ranges, Translation};
 
@@ -66,8 +67,9 @@ pub fn renamed_profiles(old: &Policy, new: &Policy) -> HashMap<Arc<str>, Arc<str
 }
 
 fn used_profiles(policy: &Policy) -> IndexMap<&Arc<str>, &Profile> {
-    let used: BTreeSet<_> = policy.rules.iter().flat_map(|rule| &rule.inspect).collect();
-    used.into_iter().map(|&at| (&policy.profiles[at].name, &policy.profiles[at])).collect()
+    let built_in = policy.catalog.chains.iter().filter(|chain| chain.is_used).flat_map(|it| policy.profiles_in(it));
+    let used: BTreeSet<_> = policy.rules.iter().flat_map(|rule| &rule.inspect).copied().chain(built_in).collect();
+    used.into_iter().map(|at| (&policy.profiles[at].name, &policy.profiles[at])).collect()
 }
 
 fn inspectors(profile: &Profile) -> String {
@@ -103,7 +105,7 @@ fn values(policy: &Policy, port_name: impl Fn(PortId) -> Option<Arc<str>>) -> In
         .iter()
         .filter_map(|rule| Some((format!("rules.{}.queue", rule.name), rule.queue.as_ref()?.0.to_string())));
     let all = file.into_iter().map(|(key, value)| (key.to_owned(), value)).chain(ports).chain(queues);
-    all.filter(|(_, value)| !value.is_empty()).collect()
+    all.chain(catalog::values(&policy.catalog)).filter(|(_, value)| !value.is_empty()).collect()
 }
 
 fn port_values(port: &Port) -> [(&'static str, String); 9] {

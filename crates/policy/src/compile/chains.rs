@@ -42,7 +42,12 @@ pub fn write(job: &Job, sheet: &mut Sheet) {
     for (at, chain) in used {
         for (direction, argument) in [("-rpl", ""), ("+rpl", ",reverse")] {
             let matches = format!("ct_state=+trk{direction},{}", metadata(number(Some(at))));
-            sheet.at(line(chain.line)).add(Table::Chain, 0, matches, format!("set_chain({}{argument})", chain.id));
+            sheet.at(Place::of_line(chain.line)).add(
+                Table::Chain,
+                0,
+                matches,
+                format!("set_chain({}{argument})", chain.id),
+            );
         }
         functions.extend(&chain.functions);
     }
@@ -56,7 +61,7 @@ pub fn write(job: &Job, sheet: &mut Sheet) {
     let mut zones = BTreeSet::from_iter(job.zones.iter().copied().chain([0]));
     for at in functions.into_iter().filter(|_| matches!(job.site, Site::Switch(_))) {
         let function = &catalog.functions[at];
-        sheet.at(line(function.line));
+        sheet.at(Place::of_line(function.line));
         for address in function.addresses.iter().flatten().map(Axis::to_address) {
             let (question, answer) = translation::answering(address);
             sheet.add(Table::Kind, 7, question, answer);
@@ -86,8 +91,4 @@ fn write_built_in(job: &Job, (at, function): (usize, &Function), ports: [u32; 2]
         sheet.add(Table::Ingress, 0, format!("in_port={port}"), format!("output:{other}"));
         sheet.add(Table::BuiltIn, 0, format!("in_port={port}"), format!("{inspect},output:{other}"));
     }
-}
-
-fn line(line: u32) -> Place {
-    Place { line, column: 1 }
 }

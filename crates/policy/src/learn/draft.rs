@@ -118,6 +118,7 @@ impl<'a> Draft<'a> {
                 ("server_name", (!called.is_empty()).then(|| Yaml::texts(&called))),
                 ("midstream", grant.midstream.then_some(Yaml::Word("true"))),
                 ("one_way", grant.one_way.then_some(Yaml::Word("true"))),
+                ("chain", grant.chain.as_ref().map(Yaml::text)),
                 ("action", Some(Yaml::text("allow"))),
             ]);
             draft.rules.push(Line { name, value, comment: evidence(grant, uses, roles) });

@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::rc::Rc;
+use std::sync::Arc;
 
 use super::roles::{EVERYWHERE, Place, Roles};
 use super::services::{DNS, Manner, Service};
@@ -32,6 +33,7 @@ pub struct Grant {
     pub services: BTreeSet<Service>,
     pub midstream: bool,
     pub one_way: bool,
+    pub chain: Option<Arc<str>>,
     /// The positions of those that it is for.
     pub uses: Vec<usize>,
 }
@@ -51,8 +53,21 @@ impl Grant {
     }
 }
 
-/// The busiest come first.
-pub fn make(uses: &[Use], roles: &Roles) -> Vec<Grant> {
+/// The busiest come first. The uses must be sorted by their chains, and those of different chains never share a grant.
+pub fn make(uses: &[Use], roles: &Roles, chain_of: impl Fn(&Use) -> Option<Arc<str>>) -> Vec<Grant> {
+    let (mut grants, mut start) = (Vec::new(), 0);
+    for alike in uses.chunk_by(|one, other| chain_of(one) == chain_of(other)) {
+        for mut grant in merge(alike, roles) {
+            grant.uses.iter_mut().for_each(|at| *at += start);
+            grants.push(Grant { chain: chain_of(&alike[0]), ..grant });
+        }
+        start += alike.len();
+    }
+    grants.sort_by_cached_key(|grant| Reverse(grant.amount(uses).connections));
+    grants
+}
+
+fn merge(uses: &[Use], roles: &Roles) -> Vec<Grant> {
     let mut offers: BTreeMap<(Who, Service), Vec<usize>> = BTreeMap::new();
     for (at, server) in servers(uses, roles).into_iter().enumerate() {
         offers.entry((server, uses[at].service)).or_default().push(at);
@@ -100,11 +115,10 @@ pub fn make(uses: &[Use], roles: &Roles) -> Vec<Grant> {
         services,
         midstream: members.iter().any(|&at| uses[at].midstream),
         one_way: members.iter().any(|&at| uses[at].one_way),
+        chain: None,
         uses: members,
     };
-    let mut grants: Vec<_> = merged.into_iter().map(grant).collect();
-    grants.sort_by_cached_key(|grant| Reverse(grant.amount(uses).connections));
-    grants
+    merged.into_iter().map(grant).collect()
 }
 
 fn is_most(present: usize, all: usize, service: Service) -> bool {

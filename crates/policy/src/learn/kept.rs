@@ -2,7 +2,9 @@
 
 use std::collections::BTreeSet;
 use std::net::IpAddr;
+use std::sync::Arc;
 
+use foldhash::HashMap;
 use weir_openflow::Errors;
 
 use super::yaml::Yaml;
@@ -25,6 +27,8 @@ pub struct Kept {
     pub taken: BTreeSet<String>,
     /// The rules that deny, inspect or choose a queue, which learning cannot bring back.
     pub lost: Vec<String>,
+    /// The name of each rule that has a chain, with that of the chain.
+    pub chains: HashMap<Arc<str>, Arc<str>>,
     /// Any port may hand out leases, so their names prove nothing.
     pub doubts_dhcp: bool,
 }
@@ -39,8 +43,13 @@ impl Kept {
         };
         let is_special =
             |rule: &&crate::Rule| rule.action != Action::Allow || !rule.inspect.is_empty() || rule.queue.is_some();
-        let sections: Vec<_> = file.iter().filter(|(key, _)| !REPLACED.contains(&key.as_str())).cloned().collect();
+        let mut sections: Vec<_> = file.iter().filter(|(key, _)| !REPLACED.contains(&key.as_str())).cloned().collect();
+        let mut built_in = entries("inspect");
+        built_in.retain(|(name, _)| policy.catalog.functions.iter().any(|function| *function.name == **name));
+        sections.extend((!built_in.is_empty()).then(|| ("inspect".into(), Yaml::Map(built_in))));
+        let chain = |rule: &crate::Rule| Some((rule.name.clone(), policy.chain_of(rule)?.name.clone()));
         let mut kept = Self {
+            chains: policy.rules.iter().filter_map(chain).collect(),
             groups: entries("groups"),
             services: entries("services"),
             taken: entries("balancers").into_iter().map(|(name, _)| name).collect(),

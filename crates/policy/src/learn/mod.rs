@@ -111,8 +111,10 @@ impl Learner {
         kept.doubts_dhcp &= sifted.uses.iter().any(|used| used.dhcp != [None, None]);
         sifted.uses.iter_mut().filter(|_| kept.doubts_dhcp).for_each(|used| used.dhcp = [None, None]);
         dynamic::widen(&mut sifted.uses);
+        let chain_of = |used: &Use| kept.chains.get(&self.rules.get(&used.link())?.1).cloned();
+        sifted.uses.sort_by_cached_key(chain_of);
         let roles = Roles::new(&sifted);
-        let mut grants = grants::make(&sifted.uses, &roles);
+        let mut grants = grants::make(&sifted.uses, &roles, chain_of);
         let mut left_out = sifted.left_out;
         let (mut rules, mut members, mut counted) = (0, 0, BTreeSet::new());
         grants.retain(|grant| {
@@ -126,8 +128,8 @@ impl Learner {
             }
             fits
         });
-        // The first rule that matches decides whether a handshake is needed.
-        grants.sort_by_key(|grant| (!grant.one_way, !grant.midstream));
+        // The first rule that matches decides about the chain, and whether a handshake is needed.
+        grants.sort_by_key(|grant| (grant.chain.is_none(), !grant.one_way, !grant.midstream));
 
         let write = |grants: &[Grant], kept: &Kept, examples: &[examples::Example]| {
             let draft = Draft::new(grants, &sifted.uses, &roles, kept);
@@ -156,8 +158,9 @@ fn drop_needless(grants: &mut Vec<Grant>, policy: &Policy, uses: &[Use]) {
         let heir = |&used: &usize| {
             let (used, traffic) = (&uses[used], uses[used].traffic());
             let takes = |&other: &usize| {
-                let Grant { uses, midstream, one_way, .. } = &grants[other];
-                let is_enough = (*midstream || !used.midstream) && (*one_way || !used.one_way);
+                let Grant { uses, midstream, one_way, chain, .. } = &grants[other];
+                let is_enough =
+                    (*midstream || !used.midstream) && (*one_way || !used.one_way) && *chain == grants[at].chain;
                 other != at && !uses.is_empty() && is_enough && rules[other].matches(&traffic)
             };
             last = [last].into_iter().chain(0..grants.len()).find(takes)?;

@@ -30,6 +30,8 @@ pub struct Learner {
     pub(super) askers: HashMap<(SocketAddr, Service), Count>,
     /// ICMP errors, by the client, server and service that they are about.
     pub(super) bounces: HashMap<(IpAddr, IpAddr, Service), Count>,
+    /// By client, server and service: when the latest connection was last seen, and its rule.
+    pub(super) rules: HashMap<(IpAddr, IpAddr, Service), (u64, Arc<str>)>,
     pub(super) frames: BTreeMap<u16, u64>,
     pub(super) invalid: BTreeMap<&'static str, u64>,
     pub(super) denied: Amount,
@@ -99,6 +101,12 @@ impl Learner {
     /// Several that are like this one.
     pub fn connections(&mut self, flow: &Flow, count: Count) {
         self.take(&flow.tuple, course(flow), flow.handshake, flow.facts.as_deref(), count);
+        let rule = flow.judgement.as_ref().and_then(|judgement| judgement.rule.clone());
+        if let Some(rule) = rule.filter(|_| self.rules.len() < MAX_KINDS) {
+            let link = (flow.tuple.src_ip(), flow.tuple.dst_ip(), Service::of(&flow.tuple));
+            let latest = self.rules.entry(link).or_default();
+            *latest = std::mem::take(latest).max((count.last, rule));
+        }
     }
 
     /// TCP segments that passed without a connection: from its middle, or with no sign of its other direction.

@@ -29,9 +29,13 @@ impl Policy {
         built_in.filter_map(|function| self.profile_named(&function.name))
     }
 
+    pub fn has_built_in(&self, rule: &Rule) -> bool {
+        self.chain_of(rule).is_some_and(|chain| self.profiles_in(chain).next().is_some())
+    }
+
     /// Refuses what can be planned, checked and replayed, but not run.
     pub fn ensure_runnable(&self) -> Result<(), BuildError> {
-        let refusal = |line, message| Err(BuildError { origin: self.origin(Place { line, column: 1 }), message });
+        let refusal = |line, message| Err(BuildError { origin: self.origin(Place::of_line(line)), message });
         for chain in self.catalog.chains.iter().filter(|chain| chain.is_used) {
             for function in self.catalog.functions_of(chain) {
                 let (name, chain) = (quoted(&function.name), quoted(&chain.name));

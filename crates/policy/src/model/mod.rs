@@ -34,6 +34,12 @@ pub struct Place {
     pub column: u32,
 }
 
+impl Place {
+    pub fn of_line(line: u32) -> Self {
+        Self { line, column: 1 }
+    }
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct Policy {
     pub file: Arc<str>,

@@ -1,5 +1,6 @@
 //! Reading policy files.
 
+mod chains;
 mod host;
 mod limits;
 mod meaning;
@@ -31,8 +32,9 @@ fn refusals(body: &str) -> Vec<weir_openflow::Error> {
     weir_policy::parse("p.yaml", &format!("version: 1\n{body}")).expect_err(body).errors
 }
 
-const EXAMPLES: [&str; 3] = [
+const EXAMPLES: [&str; 4] = [
     include_str!("../../../../examples/hypervisor.yaml"),
     include_str!("../../../../examples/ips.yaml"),
     include_str!("../../../../examples/office.yaml"),
+    concat!("version: 1\n", include_str!("chains.yaml")),
 ];

@@ -66,6 +66,14 @@ fn every_map_has_the_parsers_keys() {
 }
 
 #[test]
+fn the_kinds_and_fields_of_functions_are_those_that_weir_knows() {
+    let defs = &serde_json::from_str::<Value>(&schema()).unwrap()["$defs"];
+    assert_eq!(defs["function"]["properties"]["kind"]["enum"], weir_chain::kinds::names().collect::<Value>());
+    let (groups, fields) = (weir_chain::Fields::GROUPS.iter(), weir_chain::Field::ALL.iter());
+    assert_eq!(defs["field"]["enum"], groups.map(|group| group.0).chain(fields.map(|it| it.name())).collect::<Value>());
+}
+
+#[test]
 fn the_applications_are_those_that_weir_knows() {
     let root: Value = serde_json::from_str(&schema()).unwrap();
     assert_eq!(root["$defs"]["app"]["enum"], App::ALL.iter().map(|app| app.name()).chain(["any"]).collect::<Value>());

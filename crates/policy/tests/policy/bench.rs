@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use weir_engine::security::Files;
-use weir_engine::{Destination, Outbox, Pipeline, Ports, Settings, Switch, Worker};
+use weir_engine::{Destination, Event, Outbox, Pipeline, Ports, Settings, Switch, Worker};
 use weir_facts::Classes;
 use weir_policy::{Budget, Policy, Site, compile_within};
 use weir_wire::{Frame, Meta};
@@ -22,7 +22,8 @@ pub fn files() -> Files<'static> {
 
 /// A switch that forwards real frames.
 pub struct Bench {
-    worker: Worker,
+    pub worker: Worker,
+    pub events: Vec<Event>,
     pub now: u64,
     /// Whether the last frame was answered by the switch.
     pub has_answered: bool,
@@ -38,7 +39,16 @@ impl Bench {
     }
 
     pub fn running(pipeline: Arc<Pipeline>) -> Self {
-        Self { worker: Worker::new(&Switch::new(Settings::default()), 0, pipeline), now: 0, has_answered: false }
+        Self::with(Settings::default(), pipeline)
+    }
+
+    pub fn with(settings: Settings, pipeline: Arc<Pipeline>) -> Self {
+        Self {
+            worker: Worker::new(&Switch::new(settings), 0, pipeline),
+            events: Vec::new(),
+            now: 0,
+            has_answered: false,
+        }
     }
 
     pub fn plug_in(&mut self, ports: impl Iterator<Item = u32>) {
@@ -52,14 +62,21 @@ impl Bench {
 
     /// The ports that it leaves by, but for the answer to a rejection.
     pub fn send(&mut self, in_port: u32, frame: &[u8]) -> BTreeSet<u32> {
-        let (mut storage, mut outbox) = (Vec::new(), Outbox::default());
-        self.now += 1000;
-        let mut frames = [Frame::copy_into(&mut storage, frame, Meta { time: self.now, in_port, ..Meta::default() })];
-        self.worker.process(&mut frames, &mut outbox);
-        let port = |to| if let Destination::Port(port) = to { Some(port) } else { None };
-        let mut ports: BTreeSet<u32> = outbox.parcels(&frames).filter_map(|parcel| port(parcel.to)).collect();
+        let sent = self.run(Meta { in_port, ..Meta::default() }, frame);
+        let mut ports: BTreeSet<u32> = sent.into_iter().map(|(port, _)| port).collect();
         self.has_answered = ports.remove(&in_port);
         ports
+    }
+
+    /// The port and the metadata of each frame that leaves.
+    pub fn run(&mut self, meta: Meta, frame: &[u8]) -> Vec<(u32, Meta)> {
+        let (mut storage, mut outbox) = (Vec::new(), Outbox::default());
+        self.now += 1000;
+        let mut frames = [Frame::copy_into(&mut storage, frame, Meta { time: self.now, ..meta })];
+        self.worker.process(&mut frames, &mut outbox);
+        let port = |to| if let Destination::Port(port) = to { Some(port) } else { None };
+        self.events.append(&mut outbox.events);
+        outbox.parcels(&frames).filter_map(|parcel| Some((port(parcel.to)?, *parcel.meta))).collect()
     }
 }
 

@@ -11,12 +11,12 @@ use weir_wire::numbers::tcp::{ACK, FIN, RST, SYN};
 use crate::arbitrary::parse;
 use crate::bench::Bench;
 
-const TWO_PORTS: &str = "ports: { a: { interface: a }, b: { interface: b } }";
-const WORDS: &str = "inspect: { words: { patterns: { patterns: words.txt, policy: discard } } }";
-const CLIENT: &str = "10.0.0.1:40000";
-const SERVER: &str = "10.0.0.2:80";
+pub const TWO_PORTS: &str = "ports: { a: { interface: a }, b: { interface: b } }";
+pub const WORDS: &str = "inspect: { words: { patterns: { patterns: words.txt, policy: discard } } }";
+pub const CLIENT: &str = "10.0.0.1:40000";
+pub const SERVER: &str = "10.0.0.2:80";
 
-fn policy(lines: &[&str]) -> Policy {
+pub fn policy(lines: &[&str]) -> Policy {
     parse(&format!("version: 1\n{}\n", lines.join("\n")))
 }
 
@@ -25,15 +25,15 @@ fn switch(lines: &[&str]) -> Bench {
     Bench::new(&policy, &Site::as_written(&policy), Budget::default())
 }
 
-fn at(address: &str) -> SocketAddr {
+pub fn at(address: &str) -> SocketAddr {
     address.parse().unwrap()
 }
 
-fn udp(from: &str, to: &str) -> Draft {
+pub fn udp(from: &str, to: &str) -> Draft {
     Draft::udp(at(from), at(to))
 }
 
-fn segment(from: &str, to: &str, seq: u32, ack: u32) -> Draft {
+pub fn segment(from: &str, to: &str, seq: u32, ack: u32) -> Draft {
     Draft::tcp(at(from), at(to)).flags(ACK).seq(seq).ack(ack)
 }
 

@@ -179,3 +179,40 @@ rules: [{ name: outwards, from: lan, to: internet, service: web, action: deny }]
     assert!(policy.groups.iter().chain(&policy.services).all(|definition| definition.is_used), "{}", learned.text);
     assert!(allows(&policy, &shell) && learned.text.contains("not carried over: outwards"), "{}", learned.text);
 }
+
+#[test]
+fn learned_rules_keep_the_chains_that_their_connections_took() {
+    let in_force = "version: 1
+groups: { lan: 10.0.0.0/8 }
+inspect: { ips: { signatures: rules/*.rules }, scans: { dos: { pps: 9 } } }
+servers: { east: { memory: 1GB }, west: }
+functions:
+  mon: { reads: [], rate: 1Mpps, match: { from: lan }, scale: { above: 90% }, ports: [a, b], macs: ['02:00:00:00:00:01', 020000000002] }
+chains: { web: [mon, ips] }
+rules: [{ name: out, service: tcp/443, chain: web, action: allow }, { name: rest, inspect: scans, action: allow }]";
+    let judged = |port, rule: &str| {
+        let (verdict, rule, client, server) =
+            (weir_engine::Outcome::Allow, Some(rule.into()), Default::default(), Default::default());
+        let judgement = weir_engine::Judgement {
+            verdict,
+            rule,
+            origin: None,
+            epoch: 0,
+            reason: None,
+            detector: None,
+            client,
+            server,
+            vlan: None,
+        };
+        Flow { judgement: Some(Box::new(judgement)), ..flow(ip("10.0.0.8"), ip("10.0.0.9"), TCP, port) }
+    };
+    let flows = [judged(443, "out"), judged(80, "rest")];
+    let ((learned, policy), before) = (learn(&flows, Watched::Switch(Some(in_force))), parse("", in_force).unwrap());
+    let chain = |flow| match policy.decide(&traffic(flow)).ground {
+        Ground::Rule(at) => policy.chain_of(&policy.rules[at]).map(|chain| &*chain.name),
+        _ => panic!("{}", learned.text),
+    };
+    assert_eq!(flows.each_ref().map(chain), [Some("web"), None], "{}", learned.text);
+    let changed: Vec<_> = weir_policy::diff(&before, &policy).settings.into_iter().map(|setting| setting.key).collect();
+    assert_eq!((changed, policy.profiles.len()), (vec!["mode".into()], 1), "{}", learned.text);
+}

@@ -4,6 +4,7 @@ mod advice;
 mod analysis;
 mod arbitrary;
 mod bench;
+mod chains;
 mod enforcement;
 mod learn;
 mod scale;

@@ -62,7 +62,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
                 worker.set_ports(Ports::Only(attachments.iter().map(|one| one.number).collect()));
             }
             worker.advance(jiff::Timestamp::now().as_nanosecond() as u64, &mut Outbox::default());
-            Explanation::new(&worker.trace(&frame, in_port, Some(assumed)))
+            Explanation::new(&worker.trace(&frame, in_port, Some(assumed)), loaded.policy.as_deref())
         }
         None => {
             ensure!(

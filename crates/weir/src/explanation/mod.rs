@@ -1,11 +1,13 @@
 //! A trace as plain data. It is what `weir trace --json` prints, and what a running switch answers.
 
+mod passage;
 mod text;
 
 use anyhow::{Context, Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
+use weir_chain::Catalog;
 use weir_engine::security::Policy;
 use weir_engine::{Assumed, Note, Reason, Rule, Trace, Verdict};
 use weir_openflow::{
@@ -13,7 +15,8 @@ use weir_openflow::{
 };
 use weir_wire::{Frame, Headers, Meta, Slice};
 
-use crate::load::PortNames;
+pub use self::passage::Passage;
+use crate::load::{PolicyFile, PortNames};
 
 use crate::known::Known;
 
@@ -148,6 +151,12 @@ enum Step {
     Queue {
         queue: u32,
     },
+    /// Later outputs go through a service chain first, whose functions a trace does not run. Only a policy has chains.
+    Chain {
+        id: u16,
+        reverse: bool,
+        chain: Option<Passage>,
+    },
     Clock {
         minute_of_week: u16,
     },
@@ -218,9 +227,11 @@ impl Question {
 }
 
 impl Explanation {
-    pub fn new(trace: &Trace) -> Self {
-        let frame = &trace.frame;
-        let mut steps: Vec<Step> = trace.notes.iter().map(|note| step(note, trace.pipeline.rules(), frame)).collect();
+    /// `file` is the policy that the rules come from, if they do.
+    pub fn new(trace: &Trace, file: Option<&PolicyFile>) -> Self {
+        let (frame, catalog) = (&trace.frame, file.map(|file| &*file.policy.catalog));
+        let mut steps: Vec<Step> =
+            trace.notes.iter().map(|note| step(note, trace.pipeline.rules(), catalog, frame)).collect();
         // The engine learns of a translation before it knows the state, but people expect the cause first.
         for at in (1..steps.len()).rev() {
             if let [Step::Nat { .. } | Step::Exec { .. }, Step::Ct { .. }] = steps[at - 1..=at] {
@@ -244,7 +255,7 @@ impl Explanation {
     }
 }
 
-fn step(note: &Note, rules: &weir_engine::Rules, original: &[u8]) -> Step {
+fn step(note: &Note, rules: &weir_engine::Rules, catalog: Option<&Catalog>, original: &[u8]) -> Step {
     let name = |reason: Reason| reason.name().to_owned();
     match *note {
         Note::Lookup { table, rule } => Step::Lookup { table, rule: rule.map(|number| entry(&rules[number as usize])) },
@@ -296,7 +307,11 @@ fn step(note: &Note, rules: &weir_engine::Rules, original: &[u8]) -> Step {
         },
         Note::Switched { port, is_flooded } => Step::Normal { port, flooded: is_flooded },
         Note::Queue(queue) => Step::Queue { queue },
-        Note::Chain(_) => Step::Queue { queue: 0 },
+        Note::Chain(detour) => {
+            let (id, reverse) = (detour.chain(), detour.is_reverse());
+            let chain = catalog.and_then(|catalog| Some(Passage::new(catalog, catalog.chain(id)?, reverse)));
+            Step::Chain { id, reverse, chain }
+        }
         Note::Clock { minute } => Step::Clock { minute_of_week: minute },
         Note::Answered { port, ref frame } => {
             let described = describe_packet(&headers(frame, port));

@@ -31,12 +31,17 @@ impl Display for Explanation {
 
 impl Explanation {
     fn destinations(&self) -> Vec<String> {
-        let mut destinations = Vec::new();
+        let (mut destinations, mut way) = (Vec::new(), String::new());
         for step in &self.steps {
-            if let Step::Output { port, .. } = step
-                && !destinations.contains(&destination(*port))
-            {
-                destinations.push(destination(*port));
+            match step {
+                // Each copy of a flood has its own.
+                Step::Normal { .. } => way.clear(),
+                Step::Chain { chain: Some(chain), .. } => way = format!(" if the chain {chain} passes it"),
+                Step::Chain { id, .. } => way = format!(" if there is a chain {id}"),
+                Step::Output { port, .. } if !destinations.contains(&(destination(*port) + &way)) => {
+                    destinations.push(destination(*port) + &way);
+                }
+                _ => {}
             }
         }
         destinations
@@ -102,6 +107,10 @@ impl Display for Step {
             }
             Step::Normal { port, .. } => write!(out, "\nnormal floods it: a copy for {}", destination(*port)),
             Step::Queue { queue } => write!(out, "    -> queue: now {queue}"),
+            Step::Chain { id, chain: None, .. } => write!(out, "    -> chain: there is no chain {id}"),
+            Step::Chain { reverse, chain: Some(chain), .. } => {
+                write!(out, "    -> chain{}: {chain}", if *reverse { ", in reverse" } else { "" })
+            }
             Step::Clock { minute_of_week: minute } => {
                 let day = DAYS[usize::from(minute / (24 * 60)) % DAYS.len()];
                 write!(

@@ -16,6 +16,7 @@ use weir_wire::numbers::ether;
 
 pub use self::present::Present;
 use self::present::{Forecast, Suggestion};
+use crate::explanation::Passage;
 use crate::history::{Book, Covers, Ended, Entry, Keeping, Time};
 
 const MAX_ANSWERS: usize = 20;
@@ -73,6 +74,9 @@ pub struct Answer {
     open_in_kernel: u64,
     /// `engine` or `kernel`: where the open connections are, or else where any got to.
     tier: String,
+    /// The chain that the rules in force give it. What its functions drop is not in the history.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    chain: Option<Passage>,
     /// What the policy would do with the same now, if that is something else.
     now: Option<Forecast>,
     /// The smallest edits that would change it, the best first.
@@ -196,6 +200,7 @@ impl Why {
                 open,
                 open_in_kernel,
                 tier: if is_in_kernel { "kernel" } else { "engine" }.into(),
+                chain: present.chain(&entry),
                 now,
                 edits,
                 entry,

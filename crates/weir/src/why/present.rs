@@ -8,10 +8,11 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use weir_engine::{Outcome, Reason, SECOND};
 use weir_facts::{App, Facts, Identities};
-use weir_policy::{Action, Axis, EditKind, Ground, Obstacle, Party, Policy, PortId, Traffic, advise};
+use weir_policy::{Action, Axis, EditKind, Ground, Obstacle, Party, Policy, PortId, Rule, Traffic, advise};
 use weir_wire::numbers::{ether, ip, tcp};
 
 use super::Query;
+use crate::explanation::Passage;
 use crate::history::{Entry, Peer, by_name};
 use crate::load::Revision;
 
@@ -35,6 +36,8 @@ pub struct Forecast {
     pub rule: Option<String>,
     pub file: String,
     pub line: Option<u32>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub chain: Option<Passage>,
     /// What it takes for granted, for people to read.
     pub assumes: Vec<String>,
     /// Only if nothing was seen.
@@ -104,6 +107,13 @@ impl<'a> Present<'a> {
         ((has_changed && is_new).then_some(now), edits)
     }
 
+    pub(super) fn chain(&self, entry: &Entry) -> Option<Passage> {
+        let policy = self.policy.filter(|_| entry.verdict.passes() && entry.eth_type != ether::ARP)?;
+        let rule = policy.rules.iter().find(|rule| Some(&*rule.name) == entry.rule.as_deref())?;
+        // A rule on trial is named in place of the one that allows.
+        if rule.is_on_trial() { judge(policy, &entry.traffic(policy)).chain } else { passage(policy, rule) }
+    }
+
     pub(super) fn forecast(&self, query: &Query, sightings: &[Option<Entry>; 2]) -> Option<Forecast> {
         let (policy, (protocol, port)) = (self.policy?, one_service(query)?);
         let mut assumes = Vec::new();
@@ -166,9 +176,14 @@ fn judge(policy: &Policy, traffic: &Traffic) -> Forecast {
         rule: rule.map(|rule| rule.name.to_string()),
         file: policy.file.to_string(),
         line: rule.map(|rule| rule.place.line),
+        chain: if let Ground::Rule(at) = decision.ground { passage(policy, &policy.rules[at]) } else { None },
         assumes: Vec::new(),
         edits: Vec::new(),
     }
+}
+
+fn passage(policy: &Policy, rule: &Rule) -> Option<Passage> {
+    Some(Passage::new(&policy.catalog, policy.chain_of(rule)?, false))
 }
 
 fn suggest(policy: &Policy, traffic: &Traffic, obstacle: Option<Obstacle>) -> Vec<Suggestion> {

@@ -95,6 +95,10 @@ impl Answer {
         {
             lines.add("reason", format!("{reason}: {meaning}"));
         }
+        if let Some(chain) = &self.chain {
+            let changed = if self.file_changed { ", as the rule is now" } else { "" };
+            lines.add("chain", format!("{chain}{changed}; `weir status` counts what its functions drop"));
+        }
         for answer in &entry.expired {
             let late = span(entry.last.0.saturating_sub(answer.at.0));
             lines.add(
@@ -200,7 +204,8 @@ impl Forecast {
         };
         match (&self.rule, self.line, self.reason.as_deref()) {
             (Some(rule), Some(line), _) => {
-                format!("the policy would {verb}, by the rule `{rule}` at {}:{line}", self.file)
+                let chain = self.chain.as_ref().map(|chain| format!(", through the chain {chain}")).unwrap_or_default();
+                format!("the policy would {verb}, by the rule `{rule}` at {}:{line}{chain}", self.file)
             }
             (.., Some("spoofed")) => format!("the policy would {verb}: {}", Reason::Spoofed.meaning()),
             _ => format!("the policy would {verb}: no rule matches"),

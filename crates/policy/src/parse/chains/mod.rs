@@ -41,8 +41,9 @@ impl<'a> Reader<'a> {
     pub(super) fn chain_entries(&mut self, section: &'a Node<'a>) -> Parsed<'a, ()> {
         let entries = at_most(MAX_CHAINS, "chains", section)?;
         for (at, entry) in entries.iter().enumerate() {
-            self.attempt(|reader| reader.new_name(entry));
-            self.draft.chains.insert(entry.name(), at);
+            if self.attempt(|reader| reader.new_name(entry)).is_some() {
+                self.draft.chains.insert(entry.name(), at);
+            }
             self.draft.unread.push(Some(entry));
             let (name, line) = (entry.name().into(), entry.key.place.line);
             self.draft.catalog.chains.push(Chain { name, line, ..Chain::default() });

@@ -78,7 +78,7 @@ pub async fn history(call: Call) -> Reply {
 pub async fn trace(call: Call, Body(question): Body<Question>) -> Reply {
     call.json(move |daemon| {
         let (frame, in_port, assumed) = question.parse(&daemon.named_ports()).map_err(Refusal::bad)?;
-        Ok(Explanation::new(&daemon.datapath.trace(frame, in_port, assumed)))
+        Ok(Explanation::new(&daemon.datapath.trace(frame, in_port, assumed), daemon.policy().as_deref()))
     })
     .await
 }

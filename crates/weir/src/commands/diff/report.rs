@@ -8,6 +8,7 @@ use weir_facts::{App, End, Source, Subject};
 use weir_policy::{Action, Axis, Decision, Diff, Ground, Handling, Policy, Traffic, Version};
 
 use super::impact::Impact;
+use crate::explanation::Passage;
 
 #[derive(Serialize)]
 pub struct Report {
@@ -65,6 +66,8 @@ pub struct Treatment {
     #[serde(flatten)]
     pub ruling: Ruling,
     pub inspect: Vec<Inspection>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub chain: Option<Passage>,
     pub midstream: bool,
     pub one_way: bool,
 }
@@ -200,10 +203,11 @@ impl Change {
 }
 
 impl Treatment {
-    fn new(policy: &Policy, Handling { decision, profiles, midstream, one_way }: &Handling) -> Self {
+    fn new(policy: &Policy, Handling { decision, profiles, chain, midstream, one_way }: &Handling) -> Self {
         let inspect =
             profiles.iter().map(|(name, audit)| Inspection { profile: name.to_string(), audit: *audit }).collect();
-        Self { ruling: Ruling::new(policy, *decision), inspect, midstream: *midstream, one_way: *one_way }
+        let chain = chain.map(|at| Passage::new(&policy.catalog, &policy.catalog.chains[at], false));
+        Self { ruling: Ruling::new(policy, *decision), inspect, chain, midstream: *midstream, one_way: *one_way }
     }
 }
 

@@ -76,6 +76,7 @@ fn change(Change { kind, old, new, traffic, except, abridged, example }: &Change
         Kind::Allowed => "newly allowed",
         Kind::Verdict => "another verdict",
         Kind::Treatment if old.inspect != new.inspect => "inspected differently",
+        Kind::Treatment if old.chain != new.chain => "chained differently",
         Kind::Treatment => "picked up differently",
     };
     let mut lines = some(traffic.iter().map(|phrases| part(phrases)).collect(), LISTED).into_iter();
@@ -127,11 +128,12 @@ fn ruling(Ruling { verdict, rule, file, line, reason }: &Ruling) -> String {
     }
 }
 
-fn treatment(Treatment { ruling: own, inspect, midstream, one_way }: &Treatment) -> String {
+fn treatment(Treatment { ruling: own, inspect, chain, midstream, one_way }: &Treatment) -> String {
     let profiles =
         inspect.iter().map(|one| format!("inspect {}{}", one.profile, if one.audit { " (audit)" } else { "" }));
     let leniency = if *one_way { Some("one_way") } else { midstream.then_some("midstream") };
-    [ruling(own)].into_iter().chain(profiles).chain(leniency.map(String::from)).collect::<Vec<_>>().join(", ")
+    let rest = chain.iter().map(|chain| format!("chain {chain}")).chain(leniency.map(String::from));
+    [ruling(own)].into_iter().chain(profiles).chain(rest).collect::<Vec<_>>().join(", ")
 }
 
 fn labelled<'a>(entries: impl IntoIterator<Item = (&'a str, Option<String>)>) -> Vec<String> {

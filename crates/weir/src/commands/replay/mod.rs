@@ -18,6 +18,7 @@ mod talkers;
 mod timeline;
 mod walk;
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
@@ -131,12 +132,20 @@ fn policy_rules(file: &Arc<PolicyFile>, in_port: Option<u32>) -> anyhow::Result<
     file.load(&Site::Capture(port))
 }
 
+/// The names of those in the chains that rules use.
+fn outside_functions(catalog: &weir_chain::Catalog) -> Vec<String> {
+    let used = catalog.chains.iter().filter(|chain| chain.is_used).flat_map(|chain| catalog.functions_of(chain));
+    let names: BTreeSet<_> = used.filter(|function| !function.is_built_in()).map(|one| one.name.to_string()).collect();
+    names.into_iter().collect()
+}
+
 struct Replay {
     captures: Captures,
     pipeline: Arc<Pipeline>,
     intake: Intake,
     store: Arc<Store>,
     crew: Crew,
+    functions_not_run: Vec<String>,
     results: Results,
     playing: Duration,
     interrupted: Arc<AtomicBool>,
@@ -189,6 +198,7 @@ impl Replay {
             crew: Crew::new(&switch, &pipeline, args.in_port.unwrap_or(1), args.out.is_some())?,
             intake: Intake::new(switch, filter, !args.json),
             pipeline,
+            functions_not_run: loaded.policy.map(|file| outside_functions(&file.policy.catalog)).unwrap_or_default(),
             results,
             playing: Duration::ZERO,
             interrupted: Arc::default(),
@@ -268,6 +278,7 @@ impl Replay {
             stats: self.crew.stats(),
             alerts: self.results.finish()?,
             damaged_files: self.captures.damaged(),
+            functions_not_run: self.functions_not_run,
             inspects: sharing::has_action(&self.pipeline, |action| matches!(action, Action::Security(_))),
         })
     }

@@ -27,6 +27,8 @@ pub struct Report {
     pub damaged_files: u64,
     /// Some rule has a security action.
     pub inspects: bool,
+    /// The names of the outside functions that rules' chains have.
+    pub functions_not_run: Vec<String>,
     /// The earliest and the latest.
     pub stamps: Option<(u64, u64)>,
     pub playing: Duration,
@@ -47,6 +49,8 @@ pub struct Summary {
     would_drop: Vec<WouldDrop>,
     uninspected: BTreeMap<&'static str, u64>,
     damaged_files: u64,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    functions_not_run: Vec<String>,
 }
 
 /// Packets with one reason.
@@ -98,6 +102,7 @@ impl Report {
             would_drop: WouldDrop::of(&self.stats),
             uninspected: by_name(counts(&self.stats.uninspected).collect()),
             damaged_files: self.damaged_files,
+            functions_not_run: self.functions_not_run.clone(),
         }
     }
 
@@ -199,6 +204,14 @@ impl Report {
         }
         if self.damaged_files > 0 {
             writeln!(rows, "{:>13}  whatever follows the damage in {}", "?", counted(self.damaged_files, "file"))?;
+        }
+        if !self.functions_not_run.is_empty() {
+            let names = printable(&self.functions_not_run.join(", "));
+            writeln!(
+                rows,
+                "{:>13}  what chains would drop or change: a replay runs no outside function ({names})",
+                "?"
+            )?;
         }
         if rows.is_empty() {
             return writeln!(out, "\nUninspected: nothing that a security action was asked to inspect");
