@@ -3,7 +3,8 @@
 
 use std::ffi::CString;
 use std::io;
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsRawFd, RawFd};
+use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
 use socket2::{Domain, Socket, Type};
@@ -11,7 +12,8 @@ use socket2::{Domain, Socket, Type};
 use crate::{Namespace, PATIENCE, check};
 
 const BUFFER: libc::c_int = 16 << 20;
-const LONGEST_FRAME: usize = 1 << 17;
+pub(crate) const LONGEST_FRAME: usize = 1 << 17;
+const SIOCGSTAMPNS: libc::Ioctl = 0x8907;
 
 /// A packet socket. It sees what arrives from the moment that it is opened, and takes nothing from the host's stack.
 pub struct RawSocket(Socket);
@@ -41,17 +43,32 @@ impl RawSocket {
 
     /// The same with that tag put back, which `wanted` does not see.
     pub fn receive_tagged(&self, wanted: impl FnMut(&[u8]) -> bool) -> Result<Vec<u8>> {
-        let (mut frame, about) = self.receive_apart(wanted)?;
-        if about.tp_status & libc::TP_STATUS_VLAN_VALID != 0 {
-            frame.splice(12..12, [about.tp_vlan_tpid, about.tp_vlan_tci].map(u16::to_be_bytes).concat());
-        }
-        Ok(frame)
+        self.receive_apart(wanted).map(|(frame, about)| with_tag(frame, &about))
+    }
+
+    /// The frames that have arrived and were not received yet. It does not wait.
+    pub fn arrived(&self) -> impl Iterator<Item = Vec<u8>> {
+        let mut buffer = vec![0; LONGEST_FRAME];
+        std::iter::from_fn(move || self.take(&mut buffer))
+    }
+
+    pub(crate) fn take(&self, buffer: &mut [u8]) -> Option<Vec<u8>> {
+        self.read(buffer, libc::MSG_DONTWAIT).ok().map(|(length, about)| with_tag(buffer[..length].to_vec(), &about))
+    }
+
+    /// How long ago the kernel got the frame that was read last. It notes such times only from the first call on.
+    pub(crate) fn age_of_last(&self) -> Duration {
+        let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+        // SAFETY: the kernel writes one `timespec`, which outlives the call.
+        let known = check(unsafe { libc::ioctl(self.as_raw_fd(), SIOCGSTAMPNS, &raw mut time) });
+        let arrival = SystemTime::UNIX_EPOCH + Duration::new(time.tv_sec as u64, time.tv_nsec as u32);
+        known.ok().and_then(|()| arrival.elapsed().ok()).unwrap_or_default()
     }
 
     fn receive_apart(&self, mut wanted: impl FnMut(&[u8]) -> bool) -> Result<(Vec<u8>, libc::tpacket_auxdata)> {
         let (mut buffer, start) = (vec![0; LONGEST_FRAME], std::time::Instant::now());
         while start.elapsed() < PATIENCE {
-            let (length, about) = self.read(&mut buffer).context("the frame that was expected did not arrive")?;
+            let (length, about) = self.read(&mut buffer, 0).context("the frame that was expected did not arrive")?;
             if wanted(&buffer[..length]) {
                 return Ok((buffer[..length].to_vec(), about));
             }
@@ -59,7 +76,7 @@ impl RawSocket {
         anyhow::bail!("frames arrived, but not the one that was expected")
     }
 
-    fn read(&self, buffer: &mut [u8]) -> io::Result<(usize, libc::tpacket_auxdata)> {
+    fn read(&self, buffer: &mut [u8], flags: libc::c_int) -> io::Result<(usize, libc::tpacket_auxdata)> {
         #[repr(C)]
         struct Control(libc::cmsghdr, libc::tpacket_auxdata);
         let mut part = libc::iovec { iov_base: buffer.as_mut_ptr().cast(), iov_len: buffer.len() };
@@ -68,7 +85,7 @@ impl RawSocket {
         (message.msg_iov, message.msg_iovlen) = (&raw mut part, 1);
         (message.msg_control, message.msg_controllen) = ((&raw mut control).cast(), size_of::<Control>() as _);
         // SAFETY: the kernel writes within the two buffers, which outlive the call.
-        let length = unsafe { libc::recvmsg(self.0.as_raw_fd(), &raw mut message, 0) };
+        let length = unsafe { libc::recvmsg(self.0.as_raw_fd(), &raw mut message, flags) };
         Ok((usize::try_from(length).map_err(|_| io::Error::last_os_error())?, control.1))
     }
 
@@ -97,4 +114,17 @@ impl RawSocket {
         // SAFETY: the pointer and the length are those of `address`, which outlives the call.
         check(unsafe { libc::bind(self.0.as_raw_fd(), (&raw const address).cast(), length) })
     }
+}
+
+impl AsRawFd for RawSocket {
+    fn as_raw_fd(&self) -> RawFd {
+        self.0.as_raw_fd()
+    }
+}
+
+fn with_tag(mut frame: Vec<u8>, about: &libc::tpacket_auxdata) -> Vec<u8> {
+    if about.tp_status & libc::TP_STATUS_VLAN_VALID != 0 {
+        frame.splice(12..12, [about.tp_vlan_tpid, about.tp_vlan_tci].map(u16::to_be_bytes).concat());
+    }
+    frame
 }

@@ -24,7 +24,12 @@ pub struct Host {
 
 impl Lab {
     pub fn new() -> Result<Self> {
-        Ok(Self { switch: Namespace::new()?, directory: tempfile::Builder::new().prefix("weir-lab-").tempdir()? })
+        Self::around(Namespace::new()?)
+    }
+
+    /// One whose switch runs in a namespace that is there already.
+    pub fn around(switch: Namespace) -> Result<Self> {
+        Ok(Self { switch, directory: tempfile::Builder::new().prefix("weir-lab-").tempdir()? })
     }
 
     /// Host N, plugged into the switch's interface `pN`. It has 198.18.0.N/24, fd00::N/64 (N in hexadecimal) and

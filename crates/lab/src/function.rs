@@ -1,1 +1,0 @@
-//! Network functions in namespaces of their own.
