@@ -1,0 +1,142 @@
+//! What comes out of a function and pairs with nothing.
+//!
+//! It may be a packet that was changed in a field of its digest. Otherwise the function has made it, and it goes
+//! through the rest of the chain of the connection that it most likely belongs to, to that connection's exit.
+
+use weir_wire::numbers::tcp;
+
+use super::connections::{Place, name};
+use super::ends::is_for_group;
+use super::gates::{Gate, Trace};
+use super::list::Id;
+use super::pairing::SEARCHED;
+use super::versions::Seen;
+use super::{Offence, Outbox, Steering};
+use crate::Field::*;
+use crate::Fields;
+use crate::packet::{Anatomy, View, route};
+
+/// What tells packets apart. Two that differ in more than one of these respects are not the same packet.
+const RESPECTS: [Fields; 3] =
+    [Fields::of(&[IpSrc, IpDst, L4Src, L4Dst]), Fields::of(&[IpId, L4Seq, L4Flags]), Fields::of(&[Payload])];
+
+impl Steering {
+    pub(super) fn meet_stranger(&mut self, gate: Id, frame: &Seen, out: &mut Outbox) {
+        if let Some(visit) = self.find_original(gate, frame) {
+            return self.come_back(visit, frame, false, out);
+        }
+        let connection = if self.gates[gate].is_blind { self.follow_trail(gate, frame) } else { self.trace(gate, frame) };
+        let is_sent = connection.is_some_and(|connection| self.originate(gate, connection, frame, out));
+        let counters = &mut self.functions[self.gates[gate].function].counters;
+        *if is_sent { &mut counters.originated } else { &mut counters.strays } += 1;
+    }
+
+    /// The oldest and the newest of the packets in a function.
+    fn candidates(&self, gate: Id) -> impl Iterator<Item = Id> {
+        let (links, inside) = (&self.visits.in_gate, self.gates[gate].inside);
+        links.forwards(inside).take(SEARCHED).chain(links.backwards(inside).take(SEARCHED))
+    }
+
+    /// The packet in the function that this one most resembles, if it does enough.
+    fn find_original(&self, gate: Id, frame: &Seen) -> Option<Id> {
+        let own = &self.gates[gate];
+        let distance = |id: Id| {
+            let (visit, input) = (&self.visits[id], self.input_of(&self.visits[id]));
+            let declared = self.journeys[visit.journey].course.step(visit.node).profile.writes;
+            let changed = input.differences(frame.view()) - own.unsteady(declared, input.anatomy);
+            let is_near = RESPECTS.iter().filter(|respect| respect.meets(changed)).count() <= 1
+                && !changed.has(IpProto)
+                && !(changed.has(IpSrc) && changed.has(IpDst))
+                && is_refusal(frame.view()) == is_refusal(input);
+            is_near.then(|| (changed.iter().count(), visit.number, id))
+        };
+        frame.anatomy.is_ip().then(|| self.candidates(gate).filter_map(distance).min()).flatten().map(|(.., id)| id)
+    }
+
+    /// The connection that has this tuple in front of a function's `side`, or on the client's side of its chain.
+    fn with_name(&self, gate: &Gate, side: usize, frame: &Seen) -> Option<Id> {
+        let is_chained = |&id: &Id| self.chains[self.connections[id].chain].courses[0].node_of(gate.function).is_some();
+        let find = |place| self.connections.find(&name(place, &frame.tuple, gate.side)).filter(is_chained);
+        find(Place::Into(gate.function as u32, side as u8)).or_else(|| find(Place::Client))
+    }
+
+    /// By the tuple, or else by a packet that is inside and could have become this one.
+    fn trace(&self, id: Id, frame: &Seen) -> Option<Id> {
+        let gate = &self.gates[id];
+        let named = self.with_name(gate, gate.side, frame).or_else(|| self.with_name(gate, 1 - gate.side, frame));
+        named.or_else(|| {
+            let traces = self.candidates(id).map(|id| &self.visits[id]).filter_map(|visit| {
+                let (ticket, macs) = (self.journeys[visit.journey].ticket, self.input_of(visit).bytes.first_chunk());
+                let may_be = if gate.routes { !ticket.is_parallel } else { macs == frame.bytes.first_chunk() };
+                let (connection, tuple) = (ticket.connection, self.tuple_of(visit));
+                may_be.then_some(Trace { connection, tuple, macs: macs.copied(), due: visit.due })
+            });
+            let likeliest = traces.max_by_key(|trace| (likeness(trace, frame), trace.due));
+            self.connections.of_token(likeliest.filter(|_| !is_chatter(frame))?.connection)
+        })
+    }
+
+    /// For a blind function: by the tuple, or else by the likeliest and oldest of the packets that went in.
+    fn follow_trail(&mut self, id: Id, frame: &Seen) -> Option<Id> {
+        let gate = &self.gates[id];
+        let answered = || self.with_name(gate, 1 - gate.side, frame);
+        let named = self.with_name(gate, gate.side, frame);
+        let at = match named {
+            Some(own) => gate.trail.iter().position(|trace| Some(trace.connection) == self.connections[own].token),
+            None if is_chatter(frame) => return None,
+            None if is_refusal(frame.view()) && answered().is_some() => return answered(),
+            None => (0..gate.trail.len()).rev().max_by_key(|&at| likeness(&gate.trail[at], frame)),
+        };
+        let trace = at.map(|at| gate.trail[at]);
+        let of = |trace: Option<Trace>| self.connections.of_token(trace?.connection);
+        let connection = named.or_else(|| of(trace)).or_else(answered).or_else(|| of(gate.latest));
+        if let Some(at) = at {
+            self.functions[gate.function].counters.returned += 1;
+            self.gates[id].trail.remove(at);
+        }
+        connection
+    }
+
+    /// False if the packet goes no further.
+    fn originate(&mut self, gate: Id, connection: Id, frame: &Seen, out: &mut Outbox) -> bool {
+        let Gate { function, side, routes, lenient_until, .. } = self.gates[gate];
+        let (chain, ways) = (&self.chains[self.connections[connection].chain], &self.connections[connection].ways);
+        let course = chain.courses[side].clone();
+        let Some(node) = course.node_of(function) else { return false };
+        // Made of a mirrored copy, it would slip past the functions that had the other copies.
+        if course.nodes(true)[node].beside != 0 && lenient_until <= self.now && !is_refusal(frame.view()) {
+            self.catch(function, Offence::Adds, None, out);
+            return false;
+        }
+        if !routes {
+            return self.set_out(course, connection, node, frame).is_some();
+        }
+        let envelope = ways[side].envelope.or_else(|| Some(ways[1 - side].envelope?.reversed()));
+        let mut bytes = std::mem::take(&mut self.scratch);
+        bytes.clear();
+        let is_sent = envelope.is_some_and(|envelope| route::undress(frame.view(), &envelope, &mut bytes)) && {
+            let frame = Seen { bytes: &bytes, anatomy: Anatomy::of(&bytes), ..*frame };
+            self.set_out(course, connection, node, &frame).is_some()
+        };
+        self.scratch = bytes;
+        is_sent
+    }
+}
+
+/// A reset or an ICMP error, with which any function may turn a packet down.
+fn is_refusal(frame: View) -> bool {
+    frame.anatomy.is_icmp_error() || frame.tcp_flags() & tcp::RST != 0
+}
+
+/// What a function's own network stack says on its links.
+fn is_chatter(frame: &Seen) -> bool {
+    !frame.anatomy.is_ip() || is_for_group(frame.bytes) || frame.view().is_housekeeping()
+}
+
+/// Counts the ends that a packet has in common with one that went in, and after those the MAC addresses.
+fn likeness(trace: &Trace, frame: &Seen) -> u8 {
+    let (one, other) = (&trace.tuple, &frame.tuple);
+    let src = (one.src, one.src_port) == (other.src, other.src_port);
+    let dst = (one.dst, one.dst_port) == (other.dst, other.dst_port);
+    2 * (u8::from(src) + u8::from(dst)) + u8::from(trace.macs.as_ref() == frame.bytes.first_chunk())
+}

@@ -1,0 +1,1 @@
+//! Steering, with model functions on model servers.
