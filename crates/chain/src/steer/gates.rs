@@ -33,8 +33,9 @@ pub struct Gate {
     /// The numbers of the last packet that went in, and of the latest that has come back.
     pub sent: u64,
     pub returned: u64,
-    /// Until then it has packets that take their chain in sequence, of which it may make what it likes.
-    pub lenient_until: u64,
+    /// Until then it may have copies of packets that other functions have too, and packets that go in sequence.
+    pub mirrored_until: u64,
+    pub sequenced_until: u64,
     pub losses: Losses,
 }
 

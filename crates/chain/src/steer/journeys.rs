@@ -56,6 +56,7 @@ pub struct Ticket {
     /// With the server at which it started, this is its identity.
     pub serial: u64,
     pub connection: u64,
+    /// Made by the server at which it started.
     pub lane: u64,
     /// The entry, or the function that made the packet.
     pub start: usize,
@@ -91,6 +92,7 @@ impl Default for Slots {
 pub struct Journey {
     pub course: Arc<Course>,
     pub ticket: Ticket,
+    pub lane: u64,
     pub connection: Id,
     /// As the packet came in, if that was here.
     pub meta: Meta,
@@ -182,7 +184,7 @@ impl Journeys {
     /// Results from different servers arrive in any order, so its place is not always at the end.
     pub fn line_up(&mut self, id: Id) {
         const FURTHEST: usize = 1024;
-        let Ticket { lane, serial, .. } = self[id].ticket;
+        let (lane, serial) = (self[id].lane, self[id].ticket.serial);
         let lane = self.lanes.entry(lane).or_default();
         let is_ahead = |&(passed, other): &(usize, Id)| self.all[other].ticket.serial < serial || passed == FURTHEST;
         let previous = self.order.backwards(*lane).enumerate().find(is_ahead).map(|(_, other)| other);
@@ -231,7 +233,7 @@ impl Journeys {
             self.ready.push_back(behind);
             next = self.order.next(behind).filter(|_| self[behind].progress.excused != 0);
         }
-        let key = self[id].ticket.lane;
+        let key = self[id].lane;
         if let Some(lane) = self.lanes.get_mut(&key).filter(|_| owed & !excused == 0) {
             self.order.remove(lane, id);
             if lane.is_empty() {

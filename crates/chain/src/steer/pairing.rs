@@ -85,9 +85,8 @@ impl Steering {
         let (tuple, gate, step) = (frame.tuple, &mut self.gates[gate_id], journey.course.step(node));
         visit.due = self.now.saturating_add(gate.timeout);
         self.due = self.due.min(visit.due);
-        if !journey.ticket.is_parallel {
-            gate.lenient_until = visit.due;
-        }
+        let is_mirrored = journey.node(node).beside != 0;
+        *if is_mirrored { &mut gate.mirrored_until } else { &mut gate.sequenced_until } = visit.due;
         if is_blind {
             let macs = frame.bytes.first_chunk().copied();
             let trace = Trace { connection: journey.ticket.connection, tuple, macs, due: visit.due };
@@ -99,7 +98,7 @@ impl Steering {
         } else {
             gate.sent += 1;
             let may_drop = step.profile.drops && (frame.anatomy.is_icmp_error() || step.concerns(&tuple));
-            visit.is_watched = journey.ticket.is_parallel && !may_drop && gate.sent - gate.returned <= BACKLOG;
+            visit.is_watched = is_mirrored && !may_drop && gate.sent - gate.returned <= BACKLOG;
             visit.number = gate.sent;
             self.visits.begin(visit, gate);
             self.journeys[id].progress.inside |= 1 << node;

@@ -145,8 +145,6 @@ impl Steering {
                 self.instances.hold(&mut seat.instance, label.instances[node]);
             }
         }
-        // The sender does not choose whom its packets hold up. A finished packet may have a journey here already.
-        ticket.lane = self.hash((ticket.connection, course.detour, ticket.start, ticket.identity().0, is_finished));
         if is_finished {
             (ticket.start, ticket.hosts) = (0, [self.here; MAX_NODES]);
         }

@@ -99,12 +99,12 @@ impl Steering {
 
     /// False if the packet goes no further.
     fn originate(&mut self, gate: Id, connection: Id, frame: &Seen, out: &mut Outbox) -> bool {
-        let Gate { function, side, routes, lenient_until, .. } = self.gates[gate];
+        let Gate { function, side, routes, mirrored_until, sequenced_until, .. } = self.gates[gate];
         let (chain, ways) = (&self.chains[self.connections[connection].chain], &self.connections[connection].ways);
         let course = chain.courses[side].clone();
         let Some(node) = course.node_of(function) else { return false };
         // Made of a mirrored copy, it would slip past the functions that had the other copies.
-        if course.nodes(true)[node].beside != 0 && lenient_until <= self.now && !is_refusal(frame.view()) {
+        if self.now < mirrored_until && sequenced_until <= self.now && !is_refusal(frame.view()) {
             self.catch(function, Offence::Adds, None, out);
             return false;
         }

@@ -37,7 +37,8 @@ impl Steering {
         self.chains[course.chain].counters.sequenced += u64::from(may_be_parallel && !is_parallel && start == 0);
 
         self.serial += 1;
-        let lane = self.hash((token, course.detour, start, here));
+        // Whose packet a function has made is a guess, and its order must not hang on that.
+        let lane = if start == 0 { self.hash((token, course.detour)) } else { self.hash((frame.tuple, course.detour, start)) };
         let ticket = Ticket { serial: self.serial, connection: token, lane, start, is_parallel, ending, hosts };
         let id = self.admit(course, ticket, connection, frame)?;
         let version = self.keep(id, frame, Writers::default());
@@ -54,6 +55,8 @@ impl Steering {
             return None;
         }
         let (id, chain, due) = (self.journeys.take(), course.chain, self.wake_after(course.patience));
+        // One server cannot put its packets into another's lanes.
+        self.journeys[id].lane = self.hash((ticket.lane, ticket.identity().0));
         let (journey, way) = (&mut self.journeys[id], &self.connections[connection].ways[course.side()]);
         journey.meta = if way.detour == course.detour { way.meta } else { Meta::default() };
         (journey.course, journey.ticket, journey.connection) = (course, ticket, connection);

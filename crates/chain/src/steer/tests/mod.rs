@@ -1,1 +1,10 @@
 //! Steering, with model functions on model servers.
+
+mod connections;
+mod equivalence;
+mod limits;
+mod model;
+mod offences;
+mod pairing;
+mod rig;
+mod servers;
