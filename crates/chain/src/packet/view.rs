@@ -59,6 +59,11 @@ impl<'a> View<'a> {
         Fields::ALL.iter().filter(|&field| self.value(field) != other.value(field)).collect()
     }
 
+    /// None are set if it is not TCP.
+    pub fn tcp_flags(self) -> u8 {
+        if self.anatomy.transport == Transport::Tcp { self.value(Field::L4Flags).number as u8 } else { 0 }
+    }
+
     /// Whether it is of a kind that a host sends unasked: ARP, neighbour and router discovery, MLD or IGMP.
     pub fn is_housekeeping(self) -> bool {
         const IGMP: u8 = 2;

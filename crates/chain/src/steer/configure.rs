@@ -11,7 +11,7 @@ use super::instances::Site;
 use super::list::List;
 use super::offences::Demotion;
 use super::{ChainCounters, ChainReport, FunctionCounters, FunctionStatus, Outbox, Report, Setup, Sieve, Steering};
-use crate::{Failure, Fields, Graph};
+use crate::{Fields, Graph};
 
 #[derive(Default)]
 pub struct ChainState {
@@ -42,7 +42,6 @@ pub struct FunctionState {
     pub name: Arc<str>,
     /// Its position in the catalog, unless a reload has removed it.
     pub position: Option<usize>,
-    pub on_failure: Failure,
     /// No instance names a server, so a connection stays with the one that it has begun on.
     pub is_anywhere: bool,
     pub counters: FunctionCounters,
@@ -105,7 +104,7 @@ impl Steering {
                 self.functions.len() - 1
             });
             let state = &mut self.functions[place];
-            (state.position, state.on_failure) = (Some(position), function.on_failure);
+            state.position = Some(position);
             state.is_anywhere = function.instances().iter().all(|instance| instance.server.is_none());
             places.push(place);
         }

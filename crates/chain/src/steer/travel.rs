@@ -10,7 +10,7 @@ use super::journeys::{Ending, Ticket, hand_to, onwards};
 use super::list::Id;
 use super::versions::{Seen, Writers};
 use super::{ChainCounters, Outbox, Steering};
-use crate::{Failure, Field, Fields};
+use crate::{Field, Fields};
 
 /// The counter for one way of losing a packet.
 pub type Loss = fn(&mut ChainCounters) -> &mut u64;
@@ -173,7 +173,7 @@ impl Steering {
                         return;
                     }
                 }
-                _ if function.on_failure == Failure::Open => {
+                Route::Bypass => {
                     function.counters.bypassed += 1;
                     self.pass_by(id, node);
                 }
