@@ -71,7 +71,7 @@ impl Steering {
     pub fn report(&self) -> Report {
         let chains = self.setup.catalog.chains.iter().filter_map(|chain| self.chain_of.get(&chain.id));
         let chains = chains.map(|&at| &self.chains[at]).map(|chain| ChainReport {
-            name: chain.name.clone(),
+            name: chain.name.to_string(),
             is_parallel: chain.is_parallel(),
             reason: chain.demotion.as_ref().map(|demotion| demotion.reason.clone()),
             counters: chain.counters,

@@ -36,7 +36,7 @@ impl Steering {
         }
         let trunk = self.setup.peers.iter().find(|peer| peer.trunk == Some(exit) && !is_for_group(bytes));
         let ending = Ending { server: trunk.map_or(self.here, |peer| peer.server as u8), from: self.here };
-        let exit = Exit { to: Destination::Port(exit), queue: meta.queue, tunnel: meta.tunnel };
+        let exit = Exit { to: Destination::Port(exit), queue: meta.queue, tunnel: meta.tunnel, is_misaddressed: false };
         if self.joins_flood(bytes, meta, exit) {
             return;
         }
@@ -79,7 +79,7 @@ impl Steering {
         };
         let connection = self.named(name);
         self.chains[course.chain].counters.claimed += 1;
-        let exit = Exit { to: Destination::Engine, queue: meta.queue, tunnel: meta.tunnel };
+        let exit = Exit { to: Destination::Engine, queue: meta.queue, tunnel: meta.tunnel, is_misaddressed: is_owned };
         self.come_in(course, connection, &frame, (meta, exit, Ending { server: self.here, from: self.here }));
         self.run(out);
         true
@@ -93,7 +93,7 @@ impl Steering {
         self.chains[course.chain].counters.left += 1;
         self.last_entry.journey.take_if(|(last, _)| *last == id);
 
-        for &Exit { to, queue, tunnel } in &journey.exits {
+        for &Exit { to, queue, tunnel, is_misaddressed } in &journey.exits {
             let (time, checksum, detour) = (self.now, Checksum::Unverified, Detour::default());
             let meta = Meta { time, checksum, detour, queue, tunnel, ..journey.meta };
             let trunk = self.setup.peers.iter().find(|peer| peer.trunk.map(Destination::Port) == Some(to));
@@ -101,8 +101,9 @@ impl Steering {
                 self.counters.hops_sent += self.send_finished(id, version, peer.server as u8, out);
             } else if to == Destination::Engine {
                 let sent = out.send(to, Meta { passed: course.detour, ..meta }, &frame.bytes);
-                let requester = self.requester(connection, name(Place::Client, &frame.tuple, side));
-                requester.filter(|_| side == 1).into_iter().for_each(|mac| readdress(sent, mac));
+                if is_misaddressed && let Some(mac) = self.requester(connection, name(Place::Client, &frame.tuple, side)) {
+                    readdress(sent, mac);
+                }
                 is_handed_over = true;
             } else {
                 out.send(to, meta, &frame.bytes);
@@ -130,7 +131,7 @@ impl Steering {
         let (course, from) = (&journey.course, journey.ticket.ending.from);
         let ways = &self.connections[journey.connection].ways;
         let (way, back) = (&ways[course.side()], &ways[1 - course.side()]);
-        let exit = |to, tunnel| Exit { to, queue: 0, tunnel };
+        let exit = |to, tunnel| Exit { to, queue: 0, tunnel, is_misaddressed: false };
         let (in_port, exit) = if from != self.here {
             let trunk = self.setup.peers.iter().find(|peer| peer.server == from.into()).and_then(|peer| peer.trunk);
             let Some(trunk) = trunk else { return false };
@@ -256,7 +257,6 @@ fn source_mac(frame: &[u8]) -> Option<Mac> {
     frame.get(6..)?.first_chunk().copied()
 }
 
-/// A reply to a function's address comes for a MAC address that no host has.
 fn readdress(frame: &mut [u8], to: Mac) {
     if let Some(destination) = frame.first_chunk_mut().filter(|mac: &&mut Mac| !is_for_group(*mac)) {
         *destination = to;

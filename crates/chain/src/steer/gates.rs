@@ -7,11 +7,13 @@ use std::ops::Index;
 use foldhash::HashMap;
 use weir_wire::Tuple;
 
+use super::course::SECOND;
 use super::list::{Id, Links, List, Slab};
 use crate::Fields;
 
-/// How many packets that timed out are remembered, to know them if they come late.
+/// How many packets that timed out are remembered, to know them if they come late, and for how long.
 const MAX_GHOSTS: usize = 1 << 16;
+const HAUNTING: u64 = 30 * SECOND;
 
 /// One direction through one instance at this switch.
 #[derive(Default)]
@@ -97,8 +99,15 @@ pub struct Visits {
     by_digest: HashMap<u64, LookAlikes>,
     pub alike: Links,
     pub in_gate: Links,
-    ghosts: HashMap<u64, u32>,
-    oldest_ghosts: VecDeque<u64>,
+    ghosts: HashMap<u64, Ghosts>,
+    oldest_ghosts: VecDeque<(u64, u64)>,
+}
+
+/// The packets with one digest that have timed out, and how many of them have not come since.
+#[derive(Default)]
+struct Ghosts {
+    count: u32,
+    missing: u32,
 }
 
 impl Visits {
@@ -124,21 +133,34 @@ impl Visits {
         self.remove(id, |alikes| &mut alikes.held)
     }
 
-    pub fn bury(&mut self, digest: u64) {
-        if self.oldest_ghosts.len() == MAX_GHOSTS
-            && let Some(Entry::Occupied(mut count)) = self.oldest_ghosts.pop_front().map(|old| self.ghosts.entry(old))
-        {
-            *count.get_mut() -= 1;
-            if *count.get() == 0 {
-                count.remove();
-            }
-        }
-        self.oldest_ghosts.push_back(digest);
-        *self.ghosts.entry(digest).or_default() += 1;
+    pub fn bury(&mut self, digest: u64, now: u64) {
+        self.forget_ghosts(now);
+        self.oldest_ghosts.push_back((digest, now));
+        let ghosts = self.ghosts.entry(digest).or_default();
+        (ghosts.count, ghosts.missing) = (ghosts.count + 1, ghosts.missing + 1);
     }
 
     pub fn is_buried(&self, digest: u64) -> bool {
-        self.ghosts.contains_key(&digest)
+        self.ghosts.get(&digest).is_some_and(|ghosts| ghosts.missing > 0)
+    }
+
+    /// One of them has come.
+    pub fn lay(&mut self, digest: u64) {
+        self.ghosts.entry(digest).and_modify(|ghosts| ghosts.missing = ghosts.missing.saturating_sub(1));
+    }
+
+    pub fn forget_ghosts(&mut self, now: u64) {
+        loop {
+            let is_full = self.oldest_ghosts.len() >= MAX_GHOSTS;
+            let oldest = self.oldest_ghosts.pop_front_if(|&mut (_, since)| is_full || since + HAUNTING < now);
+            let Some(Entry::Occupied(mut entry)) = oldest.map(|(digest, _)| self.ghosts.entry(digest)) else { return };
+            let ghosts = entry.get_mut();
+            ghosts.count -= 1;
+            ghosts.missing = ghosts.missing.min(ghosts.count);
+            if ghosts.count == 0 {
+                entry.remove();
+            }
+        }
     }
 
     fn add(&mut self, visit: Visit, list: impl Fn(&mut LookAlikes) -> &mut List) -> Id {

@@ -39,6 +39,8 @@ pub struct Exit {
     pub to: Destination,
     pub queue: u32,
     pub tunnel: Tunnel,
+    /// It came for a function's own address, and so for a MAC address that no host has.
+    pub is_misaddressed: bool,
 }
 
 /// The server at which a packet leaves its chain, and the one at which it came in.

@@ -26,7 +26,8 @@ const MAX_TRAIL: usize = 256;
 
 enum Found {
     Visit(Id),
-    Ghost,
+    /// With its digest.
+    Ghost(u64),
 }
 
 impl Gate {
@@ -114,12 +115,14 @@ impl Steering {
             out.send(Destination::Port(port), self.meta(), &answer);
             return;
         }
+        self.visits.forget_ghosts(self.now);
         let own = &self.gates[gate];
         let mut all_writes = [own.writes].into_iter().chain(own.former_writes.iter().copied());
         let may_pair = !own.is_blind || !own.inside.is_empty();
         match may_pair.then(|| all_writes.find_map(|writes| self.pair(gate, writes, &frame))).flatten() {
             Some(Found::Visit(visit)) => self.come_back(visit, &frame, true, out),
-            Some(Found::Ghost) => {
+            Some(Found::Ghost(digest)) => {
+                self.visits.lay(digest);
                 self.functions[own.function].counters.late += 1;
                 self.gates[gate].losses.count = own.losses.count.saturating_sub(1);
             }
@@ -129,7 +132,8 @@ impl Steering {
 
     /// `frame` is what the function has made of a visit's packet. Unless `is_certain`, that is only the best guess.
     pub(super) fn come_back(&mut self, visit: Id, frame: &Seen, is_certain: bool, out: &mut Outbox) {
-        let visit = self.end_visit(visit, is_certain.then_some(frame.tuple));
+        let visit = self.end_visit(visit);
+        self.note_translation(&visit, is_certain.then_some(frame.tuple));
         let (Visit { journey: id, node, .. }, gate) = (visit, &mut self.gates[visit.gate]);
         gate.returned = gate.returned.max(visit.number);
         self.functions[gate.function].counters.returned += 1;
@@ -155,8 +159,8 @@ impl Steering {
     pub(super) fn expire_visits(&mut self, out: &mut Outbox) {
         for gate in self.gates.ids() {
             while let Some(id) = self.gates[gate].inside.first.filter(|&id| self.visits[id].due <= self.now) {
-                let visit = self.end_visit(id, None);
-                self.visits.bury(visit.digest);
+                let visit = self.end_visit(id);
+                self.visits.bury(visit.digest, self.now);
                 self.functions[self.gates[gate].function].counters.timed_out += 1;
                 self.note_loss(&visit);
                 self.lose(visit.journey, visit.node, |counters| &mut counters.dropped);
@@ -179,12 +183,16 @@ impl Steering {
         self.versions[self.journeys[visit.journey].inputs.0[visit.node]].tuple
     }
 
-    /// Notes what the function has made of the tuple, or forgets that.
-    fn end_visit(&mut self, id: Id, translated: Option<Tuple>) -> Visit {
+    fn end_visit(&mut self, id: Id) -> Visit {
         let gate = self.visits[id].gate;
         let visit = self.visits.end(id, &mut self.gates[gate]);
-        let (tuple, journey) = (self.tuple_of(&visit), &mut self.journeys[visit.journey]);
-        journey.progress.inside &= !(1 << visit.node);
+        self.journeys[visit.journey].progress.inside &= !(1 << visit.node);
+        visit
+    }
+
+    /// Notes what the function has made of the tuple. After a guess it is forgotten, and learned again.
+    fn note_translation(&mut self, visit: &Visit, translated: Option<Tuple>) {
+        let (tuple, journey, gate) = (self.tuple_of(visit), &self.journeys[visit.journey], visit.gate);
         let (connection, Gate { function, side, writes, .. }) = (journey.connection, &self.gates[gate]);
         if self.connections[connection].token == Some(journey.ticket.connection) {
             let translated = translated.filter(|_| writes.meets(Fields::TUPLE));
@@ -193,7 +201,6 @@ impl Steering {
                 self.note_name(connection, *function, 1 - side, &translated.reversed());
             }
         }
-        visit
     }
 
     /// A packet with this tuple goes into a function, so what the function makes of it can be traced to its connection.
@@ -230,10 +237,10 @@ impl Steering {
                 return Some(Found::Visit(oldest(digest).filter(is_earlier).unwrap_or(known)));
             }
             if self.visits.is_buried(translated) {
-                return Some(Found::Ghost);
+                return Some(Found::Ghost(translated));
             }
         }
-        oldest(digest).map(Found::Visit).or_else(|| self.visits.is_buried(digest).then_some(Found::Ghost))
+        oldest(digest).map(Found::Visit).or_else(|| self.visits.is_buried(digest).then_some(Found::Ghost(digest)))
     }
 
     fn is_overtaken(&self, visit: Id) -> bool {

@@ -89,7 +89,7 @@ pub struct Report {
 
 #[derive(Clone, Debug, Serialize)]
 pub struct ChainReport {
-    pub name: Arc<str>,
+    pub name: String,
     pub is_parallel: bool,
     /// Why it is in sequence although its plan is not.
     pub reason: Option<String>,

@@ -161,9 +161,9 @@ impl Steering {
         let is_same_chain = |course: &&Arc<Course>| {
             (course.detour, course.fingerprint, course.exit()) == (label.detour, label.fingerprint, label.exit)
         };
-        let mut same = [&chain.courses[side], &chain.former_courses[side]].into_iter().filter(is_same_chain).peekable();
-        let is_only_graph = same.peek().is_some();
-        let course = same.find(|course| !is_parallel || course.graph_fingerprint == label.graph_fingerprint).cloned();
+        let same = || [&chain.courses[side], &chain.former_courses[side]].into_iter().filter(is_same_chain);
+        let is_only_graph = same().next().is_some();
+        let course = same().find(|course| !is_parallel || course.graph_fingerprint == label.graph_fingerprint).cloned();
 
         let complaint = match chain.demotion.as_ref().map(|demotion| demotion.source) {
             _ if course.is_none() => Message::Disagreement { chain: id, is_only_graph },

@@ -157,7 +157,7 @@ fn compare(seed: u64, servers: usize) -> bool {
     // The clients are at the first server, and the servers at any.
     let ends = [0, rng.usize(..servers)];
     let mut expected = BTreeMap::<_, Vec<_>>::new();
-    let connection = |side, packet: &Model| (side, [packet.src, packet.dst][side].port() as u8);
+    let connection = |side: usize, packet: &Model| (side, [packet.src, packet.dst][side].port() as u8);
     for _ in 0..40 {
         let (side, packet) = (usize::from(rng.u8(..3) == 0), random_packet(rng));
         let packet = if side == 1 { packet.reversed() } else { packet };
@@ -178,15 +178,17 @@ fn compare(seed: u64, servers: usize) -> bool {
         assert_eq!((left.server, left.to == Destination::Engine), (ends[1 - side], ends[1] != 0));
         actual.entry(connection(side, &Model::of(&left.bytes).unwrap())).or_default().push(left.bytes);
     }
-    let context = format!("seed {seed}, {:?}, {:#?}", random_graph(&profiles, seed), rig.switches[0].report());
-    assert!(rig.notices.is_empty(), "{:?}, {context}", rig.notices);
-    assert!(actual == expected, "the packets differ: {context}");
-    assert!(states == plain_states, "the states differ: {context}");
+    assert_eq!(rig.notices, []);
+    for connection in actual.keys().chain(expected.keys()) {
+        let [actual, expected] = [&actual, &expected].map(|all| all.get(connection).map_or(&[][..], Vec::as_slice));
+        assert!(actual == expected, "the packets of {connection:?} differ, with seed {seed}");
+    }
+    assert!(states == plain_states, "the states differ, with seed {seed}");
     rig.switches.iter().any(|switch| switch.report().chains[0].counters.merged > 0)
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: ProptestConfig::default().cases / 4, max_shrink_iters: 0, ..ProptestConfig::default() })]
+    #![proptest_config(ProptestConfig { cases: ProptestConfig::default().cases / 4, max_shrink_iters: 0, failure_persistence: None, ..ProptestConfig::default() })]
 
     #[test]
     fn on_one_switch_the_plan_gives_what_the_sequence_does(seed: u64) {

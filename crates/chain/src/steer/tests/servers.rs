@@ -47,6 +47,7 @@ fn a_server_gets_one_copy_for_all_its_functions() {
 fn replies_that_start_elsewhere_meet_the_same_instances() {
     let built_in = wire().with(|function| function.body = Body::BuiltIn { ports: [0; 2] });
     let mut rig = Rig::with(vec![built_in, nat().on(&[0, 1, 2])], 3, 0);
+    rig.wait(2 * SECOND);
     (1..12).for_each(|client| rig.enter(0, FORWARD, &udp(client, "").bytes(), TRUNK + 2));
     let requests = rig.packets();
     let mut forward: Vec<_> = rig.parts[1].seen.drain(..).map(|(instance, bytes)| (bytes[11], instance)).collect();
