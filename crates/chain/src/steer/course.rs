@@ -85,7 +85,13 @@ pub enum Pairing {
 
 impl Course {
     /// `functions` has the place of each of the catalog's. A graph that does not fit the chain is taken for the sequence.
-    pub fn new(catalog: &Catalog, at: (&Chain, usize), is_reverse: bool, graph: &Graph, functions: &[usize]) -> Arc<Self> {
+    pub fn new(
+        catalog: &Catalog,
+        at: (&Chain, usize),
+        is_reverse: bool,
+        graph: &Graph,
+        functions: &[usize],
+    ) -> Arc<Self> {
         let (chain, place) = at;
         let mut members = chain.functions.clone();
         if is_reverse {
@@ -93,7 +99,8 @@ impl Course {
         }
         let step = |(profile, &member): (Profile, &usize)| Step { function: functions[member], profile };
         let steps: Vec<Step> = catalog.profiles(chain, is_reverse).into_iter().zip(&members).map(step).collect();
-        let blind = (1..).zip(&steps).fold(0, |all, (node, step)| all | u64::from(!step.profile.can_be_paired()) << node);
+        let blind =
+            (1..).zip(&steps).fold(0, |all, (node, step)| all | u64::from(!step.profile.can_be_paired()) << node);
 
         let in_sequence = Graph::sequence(steps.len());
         let is_forward = |(at, &after): (usize, &u32)| after >> at == 0;
@@ -159,7 +166,8 @@ impl Step {
         let scope = &self.profile.scope;
         let protocol = u128::from(tuple.protocol) << 16;
         let port = u128::from(if scope.of_replies { tuple.src_port } else { tuple.dst_port });
-        let (first, last) = if tuple.has_ports() { (protocol | port, protocol | port) } else { (protocol, protocol | 0xffff) };
+        let (first, last) =
+            if tuple.has_ports() { (protocol | port, protocol | port) } else { (protocol, protocol | 0xffff) };
         scope.src.as_ref().is_none_or(|src| src.contains(tuple.src.bits()))
             && scope.dst.as_ref().is_none_or(|dst| dst.contains(tuple.dst.bits()))
             && scope.service.as_ref().is_none_or(|all| all.list().iter().any(|one| one.0 <= last && first <= one.1))

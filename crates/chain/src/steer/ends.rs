@@ -101,7 +101,9 @@ impl Steering {
                 self.counters.hops_sent += self.send_finished(id, version, peer.server as u8, out);
             } else if to == Destination::Engine {
                 let sent = out.send(to, Meta { passed: course.detour, ..meta }, &frame.bytes);
-                if is_misaddressed && let Some(mac) = self.requester(connection, name(Place::Client, &frame.tuple, side)) {
+                if is_misaddressed
+                    && let Some(mac) = self.requester(connection, name(Place::Client, &frame.tuple, side))
+                {
                     readdress(sent, mac);
                 }
                 is_handed_over = true;
@@ -148,7 +150,9 @@ impl Steering {
                 [Exit { to: Destination::Port(port), tunnel, .. }] => {
                     (port, exit(Destination::Engine, Meta { tunnel, ..back.meta }.of_answer().tunnel))
                 }
-                [Exit { to: Destination::Engine, .. }] if self.chains[course.chain].ports.contains(&back.meta.in_port) => {
+                [Exit { to: Destination::Engine, .. }]
+                    if self.chains[course.chain].ports.contains(&back.meta.in_port) =>
+                {
                     (0, exit(Destination::Port(back.meta.in_port), back.meta.of_answer().tunnel))
                 }
                 _ => return false,
@@ -215,7 +219,8 @@ impl Steering {
     /// The first chain with the function whose address a frame is for, and before others one that a rule names.
     fn course_of_owner(&self, frame: &Seen) -> Option<Arc<Course>> {
         let catalog = &self.setup.catalog;
-        let owner = catalog.functions.iter().position(|function| function.addresses.contains(frame.tuple.dst.bits()))?;
+        let owner =
+            catalog.functions.iter().position(|function| function.addresses.contains(frame.tuple.dst.bits()))?;
         let chains = catalog.chains.iter().filter(|chain| chain.functions.contains(&owner));
         self.course(Detour::new(chains.min_by_key(|chain| !chain.is_used)?.id, true))
     }

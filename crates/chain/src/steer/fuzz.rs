@@ -33,7 +33,8 @@ pub fn hops(bytes: &[u8]) {
         let (mut here, mut meta) = (usize::from(what >> 3 & 1), Meta { time: now, ..Meta::default() });
         if what % 8 == 0 {
             let [client, server] = [at % 4, 9].map(|host| SocketAddr::from(([10, 0, 0, host], 1000)));
-            let (frame, exit) = (Draft::udp(client, server).payload(&[bits]).finish(), [EXIT, TRUNK][usize::from(at >> 7)]);
+            let (frame, exit) =
+                (Draft::udp(client, server).payload(&[bits]).finish(), [EXIT, TRUNK][usize::from(at >> 7)]);
             switches[here].enter(&frame, &Meta { detour: Detour::new(1, what > 127), ..meta }, exit, &mut out);
         } else if !sent.is_empty() {
             let which = usize::from(what >> 4) % sent.len();

@@ -26,8 +26,15 @@ pub enum Message<'a> {
     /// About the sender's instances.
     News(&'a [u8]),
     /// The function at this node of a chain, counted from the client's end, has broken its profile.
-    Caught { chain: u16, node: u8, offence: Offence },
-    Disagreement { chain: u16, is_only_graph: bool },
+    Caught {
+        chain: u16,
+        node: u8,
+        offence: Offence,
+    },
+    Disagreement {
+        chain: u16,
+        is_only_graph: bool,
+    },
     /// What the sender has complained of no longer holds.
     Reloaded,
 }
@@ -87,7 +94,8 @@ impl<'a> Message<'a> {
             [2] => {
                 let (chain, [node, sort], bits) = (rest.short()?, rest.take()?, rest.short()?);
                 let fields = Fields::ALL.iter().filter(|&field| bits >> field as u16 & 1 == 1).collect();
-                let sorts = [Offence::Writes(fields), Offence::WritesOutsideScope(fields), Offence::Drops, Offence::Adds];
+                let sorts =
+                    [Offence::Writes(fields), Offence::WritesOutsideScope(fields), Offence::Drops, Offence::Adds];
                 Self::Caught { chain, node, offence: *sorts.get(usize::from(sort))? }
             }
             [3] => Self::Disagreement { chain: rest.short()?, is_only_graph: rest.take()? != [0] },

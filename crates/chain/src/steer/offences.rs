@@ -35,7 +35,8 @@ impl Steering {
         let drops = gate.losses.count >= LOSSES && visit.number > gate.losses.settled_by;
         let is_in_scope = changed.is_empty() || input.is_icmp_error() || step.concerns(&self.tuple_of(visit));
         let forbidden = changed - if is_in_scope { input.reach(step.profile.writes) } else { Fields::NONE };
-        let fits = node.beside == 0 || !forbidden.meets(node.delicate) && input.is_mergeable() == frame.anatomy.is_mergeable();
+        let fits =
+            node.beside == 0 || !forbidden.meets(node.delicate) && input.is_mergeable() == frame.anatomy.is_mergeable();
 
         if !forbidden.is_empty() && input.is_mergeable() {
             let fields = as_seen_from(side, forbidden);
@@ -82,7 +83,8 @@ impl Steering {
             let node = chain.courses[0].node_of(function).filter(|_| chain.is_current && chain.is_parallel());
             let Some(node) = node.map(|node| node as u8) else { continue };
             let reason = format!("{} {offence}", self.functions[function].name);
-            chain.demotion = Some(Demotion { reason, source: witness.map_or(Source::Witnessed(node, offence), Source::Server) });
+            chain.demotion =
+                Some(Demotion { reason, source: witness.map_or(Source::Witnessed(node, offence), Source::Server) });
             chains.push(chain.name.clone());
             if witness.is_none() {
                 let chain = chain.courses[0].detour.chain();

@@ -138,7 +138,8 @@ impl Steering {
         gate.returned = gate.returned.max(visit.number);
         self.functions[gate.function].counters.returned += 1;
 
-        let (mut undressed, input) = (std::mem::take(&mut self.scratch), &self.versions[self.journeys[id].inputs.0[node]]);
+        let (mut undressed, input) =
+            (std::mem::take(&mut self.scratch), &self.versions[self.journeys[id].inputs.0[node]]);
         undressed.clear();
         let frame = match gate.routes && route::undress(frame.view(), &Envelope::of(input.view()), &mut undressed) {
             true if undressed == input.bytes => Seen { bytes: &undressed, anatomy: input.anatomy, ..*frame },
@@ -220,7 +221,8 @@ impl Steering {
     }
 
     fn pair(&self, gate: Id, writes: Fields, frame: &Seen) -> Option<Found> {
-        let (digest, unsteady) = (self.digest(gate, writes, frame.view()), self.gates[gate].unsteady(writes, &frame.anatomy));
+        let (digest, unsteady) =
+            (self.digest(gate, writes, frame.view()), self.gates[gate].unsteady(writes, &frame.anatomy));
         let oldest = |digest| {
             let is_same = |&id: &Id| (self.input_of(&self.visits[id]).differences(frame.view()) - unsteady).is_empty();
             let alike = || self.visits.alike.forwards(self.visits.with(digest).inside).take(SEARCHED);

@@ -12,9 +12,17 @@ use crate::Fields;
 #[derive(Clone, Debug, PartialEq)]
 pub enum Notice {
     /// A function broke its profile. These chains, which were parallel, run in sequence until the next reload.
-    Caught { function: Arc<str>, offence: Offence, chains: Vec<Arc<str>> },
+    Caught {
+        function: Arc<str>,
+        offence: Offence,
+        chains: Vec<Arc<str>>,
+    },
     /// Another server has a different idea of a chain. If only the graphs differ, the chain goes on in sequence.
-    Disagreement { chain: Arc<str>, server: Arc<str>, is_only_graph: bool },
+    Disagreement {
+        chain: Arc<str>,
+        server: Arc<str>,
+        is_only_graph: bool,
+    },
     Instance(Change),
 }
 

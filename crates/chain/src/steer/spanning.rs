@@ -47,7 +47,9 @@ impl Steering {
     /// Returns how many frames have gone.
     fn send(&self, server: u8, message: &Message, out: &mut Outbox) -> u64 {
         let peer = self.setup.peers.iter().find(|peer| peer.server == server.into());
-        peer.map(|peer| out.write(Destination::Port(peer.hop), self.meta(), |bytes| message.write(bytes))).is_some().into()
+        peer.map(|peer| out.write(Destination::Port(peer.hop), self.meta(), |bytes| message.write(bytes)))
+            .is_some()
+            .into()
     }
 
     fn label(&self, id: Id, node: usize, version: Id) -> Label {
@@ -103,7 +105,9 @@ impl Steering {
         };
         is_from_sender.then_some(())?;
         let known = self.spanning.get(&ticket.identity()).copied().filter(|_| !is_finished);
-        let Some(id) = known.map_or_else(|| self.adopt(label, &frame, out), |id| Some(Some(id)))? else { return Some(()) };
+        let Some(id) = known.map_or_else(|| self.adopt(label, &frame, out), |id| Some(Some(id)))? else {
+            return Some(());
+        };
 
         let journey = &mut self.journeys[id];
         (is_finished || has(journey.progress.awaited, node) && journey.ticket.hosts[node] == sender).then_some(())?;
@@ -127,7 +131,8 @@ impl Steering {
     /// Makes a record of another server's journey. The outer None refuses it, and the inner has had no room for it.
     fn adopt(&mut self, label: &Label, frame: &Seen, out: &mut Outbox) -> Option<Option<Id>> {
         let (mut ticket, is_finished) = (label.ticket, label.node == label.exit);
-        let is_server = |&host: &u8| host == self.here || self.setup.peers.iter().any(|peer| peer.server == host.into());
+        let is_server =
+            |&host: &u8| host == self.here || self.setup.peers.iter().any(|peer| peer.server == host.into());
         let is_foreign = is_finished || ticket.hosts[ticket.start] != self.here;
         (is_foreign && ticket.hosts[..=label.exit].iter().all(is_server)).then_some(())?;
         let course = self.agree(label, out)?;
@@ -182,7 +187,9 @@ impl Steering {
 
     fn disagree(&mut self, chain: usize, server: u8, is_only_graph: bool, out: &mut Outbox) {
         let chain = &mut self.chains[chain];
-        let Some(name) = self.setup.catalog.servers.get(usize::from(server)).map(|server| server.name.clone()) else { return };
+        let Some(name) = self.setup.catalog.servers.get(usize::from(server)).map(|server| server.name.clone()) else {
+            return;
+        };
         if is_only_graph && chain.is_parallel() {
             let reason = format!("server {name} has another plan for it");
             chain.demotion = Some(Demotion { reason, source: Source::Server(server) });

@@ -25,7 +25,8 @@ impl Steering {
         if let Some(visit) = self.find_original(gate, frame) {
             return self.come_back(visit, frame, false, out);
         }
-        let connection = if self.gates[gate].is_blind { self.follow_trail(gate, frame) } else { self.trace(gate, frame) };
+        let connection =
+            if self.gates[gate].is_blind { self.follow_trail(gate, frame) } else { self.trace(gate, frame) };
         let is_sent = connection.is_some_and(|connection| self.originate(gate, connection, frame, out));
         let counters = &mut self.functions[self.gates[gate].function].counters;
         *if is_sent { &mut counters.originated } else { &mut counters.strays } += 1;

@@ -38,7 +38,8 @@ impl Steering {
 
         self.serial += 1;
         // Whose packet a function has made is a guess, and its order must not hang on that.
-        let lane = if start == 0 { self.hash((token, course.detour)) } else { self.hash((frame.tuple, course.detour, start)) };
+        let lane =
+            if start == 0 { self.hash((token, course.detour)) } else { self.hash((frame.tuple, course.detour, start)) };
         let ticket = Ticket { serial: self.serial, connection: token, lane, start, is_parallel, ending, hosts };
         let id = self.admit(course, ticket, connection, frame)?;
         let version = self.keep(id, frame, Writers::default());

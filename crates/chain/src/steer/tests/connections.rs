@@ -19,14 +19,18 @@ fn seats(part: &Part) -> BTreeSet<(u8, usize)> {
 #[test]
 fn a_translated_reply_goes_back_through_its_instances_before_it_is_judged() {
     let mut rig = Rig::new([wire().on(&[0; 3]), nat().on(&[0; 3]), wire().on(&[0; 3])]);
-    let (sieve, to_nat) = (rig.switches[0].sieve().unwrap(), Tuple { dst: IpAddr::from(PUBLIC).into(), ..Tuple::default() });
+    let (sieve, to_nat) =
+        (rig.switches[0].sieve().unwrap(), Tuple { dst: IpAddr::from(PUBLIC).into(), ..Tuple::default() });
     assert!(sieve.is_empty() && !sieve.may_want(&to_nat));
     (1..12).for_each(|client| rig.send(&udp(client, "request")));
     for (client, request) in (1..).zip(rig.packets()) {
         assert!(sieve.may_want(&to_nat) && rig.claim(0, &request.reversed().bytes()));
         let [left] = &rig.settle()[..] else { panic!() };
         assert_eq!(left.bytes, udp(client, "request").reversed().bytes());
-        assert_eq!((left.to, left.meta.in_port, left.meta.passed), (Destination::Engine, SERVERS, Detour::new(1, true)));
+        assert_eq!(
+            (left.to, left.meta.in_port, left.meta.passed),
+            (Destination::Engine, SERVERS, Detour::new(1, true))
+        );
     }
     for seats in rig.parts.iter().map(seats) {
         assert!(seats.len() == 11 && seats.iter().any(|seat| seat.1 != seats.first().unwrap().1));
@@ -35,7 +39,9 @@ fn a_translated_reply_goes_back_through_its_instances_before_it_is_judged() {
     let reply = |port| Model { src: (PUBLIC, port).into(), ..udp(1, "") }.reversed().bytes();
     assert!(!rig.claim(0, &reply(5099)));
     let router = Draft::icmp([192, 0, 2, 254].into(), PUBLIC.into(), 11, 0, 0);
-    assert!(rig.claim(0, &router.payload(&Draft::udp((PUBLIC, 5001).into(), (SERVER, 80).into()).finish()[14..]).finish()));
+    assert!(
+        rig.claim(0, &router.payload(&Draft::udp((PUBLIC, 5001).into(), (SERVER, 80).into()).finish()[14..]).finish())
+    );
     assert_eq!((rig.settle().len(), rig.chain().sequenced), (1, 1));
 
     rig.wait(601 * SECOND);

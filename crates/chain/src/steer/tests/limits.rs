@@ -69,7 +69,8 @@ static ALLOCATOR: Counting = Counting;
 
 #[test]
 fn nothing_is_allocated_in_the_steady_state() {
-    let translator = part(writing(&[IpSrc]), |_, packet| Some(Model { src: (PUBLIC, packet.src.port()).into(), ..packet }));
+    let translator =
+        part(writing(&[IpSrc]), |_, packet| Some(Model { src: (PUBLIC, packet.src.port()).into(), ..packet }));
     let mut rig = Rig::with(vec![wire(), translator, marker(9).on(&[1])], 2, 0);
     let (mut out, mut allocations, mut left) = (Outbox::default(), 0, 0);
     for round in 0..200u16 {
@@ -79,13 +80,17 @@ fn nothing_is_allocated_in_the_steady_state() {
             let (meta, before) = (Meta { time: rig.now, in_port, ..Meta::default() }, ALLOCATIONS.get());
             out.clear_frames();
             match in_port {
-                CLIENTS => rig.switches[0].enter(&bytes, &Meta { detour: Detour::new(1, false), ..meta }, SERVERS, &mut out),
+                CLIENTS => {
+                    rig.switches[0].enter(&bytes, &Meta { detour: Detour::new(1, false), ..meta }, SERVERS, &mut out)
+                }
                 _ => rig.switches[server].receive(&bytes, &meta, &mut out),
             }
             allocations += if round < 100 { 0 } else { ALLOCATIONS.get() - before };
             for (to, bytes, _) in out.frames() {
                 match (0..3).find(|&at| to == Destination::Port(Rig::port(at, 1))) {
-                    Some(at) => frames.push((server, Rig::port(at, 0), (rig.parts[at].behaviour)(0, bytes).remove(0).1)),
+                    Some(at) => {
+                        frames.push((server, Rig::port(at, 0), (rig.parts[at].behaviour)(0, bytes).remove(0).1))
+                    }
                     None if to == Destination::Port(SERVERS) => left += 1,
                     None => frames.push((1 - server, HOP + server as u32, bytes.to_vec())),
                 }

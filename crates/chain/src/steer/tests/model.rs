@@ -74,7 +74,8 @@ impl Model {
             None => Draft::udp(self.src, self.dst),
         };
         let draft = self.vlan.into_iter().fold(draft, |draft, tag| draft.vlan(ether::VLAN, tag));
-        let mut bytes = draft.macs(self.macs[0], self.macs[1]).ttl(self.ttl).id(self.id).payload(&self.payload).finish();
+        let mut bytes =
+            draft.macs(self.macs[0], self.macs[1]).ttl(self.ttl).id(self.id).payload(&self.payload).finish();
         if self.is_damaged {
             let from_end = self.payload.len() + self.tcp.as_ref().map_or(2, |tcp| 4 + tcp.options.len());
             let at = bytes.len() - from_end;

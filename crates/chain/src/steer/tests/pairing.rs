@@ -148,7 +148,8 @@ fn a_functions_own_chatter_goes_nowhere() {
     let mut rig = Rig::new([wire(), wire(), opaque]);
     rig.send(&udp(1, "one"));
     let own = [2, 9, 9, 9, 9, 9];
-    let mdns = Draft::udp(([10, 9, 9, 9], 5353).into(), ([224, 0, 0, 251], 5353).into()).macs(own, [1, 0, 0x5e, 0, 0, 251]);
+    let mdns =
+        Draft::udp(([10, 9, 9, 9], 5353).into(), ([224, 0, 0, 251], 5353).into()).macs(own, [1, 0, 0x5e, 0, 0, 251]);
     for function in [0, 2] {
         rig.receive(0, Rig::port(function, 0), &arp(1, (own, [10, 9, 9, 9].into()), ([0; 6], [10, 0, 0, 1].into())));
         rig.receive(0, Rig::port(function, 0), &mdns.finish());
@@ -186,7 +187,8 @@ fn a_function_that_routes_looks_like_a_wire() {
     let macs = [[2, 0, 0, 0, 7, 0], [2, 0, 0, 0, 7, 1]];
     let router = raw(Profile::default(), move |side, bytes| {
         let packet = Model::of(bytes).filter(|packet| packet.macs[1] == macs[side] && packet.vlan.is_none());
-        let forward = |packet: Model| (side, Model { macs: [macs[1 - side], OWN_MAC], ttl: packet.ttl - 1, ..packet }.bytes());
+        let forward =
+            |packet: Model| (side, Model { macs: [macs[1 - side], OWN_MAC], ttl: packet.ttl - 1, ..packet }.bytes());
         packet.map(forward).into_iter().collect()
     });
     let body = Body::Outside(vec![Instance { macs: Some(macs), ..Instance::default() }]);

@@ -156,7 +156,8 @@ impl Rig {
     }
 
     pub fn setup(&self, here: usize, mut graph: impl FnMut(&[Profile]) -> Graph) -> Setup {
-        let (mut catalog, mut ports) = (Catalog { chains: self.chains.clone(), ..Catalog::default() }, HashMap::default());
+        let (mut catalog, mut ports) =
+            (Catalog { chains: self.chains.clone(), ..Catalog::default() }, HashMap::default());
         for (at, part) in self.parts.iter().enumerate() {
             let instance = |(number, &server): (usize, &usize)| {
                 let own = [0, 1].map(|side| OUTSIDE + (16 * at + 2 * number + side) as u32);
@@ -202,7 +203,9 @@ impl Rig {
 
     pub fn enter(&mut self, server: usize, detour: Detour, bytes: &[u8], exit: u32) {
         let in_port = if detour.is_reverse() { SERVERS } else { CLIENTS };
-        self.call(server, |switch, time, out| switch.enter(bytes, &Meta { time, in_port, detour, ..Meta::default() }, exit, out));
+        self.call(server, |switch, time, out| {
+            switch.enter(bytes, &Meta { time, in_port, detour, ..Meta::default() }, exit, out)
+        });
     }
 
     /// A client's packet, into the first chain at the first server.
@@ -212,7 +215,9 @@ impl Rig {
 
     /// A frame that comes from the servers' side.
     pub fn claim(&mut self, server: usize, bytes: &[u8]) -> bool {
-        self.call(server, |switch, time, out| switch.claim(bytes, &Meta { time, in_port: SERVERS, ..Meta::default() }, out))
+        self.call(server, |switch, time, out| {
+            switch.claim(bytes, &Meta { time, in_port: SERVERS, ..Meta::default() }, out)
+        })
     }
 
     pub fn receive(&mut self, server: usize, in_port: u32, bytes: &[u8]) {
