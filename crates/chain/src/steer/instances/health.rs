@@ -18,7 +18,7 @@ use std::net::IpAddr;
 use serde::Serialize;
 use weir_wire::build::Mac;
 
-use super::probe::{self, Kind, Sign};
+use super::probe::{self, Kind, Prober, Sign};
 use super::{MILLISECOND, SECOND, TICK};
 use crate::Function;
 
@@ -59,6 +59,8 @@ pub enum Cause {
 #[derive(Clone, Copy)]
 pub struct Habits {
     pub passes_all: bool,
+    /// It might carry a packet off in a tunnel, where that would not be known as a probe.
+    is_opaque: bool,
     patience: u64,
 }
 
@@ -66,7 +68,7 @@ impl Habits {
     pub fn of(function: &Function) -> Self {
         let profile = &function.profile;
         let patience = function.timeout.unwrap_or(profile.delay.saturating_mul(4)).max(LEAST_PATIENCE);
-        Self { passes_all: !profile.drops && !profile.opaque, patience }
+        Self { passes_all: !profile.drops && !profile.opaque, is_opaque: profile.opaque, patience }
     }
 }
 
@@ -115,6 +117,7 @@ pub struct Watch {
     probes: Debt,
     /// The probes since one came back.
     lost: u32,
+    turn: u8,
     last_probe: Option<u64>,
     /// The last trial since it died.
     last_trial: Option<u64>,
@@ -149,7 +152,7 @@ impl Watch {
     }
 
     /// True if the frame must go no further.
-    pub fn hear(&mut self, side: usize, bytes: &[u8], routes: bool, prober: Mac, now: u64) -> bool {
+    pub fn hear(&mut self, side: usize, bytes: &[u8], routes: bool, prober: Prober, now: u64) -> bool {
         let was_dead = self.health().is_dead();
         match Sign::of(bytes, side, routes, prober) {
             Sign::Probe(kind) => {
@@ -228,13 +231,20 @@ impl Watch {
     }
 
     /// For the first port. `router` is the instance's address there, if it routes.
-    pub fn probe(&mut self, prober: Mac, router: Option<Mac>, now: u64) -> Option<Vec<u8>> {
+    pub fn probe(&mut self, prober: Prober, habits: Habits, router: Option<Mac>, now: u64) -> Option<Vec<u8>> {
         let bytes = match (router, self.proven) {
-            (Some(router), _) => probe::question(prober, router, self.address?),
-            (None, Some(kind)) => probe::heartbeat(prober, kind),
-            (None, None) => probe::heartbeat(prober, if self.lost % 2 == 0 { Kind::Plain } else { Kind::Arp }),
+            (Some(router), Some(Kind::Expiring)) => prober.expiring(router, self.turn),
+            (Some(router), None)
+                if !habits.is_opaque && (self.lost < MISSES || self.lost % 2 == 0 || self.address.is_none()) =>
+            {
+                prober.expiring(router, self.turn)
+            }
+            (Some(router), _) => probe::question(prober.mac, router, self.address?),
+            (None, Some(kind)) => probe::heartbeat(prober.mac, kind),
+            (None, None) => probe::heartbeat(prober.mac, if self.lost % 2 == 0 { Kind::Plain } else { Kind::Arp }),
         };
         self.probes.add(now);
+        self.turn = self.turn.wrapping_add(1);
         self.lost = self.lost.wrapping_add(1);
         self.last_probe = Some(now);
         Some(bytes)

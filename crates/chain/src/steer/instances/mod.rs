@@ -32,6 +32,7 @@ use super::Setup;
 use crate::Failure;
 use health::Health;
 use pool::{Member, Pool};
+use probe::Prober;
 
 const MILLISECOND: u64 = 1_000_000;
 const SECOND: u64 = 1000 * MILLISECOND;
@@ -89,14 +90,14 @@ pub struct Instances {
     /// The same, and the side.
     by_port: HashMap<u32, (usize, usize, usize)>,
     peers: news::Peers,
-    prober: Mac,
+    prober: Prober,
     next_tick: Option<u64>,
     outputs: VecDeque<Output>,
 }
 
 impl Instances {
     pub fn new(seed: u64) -> Self {
-        Self { prober: probe::station(seed), ..Self::default() }
+        Self { prober: Prober::new(seed), ..Self::default() }
     }
 
     /// An instance that stays keeps its health, its role and its connections.
@@ -231,7 +232,8 @@ impl Instances {
                 }
                 if let Site::Here([port, _]) = member.seat.site
                     && member.watch.tick(pool.habits, now)
-                    && let Some(bytes) = member.watch.probe(self.prober, member.seat.macs.map(|macs| macs[0]), now)
+                    && let Some(bytes) =
+                        member.watch.probe(self.prober, pool.habits, member.seat.macs.map(|macs| macs[0]), now)
                 {
                     self.outputs.push_back(Output::Frame { port, bytes });
                 }
