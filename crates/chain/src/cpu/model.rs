@@ -208,7 +208,7 @@ fn a_party_that_cache_does_not_help_keeps_none() {
         most = most.max(own[0]);
         readings.to_vec()
     });
-    assert_eq!((most, scheduler.own()), (6, &[0, 0][..]));
+    assert_eq!((most, scheduler.own()), (8, &[0, 0][..]));
 }
 
 #[test]

@@ -4,7 +4,7 @@
 //! more way to itself, and in the end the allocation with the lowest peak stays. The paper does that once, and only ever
 //! takes from the shared ways. Here:
 //!
-//! - A way comes from whoever is idlest, be that the sharers or a party that got it earlier.
+//! - A way comes from whoever is idlest, be that the sharers or a party that got it in an earlier search.
 //! - No allocation is tried twice, and a search ends after a few steps without a gain. So a party that cache does not
 //!   help cannot starve the others on the way.
 //! - A party's first grant is one way more than it fills, where the paper rounds down and so at first makes it worse.
@@ -21,7 +21,7 @@ const IDLE: f64 = 0.2;
 /// A smaller gain is taken for noise.
 const GAIN: f64 = 0.003;
 /// The steps without a gain that end a search.
-const PATIENCE: u32 = 5;
+const PATIENCE: u32 = 7;
 /// A change in any load by this much, for so many steps, is a shift.
 const SHIFT: f64 = 0.05;
 const SHIFT_STEPS: u32 = 2;
@@ -115,12 +115,17 @@ impl Scheduler {
         let mut donors: Vec<_> = owners.into_iter().map(Some).collect();
         let shared_load = sharers.last().map_or(0.0, |&party| readings[party].load);
         donors.insert(donors.iter().flatten().filter(|&&party| readings[party].load < shared_load).count(), None);
-        let wanted = match self.own[busiest] {
-            0 => {
-                let even_share = f64::from(ways - self.own.iter().sum::<u32>()) / (sharers.len() + 1) as f64;
-                (readings[busiest].occupancy.unwrap_or(even_share).min(ways.into()) as u32 + 1).max(least)
-            }
-            own => own + 1,
+        // One that has needed a way in this search would only ask for it back.
+        let start = match &self.phase {
+            Phase::Searching { tried, .. } => tried.first().unwrap_or(&self.own),
+            Phase::Resting { .. } => &self.own,
+        };
+        donors.sort_by_key(|donor| donor.is_some_and(|party| self.own[party] > start[party]));
+        let shared = ways - self.own.iter().sum::<u32>();
+        let wanted = match (self.own[busiest], readings[busiest].occupancy) {
+            (0, Some(filled)) => filled.min(ways.into()) as u32 + 1,
+            (0, None) => (shared / (sharers.len() as u32 + 1) + 1).min(spare - (ways - shared)),
+            (own, _) => own + 1,
         };
         let mut moves = Vec::new();
         for donor in donors {
@@ -128,12 +133,9 @@ impl Scheduler {
             if let Some(donor) = donor {
                 next[donor] = if next[donor] > least { next[donor] - 1 } else { 0 };
             }
-            let room = spare - (next.iter().sum::<u32>() - next[busiest]);
             let mut granted = next.clone();
-            granted[busiest] = wanted.min(room);
-            if self.may_own[busiest] && (wanted <= room || next[busiest] == 0 && donor.is_none() && room >= least) {
-                moves.push(granted);
-            }
+            granted[busiest] = wanted.max(least);
+            moves.extend((self.may_own[busiest] && granted.iter().sum::<u32>() <= spare).then_some(granted));
             // A sharer also gains by a way that becomes shared.
             moves.extend((next[busiest] == 0 && donor.is_some()).then_some(next));
         }
