@@ -151,10 +151,13 @@ fn affinity(thread: u32) -> Ids {
     status.lines().find_map(|line| line.strip_prefix("Cpus_allowed_list:")?.parse().ok()).unwrap_or_default()
 }
 
+fn threads(weir: &Weir) -> impl Iterator<Item = PathBuf> {
+    fs::read_dir(format!("/proc/{}/task", weir.process.id())).into_iter().flatten().flatten().map(|entry| entry.path())
+}
+
 fn worker(weir: &Weir) -> Result<u32> {
-    let mut threads = fs::read_dir(format!("/proc/{}/task", weir.process.id()))?.flatten();
-    let is_worker = |path: &Path| fs::read_to_string(path.join("comm")).is_ok_and(|name| name == "weir-worker-0\n");
-    Ok(threads.find(|thread| is_worker(&thread.path())).context("no worker")?.file_name().to_string_lossy().parse()?)
+    let is_worker = |path: &PathBuf| fs::read_to_string(path.join("comm")).is_ok_and(|name| name == "weir-worker-0\n");
+    threads(weir).find(is_worker).and_then(|path| path.file_name()?.to_str()?.parse().ok()).context("no worker")
 }
 
 fn kill(weir: &mut Weir) -> Result<()> {
@@ -329,6 +332,8 @@ fn a_busy_function_gets_ways_and_the_next_start_gives_them_back() -> Result<()> 
     assert_eq!(status["remarks"], json!(["all 3 of resctrl's classes are in use, so some can only share"]));
     assert_eq!(status["functions"][1]["cache"]["group"], json!(null));
     assert_eq!(status["functions"][1]["cache"]["masks"], "4=7ff");
+    let text = output_of(&mut weir.command("status --name t"))?;
+    assert!(text.lines().any(|line| line.starts_with("calm ") && line.ends_with(" 0  4=7ff")), "{text}");
     machine.set("fs/resctrl/weir.t.0/mon_data/mon_L3_04/llc_occupancy", "Unavailable")?;
     // Six and a half ways, where an even share would be under four.
     machine.set("fs/resctrl/weir.t.1/mon_data/mon_L3_04/llc_occupancy", 6500)?;
@@ -336,11 +341,12 @@ fn a_busy_function_gets_ways_and_the_next_start_gives_them_back() -> Result<()> 
     // More cache does this function no good, so each search is soon over. The switch is held still to be looked at.
     let carved =
         |own: u32| [0x7ff ^ own, 0x7ff ^ own, own].map(|mask| WHOLE_CACHE.replace("4=7ff", &format!("4={mask:x}")));
-    let is_held =
-        || fs::read_to_string(format!("/proc/{}/stat", weir.process.id())).is_ok_and(|it| it.contains(") T "));
+    let is_held = || threads(&weir).all(|it| fs::read_to_string(it.join("stat")).is_ok_and(|it| it.contains(") T ")));
     let mut polls = 0;
     wait_until("it has seven ways or more", || {
         polls += 1;
+        let own = file("weir.t.1", "schemata");
+        assert!([0xf, 0x1f, 0x3f].map(carved).iter().all(|masks| masks[2] != own), "it got less than it fills");
         let _ = busy.signal(if polls % 150 < 100 { libc::SIGCONT } else { libc::SIGSTOP });
         let is_carved = || {
             [0x7f, 0xff, 0x1ff].map(carved).contains(&["", "weir.t.0", "weir.t.1"].map(|group| file(group, "schemata")))
