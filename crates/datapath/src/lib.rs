@@ -48,6 +48,7 @@ pub use crate::leftovers::Leftover;
 use crate::leftovers::name_hash;
 use crate::offload::Lender;
 pub use crate::offload::{MAX_SLOTS, Recalls};
+pub use crate::port::PortPair;
 pub use crate::port::{Interface, InterfaceError, LinkState, PortCounters, PortDrop, PortKind, PortQueues, Vxlan};
 use crate::port::{Setting, Steering};
 use crate::ports::PortTable;
