@@ -7,6 +7,7 @@
 
 mod amendments;
 mod assist;
+mod chains;
 mod clock;
 mod controllers;
 pub mod cpu;
@@ -35,6 +36,7 @@ use weir_engine::{Assumed, Event, Flow, Pipeline, Switch, Tap, Trace, Worker};
 use weir_wire::{Frame, Meta};
 
 pub use crate::assist::{AssistReport, NicAssist};
+pub use crate::chains::{CHAIN_PORTS, NoticeSink, is_chain_port};
 use crate::clock::Clock;
 pub use crate::host::{Blocks, Door, HostInterface, HostPlan, host_port_name, is_relay, release_host};
 pub use crate::huge_pages::HugePages;
@@ -56,7 +58,7 @@ pub use crate::ports::{PortError, PortLink};
 use crate::report::Share;
 pub use crate::report::{Report, WorkerReport};
 use crate::restart::{Adopted, Inheritance};
-use crate::worker::{Crew, Desk, Thread};
+use crate::worker::{Chains, Crew, Desk, Thread};
 pub use crate::worker::{EventSink, UpcallSink};
 
 /// The places in a connection table that one job looks at.
@@ -111,14 +113,15 @@ impl Datapath {
         let Inheritance { leftovers, kernel, connections, offload_error, adoption_error } =
             Inheritance::take(&options, clock)?;
         let desks = (0..workers).map(|_| Desk::new()).collect::<io::Result<_>>()?;
-        let crew = Crew { desks, clock, alarm: Arc::new(Doorbell::new()?) };
+        let chains = Arc::new(Mutex::new(Chains::new(switch.settings().seed)));
+        let crew = Crew { desks, clock, alarm: Arc::new(Doorbell::new()?), chains };
         for index in 0..workers {
             let mut engine = Worker::new(&switch, index, Arc::clone(&pipeline));
             let lender = kernel.as_ref().zip(options.offload.clone()).map(|(kernel, all)| {
                 let (slots, rate) = ((all.slots + index) / workers, all.rate / workers as f64);
                 Lender::new(&kernel.table, weir_offload::Config { slots, rate, ..all }, &mut engine)
             });
-            let thread = Thread::new(index, engine, lender, crew.clone(), events());
+            let thread = Thread::new(index, &switch, engine, lender, crew.clone(), events());
             spawn(format!("weir-worker-{index}"), move || thread.run())?;
         }
         let adopted = Mutex::new(restart::restore(&crew, &switch, connections, kernel.as_deref()));
@@ -183,8 +186,9 @@ impl Datapath {
         lock(&self.ports).remove(number)
     }
 
+    /// Of the ports that the engine has.
     pub fn links(&self) -> Vec<PortLink> {
-        lock(&self.ports).links().collect()
+        lock(&self.ports).links().filter(|link| !is_chain_port(link.number)).collect()
     }
 
     pub fn pipeline(&self) -> Arc<Pipeline> {
@@ -194,13 +198,24 @@ impl Datapath {
     /// Each packet meets either the old rules or the new. When this returns, all that met the old have been sent,
     /// and the kernel forwards nothing that the new would not.
     pub fn install(&self, pipeline: &Arc<Pipeline>) -> Recalls {
+        self.install_by(pipeline, || |_: &mut Thread| ())
+    }
+
+    /// Each worker does the job that `prelude` makes for it just before it changes over.
+    fn install_by<Job>(&self, pipeline: &Arc<Pipeline>, prelude: impl Fn() -> Job) -> Recalls
+    where
+        Job: FnOnce(&mut Thread) + Send + 'static,
+    {
         let mut current = lock(&self.pipeline);
         let take_recalls = || self.crew.ask_each(|| Thread::take_recalls);
         // These were for changes to ports.
         take_recalls();
         self.crew.revise(|| {
-            let pipeline = Arc::clone(pipeline);
-            move |thread| thread.engine.install(pipeline)
+            let (prelude, pipeline) = (prelude(), Arc::clone(pipeline));
+            move |thread| {
+                prelude(thread);
+                thread.engine.install(pipeline)
+            }
         });
         *current = Arc::clone(pipeline);
         let shares = take_recalls();
@@ -226,7 +241,7 @@ impl Datapath {
     }
 
     pub fn report(&self, with_rules: bool) -> Report {
-        let links = self.links();
+        let links = lock(&self.ports).links().collect();
         let pipeline = lock(&self.pipeline);
         let shares = self.crew.ask_each(|| move |thread| Share::of(thread, with_rules));
         Report::merge(links, Arc::clone(&pipeline), shares)

@@ -14,7 +14,7 @@ use crate::clock::Clock;
 use crate::kernel::outwait_programs;
 use crate::offload::{KernelPath, Maps, Table};
 use crate::worker::{Crew, Thread};
-use crate::{Datapath, Interface, Leftover, Options, PAGE, lock};
+use crate::{Datapath, Interface, Leftover, Options, PAGE, is_chain_port, lock};
 
 pub struct Inheritance {
     pub leftovers: Vec<Leftover>,
@@ -42,7 +42,8 @@ impl Inheritance {
             loaded => (loaded.transpose()?.map(Arc::new), None),
         };
         if let Some(kernel) = &kernel {
-            kernel.table.configure(options.fails_open, leftovers.iter().map(|leftover| leftover.isolation.index))?;
+            let switched = leftovers.iter().filter(|leftover| !is_chain_port(leftover.number));
+            kernel.table.configure(options.fails_open, switched.map(|leftover| leftover.isolation.index))?;
         }
         let connections = match kernel.as_ref().filter(|_| usable.is_some()) {
             Some(kernel) => kernel

@@ -14,6 +14,7 @@ use super::vxlan::{self, Endpoints, Tunnel, Vxlan};
 use super::xdp::Redirect;
 use super::{Interface, MAX_FRAME, PortKind, Queue, Steering, packet, xdp};
 use crate::assist::Ethtool;
+use crate::chains::is_chain_port;
 use crate::kernel::During;
 use crate::kernel::isolation::{self, Claim, Isolation, Label};
 use crate::kernel::link::Link;
@@ -95,7 +96,8 @@ pub struct Device {
 
 impl Device {
     /// `is_late` says that it is added to a running switch.
-    pub fn new(number: u32, interface: Interface, is_late: bool, setting: Setting) -> Self {
+    pub fn new(number: u32, interface: Interface, is_late: bool, mut setting: Setting) -> Self {
+        setting.kernel.take_if(|_| is_chain_port(number));
         let (is_xdp, is_tap) = (interface.kind == PortKind::Xdp, interface.kind == PortKind::Tap);
         let label = Label { switch: setting.switch, port: number, is_xdp, is_tap, is_late, ..Label::default() };
         let (mtu, exit, only, opened, sockets, doorkeeper, redirect, tap, hold) = Default::default();
@@ -122,7 +124,7 @@ impl Device {
 
     /// The index of its interface, if that has the kernel path's program.
     pub fn attached_index(&self) -> Option<u32> {
-        self.hold.as_ref().filter(|_| !self.label.is_tap).map(|&(index, _)| index)
+        self.hold.as_ref().filter(|_| !self.label.is_tap && self.setting.kernel.is_some()).map(|&(index, _)| index)
     }
 
     pub fn set_doorkeeper(&mut self, doorkeeper: Option<Arc<OwnedFd>>) -> io::Result<()> {
@@ -248,7 +250,10 @@ impl Device {
                 queues
             } else {
                 let queues;
-                (self.sockets, queues) = packet::open(link.index, *steering, self.socket_filter())?;
+                (self.sockets, queues) = match is_chain_port(self.label.port) {
+                    true => packet::open_in_order(link.index, *steering)?,
+                    false => packet::open(link.index, *steering, self.socket_filter())?,
+                };
                 queues
             });
             self.opened = Some(link);

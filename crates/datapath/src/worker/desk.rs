@@ -5,10 +5,13 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Mutex, mpsc};
 
+use weir_wire::Meta;
+
 use super::Thread;
 use super::parcels::Parcels;
 use crate::kernel::doorbell::Doorbell;
 use crate::lock;
+use crate::port::traffic;
 
 /// Roughly in edited rules. The frame that wakes a worker waits for this much.
 const MAX_BACKLOG: usize = 256;
@@ -22,7 +25,7 @@ pub struct Desk {
     pub(super) jobs: Mutex<Vec<Job>>,
     pub(super) parcels: Mutex<Parcels>,
     /// The packets that the parcels had no room for.
-    pub(super) refused: AtomicU64,
+    refused: AtomicU64,
     pub(super) doorbell: Doorbell,
     has_mail: AtomicBool,
     is_asleep: AtomicBool,
@@ -95,6 +98,18 @@ impl Desk {
 
     pub(super) fn close_backlog(&self) -> Vec<Job> {
         std::mem::take(&mut *lock(&self.backlog)).jobs
+    }
+
+    /// Leaves frames for the worker's engine.
+    pub(super) fn hand<'a>(&self, frames: impl Iterator<Item = (&'a [u8], &'a Meta)>) {
+        let mut parcels = lock(&self.parcels);
+        let lost = frames.filter(|&(bytes, meta)| !parcels.push(bytes, *meta));
+        let lost = lost.map(|(bytes, meta)| traffic(bytes, meta).packets).sum::<u64>();
+        drop(parcels);
+        if lost > 0 {
+            self.refused.fetch_add(lost, Relaxed);
+        }
+        self.notify();
     }
 
     /// Each side sets its own flag before it reads the other's, so at least one of them sees that both are set.

@@ -5,6 +5,7 @@
 //! short, it polls through them instead; the first long pause ends that. On a core that it shares with a busy process,
 //! though, polling waits out that process's whole turn, whereas a sleeper that is woken goes first.
 
+mod chains;
 mod desk;
 mod hand_over;
 mod load;
@@ -14,13 +15,15 @@ mod shaping;
 mod upcalls;
 
 use std::os::fd::AsFd;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 use std::{iter, mem};
 
-use weir_engine::{Event, NEVER, Outbox, PacketOut, PortConfig, Ports, Worker};
+use weir_engine::{Event, NEVER, Outbox, PacketOut, PortConfig, Ports, Switch, Worker};
 use weir_wire::Meta;
 
+pub use self::chains::Chains;
+use self::chains::Detours;
 pub use self::desk::Desk;
 use self::desk::Pending;
 use self::load::LoadMeter;
@@ -28,6 +31,7 @@ pub use self::outputs::EventSink;
 use self::outputs::{Outlet, Outputs};
 use self::parcels::Parcels;
 pub use self::upcalls::UpcallSink;
+use crate::chains::is_chain_port;
 use crate::clock::Clock;
 use crate::kernel::doorbell::Doorbell;
 use crate::kernel::outwait_programs;
@@ -59,6 +63,7 @@ pub struct Crew {
     pub clock: Clock,
     /// Rung when a queue has to be opened again.
     pub alarm: Arc<Doorbell>,
+    pub chains: Arc<Mutex<Chains>>,
 }
 
 pub struct Thread {
@@ -78,9 +83,10 @@ pub struct Thread {
 }
 
 impl Thread {
-    pub fn new(index: usize, engine: Worker, lender: Option<Lender>, crew: Crew, events: EventSink) -> Self {
+    pub fn new(index: usize, switch: &Arc<Switch>, engine: Worker, lender: Option<Lender>, crew: Crew, events: EventSink) -> Self {
         let (inputs, kept, parcels, load, poller) = Default::default();
-        let (outputs, spill) = (Outputs::new(Arc::clone(&crew.desks), crew.clock, events), vec![0; SPILL].into());
+        let detours = Detours::new(Arc::clone(&crew.chains), Arc::clone(switch));
+        let (outputs, spill) = (Outputs::new(Arc::clone(&crew.desks), crew.clock, detours, events), vec![0; SPILL].into());
         let mut thread = Self { engine, outputs, lender, index, crew, inputs, kept, spill, parcels, load, poller };
         thread.announce_ports();
         thread
@@ -94,6 +100,10 @@ impl Thread {
                 self.engine_now();
             }
             let has_worked = self.read_mail() | (self.read_ports(None) > 0);
+            // After the ports, where the answer that it waits for may have lain.
+            if now >= self.outputs.detours.deadline {
+                self.outputs.advance_chains();
+            }
             self.release_queues();
             self.lend(now);
             if has_worked {
@@ -146,11 +156,15 @@ impl Thread {
             }
             frames += burst.len().max(1);
             let is_deaf = self.outputs.ports.get(port).is_some_and(|outlet| outlet.config.receives_nothing);
+            let mut is_for_chains = is_chain_port(*port) || self.outputs.detours.may_claim();
             burst.retain(|frame| {
                 let (counters, is_deaf) = match frame.meta.in_port {
                     own if own == *port => (&mut counters, is_deaf),
                     other => match self.outputs.ports.get_mut(&other) {
-                        Some(outlet) => (&mut outlet.counters, outlet.config.receives_nothing),
+                        Some(outlet) => {
+                            is_for_chains |= is_chain_port(other);
+                            (&mut outlet.counters, outlet.config.receives_nothing)
+                        }
                         None => return false,
                     },
                 };
@@ -162,10 +176,15 @@ impl Thread {
                 }
                 admitted.is_ok() && !is_deaf
             });
-            if let Some(queue) = *queue {
-                self.engine.expect_from(*port, queue);
+            if is_for_chains {
+                self.outputs.intercept(&mut burst);
             }
-            self.outputs.forward(&mut self.engine, &mut burst);
+            if !burst.is_empty() {
+                if let Some(queue) = *queue {
+                    self.engine.expect_from(*port, queue);
+                }
+                self.outputs.forward(&mut self.engine, &mut burst);
+            }
             drop(burst);
             receiver.release();
             if let Some(outlet) = self.outputs.ports.get_mut(port) {
@@ -208,7 +227,8 @@ impl Thread {
 
     fn sleep(&mut self, now: u64) {
         let deadline = self.engine.next_deadline().min(self.lender.as_ref().map_or(NEVER, Lender::deadline));
-        let deadline = Some(deadline.min(self.queues_deadline())).filter(|&deadline| deadline != NEVER);
+        let deadline = deadline.min(self.queues_deadline()).min(self.outputs.detours.deadline);
+        let deadline = Some(deadline).filter(|&deadline| deadline != NEVER);
         let timeout = deadline.map(|deadline| Duration::from_nanos(deadline.saturating_sub(now)));
         let desk = &self.crew.desks[self.index];
         // The kernel goes on forwarding what it has been lent.
@@ -254,7 +274,8 @@ impl Thread {
     }
 
     fn announce_ports(&mut self) {
-        self.engine.set_ports(Ports::Only(self.outputs.ports.keys().copied().collect()));
+        let switched = self.outputs.ports.keys().filter(|&&port| !is_chain_port(port));
+        self.engine.set_ports(Ports::Only(switched.chain(&self.outputs.detours.built_in).copied().collect()));
     }
 
     /// Returns the old queue. Closing one takes the kernel tens of milliseconds, which a worker does not have.
@@ -287,6 +308,9 @@ impl Thread {
         if let Some(outlet) = self.outputs.ports.get_mut(&port) {
             outlet.egress.mtu = mtu;
             self.engine.set_link(port, mtu.is_some() && !outlet.config.is_down);
+        }
+        if is_chain_port(port) && self.index == 0 {
+            self.outputs.set_chain_link(port, mtu.is_some());
         }
     }
 

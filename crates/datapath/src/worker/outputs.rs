@@ -2,15 +2,14 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 
 use weir_engine::{Destination, Event, Outbox, PortConfig, Worker};
-use weir_wire::Frame;
+use weir_wire::{Frame, Meta};
 
 use super::Desk;
+use super::chains::{Detours, is_steered};
 use super::upcalls::{self, UpcallSink};
 use crate::clock::Clock;
-use crate::lock;
 use crate::offload::Lane;
 use crate::port::{Backlog, Backlogs, Egress, PortCounters, PortDrop, Shaper, traffic};
 
@@ -33,16 +32,35 @@ pub struct Outputs {
     pub ports: BTreeMap<u32, Outlet>,
     pub outbox: Outbox,
     pub upcalls: UpcallSink,
-    desks: Arc<[Desk]>,
-    clock: Clock,
+    pub detours: Detours,
+    pub(super) desks: Arc<[Desk]>,
+    pub(super) clock: Clock,
     events: EventSink,
     destinations: Vec<Destination>,
 }
 
+impl Outlet {
+    #[inline]
+    pub fn send<'a>(&mut self, frames: impl Iterator<Item = (&'a [u8], &'a Meta)>, desks: &[Desk], clock: Clock) {
+        match self {
+            Self { config, counters, .. } if config.sends_nothing => {
+                frames.for_each(|(bytes, meta)| counters.lose(PortDrop::TxBlocked, traffic(bytes, meta).packets))
+            }
+            Self { egress, counters, shaper: None, .. } => egress.send(frames, counters),
+            Self { egress, counters, shaper: Some(shaper), .. } => {
+                let is_sooner = shaper.take(frames, clock.now(), egress, counters);
+                if is_sooner {
+                    desks[shaper.keeper].notify();
+                }
+            }
+        }
+    }
+}
+
 impl Outputs {
-    pub fn new(desks: Arc<[Desk]>, clock: Clock, events: EventSink) -> Self {
+    pub fn new(desks: Arc<[Desk]>, clock: Clock, detours: Detours, events: EventSink) -> Self {
         let (ports, outbox, destinations) = Default::default();
-        Self { ports, outbox, upcalls: Box::new(Vec::clear), desks, clock, events, destinations }
+        Self { ports, outbox, upcalls: Box::new(Vec::clear), detours, desks, clock, events, destinations }
     }
 
     pub fn backlog(&self, lane: Lane) -> Option<&Arc<dyn Backlog>> {
@@ -57,8 +75,11 @@ impl Outputs {
 
     /// Empties the outbox of a burst. Each destination gets all its frames at once, in order.
     pub fn deliver(&mut self, frames: &[Frame]) {
+        let mut has_steered = false;
         for parcel in self.outbox.parcels(frames) {
-            if !self.destinations.contains(&parcel.to) {
+            if matches!(parcel.to, Destination::Port(port) if is_steered(port, parcel.meta)) {
+                has_steered = true;
+            } else if !self.destinations.contains(&parcel.to) {
                 self.destinations.push(parcel.to);
             }
         }
@@ -67,30 +88,17 @@ impl Outputs {
                 self.outbox.parcels(frames).filter(|parcel| parcel.to == to).map(|parcel| (parcel.bytes, parcel.meta));
             match to {
                 Destination::Port(number) => match self.ports.get_mut(&number) {
-                    Some(Outlet { config, counters, .. }) if config.sends_nothing => {
-                        share.for_each(|(bytes, meta)| counters.lose(PortDrop::TxBlocked, traffic(bytes, meta).packets))
+                    Some(outlet) if has_steered => {
+                        outlet.send(share.filter(|(_, meta)| meta.detour.is_none()), &self.desks, self.clock)
                     }
-                    Some(Outlet { egress, counters, shaper: None, .. }) => egress.send(share, counters),
-                    Some(Outlet { egress, counters, shaper: Some(shaper), .. }) => {
-                        let is_sooner = shaper.take(share, self.clock.now(), egress, counters);
-                        if is_sooner {
-                            self.desks[shaper.keeper].notify();
-                        }
-                    }
+                    Some(outlet) => outlet.send(share, &self.desks, self.clock),
                     None => {}
                 },
-                Destination::Worker(owner) => {
-                    let desk = &self.desks[owner as usize];
-                    let mut parcels = lock(&desk.parcels);
-                    let lost = share.filter(|&(bytes, meta)| !parcels.push(bytes, *meta));
-                    let lost = lost.map(|(bytes, meta)| traffic(bytes, meta).packets).sum::<u64>();
-                    drop(parcels);
-                    if lost > 0 {
-                        desk.refused.fetch_add(lost, Relaxed);
-                    }
-                    desk.notify();
-                }
+                Destination::Worker(owner) => self.desks[owner as usize].hand(share),
             }
+        }
+        if has_steered {
+            self.divert(frames);
         }
         self.report_events();
     }

@@ -67,10 +67,11 @@ impl<R: Recorder> Run<'_, '_, R> {
     fn flood(&mut self) {
         let ports = std::mem::take(&mut self.state.ports);
         let in_port = self.prepared.headers.key.in_port();
+        let is_flooded = |&&port: &&u32| port != in_port && !port::is_built_in(port);
         match &ports {
             Ports::Any => self.send(port::FLOOD),
-            Ports::Only(all) if all.iter().all(|&port| port == in_port) => self.not_sent(Reason::IngressPort),
-            Ports::Only(all) => all.iter().filter(|&&port| port != in_port).for_each(|&port| self.send(port)),
+            Ports::Only(all) if !all.iter().any(|port| is_flooded(&port)) => self.not_sent(Reason::IngressPort),
+            Ports::Only(all) => all.iter().filter(is_flooded).for_each(|&port| self.send(port)),
         }
         self.state.ports = ports;
     }

@@ -66,6 +66,15 @@ pub fn open(index: u32, steering: Steering, gatekeeper: Option<BorrowedFd>) -> i
     Ok((sockets, queues))
 }
 
+/// Every worker sends. Only the first receives, so that all frames stay in order.
+pub fn open_in_order(index: u32, steering: Steering) -> io::Result<(Sockets, Vec<Queue>)> {
+    let (sockets, mut queues) = open(index, Steering { workers: 1, ..steering }, None)?;
+    for _ in 1..steering.workers {
+        queues.push(Queue { receivers: Vec::new(), transmitter: transmitter(index)?, backlogs: Vec::new() });
+    }
+    Ok((sockets, queues))
+}
+
 fn new_socket() -> io::Result<Socket> {
     let socket = Socket::new(libc::AF_PACKET, 0)?;
     // Deaf until the whole group stands, or each member would get its own copy of a frame.
