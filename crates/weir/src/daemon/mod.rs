@@ -11,6 +11,7 @@ mod seating;
 mod site;
 mod status;
 mod trial;
+mod wiring;
 
 use std::fmt::Display;
 use std::io::{self, Write};

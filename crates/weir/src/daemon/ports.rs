@@ -66,6 +66,7 @@ impl Daemon {
         self.restore_identities(
             &named.chain(late.iter().map(|(number, interface, _)| (*number, &*interface.name))).collect(),
         )?;
+        self.open_chains()?;
         for Assignment { port, interface } in ports {
             let link = self.add_port(port, interface, false)?;
             if link.link != LinkState::Up.name() {

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use anyhow::{Context, Result, bail};
+use weir_chain::steer::Setup;
 use weir_datapath::Recalls;
 use weir_engine::Pipeline;
 
@@ -79,13 +80,17 @@ impl Daemon {
         let (pause, additions) = self.openflow.pause(rigour == Rigour::AllOrNothing)?;
         let present = self.datapath.pipeline();
         loaded.entries = openflow::joined(additions, loaded.entries, &present);
-        Ok(self.install(pause, &loaded.build(Some(&present))?, loaded))
+        Ok(self.install(pause, &loaded.build(Some(&present))?, loaded, None))
     }
 
-    pub(super) fn install(&self, pause: Pause, pipeline: &Arc<Pipeline>, loaded: Loaded) -> Recalls {
+    /// Without `chains`, those in force stay as they are.
+    pub(super) fn install(&self, pause: Pause, pipeline: &Arc<Pipeline>, loaded: Loaded, chains: Option<Setup>) -> Recalls {
         self.balancer.prepare(pipeline);
         self.events.history.announce(pipeline.epoch(), &loaded);
-        let recalls = self.datapath.install(pipeline);
+        let recalls = match chains {
+            Some(setup) => self.datapath.install_with_chains(pipeline, setup),
+            None => self.datapath.install(pipeline),
+        };
         pause.end_with(pipeline);
         *lock(&self.in_force) = loaded;
         recalls

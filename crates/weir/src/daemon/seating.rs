@@ -8,6 +8,7 @@ use weir_openflow::printable;
 use weir_policy::{Attachment, Link, Policy, PortId, Ranges, Segment, Site};
 use wildmatch::WildMatch;
 
+use super::wiring::Wiring;
 use crate::control::Assignment;
 
 #[derive(Clone, Debug)]
@@ -33,6 +34,8 @@ pub struct Seating {
     /// Those that the policy takes over, whether or not they exist.
     pub bridges: Vec<String>,
     pub host: HostPlan,
+    /// The ports of chains, which have no seats.
+    pub wiring: Wiring,
     /// What it was planned from.
     pub found: Vec<Found>,
     /// What keeps a start or a reload from going on. At other times the interface is left out.
@@ -52,10 +55,10 @@ struct Entries<'a> {
 
 impl Seating {
     /// A seat of `earlier` keeps its number, and no other gets that, since the tables in force may still know it.
-    pub fn plan(policy: &Policy, found: Vec<Found>, given: &[Assignment], earlier: &[Seat]) -> Result<Self> {
+    pub fn plan(policy: &Policy, found: Vec<Found>, given: &[Assignment], earlier: &[Seat], wiring: Wiring) -> Result<Self> {
         let entries = Entries::of(policy)?;
         let bridges = entries.bridges.iter().map(|&(name, _)| name.into()).collect();
-        let mut seating = Self { bridges, ..Self::default() };
+        let mut seating = Self { bridges, faults: wiring.faults.clone(), wiring, ..Self::default() };
         let by_name: HashMap<_, _> = found.iter().map(|one| (&*one.name, one)).collect();
         for Assignment { port, interface } in given {
             let entry = entries.covering(&interface.name, by_name.get(&*interface.name).copied());
@@ -67,11 +70,17 @@ impl Seating {
         seating.place(policy, &by_name);
         seating.join_host(policy, &found, earlier);
         seating.number(policy, &entries, earlier);
+        seating.wiring.find_trunks(&seating.seats);
         Ok(Self { found, ..seating })
     }
 
     pub fn site(&self) -> Site {
         Site::Switch(self.seats.iter().map(|seat| seat.attachment.clone()).collect())
+    }
+
+    /// Of its seats and of the chains' ports.
+    pub fn numbers(&self) -> impl Iterator<Item = u32> {
+        self.seats.iter().map(|seat| seat.attachment.number).chain(self.wiring.ports.iter().map(|port| port.number))
     }
 
     pub fn find(&self, name: &str) -> Option<&Found> {
@@ -101,7 +110,7 @@ impl Seating {
 
     fn receive(&mut self, one: &Found, entries: &Entries) {
         let Some((id, kind)) = entries.covering(&one.name, Some(one)) else { return };
-        let is_own = is_relay(&one.name, one.group);
+        let is_own = is_relay(&one.name, one.group) || self.wiring.has(&one.name);
         let is_inside_firewall = one
             .bridge
             .as_ref()
@@ -233,7 +242,7 @@ impl<'a> Entries<'a> {
                         at(),
                         interface.name
                     );
-                    if !has_guests || is_made || policy.wired_to(id).is_some() {
+                    if !has_guests || !kind.takes_interface() || policy.wired_to(id).is_some() {
                         entries.fixed.push((id, interface));
                     }
                 }
@@ -297,7 +306,7 @@ mod tests {
 
     fn plan(ports: &str, found: Vec<Found>, earlier: &[Seat]) -> Seating {
         let policy = weir_policy::parse("p.yaml", &format!("version: 1\nports: {ports}\n")).unwrap();
-        Seating::plan(&policy, found, &[], earlier).unwrap()
+        Seating::plan(&policy, found, &[], earlier, Wiring::default()).unwrap()
     }
 
     /// Each seat's number, interface, entry and segment.

@@ -9,11 +9,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use weir_datapath::{Fence, Interface, Leftover, LinkState, Lookout, PortError, Recalls};
+use weir_datapath::{Fence, Interface, Leftover, LinkState, Lookout, PortError, Recalls, is_chain_port};
 use weir_policy::{Attachment, Policy, PortId, Site};
 
 use super::ports::warn_of_addresses;
 use super::seating::{Seat, Seating, Tenure};
+use super::wiring::{ChainPort, Wiring};
 use super::{Daemon, lock, note};
 use crate::control::{Assignment, Link, Outage, PortNumber};
 use crate::load::{Loaded, PolicyFile};
@@ -59,8 +60,10 @@ impl Premises {
             if is_late && self.given.iter().all(|one| one.port.0 != number && one.interface.name != interface.name) {
                 given.push(Assignment { port: PortNumber(number), interface: interface.clone() });
             }
-            let attachment = Attachment::new(number, PortId::OTHER);
-            earlier.push(Seat { interface, tenure: Tenure::Named, attachment });
+            if !is_chain_port(number) {
+                let attachment = Attachment::new(number, PortId::OTHER);
+                earlier.push(Seat { interface, tenure: Tenure::Named, attachment });
+            }
         }
         self.seating = self.plan_from(policy, &given, &earlier, Rigour::AllOrNothing)?;
         if self.fence.stands() {
@@ -75,7 +78,8 @@ impl Premises {
 
     fn plan_from(&self, policy: &Policy, given: &[Assignment], earlier: &[Seat], rigour: Rigour) -> Result<Seating> {
         let found = weir_datapath::survey().context("cannot list the interfaces")?;
-        let seating = Seating::plan(policy, found, given, earlier)?;
+        let wiring = Wiring::plan(policy, &found, given, &self.seating.wiring)?;
+        let seating = Seating::plan(policy, found, given, earlier, wiring)?;
         if rigour == Rigour::AllOrNothing {
             ensure!(seating.faults.is_empty(), "{}", seating.faults.join("\n"));
             ensure!(
@@ -96,16 +100,21 @@ impl Daemon {
         let premises = &mut *lock(&self.premises);
         let seating = premises.plan(&file.policy, rigour)?;
         let site = seating.site();
+        // A guest that comes or goes is no reason to give a chain its plan again.
+        let is_rewired = seating.wiring.ports != premises.seating.wiring.ports;
+        let has_chains = |file: &PolicyFile| !file.policy.catalog.functions.is_empty();
+        let changes_chains = is_rewired || fresh.is_some() && (has_chains(file) || self.policy().as_deref().is_some_and(has_chains));
+        let chains = changes_chains.then(|| seating.wiring.setup(&file.policy.catalog));
         let loaded = match fresh {
             Some(loaded) if loaded.site.as_ref() == Some(&site) => Some(loaded),
-            None if premises.seating.site() == site => None,
+            None if premises.seating.site() == site && !is_rewired => None,
             _ => Some(file.load(&site)?),
         };
         let build = |mut loaded: Loaded| anyhow::Ok((loaded.build(Some(&self.datapath.pipeline()))?, loaded));
         let built = loaded.map(build).transpose()?;
         if let Err(error) = self.furnish(premises, &file.policy, &seating, rigour) {
             let earlier = premises.seating.clone();
-            self.close_ports(premises, |number, _| earlier.seats.iter().all(|seat| seat.attachment.number != number));
+            self.close_ports(premises, |number, _| earlier.numbers().all(|own| own != number));
             if let Some(file) = self.policy() {
                 // It fails only as the first try did.
                 let _ = self.furnish(premises, &file.policy, &earlier, Rigour::WhatCanBe);
@@ -113,11 +122,21 @@ impl Daemon {
             }
             return Err(error);
         }
-        let install = |(pipeline, loaded)| anyhow::Ok(self.install(self.openflow.pause(false)?.0, &pipeline, loaded));
+        let install = |(pipeline, loaded)| anyhow::Ok(self.install(self.openflow.pause(false)?.0, &pipeline, loaded, chains));
         let recalls = built.map(install).transpose()?.unwrap_or_default();
         self.settle(premises, &file.policy, seating);
         self.openflow.mailbox.ports_changed();
         Ok(recalls)
+    }
+
+    /// To be called before any other port is opened. A function that fails open must not seem dead to the first packets.
+    pub(super) fn open_chains(&self) -> Result<()> {
+        let premises = &mut *lock(&self.premises);
+        let Some(file) = self.policy().filter(|file| !file.policy.catalog.functions.is_empty()) else { return Ok(()) };
+        let wiring = premises.seating.wiring.clone();
+        self.wire(premises, &file.policy, &wiring, Rigour::AllOrNothing)?;
+        self.datapath.install_with_chains(&self.datapath.pipeline(), wiring.setup(&file.policy.catalog));
+        Ok(())
     }
 
     /// Opens the ports that the start was planned with, once the given ones are there.
@@ -176,6 +195,12 @@ impl Daemon {
         self.close_ports(premises, |_, (interface, tenure)| {
             matches!(tenure, &Tenure::Guest(index) if seating.find(&interface.name).is_none_or(|one| one.index != index))
         });
+        // An interface cannot be a function's and a seat's at once, as it goes from one to the other.
+        self.close_ports(premises, |number, (Interface { name, .. }, _)| match is_chain_port(number) {
+            true => seating.seats.iter().any(|seat| seat.interface.name == *name),
+            false => seating.wiring.has(name),
+        });
+        self.wire(premises, policy, &seating.wiring, rigour)?;
         match self.datapath.set_host(&seating.host).context("cannot join the machine to the switch") {
             Err(error) if rigour == Rigour::AllOrNothing => return Err(error),
             Err(error) if premises.said.insert(format!("{error:#}")) => note(format_args!("{error:#}")),
@@ -183,11 +208,11 @@ impl Daemon {
         }
         // Those first that are the likeliest to be refused.
         let (named, guests): (Vec<_>, Vec<_>) = seating.seats.iter().partition(|seat| seat.tenure == Tenure::Named);
-        for seat @ Seat { interface, attachment, .. } in named.into_iter().chain(guests) {
+        for Seat { interface, attachment, tenure } in named.into_iter().chain(guests) {
             let bridge = seating.find(&interface.name).and_then(|one| one.bridge.as_ref());
             let is_cut_off = bridge.is_some_and(|bridge| premises.fenced.contains(bridge));
             let is_new = !premises.opened.contains_key(&attachment.number);
-            let outcome = self.open_seat(premises, seat, rigour).map_err(|error| {
+            let outcome = self.open_port(premises, attachment.number, (interface.clone(), *tenure), rigour).map_err(|error| {
                 let entry = policy.port(attachment.port).map(|port| (policy.origin(port.place), &port.name));
                 let (place, name) =
                     entry.map(|(place, name)| (format!("{place}: "), name.to_string())).unwrap_or_default();
@@ -209,10 +234,22 @@ impl Daemon {
         Ok(())
     }
 
-    fn open_seat(&self, premises: &mut Premises, seat: &Seat, rigour: Rigour) -> Result<()> {
-        let (number, wanted) = (seat.attachment.number, (seat.interface.clone(), seat.tenure));
-        let (before, interface) = (premises.opened.get(&number), seat.interface.clone());
-        let link = match seat.tenure {
+    /// An interface that is missing makes a dead instance, and may come later.
+    fn wire(&self, premises: &mut Premises, policy: &Policy, wiring: &Wiring, rigour: Rigour) -> Result<()> {
+        for ChainPort { number, interface, name, line, .. } in &wiring.ports {
+            let outcome = self.open_port(premises, *number, (interface.clone(), Tenure::Named), Rigour::WhatCanBe);
+            match outcome.with_context(|| format!("{}:{line}: cannot open {interface} for {name}", policy.file)) {
+                Err(error) if rigour == Rigour::AllOrNothing => return Err(error),
+                Err(error) if premises.said.insert(format!("{error:#}")) => note(format_args!("{error:#}")),
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    fn open_port(&self, premises: &mut Premises, number: u32, wanted: (Interface, Tenure), rigour: Rigour) -> Result<()> {
+        let (before, interface) = (premises.opened.get(&number), wanted.0.clone());
+        let link = match wanted.1 {
             _ if before == Some(&wanted) => return Ok(()),
             Tenure::Given => return Ok(()),
             Tenure::Named if before.is_none() && rigour == Rigour::AllOrNothing => {
@@ -240,14 +277,14 @@ impl Daemon {
                 .datapath
                 .set_queues(attachment.number, policy.port(attachment.port).and_then(|port| port.queues.clone()));
         }
-        self.close_ports(premises, |number, _| seating.seats.iter().all(|seat| seat.attachment.number != number));
+        self.close_ports(premises, |number, _| seating.numbers().all(|own| own != number));
         let unsettled = self.datapath.settle_host().err().map(|error| error.to_string());
         let wide = "this kernel lacks CONFIG_NFT_BRIDGE_META, so new members of other bridges also wait for weir";
         let wide = premises.fence.is_wide().then(|| wide.to_owned());
         let remarks: Vec<_> =
             seating.faults.iter().chain(&seating.remarks).cloned().chain(wide).chain(unsettled).collect();
         remarks.iter().filter(|&remark| !premises.said.contains(remark)).for_each(note);
-        let has_all = seating.seats.len() == premises.opened.len() + premises.given.len();
+        let has_all = seating.numbers().count() == premises.opened.len() + premises.given.len();
         premises.said.retain(|_| !has_all);
         premises.said.extend(remarks);
         premises.seating = seating;

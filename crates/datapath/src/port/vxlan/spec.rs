@@ -17,6 +17,15 @@ pub struct Vxlan {
 }
 
 impl Vxlan {
+    pub fn between(local: Ipv4Addr, remote: Ipv4Addr, key: u32) -> Self {
+        Self { local: SocketAddrV4::new(local, USUAL_PORT), remote: Some(remote), key: Some(key) }
+    }
+
+    /// None unless it has these ends and one key.
+    pub fn key_between(self, local: Ipv4Addr, remote: Ipv4Addr) -> Option<u32> {
+        self.key.filter(|_| *self.local.ip() == local && self.remote == Some(remote))
+    }
+
     pub fn parse<'a>(options: impl Iterator<Item = &'a str>) -> Result<Self, String> {
         let (mut local, mut remote, mut key, mut port, mut seen) = (None, None, Some(0), USUAL_PORT, BTreeSet::new());
         for option in options {
