@@ -63,12 +63,12 @@ impl Detours {
 
     #[inline]
     pub fn may_claim(&self) -> bool {
-        self.sieve.is_some()
+        self.sieve.as_ref().is_some_and(|sieve| !sieve.is_empty())
     }
 
     fn may_want(&self, frame: &Frame) -> bool {
         self.sieve.as_ref().is_some_and(|sieve| {
-            Packet::new(frame, &Headers::of(frame)).tuple().is_some_and(|tuple| sieve.may_want(&tuple))
+            !sieve.is_empty() && Packet::new(frame, &Headers::of(frame)).tuple().is_some_and(|tuple| sieve.may_want(&tuple))
         })
     }
 

@@ -30,6 +30,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         workers(out, &status)?;
         status.cpus.iter().try_for_each(|cpus| cpus.write(out))?;
         status.balancing.write(out)?;
+        status.chaining.write(out)?;
         hits(out, &status, args.rules)?;
         rules(out, &status)
     })
@@ -69,6 +70,7 @@ fn summary(out: &mut dyn Write, status: &Status) -> io::Result<()> {
     }
     let (open, limit, total, evicted) = (connections.open, connections.limit, connections.total, connections.evicted);
     writeln!(out, "connections  {open} open of at most {limit}, {total} in all, {evicted} evicted")?;
+    status.chaining.summarise(out)?;
     status.openflow.write(out)?;
     status.kernel.write(out)?;
     status.guarantees.write(out, &status.kernel)

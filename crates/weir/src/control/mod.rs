@@ -3,6 +3,7 @@
 //! Comments on the bodies end up in the OpenAPI description.
 
 mod address;
+mod chains;
 mod client;
 mod confirmation;
 mod connection;
@@ -21,6 +22,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 pub use self::address::{Instance, SocketFile};
+pub use self::chains::{Chaining, Form, InstanceStatus};
 pub use self::confirmation::{Confirmed, Otherwise, Unconfirmed, Window};
 pub use self::connection::{Connection, Endpoints, Page, Selection, parse_network};
 pub use self::identity::{Identity, Roll};

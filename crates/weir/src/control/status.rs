@@ -8,7 +8,7 @@ use utoipa::ToSchema;
 use weir_datapath::{PortCounters, PortLink, PortQueues, Report, WorkerReport};
 use weir_engine::{Stats, Tally, Traffic};
 
-use super::{Guarantees, Hits, Kernel, Link, OpenFlowStatus, PolicyInForce, Queues, Unconfirmed, WouldDrop};
+use super::{Chaining, Guarantees, Hits, Kernel, Link, OpenFlowStatus, PolicyInForce, Queues, Unconfirmed, WouldDrop};
 use crate::balancer::Balancing;
 use crate::cpus::CpuStatus;
 use crate::load::SignatureSet;
@@ -57,6 +57,8 @@ pub struct Status {
     pub tables: Vec<Table>,
     #[serde(flatten)]
     pub balancing: Balancing,
+    #[serde(flatten)]
+    pub chaining: Chaining,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rules: Option<Vec<Rule>>,
 }
@@ -141,6 +143,8 @@ pub struct Facts {
     pub guarantees: Guarantees,
     pub openflow: OpenFlowStatus,
     pub balancing: Balancing,
+    pub chaining: Chaining,
+    pub chain_alerts: u64,
 }
 
 impl Status {
@@ -170,7 +174,7 @@ impl Status {
             uninspected: named(&stats.uninspected),
             would_drop: WouldDrop::of(&stats),
             hits: Hits::of(&report.pipeline, &report.rules),
-            alerts: stats.alerts,
+            alerts: stats.alerts + facts.chain_alerts,
             events_lost: facts.events_lost,
             events_error: facts.events_error,
             connections: Connections {
@@ -190,6 +194,7 @@ impl Status {
             workers: report.workers.iter().enumerate().map(Worker::new).collect(),
             tables: tables.map(|rules| Table { table: rules[0].1.table, rules: rules.len() }).collect(),
             balancing: facts.balancing,
+            chaining: facts.chaining,
             rules: with_rules.then(|| rules.iter().map(counted).collect()),
         }
     }

@@ -2,9 +2,11 @@
 
 mod cpus;
 mod history;
+mod hooks;
 mod hosts;
 mod learning;
 mod machine;
+mod notices;
 mod ports;
 mod reload;
 mod seating;
@@ -13,6 +15,7 @@ mod status;
 mod trial;
 mod wiring;
 
+use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::io::{self, Write};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
@@ -26,6 +29,7 @@ use weir_offload::Strategy;
 
 use self::hosts::Clients;
 pub use self::hosts::SavedHosts;
+use self::notices::Notices;
 use self::trial::Trials;
 use crate::balancer::Balancer;
 use crate::control::{Link, Outage, Reloads};
@@ -67,6 +71,8 @@ pub struct Daemon {
     /// What the pipeline that is in force was built from.
     in_force: Mutex<Loaded>,
     premises: Mutex<Premises>,
+    /// The function or server that each port of the chains leads to. Unlike the premises, it can be read during a change.
+    chain_ports: Mutex<BTreeMap<u32, String>>,
     max_connections: usize,
     offload: Option<weir_offload::Config>,
     outage: Outage,
@@ -80,6 +86,7 @@ pub struct Daemon {
     balancer: Arc<Balancer>,
     pub events: Hub,
     pub pinning: cpus::Pinning,
+    notices: Notices,
     /// Held through a reload, so that each builds on the one before.
     reloading: Mutex<()>,
     reload_error: Mutex<Option<String>>,
@@ -146,6 +153,7 @@ impl Daemon {
             let mailbox = Arc::clone(&mailbox);
             Box::new(move |upcalls| mailbox.offer_upcalls(upcalls))
         });
+        let notices = Notices::start(&datapath).context("cannot start a thread")?;
         let openflow = OpenFlow::start(openflow, (mailbox, poll), &datapath, &balancer)?;
         if let Some(why) = &datapath.offload_error {
             note(format_args!("no kernel path, so every packet goes through the engine: {why}"));
@@ -169,6 +177,7 @@ impl Daemon {
             loader,
             in_force: Mutex::new(loaded),
             premises: Mutex::new(premises),
+            chain_ports: Mutex::default(),
             max_connections,
             offload,
             outage,
@@ -180,6 +189,7 @@ impl Daemon {
             balancer,
             events,
             pinning: Default::default(),
+            notices,
             reloading,
             reload_error,
             reloads,

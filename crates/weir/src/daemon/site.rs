@@ -287,6 +287,7 @@ impl Daemon {
         let has_all = seating.numbers().count() == premises.opened.len() + premises.given.len();
         premises.said.retain(|_| !has_all);
         premises.said.extend(remarks);
+        *lock(&self.chain_ports) = seating.wiring.ports.iter().map(|port| (port.number, port.name.to_string())).collect();
         premises.seating = seating;
     }
 

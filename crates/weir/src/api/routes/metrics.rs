@@ -10,7 +10,7 @@ use prometheus_client::metrics::MetricType::{self, Counter, Gauge};
 use prometheus_client::registry::Registry;
 
 use crate::api::call::{Call, Reply};
-use crate::control::{Drops, Port, Queue, Status, Worker};
+use crate::control::{Chaining, Drops, Form, InstanceStatus, Port, Queue, Status, Worker};
 use crate::events::Hub;
 
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
@@ -33,6 +33,7 @@ pub async fn metrics(call: Call) -> Reply {
         for family in
             [of_switch(&status), of_ports(&status), of_queues(&status), of_workers(&status), of_events(&daemon.events)]
                 .into_iter()
+                .chain([of_chains(&status.chaining)])
                 .flatten()
         {
             registry.register_collector(Box::new(family));
@@ -125,7 +126,11 @@ fn labels(port: &Port) -> Labels {
 }
 
 fn losses(labels: Labels, drops: &Drops) -> impl Iterator<Item = (Labels, f64)> {
-    drops.iter().map(move |(reason, &count)| ([&labels[..], &[("reason", reason.clone())]].concat(), count as f64))
+    split(labels, "reason", drops)
+}
+
+fn split(labels: Labels, label: &'static str, counts: &Drops) -> impl Iterator<Item = (Labels, f64)> {
+    counts.iter().map(move |(name, &count)| ([&labels[..], &[(label, name.clone())]].concat(), count as f64))
 }
 
 fn of_workers(status: &Status) -> Vec<Family> {
@@ -142,6 +147,42 @@ fn of_workers(status: &Status) -> Vec<Family> {
             each(|worker| worker.handed_over as f64),
         ),
         Family("worker_connections", Gauge, "Open connections", each(|worker| worker.connections as f64)),
+    ]
+}
+
+fn of_chains(Chaining { chains, functions, steering }: &Chaining) -> Vec<Family> {
+    if functions.is_empty() {
+        return Vec::new();
+    }
+    let named = |label, name: &String| vec![(label, name.clone())];
+    let of_chains = chains.iter().flat_map(|chain| split(named("chain", &chain.name), "what", &chain.packets));
+    let of_functions = functions.iter().flat_map(|one| split(named("function", &one.name), "what", &one.packets));
+    let forms = chains.iter().map(|chain| (&chain.name, (chain.form == Form::Parallel).into()));
+    let demotions = chains.iter().map(|chain| (&chain.name, chain.reason.is_some().into()));
+    let states = functions.iter().map(|function| (&function.name, (function.state == "up").into()));
+    let instances = functions.iter().flat_map(|function| function.instances.iter().map(move |one| (function, one)));
+    let each = |value: fn(&InstanceStatus) -> u64| {
+        let samples = instances.clone().map(|(function, one)| {
+            let (interface, server) = (one.ports.first().cloned(), one.server.clone());
+            let place = [("interface", interface.unwrap_or_default()), ("server", server.unwrap_or_default())];
+            ([&named("function", &function.name)[..], &place].concat(), value(one) as f64)
+        });
+        samples.collect()
+    };
+    vec![
+        Family("chain_parallel", Gauge, "1 if the chain runs in parallel", by("chain", forms)),
+        Family("chain_demoted", Gauge, "1 if it was put back in sequence", by("chain", demotions)),
+        Family("chain_packets", Counter, "Packets of a chain, by what became of them", of_chains.collect()),
+        Family("function_up", Gauge, "1 if the function has an instance that is alive", by("function", states)),
+        Family("function_packets", Counter, "Packets of a function, by what became of them", of_functions.collect()),
+        Family("instance_up", Gauge, "1 unless the instance is dead", each(|one| (one.health != "dead").into())),
+        Family("instance_active", Gauge, "1 if it takes new connections", each(|one| (one.role == "active").into())),
+        Family("instance_connections", Gauge, "Connections that it has", each(|one| one.connections)),
+        Family("instance_packets", Counter, "Packets that it was given", each(|one| one.packets)),
+        Family("instance_deaths", Counter, "Times that it was found dead", each(|one| one.deaths)),
+        Family("steering_packets", Gauge, "Packets that are in a chain", one(steering.packets)),
+        Family("steering_connections", Gauge, "Connections that chains remember", one(steering.connections)),
+        Family("steering_events", Counter, "What belongs to no one chain", split(vec![], "what", &steering.counts).collect()),
     ]
 }
 
