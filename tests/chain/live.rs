@@ -83,7 +83,9 @@ pub fn watching(weir: &Weir, test: impl FnOnce() -> Result<()>) -> Result<()> {
 }
 
 fn wait_for_state(weir: &Weir, function: &str, state: &str) -> Result<()> {
-    wait_until(&format!("{function} is {state}"), || named(weir, "functions", function).is_ok_and(|it| it["state"] == state))
+    wait_until(&format!("{function} is {state}"), || {
+        named(weir, "functions", function).is_ok_and(|it| it["state"] == state)
+    })
 }
 
 fn refusal(weir: &Weir) -> Result<String> {
@@ -106,13 +108,20 @@ fn a_chain_gives_the_same_in_sequence_and_in_parallel() -> Result<()> {
     let bench = Bench::new()?;
     let Bench { lab, client, server } = &bench;
     let marker = Function::rewriter(&lab.switch, "mark", "ip dscp set cs1")?;
-    let (scaler, watcher) = (Function::rewriter(&lab.switch, "ttl", "ip ttl set 7")?, Function::bridge(&lab.switch, "mon")?);
+    let (scaler, watcher) =
+        (Function::rewriter(&lab.switch, "ttl", "ip ttl set 7")?, Function::bridge(&lab.switch, "mon")?);
     let writer = |field| format!("reads: [ip.proto], writes: [{field}], delay: 1ms, {PATIENT}");
     let reader = format!("reads: [payload], delay: 1ms, {PATIENT}");
-    let all = functions(&[("mark", &marker, &writer("ip.tos")), ("ttl", &scaler, &writer("ip.ttl")), ("mon", &watcher, &reader)]);
+    let all = functions(&[
+        ("mark", &marker, &writer("ip.tos")),
+        ("ttl", &scaler, &writer("ip.ttl")),
+        ("mon", &watcher, &reader),
+    ]);
+    let ports = "ports: { a: { interface: p1 }, b: { interface: p2, rate: 10G, queues: { fast: { priority: 1 } } } }";
+    let rules = "rules: [{ name: all, chain: c, queue: fast, action: allow }]";
     for (parallel, form, workers) in [(false, "sequential", 2), (true, "parallel", 1), (true, "parallel", 2)] {
         let chains = format!("chains: {{ c: {{ functions: [mark, ttl, mon], parallel: {parallel} }} }}");
-        let mut weir = bench.start(&[PORTS, &all, &chains, RULES], &format!("--workers {workers}"))?;
+        let mut weir = bench.start(&[ports, &all, &chains, rules], &format!("--workers {workers}"))?;
         watching(&weir, || {
             let (before, wire) = (watcher.arrived()?, RawSocket::open(server, "eth0")?);
             bench.datagrams()?.exchange(b"merged")?;
@@ -126,6 +135,9 @@ fn a_chain_gives_the_same_in_sequence_and_in_parallel() -> Result<()> {
             let chain = named(&weir, "chains", "c")?;
             assert_eq!(chain["form"], form);
             assert_eq!(chain["packets"]["merged"] != 0, parallel, "{chain}");
+            let queues = named(&weir, "ports", "b")?["queues"].clone();
+            let fast = queues.as_array().into_iter().flatten().find(|queue| queue["name"] == "fast");
+            assert!(fast.is_some_and(|queue| queue["tx_bytes"].as_u64() > Some(2 * BULK as u64)), "{queues}");
             assert_eq!(weir.ask("status")?["kernel"]["forwarded"], 0);
             Ok(())
         })?;
@@ -137,7 +149,8 @@ fn a_chain_gives_the_same_in_sequence_and_in_parallel() -> Result<()> {
 #[test]
 fn a_firewall_and_a_routed_nat_see_both_directions() -> Result<()> {
     needs_root!();
-    let public: [IpAddr; 2] = [Ipv4Addr::new(198, 18, 0, 100).into(), Ipv6Addr::new(0xfd00, 0, 0, 0, 0, 0, 0, 0x100).into()];
+    let public: [IpAddr; 2] =
+        [Ipv4Addr::new(198, 18, 0, 100).into(), Ipv6Addr::new(0xfd00, 0, 0, 0, 0, 0, 0, 0x100).into()];
     for (family, workers) in [(0, 2), (1, 1)] {
         let bench = Bench::new()?;
         let (Bench { lab, client, server }, address) = (&bench, bench.addresses()[family]);
@@ -150,7 +163,8 @@ fn a_firewall_and_a_routed_nat_see_both_directions() -> Result<()> {
         watching(&weir, || {
             assert_eq!(echo(client, server, address, BULK)?, public[family]);
             Ping::open(client, address)?.talk()?;
-            let (receiver, own) = (udp_socket(server, address, 9)?, [client.ipv4.into(), IpAddr::from(client.ipv6)][family]);
+            let (receiver, own) =
+                (udp_socket(server, address, 9)?, [client.ipv4.into(), IpAddr::from(client.ipv6)][family]);
             udp_socket(client, own, 23)?.send_to(b"dropped", (address, 9))?;
             udp_socket(client, own, 24)?.send_to(b"passed", (address, 9))?;
             expect(&receiver, 0, b"passed")
@@ -187,7 +201,8 @@ fn a_built_in_function_works_between_outside_ones() -> Result<()> {
 fn a_function_that_lies_puts_its_chain_in_sequence_until_a_reload() -> Result<()> {
     needs_root!();
     let bench = Bench::new()?;
-    let (liar, watcher) = (Function::rewriter(&bench.lab.switch, "liar", "")?, Function::bridge(&bench.lab.switch, "mon")?);
+    let (liar, watcher) =
+        (Function::rewriter(&bench.lab.switch, "liar", "")?, Function::bridge(&bench.lab.switch, "mon")?);
     let all = functions(&[("liar", &liar, READER), ("mon", &watcher, READER)]);
     let weir = bench.start(&[PORTS, &all, "chains: { c: [liar, mon] }", RULES], "")?;
     watching(&weir, || {
@@ -253,7 +268,8 @@ fn no_packet_is_lost_reordered_or_let_past_its_chain_by_a_reload() -> Result<()>
         };
         let sent = thread::scope(|scope| {
             let talker = scope.spawn(talk);
-            let reloaded = [[chains[0], RULES], [chains[1], RULES], [chains[0], RULES]].into_iter().try_for_each(reload);
+            let reloaded =
+                [[chains[0], RULES], [chains[1], RULES], [chains[0], RULES]].into_iter().try_for_each(reload);
             is_over.store(true, SeqCst);
             reloaded.and(talker.join().expect("it does not panic"))
         })?;
@@ -290,7 +306,10 @@ fn a_connection_in_the_kernel_comes_back_for_its_new_chain() -> Result<()> {
         bench.write(&plain)?;
         weir.ask("reload")?;
         session.talk()?;
-        assert_eq!((named(&weir, "ports", "b")?["interface"].as_str(), is_taken(&bench.lab, "mon-b")?), (Some("mon-a"), false));
+        assert_eq!(
+            (named(&weir, "ports", "b")?["interface"].as_str(), is_taken(&bench.lab, "mon-b")?),
+            (Some("mon-a"), false)
+        );
         Ok(())
     })
 }
@@ -308,7 +327,9 @@ fn a_missing_function_fails_as_it_is_told_and_may_come_later() -> Result<()> {
         wait_for_state(&weir, "fw", "closed").and(wait_for_state(&weir, "mon", "open"))?;
         let (sender, receiver) = (udp_socket(client, client.ipv4, 0)?, udp_socket(server, server.ipv4, 9)?);
         sender.send_to(b"dropped", (server.ipv4, 9))?;
-        wait_until("it is dropped", || named(&weir, "chains", "c").is_ok_and(|chain| chain["packets"]["dropped"] == 1))?;
+        wait_until("it is dropped", || {
+            named(&weir, "chains", "c").is_ok_and(|chain| chain["packets"]["dropped"] == 1)
+        })?;
         let firewall = Function::bridge(&lab.switch, "fw")?;
         wait_for_state(&weir, "fw", "up")?;
         sender.send_to(b"passed", (server.ipv4, 9))?;
@@ -318,7 +339,9 @@ fn a_missing_function_fails_as_it_is_told_and_may_come_later() -> Result<()> {
         let wire = RawSocket::open(&firewall, "a")?;
         let mut flooded = Draft::udp((client.ipv4, 1).into(), (server.ipv4, 1).into()).finish();
         flooded[..14].copy_from_slice(&[&[0xff; 6][..], &client.mac(), &[8, 6]].concat());
-        flooded[14..42].copy_from_slice(&[&[0, 1, 8, 0, 6, 4, 0, 1][..], &client.mac(), &client.ipv4.octets(), &[0; 6], &[198, 18, 0, 77]].concat());
+        flooded[14..42].copy_from_slice(
+            &[&[0, 1, 8, 0, 6, 4, 0, 1][..], &client.mac(), &client.ipv4.octets(), &[0; 6], &[198, 18, 0, 77]].concat(),
+        );
         let listener = RawSocket::open(server, "eth0")?;
         RawSocket::open(client, "eth0")?.send(&flooded)?;
         listener.receive(|frame| frame.ends_with(&flooded[38..]))?;
@@ -341,7 +364,8 @@ fn functions_pass_nothing_without_a_daemon_and_are_given_back() -> Result<()> {
     let mut weir = bench.start(&policy, "--on-failure open")?;
     weir.process.signal(libc::SIGKILL)?;
     weir.process.wait()?;
-    let [inside, near, far] = [RawSocket::open(&function, "a")?, RawSocket::open(client, "eth0")?, RawSocket::open(server, "eth0")?];
+    let [inside, near, far] =
+        [RawSocket::open(&function, "a")?, RawSocket::open(client, "eth0")?, RawSocket::open(server, "eth0")?];
     let broadcast = |text: &[u8]| {
         let frame = Draft::udp((client.ipv4, 1).into(), (server.ipv4, 1).into()).payload(text).finish();
         [&[0xff; 6], &frame[6..]].concat()
@@ -376,7 +400,8 @@ fn a_reload_that_cannot_have_its_functions_changes_nothing() -> Result<()> {
         ("kind: ids, ports: [spare-a, \"tap:spare-b\"]", "p.yaml:3: cannot open tap:spare-b for ids"),
         ("kind: ids, ports: [spare-a, spare-b], server: far", "the address of none of the `servers`"),
     ] {
-        let (all, servers) = (format!("functions: {{ ids: {{ {keys} }} }}"), "servers: { far: { address: 192.0.2.1 } }");
+        let (all, servers) =
+            (format!("functions: {{ ids: {{ {keys} }} }}"), "servers: { far: { address: 192.0.2.1 } }");
         bench.write(&[PORTS, &all, "chains: { c: [ids] }", RULES, servers])?;
         let message = refusal(&weir)?;
         assert!(message.contains(cause), "{message}");
@@ -408,7 +433,8 @@ fn load_brings_in_a_standby_calls_the_hook_and_shows_in_the_api() -> Result<()> 
     let weir = bench.start(&[PORTS, &all, "chains: { c: [ids] }", RULES], "--name api")?;
     let datagrams = bench.datagrams()?;
     let is_called = || weir.process.output().contains("hook: exhausted ids $HOME; x\n");
-    wait_until("the hook is called", || datagrams.talk().is_ok() && is_called()).with_context(|| weir.process.output())?;
+    wait_until("the hook is called", || datagrams.talk().is_ok() && is_called())
+        .with_context(|| weir.process.output())?;
     assert_eq!(bench.wait_for_alert(900_000_013)?["alert"]["metadata"]["interface"], json!(["two-a", "two-b"]));
 
     let get = |path: &str| {

@@ -48,7 +48,9 @@ fn no_packet_doubles_back_between_two_servers() -> Result<()> {
         let mut switches = labs.iter().zip(1..).map(start).collect::<Result<Vec<_>>>()?;
         let test = || {
             let is_up = |weir, name| named(weir, "functions", name).is_ok_and(|function| function["state"] == "up");
-            wait_until("each knows the other's functions", || is_up(&switches[0], "far") && is_up(&switches[1], "near"))?;
+            wait_until("each knows the other's functions", || {
+                is_up(&switches[0], "far") && is_up(&switches[1], "near")
+            })?;
             for address in [server.ipv4.into(), IpAddr::from(server.ipv6)] {
                 echo(&client, &server, address, BULK)?;
             }

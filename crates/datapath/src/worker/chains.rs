@@ -68,7 +68,8 @@ impl Detours {
 
     fn may_want(&self, frame: &Frame) -> bool {
         self.sieve.as_ref().is_some_and(|sieve| {
-            !sieve.is_empty() && Packet::new(frame, &Headers::of(frame)).tuple().is_some_and(|tuple| sieve.may_want(&tuple))
+            !sieve.is_empty()
+                && Packet::new(frame, &Headers::of(frame)).tuple().is_some_and(|tuple| sieve.may_want(&tuple))
         })
     }
 

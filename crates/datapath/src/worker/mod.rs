@@ -83,10 +83,18 @@ pub struct Thread {
 }
 
 impl Thread {
-    pub fn new(index: usize, switch: &Arc<Switch>, engine: Worker, lender: Option<Lender>, crew: Crew, events: EventSink) -> Self {
+    pub fn new(
+        index: usize,
+        switch: &Arc<Switch>,
+        engine: Worker,
+        lender: Option<Lender>,
+        crew: Crew,
+        events: EventSink,
+    ) -> Self {
         let (inputs, kept, parcels, load, poller) = Default::default();
         let detours = Detours::new(Arc::clone(&crew.chains), Arc::clone(switch));
-        let (outputs, spill) = (Outputs::new(Arc::clone(&crew.desks), crew.clock, detours, events), vec![0; SPILL].into());
+        let (outputs, spill) =
+            (Outputs::new(Arc::clone(&crew.desks), crew.clock, detours, events), vec![0; SPILL].into());
         let mut thread = Self { engine, outputs, lender, index, crew, inputs, kept, spill, parcels, load, poller };
         thread.announce_ports();
         thread

@@ -110,7 +110,9 @@ impl<R: Recorder> Run<'_, '_, R> {
         let ports = match &self.state.ports {
             _ if self.flood != Flood::No => return Err(self.stop(Reason::TooManyLookups)),
             Ports::Any => vec![port::FLOOD],
-            Ports::Only(all) => all.iter().copied().filter(|&port| port != in_port && !port::is_built_in(port)).collect(),
+            Ports::Only(all) => {
+                all.iter().copied().filter(|&port| port != in_port && !port::is_built_in(port)).collect()
+            }
         };
         if ports.is_empty() {
             self.not_sent(Reason::IngressPort);

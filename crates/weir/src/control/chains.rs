@@ -82,7 +82,7 @@ pub struct SteeringStatus {
 impl From<Report> for Chaining {
     fn from(Report { chains, functions, packets, connections, counters }: Report) -> Self {
         let chain = |ChainReport { name, is_parallel, reason, counters }| ChainStatus {
-            name: name.to_string(),
+            name,
             form: if is_parallel { Form::Parallel } else { Form::Sequential },
             reason,
             packets: counts(counters.named()),
@@ -139,7 +139,9 @@ impl Chaining {
         let rows = self.chains.iter().map(ChainStatus::row);
         table(out, ["CHAIN", "FORM", "ENTERED", "LEFT", "MERGED", "LOST"], 2..5, rows)?;
         for ChainStatus { name, reason, .. } in &self.chains {
-            reason.iter().try_for_each(|why| writeln!(out, "{} is back in sequence: {}", printable(name), printable(why)))?;
+            reason
+                .iter()
+                .try_for_each(|why| writeln!(out, "{} is back in sequence: {}", printable(name), printable(why)))?;
         }
         let rows = self.functions.iter().map(FunctionStatus::row);
         table(out, ["FUNCTION", "STATE", "SENT", "RETURNED", "TIMED OUT", "OTHER"], 2..5, rows)?;

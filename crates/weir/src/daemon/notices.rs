@@ -1,9 +1,9 @@
 //! Tells the user what becomes of chains and their functions: on standard error, by alerts, and through hooks.
 
 use std::sync::Arc;
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::mpsc::{self, Receiver};
-use std::sync::Mutex;
 
 use weir_chain::Catalog;
 use weir_chain::steer::Notice;
@@ -32,7 +32,9 @@ impl Notices {
     pub fn start(datapath: &Datapath) -> std::io::Result<Self> {
         let ((sender, waiting), lost) = (mpsc::sync_channel(MAX_WAITING), Arc::new(AtomicU64::new(0)));
         let counter = Arc::clone(&lost);
-        datapath.set_notices(Box::new(move |notice| _ = counter.fetch_add(sender.try_send(notice).is_err().into(), Relaxed)));
+        datapath.set_notices(Box::new(move |notice| {
+            _ = counter.fetch_add(sender.try_send(notice).is_err().into(), Relaxed)
+        }));
         Ok(Self { waiting: Mutex::new(waiting), lost, alerts: AtomicU64::new(0), hooks: Hooks::start()? })
     }
 
@@ -51,8 +53,9 @@ impl Daemon {
         for notice in lock(&self.notices.waiting).iter() {
             let sentence = printable(&notice.to_string());
             note(&sentence);
-            let place = |file: Arc<PolicyFile>| {
-                Origin { file: file.policy.file.clone(), line: line_of(&notice, &file.policy.catalog).unwrap_or(0) }
+            let place = |file: Arc<PolicyFile>| Origin {
+                file: file.policy.file.clone(),
+                line: line_of(&notice, &file.policy.catalog).unwrap_or(0),
             };
             let alert = alert(signature(&notice, sentence), self.policy().map(place), self.datapath.now());
             self.notices.alerts.fetch_add(1, Relaxed);

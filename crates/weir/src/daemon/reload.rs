@@ -84,7 +84,13 @@ impl Daemon {
     }
 
     /// Without `chains`, those in force stay as they are.
-    pub(super) fn install(&self, pause: Pause, pipeline: &Arc<Pipeline>, loaded: Loaded, chains: Option<Setup>) -> Recalls {
+    pub(super) fn install(
+        &self,
+        pause: Pause,
+        pipeline: &Arc<Pipeline>,
+        loaded: Loaded,
+        chains: Option<Setup>,
+    ) -> Recalls {
         self.balancer.prepare(pipeline);
         self.events.history.announce(pipeline.epoch(), &loaded);
         let recalls = match chains {

@@ -55,7 +55,13 @@ struct Entries<'a> {
 
 impl Seating {
     /// A seat of `earlier` keeps its number, and no other gets that, since the tables in force may still know it.
-    pub fn plan(policy: &Policy, found: Vec<Found>, given: &[Assignment], earlier: &[Seat], wiring: Wiring) -> Result<Self> {
+    pub fn plan(
+        policy: &Policy,
+        found: Vec<Found>,
+        given: &[Assignment],
+        earlier: &[Seat],
+        wiring: Wiring,
+    ) -> Result<Self> {
         let entries = Entries::of(policy)?;
         let bridges = entries.bridges.iter().map(|&(name, _)| name.into()).collect();
         let mut seating = Self { bridges, faults: wiring.faults.clone(), wiring, ..Self::default() };

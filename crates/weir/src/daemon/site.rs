@@ -103,7 +103,8 @@ impl Daemon {
         // A guest that comes or goes is no reason to give a chain its plan again.
         let is_rewired = seating.wiring.ports != premises.seating.wiring.ports;
         let has_chains = |file: &PolicyFile| !file.policy.catalog.functions.is_empty();
-        let changes_chains = is_rewired || fresh.is_some() && (has_chains(file) || self.policy().as_deref().is_some_and(has_chains));
+        let changes_chains =
+            is_rewired || fresh.is_some() && (has_chains(file) || self.policy().as_deref().is_some_and(has_chains));
         let chains = changes_chains.then(|| seating.wiring.setup(&file.policy.catalog));
         let loaded = match fresh {
             Some(loaded) if loaded.site.as_ref() == Some(&site) => Some(loaded),
@@ -122,7 +123,8 @@ impl Daemon {
             }
             return Err(error);
         }
-        let install = |(pipeline, loaded)| anyhow::Ok(self.install(self.openflow.pause(false)?.0, &pipeline, loaded, chains));
+        let install =
+            |(pipeline, loaded)| anyhow::Ok(self.install(self.openflow.pause(false)?.0, &pipeline, loaded, chains));
         let recalls = built.map(install).transpose()?.unwrap_or_default();
         self.settle(premises, &file.policy, seating);
         self.openflow.mailbox.ports_changed();
@@ -212,12 +214,13 @@ impl Daemon {
             let bridge = seating.find(&interface.name).and_then(|one| one.bridge.as_ref());
             let is_cut_off = bridge.is_some_and(|bridge| premises.fenced.contains(bridge));
             let is_new = !premises.opened.contains_key(&attachment.number);
-            let outcome = self.open_port(premises, attachment.number, (interface.clone(), *tenure), rigour).map_err(|error| {
-                let entry = policy.port(attachment.port).map(|port| (policy.origin(port.place), &port.name));
-                let (place, name) =
-                    entry.map(|(place, name)| (format!("{place}: "), name.to_string())).unwrap_or_default();
-                error.context(format!("{place}cannot open {interface} for the port {name}"))
-            });
+            let outcome =
+                self.open_port(premises, attachment.number, (interface.clone(), *tenure), rigour).map_err(|error| {
+                    let entry = policy.port(attachment.port).map(|port| (policy.origin(port.place), &port.name));
+                    let (place, name) =
+                        entry.map(|(place, name)| (format!("{place}: "), name.to_string())).unwrap_or_default();
+                    error.context(format!("{place}cannot open {interface} for the port {name}"))
+                });
             match outcome {
                 Err(error) if rigour == Rigour::AllOrNothing && !(is_new && is_cut_off) => return Err(error),
                 Err(error) if premises.said.insert(format!("{error:#}")) => note(format_args!("{error:#}")),
@@ -247,7 +250,13 @@ impl Daemon {
         Ok(())
     }
 
-    fn open_port(&self, premises: &mut Premises, number: u32, wanted: (Interface, Tenure), rigour: Rigour) -> Result<()> {
+    fn open_port(
+        &self,
+        premises: &mut Premises,
+        number: u32,
+        wanted: (Interface, Tenure),
+        rigour: Rigour,
+    ) -> Result<()> {
         let (before, interface) = (premises.opened.get(&number), wanted.0.clone());
         let link = match wanted.1 {
             _ if before == Some(&wanted) => return Ok(()),
@@ -287,7 +296,8 @@ impl Daemon {
         let has_all = seating.numbers().count() == premises.opened.len() + premises.given.len();
         premises.said.retain(|_| !has_all);
         premises.said.extend(remarks);
-        *lock(&self.chain_ports) = seating.wiring.ports.iter().map(|port| (port.number, port.name.to_string())).collect();
+        *lock(&self.chain_ports) =
+            seating.wiring.ports.iter().map(|port| (port.number, port.name.to_string())).collect();
         premises.seating = seating;
     }
 

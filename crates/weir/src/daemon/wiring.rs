@@ -151,7 +151,13 @@ fn find_server(policy: &Policy, found: &[Found], earlier: &Wiring) -> Result<Opt
     let (first, second) = (own.next(), own.next());
     if let Some(((one, _), (other, _))) = first.zip(second) {
         let (one, other) = (&servers[one], &servers[other]);
-        anyhow::bail!("{}:{}: this machine has the addresses of both {} and {}", policy.file, other.line, one.name, other.name);
+        anyhow::bail!(
+            "{}:{}: this machine has the addresses of both {} and {}",
+            policy.file,
+            other.line,
+            one.name,
+            other.name
+        );
     }
     let here = first.or_else(|| addressed().find(|&(_, address)| earlier.here.is_some_and(|(_, old)| old == address)));
     let placed = functions.iter().find(|function| function.instances().iter().any(|one| one.server.is_some()));

@@ -182,7 +182,12 @@ fn of_chains(Chaining { chains, functions, steering }: &Chaining) -> Vec<Family>
         Family("instance_deaths", Counter, "Times that it was found dead", each(|one| one.deaths)),
         Family("steering_packets", Gauge, "Packets that are in a chain", one(steering.packets)),
         Family("steering_connections", Gauge, "Connections that chains remember", one(steering.connections)),
-        Family("steering_events", Counter, "What belongs to no one chain", split(vec![], "what", &steering.counts).collect()),
+        Family(
+            "steering_events",
+            Counter,
+            "What belongs to no one chain",
+            split(vec![], "what", &steering.counts).collect(),
+        ),
     ]
 }
 
