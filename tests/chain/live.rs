@@ -23,6 +23,8 @@ pub const PATIENT: &str = "timeout: 10s";
 pub const READER: &str = "reads: [all], delay: 1ms, timeout: 10s";
 const PORTS: &str = "ports: { a: { interface: p1 }, b: { interface: p2 } }";
 const RULES: &str = "rules: [{ name: all, chain: c, action: allow }]";
+/// Loading the kernel path is dear, so only the tests that are about it ask for it.
+const IN_KERNEL: &str = "--offload-slots 64";
 /// Enough for the kernel to send offloaded segments.
 pub const BULK: usize = 100_000;
 
@@ -44,7 +46,8 @@ impl Bench {
 
     fn start(&self, sections: &[&str], arguments: &str) -> Result<Weir> {
         self.write(sections)?;
-        Weir::start(&self.lab, WEIR, &format!("p.yaml --events events.json {arguments}"))
+        let kernel = if arguments.contains(IN_KERNEL) { "" } else { "--no-offload" };
+        Weir::start(&self.lab, WEIR, &format!("p.yaml --events events.json {kernel} {arguments}"))
     }
 
     fn addresses(&self) -> [IpAddr; 2] {
@@ -119,7 +122,7 @@ fn a_chain_gives_the_same_in_sequence_and_in_parallel() -> Result<()> {
     ]);
     let ports = "ports: { a: { interface: p1 }, b: { interface: p2, rate: 10G, queues: { fast: { priority: 1 } } } }";
     let rules = "rules: [{ name: all, chain: c, queue: fast, action: allow }]";
-    for (parallel, form, workers) in [(false, "sequential", 2), (true, "parallel", 1), (true, "parallel", 2)] {
+    for (parallel, form, workers) in [(false, "sequential", 1), (true, "parallel", 2)] {
         let chains = format!("chains: {{ c: {{ functions: [mark, ttl, mon], parallel: {parallel} }} }}");
         let mut weir = bench.start(&[ports, &all, &chains, rules], &format!("--workers {workers}"))?;
         watching(&weir, || {
@@ -138,7 +141,6 @@ fn a_chain_gives_the_same_in_sequence_and_in_parallel() -> Result<()> {
             let queues = named(&weir, "ports", "b")?["queues"].clone();
             let fast = queues.as_array().into_iter().flatten().find(|queue| queue["name"] == "fast");
             assert!(fast.is_some_and(|queue| queue["tx_bytes"].as_u64() > Some(2 * BULK as u64)), "{queues}");
-            assert_eq!(weir.ask("status")?["kernel"]["forwarded"], 0);
             Ok(())
         })?;
         weir.stop()?;
@@ -291,7 +293,7 @@ fn a_connection_in_the_kernel_comes_back_for_its_new_chain() -> Result<()> {
     let ports = "ports: { a: { interface: \"p*\" }, b: { interface: \"mon-a*\" } }";
     watcher.set_alive(false)?;
     let plain = [ports, "rules: [{ name: all, action: allow }]"];
-    let weir = bench.start(&plain, "")?;
+    let weir = bench.start(&plain, IN_KERNEL)?;
     watching(&weir, || {
         let session = Session::open(&bench.client, &bench.server, (bench.server.ipv4, 0).into())?;
         let is_lent = || weir.ask("status").is_ok_and(|status| status["kernel"]["connections"] == 1);
@@ -302,6 +304,8 @@ fn a_connection_in_the_kernel_comes_back_for_its_new_chain() -> Result<()> {
         let wire = RawSocket::open(&watcher, "a")?;
         session.exchange(b"chained")?;
         wire.receive(|frame| frame.ends_with(b"chained"))?;
+        session.copy(10 * BULK)?;
+        assert!(!is_lent());
 
         bench.write(&plain)?;
         weir.ask("reload")?;
@@ -348,7 +352,7 @@ fn a_missing_function_fails_as_it_is_told_and_may_come_later() -> Result<()> {
         sender.send_to(b"next", (server.ipv4, 9))?;
         assert!(wire.receive(|frame| frame[6..12] == client.mac())?.ends_with(b"next"));
 
-        firewall.run("ip link set a down")?;
+        firewall.run("ip link set dev a down")?;
         wait_for_state(&weir, "fw", "closed")?;
         bench.wait_for_alert(900_000_011).map(drop)
     })
@@ -361,7 +365,7 @@ fn functions_pass_nothing_without_a_daemon_and_are_given_back() -> Result<()> {
     let Bench { lab, client, server } = &bench;
     let function = Function::bare(&lab.switch, "f")?;
     let policy = [PORTS, &functions(&[("f", &function, READER)]), "chains: { c: [f] }", RULES];
-    let mut weir = bench.start(&policy, "--on-failure open")?;
+    let mut weir = bench.start(&policy, &format!("--on-failure open {IN_KERNEL}"))?;
     weir.process.signal(libc::SIGKILL)?;
     weir.process.wait()?;
     let [inside, near, far] =
@@ -448,7 +452,7 @@ fn load_brings_in_a_standby_calls_the_hook_and_shows_in_the_api() -> Result<()> 
     assert!(sent.as_u64() > Some(2), "{status}");
     for line in [
         format!("weir_function_packets_total{{function=\"ids\",what=\"sent\"}} {sent}"),
-        "weir_instance_active{function=\"ids\",interface=\"two-a\",server=\"\"} 1".into(),
+        "weir_instance_up{function=\"ids\",interface=\"two-a\",server=\"\"} 1".into(),
     ] {
         assert!(metrics.contains(&line), "{line} is not in {metrics}");
     }

@@ -40,10 +40,10 @@ fn no_packet_doubles_back_between_two_servers() -> Result<()> {
         let chains = format!("chains: {{ c: {{ functions: [near, far, last], parallel: {parallel} }} }}");
         let start = |(lab, own): (&Lab, u8)| {
             let trunk = format!("vxlan:trunk,local_ip=192.0.2.{own},remote_ip=192.0.2.{},key=5", 3 - own);
-            let ports = format!("ports: {{ hosts: {{ interface: p{own} }}, trunk: {{ interface: \"{trunk}\" }} }}");
+            let ports = format!("ports: {{ hosts: {{ interface: p{own} }}, trunk: {{ interface: trunk }} }}");
             let rules = "rules: [{ name: out, from: [198.18.0.1, \"fd00::1\"], chain: c, action: allow }]";
             lab.write("p.yaml", ["version: 1", &ports, SERVERS, &all, &chains, rules, ""].join("\n"))?;
-            Weir::start(lab, WEIR, &format!("p.yaml --workers {own}"))
+            Weir::start(lab, WEIR, &format!("p.yaml --no-offload --workers {own} --port 9={trunk}"))
         };
         let mut switches = labs.iter().zip(1..).map(start).collect::<Result<Vec<_>>>()?;
         let test = || {

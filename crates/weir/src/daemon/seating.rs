@@ -248,7 +248,7 @@ impl<'a> Entries<'a> {
                         at(),
                         interface.name
                     );
-                    if !has_guests || !kind.takes_interface() || policy.wired_to(id).is_some() {
+                    if !has_guests || is_made || policy.wired_to(id).is_some() {
                         entries.fixed.push((id, interface));
                     }
                 }
