@@ -66,7 +66,7 @@ impl Profile {
     /// What comes out can be matched with what went in: by its connection and its place in that, or by its content.
     pub fn can_be_paired(&self) -> bool {
         let content = Fields::of(&[Field::IpProto, Field::L4Seq, Field::Payload]);
-        !self.opaque && !(self.writes.meets(Fields::TUPLE) && self.writes.meets(content))
+        !self.opaque && [Fields::TUPLE, content].iter().any(|&key| !self.writes.meets(key))
     }
 }
 

@@ -7,7 +7,7 @@ use std::time::Instant;
 use serde::Serialize;
 use weir_chain::plan::{self, Plan};
 use weir_chain::steer::{Destination, Outbox, Setup, Steering};
-use weir_chain::{Body, Catalog, Chain, Field, Fields, Function, Graph, Instance, Profile};
+use weir_chain::{Body, Catalog, Chain, Field, Function, Graph, Instance, Profile};
 use weir_wire::build::Draft;
 use weir_wire::{Detour, Meta};
 
@@ -55,24 +55,25 @@ pub fn plans(catalog: &Catalog, chain: &Chain, overhead: Option<u64>) -> [Plan; 
 ///
 /// The fastest rounds count, since others were disturbed. Rounding up to a microsecond keeps plans from wavering.
 fn measure() -> u64 {
-    const ROUNDS: u16 = 64;
+    const ROUNDS: u16 = 32;
     let mut trials = [Graph::sequence(2), Graph { after: vec![0, 0] }].map(Trial::new);
     let mut fastest = [u128::MAX; 2];
     for round in 0..ROUNDS {
-        let (sent, marked) = Trial::frames(round);
+        let frames = Trial::frames(round);
         for (trial, fastest) in trials.iter_mut().zip(&mut fastest) {
             let start = Instant::now();
-            trial.pass(&sent, &marked);
+            trial.pass(&frames);
             *fastest = start.elapsed().as_nanos().min(*fastest);
         }
     }
     (fastest[1].saturating_sub(fastest[0]) as u64).max(1).next_multiple_of(1_000)
 }
 
-/// The real steering, around a function that reads and one that writes.
+/// The real steering, around two functions that each write a field, so that the merge has work to do.
 struct Trial {
     steering: Steering,
     out: Outbox,
+    is_parallel: bool,
 }
 
 impl Trial {
@@ -83,17 +84,17 @@ impl Trial {
     const CHAIN: u16 = 1;
 
     fn new(graph: Graph) -> Self {
-        let function = |(ports, writes): ([u32; 2], Fields)| {
+        let function = |(ports, writes): ([u32; 2], Field)| {
             let instance = Instance { interfaces: ports.map(|port| port.to_string()), ..Instance::default() };
-            let profile = Profile { reads: Fields::HEADERS, writes, ..Profile::default() };
-            Function { profile, body: Body::Outside(vec![instance]), ..Function::default() }
+            let profile = Profile { writes: writes.into(), ..Profile::default() };
+            Function { name: writes.name().into(), profile, body: Body::Outside(vec![instance]), ..Function::default() }
         };
         let catalog = Catalog {
-            functions: Self::PORTS.into_iter().zip([Fields::NONE, Field::IpId.into()]).map(function).collect(),
+            functions: Self::PORTS.into_iter().zip([Field::IpId, Field::IpTtl]).map(function).collect(),
             chains: vec![Chain { id: Self::CHAIN, functions: vec![0, 1], is_used: true, ..Chain::default() }],
             ..Catalog::default()
         };
-        let ports = Self::PORTS.as_flattened();
+        let (ports, is_parallel) = (Self::PORTS.as_flattened(), graph.mirrors() > 0);
         let setup = Setup {
             catalog: Arc::new(catalog),
             graphs: vec![[graph.clone(), graph]],
@@ -104,24 +105,25 @@ impl Trial {
         steering.configure(setup, 0, &mut out);
         ports.iter().for_each(|&port| steering.set_link(port, true, 0, &mut out));
         out.clear_frames();
-        Self { steering, out }
+        Self { steering, out, is_parallel }
     }
 
-    /// A full-sized packet, before and after the writer.
-    fn frames(round: u16) -> (Vec<u8>, Vec<u8>) {
+    /// A full-sized packet, as it comes, after the first function alone, after the second alone, and after both.
+    fn frames(round: u16) -> [Vec<u8>; 4] {
         let end = |host| SocketAddr::from((Ipv4Addr::new(192, 0, 2, host), 9));
         let packet = || Draft::tcp(end(1), end(2)).seq(round.into()).payload(&[0; 1460]);
-        (packet().id(1).finish(), packet().id(2).finish())
+        [(1, 64), (2, 64), (1, 63), (2, 63)].map(|(id, ttl)| packet().id(id).ttl(ttl).finish())
     }
 
-    /// True if the packet has left as the writer made it.
-    fn pass(&mut self, sent: &[u8], marked: &[u8]) -> bool {
+    /// True if the packet has left with the work of both.
+    fn pass(&mut self, [sent, first, second, both]: &[Vec<u8>; 4]) -> bool {
         let meta = Meta { in_port: Self::ENTRANCE, detour: Detour::new(Self::CHAIN, false), ..Meta::default() };
         self.steering.enter(sent, &meta, Self::EXIT, &mut self.out);
-        for ([_, in_port], bytes) in Self::PORTS.into_iter().zip([sent, marked]) {
+        for ([_, in_port], bytes) in Self::PORTS.into_iter().zip([first, if self.is_parallel { second } else { both }])
+        {
             self.steering.receive(bytes, &Meta { in_port, ..Meta::default() }, &mut self.out);
         }
-        let has_left = self.out.frames().any(|(to, bytes, _)| to == Destination::Port(Self::EXIT) && bytes == marked);
+        let has_left = self.out.frames().any(|(to, bytes, _)| to == Destination::Port(Self::EXIT) && bytes == both);
         self.out.clear_frames();
         has_left
     }
@@ -135,7 +137,7 @@ mod tests {
     fn what_is_timed_is_a_whole_passage() {
         for (graph, merged) in [(Graph::sequence(2), 0), (Graph { after: vec![0, 0] }, 3)] {
             let mut trial = Trial::new(graph);
-            assert!((0..3).map(Trial::frames).all(|(sent, marked)| trial.pass(&sent, &marked)));
+            assert!((0..3).map(Trial::frames).all(|frames| trial.pass(&frames)));
             assert_eq!(trial.steering.report().chains[0].counters.merged, merged);
         }
     }

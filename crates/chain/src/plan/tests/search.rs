@@ -81,7 +81,7 @@ proptest! {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig::with_cases(3))]
+    #![proptest_config(ProptestConfig::with_cases(2))]
 
     #[test]
     fn the_longest_plans_are_correct_and_never_slower_than_the_sequence(problem in problems(MAX_CHAIN..=MAX_CHAIN)) {

@@ -1,7 +1,7 @@
 //! The plans as one picture, each graph with its reasons below it.
 
 use super::layout::Layout;
-use super::report::{Report, Way};
+use super::report::{Report, Wait, Way};
 use super::text;
 
 const STYLE: &str = "\
@@ -43,7 +43,7 @@ pub fn draw(report: &Report) -> String {
             picture.bottom += LINE / 2.0;
             picture.line("", &format!("{title}: {}", text::summary(way)));
             picture.graph(way);
-            for (index, wait) in way.waits.iter().enumerate() {
+            for (index, wait) in drawn(way).iter().enumerate() {
                 picture.line("", &format!("{}. {}", index + 1, text::wait(wait)));
             }
             text::remarks(way).iter().for_each(|remark| picture.line("", remark));
@@ -92,9 +92,9 @@ impl Picture {
             (left, left + widths[cell.column], top + (cell.row + 0.5) * ROW)
         };
 
-        let mut numbers = Vec::new();
+        let (waits, mut numbers) = (drawn(way), Vec::new());
         for edge in &layout.edges {
-            let wait = way.waits.iter().position(|wait| wait.edge == (edge[0], edge[edge.len() - 1]));
+            let wait = waits.iter().position(|wait| wait.edge == (edge[0], edge[edge.len() - 1]));
             let (_, mut x, mut y) = place(edge[0]);
             let mut path = format!("M{x} {y}");
             for (index, (left, right, next)) in edge[1..].iter().map(|&at| place(at)).enumerate() {
@@ -105,7 +105,7 @@ impl Picture {
                 numbers.extend(wait.filter(|_| index == 0).map(|wait| (wait + 1, spot)));
                 (x, y) = (right, next);
             }
-            let class = if wait.is_some_and(|wait| !way.waits[wait].is_needed) { "chosen" } else { "" };
+            let class = if wait.is_some_and(|wait| !waits[wait].is_needed) { "chosen" } else { "" };
             self.body += &format!("<path class='{class}' d='{path}'/>\n");
         }
         for (number, (x, y)) in numbers {
@@ -144,6 +144,11 @@ impl Picture {
         }
         self.bottom = top + layout.rows as f64 * ROW;
     }
+}
+
+/// Those that are edges of the graph.
+fn drawn<'a>(way: &'a Way<'a>) -> Vec<&'a Wait<'a>> {
+    way.waits.iter().filter(|wait| way.graph.edges().any(|edge| edge == wait.edge)).collect()
 }
 
 /// How many characters wide it is at most. Those of East Asia take two.
