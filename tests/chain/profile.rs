@@ -89,6 +89,19 @@ fn a_routed_nat_shows_only_its_translation_and_its_entry_can_be_pasted() -> Resu
 }
 
 #[test]
+fn a_refusal_is_a_drop_and_no_packet_of_its_own_making() -> Result<()> {
+    needs_root!();
+    let lab = Lab::new()?;
+    let nat = Function::nat(&lab.switch, "f", "2001:2::64".parse::<std::net::IpAddr>()?)?;
+    let rules = "tcp dport 23 reject with tcp reset; udp dport 123 reject";
+    nat.nft(&format!("table inet refuse {{ chain rules {{ type filter hook forward priority 0; {rules}; }}; }}"))?;
+    let (code, report) = declared(&lab, &nat, "kind: nat", "--between 2001:2::1,2001:2::7")?;
+    assert_eq!((code, &report["addresses"]), (0, &json!(["2001:2::64"])), "{report}");
+    assert_eq!([&report["requests"]["dropped"], &report["answers"], &report["added"]], [2, 2, 0]);
+    Ok(())
+}
+
+#[test]
 fn writing_outside_the_profile_or_the_match_is_a_finding() -> Result<()> {
     needs_root!();
     let lab = Lab::new()?;

@@ -1,6 +1,6 @@
 //! What a function does to the packets that go through it.
 
-use weir_wire::Ranges;
+use weir_wire::{Ranges, Tuple};
 
 use crate::{Field, Fields};
 
@@ -71,6 +71,17 @@ impl Profile {
 }
 
 impl Scope {
+    /// A protocol without ports is in it if any of its services is.
+    pub fn may_contain(&self, tuple: &Tuple) -> bool {
+        let protocol = u128::from(tuple.protocol) << 16;
+        let port = u128::from(if self.of_replies { tuple.src_port } else { tuple.dst_port });
+        let (first, last) =
+            if tuple.has_ports() { (protocol | port, protocol | port) } else { (protocol, protocol | 0xffff) };
+        self.src.as_ref().is_none_or(|src| src.contains(tuple.src.bits()))
+            && self.dst.as_ref().is_none_or(|dst| dst.contains(tuple.dst.bits()))
+            && self.service.as_ref().is_none_or(|all| all.list().iter().any(|one| one.0 <= last && first <= one.1))
+    }
+
     /// Those that it tests.
     pub fn fields(&self) -> Fields {
         self.tests().into_iter().filter(|(_, values)| values.is_some()).fold(Fields::NONE, |all, (own, _)| all | own)

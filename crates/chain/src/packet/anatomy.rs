@@ -92,6 +92,10 @@ impl Anatomy {
         self.end as usize
     }
 
+    pub fn is_tagged(&self) -> bool {
+        self.tags > 0
+    }
+
     pub fn is_ip(&self) -> bool {
         matches!(self.network, Network::V4 | Network::V6)
     }

@@ -4,7 +4,7 @@ use std::hash::{BuildHasher, Hasher};
 
 use foldhash::SharedSeed;
 use foldhash::quality::SeedableRandomState;
-use weir_wire::numbers::{ether, ip};
+use weir_wire::numbers::{ether, ip, tcp};
 
 use super::anatomy::{Anatomy, MACS, Network, Transport};
 use crate::{Field, Fields};
@@ -62,6 +62,11 @@ impl<'a> View<'a> {
     /// None are set if it is not TCP.
     pub fn tcp_flags(self) -> u8 {
         if self.anatomy.transport == Transport::Tcp { self.value(Field::L4Flags).number as u8 } else { 0 }
+    }
+
+    /// A reset or an ICMP error, with which any function may turn a packet down.
+    pub fn is_refusal(self) -> bool {
+        self.anatomy.is_icmp_error() || self.tcp_flags() & tcp::RST != 0
     }
 
     /// Whether it is of a kind that a host sends unasked: ARP, neighbour and router discovery, MLD or IGMP.

@@ -163,14 +163,7 @@ impl Course {
 impl Step {
     /// Whether the packet may be in the function's scope.
     pub fn concerns(&self, tuple: &Tuple) -> bool {
-        let scope = &self.profile.scope;
-        let protocol = u128::from(tuple.protocol) << 16;
-        let port = u128::from(if scope.of_replies { tuple.src_port } else { tuple.dst_port });
-        let (first, last) =
-            if tuple.has_ports() { (protocol | port, protocol | port) } else { (protocol, protocol | 0xffff) };
-        scope.src.as_ref().is_none_or(|src| src.contains(tuple.src.bits()))
-            && scope.dst.as_ref().is_none_or(|dst| dst.contains(tuple.dst.bits()))
-            && scope.service.as_ref().is_none_or(|all| all.list().iter().any(|one| one.0 <= last && first <= one.1))
+        self.profile.scope.may_contain(tuple)
     }
 }
 

@@ -3,8 +3,6 @@
 //! It may be a packet that was changed in a field of its digest. Otherwise the function has made it, and it goes
 //! through the rest of the chain of the connection that it most likely belongs to, to that connection's exit.
 
-use weir_wire::numbers::tcp;
-
 use super::connections::{Place, name};
 use super::ends::is_for_group;
 use super::gates::{Gate, Trace};
@@ -14,7 +12,7 @@ use super::versions::Seen;
 use super::{Offence, Outbox, Steering};
 use crate::Field::*;
 use crate::Fields;
-use crate::packet::{Anatomy, View, route};
+use crate::packet::{Anatomy, route};
 
 /// What tells packets apart. Two that differ in more than one of these respects are not the same packet.
 const RESPECTS: [Fields; 3] =
@@ -48,7 +46,7 @@ impl Steering {
             let is_near = RESPECTS.iter().filter(|respect| respect.meets(changed)).count() <= 1
                 && !changed.has(IpProto)
                 && !(changed.has(IpSrc) && changed.has(IpDst))
-                && is_refusal(frame.view()) == is_refusal(input);
+                && frame.view().is_refusal() == input.is_refusal();
             is_near.then(|| (changed.iter().count(), visit.number, id))
         };
         frame.anatomy.is_ip().then(|| self.candidates(gate).filter_map(distance).min()).flatten().map(|(.., id)| id)
@@ -85,7 +83,7 @@ impl Steering {
         let at = match named {
             Some(own) => gate.trail.iter().position(|trace| Some(trace.connection) == self.connections[own].token),
             None if is_chatter(frame) => return None,
-            None if is_refusal(frame.view()) && answered().is_some() => return answered(),
+            None if frame.view().is_refusal() && answered().is_some() => return answered(),
             None => (0..gate.trail.len()).rev().max_by_key(|&at| likeness(&gate.trail[at], frame)),
         };
         let trace = at.map(|at| gate.trail[at]);
@@ -105,7 +103,7 @@ impl Steering {
         let course = chain.courses[side].clone();
         let Some(node) = course.node_of(function) else { return false };
         // Made of a mirrored copy, it would slip past the functions that had the other copies.
-        if self.now < mirrored_until && sequenced_until <= self.now && !is_refusal(frame.view()) {
+        if self.now < mirrored_until && sequenced_until <= self.now && !frame.view().is_refusal() {
             self.catch(function, Offence::Adds, None, out);
             return false;
         }
@@ -122,11 +120,6 @@ impl Steering {
         self.scratch = bytes;
         is_sent
     }
-}
-
-/// A reset or an ICMP error, with which any function may turn a packet down.
-fn is_refusal(frame: View) -> bool {
-    frame.anatomy.is_icmp_error() || frame.tcp_flags() & tcp::RST != 0
 }
 
 /// What a function's own network stack says on its links.

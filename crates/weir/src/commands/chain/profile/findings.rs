@@ -109,7 +109,7 @@ impl Findings {
         if probe.frame.anatomy.reach(headers).has(Field::Payload) {
             changes = changes - Field::Payload.into();
         }
-        if (probe.result.is_none() || !changes.is_empty()) && !is_within(scope, &probe.connection) {
+        if (probe.result.is_none() || !changes.is_empty()) && !scope.may_contain(&probe.connection) {
             self.trespass.get_or_insert(probe.connection);
         }
         let way = &mut self.ways[probe.side];
@@ -132,13 +132,6 @@ impl Findings {
             self.addresses.extend(result.anatomy.connection().map(|connection| connection.src_ip()));
         }
     }
-}
-
-/// `connection` is as its client has it.
-pub fn is_within(scope: &Scope, connection: &Tuple) -> bool {
-    let service = u128::from(connection.protocol) << 16 | u128::from(connection.dst_port);
-    let tests = [(&scope.src, connection.src.bits()), (&scope.dst, connection.dst.bits()), (&scope.service, service)];
-    tests.into_iter().all(|(set, value)| set.as_ref().is_none_or(|set| set.contains(value)))
 }
 
 fn describe(connection: &Tuple) -> String {

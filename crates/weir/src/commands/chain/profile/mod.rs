@@ -93,7 +93,10 @@ fn examine(args: &Args, subject: &Subject, recorded: Option<traffic::Script>, in
     let scope = declared.map(|profile| profile.scope.clone()).unwrap_or_default();
     let script = recorded.unwrap_or_else(|| traffic::make_up(&args.between, &scope));
     let log = observe::play(&mut rig, script)?;
-    ensure!(!log.probes.is_empty(), "there is no packet to send: they must be whole TCP, UDP or ICMP, and fit the MTU");
+    ensure!(
+        !log.probes.is_empty(),
+        "there is no packet to send: they must be whole TCP, UDP or ICMP with right checksums, and fit the MTU"
+    );
     if log.added == 0 && log.probes.iter().all(|probe| probe.result.is_none()) {
         let hint = if subject.macs.is_some() { "routes for the packets' addresses" } else { "`macs` if it routes" };
         bail!("none of {} packets came through the function within {timeout:?}: it needs {hint}", log.probes.len());

@@ -13,7 +13,6 @@ use weir_chain::{Fields, Scope};
 use weir_wire::numbers::ip;
 use weir_wire::{Editor, Frame, Headers, Meta, Tuple};
 
-use super::findings::is_within;
 use super::rig::{Arrival, Rig, Specimen};
 use super::traffic::{Script, Step};
 
@@ -22,6 +21,8 @@ const SIDE_BY_SIDE: usize = 64;
 const RECENT: usize = 3 * SIDE_BY_SIDE;
 /// A conversation that has lost so many is given up.
 const MOST_LOST: usize = 3;
+/// An arrival that differs from a probe in no more fields is that probe, even if it looks like an answer to another.
+const NEAR: usize = 2;
 const MOST_STRAYS: usize = 4;
 const MOST_SAMPLES: usize = 64;
 const TIME_LIMIT: Duration = Duration::from_secs(60);
@@ -44,7 +45,7 @@ pub struct Log {
     pub probes: Vec<Probe>,
     /// Packets that came out beyond one for each that went in, or that resemble none.
     pub added: u64,
-    /// Packets that it sent back to the sender.
+    /// Resets and ICMP errors that it sent back to the sender.
     pub answers: u64,
     pub left_out: u64,
 }
@@ -142,7 +143,10 @@ impl Log {
         let usable =
             |probe: &&Probe| probe.side == side && probe.stray_of.is_none() && !probe.frame.anatomy.is_icmp_error();
         let candidates: Vec<_> = passed.filter(usable).collect();
-        let rank = |probe: &Probe| (is_within(scope, &probe.connection), probe.connection.protocol == ip::UDP);
+        // A bridge's firewall lets tagged packets by unseen.
+        let rank = |Probe { connection, frame, .. }: &Probe| {
+            (scope.may_contain(connection), !frame.anatomy.is_tagged(), connection.protocol == ip::UDP)
+        };
         let best = candidates.iter().map(|probe| rank(probe)).max();
         let mut chosen: Vec<&Probe> = Vec::new();
         for probe in candidates.into_iter().filter(|probe| Some(rank(probe)) == best) {
@@ -176,18 +180,13 @@ impl Log {
     }
 
     fn round(&mut self, rig: &mut Rig, probes: Vec<Probe>) -> Result<()> {
-        let (first, answers) = (self.probes.len(), self.answers);
+        let first = self.probes.len();
         for probe in probes {
             rig.send(probe.side, &rig.dressed(probe.side, &probe.frame))?;
             self.probes.push(probe);
         }
         let is_over = |log: &Self| log.probes[first..].iter().all(|probe| probe.result.is_some());
-        self.listen(rig, Instant::now() + rig.timeout, first, is_over)?;
-        if self.probes.get(first).is_some_and(|probe| probe.stray_of.is_some()) {
-            // A switch never gives the function a stray, so how it refuses one does not count.
-            self.answers = answers;
-        }
-        Ok(())
+        self.listen(rig, Instant::now() + rig.timeout, first, is_over)
     }
 
     /// The probes before `first` are overdue.
@@ -227,9 +226,12 @@ impl Log {
         let is_answered = |probe: &Probe| {
             probe.side == side && probe.result.is_none() && probe.frame.anatomy.connection() == answered
         };
-        let is_forwarded = nearest.is_some_and(|(_, probe)| probe.result.is_none() && distance(probe, &frame) <= 2);
-        if !is_forwarded && recent().any(|(_, probe)| is_answered(probe)) {
-            return self.answers += 1;
+        let is_forwarded = nearest.is_some_and(|(_, probe)| probe.result.is_none() && distance(probe, &frame) <= NEAR);
+        match recent().find(|(_, probe)| !is_forwarded && is_answered(probe)) {
+            // A switch gives the function no strays, so what it says to one does not count.
+            Some((_, probe)) if probe.stray_of.is_some() => return,
+            Some(_) if frame.view().is_refusal() => return self.answers += 1,
+            _ => {}
         }
         let Some((at, _)) = nearest else { return self.added += 1 };
         let probe = &mut self.probes[at];

@@ -5,14 +5,15 @@ use std::path::Path;
 
 use anyhow::Result;
 use weir_wire::numbers::{ip, tcp};
-use weir_wire::{Headers, Meta, Packet, Tuple, checksum};
+use weir_wire::{Headers, Tuple, checksum};
 
 use super::rig::Specimen;
-use super::traffic::{Script, Step};
+use super::traffic::{MACS, Script, Step};
 use crate::commands::replay::files::{Captures, Progress};
 
 /// Of a longer capture, only the start is read.
 const MOST_PACKETS: u64 = 10_000;
+const FIRST_USER_PORT: u16 = 1024;
 
 pub fn read(path: &Path) -> Result<Script> {
     let mut captures = Captures::open(&[path.into()])?;
@@ -45,7 +46,7 @@ fn usable(bytes: &[u8]) -> Option<Specimen> {
 }
 
 /// `places` has each conversation's number under its client's tuple. The client is who speaks first.
-fn add(script: &mut Script, places: &mut HashMap<Tuple, usize>, frame: Specimen) -> Option<()> {
+fn add(script: &mut Script, places: &mut HashMap<Tuple, usize>, mut frame: Specimen) -> Option<()> {
     let tuple = frame.anatomy.connection()?;
     let known = [tuple, tuple.reversed()].iter().zip(0..).find_map(|(tuple, side)| Some((*places.get(tuple)?, side)));
     let (place, side) = known.or_else(|| {
@@ -54,14 +55,18 @@ fn add(script: &mut Script, places: &mut HashMap<Tuple, usize>, frame: Specimen)
             (*places.entry(tuple).or_insert(script.conversations.len() - 1), 0)
         })
     })?;
+    // A station that is a client here and a server there would be on both sides of a learning bridge.
+    frame.bytes[..12].copy_from_slice([MACS[1 - side], MACS[side]].as_flattened());
     script.conversations[place].push(Step { side, frame });
     Some(())
 }
 
+/// For the first packet that is seen of a connection.
 fn is_answer(frame: &Specimen, tuple: &Tuple) -> bool {
-    let Headers { layout, key } = &Headers::of_bytes(&frame.bytes);
-    let segment =
-        Packet { bytes: &frame.bytes, meta: &Meta::default(), key, layout }.tcp().map(|segment| segment.flags);
-    let accepts = segment.is_some_and(|flags| flags & (tcp::SYN | tcp::ACK) == tcp::SYN | tcp::ACK);
-    accepts || frame.anatomy.is_icmp_error() || tuple.is_icmp() && tuple.dst_port != 0
+    match frame.view().tcp_flags() & (tcp::SYN | tcp::ACK) {
+        tcp::SYN => false,
+        flags if flags & tcp::SYN != 0 || frame.anatomy.is_icmp_error() => true,
+        _ if tuple.is_icmp() => tuple.dst_port != 0,
+        _ => tuple.src_port < FIRST_USER_PORT && tuple.dst_port >= FIRST_USER_PORT,
+    }
 }

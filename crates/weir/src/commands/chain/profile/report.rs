@@ -117,9 +117,11 @@ fn notes(findings: &Findings) -> Vec<String> {
     let notes = [
         packets(findings.added)
             .map(|count| format!("It sent {count} of its own making, so changes and drops above may be wrong.")),
-        packets(findings.answers).map(|count| format!("It answered the sender with {count}.")),
+        packets(findings.answers).map(|count| format!("It sent a reset or an ICMP error back for {count}.")),
         packets(late).map(|count| format!("{count} came after the timeout, and so may others that count as dropped.")),
-        packets(findings.left_out).map(|count| format!("{count} could not be sent.")),
+        packets(findings.left_out).map(|count| {
+            format!("It was not given {count}: odd, cut off, badly summed, too long, or without a request.")
+        }),
         findings.unsupported.map(|version| {
             format!("It passed no {version}. If it will never get any, choose addresses with --between.")
         }),

@@ -16,7 +16,7 @@ const ENDS: [[IpAddr; 2]; 2] = [
     [IpAddr::V4(Ipv4Addr::new(198, 18, 0, 1)), IpAddr::V4(Ipv4Addr::new(198, 19, 0, 1))],
     [IpAddr::V6(Ipv6Addr::new(0x2001, 2, 0, 0, 0, 0, 0, 1)), IpAddr::V6(Ipv6Addr::new(0x2001, 2, 0, 1, 0, 0, 0, 1))],
 ];
-const MACS: [Mac; 2] = [[2, 0, 0, 0, 0xc0, 1], [2, 0, 0, 0, 0xc0, 2]];
+pub const MACS: [Mac; 2] = [[2, 0, 0, 0, 0xc0, 1], [2, 0, 0, 0, 0xc0, 2]];
 const TCP_PORTS: [u16; 6] = [22, 23, 25, 80, 443, 445];
 const UDP_PORTS: [u16; 4] = [53, 123, 443, 5001];
 /// Of a function's own `match`, so many ranges of services are tried.
