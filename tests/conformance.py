@@ -16,6 +16,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -126,6 +127,19 @@ def run_shards(waiting: list[list[Case]], weir: Path, logs: Path, budget: int) -
             shard.process.kill()
 
 
+@contextmanager
+def processors_awake() -> Iterator[None]:
+    """A processor that has gone idle wakes the tester late. These loops give way to any other work."""
+    loop = ["setpriv", "--pdeathsig", "KILL", "chrt", "--idle", "0", "sh", "-c", "while :; do :; done"]
+    spinners = [subprocess.Popen(["taskset", "--cpu-list", str(cpu), *loop]) for cpu in os.sched_getaffinity(0)]
+    try:
+        yield
+    finally:
+        for spinner in spinners:
+            spinner.kill()
+            spinner.wait()
+
+
 def score(cases: list[Case], weir: Path, logs: Path, is_serial: bool) -> int:
     processors = len(os.sched_getaffinity(0))
     quick = [case for case in cases if not case.streams()]
@@ -161,6 +175,8 @@ def be_shard(weir: Path) -> None:
         sys.exit("conformance: a shard runs only in namespaces of its own")
     # The tester paces its packets by sleeping, and sends too few if it is woken late.
     os.nice(-10)
+    # epoll would round each sleep up to a millisecond.
+    os.environ["EVENTLET_HUB"] = "selects"
     # The kernel's own neighbour discovery would be taken for the packets of a case.
     Path("/proc/sys/net/ipv6/conf/default/disable_ipv6").write_text("1")
     links = ["link set lo up"]
@@ -212,7 +228,8 @@ def main() -> int:
         parser.error("no case matches the filter")
 
     shutil.rmtree(logs, ignore_errors=True)
-    passed = score(cases, weir, logs, arguments.serial)
+    with processors_awake():
+        passed = score(cases, weir, logs, arguments.serial)
     needed = PASS_MARK if len(cases) == ALL_CASES else len(cases)
     print(f"{passed} of {len(cases)} cases pass; {needed} must. The logs are in {logs}")
     return 0 if passed >= needed else 1

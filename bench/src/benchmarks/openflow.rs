@@ -112,6 +112,8 @@ impl Session {
     fn round_trip(&mut self) -> Result<f64> {
         self.controller.send(addition(Match::default(), port::CONTROLLER))?;
         self.controller.barrier()?;
+        // Open vSwitch answers a barrier while its cache may still drop the packet.
+        thread::sleep(REST / 2);
         let (began, mut trips, [near, far]) = (Instant::now(), Vec::new(), &self.sockets);
         let (target, actions) = (far.local_addr()?, WireAction::raise_all(&[Action::Output(2)]));
         while began.elapsed() < TURN {

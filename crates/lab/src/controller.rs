@@ -2,6 +2,7 @@
 
 use std::io::{Read, Write};
 use std::net::{Ipv4Addr, TcpListener, TcpStream};
+use std::time::Instant;
 
 use anyhow::{Context, Result, bail, ensure};
 use weir_openflow::message::{Body, Hello, Message, frame};
@@ -75,6 +76,7 @@ impl Controller {
 
     /// The next message that is no echo request. Those are answered.
     pub fn receive(&mut self) -> Result<Message> {
+        let began = Instant::now();
         loop {
             let Some(bytes) = frame(&self.input[self.start..]).map_err(anyhow::Error::msg)? else {
                 self.input.drain(..std::mem::take(&mut self.start));
@@ -86,6 +88,7 @@ impl Controller {
             self.start += bytes.len();
             match Message::decode(bytes).map_err(anyhow::Error::msg)? {
                 Message { xid, body: Body::EchoRequest(data), .. } => {
+                    ensure!(began.elapsed() < PATIENCE, "the switch has sent nothing but echo requests");
                     self.send_bytes(&encoded([Message::new(xid, Body::EchoReply(data))])?)?
                 }
                 message => return Ok(message),
