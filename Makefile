@@ -12,19 +12,20 @@ BENCH_PACKAGES := $(DEMO_PACKAGES) ethtool iperf3 iputils-ping nftables openvswi
 	openssl librte-mempool-ring23 librte-net-null23 librte-net-pcap23
 GUEST_PACKAGES := $(TEST_PACKAGES) kmod qemu-system-x86
 FUZZ_PACKAGES := $(BUILD_PACKAGES) g++
-LINT_PACKAGES := $(FUZZ_PACKAGES) $(PYTHON_PACKAGES) node-typescript shellcheck
+LINT_PACKAGES := $(BUILD_PACKAGES) $(PYTHON_PACKAGES) node-typescript shellcheck
 
 # The property tests try the same cases every time, unless given another seed.
 export PROPTEST_RNG_SEED ?= 1
 
 # Most tests wait for the kernel or a peer more than they compute.
-export RUST_TEST_THREADS ?= $(shell echo $$(($$(nproc) + 3)))
+export RUST_TEST_THREADS ?= $(shell echo $$(($$(nproc) + 1)))
 
-TEST = $(CARGO) test --profile checked --locked --workspace --exclude weir-fuzz
+# The same for the tests and for clippy, which then share the build scripts' work.
+CHECKED = --profile checked --locked --workspace --no-default-features
 TEST_IN_GUEST = WEIR_NO_SKIP=1 RUST_TEST_THREADS=1 $(CARGO) test --profile checked --locked --no-fail-fast -p weir -p weir-datapath \
 	--config 'target."cfg(unix)".runner = ["$(CURDIR)/scripts/on-debian-kernel"]'
 
-.PHONY: build demo test test-debian-kernel conformance bench fuzz lint rust
+.PHONY: build demo test-programs test test-debian-kernel conformance bench fuzz lint rust
 
 build: rust
 	@scripts/need-packages $(BUILD_PACKAGES)
@@ -34,10 +35,13 @@ demo: rust
 	@scripts/need-packages $(DEMO_PACKAGES)
 	$(CARGO) run --release --locked -p weir -- demo
 
-test: rust
-	@scripts/need-packages $(TEST_PACKAGES)
-	@scripts/python-tools & $(TEST) --no-run; built=$$?; wait $$! && exit $$built
-	$(TEST) --no-fail-fast
+test-programs: rust
+	@scripts/need-packages $(BUILD_PACKAGES)
+	@scripts/need-packages $(TEST_PACKAGES) && scripts/python-tools & \
+		$(CARGO) test $(CHECKED) --no-run; built=$$?; wait $$! && exit $$built
+
+test: test-programs
+	scripts/run-tests $(CARGO) test $(CHECKED)
 
 test-debian-kernel: rust
 	@scripts/need-packages $(GUEST_PACKAGES)
@@ -62,7 +66,7 @@ fuzz: rust
 lint: rust
 	@scripts/need-packages $(LINT_PACKAGES)
 	$(CARGO) fmt --all --check
-	$(CARGO) clippy --profile checked --locked --workspace --all-targets -- -D warnings
+	nice $(CARGO) clippy $(CHECKED) --all-targets -- -D warnings
 	tsc --project crates/weir/page
 	shellcheck .ci/run $(filter-out %.txt,$(wildcard scripts/*))
 	@scripts/python-tools
