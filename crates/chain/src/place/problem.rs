@@ -23,7 +23,8 @@ impl Resource {
         match self {
             Self::Cpus => format!("{} CPU{}", amount as f64 / 1000.0, if amount == 1000 { "" } else { "s" }),
             Self::Memory => {
-                let units = [("TB", 1e12), ("GB", 1e9), ("MB", 1e6), ("kB", 1e3)];
+                let units =
+                    [("TB", 40), ("GB", 30), ("MB", 20), ("KB", 10)].map(|(unit, bits)| (unit, (1u64 << bits) as f64));
                 let (unit, size) = units.into_iter().find(|&(_, size)| amount as f64 >= size).unwrap_or(("B", 1.0));
                 format!("{} {unit}", (amount as f64 / size * 1000.0).round() / 1000.0)
             }

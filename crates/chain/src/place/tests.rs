@@ -4,7 +4,7 @@ use super::search::Layout;
 use super::*;
 use crate::{Body, Chain, Function, Instance, Profile, Server};
 
-const GB: u64 = 1_000_000_000;
+const GB: u64 = 1 << 30;
 
 /// On a line, 100 µs apart.
 fn servers(cpus: &[f64]) -> Vec<Server> {

@@ -1,6 +1,8 @@
 //! `weir chain plan`: which functions of each chain run side by side, and why.
 
 mod layout;
+mod paste;
+mod placement;
 mod report;
 mod svg;
 mod text;
@@ -46,7 +48,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let plans: Vec<_> = catalog.chains.iter().map(|chain| load::chains::plans(catalog, chain, args.overhead)).collect();
     let shown = catalog.chains.iter().zip(&plans).filter(|(chain, _)| is_wanted(&chain.name));
     let chains = shown.map(|(chain, plans)| (&*chain.name, ChainReport::of(catalog, chain, plans, args.overhead)));
-    let report = Report { chains: chains.collect() };
+    let graphs: Vec<_> = plans.iter().map(|[requests, _]| requests.graph.clone()).collect();
+    let placement = placement::Report::of(catalog, &graphs).with_context(|| path.to_string())?;
+    let report = Report { chains: chains.collect(), placement };
     if let Some(path) = &args.svg {
         std::fs::write(path, svg::draw(&report)).with_context(|| format!("cannot write {}", load::shown(path)))?;
     }

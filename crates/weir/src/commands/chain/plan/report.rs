@@ -12,6 +12,9 @@ use crate::load::chains::{Overhead, OverheadSource};
 #[derive(Serialize)]
 pub struct Report<'a> {
     pub chains: IndexMap<&'a str, ChainReport<'a>>,
+    /// Of all chains, since they share functions and servers.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub placement: Option<super::placement::Report<'a>>,
 }
 
 #[derive(Serialize)]

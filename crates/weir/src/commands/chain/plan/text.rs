@@ -19,7 +19,7 @@ pub fn write(report: &Report, out: &mut dyn Write) -> io::Result<()> {
         }
         advice(&chain.advice).iter().try_for_each(|line| writeln!(out, "  {line}"))?;
     }
-    Ok(())
+    report.placement.iter().try_for_each(|placement| write!(out, "{placement}"))
 }
 
 fn table(way: &Way, out: &mut dyn Write) -> io::Result<()> {
