@@ -18,7 +18,7 @@ use super::sieve::Expected;
 use crate::packet::route::Envelope;
 
 const MAX_NAMES: usize = 16;
-const MAX_TRANSLATIONS: usize = 8;
+const MAX_TRANSLATIONS: usize = 16;
 
 /// How long a connection is kept in silence: unanswered or closed, answered, and open TCP.
 const LIFETIMES: [u64; 3] = [60 * SECOND, 600 * SECOND, 24 * 3600 * SECOND];
@@ -51,8 +51,7 @@ pub struct Connection {
     /// The Ethernet source of its requests.
     pub requester: Option<Mac>,
     names: Vec<Name>,
-    /// The tuples that went into functions, by gate, and those that came out.
-    translations: Vec<(Id, Tuple, Tuple)>,
+    translations: Vec<(Id, Tuple)>,
     life: Life,
 }
 
@@ -76,7 +75,6 @@ pub struct Way {
     pub exits: Vec<Exit>,
     /// What it had before it went into a function that routes.
     pub envelope: Option<Envelope>,
-    pub in_sequence_until: u64,
 }
 
 pub struct Seating {
@@ -94,18 +92,6 @@ impl Connection {
         &mut self.seats[at]
     }
 
-    pub fn translation(&self, gate: Id, tuple: &Tuple) -> Option<Tuple> {
-        self.translations.iter().find(|known| (known.0, &known.1) == (gate, tuple)).map(|known| known.2)
-    }
-
-    pub fn set_translation(&mut self, gate: Id, tuple: &Tuple, to: Option<Tuple>) {
-        if self.translation(gate, tuple) != to {
-            self.translations.retain(|known| (known.0, &known.1) != (gate, tuple));
-            self.translations.truncate(MAX_TRANSLATIONS - 1);
-            self.translations.splice(..0, to.map(|to| (gate, *tuple, to)));
-        }
-    }
-
     /// Whether it began with this tuple, as a client's.
     pub fn began_as(&self, tuple: &Tuple) -> bool {
         self.names.first() == Some(&(Place::Client, *tuple))
@@ -118,6 +104,8 @@ pub struct Connections {
     by_token: HashMap<u64, Id>,
     /// With each, whether replies that have it are claimed.
     by_name: HashMap<Name, (Id, bool)>,
+    /// For a gate and a tuple that went in: the tuple that came out, and the connection that keeps this in mind.
+    translations: HashMap<(Id, Tuple), (Tuple, Id)>,
     /// Both sorts of list begin with the one that has been silent longest.
     classes: [List; LIFETIMES.len()],
     by_class: Links,
@@ -175,9 +163,11 @@ impl Connections {
         while let Some(name) = self[id].names.pop() {
             self.unname(id, &name);
         }
+        while let Some(key) = self[id].translations.pop() {
+            self.forget_translation(id, &key);
+        }
         let connection = &mut self.all[id];
         connection.seats.drain(..).for_each(|mut seat| instances.hold(&mut seat.instance, None));
-        connection.translations.clear();
         connection.token.take().map(|token| self.by_token.remove(&token));
         let Life { source, class, .. } = connection.life;
         self.by_class.remove(&mut self.classes[class], id);
@@ -225,6 +215,32 @@ impl Connections {
                 let oldest = self[id].names.remove(1);
                 self.unname(id, &oldest);
             }
+        }
+    }
+
+    pub fn translation(&self, gate: Id, tuple: &Tuple) -> Option<Tuple> {
+        self.translations.get(&(gate, *tuple)).map(|&(translated, _)| translated)
+    }
+
+    /// With None, it is not known any more.
+    pub fn set_translation(&mut self, id: Id, key: (Id, Tuple), translated: Option<Tuple>) {
+        let Some(translated) = translated else {
+            self.translations.remove(&key);
+            return;
+        };
+        self.translations.insert(key, (translated, id));
+        if !self[id].translations.contains(&key) {
+            self[id].translations.push(key);
+            if self[id].translations.len() > MAX_TRANSLATIONS {
+                let oldest = self[id].translations.remove(0);
+                self.forget_translation(id, &oldest);
+            }
+        }
+    }
+
+    fn forget_translation(&mut self, id: Id, key: &(Id, Tuple)) {
+        if self.translations.get(key).is_some_and(|&(_, keeper)| keeper == id) {
+            self.translations.remove(key);
         }
     }
 

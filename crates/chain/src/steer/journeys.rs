@@ -194,6 +194,15 @@ impl Journeys {
         self[id].progress.is_in_lane = true;
     }
 
+    /// A packet that is first heard of after a later one may have been overtaken already.
+    pub fn catch_up(&mut self, id: Id) {
+        if let Some(behind) = self.order.next(id).map(|behind| &self[behind]) {
+            let Progress { done, overtaken, .. } = behind.progress;
+            let passed = each(done).fold(done | overtaken, |all, node| all | behind.node(node).ancestors);
+            self.excuse(id, self[id].progress.awaited & passed);
+        }
+    }
+
     pub fn has_turn(&self, id: Id, duty: Duties) -> bool {
         for ahead in std::iter::successors(self.ahead_of(id), |&ahead| self.ahead_of(ahead)).map(|id| &self[id]) {
             // After a reload, the same node may be another function.
@@ -211,16 +220,15 @@ impl Journeys {
     pub fn overtake(&mut self, id: Id, node: usize) {
         let passed = self[id].node(node).ancestors | 1 << node;
         let mut next = self.ahead_of(id);
-        while let Some(ahead) = next.filter(|&ahead| !has(self[ahead].progress.done, node)) {
+        while let Some(ahead) = next {
             next = self.ahead_of(ahead);
-            let journey = &mut self[ahead];
-            let is_inside = has(journey.progress.inside, node) && !journey.is_waited_for_in(node);
-            let missed = journey.progress.awaited & passed | u64::from(is_inside) << node;
-            if let Some(first) = each(missed).next() {
-                journey.progress.overtaken |= missed;
-                journey.progress.excused |= onwards(first);
-                self.make_way(ahead);
+            let journey = &self[ahead];
+            // That one has excused the rest, when it came by the same way.
+            if has(journey.progress.done, node) && journey.ticket.is_parallel == self[id].ticket.is_parallel {
+                return;
             }
+            let is_inside = has(journey.progress.inside, node) && !journey.is_waited_for_in(node);
+            self.excuse(ahead, journey.progress.awaited & passed | u64::from(is_inside) << node);
         }
     }
 
@@ -242,6 +250,14 @@ impl Journeys {
                 self.lanes.remove(&key);
             }
             self[id].progress.is_in_lane = false;
+        }
+    }
+
+    fn excuse(&mut self, id: Id, missed: Nodes) {
+        if let Some(first) = each(missed).next() {
+            self[id].progress.overtaken |= missed;
+            self[id].progress.excused |= onwards(first);
+            self.make_way(id);
         }
     }
 

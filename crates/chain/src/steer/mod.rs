@@ -102,6 +102,8 @@ const LIMITS: Limits = Limits { packets: (1 << 16, 1 << 13), connections: (1 << 
 
 /// How many fragmented datagrams have their ports remembered.
 const DATAGRAMS: usize = 1024;
+/// How many lanes are remembered to be in sequence.
+const LANES: usize = 4096;
 
 /// All frames that it is given are finished ones, with no offload left to do, and [`Meta::time`] is its clock.
 pub struct Steering {
@@ -133,6 +135,8 @@ pub struct Steering {
     connections: Connections,
     /// A digest of a datagram's addresses and identifier, and its ports.
     datagrams: Vec<(u64, [u16; 2])>,
+    /// A lane that spans servers and has had a packet in sequence, and until when it stays so.
+    in_sequence: Vec<(u64, u64)>,
     last_entry: LastEntry,
     sieve: Option<Arc<Sieve>>,
     scratch: Vec<u8>,
@@ -165,6 +169,7 @@ impl Steering {
             versions: Versions::default(),
             connections: Connections::default(),
             datagrams: vec![Default::default(); DATAGRAMS],
+            in_sequence: vec![Default::default(); LANES],
             last_entry: LastEntry::default(),
             sieve: None,
             scratch: Vec::new(),

@@ -52,17 +52,11 @@ impl Steering {
         let (Some(&gate_id), frame) = (self.gate_of.get(&ports[1 - side]), &self.versions[input]) else { return true };
         let (function, is_blind) = (self.gates[gate_id].function, journey.course.is_blind(node));
         let mut visit = Visit { journey: id, node, gate: gate_id, ..Visit::default() };
-        if !is_blind {
-            let digest = self.digest(gate_id, self.gates[gate_id].writes, frame.view());
-            let expected = self.connections[connection].translation(gate_id, &frame.tuple);
-            visit.digest = expected.map_or(digest, |tuple| self.with_tuple(digest, &tuple));
-            let is_behind_others = !is_released && !self.visits.with(visit.digest).held.is_empty();
-            if is_behind_others || self.must_wait(&visit) {
-                self.visits.hold(visit);
-                self.journeys[id].progress.held |= 1 << node;
-                self.functions[function].counters.held += u64::from(!is_released);
-                return false;
-            }
+        if !is_blind && !self.may_go_in(&mut visit, is_released) {
+            self.visits.hold(visit);
+            self.journeys[id].progress.held |= 1 << node;
+            self.functions[function].counters.held += u64::from(!is_released);
+            return false;
         }
 
         let (to, meta) = match seat.site {
@@ -110,6 +104,10 @@ impl Steering {
 
     /// A frame has come out of a function by `port`.
     pub(super) fn take_back(&mut self, gate: Id, port: u32, bytes: &[u8], out: &mut Outbox) {
+        if let Some(visit) = self.oldest_if_unchanged(gate, bytes) {
+            let input = &self.versions[self.input_id(&self.visits[visit])];
+            return self.come_back(visit, &Seen { bytes, anatomy: input.anatomy, tuple: input.tuple }, true, out);
+        }
         let frame = self.read(bytes);
         if let Some(answer) = self.gates[gate].routes.then(|| route::answer(frame.view())).flatten() {
             out.send(Destination::Port(port), self.meta(), &answer);
@@ -177,11 +175,22 @@ impl Steering {
     }
 
     pub(super) fn input_of(&self, visit: &Visit) -> View<'_> {
-        self.versions[self.journeys[visit.journey].inputs.0[visit.node]].view()
+        self.versions[self.input_id(visit)].view()
     }
 
     pub(super) fn tuple_of(&self, visit: &Visit) -> Tuple {
-        self.versions[self.journeys[visit.journey].inputs.0[visit.node]].tuple
+        self.versions[self.input_id(visit)].tuple
+    }
+
+    fn input_id(&self, visit: &Visit) -> Id {
+        self.journeys[visit.journey].inputs.0[visit.node]
+    }
+
+    /// Most packets come back in order and as they were, and then need no parsing and no digest.
+    fn oldest_if_unchanged(&self, gate: Id, bytes: &[u8]) -> Option<Id> {
+        let gate = &self.gates[gate];
+        let oldest = gate.inside.first.filter(|&id| !gate.routes && !self.is_overtaken(id))?;
+        (self.input_of(&self.visits[oldest]).bytes == bytes).then_some(oldest)
     }
 
     fn end_visit(&mut self, id: Id) -> Visit {
@@ -195,9 +204,8 @@ impl Steering {
     fn note_translation(&mut self, visit: &Visit, translated: Option<Tuple>) {
         let (tuple, journey, gate) = (self.tuple_of(visit), &self.journeys[visit.journey], visit.gate);
         let (connection, Gate { function, side, writes, .. }) = (journey.connection, &self.gates[gate]);
-        if self.connections[connection].token == Some(journey.ticket.connection) {
-            let translated = translated.filter(|_| writes.meets(Fields::TUPLE));
-            self.connections[connection].set_translation(gate, &tuple, translated);
+        if writes.meets(Fields::TUPLE) && self.connections[connection].token == Some(journey.ticket.connection) {
+            self.connections.set_translation(connection, (gate, tuple), translated);
             if let Some(translated) = translated {
                 self.note_name(connection, *function, 1 - side, &translated.reversed());
             }
@@ -205,7 +213,7 @@ impl Steering {
     }
 
     /// A packet with this tuple goes into a function, so what the function makes of it can be traced to its connection.
-    fn note_name(&mut self, connection: Id, function: usize, side: usize, tuple: &Tuple) {
+    pub(super) fn note_name(&mut self, connection: Id, function: usize, side: usize, tuple: &Tuple) {
         let name = name(Place::Into(function as u32, side as u8), tuple, side);
         if !self.connections[connection].began_as(&name.1) {
             self.connections.name(connection, name, false);
@@ -248,6 +256,23 @@ impl Steering {
     fn is_overtaken(&self, visit: Id) -> bool {
         let Visit { journey, node, .. } = self.visits[visit];
         has(self.journeys[journey].progress.overtaken, node)
+    }
+
+    /// Gives a visit the digest under which it goes in or, if this is false, under which it is held.
+    fn may_go_in(&self, visit: &mut Visit, is_released: bool) -> bool {
+        let (writes, tuple) = (self.gates[visit.gate].writes, self.tuple_of(visit));
+        visit.digest = self.digest(visit.gate, writes, self.input_of(visit));
+        if let Some(translated) =
+            self.connections.translation(visit.gate, &tuple).filter(|_| writes.meets(Fields::TUPLE))
+        {
+            // Its connection may have packets inside from before that was known.
+            let earlier = self.visits.with(visit.digest).inside.last;
+            if earlier.is_some_and(|id| self.tuple_of(&self.visits[id]) == tuple) && self.must_wait(visit) {
+                return false;
+            }
+            visit.digest = self.with_tuple(visit.digest, &translated);
+        }
+        (is_released || self.visits.with(visit.digest).held.is_empty()) && !self.must_wait(visit)
     }
 
     /// Whether a packet that it must not be taken for is in the function. Those inside are all alike, so one will do.

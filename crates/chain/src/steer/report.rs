@@ -136,7 +136,7 @@ counters! {
         evicted,
         hops_sent,
         hops_received,
-        /// Frames from another server that were malformed, or did not fit this one's chains.
+        /// Frames from another server that were malformed, did not fit this one's chains, or found no room.
         hops_refused,
     }
     ChainCounters {

@@ -105,9 +105,7 @@ impl Steering {
         };
         is_from_sender.then_some(())?;
         let known = self.spanning.get(&ticket.identity()).copied().filter(|_| !is_finished);
-        let Some(id) = known.map_or_else(|| self.adopt(label, &frame, out), |id| Some(Some(id)))? else {
-            return Some(());
-        };
+        let id = known.or_else(|| self.adopt(label, &frame, out))?;
 
         let journey = &mut self.journeys[id];
         (is_finished || has(journey.progress.awaited, node) && journey.ticket.hosts[node] == sender).then_some(())?;
@@ -122,14 +120,15 @@ impl Steering {
         } else if self.has_room_for_results() {
             let version = self.keep(id, &frame, label.writers);
             self.finish(id, node, version);
+            self.journeys.catch_up(id);
         } else {
             self.lose(id, node, |counters| &mut counters.overflowed);
         }
         Some(())
     }
 
-    /// Makes a record of another server's journey. The outer None refuses it, and the inner has had no room for it.
-    fn adopt(&mut self, label: &Label, frame: &Seen, out: &mut Outbox) -> Option<Option<Id>> {
+    /// Makes a record of another server's journey.
+    fn adopt(&mut self, label: &Label, frame: &Seen, out: &mut Outbox) -> Option<Id> {
         let (mut ticket, is_finished) = (label.ticket, label.node == label.exit);
         let is_server =
             |&host: &u8| host == self.here || self.setup.peers.iter().any(|peer| peer.server == host.into());
@@ -153,9 +152,7 @@ impl Steering {
         if is_finished {
             (ticket.start, ticket.hosts) = (0, [self.here; MAX_NODES]);
         }
-        let (chain, before) = (course.chain, self.chains[course.chain].counters.overflowed);
-        let id = self.admit(course, ticket, connection, frame);
-        (id.is_some() || self.chains[chain].counters.overflowed > before).then_some(id)
+        self.admit(course, ticket, connection, frame)
     }
 
     /// The course that a label means. Tells the server at which the packet started if it should not have sent that.

@@ -79,7 +79,8 @@ impl Steering {
     fn follow_trail(&mut self, id: Id, frame: &Seen) -> Option<Id> {
         let gate = &self.gates[id];
         let answered = || self.with_name(gate, 1 - gate.side, frame);
-        let named = self.with_name(gate, gate.side, frame);
+        let has_gone_so = |&id: &Id| self.connections[id].ways[gate.side].ending.is_some();
+        let named = self.with_name(gate, gate.side, frame).filter(has_gone_so);
         let at = match named {
             Some(own) => gate.trail.iter().position(|trace| Some(trace.connection) == self.connections[own].token),
             None if is_chatter(frame) => return None,
@@ -96,6 +97,19 @@ impl Steering {
         connection
     }
 
+    /// A tuple that a blind function makes keeps its first connection, and so its instances further on, for as long as
+    /// the guesses lead the same way.
+    fn settle(&mut self, id: Id, guess: Id, frame: &Seen) -> Id {
+        let (gate, all) = (&self.gates[id], &self.connections);
+        let way = |id: Id| (all[id].chain, all[id].ways[gate.side].ending, &all[id].ways[gate.side].exits);
+        let first = self.with_name(gate, 1 - gate.side, frame).filter(|&first| way(first) == way(guess));
+        first.unwrap_or_else(|| {
+            let Gate { function, side, .. } = self.gates[id];
+            self.note_name(guess, function, 1 - side, &frame.tuple.reversed());
+            guess
+        })
+    }
+
     /// False if the packet goes no further.
     fn originate(&mut self, gate: Id, connection: Id, frame: &Seen, out: &mut Outbox) -> bool {
         let Gate { function, side, routes, mirrored_until, sequenced_until, .. } = self.gates[gate];
@@ -107,10 +121,11 @@ impl Steering {
             self.catch(function, Offence::Adds, None, out);
             return false;
         }
+        let envelope = ways[side].envelope.or_else(|| Some(ways[1 - side].envelope?.reversed()));
+        let connection = if course.is_blind(node) { self.settle(gate, connection, frame) } else { connection };
         if !routes {
             return self.set_out(course, connection, node, frame).is_some();
         }
-        let envelope = ways[side].envelope.or_else(|| Some(ways[1 - side].envelope?.reversed()));
         let mut bytes = std::mem::take(&mut self.scratch);
         bytes.clear();
         let is_sent = envelope.is_some_and(|envelope| route::undress(frame.view(), &envelope, &mut bytes)) && {

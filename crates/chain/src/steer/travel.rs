@@ -9,7 +9,7 @@ use super::instances::{Route, Seat, Site};
 use super::journeys::{Ending, Ticket, hand_to, onwards};
 use super::list::Id;
 use super::versions::{Seen, Writers};
-use super::{ChainCounters, Outbox, Steering};
+use super::{ChainCounters, LANES, Outbox, Steering};
 use crate::{Field, Fields};
 
 /// The counter for one way of losing a packet.
@@ -25,21 +25,19 @@ impl Steering {
         let hosts = self.choose_hosts(&course, connection, start, ending);
 
         let may_be_parallel = course.is_parallel && self.chains[course.chain].demotion.is_none();
-        let way = &mut self.connections[connection].ways[side];
+        let lane = self.hash((frame.tuple, course.detour, start));
+        let in_sequence = &mut self.in_sequence[lane as usize % LANES];
         // A function that rewrites headers rewrites those that an ICMP error quotes, which are its payload.
         let quotes = frame.anatomy.reach(course.writes - Field::Payload.into()).has(Field::Payload);
         let is_mergeable = frame.anatomy.is_mergeable() && !quotes && (start == 0 || course.is_blind(start));
-        let is_parallel = may_be_parallel && is_mergeable && way.in_sequence_until <= self.now;
+        let is_parallel = may_be_parallel && is_mergeable && (in_sequence.0 != lane || in_sequence.1 <= self.now);
         if !is_parallel && course.is_parallel && hosts[start..=course.exit()].iter().any(|&host| host != here) {
             // Another server cannot know of a packet that is still on its longer way, and would let later ones pass it.
-            way.in_sequence_until = self.now.saturating_add(course.patience);
+            *in_sequence = (lane, self.now.saturating_add(course.patience));
         }
         self.chains[course.chain].counters.sequenced += u64::from(may_be_parallel && !is_parallel && start == 0);
 
         self.serial += 1;
-        // Whose packet a function has made is a guess, and its order must not hang on that.
-        let lane =
-            if start == 0 { self.hash((token, course.detour)) } else { self.hash((frame.tuple, course.detour, start)) };
         let ticket = Ticket { serial: self.serial, connection: token, lane, start, is_parallel, ending, hosts };
         let id = self.admit(course, ticket, connection, frame)?;
         let version = self.keep(id, frame, Writers::default());
@@ -197,7 +195,9 @@ impl Steering {
                 let journey = &mut self.journeys[id];
                 let (patience, progress) = (journey.course.patience, journey.progress);
                 journey.due = self.now.saturating_add(patience);
-                if journey.moved_at.saturating_add(patience) <= self.now && progress.inside == 0 {
+                // One that only waits for its turn outlasts the packet that it waits for.
+                let wait = patience.saturating_mul(1 + u64::from(progress.awaited == 0));
+                if journey.moved_at.saturating_add(wait) <= self.now && progress.inside == 0 {
                     journey.progress.awaited = 0;
                     self.lose(id, 0, |counters| &mut counters.abandoned);
                 }

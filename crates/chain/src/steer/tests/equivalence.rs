@@ -143,9 +143,8 @@ fn compare(seed: u64, servers: usize) -> bool {
     let profiles: Vec<Profile> = (0..rng.usize(2..=6)).map(|_| random_profile(rng)).collect();
     let build = || -> (Vec<_>, Vec<_>) { profiles.iter().zip(0..).map(|(profile, at)| model(profile, at)).unzip() };
     let ((mut plain, plain_states), (mut parts, states)) = (build(), build());
-    let most_instances = if profiles.iter().all(Profile::can_be_paired) { 2 } else { 1 };
     for part in &mut parts {
-        part.servers = (0..rng.usize(1..=most_instances)).map(|_| rng.usize(..servers)).collect();
+        part.servers = (0..rng.usize(1..=2)).map(|_| rng.usize(..servers)).collect();
         if part.function.profile.writes.is_empty() && rng.u8(..4) == 0 {
             part.function.body = Body::BuiltIn { ports: [0; 2] };
         }
@@ -160,6 +159,9 @@ fn compare(seed: u64, servers: usize) -> bool {
     let connection = |side: usize, packet: &Model| (side, [packet.src, packet.dst][side].port() as u8);
     for _ in 0..40 {
         let (side, packet) = (usize::from(rng.u8(..3) == 0), random_packet(rng));
+        // A server that first sees a connection's reply chooses instances, which its first request would then change.
+        let port = packet.src.port() + if side == 1 && ends[1] != 0 { 8 } else { 0 };
+        let packet = Model { src: SocketAddr::new(packet.src.ip(), port), ..packet };
         let packet = if side == 1 { packet.reversed() } else { packet };
         let exit = if ends[1] == 0 { [SERVERS, CLIENTS][side] } else { TRUNK + ends[1 - side] as u32 };
         rig.enter(ends[side], Detour::new(1, side == 1), &packet.bytes(), exit);
@@ -188,7 +190,7 @@ fn compare(seed: u64, servers: usize) -> bool {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: ProptestConfig::default().cases / 4, max_shrink_iters: 0, failure_persistence: None, ..ProptestConfig::default() })]
+    #![proptest_config(ProptestConfig { cases: 64, max_shrink_iters: 0, failure_persistence: None, ..ProptestConfig::default() })]
 
     #[test]
     fn on_one_switch_the_plan_gives_what_the_sequence_does(seed: u64) {

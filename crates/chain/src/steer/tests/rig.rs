@@ -248,8 +248,8 @@ impl Rig {
 
     /// Waits until no packet is in a chain, and takes those that have left.
     pub fn settle(&mut self) -> Vec<Left> {
-        for _ in 0..2000 {
-            self.wait(TIMEOUT);
+        for round in 0..100 {
+            self.wait(TIMEOUT << round.min(5));
             if self.flying.is_empty() && self.switches.iter().all(|switch| switch.journeys.count() == 0) {
                 assert!(self.switches.iter().all(|it| it.versions.used + it.charged.0 + it.spanning.len() == 0));
                 return std::mem::take(&mut self.left);

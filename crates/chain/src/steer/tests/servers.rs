@@ -140,7 +140,7 @@ fn another_server_cannot_choose_an_exit_or_send_a_result_twice() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: ProptestConfig::default().cases / 8, ..ProptestConfig::default() })]
+    #![proptest_config(ProptestConfig::with_cases(32))]
 
     #[test]
     fn damaged_frames_reach_no_other_port_and_leave_nothing_behind(steps in prop::collection::vec(any::<u8>(), ..800)) {
