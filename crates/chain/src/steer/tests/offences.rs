@@ -7,13 +7,15 @@ use super::rig::*;
 use crate::Field::*;
 use crate::{Failure, Profile, Scope};
 
-fn liar(profile: Profile, change: fn(Model) -> Model) -> Part {
+type Change = fn(Model) -> Model;
+
+fn liar(profile: Profile, change: Change) -> Part {
     part(profile, move |_, packet| Some(change(packet)))
 }
 
 #[test]
 fn an_unannounced_write_is_named_and_traffic_goes_on() {
-    let changes: [(&str, fn(Model) -> Model); 4] = [
+    let changes: [(&str, Change); 4] = [
         ("ip.ttl", |packet| Model { ttl: 1, ..packet }),
         ("payload", |packet| Model { payload: [&packet.payload[..], b"!"].concat(), ..packet }),
         ("ip.src, l4.src", |packet| Model { src: (PUBLIC, 5000).into(), ..packet }),
