@@ -10,7 +10,7 @@ use std::num::NonZeroU16;
 
 use foldhash::HashMap;
 use weir_wire::fragment::{Fragment, Head};
-use weir_wire::{Address, Checksum, Field, Meta, Packet, Reassembled, Tunnel, Tuple};
+use weir_wire::{Address, Checksum, Detour, Field, Meta, Packet, Reassembled, Tunnel, Tuple};
 
 use crate::{NEVER, Reason, SECOND};
 
@@ -29,6 +29,8 @@ struct Name {
     in_port: u32,
     tunnel: Tunnel,
     vlan: u16,
+    /// A datagram counts as having passed a chain only if all of it has.
+    passed: Detour,
 }
 
 #[derive(Default)]
@@ -87,7 +89,8 @@ impl Fragments {
         // IPv6 takes the protocol from the first fragment alone.
         let tuple = Tuple { protocol: if tuple.v6 { 0 } else { tuple.protocol }, ..tuple };
         let vlan = packet.key.get(Field::VlanTci) as u16 & 0xfff;
-        let name = Name { tuple, id: fragment.id, in_port: packet.meta.in_port, tunnel: packet.meta.tunnel, vlan };
+        let Meta { in_port, tunnel, passed, .. } = *packet.meta;
+        let name = Name { tuple, id: fragment.id, in_port, tunnel, vlan, passed };
         let datagram = self.datagrams.entry(name).or_insert_with(|| {
             self.arrivals += 1;
             self.by_age.insert((now + TIMEOUT, self.arrivals), name);

@@ -153,7 +153,11 @@ impl<R: Recorder> Run<'_, '_, R> {
 
     fn judgement(&self, verdict: Option<Pronounced>, party: Option<Party>) -> Judgement {
         let flow = self.flow(verdict).map(|flow| &self.pipeline.rules()[flow as usize]);
-        let Link { sender, receiver, vlan } = verdict.map_or_else(|| self.link(), |verdict| verdict.link);
+        let unruled = || {
+            let link = self.link();
+            Link { sender: Whereabouts { port: Some(self.entrance()), ..link.sender }, ..link }
+        };
+        let Link { sender, receiver, vlan } = verdict.map_or_else(unruled, |verdict| verdict.link);
         let (client, server) =
             if party.is_some_and(|party| party.is_reply) { (receiver, sender) } else { (sender, receiver) };
         let (outcome, reason, detector) = self.outcome(verdict);

@@ -7,7 +7,7 @@ use std::net::{IpAddr, SocketAddr};
 
 use weir_wire::build::{Draft, Mac};
 use weir_wire::numbers::tcp::{ACK, RST};
-use weir_wire::{Editor, Frame, Meta, Packet, Tunnel, Tuple};
+use weir_wire::{Detour, Editor, Frame, Meta, Packet, Tunnel, Tuple};
 
 use super::copies::Flood;
 use super::{Mode, Recorder, Run, Stop};
@@ -50,10 +50,10 @@ impl<R: Recorder> Run<'_, '_, R> {
         &self.state.refusals.link
     }
 
-    /// Likewise, without the tunnel and the queue that actions have chosen.
+    /// Likewise, without the tunnel, the queue and the chain that actions have chosen.
     pub(super) fn arrival_meta(&mut self) -> Meta {
         self.keep_link();
-        Meta { tunnel: self.state.refusals.tunnel, queue: DEFAULT_QUEUE, ..self.frame.meta }
+        Meta { tunnel: self.state.refusals.tunnel, queue: DEFAULT_QUEUE, detour: Detour::default(), ..self.frame.meta }
     }
 
     /// The action.

@@ -93,6 +93,8 @@ fn all_of_a_connection_takes_the_chain_and_replies_take_it_in_reverse() {
             assert_eq!(rig.ways(Meta { passed, ..from(2) }, &udp(SERVER, CLIENT).finish()), "-");
         }
         assert_eq!(rig.way(2, udp(SERVER, CLIENT)), "<web");
+        let pieces = fragment::split(&udp(SERVER, CLIENT).payload(&[0; 2000]).finish(), 1200, 2);
+        assert_eq!([rig.ways(from(2), &pieces[0]), rig.ways(Meta { passed, ..from(2) }, &pieces[1])], ["", ""]);
     }
 }
 
