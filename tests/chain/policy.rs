@@ -1,10 +1,17 @@
 //! Chains in the commands that read policies.
 
+use std::net::{IpAddr, Ipv4Addr};
+
+use anyhow::{Context, Result};
 use serde_json::json;
 use weir_capture::{Format, Writer};
+use weir_lab::function::Function;
+use weir_lab::traffic::{echo, expect, udp_socket};
+use weir_lab::{Lab, Weir, needs_root, output_of, wait_until};
 use weir_wire::build::Draft;
 
-use crate::desk::Desk;
+use crate::desk::{Desk, WEIR};
+use crate::live::{BULK, PATIENT, functions, watching};
 
 const POLICY: &str = "\
 version: 1
@@ -51,7 +58,8 @@ fn trace_names_the_chain_and_its_functions() {
     let (desk, trace) = (desk(), "trace --policy p.yaml in_port=1,udp,nw_src=10.0.0.1,nw_dst=203.0.113.1");
     let text = desk.weir(trace).success();
     assert!(text.ends_with("forwarded to port 2 if the chain `web` [fw, words, nat] passes it\n"), "{text}");
-    let report = desk.weir(&format!("{trace} --ct-state est,rpl --json")).json();
+    let reply = "trace --policy p.yaml in_port=2,udp,nw_src=203.0.113.1,nw_dst=10.0.0.1";
+    let report = desk.weir(&format!("{reply} --ct-state est,rpl --json")).json();
     let step = report["steps"].as_array().unwrap().iter().find(|step| step["step"] == "chain").unwrap();
     assert_eq!(
         (&step["reverse"], &step["chain"]),
@@ -59,7 +67,7 @@ fn trace_names_the_chain_and_its_functions() {
     );
 
     desk.write("p.flows", desk.weir("compile p.yaml").success());
-    let text = desk.weir(&trace.replace("--policy p.yaml", "--flows p.flows")).success();
+    let text = desk.weir("trace --flows p.flows in_port=1,out_port=2,udp,nw_src=10.0.0.1").success();
     assert!(text.contains(&format!("there is no chain {}", step["id"])), "{text}");
 }
 
@@ -95,4 +103,50 @@ fn replay_runs_built_in_functions_and_names_the_others() {
     assert_eq!((&report["forwarded"], &report["drops"]), (&json!(1), &json!({"sec_dpi": 1})));
     assert_eq!(report["functions_not_run"], json!(["fw", "nat"]));
     assert!(desk.weir("replay c.pcap --policy p.yaml").success().contains("runs no outside function (fw, nat)"));
+}
+
+#[test]
+fn functions_work_behind_either_nat_and_the_running_switch_explains_them() -> Result<()> {
+    needs_root!();
+    let public = Ipv4Addr::new(198, 18, 0, 100);
+    for is_own_nat in [true, false] {
+        let lab = Lab::new()?;
+        let (client, server) = (lab.host(1)?, lab.host(2)?);
+        let (function, kind, nat) = if is_own_nat {
+            // It passes a reply only if that has the tuple which it saw in the request.
+            let rules = format!("ip saddr != {public} ct state != established drop");
+            let nat = format!("nat: [{{ from: {}, source: {public} }}]", client.ipv4);
+            (Function::firewall(&lab.switch, "f", &rules)?, "stateful-firewall", nat)
+        } else {
+            (Function::nat(&lab.switch, "f", public)?, "nat", String::new())
+        };
+        let sections = [
+            "version: 1\nports: { a: { interface: p1 }, b: { interface: p2 } }",
+            "inspect: { words: { patterns: { patterns: words.txt, policy: discard } } }",
+            &functions(&[("f", &function, &format!("kind: {kind}, {PATIENT}"))]),
+            &nat,
+            "chains: { web: [f, words] }\nrules: [{ name: out, from: { port: a }, chain: web, action: allow }]",
+        ];
+        lab.write("p.yaml", sections.join("\n"))?;
+        lab.write("words.txt", "/etc/passwd\n")?;
+        let weir = Weir::start(&lab, WEIR, "p.yaml --no-offload --workers 2")?;
+        watching(&weir, || {
+            assert_eq!(echo(&client, &server, server.ipv4, BULK)?, IpAddr::from(public));
+            let receiver = udp_socket(&server, server.ipv4, 9)?;
+            udp_socket(&client, client.ipv4, 23)?.send_to(b"/etc/passwd", (server.ipv4, 9))?;
+            udp_socket(&client, client.ipv4, 24)?.send_to(b"/etc/hosts", (server.ipv4, 9))?;
+            expect(&receiver, 0, b"/etc/hosts")?;
+
+            let says = |command: &str, words: &str| {
+                let output = || output_of(&mut weir.command(command)).unwrap_or_default();
+                wait_until(&format!("`{command}` says {words}"), || output().contains(words)).with_context(output)
+            };
+            let (from, to) = (client.ipv4, server.ipv4);
+            says(&format!("why {from} {to} tcp"), "chain    `web` [f, words]")?;
+            says(&format!("why {from} {to} tcp/1"), "through the chain `web` [f, words]")?;
+            says(&format!("trace in_port=1,udp,nw_src={from},nw_dst={to}"), "chain: `web` [f, words]")?;
+            says("learn", "chain: web")
+        })?;
+    }
+    Ok(())
 }
