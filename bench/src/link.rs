@@ -72,11 +72,15 @@ impl Link {
 
     /// What the server receives of one TCP connection. With both ends on one core, the scheduler's choices do not decide it.
     pub fn gigabits(&self) -> Result<f64> {
+        self.gigabits_from(&self.client)
+    }
+
+    pub fn gigabits_from(&self, client: &Host) -> Result<f64> {
         let (server, seconds) = (self.server.ipv4, TURN.as_secs());
         let options =
             format!("--time {seconds} --affinity {0},{0} --connect-timeout 3000 --json", machine::cores()?[0]);
         let line = format!("timeout 20 iperf3 --client {server} {options}");
-        let report: serde_json::Value = serde_json::from_str(&self.client.run(&line)?)?;
+        let report: serde_json::Value = serde_json::from_str(&client.run(&line)?)?;
         let rate = report["end"]["sum_received"]["bits_per_second"].as_f64().filter(|&rate| rate > 0.0);
         Ok(rate.with_context(|| format!("iperf3 moved no data: {}", report["error"]))? / 1e9)
     }

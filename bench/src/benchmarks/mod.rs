@@ -1,5 +1,6 @@
 //! The benchmarks, by name.
 
+mod chain;
 mod dpi;
 mod kernel;
 mod live;
@@ -59,6 +60,8 @@ pub enum Benchmark {
     Openflow,
     /// Guaranteed rates, beside a flood and as connections change queues, against HTB
     Queues,
+    /// Planned service chains against their sequential forms
+    Chain,
 }
 
 impl Benchmark {
@@ -81,6 +84,7 @@ impl Benchmark {
             Self::Live => live::run(rig),
             Self::Kernel => kernel::run(rig, FIREWALL_RULES),
             Self::Queues => queues::run(rig),
+            Self::Chain => chain::run(rig),
         }
     }
 }
