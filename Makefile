@@ -5,11 +5,11 @@ CARGO ?= cargo
 BUILD_PACKAGES := clang gcc libc6-dev libelf-dev libpcap-dev libpcre2-dev libvectorscan-dev pkg-config zlib1g-dev
 DEMO_PACKAGES := $(BUILD_PACKAGES) iproute2
 PYTHON_PACKAGES := gcc python3-dev python3-venv
-TEST_PACKAGES := $(DEMO_PACKAGES) $(PYTHON_PACKAGES) mininet curl ethtool iputils-ping nftables openssl \
+TEST_PACKAGES := $(DEMO_PACKAGES) $(PYTHON_PACKAGES) mininet curl ethtool iputils-ping nftables openssl tcpdump \
 	openvswitch-switch python3-prometheus-client python3-jsonschema python3-yaml nfdump busybox-static \
 	chromium chromium-driver
 BENCH_PACKAGES := $(DEMO_PACKAGES) ethtool iperf3 iputils-ping nftables openvswitch-switch openvswitch-switch-dpdk \
-	openssl librte-mempool-ring23 librte-net-null23 librte-net-pcap23
+	openssl tcpdump librte-mempool-ring23 librte-net-null23 librte-net-pcap23
 GUEST_PACKAGES := $(TEST_PACKAGES) kmod qemu-system-x86
 FUZZ_PACKAGES := $(BUILD_PACKAGES) g++
 LINT_PACKAGES := $(BUILD_PACKAGES) $(PYTHON_PACKAGES) node-typescript shellcheck

@@ -13,6 +13,7 @@ use weir_lab::{Process, is_root, needs_root, output_of};
 
 const FLOWS: &str = include_str!("../examples/demo/office.flows");
 const POLICY: &str = include_str!("../examples/demo/weir.yaml");
+const CHAIN: &str = include_str!("../examples/demo/chain.yaml");
 const STEPS: [&str; 5] = ["web", "lateral", "scan", "payload", "flood"];
 const NOBODY: u32 = 65534;
 
@@ -162,9 +163,60 @@ fn ctrl_c_leaves_nothing_behind() -> Result<()> {
 }
 
 #[test]
+fn the_chain_tour_tells_its_story() -> Result<()> {
+    needs_root!();
+    let stage = Stage::new("live")?;
+    let text = output_of(stage.demo().arg("chain"))?;
+    for expected in [
+        "$ weir chain plan weir.yaml",
+        "was called from 198.18.0.100",
+        "saw no connection on port 23",
+        "GET /login?password=sesame",
+        "raised \"password in a URL\" about 198.18.0.1,",
+        "ip.tos",
+        "All 8 steps passed.",
+    ] {
+        assert!(text.contains(expected), "no {expected:?} in:\n{text}");
+    }
+    stage.assert_nothing_is_left()
+}
+
+/// The NAT now comes before the functions that watch, and before the firewall on the other switch, which fails open.
+#[test]
+fn the_chain_tour_fails_on_a_chain_in_the_wrong_order() -> Result<()> {
+    needs_root!();
+    let stage = Stage::new("live")?;
+    let policy = CHAIN.replace("[fw, tcpdump, ids, nat]", "[tcpdump, nat, ids, fw]");
+    fs::write(stage.directory.path().join("own"), policy.replace("firewall,", "firewall, on_failure: open,"))?;
+    let output = stage.demo().args(["chain", "--policy", "own", "--json"]).output()?;
+    let report: Value = serde_json::from_slice(&output.stdout).with_context(|| format!("{output:?}"))?;
+    let failed = report["steps"].as_array().context("no steps")?.iter().filter(|step| step["passed"] != true);
+    let failed: Vec<_> = failed.map(|step| &step["name"]).collect();
+    assert_eq!(failed, ["firewall", "findings", "one-way", "fail-closed"], "{report:#}");
+    assert_eq!(output.status.code(), Some(1));
+    Ok(())
+}
+
+#[test]
+fn the_chain_tour_says_what_it_lacks() -> Result<()> {
+    let refusal = |command: &mut Command| -> Result<String> {
+        let output = command.output()?;
+        assert_eq!((output.status.code(), &output.stdout[..]), (Some(2), &b""[..]), "{output:?}");
+        Ok(String::from_utf8(output.stderr)?)
+    };
+    let mut stage = Stage::new("replay")?;
+    assert!(refusal(stage.demo().arg("chain"))?.contains("needs root"));
+    assert!(refusal(stage.demo().args(["chain", "--flows", "/dev/null"]))?.contains("takes no --flows"));
+    needs_root!();
+    stage.mode = "live";
+    let message = refusal(stage.demo().arg("chain").env("PATH", stage.directory.path()))?;
+    assert!(message.contains("ip, nft, tcpdump") && message.contains("iproute2 nftables tcpdump"), "{message}");
+    Ok(())
+}
+
+#[test]
 fn other_tours_are_refused_by_name() -> Result<()> {
     for (tour, message) in [
-        ("chain", "the chain demo is not supported yet"),
         ("fabric", "the fabric demo is not supported yet"),
         ("wan", "the wan demo is not supported yet"),
         ("lan", "there is no demo named \"lan\""),

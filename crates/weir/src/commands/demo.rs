@@ -10,10 +10,10 @@ use crate::load::Source;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Reserved for other tours, and parsed only to be refused with a reason
-    #[arg(hide = true)]
+    /// `chain` shows service chains of real functions across two switches. It needs root, nftables and tcpdump
     tour: Option<String>,
-    /// Put your own policy through the last five steps, such as a changed copy of examples/demo/weir.yaml
+    /// Put your own policy through the last five steps, such as a changed copy of examples/demo/weir.yaml; or through
+    /// all the steps of `chain`, such as one of examples/demo/chain.yaml
     #[arg(long, value_name = "FILE", conflicts_with = "flows")]
     policy: Option<PathBuf>,
     /// The same for a flow file, such as a changed copy of examples/demo/office.flows
@@ -25,13 +25,15 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    match args.tour.as_deref() {
-        Some(tour @ ("chain" | "fabric" | "wan")) => bail!("the {tour} demo is not supported yet; try `weir demo`"),
+    let tour = match args.tour.as_deref() {
+        None => demo::run,
+        Some("chain") if args.flows.is_some() => bail!("the chain demo takes no --flows: only a policy has chains"),
+        Some("chain") => demo::chain::run,
+        Some(tour @ ("fabric" | "wan")) => bail!("the {tour} demo is not supported yet; try `weir demo`"),
         Some(tour) => bail!("there is no demo named {tour:?}; try `weir demo`"),
-        None => {}
-    }
+    };
     let interrupt = Interrupt::catch()?;
-    let passed = demo::run(args.policy.map(Source::Policy).or(args.flows.map(Source::Flows)), args.json, &interrupt);
+    let passed = tour(args.policy.map(Source::Policy).or(args.flows.map(Source::Flows)), args.json, &interrupt);
     interrupt.obey()?;
     Ok(if passed? { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

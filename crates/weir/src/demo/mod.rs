@@ -1,8 +1,10 @@
 //! The demo: a [`journey`] to a policy, and a [`story`] that tests it, told on a [`Network`] that is either [`live`] or [`recorded`].
 //!
 //! Both kinds run this same binary as a user would, and both report only what reached the hosts. Whether that is the
-//! right outcome is for the story to judge.
+//! right outcome is for the story to judge. [`chain`] is a tour of its own, and is always live.
 
+pub mod chain;
+mod hosts;
 mod interrupt;
 mod journey;
 mod live;
@@ -27,6 +29,19 @@ use rules::Rules;
 use screen::Screen;
 use story::Step;
 
+const DIAGRAM: &str = "
+    laptop --1--+------+--2-- web
+                | weir |
+  intruder --4--+------+--3-- db
+";
+
+const NEXT: [(&str, &str); 4] = [
+    ("See this with real hosts", "sudo weir demo"),
+    ("Change a rule, and see a step fail", "weir demo --policy examples/demo/weir.yaml"),
+    ("Learn a policy from a capture of your own", "weir learn CAPTURE"),
+    ("Write a first policy for this machine", "weir init"),
+];
+
 #[derive(Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
 enum Mode {
@@ -44,9 +59,13 @@ struct Report {
 /// Whether every step passed. All that it made is gone when it returns.
 pub fn run(given: Option<Source>, json: bool, interrupt: &Interrupt) -> Result<bool> {
     let screen = Screen::new(json);
-    let rules = Rules::prepare(given)?;
+    let rules = Rules::prepare(given, rules::WATCHING)?;
     let mode = possible_mode();
-    screen.opening(mode, &rules)?;
+    let setting = match mode {
+        Mode::Live => "four hosts in throwaway network namespaces, with `weir run` between them",
+        Mode::Replay => "four hosts in a generated capture, with `weir replay` judging each packet",
+    };
+    screen.opening("weir demo", setting, DIAGRAM, &rules)?;
     let mut network: Box<dyn Network> = match mode {
         Mode::Live => Box::new(Live::start(&rules, interrupt)?),
         Mode::Replay => Box::new(Recorded::new(&rules)),
@@ -59,8 +78,12 @@ pub fn run(given: Option<Source>, json: bool, interrupt: &Interrupt) -> Result<b
         screen.step(&step)?;
         steps.push(step);
     }
+    finish(&screen, mode, steps, &NEXT[usize::from(mode == Mode::Live)..])
+}
+
+fn finish(screen: &Screen, mode: Mode, steps: Vec<Step>, next: &[(&str, &str)]) -> Result<bool> {
     let report = Report { mode, passed: steps.iter().all(|step| step.passed), steps };
-    output::report(json, &report, |out| screen.closing(out, &report))?;
+    output::report(screen.silent, &report, |out| screen.closing(out, &report, next))?;
     Ok(report.passed)
 }
 

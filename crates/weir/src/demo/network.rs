@@ -1,6 +1,6 @@
 //! The hosts of the demo, and what they can do.
 
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
 use anyhow::Result;
@@ -47,6 +47,8 @@ pub struct Call<'a> {
 #[derive(Default)]
 pub struct Outcome {
     pub accepted: bool,
+    /// The client's address, as a real server saw it.
+    pub source: Option<IpAddr>,
     pub server_read: Vec<u8>,
     pub client_read: Vec<u8>,
 }

@@ -97,6 +97,7 @@ impl Network for Recorded<'_> {
         let read: Vec<_> = pieces.iter().take_while(|(time, _)| accepted && forwarded.contains(time)).collect();
         let answered = read.len() == pieces.len() && forwarded.contains(&answer);
         Ok(Outcome {
+            source: None,
             accepted,
             server_read: read.iter().flat_map(|(_, piece)| piece.iter().copied()).collect(),
             client_read: if answered { call.answer.into() } else { Vec::new() },

@@ -11,7 +11,7 @@ use weir_policy::{PortId, Site};
 use crate::load::{Loader, Source};
 
 /// What the switch starts with: everything passes, and is remembered.
-const WATCHING: &str = "version: 1\nmode: audit\n";
+pub const WATCHING: &str = "version: 1\nmode: audit\n";
 pub const REVIEWED: &str = include_str!("../../../../examples/demo/weir.yaml");
 const PATTERNS: &str = include_str!("../../../../examples/demo/attacks.txt");
 
@@ -26,11 +26,11 @@ pub struct Rules {
 }
 
 impl Rules {
-    /// The user's file, or else a policy that the demo rewrites as it goes.
-    pub fn prepare(given: Option<Source>) -> Result<Self> {
+    /// The user's file, or else a copy of this policy, which the demo may rewrite.
+    pub fn prepare(given: Option<Source>, policy: &str) -> Result<Self> {
         let scratch = tempfile::Builder::new().prefix("weir-demo-").tempdir().context("cannot create a directory")?;
         let own = scratch.path().join("weir.yaml");
-        fs::write(&own, WATCHING)?;
+        fs::write(&own, policy)?;
         fs::write(scratch.path().join("attacks.txt"), PATTERNS)?;
         let (is_given, mut source) = (given.is_some(), given.unwrap_or(Source::Policy(own)));
         // A wrong rule is better reported now than by a child process.

@@ -6,7 +6,7 @@ use anyhow::Result;
 use weir_openflow::printable;
 
 use super::story::{Check, Step};
-use super::{Mode, Report, Rules};
+use super::{Report, Rules};
 use crate::output;
 
 const BOLD: u8 = 1;
@@ -18,14 +18,8 @@ const WIDTH: usize = 100;
 /// Of a longer file, only the start is shown.
 const MAX_LINES: usize = 40;
 
-const DIAGRAM: &str = "
-    laptop --1--+------+--2-- web
-                | weir |
-  intruder --4--+------+--3-- db
-";
-
 pub struct Screen {
-    silent: bool,
+    pub silent: bool,
     colour: bool,
 }
 
@@ -36,14 +30,10 @@ impl Screen {
         Self { silent, colour: io::stdout().is_terminal() && !is_plain }
     }
 
-    pub fn opening(&self, mode: Mode, rules: &Rules) -> Result<()> {
-        let setting = match mode {
-            Mode::Live => "four hosts in throwaway network namespaces, with `weir run` between them",
-            Mode::Replay => "four hosts in a generated capture, with `weir replay` judging each packet",
-        };
+    pub fn opening(&self, title: &str, setting: &str, diagram: &str, rules: &Rules) -> Result<()> {
         let text = rules.text()?;
         self.show(|out| {
-            writeln!(out, "{}: {setting}\n{DIAGRAM}", self.paint(BOLD, "weir demo"))?;
+            writeln!(out, "{}: {setting}\n{diagram}", self.paint(BOLD, title))?;
             writeln!(out, "{}", self.paint(BOLD, &printable(&rules.name)))?;
             self.list(out, &text, true)
         })
@@ -71,7 +61,7 @@ impl Screen {
             step.checks.iter().try_for_each(|Check { passed, witness, saw, listing }| {
                 if let Some((command, output)) = listing {
                     writeln!(out, "   {}", self.paint(BOLD, &format!("$ {command}")))?;
-                    self.list(out, output, !command.starts_with("weir why"))?;
+                    self.list(out, output, command.starts_with("cat ") || command == "weir learn")?;
                 }
                 let mark = if *passed { self.paint(GREEN, "ok  ") } else { self.paint(RED, "FAIL") };
                 writeln!(out, "   {mark} {witness:9} {}", printable(saw))
@@ -79,21 +69,17 @@ impl Screen {
         })
     }
 
-    pub fn closing(&self, out: &mut dyn Write, report: &Report) -> io::Result<()> {
+    /// `next` has aims, each with a command.
+    pub fn closing(&self, out: &mut dyn Write, report: &Report, next: &[(&str, &str)]) -> io::Result<()> {
         let summary = match (report.steps.iter().filter(|step| !step.passed).count(), report.steps.len()) {
             (0, all) => self.paint(GREEN, &format!("All {all} steps passed.")),
             (failed, all) => self.paint(RED, &format!("{failed} of {all} steps failed.")),
         };
         let weir = std::env::args_os().next().map_or("weir".into(), |name| name.display().to_string());
         let weir = printable(&weir);
-        let next = [
-            ("See this with real hosts", format!("sudo {weir} demo")),
-            ("Change a rule, and see a step fail", format!("{weir} demo --policy examples/demo/weir.yaml")),
-            ("Learn a policy from a capture of your own", format!("{weir} learn CAPTURE")),
-            ("Write a first policy for this machine", format!("{weir} init")),
-        ];
         writeln!(out, "\n{summary} Next, in weir's source directory:")?;
-        for (aim, command) in &next[usize::from(report.mode == Mode::Live)..] {
+        for (aim, command) in next {
+            let command = command.replacen("weir", &weir, 1);
             writeln!(out, "   {}\n   {command}", self.paint(DIM, &format!("# {aim}")))?;
         }
         Ok(())

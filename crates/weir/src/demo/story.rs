@@ -64,8 +64,13 @@ impl Check {
 
 impl Scene {
     pub fn play(&self, network: &mut dyn Network, rules: &Rules) -> Result<Step> {
-        let checks = (self.act)(network, rules)?;
-        Ok(Step { name: self.name, passed: checks.iter().all(|check| check.passed), checks })
+        Ok(Step::new(self.name, (self.act)(network, rules)?))
+    }
+}
+
+impl Step {
+    pub fn new(name: &'static str, checks: Vec<Check>) -> Self {
+        Self { name, passed: checks.iter().all(|check| check.passed), checks }
     }
 }
 
@@ -186,6 +191,6 @@ fn read(bytes: &[u8]) -> String {
     String::from_utf8_lossy(bytes).lines().next().map_or("read nothing".into(), |line| format!("read {line:?}"))
 }
 
-fn text(value: &Value) -> &str {
+pub fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
 }
