@@ -170,7 +170,7 @@ impl Log {
             let frame = reply_to(&request, &real.frame);
             let is_new =
                 || self.probes.iter().all(|probe| probe.frame.anatomy.connection() != Some(request.reversed()));
-            is_new().then(|| Probe { frame, result: None, is_late: false, stray_of: Some(at), ..*real })
+            is_new().then_some(Probe { frame, result: None, is_late: false, stray_of: Some(at), ..*real })
         };
         let of_protocol = |protocol| {
             let probes = self.probes.iter().enumerate().filter(move |(_, probe)| probe.connection.protocol == protocol);
