@@ -398,7 +398,7 @@ fn a_reload_that_cannot_have_its_functions_changes_nothing() -> Result<()> {
     let weir = bench.start(&[PORTS, &functions(&[("mon", &watcher, READER)]), "chains: { c: [mon] }", RULES], "")?;
     let datagrams = bench.datagrams()?;
     for (keys, cause) in [
-        ("kind: ids", "ids"),
+        ("kind: ids", "has no `ports`, so the chain"),
         ("kind: ids, ports: [spare-a, lo]", "lo has the address 127.0.0.1"),
         ("kind: ids, ports: [free, used]", "p.yaml:3: used cannot lead to ids: used has the address 192.0.2.9"),
         ("kind: ids, ports: [spare-a, \"tap:spare-b\"]", "p.yaml:3: cannot open tap:spare-b for ids"),
