@@ -145,6 +145,7 @@ fn functions_work_behind_either_nat_and_the_running_switch_explains_them() -> Re
             says(&format!("why {from} {to} tcp"), "chain    `web` [f, words]")?;
             says(&format!("why {from} {to} tcp/1"), "through the chain `web` [f, words]")?;
             says(&format!("trace in_port=1,udp,nw_src={from},nw_dst={to}"), "chain: `web` [f, words]")?;
+            says("flows dump", ",reverse)")?;
             says("learn", "chain: web")
         })?;
     }

@@ -12,7 +12,7 @@ use crate::text::names::{Form, Name};
 use crate::text::widen_port;
 
 pub(super) const BASIC: u16 = 0x8000;
-/// No port can have a higher number, as in Open vSwitch.
+/// As in Open vSwitch, no port has a higher number, but for those of a chain's built-in functions.
 pub(super) const LAST_PORT: u32 = 0xfeff;
 
 /// A field's number, the bytes of its value, and its name.
@@ -179,7 +179,7 @@ impl WireField {
 
     /// Whether packets can come from this port.
     pub fn is_ingress(value: u128) -> bool {
-        matches!(value as u32, 0..=LAST_PORT | port::CONTROLLER..)
+        matches!(value as u32, 0..=LAST_PORT | port::FIRST_BUILT_IN..port::MAX | port::CONTROLLER..)
     }
 
     /// The bits of a slice where they lie in the value. None if they do not all lie in it.
