@@ -235,13 +235,16 @@ impl Watch {
         let bytes = match (router, self.proven) {
             (Some(router), Some(Kind::Expiring)) => prober.expiring(router, self.turn),
             (Some(router), None)
-                if !habits.is_opaque && (self.lost < MISSES || self.lost % 2 == 0 || self.address.is_none()) =>
+                if !habits.is_opaque
+                    && (self.lost < MISSES || self.lost.is_multiple_of(2) || self.address.is_none()) =>
             {
                 prober.expiring(router, self.turn)
             }
             (Some(router), _) => probe::question(prober.mac, router, self.address?),
             (None, Some(kind)) => probe::heartbeat(prober.mac, kind),
-            (None, None) => probe::heartbeat(prober.mac, if self.lost % 2 == 0 { Kind::Plain } else { Kind::Arp }),
+            (None, None) => {
+                probe::heartbeat(prober.mac, if self.lost.is_multiple_of(2) { Kind::Plain } else { Kind::Arp })
+            }
         };
         self.probes.add(now);
         self.turn = self.turn.wrapping_add(1);

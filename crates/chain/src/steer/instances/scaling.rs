@@ -38,14 +38,12 @@ pub fn decide(pool: &mut Pool, now: u64, changes: &mut Vec<Change>) {
 
     match lasting_pressure(pool, now) {
         Some(Pressure::High) if bring_in(pool, changes) => {}
-        Some(Pressure::High) => {
-            if pool.trend.last_exhausted.is_none_or(|last| now.saturating_sub(last) >= REMINDER) {
-                pool.trend.last_exhausted = Some(now);
-                changes.push(pool.change(What::Exhausted, None));
-            }
+        Some(Pressure::High) if pool.trend.last_exhausted.is_none_or(|last| now.saturating_sub(last) >= REMINDER) => {
+            pool.trend.last_exhausted = Some(now);
+            changes.push(pool.change(What::Exhausted, None));
         }
         Some(Pressure::Low) => drain(pool, changes),
-        None => {}
+        _ => {}
     }
 
     for index in 0..pool.members.len() {
