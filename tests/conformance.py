@@ -52,6 +52,10 @@ class Case:
     def rate(self) -> int:
         return max((stream.get("pktps", 1000) for stream in self.streams()), default=0)
 
+    def is_delicate(self) -> bool:
+        """It measures what exceeds a meter's rate, so the tester must send 95 % of its packets in time."""
+        return "DSCP_REMARK" in self.title and "dscp=" in self.content["description"]
+
     def patience(self) -> int:
         return CASE_PATIENCE + sum(int(stream.get("duration_time", 30)) for stream in self.streams())
 
@@ -93,7 +97,7 @@ class Shard:
 
 
 def cost_of(cases: list[Case]) -> int:
-    return UPKEEP + max(case.rate() for case in cases)
+    return sys.maxsize if any(case.is_delicate() for case in cases) else UPKEEP + max(case.rate() for case in cases)
 
 
 def read_cases() -> list[Case]:
@@ -144,7 +148,7 @@ def score(cases: list[Case], weir: Path, logs: Path, is_serial: bool) -> int:
     processors = len(os.sched_getaffinity(0))
     quick = [case for case in cases if not case.streams()]
     count = min(processors * QUICK_SHARDS, -(-len(quick) // 20))
-    measured = sorted((case for case in cases if case.streams()), key=Case.rate)
+    measured = sorted((case for case in cases if case.streams()), key=lambda case: cost_of([case]))
     done = missed = 0
     # Rates are measured once the quick cases, which take all the time that they can get, are over.
     phases = [
