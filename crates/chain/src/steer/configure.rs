@@ -11,7 +11,7 @@ use super::instances::Site;
 use super::list::List;
 use super::offences::Demotion;
 use super::{ChainCounters, ChainReport, FunctionCounters, FunctionStatus, Outbox, Report, Setup, Sieve, Steering};
-use crate::{Fields, Graph};
+use crate::{Failure, Fields, Graph};
 
 #[derive(Default)]
 pub struct ChainState {
@@ -44,6 +44,8 @@ pub struct FunctionState {
     pub position: Option<usize>,
     /// No instance names a server, so a connection stays with the one that it has begun on.
     pub is_anywhere: bool,
+    /// It holds for the packets that are on their way when the function is removed, too.
+    pub on_failure: Failure,
     pub counters: FunctionCounters,
 }
 
@@ -60,7 +62,7 @@ impl Steering {
         self.configure_gates(&functions);
 
         let catalog = &self.setup.catalog;
-        let chained = catalog.chains.iter().flat_map(|chain| &chain.functions);
+        let chained = catalog.chains.iter().filter(|chain| chain.is_used).flat_map(|chain| &chain.functions);
         let addresses: Ranges = chained.flat_map(|&at| catalog.functions[at].addresses.iter()).collect();
         let sieve = Sieve { addresses, expected: self.connections.expected.clone() };
         self.sieve = (!catalog.chains.is_empty()).then(|| Arc::new(sieve));
@@ -104,7 +106,7 @@ impl Steering {
                 self.functions.len() - 1
             });
             let state = &mut self.functions[place];
-            state.position = Some(position);
+            (state.position, state.on_failure) = (Some(position), function.on_failure);
             state.is_anywhere = function.instances().iter().all(|instance| instance.server.is_none());
             places.push(place);
         }

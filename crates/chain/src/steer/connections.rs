@@ -6,16 +6,16 @@ use std::ops::{Index, IndexMut};
 use std::sync::Arc;
 
 use foldhash::HashMap;
+use weir_wire::Tuple;
 use weir_wire::build::Mac;
 use weir_wire::numbers::{ip, tcp};
-use weir_wire::{Detour, Meta, Tuple};
 
 use super::course::SECOND;
 use super::instances::{InstanceId, Instances};
-use super::journeys::{Ending, Exit, SOURCES};
+use super::journeys::SOURCES;
 use super::list::{Id, Links, List, Slab};
 use super::sieve::Expected;
-use crate::packet::route::Envelope;
+use super::ways::{FormerWay, Way};
 
 const MAX_NAMES: usize = 16;
 const MAX_TRANSLATIONS: usize = 16;
@@ -47,6 +47,7 @@ pub struct Connection {
     pub chain: usize,
     /// For clients' packets, and for replies.
     pub ways: [Way; 2],
+    pub former_ways: Vec<FormerWay>,
     pub seats: Vec<Seating>,
     /// The Ethernet source of its requests.
     pub requester: Option<Mac>,
@@ -63,18 +64,6 @@ struct Life {
     /// A bit for each side that has sent, and for each that has closed.
     heard: u8,
     closed: u8,
-}
-
-/// How the latest packet in one direction went. Packets that functions make follow it.
-#[derive(Default)]
-pub struct Way {
-    pub ending: Option<Ending>,
-    /// These three are known where it came in.
-    pub detour: Detour,
-    pub meta: Meta,
-    pub exits: Vec<Exit>,
-    /// What it had before it went into a function that routes.
-    pub envelope: Option<Envelope>,
 }
 
 pub struct Seating {
@@ -147,6 +136,7 @@ impl Connections {
         let connection = &mut self.all[id];
         (connection.token, connection.requester) = (Some(token), None);
         connection.life = Life { source, used_at: now, ..Life::default() };
+        connection.former_ways = Vec::new();
         for way in &mut connection.ways {
             way.exits.clear();
             *way = Way { exits: std::mem::take(&mut way.exits), ..Way::default() };

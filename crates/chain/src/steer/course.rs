@@ -50,6 +50,8 @@ pub struct Course {
     /// How long a packet may get no further before it is given up.
     pub patience: u64,
     pub follows_nat: bool,
+    /// A rule names it. Otherwise it takes nothing away from the engine.
+    pub is_used: bool,
 }
 
 pub struct Step {
@@ -124,6 +126,7 @@ impl Course {
             graph_fingerprint: fnv(planned.iter().flat_map(|node| node.after.to_be_bytes())),
             patience: timeouts.saturating_mul(2).saturating_add(500 * MILLISECOND),
             follows_nat: chain.follows_nat,
+            is_used: chain.is_used,
             steps,
             planned,
             sequence,

@@ -10,14 +10,16 @@ use super::course::Course;
 use super::journeys::{Ending, Exit, hand_to};
 use super::list::Id;
 use super::versions::Seen;
+use super::ways::Link;
 use super::{Destination, Outbox, Steering};
 
-/// The frame that came in last. If the engine floods it, it comes again for each exit.
+/// A frame that has just come in. If the engine floods it, it comes again for each exit.
 #[derive(Default)]
 pub struct LastEntry {
     bytes: Vec<u8>,
     meta: Meta,
     connection: Id,
+    link: Link,
     /// With its serial number. None if it has not been let in, or has already left.
     pub journey: Option<(Id, u64)>,
 }
@@ -37,7 +39,7 @@ impl Steering {
         let trunk = self.setup.peers.iter().find(|peer| peer.trunk == Some(exit) && !is_for_group(bytes));
         let ending = Ending { server: trunk.map_or(self.here, |peer| peer.server as u8), from: self.here };
         let exit = Exit { to: Destination::Port(exit), queue: meta.queue, tunnel: meta.tunnel, is_misaddressed: false };
-        if self.joins_flood(bytes, meta, exit) {
+        if (0..self.last_entries.len()).any(|at| self.joins_flood(at, bytes, meta, exit)) {
             return;
         }
 
@@ -48,9 +50,10 @@ impl Steering {
             self.connections[connection].requester = source_mac(bytes);
         }
         let journey = self.come_in(course, connection, &frame, (meta, exit, ending));
-        bytes.clone_into(&mut self.last_entry.bytes);
-        (self.last_entry.meta, self.last_entry.connection) = (*meta, connection);
-        self.last_entry.journey = journey.map(|id| (id, self.journeys[id].ticket.serial));
+        let last = &mut self.last_entries[usize::from(frame.anatomy.is_tagged())];
+        bytes.clone_into(&mut last.bytes);
+        (last.meta, last.connection, last.link) = (*meta, connection, Link::of(&frame));
+        last.journey = journey.map(|id| (id, self.journeys[id].ticket.serial));
         self.run(out);
     }
 
@@ -65,7 +68,9 @@ impl Steering {
         let is_owned = self.sieve.as_ref().is_some_and(|sieve| sieve.addresses.contains(frame.tuple.dst.bits()));
         let known = self.connections.claim_on(&name);
         let course = match known {
-            Some((id, true)) => self.course(self.chains[self.connections[id].chain].courses[1].detour),
+            Some((id, true)) => {
+                self.course(self.chains[self.connections[id].chain].courses[1].detour).filter(|course| course.is_used)
+            }
             // The chain ended here, so the engine knows the reply. But it could not tell where to send it.
             Some((id, false)) => {
                 let requester = self.connections[id].requester.filter(|mac| is_owned && !bytes.starts_with(mac));
@@ -91,7 +96,7 @@ impl Steering {
         let (course, connection) = (&journey.course, journey.connection);
         let (side, mut is_sent_on, mut is_handed_over) = (course.side(), false, false);
         self.chains[course.chain].counters.left += 1;
-        self.last_entry.journey.take_if(|(last, _)| *last == id);
+        self.last_entries.iter_mut().for_each(|last| _ = last.journey.take_if(|(last, _)| *last == id));
 
         for &Exit { to, queue, tunnel, is_misaddressed } in &journey.exits {
             let (time, checksum, detour) = (self.now, Checksum::Unverified, Detour::default());
@@ -191,6 +196,7 @@ impl Steering {
 
     fn come_in(&mut self, course: Arc<Course>, connection: Id, frame: &Seen, how: (&Meta, Exit, Ending)) -> Option<Id> {
         let (meta, exit, ending) = how;
+        self.connections[connection].turn_to(course.side(), Link::of(frame));
         self.touch(connection, &course, ending, frame);
         let way = &mut self.connections[connection].ways[course.side()];
         (way.detour, way.meta) = (course.detour, *meta);
@@ -216,21 +222,27 @@ impl Steering {
         self.connections[self.connections.find(&name).unwrap_or(connection)].requester
     }
 
-    /// The first chain with the function whose address a frame is for, and before others one that a rule names.
+    /// The first chain that a rule names, of those with the function whose address a frame is for.
     fn course_of_owner(&self, frame: &Seen) -> Option<Arc<Course>> {
         let catalog = &self.setup.catalog;
         let owner =
             catalog.functions.iter().position(|function| function.addresses.contains(frame.tuple.dst.bits()))?;
-        let chains = catalog.chains.iter().filter(|chain| chain.functions.contains(&owner));
-        self.course(Detour::new(chains.min_by_key(|chain| !chain.is_used)?.id, true))
+        let chain = catalog.chains.iter().find(|chain| chain.is_used && chain.functions.contains(&owner))?;
+        self.course(Detour::new(chain.id, true))
     }
 
-    /// Adds the exit to the last frame's, if this is that frame again.
-    fn joins_flood(&mut self, bytes: &[u8], meta: &Meta, exit: Exit) -> bool {
-        let (last, sameness) = (&self.last_entry, |meta: &Meta| (meta.time, meta.number, meta.in_port, meta.detour));
+    /// Adds the exit to that of one of the last frames, if this is that frame again.
+    fn joins_flood(&mut self, at: usize, bytes: &[u8], meta: &Meta, exit: Exit) -> bool {
+        let (last, sameness) =
+            (&self.last_entries[at], |meta: &Meta| (meta.time, meta.number, meta.in_port, meta.detour));
         let Some((id, serial)) = last.journey.filter(|_| sameness(&last.meta) == sameness(meta)) else { return false };
-        let way = &mut self.connections[last.connection].ways[usize::from(meta.detour.is_reverse())];
-        if way.detour != meta.detour || way.exits.contains(&exit) || last.bytes != bytes {
+        if last.bytes != bytes {
+            return false;
+        }
+        let (connection, side) = (&mut self.connections[last.connection], usize::from(meta.detour.is_reverse()));
+        connection.recall(side, last.link);
+        let way = &mut connection.ways[side];
+        if way.detour != meta.detour || way.exits.contains(&exit) {
             return false;
         }
         let (journey, home) = (&mut self.journeys[id], Ending { server: self.here, from: self.here });

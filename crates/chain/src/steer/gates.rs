@@ -32,6 +32,8 @@ pub struct Gate {
     /// What a blind function has in place of that.
     pub trail: VecDeque<Trace>,
     pub latest: Option<Trace>,
+    /// It has been given replies that the engine is yet to judge.
+    pub has_unjudged: bool,
     /// The numbers of the last packet that went in, and of the latest that has come back.
     pub sent: u64,
     pub returned: u64,

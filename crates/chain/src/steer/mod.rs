@@ -16,7 +16,7 @@
 //! | `pairing`, `strangers` | Into a function, and back |
 //! | `offences` | Functions that break their profiles |
 //! | `spanning`, `hop` | Other servers |
-//! | `journeys`, `versions`, `gates`, `connections` | The tables |
+//! | `journeys`, `versions`, `gates`, `connections`, `ways` | The tables |
 //!
 //! Every table is a slab with lists through it, and all timeouts of one list are equal. So nothing is allocated,
 //! sorted or searched for a packet in the steady state.
@@ -42,6 +42,7 @@ mod strangers;
 mod tests;
 mod travel;
 mod versions;
+mod ways;
 
 use std::hash::{BuildHasher, Hash};
 use std::sync::Arc;
@@ -137,7 +138,8 @@ pub struct Steering {
     datagrams: Vec<(u64, [u16; 2])>,
     /// A lane that spans servers and has had a packet in sequence, and until when it stays so.
     in_sequence: Vec<(u64, u64)>,
-    last_entry: LastEntry,
+    /// A flood has a frame with a tag, and one without.
+    last_entries: [LastEntry; 2],
     sieve: Option<Arc<Sieve>>,
     scratch: Vec<u8>,
     counters: Counters,
@@ -170,7 +172,7 @@ impl Steering {
             connections: Connections::default(),
             datagrams: vec![Default::default(); DATAGRAMS],
             in_sequence: vec![Default::default(); LANES],
-            last_entry: LastEntry::default(),
+            last_entries: Default::default(),
             sieve: None,
             scratch: Vec::new(),
             counters: Counters::default(),

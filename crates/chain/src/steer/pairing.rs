@@ -90,6 +90,7 @@ impl Steering {
             }
             gate.trail.push_back(trace);
             gate.latest = Some(trace);
+            gate.has_unjudged |= side == 1 && journey.exits.iter().any(|exit| exit.to == Destination::Engine);
         } else {
             gate.sent += 1;
             let may_drop = step.profile.drops && (frame.anatomy.is_icmp_error() || step.concerns(&tuple));

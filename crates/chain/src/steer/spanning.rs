@@ -12,6 +12,7 @@ use super::journeys::{Ending, hand_to};
 use super::list::Id;
 use super::offences::{Demotion, Source};
 use super::versions::Seen;
+use super::ways::Link;
 use super::{Destination, Notice, Outbox, Steering};
 
 /// The least time between two complaints about one chain.
@@ -140,6 +141,7 @@ impl Steering {
         (is_finished || is_needed && nodes[ticket.start].beside == 0).then_some(())?;
 
         let connection = self.connection_of(ticket.connection, self.source_of(&frame.tuple));
+        self.connections[connection].recall(course.side(), Link::of(frame));
         self.touch(connection, &course, ticket.ending, frame);
         for node in ticket.start + 1..label.exit {
             let function = course.step(node).function;

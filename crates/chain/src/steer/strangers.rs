@@ -9,7 +9,8 @@ use super::gates::{Gate, Trace};
 use super::list::Id;
 use super::pairing::SEARCHED;
 use super::versions::Seen;
-use super::{Offence, Outbox, Steering};
+use super::ways::Link;
+use super::{Destination, Offence, Outbox, Steering};
 use crate::Field::*;
 use crate::Fields;
 use crate::packet::{Anatomy, route};
@@ -23,11 +24,22 @@ impl Steering {
         if let Some(visit) = self.find_original(gate, frame) {
             return self.come_back(visit, frame, false, out);
         }
+        self.recall_ways(gate, frame);
         let connection =
             if self.gates[gate].is_blind { self.follow_trail(gate, frame) } else { self.trace(gate, frame) };
         let is_sent = connection.is_some_and(|connection| self.originate(gate, connection, frame, out));
         let counters = &mut self.functions[self.gates[gate].function].counters;
         *if is_sent { &mut counters.originated } else { &mut counters.strays } += 1;
+    }
+
+    /// The way that the frame's connection took last may be another than this frame's, and of another chain.
+    fn recall_ways(&mut self, gate: Id, frame: &Seen) {
+        let Gate { function, side, .. } = self.gates[gate];
+        for place in [Place::Into(function as u32, side as u8), Place::Client] {
+            if let Some(id) = self.connections.find(&name(place, &frame.tuple, side)) {
+                self.connections[id].recall(side, Link::of(frame));
+            }
+        }
     }
 
     /// The oldest and the newest of the packets in a function.
@@ -81,15 +93,18 @@ impl Steering {
         let answered = || self.with_name(gate, 1 - gate.side, frame);
         let has_gone_so = |&id: &Id| self.connections[id].ways[gate.side].ending.is_some();
         let named = self.with_name(gate, gate.side, frame).filter(has_gone_so);
+        // A reply with a new tuple may be made of one that is yet to be judged, so it must not follow one that has been.
+        let is_judged = |id: Id| self.connections[id].ways[1].exits.iter().any(|exit| exit.to != Destination::Engine);
+        let of = |trace: &Trace| {
+            self.connections.of_token(trace.connection).filter(|&id| !(gate.has_unjudged && is_judged(id)))
+        };
         let at = match named {
             Some(own) => gate.trail.iter().position(|trace| Some(trace.connection) == self.connections[own].token),
             None if is_chatter(frame) => return None,
             None if frame.view().is_refusal() && answered().is_some() => return answered(),
-            None => (0..gate.trail.len()).rev().max_by_key(|&at| likeness(&gate.trail[at], frame)),
+            None => likeliest(gate, frame, |trace| of(trace).is_some()),
         };
-        let trace = at.map(|at| gate.trail[at]);
-        let of = |trace: Option<Trace>| self.connections.of_token(trace?.connection);
-        let connection = named.or_else(|| of(trace)).or_else(answered).or_else(|| of(gate.latest));
+        let connection = named.or_else(|| of(&gate.trail[at?])).or_else(answered).or_else(|| of(&gate.latest?));
         if let Some(at) = at {
             self.functions[gate.function].counters.returned += 1;
             self.gates[id].trail.remove(at);
@@ -124,6 +139,7 @@ impl Steering {
         let envelope = ways[side].envelope.or_else(|| Some(ways[1 - side].envelope?.reversed()));
         let connection = if course.is_blind(node) { self.settle(gate, connection, frame) } else { connection };
         if !routes {
+            self.connections[connection].turn_to_answer(side, Link::of(frame));
             return self.set_out(course, connection, node, frame).is_some();
         }
         let mut bytes = std::mem::take(&mut self.scratch);
@@ -140,6 +156,18 @@ impl Steering {
 /// What a function's own network stack says on its links.
 fn is_chatter(frame: &Seen) -> bool {
     !frame.anatomy.is_ip() || is_for_group(frame.bytes) || frame.view().is_housekeeping()
+}
+
+/// The place in a blind function's trail of the oldest of the packets that are most like this one.
+fn likeliest(gate: &Gate, frame: &Seen, may_be: impl Fn(&Trace) -> bool) -> Option<usize> {
+    let mut best = None;
+    for (at, trace) in gate.trail.iter().enumerate() {
+        let own = likeness(trace, frame);
+        if best.is_none_or(|(most, _)| own > most) && may_be(trace) {
+            best = Some((own, at));
+        }
+    }
+    best.map(|(_, at)| at)
 }
 
 /// Counts the ends that a packet has in common with one that went in, and after those the MAC addresses.

@@ -9,8 +9,9 @@ use super::instances::{Route, Seat, Site};
 use super::journeys::{Ending, Ticket, hand_to, onwards};
 use super::list::Id;
 use super::versions::{Seen, Writers};
+use super::ways::Link;
 use super::{ChainCounters, LANES, Outbox, Steering};
-use crate::{Field, Fields};
+use crate::{Failure, Field, Fields};
 
 /// The counter for one way of losing a packet.
 pub type Loss = fn(&mut ChainCounters) -> &mut u64;
@@ -181,8 +182,10 @@ impl Steering {
                     self.lose(id, node, |counters| &mut counters.dropped);
                 }
             }
-        } else {
+        } else if self.functions[journey.course.step(node).function].on_failure == Failure::Open {
             self.pass_by(id, node);
+        } else {
+            self.lose(id, node, |counters| &mut counters.dropped);
         }
         self.journeys[id].progress.owed &= !hand_to(node);
         self.journeys[id].moved_at = self.now;
@@ -236,6 +239,7 @@ impl Steering {
         let (mut bytes, version) = (std::mem::take(&mut self.scratch), &self.versions[input]);
         bytes.clone_from(&version.bytes);
         let frame = Seen { bytes: &bytes, anatomy: version.anatomy, tuple: version.tuple };
+        self.connections[connection].recall(journey.course.side(), Link::of(&frame));
         self.set_out(journey.course.clone(), connection, node, &frame);
         self.scratch = bytes;
     }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::net::IpAddr;
+use std::sync::Arc;
 
 use weir_wire::build::Draft;
 use weir_wire::{Address, Detour, Ranges, Tuple};
@@ -9,6 +10,7 @@ use weir_wire::{Address, Detour, Ranges, Tuple};
 use super::model::{Model, SERVER, udp};
 use super::rig::*;
 use crate::steer::Destination;
+use crate::{Failure, plan};
 
 /// Each client, with each instance of a function that has seen its packets.
 fn seats(part: &Part) -> BTreeSet<(u8, usize)> {
@@ -121,4 +123,30 @@ fn a_reload_keeps_instances_order_and_every_packet() {
         assert_eq!(own.map(Model::text).collect::<String>(), "01234");
     }
     assert_eq!((seats(&rig.parts[0]).len(), rig.alarms()), (8, vec![]));
+}
+
+#[test]
+fn a_chain_that_no_rule_names_claims_nothing() {
+    let address = Ranges::one(Address::from(IpAddr::from(PUBLIC)).bits());
+    let mut rig = Rig::new([nat().with(|function| function.addresses = address)]);
+    rig.send(&udp(1, ""));
+    let reply = rig.packets().remove(0).reversed();
+    rig.chains[0].is_used = false;
+    rig.reload();
+    assert!(!rig.claim(0, &reply.bytes()));
+    assert!(!rig.claim(0, &Model { dst: (PUBLIC, 22).into(), ..reply }.bytes()));
+}
+
+#[test]
+fn a_packet_does_not_get_past_a_function_that_a_reload_removes_unless_that_fails_open() {
+    for (failure, passed) in [(Failure::Closed, 0), (Failure::Open, 1)] {
+        let mut rig = Rig::new([wire(), filter("bad").with(|function| function.on_failure = failure)]);
+        rig.chains[0].stays_sequential = true;
+        rig.reload();
+        rig.send(&udp(1, "bad"));
+        let mut renamed = rig.setup(0, plan::widest);
+        Arc::make_mut(&mut renamed.catalog).functions[1].name = "renamed".into();
+        rig.configure(0, renamed);
+        assert_eq!((rig.settle().len(), rig.chain().dropped), (passed, 1 - passed as u64));
+    }
 }

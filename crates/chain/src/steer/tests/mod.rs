@@ -8,3 +8,4 @@ mod offences;
 mod pairing;
 mod rig;
 mod servers;
+mod ways;

@@ -323,5 +323,5 @@ impl Rig {
 }
 
 pub fn chain(id: u16, functions: Vec<usize>) -> Chain {
-    Chain { name: format!("c{id}").into(), id, functions, ..Chain::default() }
+    Chain { name: format!("c{id}").into(), id, functions, is_used: true, ..Chain::default() }
 }
