@@ -46,6 +46,8 @@ pub struct FunctionState {
     pub is_anywhere: bool,
     /// It holds for the packets that are on their way when the function is removed, too.
     pub on_failure: Failure,
+    /// Until then it may have a packet that would not have reached it in sequence.
+    pub sees_dropped_until: u64,
     pub counters: FunctionCounters,
 }
 

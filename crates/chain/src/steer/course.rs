@@ -71,6 +71,8 @@ pub struct Node {
     /// If it writes one of these unannounced, the merge is not what the sequence would give.
     pub delicate: Fields,
     pub pairing: Pairing,
+    /// It may get packets that an earlier function drops.
+    pub sees_dropped: bool,
 }
 
 /// Which look-alike packets of one connection may be in a function together. If it drops one of them, nothing says which.
@@ -194,6 +196,8 @@ fn nodes(graph: &Graph, steps: &[Step]) -> Vec<Node> {
         };
         let may_differ = each(ancestors & !1).any(writes) || each(beside).any(|it| writes(it) && profile(it).stateful);
         nodes[node].beside = beside;
+        // One that is stateful runs beside such a function only if no packet concerns both.
+        nodes[node].sees_dropped = !profile(node).stateful && each(beside).any(|it| it < node && profile(it).drops);
         nodes[node].delicate = each(beside).map(delicate).fold(Fields::NONE, |all, own| all | own);
         nodes[node].pairing = match profile(node) {
             own if !own.drops || !each(beside).any(acts) => Pairing::Any,

@@ -72,6 +72,7 @@ impl<'a> Message<'a> {
                     Offence::WritesOutsideScope(_) => 1,
                     Offence::Drops => 2,
                     Offence::Adds => 3,
+                    Offence::Rejects => 4,
                 };
                 let fields = offence.fields().iter().fold(0u16, |all, field| all | 1 << field as u16);
                 out.extend([[VERSION, 2], chain.to_be_bytes(), [node, sort], fields.to_be_bytes()].as_flattened());
@@ -94,8 +95,13 @@ impl<'a> Message<'a> {
             [2] => {
                 let (chain, [node, sort], bits) = (rest.short()?, rest.take()?, rest.short()?);
                 let fields = Fields::ALL.iter().filter(|&field| bits >> field as u16 & 1 == 1).collect();
-                let sorts =
-                    [Offence::Writes(fields), Offence::WritesOutsideScope(fields), Offence::Drops, Offence::Adds];
+                let sorts = [
+                    Offence::Writes(fields),
+                    Offence::WritesOutsideScope(fields),
+                    Offence::Drops,
+                    Offence::Adds,
+                    Offence::Rejects,
+                ];
                 Self::Caught { chain, node, offence: *sorts.get(usize::from(sort))? }
             }
             [3] => Self::Disagreement { chain: rest.short()?, is_only_graph: rest.take()? != [0] },

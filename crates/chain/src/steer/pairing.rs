@@ -82,6 +82,9 @@ impl Steering {
         self.due = self.due.min(visit.due);
         let is_mirrored = journey.node(node).beside != 0;
         *if is_mirrored { &mut gate.mirrored_until } else { &mut gate.sequenced_until } = visit.due;
+        if journey.node(node).sees_dropped {
+            self.functions[function].sees_dropped_until = visit.due;
+        }
         if is_blind {
             let macs = frame.bytes.first_chunk().copied();
             let trace = Trace { connection: journey.ticket.connection, tuple, macs, due: visit.due };

@@ -34,6 +34,8 @@ pub enum Offence {
     Drops,
     /// It sends packets on that it was not given.
     Adds,
+    /// It sends a reset or an ICMP error for a packet that an earlier function beside it may drop.
+    Rejects,
 }
 
 impl Offence {
@@ -43,13 +45,14 @@ impl Offence {
             Self::WritesOutsideScope(_) => "writes_outside_match",
             Self::Drops => "drops",
             Self::Adds => "adds",
+            Self::Rejects => "rejects",
         }
     }
 
     pub fn fields(self) -> Fields {
         match self {
             Self::Writes(fields) | Self::WritesOutsideScope(fields) => fields,
-            Self::Drops | Self::Adds => Fields::NONE,
+            Self::Drops | Self::Adds | Self::Rejects => Fields::NONE,
         }
     }
 }
@@ -62,6 +65,7 @@ impl fmt::Display for Offence {
             Self::WritesOutsideScope(_) => write!(out, "writes {fields} in packets that are outside its match"),
             Self::Drops => out.write_str("drops packets that its profile says it passes"),
             Self::Adds => out.write_str("sends packets that it was not given, and is not opaque"),
+            Self::Rejects => out.write_str("rejects packets that an earlier function may drop, and is not stateful"),
         }
     }
 }

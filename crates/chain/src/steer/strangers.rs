@@ -136,6 +136,11 @@ impl Steering {
             self.catch(function, Offence::Adds, None, out);
             return false;
         }
+        // The sequence may have been silent about this packet.
+        if self.now < self.functions[function].sees_dropped_until && frame.view().is_refusal() {
+            self.catch(function, Offence::Rejects, None, out);
+            return false;
+        }
         let envelope = ways[side].envelope.or_else(|| Some(ways[1 - side].envelope?.reversed()));
         let connection = if course.is_blind(node) { self.settle(gate, connection, frame) } else { connection };
         if !routes {

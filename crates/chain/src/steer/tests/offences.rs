@@ -1,8 +1,9 @@
 //! Functions that break their profiles, or die.
 
 use weir_wire::Ranges;
+use weir_wire::numbers::tcp;
 
-use super::model::{Model, udp};
+use super::model::{Model, segment, udp};
 use super::rig::*;
 use crate::Field::*;
 use crate::{Failure, Profile, Scope};
@@ -76,6 +77,23 @@ fn an_extra_packet_does_not_slip_past_an_earlier_filter() {
     assert!(rig.alarms()[0].contains("f1 sends packets that it was not given"));
     rig.send(&udp(1, "good"));
     assert_eq!(rig.texts(), ["good", "good"]);
+}
+
+#[test]
+fn a_reset_does_not_answer_what_an_earlier_filter_drops() {
+    for stateful in [false, true] {
+        let rejecter = raw(Profile { drops: true, stateful, ..Profile::default() }, |side, bytes| {
+            vec![(1 - side, Model::of(bytes).unwrap().reset().bytes())]
+        });
+        let mut rig = Rig::new([filter("bad"), rejecter]);
+        for (client, text, resets) in [(1, "bad", 0), (2, "bad", 0), (3, "good", 1)] {
+            rig.send(&segment(client, tcp::SYN, text));
+            assert_eq!(rig.settle().len(), resets);
+        }
+        let alarms = rig.alarms();
+        assert_eq!(alarms.len(), usize::from(!stateful));
+        assert!(alarms.iter().all(|alarm| alarm.contains("f1 rejects packets that an earlier function may drop")));
+    }
 }
 
 #[test]
