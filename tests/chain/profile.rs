@@ -89,14 +89,30 @@ fn a_routed_nat_shows_only_its_translation_and_its_entry_can_be_pasted() -> Resu
 }
 
 #[test]
+fn what_a_router_sends_back_is_no_packet_of_its_own_making() -> Result<()> {
+    needs_root!();
+    let lab = Lab::new()?;
+    let nat = Function::nat(&lab.switch, "f", [198, 18, 0, 100])?;
+    nat.run("ip route add 198.18.0.100 via 198.19.2.1")?;
+    let (code, report) = declared(&lab, &nat, "kind: nat", IPV4)?;
+    assert_eq!((code, &report["added"], &report["shows_state"]), (0, &json!(0), &json!(true)), "{report}");
+
+    nat.run("ip route add 198.18.0.0/24 via 198.19.2.1")?;
+    let text = refusal(&lab, &format!("weir.yaml f --timeout 1s {IPV4}"))?;
+    assert!(text.contains("back the way they came: give it a route there by its first link"), "{text}");
+    Ok(())
+}
+
+#[test]
 fn a_refusal_is_a_drop_and_no_packet_of_its_own_making() -> Result<()> {
     needs_root!();
     let lab = Lab::new()?;
     let nat = Function::nat(&lab.switch, "f", "2001:2::64".parse::<std::net::IpAddr>()?)?;
     let rules = "tcp dport 23 reject with tcp reset; udp dport 123 reject";
     nat.nft(&format!("table inet refuse {{ chain rules {{ type filter hook forward priority 0; {rules}; }}; }}"))?;
-    let (code, report) = declared(&lab, &nat, "kind: nat", "--between 2001:2::1,2001:2::7")?;
-    assert_eq!((code, &report["addresses"]), (0, &json!(["2001:2::64"])), "{report}");
+    let (code, report) = declared(&lab, &nat, "kind: nat, stateful: false", "--between 2001:2::1,2001:2::7")?;
+    assert_eq!((code, &report["addresses"]), (1, &json!(["2001:2::64"])), "{report}");
+    assert_eq!(report["violations"], json!(["it keeps state", "it rejects packets, which counts as `stateful`"]));
     assert_eq!([&report["requests"]["dropped"], &report["answers"], &report["added"]], [2, 2, 0]);
     Ok(())
 }

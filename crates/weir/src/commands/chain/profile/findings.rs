@@ -99,6 +99,8 @@ impl Findings {
             all.extend(dropped.map(|first| format!("it drops {direction}, as of {first}")));
         }
         all.extend((self.shows_state == Some(true) && !declared.stateful).then(|| "it keeps state".into()));
+        let rejects = self.answers > 0 && !declared.stateful;
+        all.extend(rejects.then(|| "it rejects packets, which counts as `stateful`".into()));
         all.extend(self.trespass.map(|own| format!("it touches {}, which is outside its `match`", describe(&own))));
         all
     }

@@ -7,7 +7,7 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use weir_chain::packet::route::{self, Envelope, HOP};
 use weir_chain::{Fields, Scope};
 use weir_wire::numbers::ip;
@@ -48,6 +48,8 @@ pub struct Log {
     /// Resets and ICMP errors that it sent back to the sender.
     pub answers: u64,
     pub left_out: u64,
+    /// The first probe that a router has sent back by the link that it came in by.
+    misrouted: Option<usize>,
 }
 
 struct Conversation {
@@ -75,6 +77,13 @@ pub fn play(rig: &mut Rig, script: Script) -> Result<Log> {
         }
         let first = log.probes.len();
         log.round(rig, going.iter_mut().filter_map(Conversation::next_probe).collect())?;
+        if let Some(&Probe { side, connection, .. }) = log.misrouted.map(|at| &log.probes[at]) {
+            let (address, link) = [(connection.dst_ip(), "second"), (connection.src_ip(), "first")][side];
+            bail!(
+                "the function sends packets for {address} back the way they came: \
+                 give it a route there by its {link} link, or choose other addresses with --between"
+            );
+        }
         let mut probes = log.probes[first..].iter();
         going.retain_mut(|conversation| probes.next().is_some_and(|probe| conversation.goes_on_after(probe)));
     }
@@ -232,6 +241,13 @@ impl Log {
             Some((_, probe)) if probe.stray_of.is_some() => return,
             Some(_) if frame.view().is_refusal() => return self.answers += 1,
             _ => {}
+        }
+        let is_turned_back =
+            |probe: &Probe| probe.side == side && probe.result.is_none() && distance(probe, &frame) <= NEAR;
+        if let Some((at, probe)) = recent().find(|(_, probe)| routes && !is_forwarded && is_turned_back(probe)) {
+            // A NAT that does not own its address has nowhere else to send a stray.
+            self.misrouted = self.misrouted.or(probe.stray_of.is_none().then_some(at));
+            return;
         }
         let Some((at, _)) = nearest else { return self.added += 1 };
         let probe = &mut self.probes[at];

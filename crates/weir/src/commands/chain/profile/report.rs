@@ -151,11 +151,12 @@ fn entry(subject: &Subject, findings: &Findings, speeds: &[Option<Speed>; 2]) ->
         }
     }
     let writes = if findings.is_opaque() { Fields::ALL } else { known.writes | findings.writes() };
-    let (drops, shows_state) = (known.drops || findings.drops(), findings.shows_state == Some(true));
+    let drops = known.drops || findings.drops();
+    let shows_state = findings.shows_state == Some(true) || findings.answers > 0;
     add("reads", list(known.reads.names()), is_new.then_some("not seen; name fewer if you know them"));
     add("writes", list(writes.names()), None);
     add("drops", drops.to_string(), (is_new && !drops).then_some("none seen; true if it ever may"));
-    let remark = (is_new && !shows_state).then_some("not seen; false if it remembers and counts nothing");
+    let remark = (is_new && !shows_state).then_some("not seen; false if it remembers, counts and rejects nothing");
     add("stateful", (known.stateful || shows_state).to_string(), remark);
     if known.opaque || findings.is_opaque() {
         add("opaque", "true".into(), None);
