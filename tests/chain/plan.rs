@@ -102,6 +102,7 @@ fn bad_input_is_refused_with_its_cause() {
         ("weir.yaml --chain egde", "no chain `egde`, only readers, edge, plain, blind and split"),
         ("weir.yaml --overhead 2s", "from 0us to 1s"),
         ("weir.yaml --svg missing/plan.svg", "cannot write missing/plan.svg"),
+        ("weir.yaml --svg ./weir.yaml", "would overwrite the input"),
     ] {
         let refusal = desk.weir(&format!("chain plan {arguments}")).refusal();
         assert!(refusal.contains(cause), "{refusal}");

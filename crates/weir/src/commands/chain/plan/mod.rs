@@ -14,7 +14,7 @@ use anyhow::{Context, Result, bail, ensure};
 use weir_openflow::printable;
 
 use crate::load::{self, Loader};
-use crate::output;
+use crate::{output, paths};
 use report::{ChainReport, Report};
 
 #[derive(clap::Args)]
@@ -36,6 +36,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
+    paths::refuse_overwriting([&args.file].into_iter(), [("--svg", args.svg.as_deref())])?;
     let file = Loader::default().policy(&args.file)?;
     let (catalog, path) = (&*file.policy.catalog, load::shown(&args.file));
     ensure!(!catalog.chains.is_empty(), "{path} has no `chains`");
