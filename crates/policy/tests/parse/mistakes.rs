@@ -136,6 +136,7 @@ functions: { f: { ^drop: true } }                      => did you mean `drops`?
 functions: { f: { delay: ^10 } }                       => with its unit
 functions: { f: { timeout: ^0 } }                      => at least 1ns
 functions: { f: { timeout: ^2h } }                     => at most 1h
+functions: { f: { delay: 1ms, timeout: ^50us } }       => longer than the function's `delay`
 functions: { f: { rate: ^10Gbps } }                    => packets a second
 functions: { f: { match: { from: ^{ vlan: 1 } } } }    => by addresses alone
 functions: { f: { ports: ^a } }                        => two interfaces

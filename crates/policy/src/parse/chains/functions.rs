@@ -73,12 +73,18 @@ impl<'a> Reader<'a> {
             let fault = entry.key.fault("`scale` needs the function's `rate`");
             return Err(fault.help("the load is a share of that, and `weir chain profile` measures it"));
         }
+        let timeout = fields.read("timeout", |node| match units::time(node)? {
+            time if time > profile.delay => Ok(time),
+            _ => Err(node
+                .fault("`timeout` must be longer than the function's `delay`")
+                .help("every packet would be late")),
+        })?;
         Ok(Function {
             kind,
             profile,
             body: Body::Outside(self.instances(entry.name(), fields, &servers)?),
             on_failure: fields.read("on_failure", |node| node.choice("`on_failure`:", FAILURES))?.unwrap_or_default(),
-            timeout: fields.read("timeout", units::time)?,
+            timeout,
             addresses: fields.read("addresses", |node| self.own_addresses(node))?.unwrap_or_default(),
             cpus: fields.read("cpus", units::cores)?.unwrap_or(1.0),
             memory: fields.read("memory", units::size)?.unwrap_or(0),
