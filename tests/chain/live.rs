@@ -10,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 use weir_lab::function::{Forwarder, Function};
 use weir_lab::traffic::{Conversation, Datagrams, Ping, Session, echo, expect, udp_socket};
-use weir_lab::{Host, Lab, RawSocket, Weir, needs_root, output_of, read_events, wait_until};
+use weir_lab::{Host, Lab, RawSocket, Weir, needs_root, offload_segments, output_of, read_events, wait_until};
 use weir_wire::build::Draft;
 
 #[path = "../live/schema.rs"]
@@ -173,6 +173,39 @@ fn a_firewall_and_a_routed_nat_see_both_directions() -> Result<()> {
         })?;
     }
     Ok(())
+}
+
+#[test]
+fn what_functions_have_returned_is_taken_before_more_is_let_in() -> Result<()> {
+    needs_root!();
+    const BURST: usize = 64;
+    let bench = Bench::new()?;
+    let Bench { lab, client, server } = &bench;
+    let watcher = Function::bridge(&lab.switch, "mon")?;
+    let rules = "rules: [{ name: some, service: udp/7, chain: c, action: allow }, { name: rest, action: allow }]";
+    let policy = [PORTS, &functions(&[("mon", &watcher, READER)]), "chains: { c: [mon] }", rules];
+    let weir = bench.start(&policy, "--workers 1")?;
+    bench.datagrams()?.talk()?;
+    let _sinks = [udp_socket(server, server.ipv4, 7)?, udp_socket(server, server.ipv4, 9)?];
+    let (chained, plain) = (udp_socket(client, client.ipv4, 0)?, udp_socket(client, client.ipv4, 0)?);
+    offload_segments(&chained, 5)?;
+
+    // The first burst that the switch reads becomes three in the function, and the second has the last frame.
+    let pieces_ahead = || {
+        let (wire, mut pieces) = (RawSocket::open(server, "eth0")?, 0);
+        weir.process.signal(libc::SIGSTOP)?;
+        (0..3).try_for_each(|_| chained.send_to(&b"piece".repeat(BURST), (server.ipv4, 7)).map(drop))?;
+        (0..BURST).try_for_each(|_| plain.send_to(b"filler", (server.ipv4, 9)).map(drop))?;
+        plain.send_to(b"last", (server.ipv4, 9))?;
+        weir.process.signal(libc::SIGCONT)?;
+        wire.receive(|frame| {
+            pieces += usize::from(holds(frame, b"piece"));
+            holds(frame, b"last")
+        })?;
+        anyhow::Ok(pieces)
+    };
+    // A busy kernel may put the function's work off.
+    watching(&weir, || wait_until("all pieces are ahead", || pieces_ahead().is_ok_and(|pieces| pieces == 3 * BURST)))
 }
 
 #[test]

@@ -32,7 +32,7 @@ pub use authority::Authority;
 pub use disk::SmallDisk;
 pub use namespace::{Namespace, is_root};
 pub use process::{Process, output_of};
-pub use raw::RawSocket;
+pub use raw::{RawSocket, offload_segments};
 pub use skip::skip;
 pub use tap::Tap;
 pub use topology::{Host, Lab};

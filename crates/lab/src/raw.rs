@@ -3,6 +3,7 @@
 
 use std::ffi::CString;
 use std::io;
+use std::net::UdpSocket;
 use std::os::fd::{AsRawFd, RawFd};
 use std::time::{Duration, SystemTime};
 
@@ -17,6 +18,17 @@ const SIOCGSTAMPNS: libc::Ioctl = 0x8907;
 
 /// A packet socket. It sees what arrives from the moment that it is opened, and takes nothing from the host's stack.
 pub struct RawSocket(Socket);
+
+/// What the socket sends goes out as one frame, which the next hop is to cut into datagrams of this size.
+pub fn offload_segments(socket: &UdpSocket, size: u16) -> io::Result<()> {
+    set_option(socket, libc::SOL_UDP, libc::UDP_SEGMENT, size.into())
+}
+
+fn set_option(socket: &impl AsRawFd, level: libc::c_int, name: libc::c_int, value: libc::c_int) -> io::Result<()> {
+    let length = size_of_val(&value) as libc::socklen_t;
+    // SAFETY: the pointer and the length are those of `value`, which outlives the call.
+    check(unsafe { libc::setsockopt(socket.as_raw_fd(), level, name, (&raw const value).cast(), length) })
+}
 
 impl RawSocket {
     pub fn open(namespace: &Namespace, interface: &str) -> Result<Self> {
@@ -90,9 +102,7 @@ impl RawSocket {
     }
 
     fn set(&self, level: libc::c_int, name: libc::c_int, value: libc::c_int) -> io::Result<()> {
-        let length = size_of_val(&value) as libc::socklen_t;
-        // SAFETY: the pointer and the length are those of `value`, which outlives the call.
-        check(unsafe { libc::setsockopt(self.0.as_raw_fd(), level, name, (&raw const value).cast(), length) })
+        set_option(&self.0, level, name, value)
     }
 
     fn bind(&self, interface: &CString) -> io::Result<()> {

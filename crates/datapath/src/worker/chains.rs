@@ -17,9 +17,12 @@ use weir_wire::{Checksum, Detour, Frame, Headers, Meta, Packet};
 
 use super::Thread;
 use super::outputs::Outputs;
-use crate::chains::{NoticeSink, is_chain_port};
+use crate::chains::{CHAIN_PORTS, NoticeSink, is_chain_port};
 use crate::lock;
 use crate::port::{Burst, Segmentation, finish_checksum};
+
+/// Enough bursts for the packets of one burst of offloaded segments.
+const CATCH_UP: usize = 64;
 
 /// What the workers share.
 pub struct Chains {
@@ -39,6 +42,8 @@ pub struct Detours {
     /// The ports of built-in functions.
     pub built_in: Vec<u32>,
     pub deadline: u64,
+    /// A function may have sent more than has been read.
+    pub is_behind: bool,
 }
 
 /// One worker's time with the lock.
@@ -58,7 +63,7 @@ impl Chains {
 
 impl Detours {
     pub fn new(shared: Arc<Mutex<Chains>>, switch: Arc<Switch>) -> Self {
-        Self { shared, switch, sieve: None, built_in: Vec::new(), deadline: NEVER }
+        Self { shared, switch, sieve: None, built_in: Vec::new(), deadline: NEVER, is_behind: false }
     }
 
     #[inline]
@@ -206,6 +211,19 @@ impl Outputs {
 }
 
 impl Thread {
+    /// One burst of offloaded segments goes into a function as many bursts of packets. If those were read no faster than
+    /// other ports are, they would time out, or be lost, in the switch's own queue.
+    #[inline(never)]
+    pub(super) fn catch_up_with_functions(&mut self) {
+        for _ in 0..CATCH_UP {
+            if !mem::take(&mut self.outputs.detours.is_behind) {
+                return;
+            }
+            self.read_mail();
+            self.read_ports(Some(CHAIN_PORTS));
+        }
+    }
+
     /// All workers do this at once, and change their rules before they touch another frame.
     pub fn change_chains(&mut self, setup: &Setup, meeting: &Barrier) {
         // The new rules may give a built-in function's ports to another, so no frame may be on its way to one. Each

@@ -14,6 +14,7 @@ mod parcels;
 mod shaping;
 mod upcalls;
 
+use std::ops::Range;
 use std::os::fd::AsFd;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -108,6 +109,9 @@ impl Thread {
                 self.engine_now();
             }
             let has_worked = self.read_mail() | (self.read_ports(None) > 0);
+            if self.outputs.detours.is_behind {
+                self.catch_up_with_functions();
+            }
             // After the ports, where the answer that it waits for may have lain.
             if now >= self.outputs.detours.deadline {
                 self.outputs.advance_chains();
@@ -151,10 +155,10 @@ impl Thread {
         (self.engine.finish(&mut outbox), outbox.events)
     }
 
-    /// Takes one burst from each queue, of all ports or of one, so that none can starve another. Returns how many frames.
-    fn read_ports(&mut self, only: Option<u32>) -> usize {
+    /// Takes one burst from each queue, of all ports or of some, so that none can starve another. Returns how many frames.
+    fn read_ports(&mut self, only: Option<Range<u32>>) -> usize {
         let (mut start, mut frames) = (self.crew.clock.now(), 0);
-        let inputs = self.inputs.iter_mut().filter(|input| only.is_none_or(|only| only == input.port));
+        let inputs = self.inputs.iter_mut().filter(|input| only.as_ref().is_none_or(|only| only.contains(&input.port)));
         for Input { port, receiver, queue, .. } in inputs {
             let (mut burst, mut counters) = (Burst::new(), PortCounters::default());
             let meta = Meta { time: start, in_port: *port, ..Meta::default() };
@@ -185,6 +189,7 @@ impl Thread {
                 admitted.is_ok() && !is_deaf
             });
             if is_for_chains {
+                self.outputs.detours.is_behind |= is_chain_port(*port) && burst.len() == BURST;
                 self.outputs.intercept(&mut burst);
             }
             if !burst.is_empty() {
