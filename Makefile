@@ -25,6 +25,9 @@ CHECKED = --profile checked --locked --workspace --no-default-features
 TEST_IN_GUEST = WEIR_NO_SKIP=1 RUST_TEST_THREADS=1 $(CARGO) test --profile checked --locked --no-fail-fast -p weir -p weir-datapath \
 	--config 'target."cfg(unix)".runner = ["$(CURDIR)/scripts/on-debian-kernel"]'
 
+# Cargo cannot reach make's job server, and would warn of that.
+unexport MAKEFLAGS
+
 .PHONY: build demo test-programs test test-debian-kernel conformance bench fuzz lint rust
 
 build: rust

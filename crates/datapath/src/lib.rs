@@ -21,6 +21,7 @@ mod ports;
 mod report;
 mod restart;
 mod revocation;
+mod vigil;
 mod wire;
 mod worker;
 
@@ -58,6 +59,7 @@ pub use crate::ports::{PortError, PortLink};
 use crate::report::Share;
 pub use crate::report::{Report, WorkerReport};
 use crate::restart::{Adopted, Inheritance};
+pub use crate::vigil::Vigil;
 use crate::worker::{Chains, Crew, Desk, Thread};
 pub use crate::worker::{EventSink, UpcallSink};
 

@@ -1,9 +1,7 @@
 //! A worker thread: takes bursts from its queues, runs each through the engine, and sends the results.
 //!
 //! A worker with nothing to do sleeps until a frame, a job or one of the engine's deadlines comes, so an idle switch
-//! uses no CPU. Being woken takes longer than forwarding a burst, though. So while its pauses keep turning out to be
-//! short, it polls through them instead; the first long pause ends that. On a core that it shares with a busy process,
-//! though, polling waits out that process's whole turn, whereas a sleeper that is woken goes first.
+//! uses no CPU. Its [`Vigil`] says when it polls instead.
 
 mod chains;
 mod desk;
@@ -37,16 +35,12 @@ use crate::clock::Clock;
 use crate::kernel::doorbell::Doorbell;
 use crate::kernel::outwait_programs;
 use crate::kernel::poll::{Poller, Readiness};
-use crate::lock;
 use crate::offload::{Exit, Lender};
 use crate::port::{BURST, Burst, PortCounters, PortDrop, Queue, Receiver, Shaper, admit};
+use crate::{Vigil, lock};
 
 /// In nanoseconds, the longest pause that is worth polling through.
 const SHORT_PAUSE: u64 = 50_000;
-/// In nanoseconds. If giving the core away takes longer, another process has used up a turn on it.
-const LONG_YIELD: u64 = 1_000_000;
-/// The worker then does without polling for this many times as long.
-const ABSTENTION: u64 = 32;
 /// Room for the long frames of one burst. Small enough that they are still in the cache when they are sent.
 const SPILL: usize = 320 << 10;
 
@@ -81,6 +75,7 @@ pub struct Thread {
     parcels: Parcels,
     load: LoadMeter,
     poller: Poller,
+    vigil: Vigil,
 }
 
 impl Thread {
@@ -96,13 +91,14 @@ impl Thread {
         let detours = Detours::new(Arc::clone(&crew.chains), Arc::clone(switch));
         let (outputs, spill) =
             (Outputs::new(Arc::clone(&crew.desks), crew.clock, detours, events), vec![0; SPILL].into());
-        let mut thread = Self { engine, outputs, lender, index, crew, inputs, kept, spill, parcels, load, poller };
+        let vigil = Vigil::new(SHORT_PAUSE);
+        let mut thread =
+            Self { engine, outputs, lender, index, crew, inputs, kept, spill, parcels, load, poller, vigil };
         thread.announce_ports();
         thread
     }
 
     pub fn run(mut self) -> ! {
-        let (mut paused_since, mut is_loaded, mut may_poll_from) = (None, false, 0);
         loop {
             let now = self.crew.clock.now();
             if now >= self.engine.next_deadline() {
@@ -119,17 +115,8 @@ impl Thread {
             self.release_queues();
             self.lend(now);
             if has_worked {
-                if let Some(since) = paused_since.take() {
-                    is_loaded = now - since < SHORT_PAUSE;
-                }
-            } else if now - *paused_since.get_or_insert(now) < SHORT_PAUSE && is_loaded && now >= may_poll_from {
-                // The sender may be waiting for this very core.
-                std::thread::yield_now();
-                let away = self.crew.clock.now() - now;
-                if away > LONG_YIELD {
-                    may_poll_from = now + away.min(4 * LONG_YIELD) * ABSTENTION;
-                }
-            } else {
+                self.vigil.worked(now, mem::take(&mut self.outputs.has_asked));
+            } else if !self.vigil.polls(now, || self.crew.clock.now()) {
                 self.sleep(now);
             }
         }
@@ -265,6 +252,7 @@ impl Thread {
     }
 
     pub fn send(&mut self, packet: &PacketOut) {
+        self.vigil.worked(self.crew.clock.now(), false);
         self.engine_now();
         self.engine.send(packet, &mut self.outputs.outbox);
         self.outputs.deliver(&[]);

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use weir_engine::{Destination, Event, Outbox, PortConfig, Worker};
+use weir_engine::{Destination, Event, Outbox, PortConfig, Upcall, Worker};
 use weir_wire::{Frame, Meta};
 
 use super::Desk;
@@ -32,6 +32,8 @@ pub struct Outputs {
     pub ports: BTreeMap<u32, Outlet>,
     pub outbox: Outbox,
     pub upcalls: UpcallSink,
+    /// It has sent a packet-in since this was last cleared.
+    pub has_asked: bool,
     pub detours: Detours,
     pub(super) desks: Arc<[Desk]>,
     pub(super) clock: Clock,
@@ -60,7 +62,17 @@ impl Outlet {
 impl Outputs {
     pub fn new(desks: Arc<[Desk]>, clock: Clock, detours: Detours, events: EventSink) -> Self {
         let (ports, outbox, destinations) = Default::default();
-        Self { ports, outbox, upcalls: Box::new(Vec::clear), detours, desks, clock, events, destinations }
+        Self {
+            ports,
+            outbox,
+            upcalls: Box::new(Vec::clear),
+            has_asked: false,
+            detours,
+            desks,
+            clock,
+            events,
+            destinations,
+        }
     }
 
     pub fn backlog(&self, lane: Lane) -> Option<&Arc<dyn Backlog>> {
@@ -105,6 +117,7 @@ impl Outputs {
 
     pub fn report_events(&mut self) {
         if !self.outbox.upcalls.is_empty() {
+            self.has_asked |= self.outbox.upcalls.iter().any(|upcall| matches!(upcall, Upcall::PacketIn(_)));
             upcalls::finish(&mut self.outbox.upcalls);
             (self.upcalls)(&mut self.outbox.upcalls);
         }

@@ -12,6 +12,7 @@ use mio::unix::SourceFd;
 use mio::{Events, Interest, Poll, Token};
 use socket2::Socket;
 use tokio_rustls::rustls::{self, ServerConnection};
+use weir_datapath::Vigil;
 use weir_engine::{Entries, NEVER, Pipeline, Upcall};
 use weir_openflow::agent::Agent;
 
@@ -29,6 +30,8 @@ use crate::load::Sets;
 const MAX_VISITORS: usize = 64;
 /// The most that is read of one peer before the others have their turn.
 const READ: usize = 64 << 10;
+/// In nanoseconds. A controller that waits for each answer sends its next request within this time.
+const SHORT_PAUSE: u64 = 200_000;
 
 pub struct Keeper {
     agent: Agent,
@@ -72,12 +75,14 @@ impl Keeper {
 
     pub fn run(mut self) {
         let (mut events, mut scratch) = (Events::with_capacity(256), vec![0; READ]);
+        let mut vigil = Vigil::new(SHORT_PAUSE);
         loop {
-            let has_mail = self.wait(&mut events);
-            if has_mail {
-                self.read_mail();
-            }
+            let has_mail = self.wait(&mut events, &mut vigil);
+            let has_asked = has_mail && self.read_mail();
             let now = self.now();
+            if !events.is_empty() {
+                vigil.worked(now, has_asked);
+            }
             (0..self.listeners.len()).for_each(|index| self.accept(index, now));
             for connection in self.connections.values_mut() {
                 connection.listen(&mut scratch, &mut self.agent, &mut self.device, now);
@@ -89,9 +94,10 @@ impl Keeper {
     }
 
     /// True if there is mail.
-    fn wait(&mut self, events: &mut Events) -> bool {
+    fn wait(&mut self, events: &mut Events, vigil: &mut Vigil) -> bool {
         let is_busy = self.connections.values().any(|connection| connection.has_work(&self.agent))
-            || self.listeners.iter().any(|listener| listener.is_ringing);
+            || self.listeners.iter().any(|listener| listener.is_ringing)
+            || vigil.polls(self.now(), || self.now());
         let deadlines = self.connections.values().map(|connection| connection.deadline);
         let deadlines = deadlines.chain(self.dialers.iter().map(|dialer| dialer.deadline));
         let deadline =
@@ -112,8 +118,10 @@ impl Keeper {
         events.iter().any(|event| event.token() == mailbox::TOKEN)
     }
 
-    fn read_mail(&mut self) {
+    /// True if it had a packet-in.
+    fn read_mail(&mut self) -> bool {
         let (mail, now) = (self.mailbox.take(), self.now());
+        let has_packet_in = mail.upcalls.iter().any(|upcall| matches!(upcall, Upcall::PacketIn(_)));
         if mail.have_ports_changed && self.is_open {
             self.agent.refresh_ports(now, &mut self.device);
         }
@@ -125,6 +133,7 @@ impl Keeper {
         }
         mail.alerts.iter().for_each(|alert| self.agent.alert(alert));
         mail.jobs.into_iter().for_each(|job| job(self));
+        has_packet_in
     }
 
     fn keep_time(&mut self, now: u64) {
