@@ -48,7 +48,9 @@ fn a_connection_in_the_kernel_fails_over_and_back() -> Result<()> {
     wait_for_status(&rig.weir, "/ports/1/link", "no-carrier")?;
     talk.ends()[0].send(b"the spare link")?;
     spare.receive(|frame| frame.ends_with(b"the spare link"))?;
-    assert_says(&rig.ofctl("dump-group-stats", "")?, "bucket1:packet_count=1,");
+    wait_until("the spare bucket has counted it", || {
+        rig.ofctl("dump-group-stats", "").is_ok_and(|stats| stats.contains("bucket1:packet_count=1,"))
+    })?;
 
     rig.hosts[1].run("ip link set eth0 up")?;
     wait_for_status(&rig.weir, "/ports/1/link", "up")?;
