@@ -20,7 +20,7 @@ pub trait Device {
 
     fn rule_counters(&mut self, numbers: &[u32]) -> Vec<Traffic>;
 
-    /// By table. It may end before the last.
+    /// By table. It may end before the last. Asking also brings the counters of groups up to date.
     fn table_counters(&mut self) -> Vec<TableCounters>;
 
     fn ports(&mut self) -> Vec<Port>;

@@ -32,7 +32,10 @@ impl Agent {
             Request::Tables => self.list(self.table_stats(call.device), call, Reply::Tables),
             Request::PortStats(port) => self.list(self.port_counters(call, port.id)?, call, Reply::PortStats),
             Request::Queues(filter) => self.list(self.queue_stats(call, &filter)?, call, Reply::Queues),
-            Request::GroupStats(group) => self.list(self.group_stats(group.id, now), call, Reply::GroupStats),
+            Request::GroupStats(group) => {
+                call.device.table_counters();
+                self.list(self.group_stats(group.id, now), call, Reply::GroupStats)
+            }
             Request::Groups => self.list(self.group_descriptions(), call, Reply::Groups),
             Request::GroupFeatures => self.one(call, Reply::GroupFeatures(groups::features())),
             Request::MeterStats(meter) => self.list(self.meter_stats(meter.id, now), call, Reply::MeterStats),
