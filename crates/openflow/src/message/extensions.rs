@@ -53,6 +53,8 @@ tagged! {
         Alert(alert: Alert) = (WEIR, 2),
         /// Says why the request with its transaction id is refused. The error follows.
         Detail(text: String) = (WEIR, 3),
+        /// Between `weir controller` and a weir switch.
+        Note(piece: Vec<u8>) = (WEIR, 4),
     }
 }
 

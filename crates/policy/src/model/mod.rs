@@ -3,6 +3,7 @@
 mod chains;
 mod condition;
 mod expectation;
+mod fabric;
 mod port;
 mod rule;
 mod translation;
@@ -15,6 +16,7 @@ use weir_engine::Origin;
 pub use chains::{MAX_CHAINS, MAX_FUNCTIONS, MAX_INSTANCES, MAX_SERVERS};
 pub use condition::{Axis, Condition, MINUTES_IN_WEEK, Test};
 pub use expectation::Expectation;
+pub use fabric::{EngineMode, Fabric, MAX_SWITCHES, Member};
 pub use port::{Host, Link, Port, PortId};
 pub use rule::{Action, Clause, Inspector, Profile, Rule};
 pub use translation::{Balancer, Change, MAX_TRANSLATIONS, MAX_VIRTUAL_ADDRESSES, Translation};
@@ -54,6 +56,7 @@ pub struct Policy {
     pub non_ip: Ranges,
     /// The file of statistical classes, relative to the policy.
     pub classes: Option<(String, Place)>,
+    pub fabric: Option<Fabric>,
     /// The machine itself is among them, if the file names it.
     pub ports: Vec<Port>,
     pub wires: Vec<[PortId; 2]>,

@@ -25,6 +25,8 @@ pub struct Port {
     pub name: Arc<str>,
     pub place: Place,
     pub link: Link,
+    /// In a fabric, the datapath ids of the switches that have it.
+    pub switches: Vec<u64>,
     /// The VLAN of its untagged frames.
     pub vlan: Option<u16>,
     /// The tags that it carries. With neither this nor `vlan`, it carries every frame as it is.

@@ -8,6 +8,7 @@ mod addresses;
 mod chains;
 mod definitions;
 mod expectations;
+mod fabric;
 mod groups;
 mod host;
 mod node;
@@ -52,6 +53,7 @@ const KEYS: &[&str] = &[
     "dns_grace",
     "classes",
     "non_ip",
+    "fabric",
     "ports",
     "wire",
     "host",
@@ -172,6 +174,7 @@ impl<'a> Reader<'a> {
             node.text().map(|path| reader.policy.classes = Some((path.to_owned(), node.place)))
         });
         self.section(file, "non_ip", |reader, node| node.set(ether_types).map(|types| reader.policy.non_ip = types));
+        self.section(file, "fabric", Self::fabric);
         self.section(file, "ports", Self::port_entries);
         self.section(file, "wire", Self::wires);
         self.section(file, "groups", Self::declare_groups);

@@ -8,8 +8,20 @@ use super::node::{Entry, number, numbers, portable};
 use super::{Node, Reader, addresses};
 use crate::{Link, MAX_POLICY_PORTS, Port, PortId};
 
-pub const KEYS: &[&str] =
-    &["description", "interface", "bridge", "vlan", "vlans", "net", "mac", "dhcp_server", "router", "rate", "queues"];
+pub const KEYS: &[&str] = &[
+    "description",
+    "switch",
+    "interface",
+    "bridge",
+    "vlan",
+    "vlans",
+    "net",
+    "mac",
+    "dhcp_server",
+    "router",
+    "rate",
+    "queues",
+];
 
 impl<'a> Reader<'a> {
     pub(super) fn port_entries(&mut self, section: &'a Node<'a>) -> Parsed<'a, ()> {
@@ -20,7 +32,7 @@ impl<'a> Reader<'a> {
                 self.report(entry.key.fault("`host` is the machine itself").help("give this port another name"));
                 continue;
             }
-            let port = self.attempt(|_| port(entry, &mut owners)).unwrap_or_default();
+            let port = self.attempt(|reader| port(entry, reader, &mut owners)).unwrap_or_default();
             let queues = self.attempt(|reader| reader.port_queues(&entry.value)).flatten();
             self.add_port(name, &entry.key, Port { queues, ..port })?;
         }
@@ -92,16 +104,22 @@ impl<'a> Reader<'a> {
     }
 }
 
-/// `owners` has the port of each interface and bridge so far.
-fn port<'a>(entry: &'a Entry<'a>, owners: &mut HashMap<&'a str, &'a str>) -> Parsed<'a, Port> {
+/// The port of each interface and bridge so far, with the switches that have it.
+type Owners<'a> = HashMap<&'a str, Vec<(&'a str, Vec<u64>)>>;
+
+fn port<'a>(entry: &'a Entry<'a>, reader: &Reader<'a>, owners: &mut Owners<'a>) -> Parsed<'a, Port> {
     let (name, fields) = (entry.key.name()?, entry.value.fields("a port", KEYS)?);
     fields.check_description()?;
+    let switches = reader.switches(fields.get("switch"))?;
     let mut claim = |node: &'a Node<'a>| {
         let interface = portable(node.name()?, "the name of an interface")?;
-        match owners.insert(interface, name) {
-            Some(owner) => Err(node.fault(format!("{} is already the port {}", quoted(interface), quoted(owner)))),
-            None => Ok(interface.to_owned()),
+        let rivals = owners.entry(interface).or_default();
+        let meets = |others: &[u64]| switches.is_empty() || switches.iter().any(|switch| others.contains(switch));
+        if let Some((owner, _)) = rivals.iter().find(|(_, others)| meets(others)) {
+            return Err(node.fault(format!("{} is already the port {}", quoted(interface), quoted(owner))));
         }
+        rivals.push((name, switches.clone()));
+        Ok(interface.to_owned())
     };
     let link = match (fields.get("interface"), fields.get("bridge")) {
         (Some(_), Some(bridge)) => return Err(bridge.fault("a port has an `interface` or a `bridge`, not both")),
@@ -118,6 +136,7 @@ fn port<'a>(entry: &'a Entry<'a>, owners: &mut HashMap<&'a str, &'a str>) -> Par
     };
     Ok(Port {
         link,
+        switches,
         vlan: fields.read("vlan", one_vlan)?,
         vlans: fields.read("vlans", |node| node.set(|text| numbers(text, "a VLAN", 1..=4094).map(Into::into)))?,
         net: fields.read("net", |node| node.set(addresses::addresses))?,

@@ -1,0 +1,30 @@
+//! The tables of a fabric's switches, and who has which priorities in the first.
+
+use crate::Kind;
+
+/// Sorts frames by the port that they come from.
+pub const ENTRY: u8 = 0;
+/// From a port with hosts: whether the sender is known to be there.
+pub const SOURCES: u8 = 1;
+/// From another switch: whether it is for a host here.
+pub const ARRIVALS: u8 = 2;
+/// The first that enforce the policy. They get what this switch's hosts send and what is for them, and deliver the latter.
+pub const JUDGE: u8 = 3;
+
+/// For what has been judged, and leaves for other switches with its VLAN's tag on: the switch that its receiver is at, or
+/// for a multicast the tree. The next table has the way there.
+pub const fn onward(kind: Kind) -> u8 {
+    match kind {
+        Kind::Stock => 8,
+        Kind::Weir | Kind::Engine(_) => 100,
+    }
+}
+
+/// The lowest of each band of 10,000 priorities in [`ENTRY`]. Below them are the ports' own flows.
+pub mod band {
+    pub const DISCOVERY: u16 = 50_000;
+    pub const CONTROL: u16 = 40_000;
+    pub const GUARD: u16 = 30_000;
+    pub const ENGINES: u16 = 20_000;
+    pub const LEADER: u16 = 10_000;
+}

@@ -1,0 +1,25 @@
+//! `fabric`.
+
+mod members;
+
+use weir_openflow::Parsed;
+
+use super::{Node, Reader};
+use crate::Fabric;
+
+pub const KEYS: &[&str] = &["switches", "engines"];
+
+impl<'a> Reader<'a> {
+    /// It comes before `ports`, which name the switches.
+    pub(super) fn fabric(&mut self, section: &'a Node<'a>) -> Parsed<'a, ()> {
+        self.policy.fabric = Some(Fabric { place: section.place, ..Fabric::default() });
+        let fields = section.fields("`fabric`", KEYS)?;
+        self.members(fields.require("switches")?, false)?;
+        self.section(fields, "engines", |reader, node| reader.members(node, true));
+        Ok(())
+    }
+
+    fn fabric_mut(&mut self) -> &mut Fabric {
+        self.policy.fabric.get_or_insert_default()
+    }
+}

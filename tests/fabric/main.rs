@@ -1,0 +1,1 @@
+//! `weir controller`, with weir switches, Open vSwitch and etcd.
