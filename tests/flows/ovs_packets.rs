@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::process::Command;
 
 use anyhow::Result;
-use weir_lab::{Lab, Process, needs_root, output_of, wait_until};
+use weir_lab::{Lab, Ovs, needs_root, output_of, wait_until};
 use weir_wire::build::{BROADCAST, ethernet};
 
 use crate::{Desk, ovs_is_installed};
@@ -101,26 +101,15 @@ const MARKER_TYPE: u16 = 0x88b6;
 
 /// A switch of its own, with ports that exist only in its memory. It writes what it sends out of port 2 to a file.
 struct OpenVswitch {
-    _daemons: [Process; 2],
+    daemons: Ovs,
     lab: Lab,
-}
-
-fn command(lab: &Lab, line: &str) -> Command {
-    let mut words = line.split_whitespace();
-    let mut command = lab.switch.command(words.next().unwrap());
-    let directories = ["OVS_RUNDIR", "OVS_DBDIR", "OVS_LOGDIR", "OVS_SYSCONFDIR"];
-    command.args(words).current_dir(lab.directory()).envs(directories.map(|name| (name, lab.directory())));
-    command
 }
 
 impl OpenVswitch {
     fn start() -> Result<Self> {
         let lab = Lab::new()?;
-        output_of(&mut command(&lab, "ovsdb-tool create"))?;
-        let database = Process::spawn(command(&lab, "ovsdb-server --remote=punix:db.sock"))?;
-        wait_until("the database listens", || output_of(&mut command(&lab, "ovs-vsctl --no-wait init")).is_ok())?;
-        let switch = Process::spawn(command(&lab, "ovs-vswitchd --enable-dummy=override --disable-system --pidfile"))?;
-        let ovs = Self { _daemons: [switch, database], lab };
+        let daemons = Ovs::start(&lab, "ovs-vswitchd --enable-dummy=override --disable-system", &[])?;
+        let ovs = Self { daemons, lab };
         ovs.run(
             "ovs-vsctl --timeout=60 set Open_vSwitch . other_config:vlan-limit=2
              -- add-br br0 -- set bridge br0 datapath_type=dummy fail_mode=secure
@@ -131,7 +120,7 @@ impl OpenVswitch {
     }
 
     fn run(&self, line: &str) -> Result<String> {
-        output_of(&mut command(&self.lab, line))
+        output_of(&mut self.daemons.command(line))
     }
 
     fn load(&self, flows: &str, version: &str) -> Result<()> {

@@ -16,8 +16,11 @@
 mod authority;
 pub mod controller;
 mod disk;
+mod etcd;
 pub mod function;
 mod namespace;
+mod network;
+mod ovs;
 mod process;
 mod raw;
 mod skip;
@@ -30,7 +33,10 @@ use std::time::{Duration, Instant};
 
 pub use authority::Authority;
 pub use disk::SmallDisk;
+pub use etcd::{Etcd, EtcdMember};
 pub use namespace::{Namespace, is_root};
+pub use network::Network;
+pub use ovs::Ovs;
 pub use process::{Process, output_of};
 pub use raw::{RawSocket, offload_segments};
 pub use skip::skip;

@@ -58,11 +58,15 @@ impl Weir {
 
 impl Launcher {
     fn command(&self, arguments: &str) -> Command {
-        let mut command = self.namespace.command(&self.binary);
-        // A relative path keeps the socket's address short, however long the directory's name is.
-        command.args(arguments.split_whitespace()).current_dir(&self.directory).env("WEIR_RUN_DIR", ".");
-        command
+        command(&self.namespace, &self.binary, &self.directory, arguments)
     }
+}
+
+pub(crate) fn command(namespace: &Namespace, binary: &Path, directory: &Path, arguments: &str) -> Command {
+    let mut command = namespace.command(binary);
+    // A relative path keeps the socket's address short, however long the directory's name is.
+    command.args(arguments.split_whitespace()).current_dir(directory).env("WEIR_RUN_DIR", ".");
+    command
 }
 
 /// The events in a file, less a last line that is still being written.
