@@ -37,6 +37,14 @@ pub trait Device {
 
     /// Says whether any controller wants packet-ins, those for a TTL that has run out, and alerts.
     fn set_audience(&mut self, audience: Audience);
+
+    /// A piece of a note from `weir controller`. An error says why it is refused.
+    fn note(&mut self, _piece: Vec<u8>) -> Result<(), String> {
+        Ok(())
+    }
+
+    /// A connection that takes notes has become master.
+    fn new_master(&mut self) {}
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

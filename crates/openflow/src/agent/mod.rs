@@ -14,6 +14,7 @@ mod flows;
 mod groups;
 mod meters;
 pub(crate) mod model;
+mod notes;
 mod peer;
 mod ports;
 mod reports;
@@ -96,6 +97,8 @@ pub struct Agent {
     last_peer: u64,
     /// That of the last election of a master.
     generation: Option<u64>,
+    /// The master that takes notes, and its generation, as the device last heard.
+    master: Option<(PeerId, Option<u64>)>,
     audience: Audience,
 }
 
@@ -117,6 +120,7 @@ impl Agent {
             peers: Vec::new(),
             last_peer: 0,
             generation: None,
+            master: None,
             audience: Audience::default(),
         }
     }
@@ -145,6 +149,7 @@ impl Agent {
             self.answer(&mut Call { seat, xid, request, now, device });
         }
         self.review_audience(device);
+        self.review_master(device);
         if self.peers[seat].ending.is_some() { bytes.len() } else { bytes.len() - rest.len() }
     }
 

@@ -23,6 +23,8 @@ pub struct Model {
     pub audience: Audience,
     /// What every rule has matched.
     pub traffic: Traffic,
+    /// The pieces of notes, and None for each new master.
+    pub notes: Vec<Option<Vec<u8>>>,
 }
 
 pub fn vocabulary() -> Vocabulary<'static> {
@@ -33,8 +35,9 @@ pub fn vocabulary() -> Vocabulary<'static> {
 pub fn start(read_only: Option<&'static str>, now: u64) -> Result<(Agent, Model), BuildError> {
     let pipeline = Arc::new(Pipeline::build(Entries::default(), None)?);
     let port = |number| Port { number, name: format!("p{number}"), has_link: true, ..Port::default() };
-    let (asked, audience, traffic) = Default::default();
-    let mut model = Model { pipeline: pipeline.clone(), asked, ports: vec![port(1), port(2)], audience, traffic };
+    let (asked, audience, traffic, notes) = Default::default();
+    let mut model =
+        Model { pipeline: pipeline.clone(), asked, ports: vec![port(1), port(2)], audience, traffic, notes };
     let mut agent = Agent::new(Settings { dpid: 1, name: "model".into(), read_only }, pipeline, vocabulary(), now);
     agent.refresh_ports(now, &mut model);
     Ok((agent, model))
@@ -86,5 +89,14 @@ impl Device for Model {
 
     fn set_audience(&mut self, audience: Audience) {
         self.audience = audience;
+    }
+
+    fn note(&mut self, piece: Vec<u8>) -> Result<(), String> {
+        self.notes.push(Some(piece));
+        Ok(())
+    }
+
+    fn new_master(&mut self) {
+        self.notes.push(None);
     }
 }

@@ -179,6 +179,14 @@ impl Peer {
         }
     }
 
+    /// Likewise, for messages that are of use only together. False if it is busy.
+    pub fn offer_all(&mut self, bodies: impl Iterator<Item = Body>) -> bool {
+        let has_room = self.output().len() <= BUSY_BYTES;
+        self.missed += u64::from(!has_room);
+        bodies.filter(|_| has_room).for_each(|body| self.send(&Message::new(0, body)));
+        has_room
+    }
+
     /// Sends what its picture of the switch would be wrong without. If it cannot keep up with that, it has to start anew.
     pub fn report(&mut self, message: &Message) {
         let (was_behind, before) = (self.is_behind(), self.output.len());

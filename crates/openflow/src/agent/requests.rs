@@ -129,11 +129,10 @@ impl Agent {
                 Ok(())
             }
             Extension::Subscribe(subscription) => peer.subscribe(subscription),
-            Extension::RoleStatus(_)
-            | Extension::PacketIn2(_)
-            | Extension::Alert(_)
-            | Extension::Detail(_)
-            | Extension::Note(_) => Err(BadRequest::BadExpType.because("only a switch sends such a message")),
+            Extension::Note(piece) => self.take_note(call, piece),
+            Extension::RoleStatus(_) | Extension::PacketIn2(_) | Extension::Alert(_) | Extension::Detail(_) => {
+                Err(BadRequest::BadExpType.because("only a switch sends such a message"))
+            }
         }
     }
 

@@ -47,7 +47,7 @@ impl Peer {
     }
 
     pub(super) fn subscribe(&mut self, subscription: Subscription) -> Result<(), Refusal> {
-        if subscription.topics & !(topic::ALERTS | topic::DETAILS) != 0 {
+        if subscription.topics & !(topic::ALERTS | topic::DETAILS | topic::NOTES) != 0 {
             return Err(BadRequest::BadExpType.because("there is no such topic"));
         }
         self.subscription = subscription;

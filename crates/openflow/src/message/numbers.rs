@@ -126,4 +126,6 @@ pub mod packet_in_format {
 pub mod topic {
     pub const ALERTS: u32 = 1 << 0;
     pub const DETAILS: u32 = 1 << 1;
+    /// Private to weir's own programs.
+    pub const NOTES: u32 = 1 << 31;
 }

@@ -220,7 +220,7 @@ fn put_on_trial(daemon: &Daemon, name: &str, window: Window, endings: Handle) ->
 }
 
 fn serve(daemon: &Arc<Daemon>, listeners: Listeners, mut reloads: Signals, endings: &Handle) -> Result<Server> {
-    let [reloaded, timed, followed, told] = [daemon; 4].map(Arc::clone);
+    let [reloaded, timed, followed, told, member] = [daemon; 5].map(Arc::clone);
     let named = |name: &str| thread::Builder::new().name(name.into());
     // Each has a thread of its own, so that a slow reload delays neither a rollback nor the exit.
     named("weir-reload")
@@ -228,6 +228,7 @@ fn serve(daemon: &Arc<Daemon>, listeners: Listeners, mut reloads: Signals, endin
         .and_then(|_| named("weir-confirm").spawn(move || timed.keep_deadlines()))
         .and_then(|_| named("weir-site").spawn(move || followed.follow_site()))
         .and_then(|_| named("weir-notices").spawn(move || told.tell_notices()))
+        .and_then(|_| named("weir-fabric").spawn(move || member.serve_fabric()))
         .context("cannot start a thread")?;
     if let Some(exporter) = daemon.events.exporter().cloned() {
         let swept = Arc::clone(daemon);

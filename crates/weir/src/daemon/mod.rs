@@ -1,6 +1,7 @@
 //! A running switch, from its start to its end. The [API](crate::api) asks and steers it.
 
 mod cpus;
+mod fabric;
 mod history;
 mod hooks;
 mod hosts;

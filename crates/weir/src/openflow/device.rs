@@ -3,13 +3,14 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
+use weir_controller::note::Joiner;
 use weir_datapath::{Datapath, LinkState, PortCounters, PortDrop, PortLink, PortQueues};
 use weir_engine::queues::{Account, Rate};
 use weir_engine::security::{Meter, Reading};
 use weir_engine::{PacketOut, Pipeline, PortConfig, TableCounters, Traffic};
 use weir_openflow::agent::{Audience, Device, Port, PortStats, Queue};
 
-use super::Mailbox;
+use super::{Mailbox, Tidings};
 use crate::balancer::Balancer;
 
 /// Each takes a worker a moment, and the tables wait meanwhile.
@@ -19,11 +20,15 @@ pub struct Live {
     pub datapath: Arc<Datapath>,
     balancer: Arc<Balancer>,
     mailbox: Arc<Mailbox>,
+    joiner: Joiner,
+    /// Of the note that is being joined.
+    note_bytes: usize,
 }
 
 impl Live {
     pub fn new(datapath: &Arc<Datapath>, balancer: &Arc<Balancer>, mailbox: &Arc<Mailbox>) -> Self {
-        Self { datapath: Arc::clone(datapath), balancer: Arc::clone(balancer), mailbox: Arc::clone(mailbox) }
+        let (datapath, balancer, mailbox) = (Arc::clone(datapath), Arc::clone(balancer), Arc::clone(mailbox));
+        Self { datapath, balancer, mailbox, joiner: Joiner::default(), note_bytes: 0 }
     }
 }
 
@@ -97,6 +102,17 @@ impl Device for Live {
     fn set_audience(&mut self, audience: Audience) {
         self.mailbox.wants_alerts.store(audience.alerts, Relaxed);
         self.datapath.switch().set_audience(audience);
+    }
+
+    fn note(&mut self, piece: Vec<u8>) -> Result<(), String> {
+        self.note_bytes += piece.len();
+        let Some(note) = self.joiner.join(&piece) else { return Ok(()) };
+        let is_taken = self.mailbox.inbox.put(Tidings::Note(note.into()), std::mem::take(&mut self.note_bytes));
+        if is_taken { Ok(()) } else { Err("too many notes are waiting".into()) }
+    }
+
+    fn new_master(&mut self) {
+        self.mailbox.inbox.put(Tidings::NewMaster, 0);
     }
 }
 

@@ -132,6 +132,7 @@ impl Keeper {
             }
         }
         mail.alerts.iter().for_each(|alert| self.agent.alert(alert));
+        mail.notes.into_iter().for_each(|pieces| _ = self.agent.tell_master(pieces));
         mail.jobs.into_iter().for_each(|job| job(self));
         has_packet_in
     }

@@ -6,13 +6,15 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Mutex};
 
 use mio::{Poll, Token, Waker};
+use weir_controller::note::Note;
 use weir_engine::{Alert, Event, Upcall};
 
 use super::Keeper;
+use super::inbox::Inbox;
 use crate::daemon::lock;
 
 pub const TOKEN: Token = Token(usize::MAX);
-/// Of upcalls, and again of alerts. Beyond it they are lost, and counted.
+/// Of upcalls, and again of alerts and of notes. Beyond it they are lost, and counted.
 const MAX_BYTES: usize = 8 << 20;
 /// What each counts for besides its frame.
 const OVERHEAD: usize = 256;
@@ -24,15 +26,20 @@ pub struct Mail {
     pub jobs: Vec<Job>,
     pub upcalls: Vec<Upcall>,
     pub alerts: Vec<Alert>,
+    /// The pieces of each.
+    pub notes: Vec<Vec<Vec<u8>>>,
     pub have_ports_changed: bool,
     upcall_bytes: usize,
     alert_bytes: usize,
+    note_bytes: usize,
     is_announced: bool,
 }
 
 pub struct Mailbox {
     mail: Mutex<Mail>,
     waker: Waker,
+    /// What goes the other way.
+    pub inbox: Inbox,
     pub(super) wants_alerts: AtomicBool,
     pub(super) lost: AtomicU64,
 }
@@ -40,8 +47,8 @@ pub struct Mailbox {
 impl Mailbox {
     /// With the poller that it wakes.
     pub fn new() -> io::Result<(Arc<Self>, Poll)> {
-        let (poll, (mail, wants_alerts, lost)) = (Poll::new()?, Default::default());
-        Ok((Arc::new(Self { mail, waker: Waker::new(poll.registry(), TOKEN)?, wants_alerts, lost }), poll))
+        let (poll, (mail, inbox, wants_alerts, lost)) = (Poll::new()?, Default::default());
+        Ok((Arc::new(Self { mail, waker: Waker::new(poll.registry(), TOKEN)?, inbox, wants_alerts, lost }), poll))
     }
 
     /// Takes them all out of the list.
@@ -69,6 +76,17 @@ impl Mailbox {
                 }
             });
         }
+    }
+
+    /// Sends a note to the fabric's master, without waiting. False if it is lost here, and it may yet be lost on its way.
+    pub fn tell(&self, note: &Note) -> bool {
+        let Ok(pieces) = note.pieces().inspect_err(|_| _ = self.lost.fetch_add(1, Relaxed)) else { return false };
+        let mut has_room = false;
+        self.deliver(|mail| {
+            has_room = self.has_room(&mut mail.note_bytes, pieces.iter().map(Vec::len).sum());
+            mail.notes.extend(has_room.then_some(pieces));
+        });
+        has_room
     }
 
     pub fn ports_changed(&self) {

@@ -10,6 +10,7 @@ mod connection;
 mod device;
 mod dialer;
 mod endpoint;
+mod inbox;
 mod keeper;
 mod listener;
 mod mailbox;
@@ -25,6 +26,7 @@ use weir_engine::{Entries, Pipeline};
 
 pub use self::additions::joined;
 pub use self::args::{OpenFlowArgs, Plan, Rules};
+pub use self::inbox::Tidings;
 use self::keeper::Keeper;
 pub use self::mailbox::Mailbox;
 use crate::balancer::Balancer;

@@ -191,3 +191,23 @@ fn silent_peers_are_probed_and_then_given_up() {
     rig.wait(1);
     assert!(rig.agent.status(rig.peer).ending.unwrap().contains("echo request"));
 }
+
+#[test]
+fn notes_pass_between_the_switch_and_its_master_alone() {
+    let (mut rig, note) = (Rig::new(), |byte| Body::from(Extension::Note(vec![byte])));
+    rig.ask(role_request(role::MASTER, 1));
+    assert!(!rig.agent.tell_master(vec![vec![0]]), "it has not subscribed");
+    rig.accepts(subscribe(topic::NOTES));
+    rig.accepts(note(1));
+
+    let heir = rig.join(PeerKind::Controller);
+    rig.ask_as(heir, subscribe(topic::NOTES));
+    rig.ask_as(heir, role_request(role::MASTER, 2));
+    rig.heard(rig.peer);
+    rig.refuses(note(2), BadRequest::IsSlave);
+    assert_eq!(rig.ask_as(heir, note(3)), []);
+    assert_eq!(rig.device.notes, [None, Some(vec![1]), None, Some(vec![3])]);
+
+    assert!(rig.agent.tell_master(vec![vec![4], vec![5]]));
+    assert_eq!((rig.heard(rig.peer), rig.heard(heir)), (vec![], vec![note(4), note(5)]));
+}

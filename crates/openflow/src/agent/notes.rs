@@ -1,0 +1,32 @@
+//! Notes between `weir controller` and the switch. The agent only carries their pieces.
+
+use super::requests::Call;
+use super::{Agent, Device};
+use crate::error::{BadRequest, Refusal};
+use crate::message::Extension;
+use crate::message::numbers::{role, topic};
+
+impl Agent {
+    /// False if there is no master that takes notes, or if it is too busy. A note goes whole or not at all.
+    pub fn tell_master(&mut self, pieces: Vec<Vec<u8>>) -> bool {
+        let Some(seat) = self.master_seat() else { return false };
+        self.peers[seat].offer_all(pieces.into_iter().map(|piece| Extension::Note(piece).into()))
+    }
+
+    pub(super) fn take_note(&mut self, call: &mut Call, piece: Vec<u8>) -> Result<(), Refusal> {
+        self.may_change(call, BadRequest::Eperm)?;
+        self.review_master(call.device);
+        call.device.note(piece).map_err(|why| BadRequest::Eperm.because(why))
+    }
+
+    pub(super) fn review_master(&mut self, device: &mut dyn Device) {
+        let master = self.master_seat().map(|seat| (self.peers[seat].id, self.generation));
+        if std::mem::replace(&mut self.master, master) != master && master.is_some() {
+            device.new_master();
+        }
+    }
+
+    fn master_seat(&self) -> Option<usize> {
+        self.peers.iter().position(|peer| peer.role == role::MASTER && peer.subscribes_to(topic::NOTES))
+    }
+}
