@@ -6,12 +6,20 @@
 
 #![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
+mod controller;
 mod fabric;
+pub mod inquiry;
 pub mod note;
 mod part;
+pub mod parts;
 mod program;
+mod reconcile;
+mod session;
+#[cfg(test)]
+pub mod sim;
 pub mod tables;
 
+pub use controller::*;
 pub use fabric::*;
 pub use part::*;
 pub use program::*;

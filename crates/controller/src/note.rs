@@ -15,6 +15,9 @@ pub const MAX_NOTE_BYTES: usize = 16 << 20;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Note {
+    /// `weir why`, and a switch's answer from its history.
+    Why(crate::inquiry::Inquiry),
+    Because(crate::inquiry::Inquiry),
     /// From a later version, or unreadable. It is ignored.
     Unknown,
 }

@@ -18,7 +18,12 @@ pub enum Owner {
     Bypass,
     Guard,
     Verdict,
+    /// A weir switch itself, for its [control routes](crate::control). A controller leaves these alone.
+    Switch,
 }
+
+/// The groups that go with the flows of [`Owner::Switch`].
+pub const OWN_GROUPS: std::ops::Range<u32> = 0x4000_0000..0x5000_0000;
 
 impl Owner {
     pub const MASK: u64 = 0xff << 56;
@@ -28,7 +33,7 @@ impl Owner {
     }
 
     pub fn of(cookie: u64) -> Option<Self> {
-        let all = [Self::Program, Self::Connection, Self::Bypass, Self::Guard, Self::Verdict];
+        let all = [Self::Program, Self::Connection, Self::Bypass, Self::Guard, Self::Verdict, Self::Switch];
         all.into_iter().find(|owner| owner.cookie(cookie) == cookie)
     }
 }
