@@ -215,9 +215,23 @@ fn the_chain_tour_says_what_it_lacks() -> Result<()> {
 }
 
 #[test]
+fn the_fabric_tour_tells_its_story() -> Result<()> {
+    needs_root!();
+    let stage = Stage::new("live")?;
+    let output = stage.demo().args(["fabric", "--json"]).output()?;
+    let report: Value = serde_json::from_slice(&output.stdout).with_context(|| format!("{output:?}"))?;
+    let steps = report["steps"].as_array().context("no steps")?;
+    let names = Vec::from_iter(steps.iter().map(|step| &step["name"]));
+    assert_eq!(names, ["topology", "isolation", "scan", "bypass", "flood", "takeover"]);
+    let checks = steps.iter().flat_map(|step| step["checks"].as_array().into_iter().flatten());
+    // No test measures time.
+    assert!(checks.filter(|check| check["witness"] != "clock").all(|check| check["passed"] == true), "{report:#}");
+    stage.assert_nothing_is_left()
+}
+
+#[test]
 fn other_tours_are_refused_by_name() -> Result<()> {
     for (tour, message) in [
-        ("fabric", "the fabric demo is not supported yet"),
         ("wan", "the wan demo is not supported yet"),
         ("lan", "there is no demo named \"lan\""),
     ] {

@@ -1,7 +1,6 @@
 //! The same rules and frames go through a real Open vSwitch and through weir. The same bytes must come out.
 
 use std::collections::BTreeSet;
-use std::process::Command;
 
 use anyhow::Result;
 use weir_lab::{Lab, Ovs, needs_root, output_of, wait_until};

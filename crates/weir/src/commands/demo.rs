@@ -10,10 +10,12 @@ use crate::load::Source;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// `chain` shows service chains of real functions across two switches. It needs root, nftables and tcpdump
+    /// `chain` shows service chains of real functions across two switches. It needs root, nftables and tcpdump.
+    /// `fabric` shows one policy over weir switches and Open vSwitch, with three controllers. It needs root, Open vSwitch,
+    /// ethtool and etcd
     tour: Option<String>,
     /// Put your own policy through the last five steps, such as a changed copy of examples/demo/weir.yaml; or through
-    /// all the steps of `chain`, such as one of examples/demo/chain.yaml
+    /// all the steps of another tour, such as one of examples/demo/chain.yaml or fabric.yaml
     #[arg(long, value_name = "FILE", conflicts_with = "flows")]
     policy: Option<PathBuf>,
     /// The same for a flow file, such as a changed copy of examples/demo/office.flows
@@ -29,7 +31,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
         None => demo::run,
         Some("chain") if args.flows.is_some() => bail!("the chain demo takes no --flows: only a policy has chains"),
         Some("chain") => demo::chain::run,
-        Some(tour @ ("fabric" | "wan")) => bail!("the {tour} demo is not supported yet; try `weir demo`"),
+        Some("fabric") if args.flows.is_some() => bail!("the fabric demo takes no --flows: a controller needs a policy"),
+        Some("fabric") => demo::fabric::run,
+        Some("wan") => bail!("the wan demo is not supported yet; try `weir demo`"),
         Some(tour) => bail!("there is no demo named {tour:?}; try `weir demo`"),
     };
     let interrupt = Interrupt::catch()?;

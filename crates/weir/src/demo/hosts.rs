@@ -78,6 +78,15 @@ impl Hosts {
         Ok(())
     }
 
+    pub fn eventually<T>(&self, wait: Wait, mut look: impl FnMut() -> Result<Option<T>>) -> Result<Option<T>> {
+        let mut found = None;
+        self.watch(wait, || {
+            found = look()?;
+            Ok(if found.is_some() { Poll::Done } else { Poll::Nothing })
+        })?;
+        Ok(found)
+    }
+
     pub fn call(&self, call: &Call, wait: Wait) -> Result<Outcome> {
         let listener = self.listen(call.to, call.port)?;
         let mut client = self.dial(call.from, call.to, call.port)?;

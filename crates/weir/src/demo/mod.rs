@@ -1,9 +1,10 @@
 //! The demo: a [`journey`] to a policy, and a [`story`] that tests it, told on a [`Network`] that is either [`live`] or [`recorded`].
 //!
 //! Both kinds run this same binary as a user would, and both report only what reached the hosts. Whether that is the
-//! right outcome is for the story to judge. [`chain`] is a tour of its own, and is always live.
+//! right outcome is for the story to judge. [`chain`] and [`fabric`] are tours of their own, and are always live.
 
 pub mod chain;
+pub mod fabric;
 mod hosts;
 mod interrupt;
 mod journey;
@@ -14,7 +15,9 @@ mod rules;
 mod screen;
 mod story;
 
-use anyhow::Result;
+use std::process::Command;
+
+use anyhow::{Result, ensure};
 use serde::Serialize;
 
 pub use interrupt::Interrupt;
@@ -85,6 +88,15 @@ fn finish(screen: &Screen, mode: Mode, steps: Vec<Step>, next: &[(&str, &str)]) 
     let report = Report { mode, passed: steps.iter().all(|step| step.passed), steps };
     output::report(screen.silent, &report, |out| screen.closing(out, &report, next))?;
     Ok(report.passed)
+}
+
+/// Each tool comes with the Debian package that has it.
+fn find_tools(tour: &str, tools: &[(&str, &str)]) -> Result<()> {
+    let missing = tools.iter().copied().filter(|(tool, _)| Command::new(tool).arg("--version").output().is_err());
+    let (tools, packages): (Vec<_>, Vec<_>) = missing.unzip();
+    let (tools, packages) = (tools.join(", "), packages.join(" "));
+    ensure!(tools.is_empty(), "the {tour} demo cannot find {tools}; on Debian, run `apt install {packages}`");
+    Ok(())
 }
 
 fn possible_mode() -> Mode {

@@ -3,12 +3,10 @@
 mod campus;
 mod story;
 
-use std::process::Command;
-
 use anyhow::{Context, Result, ensure};
 
 use super::story::Step;
-use super::{Interrupt, Mode, Rules, Screen, finish};
+use super::{Interrupt, Mode, Rules, Screen, find_tools, finish};
 use crate::load::Source;
 use campus::Campus;
 
@@ -27,7 +25,6 @@ const NEXT: [(&str, &str); 2] = [
     ("Plan larger chains, with reasons", "weir chain plan examples/chains.yaml"),
 ];
 
-/// Each with the Debian package that has it.
 const TOOLS: [(&str, &str); 3] = [("ip", "iproute2"), ("nft", "nftables"), ("tcpdump", "tcpdump")];
 
 /// Whether every step passed. All that it made is gone when it returns.
@@ -35,7 +32,7 @@ pub fn run(given: Option<Source>, json: bool, interrupt: &Interrupt) -> Result<b
     let screen = Screen::new(json);
     let rules = Rules::prepare(given, POLICY)?;
     ensure!(weir_lab::is_root(), "the chain demo needs root, since its functions run in network namespaces");
-    find_tools()?;
+    find_tools("chain", &TOOLS)?;
     screen.opening("weir demo chain", SETTING, DIAGRAM, &rules)?;
     let campus = Campus::start(&rules, interrupt).context("cannot set up the demo")?;
     let mut steps = Vec::new();
@@ -47,12 +44,4 @@ pub fn run(given: Option<Source>, json: bool, interrupt: &Interrupt) -> Result<b
         steps.push(step);
     }
     finish(&screen, Mode::Live, steps, &NEXT)
-}
-
-fn find_tools() -> Result<()> {
-    let missing = TOOLS.into_iter().filter(|(tool, _)| Command::new(tool).arg("--version").output().is_err());
-    let (tools, packages): (Vec<_>, Vec<_>) = missing.unzip();
-    let (tools, packages) = (tools.join(", "), packages.join(" "));
-    ensure!(tools.is_empty(), "the chain demo cannot find {tools}; on Debian, run `apt install {packages}`");
-    Ok(())
 }

@@ -92,14 +92,14 @@ fn findings(campus: &Campus, _: &Rules) -> Result<Vec<Check>> {
     const REQUEST: &str = "GET /login?password=sesame HTTP/1.0\r\n\r\n";
     let seen = campus.hosts.call(&Call { request: &[REQUEST], ..PAGE }, Wait::Patiently)?;
     let arrived = seen.server_read == REQUEST.as_bytes();
-    let line = eventually(campus, || {
+    let line = campus.hosts.eventually(Wait::Patiently, || {
         Ok(campus.tcpdump.process.output().lines().find(|line| line.contains("password=")).map(str::to_owned))
     })?;
     let printed = match line.as_ref().and_then(|line| Some((line.split_once(": ")?.0, line.rsplit_once(": ")?.1))) {
         Some((ends, request)) => format!("printed \"{ends}: … {request}\""),
         None => "printed no such request".into(),
     };
-    let alert = eventually(campus, || Ok(campus.ids.events()?.into_iter().find(|one| one["event_type"] == "alert")))?;
+    let alert = campus.hosts.eventually(Wait::Patiently, || Ok(campus.ids.events()?.into_iter().find(|one| one["event_type"] == "alert")))?;
     let found = alert.map_or(check("ids", false, "raised no alert"), |alert| {
         let (signature, source) = (text(&alert["alert"]["signature"]), text(&alert["src_ip"]));
         let is_laptop = source == LAPTOP.address().to_string();
@@ -165,7 +165,7 @@ fn fail_closed(campus: &Campus, _: &Rules) -> Result<Vec<Check>> {
 /// Waits for the alert with this signature about a function.
 fn alert(campus: &Campus, switch: &Switch, function: &str, signature: u64) -> Result<Check> {
     let is_it = |alert: &Value| alert["signature_id"] == signature && alert["metadata"]["function"][0] == function;
-    let alert = eventually(campus, || {
+    let alert = campus.hosts.eventually(Wait::Patiently, || {
         Ok(switch.events()?.iter().map(|event| &event["alert"]).find(|alert| is_it(alert)).cloned())
     })?;
     Ok(match alert {
@@ -211,15 +211,6 @@ fn exchange(campus: &Campus, [question, answer]: [&str; 2]) -> Result<usize> {
 
 fn answers(answered: usize) -> Check {
     check("laptop", answered == DATAGRAMS, format!("got answers to {answered} of {DATAGRAMS} datagrams"))
-}
-
-fn eventually<T>(campus: &Campus, mut look: impl FnMut() -> Result<Option<T>>) -> Result<Option<T>> {
-    let mut found = None;
-    campus.hosts.watch(Wait::Patiently, || {
-        found = look()?;
-        Ok(if found.is_some() { Poll::Done } else { Poll::Nothing })
-    })?;
-    Ok(found)
 }
 
 fn holds(frame: &[u8], words: &str) -> bool {
