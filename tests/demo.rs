@@ -231,10 +231,7 @@ fn the_fabric_tour_tells_its_story() -> Result<()> {
 
 #[test]
 fn other_tours_are_refused_by_name() -> Result<()> {
-    for (tour, message) in [
-        ("wan", "the wan demo is not supported yet"),
-        ("lan", "there is no demo named \"lan\""),
-    ] {
+    for (tour, message) in [("wan", "the wan demo is not supported yet"), ("lan", "there is no demo named \"lan\"")] {
         let output = Command::new(env!("CARGO_BIN_EXE_weir")).args(["demo", tour]).output()?;
         assert_eq!(output.status.code(), Some(2));
         assert!(String::from_utf8(output.stderr)?.contains(message));

@@ -31,7 +31,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
         None => demo::run,
         Some("chain") if args.flows.is_some() => bail!("the chain demo takes no --flows: only a policy has chains"),
         Some("chain") => demo::chain::run,
-        Some("fabric") if args.flows.is_some() => bail!("the fabric demo takes no --flows: a controller needs a policy"),
+        Some("fabric") if args.flows.is_some() => {
+            bail!("the fabric demo takes no --flows: a controller needs a policy")
+        }
         Some("fabric") => demo::fabric::run,
         Some("wan") => bail!("the wan demo is not supported yet; try `weir demo`"),
         Some(tour) => bail!("there is no demo named {tour:?}; try `weir demo`"),

@@ -99,7 +99,9 @@ fn findings(campus: &Campus, _: &Rules) -> Result<Vec<Check>> {
         Some((ends, request)) => format!("printed \"{ends}: … {request}\""),
         None => "printed no such request".into(),
     };
-    let alert = campus.hosts.eventually(Wait::Patiently, || Ok(campus.ids.events()?.into_iter().find(|one| one["event_type"] == "alert")))?;
+    let alert = campus.hosts.eventually(Wait::Patiently, || {
+        Ok(campus.ids.events()?.into_iter().find(|one| one["event_type"] == "alert"))
+    })?;
     let found = alert.map_or(check("ids", false, "raised no alert"), |alert| {
         let (signature, source) = (text(&alert["alert"]["signature"]), text(&alert["src_ip"]));
         let is_laptop = source == LAPTOP.address().to_string();

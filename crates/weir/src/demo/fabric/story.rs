@@ -46,7 +46,9 @@ fn topology(campus: &Campus) -> Result<Vec<Check>> {
     })
     .ok();
     let (master, switches, links) = seen;
-    let saw = format!("{master} is the master, has programmed {switches} of {SWITCHES} switches, and knows {links} of {LINKS} links");
+    let saw = format!(
+        "{master} is the master, has programmed {switches} of {SWITCHES} switches, and knows {links} of {LINKS} links"
+    );
     let (command, output) = campus.listing("status")?;
     Ok(vec![check("weir", (switches, links) == (SWITCHES, LINKS), saw).after(command, output)])
 }
@@ -130,7 +132,8 @@ fn flood(campus: &Campus) -> Result<Vec<Check>> {
         io::Result::Ok(())
     };
     let watch = || {
-        let block = campus.hosts.eventually(Wait::Patiently, || campus.event(|event| event["event_type"] == "guard"))?;
+        let block =
+            campus.hosts.eventually(Wait::Patiently, || campus.event(|event| event["event_type"] == "guard"))?;
         let flows = campus.flows("leaf4", "")?;
         let source = KIOSK.address().to_string();
         let is_block = |flow: &&str| flow.contains("hard_timeout") && flow.ends_with("drop");
@@ -138,7 +141,8 @@ fn flood(campus: &Campus) -> Result<Vec<Check>> {
         let is_about_kiosk = block.is_some_and(|block| block.to_string().contains(&source) || !blocks.is_empty());
         let saw = format!("has {} flow that drops the flood, and ends by itself", blocks.len());
         Ok(vec![
-            check("leaf4", is_about_kiosk && !blocks.is_empty(), saw).after("ovs-ofctl dump-flows leaf4 | grep drop", blocks.join("\n")),
+            check("leaf4", is_about_kiosk && !blocks.is_empty(), saw)
+                .after("ovs-ofctl dump-flows leaf4 | grep drop", blocks.join("\n")),
             served(campus, "clerk", &Call { from: CLERK, ..QUERY }, "db, on the same switch,")?,
             served(campus, "laptop", &QUERY, "db")?,
         ])

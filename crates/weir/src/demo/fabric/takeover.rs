@@ -57,7 +57,8 @@ pub fn act(campus: &Campus) -> Result<Vec<Check>> {
     traffic.finish(campus)?;
 
     let new = campus.master().map(|(name, ..)| name);
-    let mut checks = vec![check("weir", new.is_some(), format!("{} has taken over from {old}", new.unwrap_or("nobody")))];
+    let mut checks =
+        vec![check("weir", new.is_some(), format!("{} has taken over from {old}", new.unwrap_or("nobody")))];
     for (Client { sent, answered, .. }, (name, .., way)) in traffic.clients.iter().zip(TALKS) {
         checks.push(check(name, answered == sent, format!("got answers to {answered} of {sent} datagrams, {way}")));
     }
@@ -109,7 +110,11 @@ impl Traffic {
     fn finish(&mut self, campus: &Campus) -> Result<()> {
         campus.hosts.watch(Wait::Patiently, || {
             self.answer();
-            Ok(if self.clients.iter().all(|client| client.answered >= client.sent) { Poll::Done } else { Poll::Nothing })
+            Ok(if self.clients.iter().all(|client| client.answered >= client.sent) {
+                Poll::Done
+            } else {
+                Poll::Nothing
+            })
         })
     }
 }
