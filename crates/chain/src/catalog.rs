@@ -61,6 +61,8 @@ pub struct Instance {
     pub macs: Option<[Mac; 2]>,
     /// A position in [`Catalog::servers`]. None is whichever switch has the packet first.
     pub server: Option<usize>,
+    /// In a fabric, the datapath id of the switch whose ports those are.
+    pub switch: Option<u64>,
     /// It gets connections only while the load asks for it.
     pub standby: bool,
     /// The cgroup that has its processes, for placing them on processors.

@@ -7,6 +7,7 @@
 #![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
 mod controller;
+pub mod engines;
 mod fabric;
 pub mod inquiry;
 pub mod note;

@@ -19,6 +19,10 @@ pub enum Note {
     Why(crate::inquiry::Inquiry),
     Because(crate::inquiry::Inquiry),
     /// From a later version, or unreadable. It is ignored.
+    FromEngine(crate::engines::FromEngine),
+    ToEngine(crate::engines::ToEngine),
+    /// From a later version. It is ignored.
+    #[serde(other)]
     Unknown,
 }
 

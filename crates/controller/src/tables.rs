@@ -11,11 +11,16 @@ pub const ARRIVALS: u8 = 2;
 /// The first that enforce the policy. They get what this switch's hosts send and what is for them, and deliver the latter.
 pub const JUDGE: u8 = 3;
 
+/// On a stock switch with engines, the first of ten that lead to them.
+pub const ENGINES: u8 = 14;
+/// On a stock switch, for what has been judged, with its VLAN's tag on.
+pub const DELIVER: u8 = 24;
+
 /// For what has been judged, and leaves for other switches with its VLAN's tag on: the switch that its receiver is at, or
 /// for a multicast the tree. The next table has the way there.
 pub const fn onward(kind: Kind) -> u8 {
     match kind {
-        Kind::Stock => 8,
+        Kind::Stock => 32,
         Kind::Weir | Kind::Engine(_) => 100,
     }
 }

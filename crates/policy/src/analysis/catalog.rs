@@ -54,12 +54,13 @@ fn function(function: &Function, catalog: &Catalog) -> Values {
     ]
 }
 
-fn instance(Instance { interfaces, macs, server, standby, cgroup }: &Instance, catalog: &Catalog) -> String {
+fn instance(Instance { interfaces, macs, server, switch, standby, cgroup }: &Instance, catalog: &Catalog) -> String {
     let mac = |mac: [u8; 6]| mac_name(mac.into_iter().fold(0, |bits, byte| bits << 8 | u64::from(byte)));
     phrase([
         ("ports", interfaces.join(" ")),
         ("macs", given(*macs, |macs| macs.map(mac).join(" "))),
         ("server", given(*server, |at| catalog.servers[at].name.to_string())),
+        ("switch", given(*switch, |dpid| format!("{dpid:x}"))),
         ("cgroup", given(cgroup.as_ref(), text)),
         ("standby", flag(*standby)),
     ])

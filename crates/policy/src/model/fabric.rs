@@ -2,11 +2,14 @@
 
 use std::sync::Arc;
 
+use weir_chain::Instance;
 use wildmatch::WildMatch;
 
 use super::{Link, Place, Policy, PortId};
 
 pub const MAX_SWITCHES: usize = 1_024;
+/// The functions at one switch.
+pub const MAX_MIRRORS: usize = 16;
 
 #[derive(Clone, Debug, Default)]
 pub struct Fabric {
@@ -40,9 +43,18 @@ impl Fabric {
 }
 
 impl Policy {
+    /// The functions that hang on a switch's ports, each by its position in the catalog.
+    pub fn mirrors_at(&self, dpid: u64) -> impl Iterator<Item = (usize, &Instance)> {
+        let all = self.catalog.functions.iter().enumerate();
+        all.filter_map(move |(at, it)| Some((at, it.instances().iter().find(|one| one.switch == Some(dpid))?)))
+    }
+
     /// The entry of `ports` for an interface of a fabric's switch: the one that has its very name, or else the first
-    /// whose pattern fits.
+    /// whose pattern fits. A function's interface has none.
     pub fn entry_at(&self, dpid: u64, interface: &str) -> Option<PortId> {
+        if self.mirrors_at(dpid).any(|(_, instance)| instance.interfaces.iter().any(|own| own == interface)) {
+            return None;
+        }
         let here = self.numbered_ports().filter(|(_, port)| port.switches.contains(&dpid));
         let mut names = here.filter_map(|(id, port)| match &port.link {
             Link::Interface(name) => Some((id, name)),

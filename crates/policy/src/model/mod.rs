@@ -16,7 +16,7 @@ use weir_engine::Origin;
 pub use chains::{MAX_CHAINS, MAX_FUNCTIONS, MAX_INSTANCES, MAX_SERVERS};
 pub use condition::{Axis, Condition, MINUTES_IN_WEEK, Test};
 pub use expectation::Expectation;
-pub use fabric::{EngineMode, Fabric, MAX_SWITCHES, Member};
+pub use fabric::{EngineMode, Fabric, MAX_MIRRORS, MAX_SWITCHES, Member};
 pub use port::{Host, Link, Port, PortId};
 pub use rule::{Action, Clause, Inspector, Profile, Rule};
 pub use translation::{Balancer, Change, MAX_TRANSLATIONS, MAX_VIRTUAL_ADDRESSES, Translation};

@@ -156,3 +156,28 @@ fn only_the_chains_of_rules_must_be_able_to_run() {
     assert!(unfit.contains("p.yaml:11") && unfit.contains("`mon` has no `ports`, so the chain `big`"), "{unfit}");
     assert!(refusal(&FILE.replace("address: 192.0.2.1, ", "")).unwrap().contains("`east` has no `address`"));
 }
+
+#[test]
+fn a_fabric_runs_only_functions_that_copies_are_enough_for() {
+    let file = |function: &str| {
+        format!(
+            "fabric: {{ switches: {{ s1: {{ dpid: 1 }}, s2: {{ dpid: 2 }} }} }}\nports: {{ all: {{ interface: \"p*\" }} }}\n\
+             functions: {{ f: {{ {function} }} }}\nchains: {{ c: [f] }}\nrules: [{{ chain: c, action: allow }}]"
+        )
+    };
+    let each =
+        "kind: ids, on_failure: open, instances: [{ switch: s1, ports: [pa, pb] }, { switch: s2, ports: [pa, pc] }]";
+    let policy = read(&file(each));
+    assert_eq!([(1, "pb"), (2, "pb")].map(|(dpid, name)| policy.entry_at(dpid, name).is_some()), [false, true]);
+    for (function, fault) in [
+        ("kind: marker, switch: s1, ports: [a, b]", "`f` may change packets"),
+        ("kind: ips, switch: s1, ports: [a, b]", "`f` may drop packets"),
+        ("kind: ids, ports: [a, b]", "`f` has no `switch`"),
+        ("kind: ids, switch: s1, ports: [a, b]", "`f` would fail closed"),
+        ("kind: ids, switch: \"s*\", ports: [a, b]", "one switch"),
+        (&each.replace("s2, ports: [pa", "s1, ports: [pd"), "`f` would be balanced"),
+    ] {
+        let errors = refusals(&file(function));
+        assert!(errors.len() == 1 && errors[0].message.contains(fault), "{errors:?}");
+    }
+}

@@ -27,6 +27,7 @@ const KEYS: &[&str] = &[
     "macs",
     "server",
     "cgroup",
+    "switch",
     "instances",
     "addresses",
     "on_failure",

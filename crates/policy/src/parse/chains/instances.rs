@@ -9,9 +9,9 @@ use crate::parse::node::{Fields, portable};
 use crate::parse::{Node, Reader};
 use crate::{Link, MAX_INSTANCES};
 
-const KEYS: &[&str] = &["ports", "macs", "server", "cgroup", "standby"];
+const KEYS: &[&str] = &["ports", "macs", "server", "cgroup", "switch", "standby"];
 /// Those that a function may have itself.
-const SHORTHAND: &[&str] = KEYS.split_at(4).0;
+const SHORTHAND: &[&str] = KEYS.split_at(5).0;
 
 impl<'a> Reader<'a> {
     /// `pinned` are the function's `servers`.
@@ -57,35 +57,52 @@ impl<'a> Reader<'a> {
             at if pinned.is_empty() || pinned.contains(&at) => Ok(at),
             _ => Err(node.fault(format!("{} is not among the function's `servers`", quoted(node.text()?)))),
         })?;
+        let switch = fields.read("switch", |node| self.switch_of_function(node))?;
         let [first, second] = two(fields.require("ports")?, "interfaces")?;
         let macs = fields.read("macs", |node| {
             let [first, second] = two(node, "MAC addresses")?;
             Ok([own_mac(first)?, own_mac(second)?])
         })?;
         Ok(Instance {
-            interfaces: [self.interface(first, function, server)?, self.interface(second, function, server)?],
+            interfaces: [
+                self.interface(first, function, server, switch)?,
+                self.interface(second, function, server, switch)?,
+            ],
             macs,
             server,
+            switch,
             standby: fields.is_on("standby")?,
             cgroup: fields.read("cgroup", cgroup)?,
         })
     }
 
-    /// Two servers may each have an interface of one name.
-    fn interface(&mut self, node: &'a Node<'a>, function: &'a str, server: Option<usize>) -> Parsed<'a, String> {
+    /// Two servers, or two switches, may each have an interface of one name.
+    fn interface(
+        &mut self,
+        node: &'a Node<'a>,
+        function: &'a str,
+        server: Option<usize>,
+        switch: Option<u64>,
+    ) -> Parsed<'a, String> {
+        let machine = switch.or(server.map(|at| at as u64));
         let written = portable(node.name()?, "the name of an interface")?;
         let name = without_kind(written);
         if name.contains(['*', '?']) {
             return Err(node.fault("a function's interface has a name, not a pattern"));
         }
         let is_it = |link: &Link| matches!(link, Link::Interface(own) | Link::Bridge(own) if without_kind(own) == name);
-        if let Some(port) = self.policy.ports.iter().find(|port| is_it(&port.link)) {
+        if let Some(port) = self
+            .policy
+            .ports
+            .iter()
+            .find(|port| is_it(&port.link) && switch.is_none_or(|it| port.switches.contains(&it)))
+        {
             let fault = node.fault(format!("{} is already the port {}", quoted(name), quoted(&port.name)));
             return Err(fault.help("a function's interfaces are its own, and do not stand under `ports`"));
         }
         let owners = self.draft.interfaces.entry(name).or_default();
         if let Some((owner, _)) =
-            owners.iter().find(|(_, other)| other.zip(server).is_none_or(|(one, other)| one == other))
+            owners.iter().find(|(_, other)| other.zip(machine).is_none_or(|(one, other)| one == other))
         {
             return Err(node.fault(format!(
                 "{} is already an interface of the function {}",
@@ -93,7 +110,7 @@ impl<'a> Reader<'a> {
                 quoted(owner)
             )));
         }
-        owners.push((function, server));
+        owners.push((function, machine));
         Ok(written.to_owned())
     }
 }

@@ -10,10 +10,11 @@ mod units;
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use weir_chain::{Body, Catalog, Chain, MAX_CHAIN};
+use weir_chain::{Body, Catalog, Chain, Instance, MAX_CHAIN};
 use weir_openflow::{Fault, Parsed, quoted};
 use weir_wire::Detour;
 
+use super::fabric::ensure_mirrored;
 use super::node::{Entry, Fields};
 use super::{Node, Reader};
 use crate::{MAX_CHAINS, Rule};
@@ -33,8 +34,14 @@ pub struct Draft<'a> {
     unread: Vec<Option<&'a Entry<'a>>>,
     /// The chains that are being read, the outermost first.
     open: Vec<&'a str>,
-    /// The functions that have an interface of some name, each with the server that it is on.
-    interfaces: HashMap<&'a str, Vec<(&'a str, Option<usize>)>>,
+    /// The functions that have an interface of some name, each with its server or its switch.
+    interfaces: HashMap<&'a str, Vec<(&'a str, Option<u64>)>>,
+}
+
+impl Draft<'_> {
+    pub fn instances(&self) -> impl Iterator<Item = &Instance> {
+        self.catalog.functions.iter().flat_map(|function| function.instances())
+    }
 }
 
 impl<'a> Reader<'a> {
@@ -167,6 +174,10 @@ impl<'a> Reader<'a> {
                 false => fault.help("define it under `chains`").suggest(chains.iter().map(|chain| &*chain.name)),
             });
         };
+        // A function that was refused has said why, and is blank.
+        if self.policy.fabric.is_some() && self.faults.is_empty() {
+            chains[at].functions.iter().try_for_each(|&at| ensure_mirrored(&functions[at], node))?;
+        }
         for function in chains[at].functions.iter().map(|&at| &functions[at]).filter(|one| one.is_built_in()) {
             let profile = quoted(&function.name);
             if rule.inspect.iter().any(|&at| self.policy.profiles[at].name == function.name) {

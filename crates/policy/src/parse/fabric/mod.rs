@@ -1,11 +1,13 @@
 //! `fabric`.
 
 mod members;
+mod mirrors;
 
 use weir_openflow::Parsed;
 
 use super::{Node, Reader};
 use crate::Fabric;
+pub(super) use mirrors::ensure_mirrored;
 
 pub const KEYS: &[&str] = &["switches", "engines"];
 
