@@ -23,6 +23,17 @@ pub enum Event {
     Decision(Box<Decision>),
     /// A host has been put into quarantine.
     Quarantine(Box<Sentence>),
+    /// Only a controller reports this.
+    Bulletin(Box<Bulletin>),
+}
+
+/// Something that has happened in a fabric.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Bulletin {
+    pub time: u64,
+    pub event_type: &'static str,
+    /// A JSON object.
+    pub details: String,
 }
 
 /// What an alert is about.
@@ -72,6 +83,8 @@ pub struct Alert {
     pub packet: Option<Arc<[u8]>>,
     /// The action keeps packets, so this one belongs in the log.
     pub logs_packet: bool,
+    /// On a controller, the switch that it is from.
+    pub switch: Option<Arc<str>>,
 }
 
 /// A connection, as its initiator sees it.

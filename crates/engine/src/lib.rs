@@ -60,7 +60,7 @@ mod worker;
 pub use action::{Action, Ct, Discovery, Nat, NatRange, Normal, ct_state, port};
 pub use clock::{MINUTES_IN_WEEK, Zone, minute_of_week};
 pub use connections::{BUILT_IN_MARK, Connection, Entrance, Handle, Phase, Record, Side, Terms, Window};
-pub use event::{Alert, Ending, Event, Exchange, Flow, Handshake, Health, Limit, Signature};
+pub use event::{Alert, Bulletin, Ending, Event, Exchange, Flow, Handshake, Health, Limit, Signature};
 pub use judgement::{Decision, Judgement, Outcome, Ruling, Scope, Whereabouts};
 pub use matching::{Match, Term};
 pub use neighbours::{MAX_NEIGHBOURS, Neighbour, Neighbours};

@@ -96,7 +96,7 @@ interface Connection extends Ends, Known {
 interface Alert extends Ends {
   timestamp: string;
   alert: { action: string; signature: string };
-  weir: { count: number };
+  weir: { count: number; switch?: string };
 }
 
 interface Detector extends Place {
@@ -145,6 +145,7 @@ interface Peer {
 }
 
 interface Answer extends Ruling, Known {
+  switch?: string;
   client: Peer;
   server: Peer;
   service: string;
@@ -162,6 +163,7 @@ interface Answer extends Ruling, Known {
 }
 
 interface Why {
+  fabric?: Course;
   answers: Answer[];
   more: number;
   floods: { packets: number }[];
@@ -170,7 +172,61 @@ interface Why {
   history: { since: string; is_crowded: boolean; lost: number };
 }
 
+interface LinkEnd {
+  switch: string;
+  port: number;
+  interface: string;
+}
+
+interface Located extends LinkEnd {
+  mac: string;
+  port_name: string | null;
+  addresses: string[];
+}
+
+interface Course {
+  client: Located | null;
+  server: Located | null;
+  path: string[] | null;
+  edges: { switch: string; judged_by: string; engines: string[]; inspects: boolean }[];
+  unheard: string[];
+}
+
+interface Member {
+  name: string;
+  kind: string | null;
+  connected: boolean;
+  software: string | null;
+  in_step: boolean;
+  trouble: string | null;
+  warnings: string[];
+  flows: number;
+  hosts: number;
+  packet_ins: number;
+}
+
+interface FabricStatus {
+  name: string;
+  uptime: number;
+  file: string;
+  master: string | null;
+  generation: number | null;
+  trouble: string | null;
+  reload_error: string | null;
+  events_error: string | null;
+  switches: Member[];
+  links: number;
+  hosts: number;
+  refused: { dpid: string | null; address: string; cause: string; time: string }[];
+}
+
+interface Topology {
+  links: [LinkEnd, LinkEnd][];
+  hosts: Located[];
+}
+
 interface Routes {
+  topology: Topology;
   status: Status;
   conversations: Conversations;
   connections: { connections: Connection[]; next: string | null };

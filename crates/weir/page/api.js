@@ -1,6 +1,7 @@
 // Asking the switch, and keeping the token.
 
 const PATIENCE = 10_000;
+const SUBJECT = document.body.dataset.subject ?? "switch";
 
 /** The switch has answered, with an error. */
 export class Refusal extends Error {
@@ -50,6 +51,6 @@ export async function get(route, parameters = {}) {
 
 /** @param {unknown} error */
 export function explain(error) {
-  if (error instanceof Refusal) return `The switch says: ${error.message}.`;
-  return "The switch does not answer.";
+  if (error instanceof Refusal) return `The ${SUBJECT} says: ${error.message}.`;
+  return `The ${SUBJECT} does not answer.`;
 }

@@ -48,7 +48,8 @@ export async function refreshRules({ hits, tables }) {
 /** @param {Alert} event */
 function alertRow(event) {
   const { timestamp, alert, weir, src_ip, dest_ip } = event;
-  const what = html("div", {}, html("strong", {}, alert.signature), weir.count > 1 && quiet(` ×${scaled(weir.count)}`));
+  const remarks = [weir.count > 1 && quiet(` ×${scaled(weir.count)}`), weir.switch && quiet(` at ${weir.switch}`)];
+  const what = html("div", {}, html("strong", {}, alert.signature), ...remarks);
   const who =
     src_ip && html("div", {}, whyLink(event, timestamp, `${src_ip} → ${dest_ip}`), " ", quiet(service(event)));
   const action = toned(alert.action === "blocked" ? "deny" : "would_drop", alert.action);

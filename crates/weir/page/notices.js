@@ -14,7 +14,8 @@ export function showHeader({ name, flows, uptime, workers }) {
 }
 
 /** @param {string} tone @param {string} lead @param {import("./dom.js").Child[]} rest */
-const notice = (tone, lead, ...rest) => html("p", { class: `notice ${tone}` }, html("strong", {}, lead), " ", ...rest);
+export const notice = (tone, lead, ...rest) =>
+  html("p", { class: `notice ${tone}` }, html("strong", {}, lead), " ", ...rest);
 
 /** @param {Quarantined} host */
 const quarantine = (host) =>

@@ -36,13 +36,14 @@ const advice = (verdict, edits = []) =>
 
 /**
  * Lines without content are left out.
- * @param {string} title @param {Ruling} ruling @param {Line[]} lines
+ * @param {string} title @param {Ruling | null} ruling @param {Line[]} lines
  */
 function card(title, ruling, lines) {
   const pairs = lines
     .filter(([, first]) => first)
     .flatMap(([label, ...rest]) => [html("dt", {}, label), html("dd", {}, ...rest)]);
-  return html("article", { class: ruling.verdict }, html("h3", {}, title), sentence(ruling), html("dl", {}, ...pairs));
+  const heading = [html("h3", {}, title), ruling && sentence(ruling)];
+  return html("article", { class: ruling?.verdict ?? "accent" }, ...heading, html("dl", {}, ...pairs));
 }
 
 /** @param {(string | number | false | null | undefined)[]} parts */
@@ -61,6 +62,7 @@ function answerCard(it) {
     ["rule", place(it), it.file_changed && quiet(" as it was then"), it.text && html("pre", {}, it.text)],
     ["reason", it.reason !== "rule" && it.reason !== "no_rule" && it.meaning],
     ["expired", listed(...it.expired.map((answer) => answer.name))],
+    ["switch", it.switch],
     ["seen", listed(counts, `last at ${moment(it.last)}`)],
     peer("client"),
     peer("server"),
@@ -79,6 +81,25 @@ const forecastCard = (it) =>
     ...advice(it.verdict, it.edits),
   ]);
 
+/** @param {Course} course */
+function courseCard({ client, server, path, edges, unheard }) {
+  /** @param {Located | null} host */
+  const where = (host) => (host ? `${host.mac} at ${host.switch}, ${host.interface}` : "not located");
+  /** @param {Course["edges"][0]} it @returns {Line} */
+  const judged = (it) => [
+    "judged",
+    `at ${it.switch} by the ${it.judged_by} ${it.engines.join(" or ")}`.trim(),
+    it.inspects && quiet(", which also inspects"),
+  ];
+  return card("In the fabric", null, [
+    ["client", where(client)],
+    ["server", where(server)],
+    ["path", client && server && (path?.join(" → ") ?? "no links join their switches")],
+    ...edges.map(judged),
+    ["missing", unheard.length > 0 && `the history of ${unheard.join(", ")}`],
+  ]);
+}
+
 /** @param {Why} why */
 function silence({ history, floods, forecast }) {
   const isIncomplete = history.is_crowded || history.lost > 0 || floods.length > 0;
@@ -96,7 +117,9 @@ async function answer(text) {
   const [client, server, service, ...rest] = words(text.replace(/->|→/g, " "));
   if (!server || rest.length) return [remark("Give two addresses, and perhaps a service such as tcp/445.")];
   const why = await get("why", { client, server, service });
+  document.dispatchEvent(new CustomEvent("path", { detail: why.fabric?.path ?? [] }));
   return [
+    why.fabric && courseCard(why.fabric),
     ...(why.answers.length ? why.answers.map(answerCard) : silence(why)),
     why.more > 0 && remark(`${why.more} more, and older: name a service to see those.`),
     why.is_reload_pending &&

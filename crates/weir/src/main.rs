@@ -5,6 +5,7 @@ mod balancer;
 mod capture;
 mod commands;
 mod control;
+mod controller;
 mod cpus;
 mod daemon;
 mod demo;
@@ -60,6 +61,8 @@ enum Command {
     Replay(Box<commands::replay::Args>),
     /// Switch live traffic between interfaces
     Run(Box<commands::run::Args>),
+    /// Enforce one policy on many switches
+    Controller(Box<commands::controller::Args>),
     /// End a switch, running or not, and give its interfaces back to the host
     Stop(commands::stop::Args),
     /// Show the ports, workers and counters of a running switch
@@ -107,6 +110,7 @@ fn main() -> ExitCode {
         Command::Trace(args) => commands::trace::run(args),
         Command::Replay(args) => commands::replay::run(*args),
         Command::Run(args) => commands::run::run(*args),
+        Command::Controller(args) => commands::controller::run(*args),
         Command::Stop(args) => commands::stop::run(args),
         Command::Status(args) => commands::status::run(args),
         Command::Why(args) => commands::why::run(args),

@@ -190,6 +190,7 @@ impl<R: Recorder> Run<'_, '_, R> {
                 count: 1,
                 packet: packet.clone(),
                 logs_packet,
+                switch: None,
             };
             state.stats.alerts += 1;
             if state.switch.settings.fold_alerts {

@@ -45,13 +45,13 @@ impl IntoResponse for Refusal {
     }
 }
 
-/// A route's way to the switch.
-pub struct Call(pub Arc<Client>);
+/// A route's way to the switch, or to whatever else the router has been given.
+pub struct Call<S = Daemon>(pub Arc<Client>, pub Arc<S>);
 
-impl Call {
+impl<S: Send + Sync + 'static> Call<S> {
     /// Answers with what `work` gives, as JSON.
-    pub async fn json<T: Serialize>(self, work: impl FnOnce(&Daemon) -> Result<T, Refusal> + Send + 'static) -> Reply {
-        self.run(|daemon| Ok(Json(work(daemon)?).into_response())).await
+    pub async fn json<T: Serialize>(self, work: impl FnOnce(&S) -> Result<T, Refusal> + Send + 'static) -> Reply {
+        self.run(|subject| Ok(Json(work(subject)?).into_response())).await
     }
 
     /// Lets the client read as slowly as it likes. The route must bound what waits for it.
@@ -65,8 +65,8 @@ impl Call {
 
     /// Runs `work` where it may wait. The client keeps its seat meanwhile, even if it hangs up, which bounds the
     /// threads.
-    pub async fn run(self, work: impl FnOnce(&Daemon) -> Reply + Send + 'static) -> Reply {
-        tokio::task::spawn_blocking(move || work(&self.0.door.daemon)).await.map_err(anyhow::Error::from)?
+    pub async fn run(self, work: impl FnOnce(&S) -> Reply + Send + 'static) -> Reply {
+        tokio::task::spawn_blocking(move || work(&{ self }.1)).await.map_err(anyhow::Error::from)?
     }
 }
 
@@ -82,11 +82,14 @@ impl Drop for Streaming {
     }
 }
 
-impl<S: Sync> FromRequestParts<S> for Call {
+impl<S: Sync, T: Send + Sync + 'static> FromRequestParts<S> for Call<T> {
     type Rejection = Refusal;
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Refusal> {
-        Ok(Self(parts.extensions.get().cloned().ok_or_else(|| anyhow::anyhow!("the request has no client"))?))
+        let both = parts.extensions.get().cloned().zip(parts.extensions.get().cloned());
+        Ok(both
+            .map(|(client, subject)| Self(client, subject))
+            .ok_or_else(|| anyhow::anyhow!("the request has no client"))?)
     }
 }
 

@@ -15,6 +15,7 @@ use http_body_util::{BodyExt, LengthLimitError, Limited};
 
 use super::call::{Call, Refusal, Reply};
 use super::patience::PATIENCE;
+use super::server::Client;
 use super::tcp::Guard;
 
 /// On every answer, unless its route has set another value.
@@ -43,7 +44,7 @@ pub struct Terms {
 }
 
 /// For every request, whether or not it has a route.
-pub async fn screen(Call(client): Call, request: Request, next: Next) -> Response {
+pub async fn screen(Call(client, _): Call<Client>, request: Request, next: Next) -> Response {
     let mut response = match client.door.guard.as_ref().and_then(|guard| foreignness(guard, &request)) {
         Some(why) => Refusal::new(StatusCode::FORBIDDEN, why).into_response(),
         None => next.run(request).await,
@@ -89,7 +90,7 @@ fn authorize(guard: &Guard, needed: Access, request: &Request) -> Result<(), Ref
 }
 
 /// Checks the token. Then reads the whole body, so that no route waits for a client.
-pub async fn admit(terms: Terms, Call(client): Call, request: Request, next: Next) -> Reply {
+pub async fn admit(terms: Terms, Call(client, _): Call<Client>, request: Request, next: Next) -> Reply {
     client.door.guard.iter().try_for_each(|guard| authorize(guard, terms.access, &request))?;
     if !terms.has_query && request.uri().query().is_some_and(|query| !query.is_empty()) {
         return Err(Refusal::bad("this route takes no parameters after the `?`"));

@@ -1,4 +1,4 @@
-//! The HTTP API, by which commands and other programs ask and steer a running switch.
+//! The HTTP API, by which commands and other programs ask and steer a running switch or controller.
 //!
 //! One thread runs the [`server`] for all clients. It only moves bytes: whatever may wait or take long is a [`Call`],
 //! and runs on a thread of its own. A request passes the [`gate`] and then meets one of the [`routes`]. Their table
@@ -16,6 +16,7 @@ mod server;
 mod tcp;
 mod tokens;
 
+pub use routes::{of_fabric, of_switch};
 pub use server::{Listeners, Server};
 pub use tcp::ApiArgs;
 pub use tokens::read_secret;

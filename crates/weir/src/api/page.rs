@@ -14,13 +14,21 @@ macro_rules! files {
     };
 }
 
-pub fn router() -> Router {
-    let index = ("/", "text/html; charset=utf-8", include_str!("../../page/index.html"));
+pub fn of_switch() -> Router {
+    router(include_str!("../../page/index.html"))
+}
+
+pub fn of_fabric() -> Router {
+    router(include_str!("../../page/fabric.html"))
+}
+
+fn router(index: &'static str) -> Router {
+    let index = ("/", "text/html; charset=utf-8", index);
     let others = files! {
         "text/css; charset=utf-8": "page.css",
         "image/svg+xml": "icon.svg",
-        "text/javascript; charset=utf-8": "api.js" "connections.js" "detectors.js" "dom.js" "format.js" "layout.js"
-            "lists.js" "main.js" "map.js" "notices.js" "rates.js" "why.js",
+        "text/javascript; charset=utf-8": "api.js" "connections.js" "detectors.js" "dom.js" "fabric.js" "format.js"
+            "layout.js" "lists.js" "main.js" "map.js" "notices.js" "rates.js" "rounds.js" "topology.js" "why.js",
     };
     others.into_iter().chain([index]).fold(Router::new(), |router, (path, kind, text)| {
         router.route(path, get(async move || ([(CONTENT_TYPE, kind), (CONTENT_SECURITY_POLICY, POLICY)], text)))

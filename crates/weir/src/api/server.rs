@@ -26,10 +26,8 @@ use tokio::time::{sleep, timeout};
 
 use super::call::Refusal;
 use super::patience::{Impatient, PATIENCE};
-use super::routes;
 use super::seats::{Seat, Seats};
 use super::tcp::Guard;
-use crate::daemon::Daemon;
 
 const UNIX_CLIENTS: usize = 64;
 const TCP_CLIENTS: usize = 128;
@@ -58,7 +56,6 @@ pub struct Listeners {
 }
 
 pub struct Door {
-    pub daemon: Arc<Daemon>,
     /// Closing these signals stops the switch.
     pub endings: Handle,
     /// None for the Unix socket, which its file's mode guards.
@@ -80,12 +77,11 @@ pub struct Client {
 
 impl Server {
     /// Serves in the background until the process ends.
-    pub fn start(Listeners { unix, tcp }: Listeners, daemon: &Arc<Daemon>, endings: &Handle) -> Result<Self> {
+    pub fn start(Listeners { unix, tcp }: Listeners, routes: Router, endings: &Handle) -> Result<Self> {
         let runtime = Arc::new(Builder::new_current_thread().enable_all().thread_name("weir-call").build()?);
-        let (closing, routes) = (watch::Sender::new(false), routes::router());
+        let closing = watch::Sender::new(false);
         let door = |guard, seats| {
             Arc::new(Door {
-                daemon: Arc::clone(daemon),
                 endings: endings.clone(),
                 guard,
                 streams: Seats::new(STREAMS, STREAMS),

@@ -6,6 +6,7 @@ pub mod check;
 pub mod compile;
 pub mod confirm;
 pub mod connections;
+pub mod controller;
 pub mod demo;
 pub mod diff;
 pub mod events;

@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 
-use crate::control::{Instance, Reload, Reloaded, Window};
+use crate::control::{Either, FabricReloaded, Instance, Reload, Reloaded, Window};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -22,8 +22,14 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let reloaded: Reloaded =
-        args.instance.post("/v1/reload", Reload { allow_shrink: args.allow_shrink, confirm: args.confirm })?;
+    let reload = Reload { allow_shrink: args.allow_shrink, confirm: args.confirm };
+    let reloaded = match args.instance.post::<Either<Reloaded, FabricReloaded>>("/v1/reload", reload)? {
+        Either::Switch(reloaded) => reloaded,
+        Either::Controller(reloaded) => {
+            crate::output::report(args.json, &reloaded, |out| writeln!(out, "{reloaded}"))?;
+            return Ok(ExitCode::from(u8::from(!reloaded.behind.is_empty())));
+        }
+    };
     crate::output::report(args.json, &reloaded, |out| {
         reloaded.signatures.iter().flat_map(|set| set.warnings()).for_each(|warning| eprintln!("{warning}"));
         writeln!(out, "{reloaded}")

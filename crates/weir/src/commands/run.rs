@@ -16,7 +16,7 @@ use weir_offload::Strategy;
 use weir_wire::Dialect;
 
 use super::stop::Janitor;
-use crate::api::{ApiArgs, Listeners, Server};
+use crate::api::{self, ApiArgs, Listeners, Server};
 use crate::control::{Assignment, Instance, Outage, Queueing, Window};
 use crate::cpus::CpuArgs;
 use crate::daemon::{self, Daemon, Plan, Premises};
@@ -235,7 +235,7 @@ fn serve(daemon: &Arc<Daemon>, listeners: Listeners, mut reloads: Signals, endin
         named("weir-sweep").spawn(move || exporter.keep_sweeping(&swept.datapath)).context("cannot start a thread")?;
     }
     daemon.openflow.open()?;
-    let server = Server::start(listeners, daemon, endings)?;
+    let server = Server::start(listeners, api::of_switch(daemon), endings)?;
     // The switch works whether or not anyone is reading.
     let _ = writeln!(io::stdout(), "weir: ready");
     Ok(server)

@@ -7,7 +7,7 @@ use anyhow::Result;
 use weir_engine::queues::Rate;
 use weir_openflow::printable;
 
-use crate::control::{Drops, Instance, Port, Queue, Status, rules_in_force};
+use crate::control::{Drops, Either, Instance, Port, Queue, Status, rules_in_force};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -22,7 +22,10 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let status: Status = args.instance.get("/v1/status", [("rules", args.rules)])?;
+    let status: Status = match args.instance.get("/v1/status", [("rules", args.rules)])? {
+        Either::Switch(status) => status,
+        Either::Controller(status) => return super::controller::status::report(args.json, &status),
+    };
     crate::output::report(args.json, &status, |out| {
         summary(out, &status)?;
         ports(out, &status)?;

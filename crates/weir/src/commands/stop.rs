@@ -11,7 +11,7 @@ use anyhow::{Context, Result, ensure};
 use serde::Serialize;
 use weir_datapath::{Fence, Leftover};
 
-use crate::control::{Instance, Status};
+use crate::control::{Either, Instance, Status};
 use crate::state::StateDir;
 
 /// Long enough to write an event for each of the most connections that a switch can have.
@@ -50,10 +50,13 @@ pub fn run(args: Args) -> Result<ExitCode> {
         let threads = || std::fs::read_dir(format!("/proc/{parent}/task")).map_or(0, Iterator::count);
         wait_until(|| parent_id() != parent && threads() <= 1)?;
     } else if args.instance.is_running()? {
-        let status: Status = args.instance.get("/v1/status", ())?;
+        let ports = match args.instance.get::<Either<Status, serde::de::IgnoredAny>>("/v1/status", ())? {
+            Either::Switch(status) => status.ports,
+            Either::Controller(_) => Vec::new(),
+        };
         stopped = Stopped {
             was_running: true,
-            interfaces: status.ports.into_iter().map(|port| port.link.interface).collect(),
+            interfaces: ports.into_iter().map(|port| port.link.interface).collect(),
             had_fence: false,
         };
         // It may be gone before it has answered.

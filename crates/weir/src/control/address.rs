@@ -38,6 +38,10 @@ impl Instance {
         Ok(format!("netns-{}", namespace.ino()))
     }
 
+    pub fn or_named(self, name: &str) -> Self {
+        Self { name: self.name.or(Some(name.into())) }
+    }
+
     pub fn is_named(&self) -> bool {
         self.name.is_some()
     }

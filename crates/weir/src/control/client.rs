@@ -7,8 +7,9 @@ use http_body_util::{BodyExt, Full};
 use hyper::body::{Bytes, Incoming};
 use hyper::{Method, Request, header};
 use hyper_util::rt::TokioIo;
-use serde::Serialize;
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, IgnoredAny};
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::value::RawValue;
 use tokio::net::UnixStream;
 use tokio::runtime::{Builder, Runtime};
 
@@ -22,6 +23,27 @@ const TIMEOUT: Duration = Duration::from_secs(300);
 pub struct Answer {
     body: Incoming,
     runtime: Runtime,
+}
+
+/// The answer of a switch, or of a controller, which has `switches`.
+pub enum Either<S, C> {
+    Switch(S),
+    Controller(C),
+}
+
+impl<'de, S: DeserializeOwned, C: DeserializeOwned> Deserialize<'de> for Either<S, C> {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        #[derive(Deserialize)]
+        struct Shape {
+            switches: Option<IgnoredAny>,
+        }
+        let text = <&RawValue>::deserialize(input)?.get();
+        let parsed = serde_json::from_str(text).and_then(|Shape { switches }| match switches {
+            Some(_) => serde_json::from_str(text).map(Self::Controller),
+            None => serde_json::from_str(text).map(Self::Switch),
+        });
+        parsed.map_err(serde::de::Error::custom)
+    }
 }
 
 /// A query or a body of `()` is none. An answer that is a failure becomes an error with its words.

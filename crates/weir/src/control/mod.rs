@@ -7,6 +7,7 @@ mod chains;
 mod client;
 mod confirmation;
 mod connection;
+mod fabric;
 mod identity;
 mod kernel;
 mod learned;
@@ -23,8 +24,10 @@ use utoipa::ToSchema;
 
 pub use self::address::{Instance, SocketFile};
 pub use self::chains::{Chaining, Form, InstanceStatus};
+pub use self::client::Either;
 pub use self::confirmation::{Confirmed, Otherwise, Unconfirmed, Window};
 pub use self::connection::{Connection, Endpoints, Page, Selection, parse_network};
+pub use self::fabric::*;
 pub use self::identity::{Identity, Roll};
 pub use self::kernel::{Guarantees, Kernel, Outage};
 pub use self::learned::{LearnedPolicy, Period};

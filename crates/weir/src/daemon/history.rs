@@ -4,7 +4,7 @@ use std::sync::MutexGuard;
 
 use super::{Daemon, lock};
 use crate::history::{Book, Census, Recollection};
-use crate::why::{Present, Query, Why};
+use crate::why::{Evidence, Present, Query, Why};
 
 impl Daemon {
     /// With every packet until now. Hold it briefly: nothing is taken in meanwhile.
@@ -24,6 +24,16 @@ impl Daemon {
     }
 
     pub fn why(&self, query: &Query) -> Why {
+        let evidence = self.evidence(query);
+        let (file, revision) = (self.policy(), lock(&self.in_force).revision.clone());
+        let (path, checksum) = revision.map(|revision| (revision.path, revision.checksum)).unzip();
+        let (policy, live) = (file.as_ref().map(|file| &file.policy), Some((checksum, self.identities())));
+        let mut present = Present::new(policy, path.as_deref(), live, self.datapath.now());
+        present.machine.clone_from(&lock(&self.premises).seating.host.addresses);
+        Why::new(query, evidence, &present)
+    }
+
+    pub fn evidence(&self, query: &Query) -> Evidence {
         let (mut open, mut next) = (Vec::new(), Some((0, 0)));
         while let Some(cursor) = next {
             let flows;
@@ -40,14 +50,9 @@ impl Daemon {
             open.retain(crate::history::has_passed);
         }
         let history = &self.events.history;
-        let evidence = query.gather(&self.history(), &open, history.keeping);
-        let (file, revision) = (self.policy(), lock(&self.in_force).revision.clone());
-        let (path, checksum) = revision.map(|revision| (revision.path, revision.checksum)).unzip();
-        let (policy, live) = (file.as_ref().map(|file| &file.policy), Some((checksum, self.identities())));
-        let mut present = Present::new(policy, path.as_deref(), live, self.datapath.now());
-        present.machine.clone_from(&lock(&self.premises).seating.host.addresses);
-        let mut why = Why::new(query, evidence, &present);
-        (why.history.is_live, why.history.lost, why.history.error) = (true, history.lost(), history.failure());
-        why
+        let mut evidence = query.gather(&self.history(), &open, history.keeping);
+        let extent = &mut evidence.extent;
+        (extent.is_live, extent.lost, extent.error) = (true, history.lost(), history.failure());
+        evidence
     }
 }

@@ -132,5 +132,6 @@ fn alert(signature: Signature, origin: Option<Origin>, time: u64) -> Alert {
         count: 1,
         packet: None,
         logs_packet: false,
+        switch: None,
     }
 }

@@ -8,7 +8,10 @@ use std::time::{Duration, SystemTime};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Serialize, Serializer};
 use serde_json::Number;
-use weir_engine::{Alert, Decision, Ending, Event, Exchange, Flow, Health, Limit, Phase, Reason, SECOND, Sentence};
+use serde_json::value::RawValue;
+use weir_engine::{
+    Alert, Bulletin, Decision, Ending, Event, Exchange, Flow, Health, Limit, Phase, Reason, SECOND, Sentence,
+};
 use weir_facts::{App, Transaction};
 use weir_wire::Tuple;
 use weir_wire::numbers::{ether, ip};
@@ -21,7 +24,21 @@ use crate::known::Known;
 const ETHERNET: u16 = 1;
 
 /// Every `event_type`.
-pub const TYPES: &[&str] = &["alert", "drop", "flow", "dns", "http", "tls", "quarantine", "limit", "health", "lost"];
+pub const TYPES: &[&str] = &[
+    "alert",
+    "drop",
+    "flow",
+    "dns",
+    "http",
+    "tls",
+    "quarantine",
+    "limit",
+    "health",
+    "lost",
+    // A controller's.
+    "switch",
+    "topology",
+];
 
 #[derive(Serialize)]
 struct Line<'a> {
@@ -93,6 +110,9 @@ enum Body<'a> {
     Lost {
         weir: Loss,
     },
+    Bulletin {
+        weir: Option<&'a RawValue>,
+    },
 }
 
 #[derive(Serialize)]
@@ -145,8 +165,12 @@ struct Detection<'a> {
     in_port: u32,
     value: Option<Number>,
     count: u64,
-    file: &'a str,
-    line: u32,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    switch: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    file: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    line: Option<u32>,
     #[serde(skip_serializing_if = "Option::is_none")]
     signature_file: Option<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -220,6 +244,7 @@ pub fn event_type(event: &Event) -> &'static str {
         Event::Limit(_) => "limit",
         Event::Health(_) => "health",
         Event::Decision(_) => "drop",
+        Event::Bulletin(bulletin) => bulletin.event_type,
     }
 }
 
@@ -237,6 +262,7 @@ pub fn write_event(event: &Event, out: &mut Vec<u8>) {
         Event::Limit(limit) => limit_line(limit),
         Event::Health(health) => health_line(health),
         Event::Decision(decision) => drop_line(decision),
+        Event::Bulletin(bulletin) => bulletin_line(bulletin),
     }
     .write(out);
 }
@@ -277,8 +303,10 @@ fn alert_line(alert: &Alert) -> Line<'_> {
             in_port: alert.in_port,
             value: measurement(alert.value),
             count: alert.count,
-            file: &alert.origin.file,
-            line: alert.origin.line,
+            switch: alert.switch.as_deref(),
+            // A switch does not tell its controller where a rule was written.
+            file: alert.switch.is_none().then_some(&alert.origin.file),
+            line: alert.switch.is_none().then_some(alert.origin.line),
             signature_file: signature.origin.as_ref().map(|origin| &*origin.file),
             signature_line: signature.origin.as_ref().map(|origin| origin.line),
         },
@@ -362,6 +390,10 @@ fn limit_line(&Limit { time, in_port, source, limit }: &Limit) -> Line<'static> 
 fn health_line(Health { time, backend, failure }: &Health) -> Line<'_> {
     let weir = Finding { health: if failure.is_some() { "down" } else { "up" }, failure: failure.as_deref() };
     Line::new((*time).into(), "health", None, Body::Health { dest_ip: backend.ip(), dest_port: backend.port(), weir })
+}
+
+fn bulletin_line(Bulletin { time, event_type, details }: &Bulletin) -> Line<'_> {
+    Line::new((*time).into(), event_type, None, Body::Bulletin { weir: serde_json::from_str(details).ok() })
 }
 
 /// Rounded to three places, and a whole number without a point.

@@ -29,7 +29,8 @@ pub struct Types(u32);
 
 pub struct Feed {
     queue: Queue,
-    switch: Arc<Switch>,
+    /// None on a controller.
+    switch: Option<Arc<Switch>>,
     readers: Mutex<Vec<Arc<Reader>>>,
     /// The [`Types`] of all readers together.
     wanted: AtomicU32,
@@ -76,7 +77,7 @@ impl Types {
 }
 
 impl Feed {
-    pub fn start(switch: Arc<Switch>) -> Result<Arc<Self>> {
+    pub fn start(switch: Option<Arc<Switch>>) -> Result<Arc<Self>> {
         let (readers, wanted, alerts, lost) = Default::default();
         let feed = Arc::new(Self { queue: Queue::new(Mode::Live), switch, readers, wanted, alerts, lost });
         let fed = Arc::clone(&feed);
@@ -85,7 +86,7 @@ impl Feed {
     }
 
     /// Never waits.
-    pub(super) fn offer(&self, events: &[Event]) {
+    pub fn offer(&self, events: &[Event]) {
         self.copies(events).iter_mut().for_each(|copies| self.queue.offer(copies));
     }
 
@@ -94,7 +95,7 @@ impl Feed {
     }
 
     /// Readers get what is left, and then the end.
-    pub(super) fn close(&self) {
+    pub fn close(&self) {
         self.queue.close();
     }
 
@@ -131,7 +132,7 @@ impl Feed {
         change(&mut readers);
         let wanted = Types(readers.iter().fold(0, |all, reader| all | reader.types.0));
         self.wanted.store(wanted.0, Ordering::Relaxed);
-        self.switch.want_flow_events(wanted.has("flow"));
+        self.switch.iter().for_each(|switch| switch.want_flow_events(wanted.has("flow")));
     }
 
     fn run(&self) {

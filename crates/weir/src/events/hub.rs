@@ -26,7 +26,7 @@ impl Hub {
         retrainer: Option<Retrainer>,
         history: Arc<History>,
     ) -> anyhow::Result<Self> {
-        Ok(Self { feed: Feed::start(Arc::clone(switch))?, history, log, retrainer })
+        Ok(Self { feed: Feed::start(Some(Arc::clone(switch)))?, history, log, retrainer })
     }
 
     /// Takes the events, and never waits: workers call it.

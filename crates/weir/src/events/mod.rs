@@ -29,7 +29,7 @@ use weir_engine::Event;
 use weir_facts::Records;
 
 pub use eve::{TYPES, is_logged, protocol_name};
-pub use feed::{RECENT_ALERTS, Types};
+pub use feed::{Feed, RECENT_ALERTS, Types};
 use file::LogFile;
 pub use hub::Hub;
 pub use ipfix::Exporter;

@@ -93,6 +93,6 @@ fn severity(event: &Event) -> Severity {
         Event::Health(health) if health.failure.is_none() => Severity::Notice,
         Event::Alert(_) | Event::Quarantine(_) | Event::Limit(_) | Event::Health(_) => Severity::Warning,
         Event::Flow(..) | Event::Exchange(_) => Severity::Info,
-        Event::Decision(_) => Severity::Notice,
+        Event::Decision(_) | Event::Bulletin(_) => Severity::Notice,
     }
 }

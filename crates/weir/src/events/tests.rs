@@ -23,6 +23,7 @@ fn alert(number: u64) -> Alert {
     Alert {
         app: None,
         logs_packet: true,
+        switch: None,
         time: TIME,
         packet_number: number,
         in_port: 1,

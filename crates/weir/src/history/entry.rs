@@ -62,6 +62,9 @@ pub struct Entry {
     /// Names that the client had resolved to the server, and that no longer counted.
     pub expired: Vec<Expired>,
     pub ended: Option<Ended>,
+    /// On a controller, the switch that has seen it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub switch: Option<String>,
 }
 
 #[derive(Clone, Serialize, Deserialize, ToSchema)]
@@ -136,6 +139,11 @@ impl Entry {
         Self { first: Time(flow.start), state: Some(flow.phase.name().into()), ..entry }
     }
 
+    /// Without any count. It is for what no engine has judged.
+    pub fn of_judgement(tuple: Tuple, judgement: &Judgement, time: u64) -> Self {
+        Self::new(Some(tuple), judgement, None, time, None)
+    }
+
     fn new(
         tuple: Option<Tuple>,
         judgement: &Judgement,
@@ -184,6 +192,7 @@ impl Entry {
             known: Known::of(facts),
             expired: Vec::new(),
             ended: None,
+            switch: None,
         }
     }
 

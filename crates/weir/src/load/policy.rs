@@ -57,6 +57,14 @@ impl Loader {
 }
 
 impl PolicyFile {
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub fn revision(&self) -> &Revision {
+        &self.revision
+    }
+
     pub fn tables(&self, site: &Site) -> Result<Tables> {
         Ok(weir_policy::compile(&self.policy, site)?)
     }

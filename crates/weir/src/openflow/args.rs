@@ -10,7 +10,6 @@ use super::endpoint::{Active, Passive};
 use super::listener::Listener;
 use super::tls::Credentials;
 use crate::control::{FailMode, Instance};
-use crate::daemon::note;
 use crate::load::{Loader, NamedSet, Sets};
 
 const MAX_ENDPOINTS: usize = 16;
@@ -108,9 +107,7 @@ impl OpenFlowArgs {
         for target in &self.listen {
             let server = matches!(target, Passive::Tcp { is_tls: true, .. }).then(|| tls(target)?.server());
             listeners.push(Listener::bind(target, server.transpose()?)?);
-            if matches!(target, Passive::Tcp { address, is_tls: false } if !address.ip().to_canonical().is_loopback()) {
-                note(format_args!("warning: whoever can reach {target} needs no credentials; pssl: asks for them"));
-            }
+            Listener::warn_if_open(target);
         }
         let (name, read_only) = (instance.name()?, "the tables come from a policy: change that, and reload it");
         let dpid = self.dpid.unwrap_or_else(|| super::default_dpid(&name));

@@ -1,7 +1,7 @@
 //! The thread that keeps the tables: waits for sockets, mail and deadlines, and hands each to the agent.
 
 use std::collections::BTreeMap;
-use std::io::{self, ErrorKind};
+use std::io;
 use std::os::fd::AsRawFd;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, mpsc};
@@ -108,9 +108,7 @@ impl Keeper {
             self.poll.poll(events, deadline.map(|deadline| Duration::from_nanos(deadline.saturating_sub(self.now()))));
         for event in &*events {
             if let Some(Connection { stream, .. }) = self.connections.get_mut(&event.token()) {
-                stream.has_hung_up |= event.is_read_closed() || event.is_error();
-                stream.is_readable |= event.is_readable() || stream.has_hung_up;
-                stream.is_writable |= event.is_writable() || event.is_write_closed() || event.is_error();
+                stream.notice(event);
             } else if let Some(listener) = self.listeners.get_mut(event.token().0) {
                 listener.is_ringing = true;
             }
@@ -167,17 +165,7 @@ impl Keeper {
     /// Takes one caller, so that a flood of them holds nobody up.
     fn accept(&mut self, index: usize, now: u64) {
         let listener = &mut self.listeners[index];
-        if !listener.is_ringing {
-            return;
-        }
-        let (socket, caller) = match listener.socket.accept() {
-            Ok(accepted) => accepted,
-            Err(error) => {
-                listener.is_ringing = matches!(error.kind(), ErrorKind::Interrupted | ErrorKind::ConnectionAborted);
-                return;
-            }
-        };
-        let caller = caller.as_socket().map_or_else(|| "this machine".into(), |caller| caller.to_string());
+        let Some((socket, caller)) = listener.answer() else { return };
         let (source, tls) = (Source::Listener(index), listener.tls.clone().map(ServerConnection::new));
         let visitors = || self.connections.iter().filter(|(_, connection)| connection.source == source);
         if visitors().count() >= MAX_VISITORS {

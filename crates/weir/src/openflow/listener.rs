@@ -1,5 +1,6 @@
 //! A socket at which controllers and tools call.
 
+use std::io::ErrorKind;
 use std::net::TcpListener;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
@@ -43,6 +44,20 @@ impl Listener {
             anyhow::Ok(Self { target, socket, tls, is_ringing: false, quiet_until: 0, _file: file })
         };
         bind().with_context(|| format!("cannot listen on {target}"))
+    }
+
+    /// The next caller and its address, if one is waiting.
+    pub fn answer(&mut self) -> Option<(Socket, String)> {
+        let accepted = self.is_ringing.then(|| self.socket.accept())?;
+        let is_passing = |kind| matches!(kind, ErrorKind::Interrupted | ErrorKind::ConnectionAborted);
+        let (socket, caller) = accepted.inspect_err(|error| self.is_ringing = is_passing(error.kind())).ok()?;
+        Some((socket, caller.as_socket().map_or_else(|| "this machine".into(), |caller| caller.to_string())))
+    }
+
+    pub fn warn_if_open(target: &Passive) {
+        if matches!(target, Passive::Tcp { address, is_tls: false } if !address.ip().to_canonical().is_loopback()) {
+            note(format_args!("warning: whoever can reach {target} needs no credentials; pssl: asks for them"));
+        }
     }
 
     /// Anybody may be able to call, so the log gets only so much of it.

@@ -26,9 +26,14 @@ use weir_engine::{Entries, Pipeline};
 
 pub use self::additions::joined;
 pub use self::args::{OpenFlowArgs, Plan, Rules};
+pub use self::connection::Ending;
+pub use self::endpoint::Passive;
 pub use self::inbox::Tidings;
 use self::keeper::Keeper;
+pub use self::listener::Listener;
 pub use self::mailbox::Mailbox;
+pub use self::stream::Stream;
+pub use self::tls::{Credentials, has_name};
 use crate::balancer::Balancer;
 use crate::control::OpenFlowStatus;
 

@@ -4,10 +4,12 @@ use std::io::{self, ErrorKind, Read, Write};
 use std::os::fd::AsRawFd;
 use std::time::Duration;
 
+use mio::event::Event;
 use mio::unix::SourceFd;
 use mio::{Interest, Registry, Token};
 use socket2::{Socket, TcpKeepalive};
 use tokio_rustls::rustls;
+use tokio_rustls::rustls::pki_types::CertificateDer;
 
 use super::tls::explain;
 
@@ -34,6 +36,18 @@ impl Stream {
         }
         registry.register(&mut SourceFd(&socket.as_raw_fd()), token, Interest::READABLE | Interest::WRITABLE)?;
         Ok(Self { socket, tls: tls.map(Box::new), is_readable: true, has_hung_up: false, is_writable: true })
+    }
+
+    /// Takes in what the poller says of it.
+    pub fn notice(&mut self, event: &Event) {
+        self.has_hung_up |= event.is_read_closed() || event.is_error();
+        self.is_readable |= event.is_readable() || self.has_hung_up;
+        self.is_writable |= event.is_writable() || event.is_write_closed() || event.is_error();
+    }
+
+    /// The peer's own, once the handshake is over.
+    pub fn certificate(&self) -> Option<CertificateDer<'static>> {
+        self.tls.as_ref()?.peer_certificates()?.first().cloned()
     }
 
     pub fn is_handshaking(&self) -> bool {

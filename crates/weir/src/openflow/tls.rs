@@ -4,8 +4,8 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use tokio_rustls::rustls::pki_types::ServerName;
-use tokio_rustls::rustls::server::WebPkiClientVerifier;
+use tokio_rustls::rustls::pki_types::{CertificateDer, ServerName};
+use tokio_rustls::rustls::server::{ParsedCertificate, WebPkiClientVerifier};
 use tokio_rustls::rustls::sign::SingleCertAndKey;
 use tokio_rustls::rustls::{self, CertificateError, ClientConfig, ClientConnection, RootCertStore, ServerConfig};
 
@@ -52,6 +52,12 @@ impl Client {
     }
 }
 
+/// Whether that is among its subject's alternative names.
+pub fn has_name(certificate: &CertificateDer, name: &str) -> bool {
+    let parsed = ParsedCertificate::try_from(certificate).ok().zip(ServerName::try_from(name).ok());
+    parsed.is_some_and(|(certificate, name)| rustls::client::verify_server_name(&certificate, &name).is_ok())
+}
+
 /// What has gone wrong, in words that say what to change.
 pub fn explain(error: &rustls::Error) -> String {
     use CertificateError::*;
@@ -64,7 +70,7 @@ pub fn explain(error: &rustls::Error) -> String {
         }
         rustls::Error::InvalidCertificate(cause) => format!("its certificate is refused: {cause}"),
         rustls::Error::NoCertificatesPresented => "it has shown no certificate".into(),
-        rustls::Error::AlertReceived(alert) => format!("it has refused this switch, with the TLS alert {alert:?}"),
+        rustls::Error::AlertReceived(alert) => format!("it has refused this end, with the TLS alert {alert:?}"),
         rustls::Error::InvalidMessage(_) => "it does not speak TLS".into(),
         other => format!("TLS: {other}"),
     }

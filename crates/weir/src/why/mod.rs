@@ -1,5 +1,6 @@
 //! The answer to "why was that dropped?", as plain data. It is what `weir why --json` prints.
 
+mod course;
 mod present;
 mod text;
 
@@ -14,6 +15,7 @@ use weir_engine::{Flow, Reason};
 use weir_policy::{Axis, Ranges};
 use weir_wire::numbers::ether;
 
+pub use self::course::{Course, Location, Station};
 pub use self::present::Present;
 use self::present::{Forecast, Suggestion};
 use crate::explanation::Passage;
@@ -56,6 +58,9 @@ pub struct Why {
     /// The file on disk is not the one in force, to which the lines of forecasts and edits refer.
     pub is_reload_pending: bool,
     pub history: Extent,
+    /// On a controller: where the two are, and what lies between them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fabric: Option<Course>,
 }
 
 #[derive(Serialize, Deserialize, ToSchema)]
@@ -99,13 +104,14 @@ pub struct Extent {
 }
 
 /// What a history has on a query.
+#[derive(Serialize, Deserialize)]
 pub struct Evidence {
     /// Each with its open connections, and those of them in the kernel.
-    seen: Vec<(Entry, u64, u64)>,
-    floods: Vec<Entry>,
+    pub seen: Vec<(Entry, u64, u64)>,
+    pub floods: Vec<Entry>,
     /// The latest entries in which the client and the server appear.
-    sightings: [Option<Entry>; 2],
-    extent: Extent,
+    pub sightings: [Option<Entry>; 2],
+    pub extent: Extent,
 }
 
 impl Query {
@@ -166,7 +172,7 @@ impl Query {
     }
 
     /// ARP and fragments may have been for any service. A stray packet may have been a reply.
-    fn asks_for(&self, entry: &Entry) -> bool {
+    pub fn asks_for(&self, entry: &Entry) -> bool {
         let Some(service) = &self.service else { return true };
         let stray = entry.client.port.filter(|_| entry.state.is_none() && entry.client.ip == self.server);
         let is_fragment = entry.server.port.is_none() && entry.icmp_type.is_none();
@@ -208,7 +214,15 @@ impl Why {
         };
         let answers: Vec<_> = seen.into_iter().take(MAX_ANSWERS).map(answer).collect();
         let forecast = answers.is_empty().then(|| present.forecast(query, &sightings)).flatten();
-        Self { answers, more, floods, forecast, is_reload_pending: present.is_reload_pending(), history: extent }
+        Self {
+            answers,
+            more,
+            floods,
+            forecast,
+            is_reload_pending: present.is_reload_pending(),
+            history: extent,
+            fabric: None,
+        }
     }
 }
 

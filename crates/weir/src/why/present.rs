@@ -69,6 +69,11 @@ impl<'a> Present<'a> {
         Self { policy, identities, in_force, on_disk, now, machine: Vec::new() }
     }
 
+    /// A controller knows no names.
+    pub fn of_fabric(policy: &'a Policy, Revision { path, checksum }: &Revision, now: u64) -> Self {
+        Self { in_force: Some(*checksum), ..Self::new(Some(policy), Some(path), None, now) }
+    }
+
     pub(super) fn is_reload_pending(&self) -> bool {
         self.in_force != self.on_disk
     }

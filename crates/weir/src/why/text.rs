@@ -18,6 +18,7 @@ impl Why {
         if self.answers.is_empty() {
             paragraphs.push(self.silence(query));
         }
+        paragraphs.splice(..0, self.fabric.as_ref().map(|course| course.lines(query)));
         paragraphs.push(self.notes());
         for (at, lines) in paragraphs.iter().filter(|lines| !lines.0.is_empty()).enumerate() {
             write!(out, "{}", if at == 0 { "" } else { "\n" })?;
@@ -58,6 +59,7 @@ impl Why {
     fn notes(&self) -> Lines {
         let Extent { kept_in, is_live, is_crowded, lost, error, .. } = &self.history;
         let is_silent = self.answers.is_empty();
+        let is_own = is_silent && self.fabric.is_none();
         let notes = [
             (self.more > 0).then(|| format!("{} more, and older: name a service to see those.", self.more)),
             self.is_reload_pending.then(|| {
@@ -67,9 +69,9 @@ impl Why {
             (is_silent && *is_crowded).then(|| "The history is full, and older entries have made room.".into()),
             (is_silent && *lost > 0)
                 .then(|| format!("{} came too fast to be kept.", counted(*lost as usize, "decision"))),
-            (is_silent && *kept_in == Keeping::RunDir)
+            (is_own && *kept_in == Keeping::RunDir)
                 .then(|| "Without --state-dir, a reboot or `weir stop` ends the history.".into()),
-            (is_silent && *kept_in == Keeping::Memory)
+            (is_own && *kept_in == Keeping::Memory)
                 .then(|| "Without --state-dir, the history ends with an --ephemeral switch.".into()),
             error.as_ref().map(|error| format!("The history is only in memory just now: {error}")),
         ];
@@ -106,6 +108,7 @@ impl Answer {
                 format!("{} was resolved to this address, but that answer had expired {late} before", answer.name),
             );
         }
+        entry.switch.iter().for_each(|switch| lines.add("switch", switch));
         lines.add("seen", self.count());
         lines.add("client", end(&entry.client, entry.vlan));
         lines.add("server", end(&entry.server, None));
@@ -213,10 +216,10 @@ impl Forecast {
     }
 }
 
-struct Lines(Vec<String>);
+pub(super) struct Lines(pub Vec<String>);
 
 impl Lines {
-    fn add(&mut self, label: &str, text: impl AsRef<str>) {
+    pub fn add(&mut self, label: &str, text: impl AsRef<str>) {
         self.0.push(format!("  {label:9}{}", text.as_ref()));
     }
 

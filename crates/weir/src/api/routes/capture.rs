@@ -16,7 +16,7 @@ use crate::capture::{Capture, Choice, Request};
     responses((status = OK, description = "A pcapng file", content_type = "application/x-pcapng"))
 )]
 pub async fn capture(call: Call, Query(request): Query<Request>) -> Reply {
-    let (seat, daemon) = (call.stream()?, Arc::clone(&call.0.door.daemon));
+    let (seat, daemon) = (call.stream()?, Arc::clone(&call.1));
     call.run(move |_| {
         let capture = Capture::start(daemon, Choice::new(request).map_err(Refusal::bad)?)?;
         let blocks = futures_util::stream::unfold((seat, capture), async |(seat, capture)| {

@@ -10,7 +10,7 @@ use serde_json::value::RawValue;
 use utoipa::{IntoParams, ToSchema};
 
 use crate::api::call::{Call, Query, Refusal, Reply};
-use crate::events::{RECENT_ALERTS, Types};
+use crate::events::{Feed, RECENT_ALERTS, Types};
 
 /// An object in the shape of Suricata's EVE, as in the file of `--events`.
 #[derive(Serialize, ToSchema)]
@@ -45,9 +45,9 @@ pub struct Last {
     get, path = "/v1/events", params(Wanted),
     responses((status = OK, description = "One event a line", body = Event, content_type = "application/x-ndjson"))
 )]
-pub async fn events(call: Call, Query(Wanted { types }): Query<Wanted>) -> Reply {
+pub async fn events(call: Call<Feed>, Query(Wanted { types }): Query<Wanted>) -> Reply {
     let types = types.as_deref().map_or(Ok(Types::ALL), Types::parse).map_err(Refusal::bad)?;
-    let stream = (call.stream()?, call.0.door.daemon.events.feed.subscribe(types));
+    let stream = (call.stream()?, call.1.subscribe(types));
     let lines = futures_util::stream::unfold(stream, async |(seat, subscription)| {
         Some((Ok::<_, Infallible>(subscription.next().await?), (seat, subscription)))
     });
@@ -56,9 +56,9 @@ pub async fn events(call: Call, Query(Wanted { types }): Query<Wanted>) -> Reply
 
 /// The last 1,000 alert events
 #[utoipa::path(get, path = "/v1/alerts", params(Last), responses((status = OK, description = "The alerts", body = Alerts)))]
-pub async fn alerts(call: Call, Query(Last { limit }): Query<Last>) -> Reply {
-    call.json(move |daemon| {
-        let lines = daemon.events.feed.recent_alerts(limit.unwrap_or(RECENT_ALERTS));
+pub async fn alerts(call: Call<Feed>, Query(Last { limit }): Query<Last>) -> Reply {
+    call.json(move |feed| {
+        let lines = feed.recent_alerts(limit.unwrap_or(RECENT_ALERTS));
         let alerts = serde_json::Deserializer::from_slice(&lines).into_iter().map(|alert| alert.map(Event));
         Ok(Alerts { alerts: alerts.collect::<Result<_, _>>().map_err(anyhow::Error::from)? })
     })

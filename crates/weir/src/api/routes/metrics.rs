@@ -11,7 +11,7 @@ use prometheus_client::registry::Registry;
 
 use crate::api::call::{Call, Reply};
 use crate::control::{Chaining, Drops, Form, InstanceStatus, Port, Queue, Status, Worker};
-use crate::events::Hub;
+use crate::events::Feed;
 
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
@@ -20,7 +20,7 @@ type Samples = Vec<(Labels, f64)>;
 
 /// A name, its type, its help and its samples.
 #[derive(Debug)]
-struct Family(&'static str, MetricType, &'static str, Samples);
+pub struct Family(pub &'static str, pub MetricType, pub &'static str, pub Samples);
 
 /// Metrics for Prometheus
 #[utoipa::path(
@@ -29,19 +29,18 @@ struct Family(&'static str, MetricType, &'static str, Samples);
 )]
 pub async fn metrics(call: Call) -> Reply {
     call.run(|daemon| {
-        let (status, mut registry, mut out) = (daemon.status(false), Registry::with_prefix("weir"), String::new());
-        for family in
-            [of_switch(&status), of_ports(&status), of_queues(&status), of_workers(&status), of_events(&daemon.events)]
-                .into_iter()
-                .chain([of_chains(&status.chaining)])
-                .flatten()
-        {
-            registry.register_collector(Box::new(family));
-        }
-        text::encode(&mut out, &registry).map_err(anyhow::Error::from)?;
-        Ok(([(header::CONTENT_TYPE, OPEN_METRICS)], out).into_response())
+        let (status, events) = (daemon.status(false), &daemon.events);
+        let families = [of_switch(&status), of_ports(&status), of_queues(&status), of_workers(&status)];
+        encode(families.into_iter().chain([of_events(&events.feed, events.losses()), of_chains(&status.chaining)]))
     })
     .await
+}
+
+pub fn encode(families: impl IntoIterator<Item = Vec<Family>>) -> Reply {
+    let (mut registry, mut out) = (Registry::with_prefix("weir"), String::new());
+    families.into_iter().flatten().for_each(|family| registry.register_collector(Box::new(family)));
+    text::encode(&mut out, &registry).map_err(anyhow::Error::from)?;
+    Ok(([(header::CONTENT_TYPE, OPEN_METRICS)], out).into_response())
 }
 
 fn of_switch(status: &Status) -> Vec<Family> {
@@ -191,19 +190,19 @@ fn of_chains(Chaining { chains, functions, steering }: &Chaining) -> Vec<Family>
     ]
 }
 
-fn of_events(events: &Hub) -> Vec<Family> {
-    let lost = by("sink", events.losses().into_iter().chain([("stream", events.feed.lost())]));
+pub fn of_events(feed: &Feed, losses: impl IntoIterator<Item = (&'static str, u64)>) -> Vec<Family> {
+    let lost = by("sink", losses.into_iter().chain([("stream", feed.lost())]));
     vec![
-        Family("event_streams", Gauge, "Open event streams", one(events.feed.readers() as u64)),
+        Family("event_streams", Gauge, "Open event streams", one(feed.readers() as u64)),
         Family("lost_events", Counter, "Events that found no room", lost),
     ]
 }
 
-fn one(value: u64) -> Samples {
+pub fn one(value: u64) -> Samples {
     vec![(Vec::new(), value as f64)]
 }
 
-fn by(label: &'static str, values: impl IntoIterator<Item = (impl ToString, u64)>) -> Samples {
+pub fn by(label: &'static str, values: impl IntoIterator<Item = (impl ToString, u64)>) -> Samples {
     values.into_iter().map(|(name, value)| (vec![(label, name.to_string())], value as f64)).collect()
 }
 

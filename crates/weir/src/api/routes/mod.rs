@@ -4,24 +4,31 @@ mod capture;
 mod conversations;
 mod detectors;
 mod events;
+mod fabric;
 mod learning;
 mod metrics;
 mod quarantine;
 mod reading;
 mod steering;
 
+use std::sync::Arc;
+
 use axum::extract::Request;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use axum::routing::{MethodFilter, MethodRouter};
-use axum::{Json, Router, middleware};
+use axum::{Extension, Json, Router, middleware};
 use utoipa::openapi::path::{Operation, Parameter, ParameterIn, PathItem};
 use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
 use utoipa::openapi::{Content, OpenApi, Ref, RefOr, ResponseBuilder, SecurityRequirement};
 
-use super::call::Refusal;
+use super::call::{Call, Refusal};
 use super::gate::{self, Access, Terms};
+use super::page;
 use crate::control::Failure;
+use crate::controller::Office;
+use crate::daemon::Daemon;
+use crate::events::Feed;
 
 struct Route {
     access: Access,
@@ -41,7 +48,7 @@ macro_rules! route {
     }};
 }
 
-const ROUTES: &[Route] = &[
+const OF_SWITCH: &[Route] = &[
     route!(Read, openapi),
     route!(Read, reading::status),
     route!(Read, reading::connections),
@@ -67,9 +74,28 @@ const ROUTES: &[Route] = &[
     route!(Admin, steering::stop),
 ];
 
-pub fn router() -> Router {
-    let mut router = super::page::router();
-    for &Route { access, description, handler } in ROUTES {
+const OF_FABRIC: &[Route] = &[
+    route!(Read, openapi),
+    route!(Read, fabric::status),
+    route!(Read, fabric::topology),
+    route!(Read, fabric::why),
+    route!(Read, events::events),
+    route!(Read, events::alerts),
+    route!(Read, fabric::metrics::metrics),
+    route!(Admin, fabric::reload),
+    route!(Admin, steering::stop),
+];
+
+pub fn of_switch(daemon: &Arc<Daemon>) -> Router {
+    router(page::of_switch(), OF_SWITCH, &daemon.events.feed).layer(Extension(Arc::clone(daemon)))
+}
+
+pub fn of_fabric(office: &Arc<Office>) -> Router {
+    router(page::of_fabric(), OF_FABRIC, &office.journal.feed).layer(Extension(Arc::clone(office)))
+}
+
+fn router(mut router: Router, routes: &'static [Route], feed: &Arc<Feed>) -> Router {
+    for &Route { access, description, handler } in routes {
         for (path, item) in &mut description().paths.paths {
             for (method, operation) in operations(item) {
                 let is_query =
@@ -85,16 +111,20 @@ pub fn router() -> Router {
     let wrong_method = async |request: Request| {
         Refusal::new(StatusCode::METHOD_NOT_ALLOWED, format_args!("this path takes no {}", request.method()))
     };
-    router.fallback(unknown).method_not_allowed_fallback(wrong_method).layer(middleware::from_fn(gate::screen))
+    let router = router.fallback(unknown).method_not_allowed_fallback(wrong_method);
+    router
+        .layer(middleware::from_fn(gate::screen))
+        .layer(Extension(Arc::clone(feed)))
+        .layer(Extension(Arc::new(routes)))
 }
 
 /// This description
 #[utoipa::path(get, path = "/v1/openapi.json", responses((status = OK, description = "OpenAPI 3.1", body = Object)))]
-async fn openapi() -> Response {
-    Json(describe()).into_response()
+async fn openapi(Call(_, routes): Call<&'static [Route]>) -> Response {
+    Json(describe(&routes)).into_response()
 }
 
-fn describe() -> OpenApi {
+fn describe(routes: &[Route]) -> OpenApi {
     #[derive(utoipa::OpenApi)]
     #[openapi(info(title = "weir"), components(schemas(Failure)))]
     struct Frame;
@@ -103,7 +133,7 @@ fn describe() -> OpenApi {
     whole.components.get_or_insert_default().add_security_scheme("token", scheme);
     let failure = Content::new(Some(Ref::from_schema_name("Failure")));
     let failure = ResponseBuilder::new().description("Why it failed").content("application/json", failure).build();
-    for route in ROUTES {
+    for route in routes {
         let mut part = (route.description)();
         for (_, operation) in part.paths.paths.values_mut().flat_map(operations) {
             let role = if route.access == Access::Admin { "admin" } else { "read" };

@@ -21,7 +21,7 @@ const MAX_LOOKS: usize = 256;
 pub struct Detail {
     /// Also list every rule with its counters
     #[serde(default)]
-    rules: bool,
+    pub rules: bool,
 }
 
 /// Ports, workers and counters

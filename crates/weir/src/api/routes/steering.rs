@@ -6,6 +6,7 @@ use axum::http::StatusCode;
 use weir_datapath::PortError;
 
 use crate::api::call::{Body, Call, Refusal, Reply};
+use crate::api::server::Client;
 use crate::control::UNMET;
 use crate::control::{Confirmed, Link, NewPort, NewQueues, PortNumber, Queues, Reload, Reloaded};
 use crate::daemon::note;
@@ -18,10 +19,11 @@ type InPath = Result<Path<String>, PathRejection>;
 /// Rules that cannot be used change nothing, and get status 422. A policy that fails one of its tests gets 412.
 #[utoipa::path(post, path = "/v1/reload", request_body = Option<Reload>, responses((status = OK, description = "The rules are in force", body = Reloaded)))]
 pub async fn reload(call: Call, Body(reload): Body<Reload>) -> Reply {
-    let unusable = |error: anyhow::Error| {
-        Refusal::new(if error.is::<Unmet>() { UNMET } else { StatusCode::UNPROCESSABLE_ENTITY }, error)
-    };
     call.json(move |daemon| daemon.reload(reload).map_err(unusable)).await
+}
+
+pub fn unusable(error: anyhow::Error) -> Refusal {
+    Refusal::new(if error.is::<Unmet>() { UNMET } else { StatusCode::UNPROCESSABLE_ENTITY }, error)
 }
 
 /// Keep a start or a reload that waits to be confirmed
@@ -79,7 +81,7 @@ pub async fn remove_queues(call: Call, port: InPath) -> Reply {
 
 /// End the switch, and give its interfaces back to the host
 #[utoipa::path(post, path = "/v1/stop", responses((status = ACCEPTED, description = "It has begun to stop")))]
-pub async fn stop(Call(client): Call) -> StatusCode {
+pub async fn stop(Call(client, _): Call<Client>) -> StatusCode {
     client.door.endings.close();
     StatusCode::ACCEPTED
 }

@@ -95,6 +95,7 @@ impl Results {
                 Event::Limit(limit) => limit.time,
                 Event::Health(health) => health.time,
                 Event::Decision(decision) => decision.time,
+                Event::Bulletin(bulletin) => bulletin.time,
             });
         }
         let restamp = |time: &mut u64| *time = timeline.stamp_at(*time);
@@ -113,6 +114,7 @@ impl Results {
                 }
                 Event::Limit(limit) => restamp(&mut limit.time),
                 Event::Health(health) => restamp(&mut health.time),
+                Event::Bulletin(bulletin) => restamp(&mut bulletin.time),
                 Event::Decision(decision) => {
                     decision.expired.iter_mut().map(|(_, at)| at).chain([&mut decision.time]).for_each(restamp)
                 }
