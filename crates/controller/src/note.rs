@@ -18,11 +18,9 @@ pub enum Note {
     /// `weir why`, and a switch's answer from its history.
     Why(crate::inquiry::Inquiry),
     Because(crate::inquiry::Inquiry),
-    /// From a later version, or unreadable. It is ignored.
     FromEngine(crate::engines::FromEngine),
     ToEngine(crate::engines::ToEngine),
-    /// From a later version. It is ignored.
-    #[serde(other)]
+    /// From a later version, or unreadable. It is ignored.
     Unknown,
 }
 
