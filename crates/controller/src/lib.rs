@@ -10,6 +10,7 @@ mod controller;
 pub mod engines;
 mod fabric;
 pub mod inquiry;
+pub mod judge;
 pub mod note;
 mod part;
 pub mod parts;

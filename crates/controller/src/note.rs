@@ -20,6 +20,8 @@ pub enum Note {
     Because(crate::inquiry::Inquiry),
     FromEngine(crate::engines::FromEngine),
     ToEngine(crate::engines::ToEngine),
+    Setup(crate::judge::Setup),
+    Equipment(crate::judge::Equipment),
     /// From a later version, or unreadable. It is ignored.
     Unknown,
 }

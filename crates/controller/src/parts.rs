@@ -10,6 +10,7 @@ pub fn all() -> Vec<Box<dyn Part>> {
         // Forwarding.
         // Control routes.
         // The tables of weir switches.
+        Box::new(crate::judge::Judge::default()),
         // Engines.
         // Stock switches.
         // What weir switches share, and what they are asked.

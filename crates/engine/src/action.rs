@@ -18,6 +18,8 @@ use crate::{Controller, Ruling};
 pub mod port {
     /// The highest number of an ordinary port.
     pub const MAX: u32 = 0xffff_ff00;
+    /// What is sent here counts as forwarded, and goes nowhere. It is for an engine that judges copies.
+    pub const SINK: u32 = 0xffff_ffe0;
     /// The port that the packet came in on, which plain output never sends to.
     pub const IN_PORT: u32 = 0xffff_fff8;
     /// The first table. Only for a packet that a controller sends.

@@ -56,7 +56,8 @@ impl Worker {
         }
         edits.rules.iter().for_each(|&number| self.follow_edit(old, new, number));
         let is_on_time = Arc::ptr_eq(&old.timetable, &new.timetable) || old.timetable == new.timetable;
-        if (old.needs, old.context_mask) != (new.needs, new.context_mask) || !is_on_time {
+        let learns_alike = Arc::ptr_eq(&old.learning, &new.learning);
+        if (old.needs, old.context_mask) != (new.needs, new.context_mask) || !is_on_time || !learns_alike {
             (0..old.rules().end()).for_each(|number| self.book_audit(old, number));
             self.overturn(new);
         } else if new.needs.verdicts {

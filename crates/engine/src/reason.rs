@@ -85,6 +85,8 @@ reasons! {
     UrgentData "urgent_data" "it marks urgent data, which receivers may or may not take out of the stream",
     InspectionLimit "inspection_limit" "inspecting it in full would take more memory or work than is allowed",
     MatcherFailed "matcher_failed" "the pattern matcher ran out of memory",
+    UnknownHost "unknown_host" "the controller of its fabric has not located its sender or its receiver",
+    NoSet "no_set" "its profile needs a file that the switch was not given with --set",
 }
 
 impl From<Flaw> for Reason {

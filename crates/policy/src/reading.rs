@@ -136,6 +136,13 @@ impl Policy {
         Condition::Any(ways)
     }
 
+    /// Each resolver, with the ports whose `net` has its address.
+    pub fn resolvers_behind(&self) -> Vec<(IpAddr, Vec<PortId>)> {
+        let claims = self.claims(Axis::Address(End::Client));
+        let behind = |address| claims.iter().filter(move |(_, own)| own.contains(Axis::address(address)));
+        self.resolvers.iter().map(|&address| (address, behind(address).map(|(id, _)| *id).collect())).collect()
+    }
+
     /// The ports that say which addresses are behind them. A range within another port's is taken out of that.
     pub(crate) fn claims(&self, axis: Axis) -> Vec<(PortId, Ranges)> {
         let written = self.numbered_ports().filter_map(|(id, port)| {

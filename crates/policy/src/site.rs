@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use weir_facts::End;
 
-use crate::{Axis, Policy, PortId, Ranges};
+use crate::{Axis, Edge, Policy, PortId, Ranges};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Site {
@@ -14,6 +14,8 @@ pub enum Site {
     Capture(PortId),
     /// For trying traffic out: a port for each end in each entry of `ports`, known or not. Nothing is inspected.
     Paper,
+    /// Any weir switch of a fabric, or any engine. Its ports and hosts have flows of their own.
+    Fabric(Edge),
 }
 
 impl Site {
@@ -26,6 +28,14 @@ impl Site {
         }
     }
 
+    pub(crate) fn edge(&self) -> Option<&Edge> {
+        if let Self::Fabric(edge) = self { Some(edge) } else { None }
+    }
+
+    pub(crate) fn first_table(&self) -> u8 {
+        self.edge().map_or(0, |edge| edge.first)
+    }
+
     /// The number that an entry of `ports` has [on paper](Site::Paper). Both ends may be behind one entry.
     pub(crate) fn paper_number(port: PortId, end: End) -> u32 {
         1 + 2 * u32::from(port.0) + u32::from(end == End::Server)
@@ -36,7 +46,7 @@ impl Site {
             |port| [End::Client, End::Server].map(|end| Attachment::new(Self::paper_number(port, end), port));
         match self {
             Self::Switch(attachments) => attachments.clone(),
-            Self::Capture(_) => Vec::new(),
+            Self::Capture(_) | Self::Fabric(_) => Vec::new(),
             Self::Paper => {
                 let ports = policy.numbered_ports().map(|(id, _)| id);
                 ports.chain([PortId::UNKNOWN, PortId::OTHER]).flat_map(on_paper).collect()
@@ -47,7 +57,9 @@ impl Site {
     /// The values that an axis can have here.
     pub(crate) fn domain(&self, axis: Axis) -> Ranges {
         match (self, axis) {
-            (Self::Switch(_), Axis::Port(_)) => axis.domain().without(&Ranges::one(PortId::UNKNOWN.0.into())),
+            (Self::Switch(_), Axis::Port(_)) | (Self::Fabric(_), Axis::Port(End::Client)) => {
+                axis.domain().without(&Ranges::one(PortId::UNKNOWN.0.into()))
+            }
             (Self::Capture(port), Axis::Port(End::Client)) => Ranges::one(port.0.into()),
             (Self::Capture(_), Axis::Port(End::Server)) => Ranges::one(PortId::UNKNOWN.0.into()),
             _ => axis.domain(),

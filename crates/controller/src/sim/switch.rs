@@ -50,7 +50,9 @@ impl Emulated {
         let switch = Switch::new(settings);
         let mut worker = Worker::new(&switch, 0, Arc::clone(&pipeline));
         worker.set_ports(Ports::Only(Vec::new()));
-        let files = Files::new(|name| Err(format!("there is no set {name}")));
+        let files = Files::new(|name| {
+            if name == "words" { Ok(b"/etc/passwd".into()) } else { Err(format!("there is no set {name}")) }
+        });
         let kinds = if make == Make::Weir { weir_inspect::ACTIONS } else { &[] };
         let settings = agent::Settings { dpid, name: format!("{dpid:x}"), read_only: None };
         let agent = Agent::new(settings, pipeline, Vocabulary { kinds, files, learning: Arc::default() }, now);
@@ -156,5 +158,10 @@ impl Device for Hardware {
     fn note(&mut self, piece: Vec<u8>) -> Result<(), String> {
         self.notes.extend(self.joiner.join(&piece));
         Ok(())
+    }
+
+    fn take_learning(&mut self) -> Option<Arc<weir_facts::Settings>> {
+        let Some(Note::Setup(setup)) = self.notes.last() else { return None };
+        Some(setup.learning(&Default::default()).unwrap())
     }
 }

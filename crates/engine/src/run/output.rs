@@ -26,6 +26,11 @@ impl<R: Recorder> Run<'_, '_, R> {
                 self.controller(&Controller::default())
             }
             port::IN_PORT => self.send_if_present(self.prepared.headers.key.in_port()),
+            port::SINK => {
+                self.fate.sent = true;
+                self.recorder.sent(port);
+                self.recorder.note(|| Note::Sent { port, frame: self.frame.bytes().to_vec() });
+            }
             port::NORMAL => self.normal(),
             port::FLOOD | port::ALL => self.flood(),
             _ => self.not_sent(Reason::NoSuchPort),

@@ -47,6 +47,23 @@ pub trait Shelf {
     fn keep(&mut self, _key: &str, _bytes: &[u8]) {}
 }
 
+/// For rules that are only passed on to a switch. Of a file or a time zone, only the name travels.
+pub struct Elsewhere;
+
+impl Shelf for Elsewhere {
+    fn read(&mut self, _: &str) -> Result<Vec<u8>, String> {
+        Err("only the switch has the file".into())
+    }
+
+    fn time_zone(&mut self, _: Option<&str>) -> Result<TimeZone, String> {
+        Ok(TimeZone::UTC)
+    }
+
+    fn is_remote(&self) -> bool {
+        true
+    }
+}
+
 struct Reader<F>(F);
 
 impl<F: FnMut(&str) -> Result<Vec<u8>, String>> Shelf for Reader<F> {

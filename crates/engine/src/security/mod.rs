@@ -24,7 +24,7 @@ use weir_wire::Layer;
 pub(crate) use action::Term;
 pub use action::{By, Policy, Registration, SecurityAction};
 pub(crate) use clusters::{Check, ClusterPlan, Clusters, Inspection, Move};
-pub use files::{Compiled, Files, Shelf};
+pub use files::{Compiled, Elsewhere, Files, Shelf};
 pub(crate) use inspectors::Inspectors;
 pub use meter::{Level, Meter, Reading};
 pub use parameters::{ParameterError, Parameters};

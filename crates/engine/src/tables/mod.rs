@@ -118,6 +118,11 @@ impl Tables {
         &mut self.draft.rate_meters
     }
 
+    /// Says how facts are learned from the next publication on.
+    pub fn set_learning(&mut self, learning: Arc<weir_facts::Settings>) {
+        (self.draft.learning, self.is_changed) = (learning, true);
+    }
+
     /// If `changes` fails, everything is as it was before. It must not publish.
     pub fn atomically<T, E>(&mut self, changes: impl FnOnce(&mut Self) -> Result<T, E>) -> Result<T, E> {
         let mark = self.open().0.mark();

@@ -43,6 +43,11 @@ pub trait Device {
         Ok(())
     }
 
+    /// How facts are to be learned from now on, if the last note has changed that. The flows that follow may need it.
+    fn take_learning(&mut self) -> Option<Arc<weir_facts::Settings>> {
+        None
+    }
+
     /// A connection that takes notes has become master.
     fn new_master(&mut self) {}
 }

@@ -1,5 +1,7 @@
 //! Notes between `weir controller` and the switch. The agent only carries their pieces.
 
+use std::sync::Arc;
+
 use super::requests::Call;
 use super::{Agent, Device};
 use crate::error::{BadRequest, Refusal};
@@ -16,7 +18,15 @@ impl Agent {
     pub(super) fn take_note(&mut self, call: &mut Call, piece: Vec<u8>) -> Result<(), Refusal> {
         self.may_change(call, BadRequest::Eperm)?;
         self.review_master(call.device);
-        call.device.note(piece).map_err(|why| BadRequest::Eperm.because(why))
+        call.device.note(piece).map_err(|why| BadRequest::Eperm.because(why))?;
+        call.device.take_learning().into_iter().for_each(|learning| self.set_learning(learning));
+        Ok(())
+    }
+
+    /// It reaches the device at the next [`Agent::flush`].
+    pub fn set_learning(&mut self, learning: Arc<weir_facts::Settings>) {
+        self.tables.set_learning(Arc::clone(&learning));
+        self.vocabulary.learning = learning;
     }
 
     pub(super) fn review_master(&mut self, device: &mut dyn Device) {

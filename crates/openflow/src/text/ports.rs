@@ -72,7 +72,7 @@ pub fn ingress<'a>(text: &'a str, shelf: &dyn Shelf) -> Parsed<'a, u32> {
 pub fn egress<'a>(text: &'a str, shelf: &dyn Shelf) -> Parsed<'a, u32> {
     match any(text, shelf)? {
         0 => Err(Fault::new(text, "there is no port 0: ports are numbered from 1")),
-        number @ (..port::MAX | port::IN_PORT | port::NORMAL..=port::LOCAL) => Ok(number),
+        number @ (..port::MAX | port::SINK | port::IN_PORT | port::NORMAL..=port::LOCAL) => Ok(number),
         number => Err(unsupported(text, number)),
     }
 }

@@ -18,6 +18,7 @@ mod chains;
 mod diagram;
 mod diff;
 mod example;
+mod fabric;
 mod findings;
 mod ladder;
 mod names;

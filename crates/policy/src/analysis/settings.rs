@@ -7,8 +7,8 @@ use foldhash::HashMap;
 use indexmap::{IndexMap, IndexSet};
 use weir_engine::queues::{Plan, Queue};
 
-use super::catalog;
 use super::spelling::{addresses, macs, numbers, services};
+use super::{catalog, fabric};
 use crate::{Axis, Change, Host, Link, Policy, Port, PortId, Profile, Ranges, Translation};
 
 /// A key that is not in a file has no value there.
@@ -92,20 +92,25 @@ fn values(policy: &Policy, port_name: impl Fn(PortId) -> Option<Arc<str>>) -> In
         ("mode", if policy.audit { "audit" } else { "enforce" }.into()),
         ("timezone", policy.timezone.clone().unwrap_or_default()),
         ("resolvers", in_order(policy.resolvers.iter().map(ToString::to_string), ", ")),
+        ("dns_grace", policy.dns_grace.map(|seconds| format!("{seconds}s")).unwrap_or_default()),
         ("classes", policy.classes.as_ref().map(|(path, _)| path.clone()).unwrap_or_default()),
         ("non_ip", ether_types(&policy.non_ip)),
         ("wire", in_order(wires, ", ")),
     ];
     let ports = policy.numbered_ports().flat_map(|(id, port)| {
         let name = port_name(id);
-        port_values(port).map(|(key, value)| (format!("ports.{name}.{key}"), value))
+        let switches = ("switch", fabric::switches(policy.fabric.as_ref(), port));
+        port_values(port).into_iter().chain([switches]).map(move |(key, value)| (format!("ports.{name}.{key}"), value))
     });
     let queues = policy
         .rules
         .iter()
         .filter_map(|rule| Some((format!("rules.{}.queue", rule.name), rule.queue.as_ref()?.0.to_string())));
     let all = file.into_iter().map(|(key, value)| (key.to_owned(), value)).chain(ports).chain(queues);
-    all.chain(catalog::values(&policy.catalog)).filter(|(_, value)| !value.is_empty()).collect()
+    all.chain(catalog::values(&policy.catalog))
+        .chain(fabric::values(policy))
+        .filter(|(_, value)| !value.is_empty())
+        .collect()
 }
 
 fn port_values(port: &Port) -> [(&'static str, String); 9] {

@@ -2,7 +2,7 @@
 //!
 //! A built-in function is a pair of ports without interfaces. What comes in by one has been judged already, or will be. It
 //! is tracked in a zone of the function's own, since a NAT before it may have changed its tuple, and inspected, and sent
-//! out of the other port. A capture has no such ports, so there a chain's profiles run with those of the rule.
+//! out of the other port. A capture and a fabric have no such ports, so there a chain's profiles run with those of the rule.
 
 use std::collections::BTreeSet;
 
@@ -17,16 +17,21 @@ use super::{Job, translation};
 use crate::{Axis, Place, Rule, Site};
 
 impl Job<'_> {
-    /// The position of a rule's chain. `expect` asks only for verdicts.
+    /// The position of a rule's chain. `expect` asks only for verdicts, and no edge of a fabric steers.
     pub(super) fn chain_of(&self, rule: &Rule) -> Option<usize> {
-        rule.chain.filter(|_| *self.site != Site::Paper)
+        rule.chain.filter(|_| self.has_chains())
+    }
+
+    fn has_chains(&self) -> bool {
+        matches!(self.site, Site::Switch(_) | Site::Capture(_))
     }
 
     /// The positions of the profiles that the tables run where a rule matches.
     pub(super) fn profiles_of(&self, rule: &Rule) -> Vec<usize> {
-        let built_in = rule.chain.filter(|_| matches!(self.site, Site::Capture(_)));
-        let built_in = built_in.into_iter().flat_map(|at| self.policy.profiles_in(&self.policy.catalog.chains[at]));
-        rule.inspect.iter().copied().chain(built_in).collect()
+        match self.site {
+            Site::Capture(_) | Site::Fabric(_) => self.policy.profiles_of(rule).collect(),
+            Site::Switch(_) | Site::Paper => rule.inspect.clone(),
+        }
     }
 }
 
@@ -37,7 +42,7 @@ pub fn number(chain: Option<usize>) -> Bits {
 
 pub fn write(job: &Job, sheet: &mut Sheet) {
     let catalog = &job.policy.catalog;
-    let used = catalog.chains.iter().enumerate().filter(|(_, chain)| chain.is_used && *job.site != Site::Paper);
+    let used = catalog.chains.iter().enumerate().filter(|(_, chain)| chain.is_used && job.has_chains());
     let mut functions = BTreeSet::<usize>::new();
     for (at, chain) in used {
         for (direction, argument) in [("-rpl", ""), ("+rpl", ",reverse")] {
@@ -85,7 +90,8 @@ fn write_built_in(job: &Job, (at, function): (usize, &Function), ports: [u32; 2]
     let mark = format!("exec(set_field:{BUILT_IN_MARK:#x}->ct_mark)");
     for (port, other, direction) in [(ports[0], ports[1], ""), (ports[1], ports[0], ",reverse")] {
         for (ip, _) in Family::BOTH.map(Family::words) {
-            let track = format!("ct(zone={zone},commit{direction}{one_way},{mark},table={})", Table::BuiltIn);
+            let track =
+                format!("ct(zone={zone},commit{direction}{one_way},{mark},table={})", job.table(Table::BuiltIn));
             sheet.add(Table::Ingress, 1, format!("in_port={port},{ip}"), track);
         }
         sheet.add(Table::Ingress, 0, format!("in_port={port}"), format!("output:{other}"));

@@ -4,7 +4,7 @@ use weir_facts::End;
 
 use super::Job;
 use super::axes::{Family, mac};
-use super::layout::{EXEMPT, INGRESS_PORT, IS_ONE_WAY, SEGMENT, Sheet, Table, goto, in_zone, metadata};
+use super::layout::{EXEMPT, INGRESS_PORT, IS_ONE_WAY, SEGMENT, Sheet, Table, metadata};
 use crate::reading::{link_local, martians};
 use crate::{Axis, Place, Port, PortId, Ranges, Site};
 
@@ -97,7 +97,7 @@ fn write_claims(job: &Job, table: Table, axis: Axis, sources: &[Source], sheet: 
 }
 
 fn write_kinds(job: &Job, needs_clock: bool, sheet: &mut Sheet) {
-    let (policy, pass) = (job.policy, EXEMPT.of(true).set() + &goto(Table::Forward));
+    let (policy, pass) = (job.policy, EXEMPT.of(true).set() + &job.goto(Table::Forward));
     sheet.add(Table::Kind, 5, "arp", &pass);
     for kind in LISTENERS {
         sheet.add(Table::Kind, 5, format!("icmp6,icmp_type={kind},ipv6_dst=ff00::/8,nw_ttl=1"), &pass);
@@ -115,7 +115,7 @@ fn write_kinds(job: &Job, needs_clock: bool, sheet: &mut Sheet) {
     for (ip, _) in Family::BOTH.map(Family::words) {
         for (&segment, &zone) in &job.segments {
             let within = if job.segments.len() > 1 { metadata(SEGMENT.of(segment)) } else { String::new() };
-            let track = format!("{quarantine}{clock}ct({}table={})", in_zone(zone), Table::State);
+            let track = format!("{quarantine}{clock}ct({}table={})", job.in_zone(zone), job.table(Table::State));
             sheet.add(Table::Kind, 3, format!("{ip},{within}"), track);
         }
     }
@@ -161,11 +161,12 @@ fn write_state(job: &Job, sheet: &mut Sheet) {
     for (_, tcp) in
         Family::BOTH.map(Family::words).into_iter().filter(|_| job.policy.rules.iter().any(|one| one.one_way))
     {
-        let again = |zone: &str| format!("{}ct({zone}one_way,table={})", IS_ONE_WAY.of(true).set(), Table::State);
+        let again =
+            |zone: &str| format!("{}ct({zone}one_way,table={})", IS_ONE_WAY.of(true).set(), job.table(Table::State));
         let invalid = format!("{tcp},ct_state=+trk+inv,{}", metadata(IS_ONE_WAY.of(false)));
-        sheet.add_in(&job.zones, (Table::State, 2), invalid, again);
+        sheet.add_in(job, (Table::State, 2), invalid, again);
     }
-    let audited = format!("verdict(would_drop),{}{}", EXEMPT.of(true).set(), goto(Table::Forward));
+    let audited = format!("verdict(would_drop),{}{}", EXEMPT.of(true).set(), job.goto(Table::Forward));
     sheet.add(Table::State, 1, "ct_state=+trk+inv", if job.audits() { &audited } else { "verdict(deny)" });
     sheet.add(Table::State, 0, "", sheet.goto_after(Table::State));
 }

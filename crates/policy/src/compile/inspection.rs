@@ -1,5 +1,7 @@
 //! A way to run some profiles, and its actions.
 
+use std::iter::repeat;
+
 use super::Job;
 use crate::{Action, Rule, Site};
 
@@ -31,11 +33,26 @@ impl Inspection {
 
     pub fn actions(&self, job: &Job) -> String {
         let mut actions = Vec::new();
-        for (id, inspector) in self.profiles.iter().flat_map(|&at| job.policy.profiles[at].clusters()) {
+        let profiles = self.profiles.iter().map(|&at| &job.policy.profiles[at]);
+        for (profile, (id, inspector)) in profiles.flat_map(|profile| repeat(profile).zip(profile.clusters())) {
             if self.only_streams && inspector.action != SEARCH {
                 continue;
             }
             let mut parameters = inspector.parameters.clone();
+            if let Some(edge) = job.site.edge() {
+                let mut is_lacking = false;
+                for (key, value) in &mut parameters {
+                    if let Some(name) = profile.set_for(inspector, key) {
+                        is_lacking |= edge.lacks.contains(&name);
+                        *value = name;
+                    }
+                }
+                match is_lacking {
+                    true if self.only_alerts || inspector.says("policy", "alert") => continue,
+                    true => return "verdict(deny,reason=no_set),exit".into(),
+                    false => {}
+                }
+            }
             if self.only_alerts {
                 parameters.retain(|(name, _)| name != "policy" && name != "for");
                 parameters.push(("policy".into(), "alert".into()));
@@ -47,6 +64,6 @@ impl Inspection {
             let parameters: String = parameters.iter().map(|(name, value)| format!("{name}={value},")).collect();
             actions.push(format!("{}({parameters}id={id})", inspector.action));
         }
-        actions.join(",")
+        if actions.is_empty() { "drop".into() } else { actions.join(",") }
     }
 }

@@ -2,11 +2,12 @@
 
 use std::fmt::{self, Display, Write};
 
+use super::Job;
 use crate::Place;
 
 macro_rules! tables {
     ($($table:ident $heading:literal,)*) => {
-        /// In the order in which a packet meets them, but for those of chains at the end. Those without flows are skipped.
+        /// In the order in which a packet meets them, but for those of chains and fabrics at the end. Those without flows are skipped.
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
         pub enum Table {
             $($table,)*
@@ -53,15 +54,14 @@ tables! {
     Heir "The chain of the rule that may take over once the application is known",
     Chain "Its chain, and in which direction",
     BuiltIn "The profiles that are functions of chains",
+    Sender "Which port of the fabric its sender is behind",
+    Receiver "Which port of the fabric its receiver is behind",
+    Flooded "Which port a copy of a multicast is for",
+    Answer "Whether a packet that is rejected is answered",
+    Trust "The rules for a client whose own edge has allowed it, perhaps by names that are not known here",
 }
 
-impl Display for Table {
-    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        (*self as u8).fmt(out)
-    }
-}
-
-/// Some bits of `metadata`.
+/// Some bits of `metadata`, or of a register.
 #[derive(Clone, Copy)]
 pub struct Slot {
     pub shift: u32,
@@ -124,15 +124,15 @@ pub struct Sheet {
     /// Where the next flows come from.
     place: Place,
     flows: usize,
-}
-
-impl Default for Sheet {
-    fn default() -> Self {
-        Self { pages: vec![Default::default(); HEADINGS.len()], place: Place::default(), flows: 0 }
-    }
+    /// The number of the first table.
+    first: u8,
 }
 
 impl Sheet {
+    pub fn new(first: u8) -> Self {
+        Self { pages: vec![Default::default(); HEADINGS.len()], place: Place::default(), flows: 0, first }
+    }
+
     /// The flows that follow stand for this place. The default stands for the file as a whole.
     pub fn at(&mut self, place: Place) -> &mut Self {
         self.place = place;
@@ -141,7 +141,7 @@ impl Sheet {
 
     pub fn add(&mut self, table: Table, priority: u32, matches: impl Display, actions: impl Display) {
         let (text, origins) = &mut self.pages[table as usize];
-        let _ = write!(text, "table={table},priority={priority},{matches}");
+        let _ = write!(text, "table={},priority={priority},{matches}", self.first + table as u8);
         text.truncate(text.trim_end_matches(',').len());
         let _ = writeln!(text, " actions={actions}");
         origins.push(self.place.line);
@@ -151,14 +151,14 @@ impl Sheet {
     /// Adds a flow for packets that are tracked, once for each zone. `actions` gets the zone as an argument of `ct()`.
     pub fn add_in(
         &mut self,
-        zones: &[u16],
+        job: &Job,
         (table, priority): (Table, u32),
         matches: impl Display,
         actions: impl Fn(&str) -> String,
     ) {
-        for &zone in zones {
-            let within = if zones.len() > 1 { format!("ct_zone={zone},") } else { String::new() };
-            self.add(table, priority, format!("{within}{matches}"), actions(&in_zone(zone)));
+        for &zone in &job.zones {
+            let within = if job.zones.len() > 1 { format!("ct_zone={zone},") } else { String::new() };
+            self.add(table, priority, format!("{within}{matches}"), actions(&job.in_zone(zone)));
         }
     }
 
@@ -178,7 +178,7 @@ impl Sheet {
 
     fn first_written(&self, from: usize) -> usize {
         let last = Table::Deliver as usize;
-        (from..last).find(|&at| !self.pages[at].1.is_empty()).unwrap_or(last)
+        usize::from(self.first) + (from..last).find(|&at| !self.pages[at].1.is_empty()).unwrap_or(last)
     }
 
     pub fn finish(self) -> (String, Vec<u32>) {
@@ -191,15 +191,6 @@ impl Sheet {
         }
         (text, origins)
     }
-}
-
-pub fn goto(table: Table) -> String {
-    format!("goto_table:{table}")
-}
-
-/// The argument of `ct()`, with a comma behind it.
-pub fn in_zone(zone: u16) -> String {
-    if zone == 0 { String::new() } else { format!("zone={zone},") }
 }
 
 /// The match for these bits, or nothing if there are none.

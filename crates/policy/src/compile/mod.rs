@@ -17,6 +17,7 @@
 
 mod axes;
 mod chains;
+mod fabric;
 mod guard;
 mod inspection;
 mod layout;
@@ -35,7 +36,8 @@ use weir_engine::{Action, BuildError, Origin};
 use weir_facts::{End, Resolver, Settings};
 
 use crate::{Attachment, Axis, Place, Policy, Port, Profile, Site};
-use layout::Sheet;
+pub use fabric::{Edge, Station};
+use layout::{Sheet, Table};
 pub use tags::Budget;
 
 /// The flows of a policy.
@@ -49,6 +51,8 @@ pub struct Tables {
     inspectors: HashMap<(&'static str, Option<u32>), u32>,
     resolvers: Vec<Resolver>,
     dhcp_ports: Vec<u32>,
+    /// The action that goes on behind the first table.
+    entered: String,
 }
 
 /// What every stage of the compiler reads.
@@ -66,23 +70,20 @@ pub fn compile(policy: &Policy, site: &Site) -> Result<Tables, BuildError> {
 }
 
 pub fn compile_within(policy: &Policy, site: &Site, budget: Budget) -> Result<Tables, BuildError> {
-    let attachments = site.attachments(policy);
-    let mut segments: BTreeMap<u8, u16> =
-        attachments.iter().map(|one| (one.segment.number, one.segment.zone)).collect();
-    if segments.is_empty() {
-        segments.insert(0, 0);
-    }
-    let zones = Vec::from_iter(segments.values().copied().collect::<BTreeSet<_>>());
-    let job = Job { policy, site, attachments, segments, zones };
-    let mut sheet = Sheet::default();
-    let rules = rules::Rules::read(&job, budget)?;
+    let (job, mut sheet) = (Job::new(policy, site), Sheet::new(site.first_table()));
+    let rules = rules::Rules::read(&job, if site.edge().is_some() { fabric::within(budget) } else { budget })?;
     rules.write(&job, &mut sheet)?;
-    ports::write(&job, &mut sheet);
+    match site.edge() {
+        Some(edge) => fabric::write(&job, edge, rules.asks_about(Axis::Port(End::Server)), &mut sheet),
+        None => ports::write(&job, &mut sheet),
+    }
     translation::write(&job, &mut sheet)?;
     guard::write(&job, rules.asks_about(Axis::Minute), &mut sheet);
-    ports::write_ingress(&job, &mut sheet);
+    let entered = sheet.goto_after(Table::Ingress);
+    ports::write_ingress(&job, &entered, &mut sheet);
     chains::write(&job, &mut sheet);
     let (text, origins) = sheet.finish();
+    site.edge().map_or(Ok(()), |_| fabric::ensure_portable(&job, &text, &origins))?;
     let inspectors = policy.profiles.iter().flat_map(Profile::clusters);
     let inspectors = inspectors.map(|(id, one)| ((one.action, Some(id)), one.place.line)).collect();
     Ok(Tables {
@@ -92,6 +93,7 @@ pub fn compile_within(policy: &Policy, site: &Site, budget: Budget) -> Result<Ta
         inspectors,
         resolvers: job.resolvers(),
         dhcp_ports: job.dhcp_ports(),
+        entered,
     })
 }
 
@@ -131,7 +133,39 @@ impl Tables {
     }
 }
 
-impl Job<'_> {
+impl<'a> Job<'a> {
+    fn new(policy: &'a Policy, site: &'a Site) -> Self {
+        let attachments = site.attachments(policy);
+        let mut segments: BTreeMap<u8, u16> =
+            attachments.iter().map(|one| (one.segment.number, one.segment.zone)).collect();
+        if segments.is_empty() {
+            segments.insert(0, 0);
+        }
+        let zones = Vec::from_iter(segments.values().copied().collect::<BTreeSet<_>>());
+        Self { policy, site, attachments, segments, zones }
+    }
+
+    fn table(&self, table: Table) -> u8 {
+        self.site.first_table() + table as u8
+    }
+
+    fn goto(&self, table: Table) -> String {
+        format!("goto_table:{}", self.table(table))
+    }
+
+    fn resubmit(&self, table: Table) -> String {
+        format!("resubmit(,{})", self.table(table))
+    }
+
+    /// The argument of `ct()`, with a comma behind it. An engine may see a connection at both of its edges.
+    fn in_zone(&self, zone: u16) -> String {
+        match self.site.edge() {
+            Some(Edge { engine: Some(_), .. }) => "zone=NXM_OF_IN_PORT[],".into(),
+            _ if zone == 0 => String::new(),
+            _ => format!("zone={zone},"),
+        }
+    }
+
     fn error(&self, place: Place, message: impl Into<String>) -> BuildError {
         BuildError { origin: self.policy.origin(place), message: message.into() }
     }
@@ -163,12 +197,9 @@ impl Job<'_> {
 
     /// A resolver whose address a port claims is believed from that port alone.
     fn resolvers(&self) -> Vec<Resolver> {
-        let claims = self.policy.claims(Axis::Address(End::Client));
         let mut all = Vec::new();
-        for &address in &self.policy.resolvers {
-            let is_behind = |one: &&Attachment| {
-                claims.iter().any(|(id, own)| *id == one.port && own.contains(Axis::address(address)))
-            };
+        for (address, entries) in self.policy.resolvers_behind() {
+            let is_behind = |one: &&Attachment| entries.contains(&one.port);
             let before = all.len();
             all.extend(
                 self.attachments.iter().filter(is_behind).map(|one| Resolver { address, port: Some(one.number) }),

@@ -5,9 +5,9 @@
 use weir_facts::End;
 use weir_openflow::port_name;
 
-use super::Job;
 use super::axes::Family;
-use super::layout::{Bits, CLIENT_PORT, EXEMPT, INGRESS_PORT, SEGMENT, SERVER_PORT, Sheet, Table, goto, metadata};
+use super::layout::{Bits, CLIENT_PORT, EXEMPT, INGRESS_PORT, SEGMENT, SERVER_PORT, Sheet, Table, metadata};
+use super::{Job, fabric};
 use crate::{Attachment, Place, PortId, Ranges, Site};
 
 impl Job<'_> {
@@ -30,13 +30,13 @@ fn tagged(vlans: &Ranges) -> impl Iterator<Item = String> {
 pub fn write(job: &Job, sheet: &mut Sheet) {
     let (exempt, judge) = (EXEMPT.of(true), format!("goto_table:{}", sheet.first_from(Table::ClientPort)));
     if let Site::Capture(_) = job.site {
-        sheet.at(Place::default()).add(Table::Forward, 1, metadata(exempt), goto(Table::Deliver));
+        sheet.at(Place::default()).add(Table::Forward, 1, metadata(exempt), job.goto(Table::Deliver));
         sheet.add(Table::Forward, 0, "ct_state=+trk", judge);
         return sheet.add(Table::Deliver, 0, "", "flood");
     }
     let has_segments = job.segments.keys().any(|&segment| segment != 0);
     for one in &job.attachments {
-        let (number, vlans) = (port_name(one.number), one.carried(job.policy));
+        let number = port_name(one.number);
         sheet.at(job.place_of(one));
         let from = match job.far_end(one) {
             Some(None) => {
@@ -44,39 +44,48 @@ pub fn write(job: &Job, sheet: &mut Sheet) {
                 continue;
             }
             Some(Some(far)) => {
-                let across = format!("set_field:{}->out_port,{}", port_name(far.number), goto(Table::Egress));
+                let across = format!("set_field:{}->out_port,{}", port_name(far.number), job.goto(Table::Egress));
                 sheet.add(Table::Forward, 2, format!("in_port={number}"), across);
                 INGRESS_PORT.of(far.port.0)
             }
             None if has_segments => SEGMENT.of(one.segment.number),
             None => Bits::default(),
         };
-        let carried = match &vlans {
-            None => vec![String::new()],
-            Some((native, tags)) => {
-                tagged(&native.map_or(tags.clone(), |vlan| tags.union(&Ranges::one(vlan.into())))).collect()
-            }
-        };
-        for vlan in carried {
+        for vlan in carried(job, one) {
             let matches = |bits| format!("out_port={number},{},{vlan}", metadata(bits));
-            sheet.add(Table::Egress, 1, matches(from.and(exempt)), goto(Table::Deliver));
+            sheet.add(Table::Egress, 1, matches(from.and(exempt)), job.goto(Table::Deliver));
             sheet.add(Table::Egress, 1, "ct_state=+trk,".to_owned() + &matches(from.and(EXEMPT.of(false))), &judge);
         }
-        if let Some((Some(native), _)) = vlans {
-            let matches = format!("out_port={number},dl_vlan={native}");
-            sheet.add(Table::Deliver, 1, matches, format!("pop_vlan,{}", goto(Table::Untagged)));
-            // A second tag would now be the first, and take the frame into another VLAN.
-            sheet.add(Table::Untagged, 1, format!("out_port={number},vlan_tci=0"), format!("output:{number}"));
-            sheet.add(Table::Untagged, 0, format!("out_port={number}"), "verdict(deny,reason=wrong_vlan)");
-        }
-        sheet.add(Table::Deliver, 0, format!("out_port={number}"), format!("output:{number}"));
+        write_delivery(job, one, sheet);
     }
     sheet.at(Place::default());
     for &segment in job.segments.keys().filter(|&&segment| segment != 0) {
-        let learn = format!("normal(table={},domain={segment})", Table::Egress);
+        let learn = format!("normal(table={},domain={segment})", job.table(Table::Egress));
         sheet.add(Table::Forward, 1, metadata(SEGMENT.of(segment)), learn);
     }
-    sheet.add(Table::Forward, 0, "", format!("normal(table={})", Table::Egress));
+    sheet.add(Table::Forward, 0, "", format!("normal(table={})", job.table(Table::Egress)));
+}
+
+/// The matches for the frames that may leave by a port.
+pub fn carried(job: &Job, one: &Attachment) -> Vec<String> {
+    match one.carried(job.policy) {
+        None => vec![String::new()],
+        Some((native, tags)) => {
+            tagged(&native.map_or(tags.clone(), |vlan| tags.union(&Ranges::one(vlan.into())))).collect()
+        }
+    }
+}
+
+pub fn write_delivery(job: &Job, one: &Attachment, sheet: &mut Sheet) {
+    let number = port_name(one.number);
+    if let Some((Some(native), _)) = one.carried(job.policy) {
+        let matches = format!("out_port={number},dl_vlan={native}");
+        sheet.add(Table::Deliver, 1, matches, format!("pop_vlan,{}", job.goto(Table::Untagged)));
+        // A second tag would now be the first, and take the frame into another VLAN.
+        sheet.add(Table::Untagged, 1, format!("out_port={number},vlan_tci=0"), format!("output:{number}"));
+        sheet.add(Table::Untagged, 0, format!("out_port={number}"), "verdict(deny,reason=wrong_vlan)");
+    }
+    sheet.add(Table::Deliver, 0, format!("out_port={number}"), format!("output:{number}"));
 }
 
 /// The table that says which entry of `ports` one end of the connection is behind.
@@ -109,23 +118,28 @@ pub fn write_side(job: &Job, end: End, sheet: &mut Sheet) {
 }
 
 /// The first table. A port that it does not name passes nothing. VLANs are switching, so audit does not lift them.
-pub fn write_ingress(job: &Job, sheet: &mut Sheet) {
-    let next = sheet.goto_after(Table::Ingress);
-    if let Site::Capture(_) = job.site {
-        return sheet.at(Place::default()).add(Table::Ingress, 0, "", next);
-    }
-    for one in &job.attachments {
-        let from = format!("in_port={}", port_name(one.number));
-        let admit = INGRESS_PORT.of(one.port.0).and(SEGMENT.of(one.segment.number)).set() + &next;
-        sheet.at(job.place_of(one));
-        let Some((native, tags)) = one.carried(job.policy) else {
-            sheet.add(Table::Ingress, 0, from, admit);
-            continue;
-        };
-        tagged(&tags).for_each(|vlan| sheet.add(Table::Ingress, 1, format!("{from},{vlan}"), &admit));
-        if let Some(native) = native {
-            sheet.add(Table::Ingress, 2, format!("{from},vlan_tci=0/0xfff"), format!("mod_vlan_vid:{native},{admit}"));
+pub fn write_ingress(job: &Job, next: &str, sheet: &mut Sheet) {
+    match job.site {
+        Site::Capture(_) => sheet.at(Place::default()).add(Table::Ingress, 0, "", next),
+        Site::Fabric(_) => fabric::write_ingress(job, next, sheet),
+        Site::Switch(_) | Site::Paper => {
+            for one in &job.attachments {
+                let admit = INGRESS_PORT.of(one.port.0).and(SEGMENT.of(one.segment.number)).set() + next;
+                write_entrance(job, one, (0, &admit), sheet);
+            }
         }
-        sheet.add(Table::Ingress, 0, from, "verdict(deny,reason=wrong_vlan)");
     }
+}
+
+/// One port's flows in the first table, from the priority `lowest` up.
+pub fn write_entrance(job: &Job, one: &Attachment, (lowest, admit): (u32, &str), sheet: &mut Sheet) {
+    let from = format!("in_port={}", port_name(one.number));
+    sheet.at(job.place_of(one));
+    let Some((native, tags)) = one.carried(job.policy) else { return sheet.add(Table::Ingress, lowest, from, admit) };
+    tagged(&tags).for_each(|vlan| sheet.add(Table::Ingress, lowest + 1, format!("{from},{vlan}"), admit));
+    if let Some(native) = native {
+        let untagged = format!("{from},vlan_tci=0/0xfff");
+        sheet.add(Table::Ingress, lowest + 2, untagged, format!("mod_vlan_vid:{native},{admit}"));
+    }
+    sheet.add(Table::Ingress, lowest, from, "verdict(deny,reason=wrong_vlan)");
 }

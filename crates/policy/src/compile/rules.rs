@@ -1,5 +1,7 @@
 //! The tables from the tags to the commit: the rules, their profiles, and how a connection may begin.
 
+use std::iter::repeat;
+
 use foldhash::HashMap;
 use indexmap::IndexSet;
 use weir_engine::{BuildError, MAX_RULES};
@@ -8,11 +10,11 @@ use weir_facts::End;
 use super::axes::{Family, Piece};
 use super::inspection::Inspection;
 use super::layout::{
-    Bits, IS_ONE_WAY, IS_REVERSED, MIDSTREAM, ONE_WAY, OWES_INSPECTION, PROFILES, REJECT, Sheet, Table, goto, metadata,
+    Bits, IS_ONE_WAY, IS_REVERSED, MIDSTREAM, ONE_WAY, OWES_INSPECTION, PROFILES, REJECT, Sheet, Table, metadata,
 };
 use super::tags::{Budget, Tags};
 use super::terms::{MAX_TERMS, SetId, Sets, Term, TooComplex};
-use super::{Job, chains, ports, translation};
+use super::{Job, chains, fabric, ports, translation};
 use crate::{Action, Axis, MAX_POLICY_RULES, Place, Rule};
 
 /// A segment that is not the start of its connection, and has had no answer.
@@ -23,6 +25,8 @@ pub struct Rules<'a> {
     tags: Tags,
     /// Those of each rule.
     terms: Vec<Vec<Term>>,
+    /// The same with names in doubt, up to the last rule that may allow by one. Only a fabric has any.
+    trusting: Vec<Vec<Term>>,
     /// The ways in which rules inspect. A rule's number in [`PROFILES`] is the position here.
     inspections: IndexSet<Inspection>,
     /// A segment that no rule lets begin a connection is tried again as a reply.
@@ -44,17 +48,21 @@ fn lends(rule: &Rule, terms: &[Term], job: &Job) -> bool {
     is_provisional(rule, terms) && Inspection::ahead_of(rule, job).is_none()
 }
 
+fn terms_of(rule: &Rule, doubts_names: bool, job: &Job, sets: &mut Sets) -> Result<Vec<Term>, BuildError> {
+    let conditions = rule.clauses.iter().map(|clause| &clause.condition);
+    sets.terms(conditions, rule.action == Action::Allow, doubts_names).map_err(|TooComplex| {
+        let help = "put what `none` leaves out into an earlier rule";
+        job.error(rule.place, format!("the rule's conditions combine in more than {MAX_TERMS} ways; {help}"))
+    })
+}
+
 impl<'a> Rules<'a> {
     pub fn read(job: &Job<'a>, budget: Budget) -> Result<Self, BuildError> {
         let (mut sets, mut terms, mut inspections) = (Sets::new(job.site), Vec::new(), IndexSet::new());
         let (mut first_lender, mut last_searcher) = (None, None);
         let (mut first_borrower, mut last_heir) = (None, None);
         for (at, rule) in job.policy.rules.iter().enumerate() {
-            let conditions = rule.clauses.iter().map(|clause| &clause.condition);
-            terms.push(sets.terms(conditions, rule.action == Action::Allow).map_err(|TooComplex| {
-                let help = "put what `none` leaves out into an earlier rule";
-                job.error(rule.place, format!("the rule's conditions combine in more than {MAX_TERMS} ways; {help}"))
-            })?);
+            terms.push(terms_of(rule, false, job, &mut sets)?);
             inspections.extend(Inspection::of(rule, job));
             if lends(rule, &terms[at], job) {
                 first_lender.get_or_insert(at);
@@ -72,14 +80,21 @@ impl<'a> Rules<'a> {
                 return Err(job.error(rule.place, message));
             }
         }
-        let tags = Tags::assign(&mut sets, terms.iter().flatten(), budget);
+        let trusted = job.policy.rules[..fabric::trusted_rules(job)].iter();
+        let trusting: Vec<_> = trusted.map(|rule| terms_of(rule, true, job, &mut sets)).collect::<Result<_, _>>()?;
+        let tags = Tags::assign(&mut sets, terms.iter().chain(&trusting).flatten(), budget);
         let tries_replies = !job.audits() && job.policy.rules.iter().any(picks_up);
         let (succession, inheritance) = (first_lender.zip(last_searcher), first_borrower.zip(last_heir));
-        Ok(Self { sets, tags, terms, inspections, tries_replies, succession, inheritance })
+        Ok(Self { sets, tags, terms, trusting, inspections, tries_replies, succession, inheritance })
     }
 
     pub fn asks_about(&self, axis: Axis) -> bool {
         self.sets.all.iter().any(|(about, _)| *about == axis)
+    }
+
+    /// Something else is tried for a packet that a rule refuses.
+    fn defers_refusals(&self) -> bool {
+        self.tries_replies || !self.trusting.is_empty()
     }
 
     pub fn write(&self, job: &Job, sheet: &mut Sheet) -> Result<(), BuildError> {
@@ -88,7 +103,11 @@ impl<'a> Rules<'a> {
         self.write_profiles(job, sheet);
         self.tags.write(&self.sets, sheet.at(Place::default()));
         for end in [End::Server, End::Client].into_iter().filter(|&end| self.asks_about(Axis::Port(end))) {
-            ports::write_side(job, end, sheet);
+            if job.site.edge().is_some() {
+                fabric::write_side(job, end, sheet)
+            } else {
+                ports::write_side(job, end, sheet)
+            }
         }
         self.write_admission(job, sheet.at(Place::default()));
         Ok(())
@@ -107,7 +126,7 @@ impl<'a> Rules<'a> {
             let mut copies = vec![(Table::Rules, actions.clone())];
             if in_succession && !lends && !rule.is_on_trial() {
                 let number = self.number(Inspection::ahead_of(rule, job));
-                copies.push((Table::Successor, number.map_or("drop".into(), inspect)));
+                copies.push((Table::Successor, number.map_or("drop".into(), |number| inspect(job, number))));
             }
             if in_inheritance && !borrows && !rule.is_on_trial() {
                 copies.push((Table::Heir, format!("set_field:{}->metadata", chains::number(rule.chain))));
@@ -116,9 +135,11 @@ impl<'a> Rules<'a> {
                 copies.push((Table::AfterTrial, actions.clone()));
             }
             if !rule.is_on_trial() && last_pickup.is_some_and(|last| at <= last) {
-                copies.push((Table::Pickup, if picks_up(rule) { actions } else { goto(Table::Refuse) }));
+                copies.push((Table::Pickup, if picks_up(rule) { actions.clone() } else { job.goto(Table::Refuse) }));
             }
-            for term in terms {
+            let trusted = [(Table::Trust, fabric::trusted(job, rule, actions))];
+            let trusting = self.trusting.get(at).filter(|_| !rule.is_on_trial()).into_iter().flatten();
+            for (term, copies) in terms.iter().zip(repeat(&copies[..])).chain(trusting.zip(repeat(&trusted[..]))) {
                 if self.tags.flows(term).saturating_mul(copies.len()).saturating_add(sheet.flows()) > MAX_RULES {
                     let help = "too many groups overlap for all to have a tag";
                     return Err(job.error(rule.place, format!("the policy needs more than {MAX_RULES} flows: {help}")));
@@ -128,7 +149,7 @@ impl<'a> Rules<'a> {
                     let pieces = &*known.entry(choice).or_insert_with(|| self.tags.pieces(&self.sets, choice));
                     matches = matches.iter().flat_map(|one| pieces.iter().filter_map(|other| one.and(other))).collect();
                 }
-                for (table, actions) in &copies {
+                for (table, actions) in copies {
                     let priority = (MAX_POLICY_RULES - at) as u32;
                     matches.iter().for_each(|piece| sheet.at(rule.place).add(*table, priority, piece, actions));
                 }
@@ -144,8 +165,11 @@ impl<'a> Rules<'a> {
             sheet.add(Table::Heir, u16::MAX.into(), "app=none(undecided)", "drop");
         }
         if self.tries_replies {
-            sheet.add(Table::Rules, u16::MAX.into(), metadata(IS_REVERSED.of(true)), goto(Table::Pickup));
-            sheet.add(Table::Pickup, 0, "", goto(Table::Refuse));
+            sheet.add(Table::Rules, u16::MAX.into(), metadata(IS_REVERSED.of(true)), job.goto(Table::Pickup));
+            sheet.add(Table::Pickup, 0, "", job.goto(Table::Refuse));
+        }
+        if !self.trusting.is_empty() {
+            fabric::write_trust(job, sheet);
         }
         Ok(())
     }
@@ -157,41 +181,43 @@ impl<'a> Rules<'a> {
     fn actions(&self, rule: &Rule, job: &Job, lends: bool, borrows: bool) -> String {
         let named = format!("rule={}", weir_openflow::encode_name(&rule.name));
         let number = self.number(Inspection::of(rule, job));
-        let inspect = number.map_or(String::new(), |number| format!(",{}", inspect(number)));
+        let inspect = number.map_or(String::new(), |number| format!(",{}", inspect(job, number)));
         match rule.action {
-            _ if rule.is_on_trial() => format!("verdict(would_drop,{named}){inspect},{}", goto(Table::AfterTrial)),
+            _ if rule.is_on_trial() => format!("verdict(would_drop,{named}){inspect},{}", job.goto(Table::AfterTrial)),
             Action::Deny => self.refusal(job, "deny", &named, number),
             Action::Reject => self.refusal(job, "reject", &named, number),
             Action::Allow => {
                 let flags = [(MIDSTREAM, rule.midstream || rule.one_way), (ONE_WAY, rule.one_way)];
                 let flags = flags.iter().filter(|(_, on)| *on).map(|(flag, _)| flag.of(true));
                 let flags = flags.fold(Bits::default(), Bits::and).set();
-                let lend = if lends { format!("resubmit(,{}),", Table::Successor) } else { String::new() };
+                let lend = if lends { format!("resubmit(,{}),", job.table(Table::Successor)) } else { String::new() };
                 let queue = rule.queue.as_ref().map_or(String::new(), |(_, id)| format!("set_queue:{id},"));
-                let (number, take) = (chains::number(rule.chain).set(), format!("resubmit(,{}),", Table::Chain));
+                let (number, take) =
+                    (chains::number(rule.chain).set(), format!("resubmit(,{}),", job.table(Table::Chain)));
                 let chain = match job.chain_of(rule) {
                     Some(_) => number + &take,
-                    None if borrows => format!("{number}resubmit(,{}),{take}", Table::Heir),
+                    None if borrows => format!("{number}resubmit(,{}),{take}", job.table(Table::Heir)),
                     None => String::new(),
                 };
-                format!("verdict(allow,{named}){inspect},{lend}{queue}{flags}{chain}{}", goto(Table::Admit))
+                format!("verdict(allow,{named}){inspect},{lend}{queue}{flags}{chain}{}", job.goto(Table::Admit))
             }
         }
     }
 
     fn refusal(&self, job: &Job, verdict: &str, why: &str, profiles: Option<Bits>) -> String {
-        let (rejects, refuse) = (verdict == "reject", goto(Table::Refuse));
-        if self.tries_replies {
+        let (rejects, refuse) = (verdict == "reject", job.goto(Table::Refuse));
+        if self.defers_refusals() {
             // It may yet pass as a reply, and then it is no business of this rule's profiles.
             let owed = profiles.map_or_else(Bits::default, |number| number.and(OWES_INSPECTION.of(true)));
             let owed = if rejects { owed.and(REJECT.of(true)) } else { owed };
             return format!("verdict({verdict},{why}),{}{refuse}", owed.set());
         }
-        let inspect = profiles.map_or(String::new(), |number| format!(",{}", inspect(number)));
+        let inspect = profiles.map_or(String::new(), |number| format!(",{}", inspect(job, number)));
         if job.audits() {
             format!("verdict(would_drop,{why}){inspect},{refuse}")
         } else {
-            format!("verdict({verdict},{why}){inspect}{}", if rejects { ",reject" } else { "" })
+            let answer = if rejects { format!(",{}", job.reject()) } else { String::new() };
+            format!("verdict({verdict},{why}){inspect}{answer}")
         }
     }
 
@@ -209,7 +235,7 @@ impl<'a> Rules<'a> {
             if has_one_way {
                 let permitted = metadata(IS_ONE_WAY.of(true).and(ONE_WAY.of(true)));
                 let commit = |zone: &str| format!("ct({zone}commit,one_way),{deliver}");
-                sheet.add_in(&job.zones, (Table::Admit, 5), format!("{tcp},{permitted}"), commit);
+                sheet.add_in(job, (Table::Admit, 5), format!("{tcp},{permitted}"), commit);
                 let refusal = job.refusal("one_way", &deliver);
                 sheet.add(Table::Admit, 4, format!("{tcp},{}", metadata(IS_ONE_WAY.of(true))), refusal);
             }
@@ -218,47 +244,48 @@ impl<'a> Rules<'a> {
             if self.tries_replies {
                 let reversed = format!("{tcp},ct_state=+trk+new,{}", metadata(IS_REVERSED.of(true)));
                 let commit = |zone: &str| format!("ct({zone}commit,reverse),{deliver}");
-                sheet.add_in(&job.zones, (Table::Admit, 2), reversed, commit);
+                sheet.add_in(job, (Table::Admit, 2), reversed, commit);
                 let first_try = metadata(IS_REVERSED.of(false).and(IS_ONE_WAY.of(false)));
                 let again = |zone: &str| format!("{}ct({zone}reverse,table={first_judge})", IS_REVERSED.of(true).set());
-                sheet.add_in(&job.zones, (Table::Refuse, 2), format!("{tcp},{MID_STREAM},{first_try}"), again);
+                sheet.add_in(job, (Table::Refuse, 2), format!("{tcp},{MID_STREAM},{first_try}"), again);
                 // Its sender is the client again, whom a detector is to blame.
                 let owes = format!("{tcp},{}", metadata(IS_REVERSED.of(true).and(OWES_INSPECTION.of(true))));
-                sheet
-                    .add_in(&job.zones, (Table::Refuse, 1), owes, |zone| format!("ct({zone}table={})", Table::Refused));
+                sheet.add_in(job, (Table::Refuse, 1), owes, |zone| {
+                    format!("ct({zone}table={})", job.table(Table::Refused))
+                });
             }
-            sheet.add(Table::Admit, 1, format!("{ip},ct_state=+trk+new"), goto(Table::Commit));
+            sheet.add(Table::Admit, 1, format!("{ip},ct_state=+trk+new"), job.goto(Table::Commit));
             if job.audits() {
                 // It may be a reply, and then its client's next segment is to pick the connection up.
                 if rules.iter().any(picks_up) || has_one_way {
                     sheet.add(Table::Refuse, 2, format!("{tcp},{MID_STREAM}"), &deliver);
                 }
-                sheet.add(Table::Refuse, 1, format!("{ip},ct_state=+trk+new"), goto(Table::Commit));
+                sheet.add(Table::Refuse, 1, format!("{ip},ct_state=+trk+new"), job.goto(Table::Commit));
             }
         }
         sheet.add(Table::Admit, 0, "", &deliver);
         if job.audits() {
             sheet.add(Table::Refuse, 0, "", &deliver);
-        } else if self.tries_replies {
-            sheet.add(Table::Refuse, 0, "", goto(Table::Refused));
+        } else if self.defers_refusals() {
+            sheet.add(Table::Refuse, 0, "", job.goto(Table::Refused));
             let (owes, rejects) = (OWES_INSPECTION.of(true), REJECT.of(true));
             if !self.inspections.is_empty() {
                 sheet.add(
                     Table::Refused,
                     3,
                     metadata(owes.and(rejects)),
-                    format!("resubmit(,{}),reject", Table::Inspect),
+                    format!("{},{}", job.resubmit(Table::Inspect), job.reject()),
                 );
-                sheet.add(Table::Refused, 2, metadata(owes), format!("resubmit(,{})", Table::Inspect));
+                sheet.add(Table::Refused, 2, metadata(owes), job.resubmit(Table::Inspect));
             }
-            sheet.add(Table::Refused, 1, metadata(rejects), "reject");
+            sheet.add(Table::Refused, 1, metadata(rejects), job.reject());
             sheet.add(Table::Refused, 0, "", "drop");
         }
     }
 }
 
-fn inspect(profiles: Bits) -> String {
-    format!("{}resubmit(,{})", profiles.set(), Table::Inspect)
+fn inspect(job: &Job, profiles: Bits) -> String {
+    profiles.set() + &job.resubmit(Table::Inspect)
 }
 
 fn picks_up(rule: &Rule) -> bool {

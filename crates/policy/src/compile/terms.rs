@@ -12,6 +12,8 @@ use crate::{Axis, Condition, PortId, Ranges, Site, Test};
 pub const MAX_TERMS: usize = 4096;
 /// A flow has a limited length, so a longer list of names is spread over several.
 const MAX_NAMES_BYTES: usize = 250_000;
+/// The same for a flow that goes over OpenFlow.
+const MAX_SENT_NAMES_BYTES: usize = 8_000;
 
 /// A position in [`Sets::all`].
 pub type SetId = usize;
@@ -34,6 +36,8 @@ type Terms = Result<Vec<Term>, TooComplex>;
 struct Sense {
     holds: bool,
     benefit: bool,
+    /// What its ends are called is in doubt too.
+    doubts_names: bool,
 }
 
 pub struct Sets<'a> {
@@ -48,8 +52,13 @@ impl<'a> Sets<'a> {
         Self { site, all: IndexSet::default(), named: HashMap::default() }
     }
 
-    pub fn terms<'c>(&mut self, conditions: impl Iterator<Item = &'c Condition>, benefit: bool) -> Terms {
-        self.every(conditions, Sense { holds: true, benefit })
+    pub fn terms<'c>(
+        &mut self,
+        conditions: impl Iterator<Item = &'c Condition>,
+        benefit: bool,
+        doubts_names: bool,
+    ) -> Terms {
+        self.every(conditions, Sense { holds: true, benefit, doubts_names })
     }
 
     pub fn union(&self, choice: &[SetId]) -> Ranges {
@@ -58,6 +67,10 @@ impl<'a> Sets<'a> {
 
     pub fn id(&mut self, axis: Axis, values: Ranges) -> SetId {
         self.all.insert_full((axis, values)).0
+    }
+
+    fn names_bytes(&self) -> usize {
+        if self.site.edge().is_some() { MAX_SENT_NAMES_BYTES } else { MAX_NAMES_BYTES }
     }
 
     fn read(&mut self, condition: &Condition, sense: Sense) -> Terms {
@@ -73,7 +86,12 @@ impl<'a> Sets<'a> {
                 self.read(inner, sense).inspect(|terms| _ = self.named.insert(key, terms.clone()))
             }
             (Condition::Is(Test::In(axis, values)), _) => Ok(self.within(*axis, values, sense)),
-            (Condition::Is(Test::Fact(subject, patterns)), _) => Ok(facts(*subject, patterns, sense)),
+            (Condition::Is(Test::Fact(Subject::Name(..), _)), _) if sense.doubts_names => {
+                Ok(Vec::from_iter(sense.benefit.then(Term::default)))
+            }
+            (Condition::Is(Test::Fact(subject, patterns)), _) => {
+                Ok(facts(*subject, patterns, sense, self.names_bytes()))
+            }
         }
     }
 
@@ -139,7 +157,8 @@ impl<'a> Sets<'a> {
     fn within(&mut self, axis: Axis, values: &Ranges, sense: Sense) -> Vec<Term> {
         let (domain, unknown) = (self.site.domain(axis), Ranges::one(PortId::UNKNOWN.0.into()));
         let mut wanted = if sense.holds { domain.intersection(values) } else { domain.without(values) };
-        if matches!(axis, Axis::Port(_)) && !values.meets(&unknown) {
+        // In a fabric, an unknown port stands for all those of the other switches.
+        if matches!(axis, Axis::Port(_)) && (!values.meets(&unknown) || self.site.edge().is_some()) {
             wanted =
                 if sense.benefit { wanted.union(&domain.intersection(&unknown)) } else { wanted.without(&unknown) };
         }
@@ -160,7 +179,12 @@ fn tidy(mut terms: Vec<Term>) -> Terms {
     if terms.len() > MAX_TERMS { Err(TooComplex) } else { Ok(terms) }
 }
 
-fn facts(subject: Subject, patterns: &[weir_facts::Condition], Sense { holds, benefit }: Sense) -> Vec<Term> {
+fn facts(
+    subject: Subject,
+    patterns: &[weir_facts::Condition],
+    Sense { holds, benefit, .. }: Sense,
+    bytes: usize,
+) -> Vec<Term> {
     let mut names: Vec<&str> = patterns.iter().map(|one| one.pattern.as_str()).collect();
     if subject == Subject::App && holds == benefit {
         names.push(Facts::UNDECIDED);
@@ -168,7 +192,7 @@ fn facts(subject: Subject, patterns: &[weir_facts::Condition], Sense { holds, be
     let kind = if holds { "any" } else { "none" };
     let written = |names: &[&str]| Arc::<str>::from(format!("{}={kind}({})", subject.name(), names.join(",")));
     let longest = names.iter().map(|name| name.len() + 1).max().unwrap_or(1);
-    let lists = names.chunks(MAX_NAMES_BYTES / longest).map(written);
+    let lists = names.chunks((bytes / longest).max(1)).map(written);
     let mut ways: Vec<Vec<Arc<str>>> =
         if holds { lists.map(|list| vec![list]).collect() } else { vec![lists.collect()] };
     match subject {

@@ -21,7 +21,7 @@ use weir_wire::discovery::link_local;
 use super::Job;
 use super::axes::{Family, View, mac, number};
 use super::guard::NEIGHBOURS;
-use super::layout::{EXEMPT, INGRESS_PORT, IS_ONE_WAY, SEGMENT, Sheet, Table, goto, in_zone, metadata};
+use super::layout::{EXEMPT, INGRESS_PORT, IS_ONE_WAY, SEGMENT, Sheet, Table, metadata};
 use crate::{Axis, Balancer, Change, MAX_TRANSLATIONS, Place, Ranges, Site, Translation};
 
 /// Above the priority of every entry.
@@ -69,21 +69,22 @@ pub fn write(job: &Job, sheet: &mut Sheet) -> Result<(), BuildError> {
             Change::Destination(address, None) => format!("nat(dst={address})"),
             Change::Balance(balancer) => balance(balancer),
         };
-        let actions = |zone: &str| format!("ct({zone}{},table={})", commit(&choice, NEW_DESTINATION), Table::NextHop);
+        let actions =
+            |zone: &str| format!("ct({zone}{},table={})", commit(&choice, NEW_DESTINATION), job.table(Table::NextHop));
         for matches in matches(job, entry, sheet)? {
             let matches = format!("{UNTRANSLATED},{matches}");
-            sheet.at(entry.place).add_in(&job.zones, (Table::Translate, priority), matches, actions);
+            sheet.at(entry.place).add_in(job, (Table::Translate, priority), matches, actions);
         }
     }
     for (ip, _) in Family::BOTH.map(Family::words) {
         for (mark, direction) in [(NEW_DESTINATION, "-rpl"), (NEW_SOURCE, "+rpl")] {
-            let actions = |zone: &str| format!("ct({zone}{},table={})", job.apply(), Table::NextHop);
+            let actions = |zone: &str| format!("ct({zone}{},table={})", job.apply(), job.table(Table::NextHop));
             let matches = format!("{ip},ct_state=+trk{direction},ct_mark={mark}");
-            sheet.at(Place::default()).add_in(&job.zones, (Table::Translate, FIRST + 1), matches, actions);
+            sheet.at(Place::default()).add_in(job, (Table::Translate, FIRST + 1), matches, actions);
         }
     }
-    sheet.add(Table::Translate, FIRST, TO_A_GROUP, goto(Table::Forward));
-    sheet.add(Table::Translate, 0, "", goto(Table::NextHop));
+    sheet.add(Table::Translate, FIRST, TO_A_GROUP, job.goto(Table::Forward));
+    sheet.add(Table::Translate, 0, "", job.goto(Table::NextHop));
     write_discovery(job, prober, sheet);
     if job.audits() {
         write_leaks(job, sheet)?;
@@ -105,16 +106,16 @@ pub fn write_commit(job: &Job, sheet: &mut Sheet) -> Result<(), BuildError> {
             |zone: &str| format!("ct({zone}{}),{deliver}", commit(&format!("nat(src={addresses})"), NEW_SOURCE));
         for matches in matches(job, entry, sheet)? {
             let matches = format!("{UNTRANSLATED},{matches}");
-            sheet.at(entry.place).add_in(&job.zones, (Table::Commit, priority), matches, actions);
+            sheet.at(entry.place).add_in(job, (Table::Commit, priority), matches, actions);
         }
         // In a flood, the copy that needs the mapping may not be the first.
         plain = "commit,tentative";
     }
     for (ip, _) in Family::BOTH.map(Family::words) {
         let actions = |zone: &str| format!("ct({zone}{plain}),{deliver}");
-        sheet.at(Place::default()).add_in(&job.zones, (Table::Commit, 0), ip, actions);
+        sheet.at(Place::default()).add_in(job, (Table::Commit, 0), ip, actions);
         if job.translations().next().is_some() {
-            sheet.add_in(&job.zones, (Table::Commit, FIRST), format!("{ip},{TO_A_GROUP}"), actions);
+            sheet.add_in(job, (Table::Commit, FIRST), format!("{ip},{TO_A_GROUP}"), actions);
         }
     }
     // It has met the rules and their profiles, which must see a scan of the address.
@@ -126,27 +127,29 @@ pub fn write_commit(job: &Job, sheet: &mut Sheet) -> Result<(), BuildError> {
 
 /// A packet that has been through a commit is untracked, and may or may not have a mapping.
 fn write_hiding(job: &Job, prober: Mac, sheet: &mut Sheet) {
-    let deliver = goto(Table::Deliver);
+    let deliver = job.goto(Table::Deliver);
     for done in ["ct_state=+trk,ct_mark=0", "ct_state=+trk+dnat"] {
         sheet.at(Place::default()).add(Table::Hide, 1, done, &deliver);
     }
     for (&segment, &zone) in &job.segments {
         for (ip, _) in Family::BOTH.map(Family::words) {
-            let actions = format!("ct({}{}),{},{deliver}", in_zone(zone), job.apply(), next_hop(prober, segment));
+            let actions =
+                format!("ct({}{}),{},{deliver}", job.in_zone(zone), job.apply(), next_hop(job, prober, segment));
             sheet.add(Table::Hide, 0, format!("{ip},{}", metadata(SEGMENT.of(segment))), actions);
         }
     }
 }
 
 fn write_discovery(job: &Job, prober: Mac, sheet: &mut Sheet) {
-    let (forward, quarantine) = (goto(Table::Forward), if job.quarantines() { "sec_quarantine()," } else { "" });
+    let (forward, quarantine) = (job.goto(Table::Forward), if job.quarantines() { "sec_quarantine()," } else { "" });
     for &segment in job.segments.keys() {
         let within = metadata(SEGMENT.of(segment));
-        let learn = format!("learn_neighbour(domain={segment}),{}{}", EXEMPT.of(true).set(), goto(Table::Translate));
+        let learn =
+            format!("learn_neighbour(domain={segment}),{}{}", EXEMPT.of(true).set(), job.goto(Table::Translate));
         for kind in ["arp"].iter().chain(&NEIGHBOURS) {
             sheet.add(Table::Kind, 6, format!("{within},{kind}"), &learn);
         }
-        let actions = format!("{},{quarantine}{forward}", next_hop(prober, segment));
+        let actions = format!("{},{quarantine}{forward}", next_hop(job, prober, segment));
         sheet.add(Table::NextHop, 1, format!("{within},ct_state=+trk+dnat"), actions);
     }
     // A probe.
@@ -224,8 +227,8 @@ fn commit(choice: &str, mark: u32) -> String {
     format!("commit,tentative,{choice},exec(set_field:{mark}->ct_mark)")
 }
 
-fn next_hop(prober: Mac, segment: u8) -> String {
-    format!("next_hop(mac={},table={},domain={segment})", written(prober), Table::NextHop)
+fn next_hop(job: &Job, prober: Mac, segment: u8) -> String {
+    format!("next_hop(mac={},table={},domain={segment})", written(prober), job.table(Table::NextHop))
 }
 
 fn balance(Balancer { backends, persistent, check, .. }: &Balancer) -> String {
@@ -255,6 +258,6 @@ fn station([first, second]: [u8; 2], address: IpAddr) -> Mac {
     [first, second, a, b, c, d]
 }
 
-fn written(station: Mac) -> String {
+pub fn written(station: Mac) -> String {
     mac((station.into_iter().fold(0, |bits, byte| bits << 8 | u128::from(byte)), 0))
 }

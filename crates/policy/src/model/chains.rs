@@ -29,6 +29,11 @@ impl Policy {
         built_in.filter_map(|function| self.profile_named(&function.name))
     }
 
+    /// The positions of a rule's own profiles, and then of those in its chain.
+    pub fn profiles_of<'a>(&'a self, rule: &'a Rule) -> impl Iterator<Item = usize> + 'a {
+        rule.inspect.iter().copied().chain(self.chain_of(rule).into_iter().flat_map(|chain| self.profiles_in(chain)))
+    }
+
     pub fn has_built_in(&self, rule: &Rule) -> bool {
         self.chain_of(rule).is_some_and(|chain| self.profiles_in(chain).next().is_some())
     }
@@ -36,6 +41,10 @@ impl Policy {
     /// Refuses what can be planned, checked and replayed, but not run.
     pub fn ensure_runnable(&self) -> Result<(), BuildError> {
         let refusal = |line, message| Err(BuildError { origin: self.origin(Place::of_line(line)), message });
+        if let Some(fabric) = &self.fabric {
+            let help = "`weir controller` enforces it, on switches that are started with --controller";
+            return refusal(fabric.place.line, format!("a policy with `fabric` is not for `weir run`; {help}"));
+        }
         for chain in self.catalog.chains.iter().filter(|chain| chain.is_used) {
             for function in self.catalog.functions_of(chain) {
                 let (name, chain) = (quoted(&function.name), quoted(&chain.name));

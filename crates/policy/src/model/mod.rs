@@ -6,6 +6,7 @@ mod expectation;
 mod fabric;
 mod port;
 mod rule;
+mod sets;
 mod translation;
 
 use std::net::IpAddr;
@@ -19,6 +20,7 @@ pub use expectation::Expectation;
 pub use fabric::{EngineMode, Fabric, MAX_MIRRORS, MAX_SWITCHES, Member};
 pub use port::{Host, Link, Port, PortId};
 pub use rule::{Action, Clause, Inspector, Profile, Rule};
+pub use sets::NamedFile;
 pub use translation::{Balancer, Change, MAX_TRANSLATIONS, MAX_VIRTUAL_ADDRESSES, Translation};
 
 use crate::Ranges;
@@ -56,6 +58,8 @@ pub struct Policy {
     pub non_ip: Ranges,
     /// The file of statistical classes, relative to the policy.
     pub classes: Option<(String, Place)>,
+    /// What that file holds, once it has been read. A controller passes it on.
+    pub classes_text: Option<Arc<str>>,
     pub fabric: Option<Fabric>,
     /// The machine itself is among them, if the file names it.
     pub ports: Vec<Port>,

@@ -46,6 +46,7 @@ impl<'a> Reader<'a> {
 
     /// An end whose port is unknown is not in doubt about this, or every server in a capture would be the machine.
     pub(super) fn is_host(&mut self, mention: &'a Node<'a>, end: End) -> Parsed<'a, Condition> {
+        self.refuse_host(mention)?;
         let behind = |port: PortId| Condition::within(Axis::Port(end), Ranges::one(port.0.into()));
         Ok(Condition::All(vec![behind(self.host_port(mention)?), not(behind(PortId::UNKNOWN))]))
     }

@@ -175,6 +175,7 @@ impl<'a> Reader<'a> {
         });
         self.section(file, "non_ip", |reader, node| node.set(ether_types).map(|types| reader.policy.non_ip = types));
         self.section(file, "fabric", Self::fabric);
+        self.refuse_sections(file);
         self.section(file, "ports", Self::port_entries);
         self.section(file, "wire", Self::wires);
         self.section(file, "groups", Self::declare_groups);

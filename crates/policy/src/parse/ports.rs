@@ -54,7 +54,7 @@ impl<'a> Reader<'a> {
     pub(super) fn port(&mut self, node: &'a Node<'a>) -> Parsed<'a, PortId> {
         let name = node.text()?;
         if name == HOST {
-            return self.host_port(node);
+            return self.refuse_host(node).and_then(|()| self.host_port(node));
         }
         self.ports.get(name).copied().ok_or_else(|| {
             let ports = &self.policy.ports;
@@ -110,6 +110,7 @@ type Owners<'a> = HashMap<&'a str, Vec<(&'a str, Vec<u64>)>>;
 fn port<'a>(entry: &'a Entry<'a>, reader: &Reader<'a>, owners: &mut Owners<'a>) -> Parsed<'a, Port> {
     let (name, fields) = (entry.key.name()?, entry.value.fields("a port", KEYS)?);
     fields.check_description()?;
+    reader.check_fabric_port(fields)?;
     let switches = reader.switches(fields.get("switch"))?;
     let mut claim = |node: &'a Node<'a>| {
         let interface = portable(node.name()?, "the name of an interface")?;

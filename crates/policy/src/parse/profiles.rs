@@ -36,12 +36,13 @@ pub fn kinds(registered: &[Registration]) -> Vec<Kind> {
 
 impl<'a> Reader<'a> {
     pub(super) fn profile_entries(&mut self, section: &'a Node<'a>) -> Parsed<'a, ()> {
-        let kinds = kinds(self.registered);
+        let (kinds, mut sets) = (kinds(self.registered), Default::default());
         for entry in section.entries("profiles")? {
             let inspectors =
                 self.attempt(|_| entry.key.name().and_then(|_| profile(&entry.value, &kinds))).unwrap_or_default();
             self.profiles.insert(entry.name(), self.policy.profiles.len());
             self.policy.profiles.push(Profile { name: entry.name().into(), place: entry.key.place, inspectors });
+            self.attempt(|reader| reader.check_sets(&entry.key, &mut sets));
         }
         Ok(())
     }

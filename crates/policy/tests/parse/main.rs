@@ -1,6 +1,7 @@
 //! Reading policy files.
 
 mod chains;
+mod fabric;
 mod host;
 mod limits;
 mod meaning;

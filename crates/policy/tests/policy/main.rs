@@ -6,6 +6,7 @@ mod arbitrary;
 mod bench;
 mod chains;
 mod enforcement;
+mod fabric;
 mod learn;
 mod scale;
 #[path = "../../../../examples/sweep.rs"]

@@ -18,7 +18,7 @@ use crate::bench::{Bench, files, learning};
 const ROUNDS: usize = 6;
 
 /// As in use; with a tag for everything; and with too few bits for that.
-fn budgets() -> impl Strategy<Value = Budget> {
+pub fn budgets() -> impl Strategy<Value = Budget> {
     let usual = Budget::default();
     prop::sample::select(vec![usual, Budget { few_flows: 0, ..usual }, Budget { few_flows: 0, bits: 3 }])
 }
@@ -45,11 +45,11 @@ fn attachments(policy: &Policy) -> Vec<Attachment> {
     ports.flat_map(|port| [End::Client, End::Server].map(|end| Attachment::new(number(port, end), port))).collect()
 }
 
-fn mac(party: &Party) -> [u8; 6] {
+pub fn mac(party: &Party) -> [u8; 6] {
     party.mac.to_be_bytes()[2..].try_into().unwrap()
 }
 
-fn on_vlan(mut frame: Vec<u8>, vlan: u16) -> Vec<u8> {
+pub fn on_vlan(mut frame: Vec<u8>, vlan: u16) -> Vec<u8> {
     if vlan != 0 {
         frame.splice(12..12, [ether::VLAN, vlan].map(u16::to_be_bytes).concat());
     }
@@ -57,7 +57,7 @@ fn on_vlan(mut frame: Vec<u8>, vlan: u16) -> Vec<u8> {
 }
 
 /// The packets of a connection, the client's and the server's in turn. None for a protocol of the other IP version.
-fn conversation(traffic: &Traffic, client_port: u16) -> Option<Vec<Vec<u8>>> {
+pub fn conversation(traffic: &Traffic, client_port: u16) -> Option<Vec<Vec<u8>>> {
     let Traffic { client, server, .. } = traffic;
     let (from, to) = (SocketAddr::new(client.address, client_port), SocketAddr::new(server.address, traffic.port));
     let round = |round: usize| match (traffic.protocol, round) {
@@ -77,11 +77,11 @@ fn conversation(traffic: &Traffic, client_port: u16) -> Option<Vec<Vec<u8>>> {
     Some(drafts.map(|draft| on_vlan(draft.finish(), traffic.vlan)).collect())
 }
 
-fn allows(policy: &Policy, traffic: &Traffic) -> bool {
+pub fn allows(policy: &Policy, traffic: &Traffic) -> bool {
     policy.decide(traffic).action == Action::Allow
 }
 
-const ON_THE_WIRE: [Topic; 5] = [Topic::Address, Topic::Port, Topic::Mac, Topic::Vlan, Topic::Service];
+pub const ON_THE_WIRE: [Topic; 5] = [Topic::Address, Topic::Port, Topic::Mac, Topic::Vlan, Topic::Service];
 
 proptest! {
     #![proptest_config(ProptestConfig::with_cases(96))]

@@ -5,9 +5,11 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use serde_json::json;
-use weir_policy::{Policy, PortId, Site, Tables};
+use weir_engine::Rule;
+use weir_openflow::printable;
+use weir_policy::{NamedFile, Policy, PortId, Site, Tables};
 
-use crate::load::Loader;
+use crate::load::{Loader, PolicyFile};
 use crate::output;
 
 #[derive(clap::Args)]
@@ -26,23 +28,48 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<ExitCode> {
     let file = args.loader.policy(&args.policy)?;
+    if file.policy.fabric.is_some() && !args.replay {
+        return print_fabric(&file, args.json);
+    }
     let site = if args.replay { Site::Capture(PortId::UNKNOWN) } else { Site::as_written(&file.policy) };
     let rules = file.load(&site)?.entries.rules;
     if args.json {
-        let flows: Vec<_> = rules.iter().map(|rule| json!({"line": rule.origin.line, "text": rule.text})).collect();
-        return output::report(true, &json!({"flows": flows}), |_| Ok(()));
+        return print_json(&rules);
     }
     let tables = file.tables(&site)?;
     let options = options(&file.policy, &tables);
     output::stream(|out| {
         match site {
-            Site::Switch(_) => file.policy.numbered_ports().try_for_each(|(id, port)| {
-                writeln!(out, "# Port {} stands for {}", id.0, weir_openflow::printable(&port.name))
-            })?,
+            Site::Switch(_) => file
+                .policy
+                .numbered_ports()
+                .try_for_each(|(id, port)| writeln!(out, "# Port {} stands for {}", id.0, printable(&port.name)))?,
             _ => writeln!(out, "# For a capture: ports are unknown, and what passes is flooded")?,
         }
         if !options.is_empty() {
-            writeln!(out, "# As a flow file it needs {}", weir_openflow::printable(&options.join(" ")))?;
+            writeln!(out, "# As a flow file it needs {}", printable(&options.join(" ")))?;
+        }
+        Ok(write!(out, "\n{}", tables.text)?)
+    })
+}
+
+fn print_json(rules: &[Rule]) -> Result<ExitCode> {
+    let flows: Vec<_> = rules.iter().map(|rule| json!({"line": rule.origin.line, "text": rule.text})).collect();
+    output::report(true, &json!({"flows": flows}), |_| Ok(()))
+}
+
+fn print_fabric(file: &PolicyFile, as_json: bool) -> Result<ExitCode> {
+    let (tables, rules) = file.fabric_tables()?;
+    if as_json {
+        return print_json(&rules);
+    }
+    output::stream(|out| {
+        writeln!(
+            out,
+            "# What the fabric's weir switches share. The controller adds the flows of ports, hosts and routes"
+        )?;
+        for NamedFile { name, path, .. } in file.policy.sets() {
+            writeln!(out, "# Each weir switch with hosts, and each engine, needs --set {name}={}", printable(path))?;
         }
         Ok(write!(out, "\n{}", tables.text)?)
     })

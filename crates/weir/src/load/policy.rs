@@ -5,11 +5,12 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::Result;
-use weir_engine::security::{Compiled, Files};
-use weir_facts::Settings;
+use weir_controller::{Kind, judge};
+use weir_engine::security::{Compiled, Elsewhere, Files};
+use weir_facts::{Classes, Settings};
 use weir_policy::{Failure, Policy, Rehearsal, Site, Tables};
 
-use super::{Loaded, Loader, Revision, SignatureSet, classes, shown, text};
+use super::{Loaded, Loader, Revision, SignatureSet, shown, text};
 use crate::output::counted;
 
 const SHOWN_FAILURES: usize = 20;
@@ -37,12 +38,14 @@ impl Loader {
 
     /// `path` is where the text is, or would be.
     pub fn policy_in(&self, path: &Path, text: &str) -> Result<Arc<PolicyFile>> {
-        let (policy, mut learning) = (weir_policy::parse(&shown(path), text)?, self.facts.settings()?);
+        let (mut policy, mut learning) = (weir_policy::parse(&shown(path), text)?, self.facts.settings()?);
         learning.dns_grace = policy.dns_grace;
         if let Some((name, place)) = &policy.classes {
             anyhow::ensure!(self.facts.classes.is_none(), "{}: --classes names another file", policy.origin(*place));
-            learning.classes = classes(&directory(path).join(name))
-                .map_err(|error| error.context(policy.origin(*place).to_string()))?;
+            let file = directory(path).join(name);
+            let read = text::read_text(&file).and_then(|text| Ok((Classes::parse(&shown(&file), &text)?, text)));
+            let (classes, text) = read.map_err(|error| error.context(policy.origin(*place).to_string()))?;
+            (learning.classes, policy.classes_text) = (classes, Some(text.into()));
         }
         Ok(Arc::new(PolicyFile {
             policy,
@@ -107,6 +110,18 @@ impl PolicyFile {
             Unmet(format!("the policy fails {}{shown}", counted(failures.len(), "test")))
         );
         Ok(())
+    }
+
+    /// The tables that a fabric's weir switches share, and their rules. They name sets, so no file is read.
+    pub fn fabric_tables(&self) -> Result<(Tables, Vec<weir_engine::Rule>)> {
+        let tables = self.tables(&Site::Fabric(judge::edge(Kind::Weir)))?;
+        let rules = tables.rules(weir_inspect::ACTIONS, &mut Files::on(Elsewhere), &self.learning)?;
+        Ok((tables, rules))
+    }
+
+    /// For a controller: it passes its tests, and weir switches can take its tables.
+    pub fn ensure_enforceable(&self) -> Result<()> {
+        self.ensure_expected().and_then(|()| self.fabric_tables().map(drop))
     }
 
     fn with_files(

@@ -20,7 +20,7 @@ pub struct NamedSet(String, String);
 pub struct Sets {
     paths: BTreeMap<String, String>,
     cache_dir: Option<PathBuf>,
-    learning: Arc<weir_facts::Settings>,
+    pub learning: Arc<weir_facts::Settings>,
 }
 
 struct Names {
@@ -52,6 +52,10 @@ impl Sets {
             read.map_err(|why| anyhow!(why)).with_context(|| format!("--set {name}"))?;
         }
         Ok(Self { paths, cache_dir: loader.cache_dir.clone(), learning: Arc::new(loader.facts.settings()?) })
+    }
+
+    pub fn names(&self) -> Vec<String> {
+        self.paths.keys().cloned().collect()
     }
 
     /// It reads each set once.

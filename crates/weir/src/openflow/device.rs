@@ -8,8 +8,10 @@ use weir_datapath::{Datapath, LinkState, PortCounters, PortDrop, PortLink, PortQ
 use weir_engine::queues::{Account, Rate};
 use weir_engine::security::{Meter, Reading};
 use weir_engine::{PacketOut, Pipeline, PortConfig, TableCounters, Traffic};
+use weir_facts::Settings;
 use weir_openflow::agent::{Audience, Device, Port, PortStats, Queue};
 
+use super::learning::Learning;
 use super::{Mailbox, Tidings};
 use crate::balancer::Balancer;
 
@@ -23,12 +25,18 @@ pub struct Live {
     joiner: Joiner,
     /// Of the note that is being joined.
     note_bytes: usize,
+    pub learning: Learning,
 }
 
 impl Live {
-    pub fn new(datapath: &Arc<Datapath>, balancer: &Arc<Balancer>, mailbox: &Arc<Mailbox>) -> Self {
+    pub fn new(
+        datapath: &Arc<Datapath>,
+        balancer: &Arc<Balancer>,
+        mailbox: &Arc<Mailbox>,
+        own: &Arc<Settings>,
+    ) -> Self {
         let (datapath, balancer, mailbox) = (Arc::clone(datapath), Arc::clone(balancer), Arc::clone(mailbox));
-        Self { datapath, balancer, mailbox, joiner: Joiner::default(), note_bytes: 0 }
+        Self { datapath, balancer, mailbox, joiner: Joiner::default(), note_bytes: 0, learning: Learning::new(own) }
     }
 }
 
@@ -107,8 +115,14 @@ impl Device for Live {
     fn note(&mut self, piece: Vec<u8>) -> Result<(), String> {
         self.note_bytes += piece.len();
         let Some(note) = self.joiner.join(&piece) else { return Ok(()) };
-        let is_taken = self.mailbox.inbox.put(Tidings::Note(note.into()), std::mem::take(&mut self.note_bytes));
+        let bytes = std::mem::take(&mut self.note_bytes);
+        self.learning.follow(&note)?;
+        let is_taken = self.mailbox.inbox.put(Tidings::Note(note.into()), bytes);
         if is_taken { Ok(()) } else { Err("too many notes are waiting".into()) }
+    }
+
+    fn take_learning(&mut self) -> Option<Arc<Settings>> {
+        self.learning.news.take()
     }
 
     fn new_master(&mut self) {

@@ -246,6 +246,7 @@ impl Keeper {
         if let Ok(pipeline) = resumed.recv() {
             self.standalone.iter_mut().flat_map(|it| &mut it.file).for_each(|file| *file = Arc::clone(&pipeline));
             self.agent.replace(pipeline, vocabulary, self.now());
+            self.device.learning.of_fabric().into_iter().for_each(|learning| self.agent.set_learning(learning));
         }
     }
 

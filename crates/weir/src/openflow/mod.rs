@@ -12,6 +12,7 @@ mod dialer;
 mod endpoint;
 mod inbox;
 mod keeper;
+mod learning;
 mod listener;
 mod mailbox;
 mod standalone;
@@ -41,6 +42,7 @@ pub struct OpenFlow {
     pub mailbox: Arc<Mailbox>,
     /// Without a file, the tables have started empty.
     pub expects_controller: bool,
+    pub set_names: Vec<String>,
 }
 
 /// While it lasts, nothing else changes the tables.
@@ -56,11 +58,12 @@ impl OpenFlow {
         datapath: &Arc<Datapath>,
         balancer: &Arc<Balancer>,
     ) -> Result<Self> {
-        let expects_controller = plan.expects_controller();
-        let (own, device) = (Arc::clone(&mailbox), device::Live::new(datapath, balancer, &mailbox));
+        let (expects_controller, set_names) = (plan.expects_controller(), plan.sets.names());
+        let (own, device) =
+            (Arc::clone(&mailbox), device::Live::new(datapath, balancer, &mailbox, &plan.sets.learning));
         weir_datapath::spawn("weir-openflow".into(), move || Keeper::new(plan, own, poll, device).run())
             .context("cannot start a thread")?;
-        Ok(Self { mailbox, expects_controller })
+        Ok(Self { mailbox, expects_controller, set_names })
     }
 
     pub fn open(&self) -> Result<()> {

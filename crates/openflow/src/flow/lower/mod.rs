@@ -208,7 +208,9 @@ impl Lowering<'_, '_> {
             port::CONTROLLER => Ok(Action::Controller(Box::new(Controller { max_len, ..Controller::default() }))),
             port::TABLE if self.is_packet_out => Ok(Action::Output(port)),
             port::TABLE => Err(BadAction::BadOutPort.because("only a packet-out can output to TABLE")),
-            1..=LAST_PORT | port::FIRST_BUILT_IN..port::MAX | port::IN_PORT..=port::LOCAL => Ok(Action::Output(port)),
+            1..=LAST_PORT | port::FIRST_BUILT_IN..port::MAX | port::SINK | port::IN_PORT..=port::LOCAL => {
+                Ok(Action::Output(port))
+            }
             _ => Err(BadAction::BadOutPort.into()),
         }
     }

@@ -2,6 +2,7 @@
 
 mod members;
 mod mirrors;
+mod refusals;
 
 use weir_openflow::Parsed;
 

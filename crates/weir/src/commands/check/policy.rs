@@ -12,6 +12,7 @@ pub fn check(loader: &Loader, path: &Path) -> Result<Summary> {
     let file = loader.policy(path)?;
     let (policy, mut loaded) = (&file.policy, file.load(&Site::as_written(&file.policy))?);
     loaded.build(None)?;
+    policy.fabric.as_ref().map(|_| file.fabric_tables()).transpose()?;
     let failures =
         file.failures()?.into_iter().map(|Failure { origin, message }| Warning { origin, message }).collect();
     let contents = Contents::Policy { tests: policy.expectations.len(), failures };

@@ -3,6 +3,7 @@
 //! The handlers run on one thread of their own, so they may wait for the workers or for the thread that keeps the
 //! tables. A barrier does not wait for them. [`Mailbox::tell`](crate::openflow::Mailbox::tell) sends a note.
 
+mod setup;
 mod witness;
 
 use std::sync::Arc;
@@ -30,6 +31,7 @@ fn handlers() -> Vec<Box<dyn Handler>> {
     let all: [Box<dyn Handler>; _] = [
         // In the order in which they hear of things.
         Box::new(witness::Witness::default()),
+        Box::new(setup::Outfitter::default()),
     ];
     all.into()
 }
