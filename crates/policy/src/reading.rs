@@ -144,7 +144,7 @@ impl Policy {
     }
 
     /// The ports that say which addresses are behind them. A range within another port's is taken out of that.
-    pub(crate) fn claims(&self, axis: Axis) -> Vec<(PortId, Ranges)> {
+    pub fn claims(&self, axis: Axis) -> Vec<(PortId, Ranges)> {
         let written = self.numbered_ports().filter_map(|(id, port)| {
             Some((id, if matches!(axis, Axis::Mac(_)) { port.mac.as_ref() } else { port.net.as_ref() }?))
         });

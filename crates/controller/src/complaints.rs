@@ -1,0 +1,70 @@
+//! Counting what is turned away at a port, and reporting it at a bounded rate.
+
+use std::collections::BTreeMap;
+
+use serde_json::{Value, json};
+use weir_engine::SECOND;
+use weir_wire::build::Mac;
+
+use crate::{Context, Fabric, Jack, Order};
+
+const FOLDED_FOR: u64 = 10 * SECOND;
+/// Pairs of a port and a reason that are reported in that time. Others are only counted.
+const MAX_OPEN: usize = 256;
+
+#[derive(Default)]
+pub(crate) struct Complaints {
+    /// By reason.
+    pub counts: BTreeMap<&'static str, u64>,
+    open: BTreeMap<(Jack, &'static str), Open>,
+}
+
+struct Open {
+    until: u64,
+    unreported: u64,
+    last: Value,
+}
+
+impl Complaints {
+    /// The first is reported at once, and repeats later, with their number.
+    pub fn add(&mut self, change: &str, at: Jack, reason: &'static str, mac: Option<Mac>, context: &mut Context) {
+        *self.counts.entry(reason).or_default() += 1;
+        if let Some(open) = self.open.get_mut(&(at, reason)) {
+            open.unreported += 1;
+        } else if self.open.len() < MAX_OPEN {
+            let mut last = json!({"change": change, "at": place(context.fabric, at), "reason": reason, "count": 1});
+            mac.into_iter().for_each(|mac| last["mac"] = mac_text(mac).into());
+            report(context, last.clone());
+            self.open.insert((at, reason), Open { until: context.now + FOLDED_FOR, unreported: 0, last });
+        }
+    }
+
+    pub fn tick(&mut self, context: &mut Context) {
+        let now = context.now;
+        self.open.retain(|_, open| {
+            if open.until <= now && open.unreported > 0 {
+                open.last["count"] = std::mem::take(&mut open.unreported).into();
+                open.until = now + FOLDED_FOR;
+                report(context, open.last.clone());
+            }
+            open.until > now
+        });
+    }
+}
+
+pub(crate) fn report(context: &mut Context, what: Value) {
+    context.orders.push(Order::Report("topology", what));
+}
+
+pub(crate) fn place(fabric: &Fabric, jack: Jack) -> Value {
+    let switch = fabric.switches.get(&jack.switch).map_or_else(|| format!("{:x}", jack.switch), |it| it.name.to_string());
+    json!({"switch": switch, "port": jack.port, "interface": fabric.port(jack).map(|port| &port.name)})
+}
+
+pub(crate) fn mac_number([a, b, c, d, e, f]: Mac) -> u64 {
+    u64::from_be_bytes([0, 0, a, b, c, d, e, f])
+}
+
+pub(crate) fn mac_text(mac: Mac) -> String {
+    weir_policy::mac_name(mac_number(mac))
+}

@@ -1,0 +1,181 @@
+//! How frames get from switch to switch: [routes] for each destination, and a [tree] for multicast.
+
+mod blocks;
+mod flood;
+mod graph;
+mod groups;
+mod routes;
+#[cfg(test)]
+mod tests;
+mod tree;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+pub(crate) use graph::mix;
+pub use graph::{Graph, Hop};
+pub use groups::Groups;
+pub use routes::{DETOUR_VLAN, Route, strays};
+use weir_engine::SECOND;
+use weir_openflow::flow::Instruction::GotoTable;
+use weir_openflow::message::{FlowStats, Reply};
+
+use self::flood::Flood;
+use self::tree::{Branch, Tree};
+use crate::plain::{flow, in_port, metadata, vlan};
+use crate::tables::{ARRIVALS, ENTRY, SOURCES, onward};
+use crate::{Context, Dpid, Event, Fabric, Heard, Jack, Kind, Order, Page, Part, Program, Wait};
+
+const RECORD: &str = "tree";
+/// How often a switch is asked whether it knows of a retired branch.
+const ASKED_EVERY: u64 = SECOND / 4;
+
+#[derive(Default)]
+pub struct Forwarding {
+    /// The revisions of the switches and the links that the graph is of.
+    revisions: Option<(u64, u64)>,
+    graph: Graph,
+    tree: Tree,
+    /// The tree as it is stored, and as the floods have it.
+    planned: Tree,
+    routes: BTreeMap<Dpid, Vec<(Dpid, Route)>>,
+    floods: BTreeMap<Dpid, Flood>,
+    next_question: u64,
+    pages: BTreeMap<Dpid, Pages>,
+}
+
+#[derive(Default)]
+struct Pages {
+    ports: Kept<(Vec<u32>, Vec<u32>)>,
+    routes: Kept<Vec<(Dpid, Route)>>,
+    flood: Kept<(Flood, bool)>,
+    /// The revisions of the policy, the switches and the links that they are for.
+    revisions: Option<[u64; 3]>,
+}
+
+/// A page, and what it was made from.
+#[derive(Default)]
+struct Kept<T> {
+    source: Option<(u8, T)>,
+    page: Arc<Page>,
+}
+
+impl<T: PartialEq> Kept<T> {
+    fn update(&mut self, onward: u8, source: T, make: impl FnOnce(&T) -> Page) {
+        if self.source.as_ref().is_none_or(|old| old.0 != onward || old.1 != source) {
+            self.page = Arc::new(make(&source));
+            self.source = Some((onward, source));
+        }
+    }
+}
+
+impl Part for Forwarding {
+    fn handle(&mut self, event: &Event, context: &mut Context) -> Heard {
+        match *event {
+            Event::Elected(stored) => {
+                self.tree = stored.get(RECORD).and_then(|json| serde_json::from_slice(json).ok()).unwrap_or_default();
+                self.planned = self.tree.clone();
+            }
+            Event::Reply(_, Reply::Flows(flows)) => self.see_flows(flows, context),
+            Event::Tick if self.next_question <= context.now => self.ask_about_retired_branches(context),
+            _ => {}
+        }
+        Heard::PassOn
+    }
+
+    fn prepare(&mut self, context: &mut Context) {
+        let fabric = &*context.fabric;
+        let revisions = Some((fabric.revisions.switches, fabric.revisions.links));
+        if std::mem::replace(&mut self.revisions, revisions) == revisions {
+            return;
+        }
+        self.pages.retain(|switch, _| fabric.switches.contains_key(switch));
+        let graph = Graph::of(fabric);
+        let is_new = graph != self.graph;
+        if is_new {
+            self.routes = all_routes(&graph);
+            self.graph = graph;
+        }
+        self.tree.follow(&self.graph, |switch| fabric.switches.contains_key(&switch));
+        if is_new || self.tree != self.planned {
+            self.floods = flood::plan(&self.graph, &self.tree);
+            self.pages.values_mut().for_each(|pages| pages.revisions = None);
+        }
+        if self.tree != self.planned {
+            self.planned = self.tree.clone();
+            context.orders.push(Order::Store(RECORD.into(), serde_json::to_vec(&self.tree).ok()));
+            self.ask_about_retired_branches(context);
+        }
+    }
+
+    fn write(&mut self, fabric: &Fabric, switch: Dpid, program: &mut Program) {
+        let Some(known) = fabric.switches.get(&switch).filter(|it| !matches!(it.kind, Kind::Engine(_))) else { return };
+        let pages = self.pages.entry(switch).or_default();
+        let revisions = Some([fabric.revisions.policy, fabric.revisions.switches, fabric.revisions.links]);
+        if std::mem::replace(&mut pages.revisions, revisions) != revisions {
+            let onward = onward(known.kind);
+            let hosts: Vec<_> = known.ports.iter().filter(|(_, port)| port.entry.is_some()).map(|(&at, _)| at).collect();
+            let (flood, has_hosts) = (self.floods.get(&switch).cloned().unwrap_or_default(), !hosts.is_empty());
+            pages.flood.update(onward, (flood, has_hosts), |(flood, _)| flood.page(onward, has_hosts));
+            let trunks = fabric.trunks_of(switch).map(|(port, _)| port).collect();
+            pages.ports.update(onward, (hosts, trunks), |(hosts, trunks)| ports_page(onward, hosts, trunks));
+            let routes = self.routes.get(&switch).cloned().unwrap_or_default();
+            pages.routes.update(onward, routes, |routes| routes_page(onward + 1, routes));
+        }
+        program.add(("ports", 0), &pages.ports.page);
+        program.add(("routes", 0), &pages.routes.page);
+        program.add(("flood", 0), &pages.flood.page);
+    }
+}
+
+impl Forwarding {
+    /// The links that multicast follows.
+    pub fn tree(&self) -> impl Iterator<Item = [Jack; 2]> {
+        self.tree.branches.iter().filter(|branch| !branch.is_retired).map(|branch| branch.ends)
+    }
+
+    fn ask_about_retired_branches(&mut self, context: &mut Context) {
+        self.next_question = context.now + ASKED_EVERY;
+        for branch in self.tree.branches.iter().filter(|branch| branch.is_retired) {
+            let ask = |end: Jack| Order::SendAfter(Wait::Programs, end.switch, flood::ask_about(branch).into());
+            context.orders.extend(branch.ends.map(ask));
+        }
+    }
+
+    fn see_flows(&mut self, flows: &[FlowStats], context: &mut Context) {
+        let is_known = |branch: &Branch| flows.iter().any(|flow| flood::shows_retired(flow, branch));
+        if self.tree.branches.extract_if(.., |branch| branch.is_retired && is_known(branch)).count() > 0 {
+            self.revisions = None;
+            context.orders.push(Order::Rewrite);
+        }
+    }
+}
+
+/// Each switch's, by destination.
+fn all_routes(graph: &Graph) -> BTreeMap<Dpid, Vec<(Dpid, Route)>> {
+    let mut all = vec![Vec::new(); graph.switches.len()];
+    for (to, &destination) in graph.switches.iter().enumerate() {
+        for (own, route) in all.iter_mut().zip(graph.routes_to_node(to)) {
+            own.extend(route.map(|route| (destination, route)));
+        }
+    }
+    graph.switches.iter().copied().zip(all).collect()
+}
+
+fn ports_page(onward: u8, with_hosts: &[u32], trunks: &[u32]) -> Page {
+    let mut flows = vec![flow(ARRIVALS, 0, [], [GotoTable(onward)])];
+    flows.extend(with_hosts.iter().map(|&port| flow(ENTRY, 1, [in_port(port)], [GotoTable(SOURCES)])));
+    for &port in trunks {
+        flows.push(flow(ENTRY, 1, [in_port(port)], [GotoTable(ARRIVALS)]));
+        flows.push(flow(ENTRY, 2, [in_port(port), vlan(DETOUR_VLAN)], [GotoTable(onward)]));
+    }
+    Page::new(flows, Vec::new())
+}
+
+fn routes_page(table: u8, routes: &[(Dpid, Route)]) -> Page {
+    let (mut flows, mut groups) = (vec![strays(table, 1, &[])], Groups::from(0));
+    for (destination, route) in routes {
+        route.write(table, 1, &[metadata(*destination)], &mut groups, &mut flows);
+    }
+    Page::new(flows, groups.finish())
+}
