@@ -29,6 +29,8 @@ use crate::{Context, Dpid, Event, Fabric, Heard, Jack, Order, Packet, Page, Part
 const RECORD: &str = "links";
 const ROUND: u64 = SECOND;
 const MAX_LOST_ROUNDS: u8 = 3;
+/// For how long a probe can make a link.
+const FRESH_FOR: u64 = SECOND;
 /// How long one direction waits for the other.
 const HALF_LINK_LIFETIME: u64 = 3 * SECOND;
 
@@ -180,7 +182,7 @@ impl Discovery {
         if context.fabric.port(at).is_none_or(|port| port.entry.is_some()) {
             return Err("host_port");
         }
-        let Probe { from, is_echo, .. } = self.prober.redeem(packet.frame, context.now)?;
+        let Probe { from, is_echo, sent } = self.prober.redeem(packet.frame, context.now)?;
         match context.fabric.links.get(&from) {
             Some(_) if is_echo && at == from => self.health.entry(from).or_default().unanswered = 0,
             Some(&far) if at == far => drop(self.health.remove(&from)),
@@ -189,6 +191,7 @@ impl Discovery {
                 return Err("elsewhere");
             }
             None if is_echo => {}
+            None if sent + FRESH_FOR < context.now => return Err("stale"),
             None if at.switch == from.switch => return Err("same_switch"),
             None if context.fabric.links.contains_key(&at) => return Err("elsewhere"),
             None => self.hear_half(from, at, context),

@@ -19,7 +19,8 @@ pub const NEIGHBOUR: Mac = [0x01, 0x80, 0xc2, 0, 0, 0x0e];
 /// Another of LLDP's groups. A switch sends a probe for it back, readdressed to [`NEIGHBOUR`].
 pub const ECHO: Mac = [0x01, 0x80, 0xc2, 0, 0, 0x03];
 
-pub const LIFETIME: u64 = SECOND;
+/// For how long a probe can keep a link. That allows for a controller that is behind with its input.
+const LIFETIME: u64 = 10 * SECOND;
 const MAX_OUTSTANDING: usize = 1 << 17;
 
 const LOCALLY_ASSIGNED: u8 = 7;
@@ -36,7 +37,7 @@ const SIGNED_FROM: usize = 6;
 pub struct Probe {
     pub from: Jack,
     pub is_echo: bool,
-    sent: u64,
+    pub sent: u64,
 }
 
 pub struct Prober {
