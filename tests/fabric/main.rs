@@ -1,1 +1,4 @@
 //! `weir controller`, with weir switches, Open vSwitch and etcd.
+
+
+mod topology;

@@ -5,9 +5,12 @@ use crate::Part;
 pub fn all() -> Vec<Box<dyn Part>> {
     vec![
         // Links.
+        Box::new(crate::discovery::Discovery::default()),
         // The flood guard.
         // Hosts.
+        Box::new(crate::hosts::Hosts::default()),
         // Forwarding.
+        Box::new(crate::forwarding::Forwarding::default()),
         // Control routes.
         // The tables of weir switches.
         Box::new(crate::judge::Judge::default()),

@@ -90,12 +90,10 @@ impl Part for Discovery {
                 self.rounds.entry(switch).and_modify(|round| round.is_answered = true);
             }
             Event::Packet(packet) if probe::is_probe(packet.frame) => {
-                if let Err(reason) = self.hear(&packet, context) {
+                // One from a host comes again, from the table of sources.
+                if packet.table == ENTRY && let Err(reason) = self.hear(&packet, context) {
                     self.complaints.add("probe_rejected", packet.from, reason, None, context);
                 }
-                heard = Heard::Taken;
-            }
-            Event::Packet(packet) if packet.table == ENTRY && packet.headers.key.eth_type() == lldp::ETHER_TYPE => {
                 heard = Heard::Taken;
             }
             Event::Tick => self.tick(context),
@@ -264,7 +262,6 @@ fn probed_ports(fabric: &Fabric, switch: Dpid) -> Vec<u32> {
     ports_without_hosts(fabric, switch).filter(|&port| can_link(fabric, Jack { switch, port })).collect()
 }
 
-/// Ports with hosts have no flow here, so their LLDP is judged like any frame.
 fn page_for(ports: &[u32]) -> Page {
     let flows = ports.iter().flat_map(|&port| {
         let (from, kind) = (in_port(port), eth_type(lldp::ETHER_TYPE));

@@ -16,13 +16,14 @@ pub(crate) use graph::mix;
 pub use graph::{Graph, Hop};
 pub use groups::Groups;
 pub use routes::{DETOUR_VLAN, Route, strays};
-use weir_engine::SECOND;
+use weir_engine::{SECOND, port};
 use weir_openflow::flow::Instruction::GotoTable;
 use weir_openflow::message::{FlowStats, Reply};
+use weir_protocols::lldp;
 
 use self::flood::Flood;
 use self::tree::{Branch, Tree};
-use crate::plain::{flow, in_port, metadata, vlan};
+use crate::plain::{apply, eth_type, flow, in_port, metadata, output, vlan};
 use crate::tables::{ARRIVALS, ENTRY, SOURCES, onward};
 use crate::{Context, Dpid, Event, Fabric, Heard, Jack, Kind, Order, Page, Part, Program, Wait};
 
@@ -164,7 +165,12 @@ fn all_routes(graph: &Graph) -> BTreeMap<Dpid, Vec<(Dpid, Route)>> {
 
 fn ports_page(onward: u8, with_hosts: &[u32], trunks: &[u32]) -> Page {
     let mut flows = vec![flow(ARRIVALS, 0, [], [GotoTable(onward)])];
-    flows.extend(with_hosts.iter().map(|&port| flow(ENTRY, 1, [in_port(port)], [GotoTable(SOURCES)])));
+    for &port in with_hosts {
+        flows.push(flow(ENTRY, 1, [in_port(port)], [GotoTable(SOURCES)]));
+        // The controller rejects it if it is a probe, and else shares the name in it.
+        let copy = apply([output(port::CONTROLLER)]);
+        flows.push(flow(ENTRY, 2, [in_port(port), eth_type(lldp::ETHER_TYPE)], [copy, GotoTable(SOURCES)]));
+    }
     for &port in trunks {
         flows.push(flow(ENTRY, 1, [in_port(port)], [GotoTable(ARRIVALS)]));
         flows.push(flow(ENTRY, 2, [in_port(port), vlan(DETOUR_VLAN)], [GotoTable(onward)]));

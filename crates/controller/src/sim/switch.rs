@@ -70,7 +70,7 @@ impl Emulated {
         self.agent.refresh_ports(now, &mut self.device);
     }
 
-    pub(super) fn receive(&mut self, in_port: u32, bytes: &[u8], time: u64) {
+    pub fn receive(&mut self, in_port: u32, bytes: &[u8], time: u64) {
         let mut storage = Vec::new();
         let frames = &mut [Frame::copy_into(&mut storage, bytes, Meta { time, in_port, ..Meta::default() })];
         self.device.worker.process(frames, &mut self.device.outbox);
