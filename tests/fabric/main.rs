@@ -1,4 +1,3 @@
 //! `weir controller`, with weir switches, Open vSwitch and etcd.
 
-
 mod topology;

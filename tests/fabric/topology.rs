@@ -75,7 +75,8 @@ fn a_ring_forwards_without_a_storm_and_heals_without_a_controller() -> Result<()
 
     // The address of host 3 appears at another switch: first while that host is there, and then after it has gone.
     spare.run("ip link set eth0 address 02:00:00:00:00:03")?;
-    let (claimant, announcement) = (RawSocket::open(&spare, "eth0")?, arp(1, (three.mac(), three.ipv4), ([0; 6], three.ipv4)));
+    let (claimant, announcement) =
+        (RawSocket::open(&spare, "eth0")?, arp(1, (three.mac(), three.ipv4), ([0; 6], three.ipv4)));
     claimant.send(&announcement)?;
     wait_until("the claim is refused", || changes(&network, "host_refused").iter().any(|it| it["reason"] == "taken"))?;
     assert_eq!(changes(&network, "host_moved"), [] as [Value; 0]);

@@ -57,7 +57,8 @@ pub(crate) fn report(context: &mut Context, what: Value) {
 }
 
 pub(crate) fn place(fabric: &Fabric, jack: Jack) -> Value {
-    let switch = fabric.switches.get(&jack.switch).map_or_else(|| format!("{:x}", jack.switch), |it| it.name.to_string());
+    let switch =
+        fabric.switches.get(&jack.switch).map_or_else(|| format!("{:x}", jack.switch), |it| it.name.to_string());
     json!({"switch": switch, "port": jack.port, "interface": fabric.port(jack).map(|port| &port.name)})
 }
 

@@ -6,18 +6,18 @@
 
 #![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
+mod complaints;
 mod controller;
+pub mod discovery;
 pub mod engines;
 mod fabric;
+pub mod forwarding;
+pub mod hosts;
 pub mod inquiry;
 pub mod judge;
 pub mod note;
 mod part;
 pub mod parts;
-mod complaints;
-pub mod discovery;
-pub mod forwarding;
-pub mod hosts;
 pub mod plain;
 mod program;
 mod reconcile;

@@ -91,7 +91,9 @@ impl Part for Discovery {
             }
             Event::Packet(packet) if probe::is_probe(packet.frame) => {
                 // One from a host comes again, from the table of sources.
-                if packet.table == ENTRY && let Err(reason) = self.hear(&packet, context) {
+                if packet.table == ENTRY
+                    && let Err(reason) = self.hear(&packet, context)
+                {
                     self.complaints.add("probe_rejected", packet.from, reason, None, context);
                 }
                 heard = Heard::Taken;

@@ -19,7 +19,11 @@ ports:
 /// Port 1 of each switch has hosts, 2 has the link, and 3 has nothing.
 fn two_switches() -> Sim {
     let parts = || -> Vec<Box<dyn Part>> {
-        vec![Box::<Discovery>::default(), Box::<crate::hosts::Hosts>::default(), Box::<crate::forwarding::Forwarding>::default()]
+        vec![
+            Box::<Discovery>::default(),
+            Box::<crate::hosts::Hosts>::default(),
+            Box::<crate::forwarding::Forwarding>::default(),
+        ]
     };
     let mut sim = Sim::with_parts(POLICY, parts);
     for (dpid, make) in [(1, Make::Weir), (2, Make::Stock)] {
@@ -50,7 +54,10 @@ fn overhear(sim: &mut Sim, at: Jack) -> Vec<u8> {
 }
 
 fn losses(sim: &Sim) -> usize {
-    sim.reports.iter().filter(|report| matches!(report, Report::Event(_, what) if what["change"] == "link_down")).count()
+    sim.reports
+        .iter()
+        .filter(|report| matches!(report, Report::Event(_, what) if what["change"] == "link_down"))
+        .count()
 }
 
 #[test]
@@ -78,7 +85,7 @@ fn a_link_outlasts_its_switchs_controller_but_not_the_switch() {
     let mut sim = two_switches();
     sim.lines.get_mut(&1).unwrap().is_stalled = true;
     sim.run(6 * SECOND);
-    sim.lines.get_mut(&1).unwrap().is_stalled = false;
+    sim.connect(1);
     sim.disconnect(2);
     sim.run(10 * SECOND);
     sim.restart_controller();

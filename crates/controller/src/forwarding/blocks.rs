@@ -48,7 +48,8 @@ impl Blocks {
             let next = after[follows];
             (after[follows], before[node], after[node], before[next]) = (node, follows, next, node);
         }
-        let order: Vec<_> = std::iter::successors(Some(after[to]), |&node| Some(after[node])).take_while(|&node| node != to).collect();
+        let order: Vec<_> =
+            std::iter::successors(Some(after[to]), |&node| Some(after[node])).take_while(|&node| node != to).collect();
         let mut rank = vec![0; count];
         order.iter().enumerate().for_each(|(at, &node)| rank[node] = at);
         Self { block, gate, rank, order }

@@ -115,7 +115,8 @@ impl Part for Forwarding {
         let revisions = Some([fabric.revisions.policy, fabric.revisions.switches, fabric.revisions.links]);
         if std::mem::replace(&mut pages.revisions, revisions) != revisions {
             let onward = onward(known.kind);
-            let hosts: Vec<_> = known.ports.iter().filter(|(_, port)| port.entry.is_some()).map(|(&at, _)| at).collect();
+            let hosts: Vec<_> =
+                known.ports.iter().filter(|(_, port)| port.entry.is_some()).map(|(&at, _)| at).collect();
             let (flood, has_hosts) = (self.floods.get(&switch).cloned().unwrap_or_default(), !hosts.is_empty());
             pages.flood.update(onward, (flood, has_hosts), |(flood, _)| flood.page(onward, has_hosts));
             let trunks = fabric.trunks_of(switch).map(|(port, _)| port).collect();

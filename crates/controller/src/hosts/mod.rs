@@ -82,7 +82,9 @@ impl Part for Hosts {
         self.guards.follow(&context.fabric.policy);
         match *event {
             Event::Elected(stored) => self.restore(stored, context),
-            Event::Packet(packet) if matches!(packet.table, SOURCES | ARRIVALS) && has_hosts(context.fabric, packet.from) => {
+            Event::Packet(packet)
+                if matches!(packet.table, SOURCES | ARRIVALS) && has_hosts(context.fabric, packet.from) =>
+            {
                 self.hear(&packet, context);
                 return Heard::Taken;
             }
@@ -97,7 +99,8 @@ impl Part for Hosts {
         let revisions = Some((context.fabric.revisions.policy, context.fabric.revisions.switches));
         if std::mem::replace(&mut self.checked, revisions) != revisions {
             self.guards.follow(&context.fabric.policy);
-            let barred = self.residents.values().filter(|it| self.admit(context.fabric, it.at, it.mac, it.tag).is_err());
+            let barred =
+                self.residents.values().filter(|it| self.admit(context.fabric, it.at, it.mac, it.tag).is_err());
             for mac in barred.map(|resident| resident.mac).collect::<Vec<_>>() {
                 self.forget(mac, context);
             }
@@ -180,7 +183,14 @@ impl Hosts {
     }
 
     /// False if that takes an inquiry, at the end of which the frame is dealt with.
-    fn is_gone(&mut self, mac: Mac, by: Jack, frame: &[u8], reason: &'static str, context: &mut Context) -> Result<bool, &'static str> {
+    fn is_gone(
+        &mut self,
+        mac: Mac,
+        by: Jack,
+        frame: &[u8],
+        reason: &'static str,
+        context: &mut Context,
+    ) -> Result<bool, &'static str> {
         let (resident, fabric) = (self.residents.get(&mac).ok_or(reason)?, &*context.fabric);
         let switch = resident.at.switch;
         let is_connected = fabric.switches.get(&switch).is_some_and(|switch| switch.is_connected);

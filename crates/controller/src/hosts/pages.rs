@@ -58,7 +58,8 @@ impl Pages {
     pub fn update(&mut self, hosts: impl Iterator<Item = (Mac, (Jack, Copied))>) {
         let (mut old, mut changes) = (self.hosts.iter().peekable(), Vec::new());
         for (mac, new) in hosts {
-            changes.extend(std::iter::from_fn(|| old.next_if(|(other, _)| **other < mac)).map(|(&gone, _)| (gone, None)));
+            changes
+                .extend(std::iter::from_fn(|| old.next_if(|(other, _)| **other < mac)).map(|(&gone, _)| (gone, None)));
             if old.next_if(|(other, _)| **other == mac).is_none_or(|(_, was)| *was != new) {
                 changes.push((mac, Some(new)));
             }

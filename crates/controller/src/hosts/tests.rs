@@ -34,7 +34,8 @@ struct Lenient;
 impl Part for Lenient {
     fn write(&mut self, fabric: &Fabric, switch: Dpid, program: &mut Program) {
         let next = GotoTable(onward(fabric.kind(switch).unwrap()));
-        let mut flows = vec![flow(JUDGE, 1, [multicast()], [apply([output(1)]), next.clone()]), flow(JUDGE, 0, [], [next])];
+        let mut flows =
+            vec![flow(JUDGE, 1, [multicast()], [apply([output(1)]), next.clone()]), flow(JUDGE, 0, [], [next])];
         let here = fabric.hosts.iter().filter(|(_, host)| host.at.switch == switch).take(4);
         flows.extend(here.map(|(&mac, host)| flow(JUDGE, 1, [eth_dst(mac)], [apply([output(host.at.port)])])));
         program.add(("judge", 0), &Arc::new(Page::new(flows, Vec::new())));
@@ -83,7 +84,9 @@ fn refused(sim: &Sim, reason: &str) -> u64 {
 fn run_with(sim: &mut Sim, host: u16, at: Jack, time: u64) {
     for _ in 0..time / (SECOND / 20) {
         sim.run(SECOND / 20);
-        let heard = std::mem::take(&mut sim.delivered).into_iter().filter(|(port, frame)| *port == at && frame[..6] == mac(host));
+        let heard = std::mem::take(&mut sim.delivered)
+            .into_iter()
+            .filter(|(port, frame)| *port == at && frame[..6] == mac(host));
         let questions = heard.filter_map(|(_, frame)| Message::of(&Headers::of_bytes(&frame).key));
         for question in questions.filter(|question| question.wanted == Some(address(host).into())) {
             sim.send(at, &question.answer(mac(host)).unwrap());
@@ -139,7 +142,7 @@ fn each_link_may_fail_with_a_controller_or_without() {
 fn a_host_moves_only_once_it_has_left() {
     let mut sim = triangle();
     sim.send(A, &hello(1));
-    assert_eq!(sim.exits(B, &hello(1)), []);
+    assert_eq!(sim.exits(B, &hello(1)), [A, A], "nothing but the questions");
     run_with(&mut sim, 1, A, 2 * SECOND);
     assert_eq!((place(&sim, 1), refused(&sim, "taken")), (Some(A), 1), "it answers");
 
@@ -170,7 +173,12 @@ fn a_host_moves_only_once_it_has_left() {
 #[test]
 fn a_ports_guards_come_first() {
     let mut sim = triangle();
-    let tagged = |vlan| Draft::udp((address(1), 1).into(), (address(2), 2).into()).macs(mac(0xffff), BROADCAST).vlan(0x8100, vlan).finish();
+    let tagged = |vlan| {
+        Draft::udp((address(1), 1).into(), (address(2), 2).into())
+            .macs(mac(0xffff), BROADCAST)
+            .vlan(0x8100, vlan)
+            .finish()
+    };
     let odd_sources = [BROADCAST, [0; 6], OWN_MAC].map(|source| (B, ethernet(source, BROADCAST, 0x0800, &[0; 46])));
     for (at, frame) in [(B, hello(0xffff)), (PINNED, hello(1)), (PINNED, tagged(30))].into_iter().chain(odd_sources) {
         assert_eq!(sim.exits(at, &frame), []);
@@ -190,7 +198,8 @@ fn a_ports_guards_come_first() {
 fn a_full_port_gives_up_only_the_silent() {
     let mut sim = triangle();
     let (now, most) = (sim.now, MAX_HOSTS_AT_PORT as u16);
-    (1..=most).for_each(|host| sim.switch(1).receive(A.port, &arp(2, (mac(host), address(host)), (mac(0), address(0))), now));
+    (1..=most)
+        .for_each(|host| sim.switch(1).receive(A.port, &arp(2, (mac(host), address(host)), (mac(0), address(0))), now));
     sim.settle();
     assert_eq!(sim.controller.fabric().hosts.len(), MAX_HOSTS_AT_PORT);
 

@@ -63,7 +63,11 @@ fn assert_unicast_arrives(model: &Model, down: &BTreeSet<Jack>) {
 fn assert_multicast_arrives(model: &Model, down: &BTreeSet<Jack>) {
     for &from in model.tables.keys() {
         let others: Vec<_> = distances(model, from, down).into_keys().filter(|&to| to != from).collect();
-        assert_eq!(receivers(model.send(from, [0x33, 0x33, 0xff, 0, 0, 1], down)), others, "from {from}, {down:?} down");
+        assert_eq!(
+            receivers(model.send(from, [0x33, 0x33, 0xff, 0, 0, 1], down)),
+            others,
+            "from {from}, {down:?} down"
+        );
     }
 }
 

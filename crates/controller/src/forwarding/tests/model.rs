@@ -57,7 +57,10 @@ impl Model {
             let kind = if switch % 2 == 0 { Kind::Weir } else { Kind::Stock };
             let ports = [(HOST_PORT, Port { is_up: true, entry: Some(PortId(1)), ..Port::default() })].into();
             model.fabric.switches.insert(switch, Switch { name: "".into(), kind, is_connected: true, ports });
-            model.fabric.hosts.insert(host_of(switch), Host { at: Jack { switch, port: HOST_PORT }, ..Host::default() });
+            model
+                .fabric
+                .hosts
+                .insert(host_of(switch), Host { at: Jack { switch, port: HOST_PORT }, ..Host::default() });
         }
         for (port, &(one, other)) in (1..).zip(links) {
             let [one, other] = [(one, port), (other, 500 + port)].map(|(switch, port)| Jack { switch, port });
@@ -110,7 +113,8 @@ impl Model {
 
     /// The controller sees the flows that a switch has now.
     pub fn read(&mut self, switch: Dpid) {
-        let stats = |FlowMod { table, priority, matches, .. }| FlowStats { table, priority, matches, ..Default::default() };
+        let stats =
+            |FlowMod { table, priority, matches, .. }| FlowStats { table, priority, matches, ..Default::default() };
         let reply = Reply::Flows(self.tables[&switch].flows.values().flatten().cloned().map(stats).collect());
         self.with_context(|part, context| _ = part.handle(&Event::Reply(switch, &reply), context));
         self.plan();
