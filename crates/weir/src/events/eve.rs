@@ -39,8 +39,6 @@ pub const TYPES: &[&str] = &[
     "switch",
     "topology",
 ];
-pub const TYPES: &[&str] =
-    &["alert", "drop", "flow", "dns", "http", "tls", "quarantine", "limit", "health", "topology", "lost"];
 
 #[derive(Serialize)]
 struct Line<'a> {
@@ -396,13 +394,6 @@ fn health_line(Health { time, backend, failure }: &Health) -> Line<'_> {
 
 fn bulletin_line(Bulletin { time, event_type, details }: &Bulletin) -> Line<'_> {
     Line::new((*time).into(), event_type, None, Body::Bulletin { weir: serde_json::from_str(details).ok() })
-    Line::new(
-        (*time).into(),
-        "health",
-        "topology",
-        None,
-        Body::Health { dest_ip: backend.ip(), dest_port: backend.port(), weir },
-    )
 }
 
 /// Rounded to three places, and a whole number without a point.
