@@ -26,8 +26,6 @@ use crate::{Dpid, Event, Fabric, Heard, Jack, Packet, Part, Revisions, Stored, T
 
 /// The packet-ins that one call takes, so that a switch that floods keeps the others waiting only so long.
 const PACKETS_AT_A_TIME: usize = 64;
-/// With more than this to read, a switch is not listened to, since all that it asks must be answered.
-const MAX_UNREAD_BYTES: usize = 32 << 20;
 /// A field of OpenFlow's own class.
 const IN_PORT: (u16, u8) = (0x8000, 0);
 
@@ -166,9 +164,7 @@ impl Controller {
         self.set_time(now);
         let (mut rest, mut packets) = (bytes, 0);
         while let Some(session) = self.sessions.get_mut(&id).filter(|session| session.ending.is_none()) {
-            if session.channel.output().len() > MAX_UNREAD_BYTES {
-                session.end("it reads too slowly");
-            } else if let Err(refusal) = frame(rest) {
+            if let Err(refusal) = frame(rest) {
                 session.end(format!("it does not speak OpenFlow: {refusal}"));
             } else if let Some((header, message)) = Header::of(rest).zip(frame(rest).ok().flatten())
                 && packets < PACKETS_AT_A_TIME

@@ -11,17 +11,8 @@ use weir_openflow::message::{Body, FlowMod, GroupMod};
 
 use super::edition::{Edition, Sheet};
 use super::flow::Flow;
+use super::reading::Inventory;
 use super::step::Step;
-
-/// What was read from a switch.
-#[derive(Debug, Default)]
-pub struct Inventory {
-    /// All but the fleeting ones.
-    pub flows: Vec<Arc<Flow>>,
-    pub groups: Vec<GroupMod>,
-    /// Some of it could not be read, so all must go.
-    pub has_gaps: bool,
-}
 
 #[derive(Default)]
 pub struct Difference {
@@ -47,9 +38,6 @@ impl Difference {
     }
 
     pub fn from_inventory(found: &mut Inventory, new: &Edition) -> Self {
-        if found.has_gaps {
-            (found.flows, found.groups) = Default::default();
-        }
         let mut wanted: Vec<_> = new.0.values().flat_map(|sheet| &sheet.flows).cloned().collect();
         if !found.flows.is_empty() {
             [&mut found.flows, &mut wanted].iter_mut().for_each(|flows| flows.sort_by_cached_key(|flow| flow.cookie));

@@ -1,9 +1,10 @@
 //! A flow as the bytes that add it, which are made once and copied to every switch that needs them.
 
 use std::ops::Range;
+use std::sync::LazyLock;
 
 use weir_openflow::message::numbers::flow;
-use weir_openflow::message::{FlowMod, FlowStats, Message};
+use weir_openflow::message::{Body, FlowMod, Message};
 
 use crate::Owner;
 use crate::session::xid;
@@ -17,6 +18,15 @@ const COMMAND: usize = 25;
 const PRIORITY: usize = 30;
 const MATCH: usize = 48;
 const FLOW_MOD: u8 = 14;
+
+/// The same for a flow's statistics, whose match lies where a flow-mod's does.
+mod record {
+    pub const TABLE: usize = 2;
+    pub const PRIORITY: std::ops::Range<usize> = 12..14;
+    pub const COOKIE: std::ops::Range<usize> = 24..32;
+}
+
+static BLANK: LazyLock<Option<Box<[u8]>>> = LazyLock::new(|| encode(FlowMod::new(flow::ADD)));
 
 /// With what a bundle puts around it, it fits into a message.
 const MAX_BYTES: usize = 65_000;
@@ -40,9 +50,16 @@ impl Flow {
         Some(Self { cookie, bytes })
     }
 
-    /// Enough of it to remove it.
-    pub fn found(FlowStats { table, priority, cookie, matches, .. }: FlowStats) -> Option<Self> {
-        Some(Self { cookie, bytes: encode(FlowMod { table, priority, cookie, matches, ..FlowMod::new(flow::ADD) })? })
+    /// Enough to remove it, from its record in a reply. None if that is malformed.
+    pub fn found(record: &[u8]) -> Option<Self> {
+        let (head, rest) = record.split_first_chunk::<MATCH>()?;
+        let length = usize::from(u16::from_be_bytes(*rest.get(2..)?.first_chunk()?)).next_multiple_of(8);
+        let matches = rest.get(..length).filter(|_| (1..=MAX_BYTES - MATCH).contains(&length))?;
+        let mut bytes: Box<[u8]> = [&BLANK.as_ref()?[..MATCH], matches].concat().into();
+        bytes[TABLE] = head[record::TABLE];
+        bytes[PRIORITY..][..2].copy_from_slice(&head[record::PRIORITY]);
+        bytes[COOKIE].copy_from_slice(&head[record::COOKIE]);
+        Some(Self { cookie: u64::from_be_bytes(*bytes[COOKIE].first_chunk()?), bytes })
     }
 
     pub fn place(&self) -> Place<'_> {
@@ -77,6 +94,6 @@ pub fn rank(message: &[u8]) -> Option<(u8, u16)> {
 
 fn encode(flow: FlowMod) -> Option<Box<[u8]>> {
     let mut bytes = Vec::with_capacity(256);
-    Message::new(xid::UPDATE, weir_openflow::message::Body::FlowMod(flow)).encode(&mut bytes).ok()?;
+    Message::new(xid::UPDATE, Body::FlowMod(flow)).encode(&mut bytes).ok()?;
     (bytes.len() <= MAX_BYTES).then(|| bytes[..].into())
 }

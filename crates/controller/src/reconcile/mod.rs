@@ -12,6 +12,7 @@
 mod difference;
 mod edition;
 mod flow;
+mod reading;
 mod step;
 
 use std::collections::VecDeque;
@@ -19,20 +20,18 @@ use std::sync::Arc;
 
 use weir_engine::SECOND;
 use weir_openflow::error::{BundleFailed, Refusal};
-use weir_openflow::message::numbers::{bundle, command};
-use weir_openflow::message::{Body, ErrorMessage, FlowFilter, FlowStats, GroupDescription, GroupMod, Reply, Request};
+use weir_openflow::message::numbers::bundle;
+use weir_openflow::message::{Body, ErrorMessage, FlowFilter, Reply, Request};
 
-use self::difference::{Difference, Inventory, untold};
+use self::difference::{Difference, untold};
 pub use self::edition::{Edition, Shelf};
-use self::flow::Flow;
+use self::reading::Inventory;
 use self::step::Step;
 use crate::session::{Channel, News, xid};
-use crate::{OWN_GROUPS, Owner, Tally};
+use crate::{Owner, Tally};
 
 /// How far an update is written ahead of what the switch has taken.
 const WINDOW_BYTES: usize = 64 << 10;
-/// Of each: lasting flows, fleeting flows and groups. A switch that has more is cleared.
-const MAX_READ: usize = 1 << 21;
 const RETRIES: std::ops::RangeInclusive<u64> = SECOND..=16 * SECOND;
 const AUDIT_EVERY: u64 = 10 * SECOND;
 /// The silence that a switch may keep for each change that it works on, and at most. Reading and notes get the most.
@@ -64,8 +63,7 @@ pub struct Reconciler {
 }
 
 enum Work {
-    /// With the fleeting flows, the first time.
-    Reading(Inventory, Option<Vec<FlowStats>>),
+    Reading(Inventory),
     Idle,
     Updating(Update),
 }
@@ -77,6 +75,7 @@ struct Update {
     round: Option<u64>,
     began: u64,
     allowance: u64,
+    is_bundled: bool,
     is_at_gate: bool,
     detail: Option<String>,
     refusal: Option<String>,
@@ -96,7 +95,7 @@ impl Reconciler {
         channel.send(xid::BUNDLE_TRIAL, step::control(bundle::OPEN));
         let (has_bundles, found, held, told, round, confirmed, setback, forgiven, audited, is_in_doubt) =
             Default::default();
-        let (work, wanted, since, audit_at) = (read(channel, Some(Vec::new())), Ok(Arc::default()), now, now);
+        let (work, wanted, since, audit_at) = (Work::Reading(Inventory::ask(channel)), Ok(Arc::default()), now, now);
         Self {
             has_bundles,
             work,
@@ -117,7 +116,7 @@ impl Reconciler {
 
     /// The switch has opened the bundle that it was tried with.
     pub fn use_bundles(&mut self, channel: &mut Channel) {
-        self.has_bundles |= matches!(self.work, Work::Reading(_, Some(_)));
+        self.has_bundles = true;
         channel.send(xid::IGNORED, step::control(bundle::DISCARD));
     }
 
@@ -184,27 +183,14 @@ impl Reconciler {
             && let Some(step) = update.steps.pop_front()
         {
             (update.is_at_gate, self.since) = (matches!(step, Step::Gate), now);
-            if !step.write(self.has_bundles, channel) {
+            if !step.write(update.is_bundled, channel) {
                 update.refusal.get_or_insert_with(|| "a group is too long for OpenFlow".into());
             }
         }
     }
 
-    pub fn hear(
-        &mut self,
-        xid: u32,
-        body: Body,
-        channel: &mut Channel,
-        tally: &mut Tally,
-        shelf: &mut Shelf,
-        now: u64,
-    ) -> Option<News> {
+    pub fn hear(&mut self, xid: u32, body: Body, channel: &mut Channel, tally: &mut Tally, now: u64) -> Option<News> {
         match (xid, body, &mut self.work) {
-            (xid::READ_GROUPS | xid::READ_FLOWS, Body::MultipartReply(part), Work::Reading(found, fleeting)) => {
-                take_stock(part.body, found, fleeting, shelf);
-                self.go_on_reading(xid, part.more, now)
-            }
-            (xid::READ_FLOWS, Body::Error(_), _) => self.hear_unreadable(xid, false, now),
             (xid::UPDATE, Body::Error(error), Work::Updating(update)) => {
                 // It has bundles for flows alone. Whatever else this error stands for will show without them.
                 self.has_bundles &= error.code != Refusal::from(BundleFailed::MsgUnsup).code;
@@ -237,20 +223,13 @@ impl Reconciler {
         }
     }
 
-    pub fn hear_unreadable(&mut self, xid: u32, has_more: bool, now: u64) -> Option<News> {
-        let (xid::READ_GROUPS | xid::READ_FLOWS, Work::Reading(found, _)) = (xid, &mut self.work) else { return None };
-        found.has_gaps = true;
-        self.go_on_reading(xid, has_more, now)
-    }
-
-    fn go_on_reading(&mut self, xid: u32, has_more: bool, now: u64) -> Option<News> {
-        if xid != xid::READ_FLOWS || has_more {
-            return None;
-        }
-        let Work::Reading(found, fleeting) = std::mem::replace(&mut self.work, Work::Idle) else { return None };
-        let fleeting = fleeting.map(|flows| if found.has_gaps { Vec::new() } else { flows });
-        (self.found, self.since) = (Some(found), now);
-        fleeting.map(News::Ready)
+    /// An answer to the requests for its groups and flows, as it has come.
+    pub fn hear_listing(&mut self, xid: u32, message: &[u8], shelf: &mut Shelf, now: u64) -> Option<News> {
+        let Work::Reading(found) = &mut self.work else { return None };
+        let mut found = found.hear(xid, message, shelf).then(|| std::mem::take(found))?;
+        let fleeting = std::mem::take(&mut found.fleeting);
+        (self.found, self.work, self.since) = (Some(found), Work::Idle, now);
+        (self.round == 0).then_some(News::Ready(fleeting))
     }
 
     fn find_work(&mut self, channel: &mut Channel, tally: &mut Tally, now: u64) {
@@ -258,7 +237,9 @@ impl Reconciler {
         let must_go_back = self.setback.as_mut().is_some_and(|setback| std::mem::take(&mut setback.must_go_back));
         let is_behind = self.round > self.confirmed || self.round > 0 && self.found.is_some() || self.setback.is_some();
         match (&self.wanted, &self.held) {
-            _ if std::mem::take(&mut self.is_in_doubt) => (self.work, self.since) = (read(channel, None), now),
+            _ if std::mem::take(&mut self.is_in_doubt) => {
+                (self.work, self.since) = (Work::Reading(Inventory::ask(channel)), now)
+            }
             (_, Some(held)) if must_go_back => self.update(Arc::clone(held), None, tally, now),
             (Ok(wanted), _) if is_behind && may_try => self.update(Arc::clone(wanted), Some(self.round), tally, now),
             (_, Some(held)) if now >= self.audit_at && self.found.is_none() => {
@@ -290,9 +271,18 @@ impl Reconciler {
         }
         let is_done = steps.is_empty();
         (self.told, self.since, tally.changes) = (Arc::clone(&edition), now, tally.changes + changes);
-        let (is_at_gate, detail, refusal) = Default::default();
-        self.work =
-            Work::Updating(Update { steps, edition, round, began: now, allowance, is_at_gate, detail, refusal });
+        let (is_bundled, (is_at_gate, detail, refusal)) = (self.has_bundles, Default::default());
+        self.work = Work::Updating(Update {
+            steps,
+            edition,
+            round,
+            began: now,
+            allowance,
+            is_bundled,
+            is_at_gate,
+            detail,
+            refusal,
+        });
         if is_done {
             self.succeed(now);
         }
@@ -308,7 +298,8 @@ impl Reconciler {
         let counts = matches!(self.work, Work::Updating(Update { round: Some(round), .. }) if round >= self.forgiven);
         channel.send(xid::IGNORED, step::control(bundle::DISCARD));
         // A note may be what was refused.
-        (self.work, self.told, tally.refused) = (read(channel, None), Arc::default(), tally.refused + 1);
+        (self.work, self.told, tally.refused) =
+            (Work::Reading(Inventory::ask(channel)), Arc::default(), tally.refused + 1);
         if !counts {
             return None;
         }
@@ -324,36 +315,5 @@ impl Update {
     fn refuse(&mut self, error: &ErrorMessage) {
         let refusal = Refusal { code: error.code, detail: self.detail.take() };
         self.refusal.get_or_insert_with(|| format!("it has refused {}: {refusal}", step::subject(error)));
-    }
-}
-
-/// The flows come last, so that their end is the end of all that was asked.
-fn read(channel: &mut Channel, fleeting: Option<Vec<FlowStats>>) -> Work {
-    channel.send(xid::READ_GROUPS, Request::Groups);
-    channel.send(xid::IGNORED, Body::BarrierRequest);
-    channel.send(xid::READ_FLOWS, Request::Flows(FlowFilter::all()));
-    Work::Reading(Inventory::default(), fleeting)
-}
-
-fn take_stock(reply: Reply, found: &mut Inventory, fleeting: &mut Option<Vec<FlowStats>>, shelf: &mut Shelf) {
-    found.has_gaps |= found.flows.len().max(found.groups.len()).max(fleeting.as_ref().map_or(0, Vec::len)) > MAX_READ;
-    match reply {
-        _ if found.has_gaps => {}
-        Reply::Groups(groups) => {
-            let group = |GroupDescription { kind, id, buckets }| GroupMod { command: command::ADD, kind, id, buckets };
-            found.groups.extend(groups.into_iter().filter(|it| !OWN_GROUPS.contains(&it.id)).map(group));
-        }
-        Reply::Flows(flows) => {
-            for flow in flows {
-                match Owner::of(flow.cookie) {
-                    None | Some(Owner::Program) => match Flow::found(flow) {
-                        Some(flow) => found.flows.push(shelf.share(flow)),
-                        None => found.has_gaps = true,
-                    },
-                    Some(_) => fleeting.iter_mut().zip([flow]).for_each(|(all, flow)| all.push(flow)),
-                }
-            }
-        }
-        _ => {}
     }
 }

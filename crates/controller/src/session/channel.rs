@@ -19,6 +19,8 @@ pub mod xid {
     pub const ORDER: u32 = 9;
 }
 
+pub const MULTIPART_REPLY: u8 = 19;
+
 #[derive(Default)]
 pub struct Channel {
     bytes: Vec<u8>,

@@ -5,21 +5,20 @@ use std::collections::{BTreeMap, VecDeque};
 use weir_engine::port;
 use weir_openflow::flow::WireAction;
 use weir_openflow::message::numbers::{self, topic};
-use weir_openflow::message::{Body, Config, Extension, Header, Message, PortDescription, Reply, Request, Subscription};
+use weir_openflow::message::{Body, Config, Extension, Message, PortDescription, Reply, Request, Subscription};
 
 use super::{Channel, News, xid};
 use crate::note::{Joiner, Note};
-use crate::reconcile::{Reconciler, Shelf};
+use crate::reconcile::Reconciler;
 use crate::{Port, Tally};
 
 const MAX_PORTS: usize = 65_536;
 /// With more than this to read, a switch's packet-ins are dropped, and so are packet-outs for it.
 const BUSY_BYTES: usize = 2 << 20;
 /// With more than this, it is given up.
-const HOPELESS_BYTES: usize = 64 << 20;
+const HOPELESS_BYTES: usize = 32 << 20;
 /// The notes that are kept while its tables are read.
 const MAX_EARLY_NOTES: usize = 64;
-const MULTIPART_REPLY: u8 = 19;
 
 pub struct Mastery {
     pub reconciler: Reconciler,
@@ -74,15 +73,7 @@ impl Mastery {
         if channel.output().len() + self.held_bytes > HOPELESS_BYTES { Err("it reads too slowly") } else { Ok(()) }
     }
 
-    pub fn hear(
-        &mut self,
-        xid: u32,
-        body: Body,
-        channel: &mut Channel,
-        tally: &mut Tally,
-        shelf: &mut Shelf,
-        now: u64,
-    ) -> Option<News> {
+    pub fn hear(&mut self, xid: u32, body: Body, channel: &mut Channel, tally: &mut Tally, now: u64) -> Option<News> {
         match (xid, body) {
             (_, Body::PacketIn(packet)) => {
                 let is_taken = self.has_joined && !self.is_busy(channel);
@@ -109,7 +100,7 @@ impl Mastery {
                 tally.refused += 1;
                 Some(News::Refused(error))
             }
-            (xid, body) => self.reconciler.hear(xid, body, channel, tally, shelf, now),
+            (xid, body) => self.reconciler.hear(xid, body, channel, tally, now),
         }
     }
 
@@ -126,12 +117,6 @@ impl Mastery {
             _ => {}
         }
         None
-    }
-
-    /// A message that cannot be decoded, such as a list with a flow whose actions are not known here.
-    pub fn hear_garble(&mut self, header: Header, bytes: &[u8], now: u64) -> Option<News> {
-        let has_more = bytes.get(11).is_some_and(|flags| flags & 1 == 1);
-        (header.kind == MULTIPART_REPLY).then(|| self.reconciler.hear_unreadable(header.xid, has_more, now))?
     }
 
     fn is_busy(&self, channel: &Channel) -> bool {

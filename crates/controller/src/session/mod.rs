@@ -13,7 +13,7 @@ use weir_openflow::message::{
     Reply, Request, Role, VERSION,
 };
 
-pub use self::channel::{Channel, xid};
+pub use self::channel::{Channel, MULTIPART_REPLY, xid};
 pub use self::mastery::Mastery;
 use crate::note::Note;
 use crate::reconcile::Shelf;
@@ -24,6 +24,9 @@ const GREETING_TIME: u64 = 10 * SECOND;
 /// The silence after which a switch gets an echo request, and the time that it then has, unless it is busy.
 const PROBE_AFTER: u64 = SECOND;
 const PATIENCE: u64 = 3 * SECOND;
+/// Beyond this, its echo requests are not answered.
+const MAX_UNREAD_BYTES: usize = 128 << 10;
+const ERROR: u8 = 1;
 
 pub struct Session {
     pub caller: Caller,
@@ -124,15 +127,21 @@ impl Session {
     /// `bytes` are one message.
     pub fn hear(&mut self, header: Header, bytes: &[u8], shelf: &mut Shelf, now: u64) -> Option<News> {
         (self.heard, self.probed) = (now, None);
-        let body = match (Message::decode(bytes), &mut self.stage) {
+        if let (Stage::Master(mastery), xid::READ_GROUPS | xid::READ_FLOWS) = (&mut self.stage, header.xid)
+            && [ERROR, MULTIPART_REPLY].contains(&header.kind)
+        {
+            return mastery.reconciler.hear_listing(header.xid, bytes, shelf, now);
+        }
+        let body = match (Message::decode(bytes), &self.stage) {
             (Ok(message), _) => message.body,
-            (Err(_), Stage::Master(mastery)) => return mastery.hear_garble(header, bytes, now),
             (Err(_), Stage::Hello) => return self.end("it did not begin with an OpenFlow hello"),
             (Err(_), _) => return None,
         };
         let is_master = self.mastery().is_some();
         match body {
             body if matches!(self.stage, Stage::Hello) => self.greet(header, &body),
+            // It has enough to read, which will show it that this end is alive.
+            Body::EchoRequest(_) if self.channel.output().len() > MAX_UNREAD_BYTES => None,
             Body::EchoRequest(data) => {
                 self.channel.send(header.xid, Body::EchoReply(data));
                 None
@@ -145,9 +154,7 @@ impl Session {
                 Extension::RoleStatus(status) if status.role != role::MASTER => Some(News::Deposed(status.generation)),
                 other => self.as_master().and_then(|(it, channel, _)| it.hear_extension(header.xid, other, channel)),
             },
-            body => {
-                self.as_master().and_then(|(it, channel, tally)| it.hear(header.xid, body, channel, tally, shelf, now))
-            }
+            body => self.as_master().and_then(|(it, channel, tally)| it.hear(header.xid, body, channel, tally, now)),
         }
     }
 

@@ -143,3 +143,16 @@ fn a_flood_is_taken_a_little_at_a_time() {
     assert_eq!(sim.controller.receive(sim.lines[&1].session, &flood, sim.now), flood.len() / 10);
     assert_eq!(heard(&mut sim), ["packet 1:2 in 0"; 64]);
 }
+
+#[test]
+fn a_caller_that_never_reads_takes_little_memory() {
+    let (mut sim, mut bytes) = (start(&[]), Vec::new());
+    let echoes = std::iter::repeat_n(Body::EchoRequest(vec![0; 60_000]), 20);
+    [Body::Hello(Hello::ours())]
+        .into_iter()
+        .chain(echoes)
+        .for_each(|body| Message::new(0, body).encode(&mut bytes).unwrap());
+    let id = sim.controller.connect(Caller::default(), sim.now);
+    assert_eq!(sim.controller.receive(id, &bytes, sim.now), bytes.len());
+    assert!((60_000..200_000).contains(&sim.controller.output(id).len()));
+}
