@@ -22,6 +22,7 @@ pub mod plain;
 mod program;
 mod reconcile;
 mod session;
+pub mod shared;
 #[cfg(test)]
 pub mod sim;
 pub mod tables;

@@ -15,6 +15,10 @@ pub const MAX_NOTE_BYTES: usize = 16 << 20;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Note {
+    Samples(crate::shared::clusters::Samples),
+    Alarms(crate::shared::clusters::Raised),
+    Identities(crate::shared::identities::Word),
+    Quarantine(crate::shared::quarantine::Word),
     /// `weir why`, and a switch's answer from its history.
     Why(crate::inquiry::Inquiry),
     Because(crate::inquiry::Inquiry),

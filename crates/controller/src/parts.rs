@@ -17,6 +17,9 @@ pub fn all() -> Vec<Box<dyn Part>> {
         // Engines.
         // Stock switches.
         // What weir switches share, and what they are asked.
+        Box::new(crate::shared::clusters::Clusters::default()),
+        Box::new(crate::shared::identities::Identities::default()),
+        Box::new(crate::shared::quarantine::Quarantine::default()),
         Box::new(crate::inquiry::Inquiries::default()),
     ]
 }

@@ -7,6 +7,7 @@
 
 mod amendments;
 mod assist;
+pub mod bypass;
 mod chains;
 mod clock;
 mod controllers;
@@ -270,6 +271,17 @@ impl Datapath {
             Some((meter, self.crew.desks.first()?.ask(move |thread| thread.engine_now().read(&meter)).wait()?))
         };
         (Arc::clone(&pipeline), pipeline.meters().take(limit).filter_map(read).collect())
+    }
+
+    /// Sends an envoy round the detectors' [clusters](Worker::confer), once `prepare` has told it the time.
+    pub fn confer<E: Send + 'static>(&self, mut envoy: E, prepare: fn(&mut E, u64)) -> E {
+        let clock = self.crew.clock;
+        let round = move |thread: &mut Thread| {
+            prepare(&mut envoy, clock.now());
+            thread.engine_now().confer(&mut envoy);
+            envoy
+        };
+        self.crew.desks[0].ask(round).wait()
     }
 
     /// Has the workers report the drops that they have only counted so far.

@@ -39,7 +39,7 @@ impl Share {
         thread.credit_kernel();
         let (stats, lost_in_hand_over) = (thread.engine.stats(), thread.lost_in_hand_over());
         let (in_kernel, mut ports) =
-            thread.lender.as_ref().map(|lender| (lender.len(), lender.counters.clone())).unwrap_or_default();
+            thread.lender.as_ref().map(|lender| (lender.in_kernel(), lender.counters.clone())).unwrap_or_default();
         thread.outputs.ports.iter().for_each(|(&number, outlet)| *ports.entry(number).or_default() += outlet.counters);
         Self {
             worker: WorkerReport { stats, util_plus: thread.util_plus(), lost_in_hand_over, in_kernel },

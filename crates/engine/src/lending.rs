@@ -2,6 +2,9 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
+use weir_wire::{Frame, Packet};
+
+use crate::connections::Role;
 use crate::run::{self, Prepared, Settled};
 use crate::shortcuts::Op;
 use crate::tier::{ConnectionId, Envelope, News, Route, Tier};
@@ -10,6 +13,7 @@ use crate::{Outbox, Record, Side, Traffic, Worker};
 impl Worker {
     /// A tier holds connections, so rules that track none have all of theirs observed from now on.
     pub fn set_tier(&mut self, tier: Box<dyn Tier>) {
+        self.state.connections.lending.is_blind = tier.is_blind();
         self.state.connections.lending.tier = Some(tier);
         self.configure_tracking();
     }
@@ -161,5 +165,15 @@ impl Worker {
         if let Some(Settled { slot, side }) = run::only_connection(&self.state, prepared, envelope.port) {
             self.state.connections.sight(slot, side, envelope, weight);
         }
+    }
+
+    /// Reports a packet that has just been refused. An ICMP error says nothing about the connection that it quotes.
+    #[cold]
+    pub(crate) fn report_refusal(&mut self, frame: &Frame, prepared: &Prepared, envelope: Envelope) {
+        let is_error = prepared.keyless.is_none() && prepared.key.role == Role::Error;
+        let Some(tuple) = Packet::new(frame, &prepared.headers).tuple().filter(|_| !is_error) else { return };
+        let is_reply = run::only_connection(&self.state, prepared, envelope.port)
+            .is_some_and(|Settled { slot, side }| side != self.state.connections.get(slot).initiator());
+        self.state.connections.lending.news.push(News::Refused { envelope, tuple, is_reply });
     }
 }

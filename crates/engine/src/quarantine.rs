@@ -9,7 +9,7 @@
 use std::collections::HashMap;
 use std::net::IpAddr;
 use std::sync::atomic::{AtomicU64, Ordering::Acquire, Ordering::Relaxed, Ordering::Release};
-use std::sync::{OnceLock, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
+use std::sync::{Mutex, OnceLock, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
 use weir_wire::Address;
 use weir_wire::build::Mac;
@@ -24,7 +24,8 @@ const FILTER_WORDS: usize = MAX_QUARANTINED / 4;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Sentence {
     pub address: IpAddr,
-    /// The port and the MAC address from which the offence came.
+    /// The port and the MAC address from which the offence came. With [`ANY`](crate::port::ANY) port, it holds for that
+    /// MAC address, which takes a fabric that keeps each to its place.
     pub in_port: u32,
     pub mac: Mac,
     pub start: u64,
@@ -45,12 +46,14 @@ pub struct Quarantine {
     /// Has a bit set for each address of the list.
     filter: OnceLock<Box<[AtomicU64]>>,
     sentences: RwLock<Sentences>,
+    /// Who has been released, once somebody has asked.
+    released: Mutex<Option<Vec<IpAddr>>>,
 }
 
 impl Quarantine {
     pub(crate) fn new() -> Self {
-        let (end, changes, filter, sentences) = Default::default();
-        Self { end, changes, keys: Keys::random(), filter, sentences }
+        let (end, changes, filter, sentences, released) = Default::default();
+        Self { end, changes, keys: Keys::random(), filter, sentences, released }
     }
 
     /// How often a host has come or has been released.
@@ -60,26 +63,48 @@ impl Quarantine {
 
     /// False if the address is serving another sentence, which then stands.
     pub fn impose(&self, sentence: Sentence, now: u64) -> bool {
-        let (address, mut sentences) = (Address::from(sentence.address), self.write());
-        if sentence.end <= now || sentences.get(&address).is_some_and(|other| other.end > now) {
-            return false;
+        let mut sentences = self.write();
+        let is_serving = sentences.get(&sentence.address.into()).is_some_and(|other| other.end > now);
+        let is_new = sentence.end > now && !is_serving;
+        if is_new {
+            self.enter(&mut sentences, sentence, now);
         }
-        if sentences.len() >= MAX_QUARANTINED || self.is_empty(now) {
-            make_room(&mut sentences, now);
+        is_new
+    }
+
+    /// Follows a fabric's list: these sentences replace any others, and those addresses go free.
+    pub fn follow(&self, imposed: impl IntoIterator<Item = Sentence>, lifted: &[IpAddr], now: u64) {
+        let mut sentences = self.write();
+        if lifted.iter().filter_map(|&address| sentences.remove(&address.into())).count() > 0 {
             self.summarise(&sentences);
+            self.changes.fetch_add(1, Release);
+        }
+        imposed.into_iter().for_each(|sentence| self.enter(&mut sentences, sentence, now));
+    }
+
+    /// Those that were [released](Quarantine::release) since the last call.
+    pub fn take_released(&self) -> Vec<IpAddr> {
+        self.released.lock().unwrap_or_else(PoisonError::into_inner).replace(Vec::new()).unwrap_or_default()
+    }
+
+    fn enter(&self, sentences: &mut Sentences, sentence: Sentence, now: u64) {
+        let address = Address::from(sentence.address);
+        if sentences.len() >= MAX_QUARANTINED || self.is_empty(now) {
+            make_room(sentences, now);
+            self.summarise(sentences);
         }
         let (word, bit) = self.bit(address);
         self.filter()[word].fetch_or(bit, Relaxed);
         self.end.fetch_max(sentence.end, Release);
         sentences.insert(address, sentence);
         self.changes.fetch_add(1, Release);
-        true
     }
 
     pub fn release(&self, address: IpAddr, now: u64) -> Option<Sentence> {
         let mut sentences = self.write();
         let sentence = sentences.remove(&address.into())?;
         self.summarise(&sentences);
+        self.released.lock().unwrap_or_else(PoisonError::into_inner).iter_mut().for_each(|all| all.push(address));
         self.changes.fetch_add(1, Release);
         (sentence.end > now).then_some(sentence)
     }

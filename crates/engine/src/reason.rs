@@ -143,6 +143,13 @@ impl Tally {
         self.by_reason[reason as usize]
     }
 
+    /// Those that rules and security actions have dropped, and that had no fault of their own.
+    #[inline(never)]
+    pub(crate) fn refusals(&self) -> u64 {
+        let by_rules = [Reason::Rule, Reason::NoRule, Reason::NoHandshake].map(|reason| self.get(reason));
+        by_rules.iter().chain(self.by_action.values()).sum()
+    }
+
     pub fn total(&self) -> u64 {
         self.iter().map(|(_, packets)| packets).sum()
     }

@@ -74,6 +74,7 @@ impl Worker {
             new_tuple,
             written: effects.written,
             hops: effects.hops,
+            queue: effects.queue,
             steered_to: self.state.switch.owners.by_hash(&tuple),
             epoch: self.pipeline.epoch,
             sample: effects.inspects.then_some(sample),
@@ -113,6 +114,7 @@ impl Worker {
 struct Effects {
     written: Bits,
     hops: u8,
+    queue: Option<u32>,
     inspects: bool,
     output: Option<u32>,
 }
@@ -130,7 +132,8 @@ impl Effects {
                 Op::Output(_) | Op::Inspect(_) | Op::Edit(Action::SetChain(_)) => return None,
                 Op::Edit(Action::Set { field: Field::IcmpType | Field::IcmpCode | Field::InPort, .. }) => return None,
                 Op::Edit(Action::Discovery(Discovery::Learn { .. } | Discovery::Answer(_))) => return None,
-                // No route leaves by a port that has queues.
+                Op::Edit(Action::SetQueue(queue)) if effects.output.is_none() => effects.queue = Some(queue),
+                Op::Edit(Action::PopQueue) if effects.output.is_none() => effects.queue = None,
                 Op::Edit(Action::SetQueue(_) | Action::PopQueue) => {}
                 Op::Edit(_) if effects.output.is_some() => return None,
                 Op::Edit(Action::DecTtl) => effects.hops += 1,

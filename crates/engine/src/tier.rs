@@ -29,6 +29,12 @@ pub trait Tier: Send {
 
     /// From now on the tier must leave the connection's packets to the engine.
     fn recall(&self, place: u32);
+
+    /// It forwards every segment and follows no window, as another switch does. So it may hide a connection's end, and
+    /// may have let through a packet that the engine is yet to [refuse](News::Refused).
+    fn is_blind(&self) -> bool {
+        false
+    }
 }
 
 /// How far a connection has come, by [`Side`].
@@ -47,6 +53,8 @@ pub enum News {
     Visited(u32),
     /// The connection in this place has changed or ended.
     Recalled(u32),
+    /// A rule or a detector has dropped a packet for what its connection is or does. Only for a blind tier.
+    Refused { envelope: Envelope, tuple: Tuple, is_reply: bool },
 }
 
 /// Names a connection within its worker. It is used again once that connection has ended.
@@ -127,6 +135,7 @@ pub struct Route {
     pub written: Bits,
     /// The TTL must be above this, and is lowered by it.
     pub hops: u8,
+    pub queue: Option<u32>,
     /// The worker that a hash of the tuple names, which need not be the owner.
     pub steered_to: usize,
     pub(crate) epoch: u64,

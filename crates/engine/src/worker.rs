@@ -4,6 +4,7 @@
 //! cache entries that it will need. The second starts loading the connections that those buckets name. The third runs
 //! the packets one by one, in order, so the result does not depend on where batches begin and end.
 
+use std::any::Any;
 use std::sync::Arc;
 
 use weir_wire::{Frame, Meta, Packet};
@@ -297,6 +298,11 @@ impl Worker {
         self.state.inspectors.read(&self.pipeline.clusters, meter, self.state.now)
     }
 
+    /// Shows an envoy to the detector of each cluster that has an id and counts. One worker does it for all.
+    pub fn confer(&mut self, envoy: &mut dyn Any) {
+        self.state.inspectors.confer(&self.pipeline.clusters, envoy);
+    }
+
     /// The connections in up to `limit` places of the table from `start` on, and where to go on if there are more.
     pub fn connections(&self, start: usize, limit: usize) -> (Vec<Flow>, Option<usize>) {
         self.state.connections.page(start, limit, self.state.now)
@@ -372,6 +378,7 @@ impl Worker {
             self.state.connections.entrance = Some(Entrance::of(job.frame, &job.prepared.headers));
         }
         let forwarded = self.state.stats.forwarded;
+        let refused = self.state.connections.lending.is_blind.then(|| self.state.stats.dropped.refusals());
         let Job { frame, prepared, position } = job;
         if !self.taps.is_empty() && self.taps.want(frame.bytes()) {
             self.run_tapped(pipeline, Job { frame, prepared, position }, outbox);
@@ -383,8 +390,12 @@ impl Worker {
         if let Some(lesson) = lesson.filter(|_| !port::is_built_in(frame.meta.in_port)) {
             self.learn(&lesson, &Packet::new(frame, &prepared.headers), was_forwarded);
         }
-        if let (Some((envelope, weight)), true) = (before, was_forwarded) {
-            self.sight(prepared, envelope, weight);
+        match before {
+            Some((envelope, weight)) if was_forwarded => self.sight(prepared, envelope, weight),
+            Some((envelope, _)) if refused.is_some_and(|before| self.state.stats.dropped.refusals() > before) => {
+                self.report_refusal(frame, prepared, envelope)
+            }
+            _ => {}
         }
     }
 

@@ -13,7 +13,7 @@ mod study;
 
 pub use classes::{ClassError, Classes, Shape};
 pub use facts::{End, Facts, Name, Source};
-pub use identities::{Claim, Identities, Identity};
+pub use identities::{Claim, Identities, Identity, Notice, Party, Sender, Weight};
 pub use labels::{BadCondition, Condition, Label, LabelIndex, Membership, Pattern, Set, Subject};
 pub use settings::{DNS_GRACE, Depth, Records, Resolver, Settings};
 pub use study::{Conflict, DnsAnswer, DnsRecord, HttpRecord, Ja3, Sight, Study, TlsRecord, Transaction};

@@ -71,6 +71,8 @@ impl Surge {
 }
 
 impl Gauge for Surge {
+    const HAS_BASELINE: bool = true;
+
     #[inline]
     fn advance(&mut self, slot: u64, shape: &Shape) {
         if slot == self.recent.newest() {

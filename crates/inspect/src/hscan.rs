@@ -2,9 +2,10 @@
 
 use weir_engine::NEVER;
 use weir_engine::security::{ParameterError, Parameters, Subject};
+use weir_wire::Address;
 
 use crate::hit::hit;
-use crate::monitor::{Distinct, Kind, Limit, Report, Views, count, fingerprint};
+use crate::monitor::{Distinct, Kind, Limit, Report, Views, count};
 
 #[derive(Default)]
 pub struct HorizontalScan;
@@ -25,6 +26,13 @@ impl Kind for HorizontalScan {
 
     #[inline(always)]
     fn feed(&mut self, subject: &Subject, views: &mut Views<Distinct>) -> u64 {
-        hit(subject).map_or(NEVER, |tuple| views.note(subject.now, tuple, Some(tuple.dst_port), fingerprint(tuple.dst)))
+        hit(subject).map_or(NEVER, |tuple| views.note(subject.now, tuple, Some(tuple.dst_port), item(tuple.dst)))
     }
+}
+
+/// It has no secret key, so that all switches agree on it. No two hosts of one /64 have the same. A scanner can make up
+/// addresses that collide with its targets, but that hides none of those.
+fn item(host: Address) -> u64 {
+    let mixed = host.high.wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    host.low ^ (mixed ^ mixed >> 32).wrapping_mul(0xd6e8_feb8_6659_fd93)
 }

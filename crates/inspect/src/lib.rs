@@ -14,6 +14,7 @@ mod vscan;
 use weir_engine::security::Registration;
 
 use monitor::Monitor;
+use monitor::spanning::{Collected, Sum};
 
 /// Every kind of security action. A new kind is one module, and one line here.
 pub const ACTIONS: &[Registration] = &[
@@ -24,3 +25,15 @@ pub const ACTIONS: &[Registration] = &[
     Registration::of::<Monitor<session::Session>>(),
     dpi::ACTION,
 ];
+
+/// Where a controller adds up what switches have collected for one view. None if no action measures in that way.
+pub fn sum_for(collected: &Collected) -> Option<Sum> {
+    let kinds = [
+        Sum::of::<dos::Dos>,
+        Sum::of::<anomaly::Anomaly>,
+        Sum::of::<vscan::VerticalScan>,
+        Sum::of::<hscan::HorizontalScan>,
+        Sum::of::<session::Session>,
+    ];
+    kinds.iter().find_map(|sum| sum(collected))
+}

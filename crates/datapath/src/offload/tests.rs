@@ -374,7 +374,7 @@ fn play(kernel: &Kernel, story: &Story) -> (u64, u64) {
                 }
             }
             lender.work(&mut behind.worker, &mut behind.outbox, chores);
-            let (gates, table) = lender.gates();
+            let (gates, table) = lender.gates().unwrap();
             gates.open(table, |_| true);
         }
     }));

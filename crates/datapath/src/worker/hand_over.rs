@@ -25,8 +25,8 @@ impl Thread {
             self.outputs.report_events();
             let (outputs, desk) = (&self.outputs, &self.crew.desks[self.index]);
             let losses = |lane| outputs.backlog(lane).map_or(0, |backlog| backlog.lost()) + desk.refused_parcels();
-            let overdue = if has_ticked { lender.gates().0.overdue(losses) } else { Vec::new() };
-            overdue.into_iter().for_each(|(lane, is_losing)| self.force_open(lane, is_losing));
+            let overdue = lender.gates().filter(|_| has_ticked).map(|(gates, _)| gates.overdue(losses));
+            overdue.into_iter().flatten().for_each(|(lane, is_losing)| self.force_open(lane, is_losing));
         }
         self.open_gates(None);
     }
@@ -80,8 +80,7 @@ impl Thread {
 
     #[inline]
     fn open_gates(&mut self, only: Option<Lane>) {
-        let Some((gates, table)) =
-            self.lender.as_mut().map(|lender| lender.gates()).filter(|(gates, _)| !gates.is_empty())
+        let Some((gates, table)) = self.lender.as_mut().and_then(Lender::gates).filter(|(gates, _)| !gates.is_empty())
         else {
             return;
         };
@@ -94,21 +93,25 @@ impl Thread {
     fn force_open(&mut self, lane: Lane, is_losing: bool) {
         self.lender.iter_mut().for_each(|lender| lender.hold_back_answers(lane));
         let is_waiting = |thread: &mut Self| {
-            thread.lender.as_mut().is_some_and(|lender| lender.gates().0.waiting_on(lane).next().is_some())
+            thread
+                .lender
+                .as_mut()
+                .and_then(Lender::gates)
+                .is_some_and(|(gates, _)| gates.waiting_on(lane).next().is_some())
         };
         let has_opened = self.read_only(lane.port, |thread| {
             thread.open_gates(Some(lane));
             !is_waiting(thread)
         });
         let Some(backlog) = self.outputs.backlog(lane).filter(|_| is_losing && !has_opened).cloned() else { return };
-        self.lender.iter_mut().map(|lender| lender.gates()).for_each(|(gates, table)| gates.shed(table, lane));
+        self.lender.iter_mut().filter_map(Lender::gates).for_each(|(gates, table)| gates.shed(table, lane));
         let horizon = backlog.horizon();
         let is_flushed = self.read_only(lane.port, |_| backlog.is_past(&horizon));
         // What another worker took from the ring is on the desk by now.
         self.read_parcels();
         self.lender
             .iter_mut()
-            .map(|lender| lender.gates())
+            .filter_map(Lender::gates)
             .for_each(|(gates, table)| gates.stop_shedding(table, lane, is_flushed));
     }
 

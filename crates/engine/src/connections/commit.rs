@@ -150,7 +150,8 @@ impl Connections {
             let connection = &self.slots[self.hand];
             let expired = connection.has_expired(now);
             // One that this very packet has visited in another zone is still in use.
-            let idle = !matches!(connection.phase(), Phase::Established | Phase::Closing) && connection.last_seen < now;
+            let is_open = matches!(connection.phase(), Phase::Established | Phase::Closing) && !connection.seems_over();
+            let idle = !is_open && connection.last_seen < now;
             if connection.is_live() && (expired || idle) {
                 self.evicted += u64::from(!expired);
                 self.remove(self.hand as u32, if expired { Ending::Timeout } else { Ending::Evicted });

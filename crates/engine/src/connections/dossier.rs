@@ -3,7 +3,7 @@
 //! A dossier is *open* while its study wants packets. The connection then has no shortcuts and is lent to no tier. Its
 //! labels are looked up again only when its facts or the rules have changed, and its names when their stamp has.
 
-use weir_facts::{App, Condition, Conflict, Facts, Identities, Settings, Sight, Study, Transaction};
+use weir_facts::{App, Condition, Conflict, Facts, Identities, Sender, Settings, Sight, Study, Transaction};
 use weir_wire::numbers::ip;
 use weir_wire::{Address, Packet};
 
@@ -18,6 +18,8 @@ pub struct Dossier {
     revision: u32,
     /// That of the identities when the names were looked up.
     stamp: Option<u32>,
+    /// The MAC address that its client sends from.
+    sender: Option<u64>,
     labels: Box<[u64]>,
     /// The edition of the pipeline's labels and the revision for which the labels were looked up.
     labelled: (u64, u32),
@@ -44,7 +46,7 @@ impl Dossier {
 
     /// A study cannot be copied, so the copy's starts afresh.
     pub(super) fn copy(&self) -> Box<Self> {
-        Box::new(Self { stamp: self.stamp, ..*Self::new(self.facts.clone(), true) })
+        Box::new(Self { stamp: self.stamp, sender: self.sender, ..*Self::new(self.facts.clone(), true) })
     }
 
     pub(super) fn is_open(&self) -> bool {
@@ -96,13 +98,21 @@ impl Connection {
         }
     }
 
+    /// Only the first counts, like the port that a connection has come in at.
+    pub(crate) fn note_sender(&mut self, mac: u64) {
+        if self.dossier().is_some_and(|dossier| dossier.sender.is_none()) {
+            self.edit_dossier(|dossier| (dossier.sender, dossier.stamp) = (Some(mac), None));
+        }
+    }
+
     /// Brings its names and labels up to date.
     pub(crate) fn brief(&mut self, pipeline: &Pipeline, identities: &Identities, now: u64) {
         let ((client, server), port) = (self.ends(), self.ingress_port());
         self.edit_dossier(|dossier| {
             let stamp = Some(identities.stamp(client, server));
             if std::mem::replace(&mut dossier.stamp, stamp) != stamp {
-                dossier.change(|facts, _| facts.rename(identities.names(client, Some(port), server, now)));
+                let sender = Sender { port, mac: dossier.sender };
+                dossier.change(|facts, _| facts.rename(identities.names_from(sender, client, server, now)));
             }
             let current = (pipeline.labels.edition, dossier.revision);
             if pipeline.needs.facts && std::mem::replace(&mut dossier.labelled, current) != current {

@@ -18,6 +18,7 @@ pub struct Holding {
 #[derive(Default)]
 pub struct Lending {
     pub tier: Option<Box<dyn Tier>>,
+    pub is_blind: bool,
     /// The held connections that this batch has visited.
     visited: Vec<u32>,
     pub news: Vec<News>,
@@ -57,7 +58,12 @@ impl Connections {
     }
 
     pub fn hold(&mut self, slot: u32, place: u32) {
-        let connection = self.get_mut(slot);
+        let connection = &mut self.slots[slot as usize];
+        if self.lending.is_blind {
+            connection.lose_sight();
+            connection.retime();
+            self.expiry.schedule(slot, connection.expires());
+        }
         connection.set_holding(Some(Holding { place, standing: connection.standing(), counted: Default::default() }));
     }
 
@@ -84,14 +90,16 @@ impl Connections {
         for ((own, now), before) in connection.traffic.iter_mut().zip(traffic).zip(before) {
             *own += now - before;
         }
-        connection.tcp.widen(windows);
+        if !self.lending.is_blind {
+            connection.tcp.widen(windows);
+        }
         connection.last_seen = connection.last_seen.max(last_seen);
     }
 
     /// Tells the tier what this batch has done to its connections.
     #[inline]
     pub fn share_visits(&mut self) {
-        let Lending { tier: Some(tier), visited, news } = &mut self.lending else { return };
+        let Lending { tier: Some(tier), visited, news, .. } = &mut self.lending else { return };
         visited.dedup();
         for connection in visited.drain(..).map(|slot| &self.slots[slot as usize]) {
             let Some(&Holding { place, standing, counted }) = connection.holding() else { continue };
@@ -123,5 +131,6 @@ impl Connections {
     pub fn release(&mut self, slot: u32) {
         self.catch_up(slot);
         self.get_mut(slot).set_holding(None);
+        self.get_mut(slot).regain_sight();
     }
 }

@@ -142,6 +142,28 @@ impl Tcp {
         self.windows = [0, 1].map(|end| self.windows[end].merged(windows[end]));
     }
 
+    /// Moves the windows to fit a segment, after others have gone by unseen. A side that is not adrift keeps its own, and
+    /// may only acknowledge more than was seen. False if the segment is out of place even so.
+    pub fn relearn(&mut self, side: Side, segment: &Segment, is_adrift: bool) -> bool {
+        let (me, peer) = (side as usize, side.other() as usize);
+        if !is_adrift {
+            let Window { end, limit, .. } = self.windows[peer];
+            let is_unseen = segment.has(ACK) && after(segment.ack, end) && !after(segment.ack, limit);
+            let fits = is_unseen && self.in_window(me, peer, segment);
+            self.windows[peer].end = if fits { segment.ack } else { end };
+            return fits;
+        }
+        // Either end may have offered as much as its scale allows.
+        let offers = self.shifts().map(|shift| u32::from(u16::MAX) << shift);
+        let at =
+            |end: u32, own: usize| Window { end, limit: end.wrapping_add(offers[1 - own]), largest_offer: offers[own] };
+        self.windows[me] = at(segment.seq, me);
+        if segment.has(ACK) && !self.acknowledges_sent(me, peer, segment.ack) {
+            self.windows[peer] = at(segment.ack, peer);
+        }
+        true
+    }
+
     pub fn completed_handshake(&self) -> bool {
         self.flags[0] & self.flags[1] & (SENT_SYN | CONFIRMED) == SENT_SYN | CONFIRMED
     }

@@ -160,7 +160,19 @@ impl Connections {
 
 #[inline(always)]
 fn follow(connection: &mut Connection, side: Side, segment: &Segment) -> Result<Progress, Reason> {
-    let progress = connection.tcp.track(side, side == connection.initiator(), segment)?;
+    let progress = match connection.tcp.track(side, side == connection.initiator(), segment) {
+        Ok(progress) => progress,
+        Err(reason) => try_again(connection, side, segment, reason)?,
+    };
     connection.note_acknowledgement(side, segment);
     Ok(progress)
+}
+
+#[cold]
+#[inline(never)]
+fn try_again(connection: &mut Connection, side: Side, segment: &Segment, reason: Reason) -> Result<Progress, Reason> {
+    if reason != Reason::TcpWindow || !connection.relearn(side, segment) {
+        return Err(reason);
+    }
+    connection.tcp.track(side, side == connection.initiator(), segment)
 }

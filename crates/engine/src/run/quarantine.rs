@@ -6,7 +6,7 @@ use weir_wire::{Field, Layer};
 use super::{Recorder, Run, Stop};
 use crate::learning::Link;
 use crate::security::{Check, Inspection};
-use crate::{Event, Note, Ports, Reason, Sentence};
+use crate::{Event, Note, Ports, Reason, Sentence, port};
 
 impl<R: Recorder> Run<'_, '_, R> {
     #[inline(always)]
@@ -22,14 +22,16 @@ impl<R: Recorder> Run<'_, '_, R> {
         }
         let Some(tuple) = self.packet_view().tuple() else { return Ok(()) };
         let (in_port, [_, next]) = (self.frame.meta.in_port, switch.macs.stations(Link::of(&headers.key), 0));
+        let comes_from_there =
+            |(port, mac): (u32, Mac)| port == in_port || port == port::ANY && mac == headers.key.mac(Field::EthSrc);
         let goes_there = |(port, mac): (u32, Mac)| {
-            let known = switch.macs.port_of(next, now);
+            let known = switch.macs.port_of(next, now).filter(|_| port != port::ANY);
             // A capture has both directions on one port.
             let may_lead_there = port != in_port || self.state.ports == Ports::Any;
             known.map_or(may_lead_there && mac == headers.key.mac(Field::EthDst), |known| known == port)
         };
         let address = match switch.quarantine.whereabouts(tuple.src, now) {
-            Some((port, _)) if port == in_port => tuple.src_ip(),
+            Some(whereabouts) if comes_from_there(whereabouts) => tuple.src_ip(),
             _ if switch.quarantine.whereabouts(tuple.dst, now).is_some_and(goes_there) => tuple.dst_ip(),
             _ => return Ok(()),
         };

@@ -4,11 +4,11 @@
 //! searched once for each if there are several. A packet whose labels cannot be trusted has a *doubt* instead, and passes
 //! only where no rule with a label could have outranked its match.
 
-use weir_wire::Packet;
+use weir_wire::{Field, Packet};
 
 use super::{FirstLookup, Mode, Recorder, Run};
 use crate::connections::{Evidence, Role, Visit};
-use crate::{Note, Reason};
+use crate::{Note, Reason, Side};
 
 /// What lookups must know of the packet's labels, besides the word in its key.
 #[derive(Clone, Default)]
@@ -86,6 +86,9 @@ impl<R: Recorder> Run<'_, '_, R> {
         let connection = state.connections.get_mut(slot);
         if R::MODE == Mode::Trace {
             connection.assume(self.recorder.assumed_facts());
+        }
+        if visit.side == Side::First && role != Role::Error {
+            connection.note_sender(self.prepared.headers.key.get(Field::EthSrc) as u64);
         }
         connection.brief(self.pipeline, &state.switch.identities, state.now);
         if let Some(facts) = connection.facts() {

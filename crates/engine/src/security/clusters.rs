@@ -110,6 +110,12 @@ impl Clusters {
         self.all.iter().flat_map(|(_, cluster)| &cluster.meters)
     }
 
+    /// The id and the number of each that has an id, and counts across connections.
+    pub fn counting(&self) -> impl Iterator<Item = (u32, usize)> {
+        let named = self.named.iter().map(|(&(_, id), &number)| (id, number as usize));
+        named.filter(|&(_, number)| !self[number].meters.is_empty())
+    }
+
     fn named(&self, kind: &'static str, id: u32) -> Option<&Cluster> {
         self.get(*self.named.get(&(kind, id))?)
     }

@@ -14,6 +14,7 @@ pub trait Running: Any + Send {
     fn feed(&mut self, subject: &mut Subject);
     fn judge(&mut self, member: u32, subject: &mut Subject);
     fn tick(&mut self, now: u64, connections: &dyn Revisit) -> u64;
+    fn confer(&mut self, id: u32, envoy: &mut dyn Any);
 }
 
 impl<D: Detector> Running for D {
@@ -32,6 +33,10 @@ impl<D: Detector> Running for D {
 
     fn tick(&mut self, now: u64, connections: &dyn Revisit) -> u64 {
         Detector::tick(self, now, connections)
+    }
+
+    fn confer(&mut self, id: u32, envoy: &mut dyn Any) {
+        Detector::confer(self, id, envoy);
     }
 }
 
@@ -118,6 +123,15 @@ impl Inspectors {
     pub fn read(&mut self, clusters: &Clusters, meter: &Meter, now: u64) -> Option<Reading> {
         let own = self.by_cluster.get_mut(meter.cluster)?.detector.as_deref_mut();
         clusters.get(meter.cluster as u32)?.shared.as_ref()?.read(own, meter.member, now)
+    }
+
+    /// A detector is made for this, since the very first packet may meet an alarm from elsewhere.
+    pub fn confer(&mut self, clusters: &Clusters, envoy: &mut dyn Any) {
+        for (id, number) in clusters.counting() {
+            if let Some(shared) = &clusters[number].shared {
+                self.by_cluster[number].detector.get_or_insert_with(|| shared.start(self.seat, None)).confer(id, envoy);
+            }
+        }
     }
 
     pub fn wake_at(&mut self, cluster: u32, time: u64) {

@@ -17,6 +17,7 @@ mod meter;
 mod parameters;
 mod subject;
 
+use std::any::Any;
 use std::sync::Arc;
 
 use weir_wire::Layer;
@@ -108,6 +109,9 @@ pub trait Detector: Sized + Send + 'static {
     fn tick(&mut self, _now: u64, _connections: &dyn Revisit) -> u64 {
         NEVER
     }
+
+    /// Deals with an envoy from the clusters that have this `id` on other switches, if it is of a type that the kind knows.
+    fn confer(&mut self, _id: u32, _envoy: &mut dyn Any) {}
 
     /// None for a kind that counts nothing. `own` is the asking worker's state, if it has any. That worker's packets
     /// wait meanwhile, so the work must be small, and no verdict may change by it.

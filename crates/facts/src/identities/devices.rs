@@ -135,8 +135,7 @@ impl Devices {
     /// A name is in use on one port at most. Hosts that share a port can forge each other's MAC addresses anyway.
     fn clear_rivals(&mut self, station: Station, source: Source, text: &Arc<str>, now: u64) -> Result<(), Refusal> {
         let key = |station| (source, Arc::clone(text), station);
-        let everywhere = key(Station { port: 0, host: 0 })..=key(Station { port: u32::MAX, host: u128::MAX });
-        let bearers = || self.names.range(everywhere.clone(), now).map(|(_, entry)| entry.holder);
+        let bearers = || self.bearers(source, text, now);
         if bearers().next().is_none_or(|first| first.port == station.port) {
             return Ok(());
         }
@@ -150,20 +149,33 @@ impl Devices {
         Ok(())
     }
 
-    pub fn link_down(&mut self, port: u32) {
-        self.absent.retain(|station| station.port != port);
+    fn bearers(&self, source: Source, text: &Arc<str>, now: u64) -> impl Iterator<Item = Station> {
+        let key = |port, host| (source, Arc::clone(text), Station { port, host });
+        self.names.range(key(0, 0)..=key(u64::MAX, u128::MAX), now).map(|(_, entry)| entry.holder)
+    }
+
+    /// Whoever claims the name next gets it.
+    pub fn yield_name(&mut self, source: Source, text: &Arc<str>, now: u64) {
+        let bearers: Vec<_> = self.bearers(source, text, now).collect();
+        self.absent.extend(bearers);
+    }
+
+    pub fn link_down(&mut self, port: u64) {
+        let Self { leases, bindings, names, absent, .. } = self;
+        let holds = |one| leases.holds_for(one) || bindings.holds_for(one) || names.holds_for(one);
+        absent.retain(|&station| station.port != port && holds(station));
         self.absent.extend(self.leases.on_port(port).chain(self.bindings.on_port(port)).map(|(station, _)| station));
         self.absent.extend(self.names.on_port(port).map(|(station, _)| station));
     }
 
-    pub fn clear_port(&mut self, port: u32) {
+    pub fn clear_port(&mut self, port: u64) {
         self.absent.retain(|station| station.port != port);
         self.leases.clear_port(port);
         self.bindings.clear_port(port);
         self.names.clear_port(port);
     }
 
-    fn is_named(&self, station: Station, now: u64) -> bool {
+    pub fn is_named(&self, station: Station, now: u64) -> bool {
         self.names_of(station, now).next().is_some()
     }
 

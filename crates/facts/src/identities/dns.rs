@@ -14,7 +14,7 @@ use weir_wire::{Address, Packet, Tuple};
 use super::ledger::{Entry, Holder, Ledger, Limits};
 use super::stamps::Stamps;
 use super::streams::Streams;
-use super::{Refusal, SECOND, after, name_from};
+use super::{Refusal, SECOND, after, name_from, sharing};
 use crate::Resolver;
 
 pub const PORT: u16 = 53;
@@ -63,25 +63,29 @@ pub struct Exchange {
     /// From the asker to the resolver, whichever way the packet goes.
     pub tuple: Tuple,
     pub is_reply: bool,
+    /// The one that its sender is charged to.
+    pub port: u64,
     /// As configured. ARP is no guide, since any host can claim the address of a resolver behind a router.
     resolver_port: Option<u32>,
 }
 
 impl Exchange {
-    pub fn of(packet: &Packet, resolvers: &[Resolver]) -> Option<Self> {
+    pub fn of(packet: &Packet, port: u64, resolvers: &[Resolver]) -> Option<Self> {
         let seen = packet.tuple()?;
         [(seen.reversed(), true), (seen, false)].into_iter().find_map(|(tuple, is_reply)| {
             let mut entries = resolvers.iter().filter(|it| tuple.dst_port == PORT && it.address == tuple.dst_ip());
             // A resolver may be listed once for each of several ports.
             let resolver = entries.clone().find(|it| it.port == Some(packet.meta.in_port)).or(entries.next())?;
-            Some(Self { tuple, is_reply, resolver_port: resolver.port })
+            Some(Self { tuple, is_reply, port, resolver_port: resolver.port })
         })
     }
 
-    fn is_genuine(&self, packet: &Packet, asker_port: u32) -> bool {
+    fn is_genuine(&self, packet: &Packet, asker_port: u64) -> bool {
         // A capture does not say where its packets came in.
         let is_captured = packet.meta.number != 0;
-        is_captured || self.resolver_port.map_or(packet.meta.in_port != asker_port, |at| at == packet.meta.in_port)
+        let is_elsewhere = self.port != asker_port;
+        let is_at = |port| port == packet.meta.in_port && (is_elsewhere || sharing::mac_of(self.port).is_none());
+        is_captured || self.resolver_port.map_or(is_elsewhere, is_at)
     }
 }
 
@@ -151,11 +155,12 @@ impl Lookups {
         exchange: &Exchange,
         now: u64,
         grace: u32,
+        mut learned: impl FnMut(&Answer, &Entry<Address>),
     ) -> Result<(), Refusal> {
         let Lookup { query, found } = lookup;
         let asker = self.queries.get(&query, now).map(|open| open.holder);
         if !exchange.is_reply {
-            let holder = asker.unwrap_or(Holder { port: packet.meta.in_port, host: exchange.tuple.src.bits() });
+            let holder = asker.unwrap_or(Holder { port: exchange.port, host: exchange.tuple.src.bits() });
             self.queries.put(query, Entry { holder, expires: now.saturating_add(QUERY_LIFE), value: () }, now);
             return Ok(());
         }
@@ -166,8 +171,9 @@ impl Lookups {
         self.queries.remove(&query);
         for (name, address, ttl) in found {
             let answer = Answer { asker: exchange.tuple.src, address: address.into(), name: Some(name) };
-            let expires = after(now, ttl.saturating_add(grace));
-            self.learn(answer, Entry { holder, expires, value: exchange.tuple.dst }, now);
+            let entry = Entry { holder, expires: after(now, ttl.saturating_add(grace)), value: exchange.tuple.dst };
+            learned(&answer, &entry);
+            self.learn(answer, entry, now);
         }
         Ok(())
     }
@@ -191,7 +197,7 @@ impl Lookups {
         }
     }
 
-    pub fn clear_port(&mut self, port: u32) {
+    pub fn clear_port(&mut self, port: u64) {
         self.queries.clear_port(port);
         self.answers.clear_port(port);
         self.expired.clear_port(port);

@@ -20,7 +20,8 @@ pub struct Limits {
 /// Whom an entry is charged to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Holder {
-    pub port: u32,
+    /// In a fabric, what [stands for one](super::sharing).
+    pub port: u64,
     /// A MAC address or an IP address.
     pub host: u128,
 }
@@ -39,7 +40,7 @@ pub struct Ledger<K, V> {
     /// A key is never `None`, which only serves to start a range.
     by_holder: BTreeSet<(Holder, u64, Option<K>)>,
     host_counts: BTreeMap<Holder, usize>,
-    port_counts: BTreeMap<u32, usize>,
+    port_counts: BTreeMap<u64, usize>,
     /// Live entries that were evicted or refused.
     pub crowded_out: u64,
 }
@@ -65,8 +66,12 @@ impl<K: Ord + Clone, V> Ledger<K, V> {
             .map(|(_, expires, key)| (key, expires))
     }
 
+    pub fn holds_for(&self, holder: Holder) -> bool {
+        self.host_counts.contains_key(&holder)
+    }
+
     /// Expired entries may be among them.
-    pub fn on_port(&self, port: u32) -> impl Iterator<Item = (Holder, &K)> {
+    pub fn on_port(&self, port: u64) -> impl Iterator<Item = (Holder, &K)> {
         self.starting_at(Holder { port, host: 0 }, 0)
             .take_while(move |(holder, ..)| holder.port == port)
             .map(|(holder, _, key)| (holder, key))
@@ -106,7 +111,7 @@ impl<K: Ord + Clone, V> Ledger<K, V> {
         Some(entry)
     }
 
-    pub fn clear_port(&mut self, port: u32) {
+    pub fn clear_port(&mut self, port: u64) {
         let keys: Vec<K> = self.on_port(port).map(|(_, key)| key.clone()).collect();
         keys.iter().for_each(|key| drop(self.remove(key)));
     }
@@ -155,7 +160,7 @@ mod tests {
     proptest! {
         #[test]
         fn only_a_full_table_costs_another_host_an_entry(
-            puts in prop::collection::vec((0..4u32, 0..3u128, 0..6u8, 1..60u64), 0..150),
+            puts in prop::collection::vec((0..4u64, 0..3u128, 0..6u8, 1..60u64), 0..150),
         ) {
             let mut ledger = Ledger::new(LIMITS);
             for (now, (port, host, item, life)) in (0..).zip(puts) {

@@ -10,8 +10,8 @@ use weir_wire::{Field, Packet};
 
 use super::devices::{BINDING_LIFE, Station};
 use super::ledger::{Entry, Ledger, Limits};
-use super::{Refusal, SECOND, Tables, after, is_unicast, name_from};
-use crate::{Settings, Source};
+use super::{Refusal, SECOND, Tables, after, is_unicast, name_from, sharing};
+use crate::Settings;
 
 /// Longer than the pauses between a client's attempts.
 const REQUEST_LIFE: u64 = 120 * SECOND;
@@ -24,11 +24,11 @@ const LLDP_GROUPS: [u128; 3] = [0x0180_c200_0000, 0x0180_c200_0003, 0x0180_c200_
 pub type Requests = Ledger<(Vec<u8>, u32), Option<Arc<str>>>;
 pub const REQUESTS: Limits = Limits { all: 16_384, port: 4096, host: 8 };
 
-fn sender(packet: &Packet) -> Station {
-    Station { port: packet.meta.in_port, host: packet.key.get(Field::EthSrc) }
-}
-
 impl Tables {
+    fn sender(&self, packet: &Packet) -> Station {
+        Station { port: sharing::port_of(packet, self.journal.is_some()), host: packet.key.get(Field::EthSrc) }
+    }
+
     pub fn arp(&mut self, packet: &Packet, now: u64) -> Result<(), Refusal> {
         let key = packet.key;
         if !matches!(key.get(Field::ArpOp), 1 | 2) {
@@ -48,17 +48,17 @@ impl Tables {
             icmp::NEIGHBOUR_SOLICITATION => (Field::Ipv6Src, Field::NdSll),
             _ => (Field::NdTarget, Field::NdTll),
         };
-        let mac = Some(key.get(option)).filter(|mac| *mac != 0).unwrap_or(sender(packet).host);
+        let mac = Some(key.get(option)).filter(|mac| *mac != 0).unwrap_or(self.sender(packet).host);
         self.claim(packet, Ipv6Addr::from_bits(key.get(address)).into(), mac, now)
     }
 
     /// A probe for a duplicate has no address yet, and nobody speaks for another MAC address.
     fn claim(&mut self, packet: &Packet, address: IpAddr, mac: u128, now: u64) -> Result<(), Refusal> {
-        let station = sender(packet);
+        let station = self.sender(packet);
         if !is_unicast(address) || mac != station.host {
             return Ok(());
         }
-        self.devices.bind(address.into(), station, now.saturating_add(BINDING_LIFE), now)
+        self.bind(address.into(), station, now.saturating_add(BINDING_LIFE), now)
     }
 
     pub fn lldp(&mut self, packet: &Packet, now: u64) -> Result<(), Refusal> {
@@ -71,18 +71,18 @@ impl Tables {
         };
         let text = system_name.filter(|_| seconds > 0).map(name_from).transpose();
         let name = text.clone().unwrap_or(None).map(|text| (text, after(now, seconds.into())));
-        self.devices.name(sender(packet), Source::Lldp, name, now).and(text.map(drop))
+        self.advertise(self.sender(packet), name, now).and(text.map(drop))
     }
 
     pub fn dhcp(&mut self, packet: &Packet, now: u64, settings: &Settings) -> Result<(), Refusal> {
         let Some(message) = Message::parse(packet.payload(), packet.key.is_ipv6()) else { return Ok(()) };
         let port = packet.meta.in_port;
-        match (message.kind, client(packet, &message)) {
+        match (message.kind, client(self.sender(packet), packet, &message)) {
             (Kind::Offer | Kind::Reply, _) if !settings.dhcp_ports.contains(&port) => Err(Refusal::UntrustedDhcp),
             (Kind::Reply, _) => self.reply(message, port, now),
             (Kind::Request, Some(station)) => self.request(message, station, now),
             (Kind::Release, Some(station)) => {
-                message.leases.iter().try_for_each(|lease| self.devices.release(lease.address.into(), station, now))
+                message.leases.iter().try_for_each(|lease| self.release(lease.address.into(), station, now))
             }
             _ => Ok(()),
         }
@@ -113,17 +113,18 @@ impl Tables {
         for lease in message.leases.iter().filter(|lease| is_unicast(lease.address)) {
             let (address, expires) = (lease.address.into(), after(now, lease.seconds.min(MAX_LEASE_SECONDS)));
             outcome = outcome.and(match lease.seconds {
-                0 => self.devices.release(address, station, now),
+                0 => self.release(address, station, now),
                 _ => self.devices.lease(address, Entry { holder: station, expires, value: server_port }, now),
             });
         }
-        outcome.and(self.devices.name_by_lease(station, text, now))
+        let named = self.devices.name_by_lease(station, text, now);
+        self.note_device(station, now);
+        outcome.and(named)
     }
 }
 
 /// The station that a client's message is from. Behind a relay, that is the client's MAC address on the relay's port.
-fn client(packet: &Packet, message: &Message) -> Option<Station> {
-    let sender = sender(packet);
+fn client(sender: Station, packet: &Packet, message: &Message) -> Option<Station> {
     let stated = message.mac.map(|mac| mac.into_iter().fold(0, |bits, byte| bits << 8 | u128::from(byte)));
     match (message.is_relayed, packet.key.is_ipv6()) {
         (true, _) => stated.map(|host| Station { host, ..sender }),

@@ -11,12 +11,14 @@ mod dns;
 mod ledger;
 mod listing;
 mod local;
+mod sharing;
 mod stamps;
 mod streams;
 
 use std::collections::BTreeMap;
 use std::fmt;
 use std::net::IpAddr;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
 use weir_protocols::lldp;
@@ -27,6 +29,8 @@ use self::devices::Devices;
 use self::dns::{Exchange, Lookup, Lookups};
 use self::ledger::Ledger;
 pub use self::listing::{Claim, Identity};
+use self::sharing::Journal;
+pub use self::sharing::{Notice, Party, Weight};
 use self::stamps::Stamps;
 use crate::{End, Name, Settings, Source};
 
@@ -37,6 +41,16 @@ const MAX_NAME: usize = 255;
 pub struct Identities {
     tables: RwLock<Tables>,
     stamps: Arc<Stamps>,
+    /// The tables have a journal.
+    is_shared: AtomicBool,
+}
+
+/// Where a client's packets come from.
+#[derive(Clone, Copy, Debug)]
+pub struct Sender {
+    pub port: u32,
+    /// None until one has been seen.
+    pub mac: Option<u64>,
 }
 
 struct Tables {
@@ -44,6 +58,21 @@ struct Tables {
     requests: local::Requests,
     lookups: Lookups,
     refusals: BTreeMap<&'static str, u64>,
+    /// Only in a fabric.
+    journal: Option<Journal>,
+}
+
+impl Tables {
+    fn new(stamps: &Arc<Stamps>) -> Self {
+        let (devices, lookups) = (Devices::new(Arc::clone(stamps)), Lookups::new(Arc::clone(stamps)));
+        Self { devices, requests: Ledger::new(local::REQUESTS), lookups, refusals: BTreeMap::new(), journal: None }
+    }
+
+    fn clear_port(&mut self, port: u64) {
+        self.devices.clear_port(port);
+        self.requests.clear_port(port);
+        self.lookups.clear_port(port);
+    }
 }
 
 /// Why a claim did not count.
@@ -73,9 +102,7 @@ impl Refusal {
 impl Default for Identities {
     fn default() -> Self {
         let stamps = Arc::<Stamps>::default();
-        let (devices, lookups) = (Devices::new(Arc::clone(&stamps)), Lookups::new(Arc::clone(&stamps)));
-        let tables = Tables { devices, requests: Ledger::new(local::REQUESTS), lookups, refusals: BTreeMap::new() };
-        Self { tables: RwLock::new(tables), stamps }
+        Self { tables: RwLock::new(Tables::new(&stamps)), stamps, is_shared: AtomicBool::new(false) }
     }
 }
 
@@ -110,7 +137,8 @@ impl Identities {
         if !Self::concerns(packet) || packet.layout.flaw.is_some() {
             return;
         }
-        let exchange = Exchange::of(packet, &settings.resolvers);
+        let exchange =
+            Exchange::of(packet, sharing::port_of(packet, self.is_shared.load(Relaxed)), &settings.resolvers);
         let is_wanted = || exchange.is_some() || key.protocol() == ip::ICMPV6 && key.is_ipv6() || is_dhcp(packet);
         if key.is_ip() && !(is_wanted() && packet.checksums_ok()) {
             return;
@@ -131,8 +159,11 @@ impl Identities {
     fn observe_dns(&self, packet: &Packet, exchange: &Exchange, now: u64, settings: &Settings) -> Result<(), Refusal> {
         let grace = settings.dns_grace.unwrap_or(crate::DNS_GRACE);
         let take = |bytes: &[u8]| {
-            Lookup::parse(bytes, exchange)?
-                .map_or(Ok(()), |lookup| self.write().lookups.take(lookup, packet, exchange, now, grace))
+            let Some(lookup) = Lookup::parse(bytes, exchange)? else { return Ok(()) };
+            let Tables { lookups, journal, .. } = &mut *self.write();
+            lookups.take(lookup, packet, exchange, now, grace, |answer, entry| {
+                journal.iter_mut().for_each(|journal| journal.note(listing::answer(answer, entry)));
+            })
         };
         if exchange.tuple.protocol == ip::TCP {
             let messages = self.write().lookups.follow(packet, exchange, now)?;
@@ -143,8 +174,19 @@ impl Identities {
 
     /// What the ends of a connection are called, in a fixed order. `client_port` is where the client's packets come
     /// in: if it is known, the client has only the names that were learned there, so that a forged source address
-    /// brings none.
+    /// brings none. In a fabric, a port says nothing about that.
     pub fn names(&self, client: Address, client_port: Option<u32>, server: Address, now: u64) -> Vec<Name> {
+        self.names_at(client, client_port.filter(|_| !self.is_shared.load(Relaxed)).map(u64::from), server, now)
+    }
+
+    /// The same for rules to go by, in a fabric too.
+    pub fn names_from(&self, sender: Sender, client: Address, server: Address, now: u64) -> Vec<Name> {
+        let is_shared = self.is_shared.load(Relaxed);
+        let port = if is_shared { sender.mac.map_or(u64::MAX, sharing::port_for) } else { sender.port.into() };
+        self.names_at(client, Some(port), server, now)
+    }
+
+    fn names_at(&self, client: Address, client_port: Option<u64>, server: Address, now: u64) -> Vec<Name> {
         let Tables { devices, lookups, .. } = &*self.read();
         let mut names = Vec::new();
         for (end, address, port, peer) in
@@ -181,21 +223,18 @@ impl Identities {
 
     /// The devices of this port keep what they have, but may now turn up elsewhere.
     pub fn link_down(&self, port: u32) {
-        self.write().devices.link_down(port);
+        self.write().devices.link_down(port.into());
     }
 
     /// For a port that is removed, since its number may go to another interface.
     pub fn forget_port(&self, port: u32) {
-        let tables = &mut *self.write();
-        tables.devices.clear_port(port);
-        tables.requests.clear_port(port);
-        tables.lookups.clear_port(port);
+        self.write().clear_port(port.into());
         self.stamps.touch_all();
     }
 
     /// How many claims did not count, by reason.
     pub fn refusals(&self) -> BTreeMap<&'static str, u64> {
-        let Tables { devices, requests, lookups, refusals } = &*self.read();
+        let Tables { devices, requests, lookups, refusals, .. } = &*self.read();
         let of_devices = devices.leases.crowded_out + devices.bindings.crowded_out + devices.names.crowded_out;
         let full = ("table_full", of_devices + requests.crowded_out + lookups.crowded_out());
         refusals.clone().into_iter().chain([full]).filter(|(_, count)| *count > 0).collect()

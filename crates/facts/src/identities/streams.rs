@@ -32,7 +32,7 @@ impl Default for Streams {
 }
 
 impl Streams {
-    pub fn asker_port(&self, exchange: &Exchange, now: u64) -> Option<u32> {
+    pub fn asker_port(&self, exchange: &Exchange, now: u64) -> Option<u64> {
         self.0.get(&exchange.tuple, now).map(|connection| connection.holder.port)
     }
 
@@ -45,7 +45,7 @@ impl Streams {
         let known = self.0.remove(&exchange.tuple).filter(|connection| connection.expires > now);
         let (holder, mut halves) = match known {
             Some(connection) if !opens => (connection.holder, connection.value),
-            _ if opens => (Holder { port: packet.meta.in_port, host: exchange.tuple.src.bits() }, Default::default()),
+            _ if opens => (Holder { port: exchange.port, host: exchange.tuple.src.bits() }, Default::default()),
             _ => return messages,
         };
         let half = &mut halves[usize::from(exchange.is_reply)];

@@ -3,6 +3,7 @@
 mod devices;
 mod dns;
 mod frames;
+mod sharing;
 
 use std::net::IpAddr;
 

@@ -49,6 +49,9 @@ pub trait Gauge: Default + Send + 'static {
     /// It takes amounts, which can be batched.
     const ADDS_UP: bool = true;
 
+    /// It compares its window with a [baseline](Shape::baseline).
+    const HAS_BASELINE: bool = false;
+
     /// Moves on to a slot that is not earlier than the last, and forgets what has left the window.
     fn advance(&mut self, slot: u64, shape: &Shape);
 

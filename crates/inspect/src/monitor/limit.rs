@@ -6,7 +6,7 @@ use weir_engine::security::{ParameterError, Parameters};
 use super::{SLOTS, Shape};
 
 const MIN_SECONDS: f64 = 0.001;
-const MAX_SECONDS: f64 = 7.0 * 24.0 * 3600.0;
+pub(super) const MAX_SECONDS: f64 = 7.0 * 24.0 * 3600.0;
 
 /// What one action measures, and when it fires.
 #[derive(Clone, Copy, Debug)]

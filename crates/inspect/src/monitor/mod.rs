@@ -8,15 +8,18 @@
 //! over the lowest threshold, adding to it as it counts and redoing it once a slot. Judging a packet is then one
 //! comparison with the highest level on that list, and the packet's address is looked up only during an alarm.
 
+mod abroad;
 mod budget;
 mod distinct;
 mod gauge;
 mod hash;
 mod limit;
 mod ring;
+pub mod spanning;
 mod table;
 mod view;
 
+use std::any::Any;
 use std::sync::{Arc, OnceLock};
 
 use weir_engine::security::{
@@ -234,6 +237,16 @@ impl<K: Kind> Detector for Monitor<K> {
     fn tick(&mut self, now: u64, connections: &dyn Revisit) -> u64 {
         let next = self.kind.tick(now, connections, &mut self.views);
         self.views.0.iter_mut().map(|view| view.tick(now)).fold(next, u64::min)
+    }
+
+    fn confer(&mut self, id: u32, envoy: &mut dyn Any) {
+        let Some(envoy) = envoy.downcast_mut::<spanning::Envoy>() else { return };
+        for (at, view) in self.views.0.iter_mut().enumerate() {
+            let scale = self.tests.iter().find(|test| test.view == at).map_or(1.0, |test| test.scale);
+            if let Some(name) = spanning::Name::of(K::NAME, id, &view.shape) {
+                view.with_table(|table| envoy.visit(name, scale, table));
+            }
+        }
     }
 
     fn read(cluster: &Self::Cluster, own: Option<&mut Self>, member: usize, now: u64) -> Option<Reading> {

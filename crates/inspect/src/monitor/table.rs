@@ -11,6 +11,7 @@ use weir_engine::NEVER;
 use weir_engine::security::{By, Level};
 use weir_wire::{Address, Tuple};
 
+use super::abroad::{Abroad, Levels};
 use super::{Gauge, Keyed, Lease, Sample, Shape};
 
 const MAX_KEYS: usize = 100_000;
@@ -26,8 +27,8 @@ const LEVELS_READ: usize = 5;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Key {
-    address: Address,
-    port: Option<u16>,
+    pub address: Address,
+    pub port: Option<u16>,
 }
 
 impl Key {
@@ -93,6 +94,8 @@ pub struct Table<G> {
     lease: Lease,
     evictions: u64,
     next_sweep: u64,
+    /// Only in a fabric.
+    abroad: Option<Box<Abroad>>,
 }
 
 impl<G: Gauge> Table<G> {
@@ -111,11 +114,34 @@ impl<G: Gauge> Table<G> {
             lease: Lease::default(),
             evictions: 0,
             next_sweep: NEVER,
+            abroad: None,
         }
     }
 
     pub fn alarms(&self) -> &Alarms {
         &self.alarms
+    }
+
+    pub fn shape(&self) -> &Shape {
+        &self.shape
+    }
+
+    pub fn thresholds(&self) -> Thresholds {
+        self.thresholds
+    }
+
+    /// The alarms of its own keys, without those that stand for all of an address's ports.
+    pub fn raised(&self) -> impl Iterator<Item = (Key, f64)> {
+        self.alarms.levels.iter().filter(|(key, _)| self.gauges.contains_key(*key)).map(|(&key, &level)| (key, level))
+    }
+
+    /// From now on its samples are collected for other switches too, and no key is taken to be below these levels.
+    pub fn go_abroad(&mut self, levels: Levels) -> &mut Abroad {
+        if self.abroad.get_or_insert_default().levels != levels {
+            self.abroad.get_or_insert_default().levels = levels;
+            self.review(self.alarms.levels.keys().copied().collect());
+        }
+        self.abroad.get_or_insert_default()
     }
 
     /// When [`Table::sweep`] has something to do.
@@ -135,10 +161,14 @@ impl<G: Gauge> Table<G> {
         let is_unread = |key: &&Key| self.gauges.get_index_of(*key).is_some_and(|at| at >= KEYS_READ);
         let alarmed = self.alarms.levels.keys().take(KEYS_READ).filter(is_unread);
         let is_asked = |key: &&Key| port.is_none() || key.port == port;
-        let keys: Vec<Key> = self.gauges.keys().take(KEYS_READ).chain(alarmed).filter(is_asked).copied().collect();
+        let elsewhere = self.abroad.iter().flat_map(|abroad| abroad.levels.keys());
+        let elsewhere = elsewhere.filter(|key| !self.gauges.contains_key(*key));
+        let all = self.gauges.keys().take(KEYS_READ).chain(alarmed).chain(elsewhere);
+        let keys: Vec<Key> = all.filter(is_asked).copied().collect();
         let has_address = self.shape.by != By::All;
         let level = |key: Key| {
-            let value = self.current(&key).map(G::level).filter(|&level| level > 0.0)?;
+            let own = self.current(&key).map_or(0.0, G::level);
+            let value = Some(own.max(self.level_abroad(&key))).filter(|&level| level > 0.0)?;
             Some(Level { address: has_address.then(|| key.address.to_ip(true).to_canonical()), port: key.port, value })
         };
         let mut levels: Vec<_> = keys.into_iter().filter_map(level).collect();
@@ -168,6 +198,9 @@ impl<G: Gauge> Table<G> {
             self.gauges.reserve_exact(1);
             self.plan_sweep();
         }
+        if let Some(abroad) = &mut self.abroad {
+            abroad.collect(slot, key, sample);
+        }
         let enough = self.enough_items().max(GENEROUS_ITEMS);
         let gauge = self.gauges.entry(key).or_default();
         self.spilled -= gauge.spilled();
@@ -176,7 +209,8 @@ impl<G: Gauge> Table<G> {
         gauge.trim(enough);
         self.spilled += gauge.spilled();
         if gauge.level() > self.thresholds.lowest {
-            self.alarms.raise(key, gauge.level());
+            let level = gauge.level();
+            self.raise(key, level);
         }
         if self.gauges.len() > MAX_KEYS || self.bytes() > self.allowance {
             self.make_room();
@@ -221,6 +255,15 @@ impl<G: Gauge> Table<G> {
         Some(gauge)
     }
 
+    fn level_abroad(&self, key: &Key) -> f64 {
+        self.abroad.as_ref().and_then(|abroad| abroad.levels.get(key).copied()).unwrap_or(0.0)
+    }
+
+    #[inline(never)]
+    fn raise(&mut self, key: Key, level: f64) {
+        self.alarms.raise(key, level.max(self.level_abroad(&key)));
+    }
+
     fn review_alarms(&mut self) {
         if !self.alarms.levels.is_empty() {
             self.review(self.alarms.levels.keys().copied().collect());
@@ -231,9 +274,12 @@ impl<G: Gauge> Table<G> {
     fn review(&mut self, keys: Vec<Key>) {
         let levels = HashMap::with_capacity_and_hasher(self.alarms.levels.len(), Keyed);
         self.alarms = Alarms { levels, peak: 0.0, version: self.alarms.version + 1 };
+        for (&key, &level) in self.abroad.iter().flat_map(|abroad| &abroad.levels) {
+            self.alarms.raise(key, level);
+        }
         for key in keys {
             if let Some(level) = self.current(&key).map(G::level).filter(|&level| level > self.thresholds.lowest) {
-                self.alarms.raise(key, level);
+                self.raise(key, level);
             }
         }
         self.alarms.levels.shrink_to(self.alarms.levels.len() * 2);

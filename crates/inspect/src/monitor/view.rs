@@ -135,6 +135,15 @@ impl<G: Gauge> View<G> {
         if let Access::Own(table) = &mut self.access { Some(table) } else { None }
     }
 
+    /// Other workers see a change with their next merge.
+    pub(super) fn with_table(&mut self, visit: impl FnOnce(&mut Table<G>)) {
+        self.merge(None);
+        match &mut self.access {
+            Access::Own(table) => visit(table),
+            Access::Shared(delegate) => visit(&mut lock(&delegate.meeting)),
+        }
+    }
+
     /// Hands in what no later packet has, and sweeps. Returns when to be ticked next.
     pub fn tick(&mut self, now: u64) -> u64 {
         if now < self.wake() {

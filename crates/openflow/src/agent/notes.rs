@@ -15,6 +15,10 @@ impl Agent {
         self.peers[seat].offer_all(pieces.into_iter().map(|piece| Extension::Note(piece).into()))
     }
 
+    pub fn has_master(&self) -> bool {
+        self.master_seat().is_some()
+    }
+
     pub(super) fn take_note(&mut self, call: &mut Call, piece: Vec<u8>) -> Result<(), Refusal> {
         self.may_change(call, BadRequest::Eperm)?;
         self.review_master(call.device);

@@ -38,6 +38,7 @@ pub const TYPES: &[&str] = &[
     // A controller's.
     "switch",
     "topology",
+    "cluster",
 ];
 
 #[derive(Serialize)]

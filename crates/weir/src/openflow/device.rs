@@ -126,6 +126,7 @@ impl Device for Live {
     }
 
     fn new_master(&mut self) {
+        self.mailbox.has_master.store(true, Relaxed);
         self.mailbox.inbox.put(Tidings::NewMaster, 0);
     }
 }

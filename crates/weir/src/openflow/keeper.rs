@@ -90,6 +90,7 @@ impl Keeper {
             self.keep_time(now);
             self.agent.flush(now, &mut self.device);
             self.speak(now);
+            self.mailbox.has_master.store(self.agent.has_master(), Relaxed);
         }
     }
 

@@ -41,14 +41,18 @@ pub struct Mailbox {
     /// What goes the other way.
     pub inbox: Inbox,
     pub(super) wants_alerts: AtomicBool,
+    pub(super) has_master: AtomicBool,
     pub(super) lost: AtomicU64,
 }
 
 impl Mailbox {
     /// With the poller that it wakes.
     pub fn new() -> io::Result<(Arc<Self>, Poll)> {
-        let (poll, (mail, inbox, wants_alerts, lost)) = (Poll::new()?, Default::default());
-        Ok((Arc::new(Self { mail, waker: Waker::new(poll.registry(), TOKEN)?, inbox, wants_alerts, lost }), poll))
+        let (poll, (mail, inbox, wants_alerts, has_master, lost)) = (Poll::new()?, Default::default());
+        Ok((
+            Arc::new(Self { mail, waker: Waker::new(poll.registry(), TOKEN)?, inbox, wants_alerts, has_master, lost }),
+            poll,
+        ))
     }
 
     /// Takes them all out of the list.
@@ -76,6 +80,11 @@ impl Mailbox {
                 }
             });
         }
+    }
+
+    /// Whether there is one that takes notes.
+    pub fn has_master(&self) -> bool {
+        self.has_master.load(Relaxed)
     }
 
     /// Sends a note to the fabric's master, without waiting. False if it is lost here, and it may yet be lost on its way.

@@ -1,11 +1,9 @@
-//! Brings the kernel's counts back to the engine, and ends recalled loans.
-
-use std::sync::atomic::Ordering::Relaxed;
+//! Brings a borrower's counts back to the engine, and ends recalled loans.
 
 use weir_engine::tier::{CREDIT_INTERVAL, Route};
 use weir_engine::{NEVER, Outbox, Side, Traffic, Worker};
 
-use super::{Afterwards, Lender};
+use super::{Afterwards, Lender, Pool};
 use crate::PortDrop;
 
 /// How many loans are dealt with between two bursts.
@@ -44,7 +42,11 @@ impl Lender {
             let Some((_, place)) = self.leaving.pop_front_if(|(since, _)| *since + CREDIT_INTERVAL <= now) else {
                 break;
             };
-            self.end(engine, outbox, place, now);
+            if self.borrower.has_let_go(place, now) {
+                self.end(engine, outbox, place, now);
+            } else {
+                self.leaving.push_back((now, place));
+            }
         }
         // One more round, if that was not all of them.
         self.to_credit
@@ -62,12 +64,13 @@ impl Lender {
         }
         self.to_credit = self.to_sweep.split_off(self.to_sweep.len().saturating_sub(SWEEP));
         self.collect_used();
+        self.borrower.take_given_up().into_iter().for_each(|place| self.recall(place, Afterwards::Stay, now));
     }
 
     /// A loan that awaits its review is left marked, since its rules have new numbers.
     fn collect_used(&mut self) {
         if self.to_review.is_empty() {
-            self.to_credit.extend(self.table.take_used(|place| self.loans.contains_key(&place)));
+            self.borrower.take_used(|place| self.loans.contains_key(&place), &mut self.to_credit);
         }
     }
 
@@ -79,7 +82,7 @@ impl Lender {
 
     /// Takes every connection back for good. No frame may be under way.
     pub fn end_all(&mut self, engine: &mut Worker, outbox: &mut Outbox, now: u64) {
-        self.exits.clear();
+        self.borrower.close();
         self.loans
             .keys()
             .copied()
@@ -89,15 +92,8 @@ impl Lender {
         std::mem::take(&mut self.leaving).into_iter().for_each(|(_, place)| self.end(engine, outbox, place, now));
     }
 
-    pub(super) fn read_counters(&self, place: u32) -> ([Traffic; 2], [u32; 2]) {
-        (
-            self.table.progress(place).traffic,
-            self.table.slot(place).sides.each_ref().map(|side| side.shed.load(Relaxed)),
-        )
-    }
-
     pub(super) fn credit(&mut self, engine: &mut Worker, outbox: &mut Outbox, place: u32, now: u64) {
-        let (counted, shed) = self.read_counters(place);
+        let (counted, shed) = self.borrower.read_counters(place, now);
         let Some(loan) = self.loans.get_mut(&place) else { return };
         let (id, mut holds) = (Some(loan.id).filter(|&id| engine.is_held_in(id, place)), true);
         for (at, side) in Side::BOTH.into_iter().enumerate() {
@@ -106,9 +102,11 @@ impl Lender {
             let traffic = counted[at] - std::mem::replace(&mut loan.credited[at], counted[at]);
             holds &= engine.credit(id, (side, route), traffic, outbox);
             if loan.recall.is_none() {
-                self.admission.used(loan.id.into(), traffic.bytes, now);
+                self.pools[loan.pool].admission.used(loan.id.into(), traffic.bytes, now);
             }
-
+            if !self.borrower.is_kernel() {
+                continue;
+            }
             let arrivals = self.counters.entry(route.arrives.port).or_default();
             arrivals.received += traffic;
             arrivals.lose(
@@ -131,9 +129,15 @@ impl Lender {
         if is_alive {
             engine.release(loan.id);
         }
-        self.table.vacate(place);
-        if is_alive && loan.recall == Some(Afterwards::Return) && self.len() < self.slots {
-            self.lend(engine, loan.id, loan.envelopes, now);
+        // What is too old for detectors counts for the rules all the same.
+        let counted = self.borrower.vacate(place);
+        for (side, route) in Side::BOTH.into_iter().zip(&loan.routes) {
+            let rest = counted.map(|counted| counted[side as usize] - loan.credited[side as usize]);
+            route.as_ref().zip(rest).map(|(route, rest)| engine.credit(None, (side, route), rest, outbox));
+        }
+        let Pool { taken, slots, .. } = self.pools[loan.pool];
+        if is_alive && loan.recall == Some(Afterwards::Return) && taken < slots {
+            self.lend(engine, (loan.id, loan.pool), loan.envelopes, now);
         }
     }
 }

@@ -1,33 +1,32 @@
-//! One worker's connections in the kernel: which go there, and when they come back.
+//! One worker's connections in a faster tier: which go there, and when they come back.
 //!
 //! A *loan* begins when the admission strategy picks a connection and the engine has a route for it. It is *recalled* when
-//! the connection changes or ends, its route stops holding, or its slot is wanted. The kernel then forwards no more of it,
-//! but a frame may be under way. So the slot is vacated, and its last counts taken, only a tick later.
+//! the connection changes or ends, its route stops holding, or its slot is wanted. The [`Borrower`] then
+//! forwards no more of it, but a frame may be under way. So the slot is vacated, and its last counts taken, a tick later
+//! at the soonest.
 
 mod books;
+mod borrower;
 mod edits;
+mod kernel;
+mod stock;
 
 use std::collections::{BTreeMap, VecDeque};
-use std::sync::Arc;
 
 use foldhash::HashMap;
 use weir_engine::tier::{ConnectionId, Envelope, News, Route, Sighting};
 use weir_engine::{NEVER, SECOND, Side, Traffic, Worker};
 use weir_offload::{Admission, Config, Decision, Features};
 
-use super::Exit;
-use super::gates::{Gates, Lane};
-use super::layout::Entry;
-use super::table::{KernelTier, Table};
+use self::borrower::{Borrower, Entry};
 use crate::PortCounters;
 
-/// A side gets a new route once this many of its packets in a row have not fitted the old one.
-const MAX_STRAYS: u8 = 3;
 /// How many loans one job reviews.
 const PAGE: usize = 128;
 
 struct Loan {
     id: ConnectionId,
+    pool: usize,
     routes: [Option<Route>; 2],
     /// How each side's packets arrive, as far as is known.
     envelopes: [Option<Envelope>; 2],
@@ -56,17 +55,27 @@ pub struct Recalls {
 
 type Plan = [Option<(Route, Entry)>; 2];
 
-pub struct Lender {
-    table: Arc<Table>,
+/// The slots of one table.
+struct Pool {
     admission: Admission,
     slots: usize,
-    exits: BTreeMap<u32, Exit>,
+    taken: usize,
+}
+
+impl Pool {
+    fn new(config: Config) -> Self {
+        Self { slots: config.slots, admission: Admission::new(config), taken: 0 }
+    }
+}
+
+pub struct Lender {
+    borrower: Borrower,
+    pools: Vec<Pool>,
     loans: HashMap<u32, Loan>,
     /// Of the loans that are not recalled.
     places: HashMap<ConnectionId, u32>,
     /// By connection, the second before which it is not tried again.
     refusals: Vec<u32>,
-    gates: Gates,
     /// Recalled places, each with the time of its recall.
     leaving: VecDeque<(u64, u32)>,
     to_review: Vec<u32>,
@@ -90,21 +99,15 @@ pub struct Lender {
 }
 
 impl Lender {
-    pub fn new(table: &Arc<Table>, config: Config, engine: &mut Worker) -> Self {
-        let (slots, admission) = (config.slots, Admission::new(config));
-        engine.set_tier(Box::new(KernelTier(Arc::clone(table))));
-        let (exits, loans, places, refusals, gates, leaving) = Default::default();
+    fn with(borrower: Borrower, pools: Vec<Pool>, engine: &Worker) -> Self {
+        let (loans, places, refusals, leaving) = Default::default();
         let (to_review, to_credit, to_sweep, disturbance, news, counters) = Default::default();
-        let (table, next_tick) = (Arc::clone(table), NEVER);
         Self {
-            table,
-            admission,
-            slots,
-            exits,
+            borrower,
+            pools,
             loans,
             places,
             refusals,
-            gates,
             leaving,
             to_review,
             to_credit,
@@ -114,22 +117,11 @@ impl Lender {
             reviews_alone: false,
             is_edited: false,
             has_withdrawn: false,
-            next_tick,
+            next_tick: NEVER,
             news,
             counters,
             recalls: Recalls::default(),
         }
-    }
-
-    /// The connections that the kernel holds.
-    pub fn len(&self) -> usize {
-        self.places.len()
-    }
-
-    /// The loans must be [reviewed](Lender::distrust_all) afterwards.
-    pub fn set_exit(&mut self, port: u32, exit: Option<Exit>) {
-        self.exits.remove(&port);
-        self.exits.extend(exit.map(|exit| (port, exit)));
     }
 
     /// To be called after the engine has done anything, once its frames are sent.
@@ -145,6 +137,7 @@ impl Lender {
                 },
                 News::Visited(place) => self.await_gates(place),
                 News::Recalled(place) => self.recall(place, Afterwards::Stay, now),
+                News::Refused { envelope, tuple, is_reply } => self.borrower.refused(&envelope, &tuple, is_reply, now),
             }
         }
         self.news = news;
@@ -153,10 +146,11 @@ impl Lender {
     #[inline]
     fn consider(&mut self, engine: &mut Worker, sighting: &Sighting, now: u64) {
         let &Sighting { connection: id, weight, total, started, tuple, first_packet, .. } = sighting;
-        if self.is_refused(id, now) || !self.exits.contains_key(&sighting.envelope.port) || engine.is_held(id) {
+        if self.is_refused(id, now) || engine.is_held(id) {
             return;
         }
-        let decision = self.admission.see(&weir_offload::Sighting {
+        let Some(pool) = self.borrower.pool_for(sighting, now) else { return };
+        let decision = self.pools[pool].admission.see(&weir_offload::Sighting {
             flow: id.into(),
             now,
             started,
@@ -171,7 +165,7 @@ impl Lender {
         }
         let mut envelopes = [None; 2];
         envelopes[sighting.side as usize] = Some(sighting.envelope);
-        if !self.lend(engine, id, envelopes, now) {
+        if !self.lend(engine, (id, pool), envelopes, now) {
             return self.refuse(id, now);
         }
         if let Decision::Replace(victim) = decision
@@ -191,37 +185,51 @@ impl Lender {
     }
 
     /// A side that has not been seen is taken to mirror the other.
-    fn lend(&mut self, engine: &mut Worker, id: ConnectionId, mut envelopes: [Option<Envelope>; 2], now: u64) -> bool {
+    fn lend(
+        &mut self,
+        engine: &mut Worker,
+        (id, pool): (ConnectionId, usize),
+        mut envelopes: [Option<Envelope>; 2],
+        now: u64,
+    ) -> bool {
         let mut plan = Side::BOTH.map(|side| self.plan(engine, id, side, envelopes[side as usize]?));
         for side in Side::BOTH {
             if let (None, Some((route, _))) = (envelopes[side as usize], &plan[side.other() as usize]) {
-                let answer = *envelopes[side as usize].insert(route.answer());
+                let answer = *envelopes[side as usize].insert(self.borrower.answer(route));
                 plan[side as usize] = self.plan(engine, id, side, answer);
             }
         }
         let entries = plan.each_ref().map(|side| side.as_ref().map(|&(_, entry)| entry));
-        let installed = (entries != [None; 2]).then(|| self.table.install(&engine.record(id), entries));
+        let installed = (entries != [None; 2]).then(|| self.borrower.install(&engine.record(id), entries));
         let Some(place) = installed.flatten() else { return false };
         engine.hold(id, place);
-        self.begin(place, id, envelopes, now);
+        self.begin(place, (id, pool), envelopes, now);
         self.follow(place, plan);
         true
     }
 
     fn plan(&self, engine: &mut Worker, id: ConnectionId, side: Side, envelope: Envelope) -> Option<(Route, Entry)> {
         let route = engine.route(id, side, &envelope)?;
-        let exits = [self.exits.get(&route.arrives.port)?, self.exits.get(&route.leaves.port)?];
-        let entry = Entry::new(&route, engine.record(id).terms().scales[side as usize], exits);
+        let entry = self.borrower.entry(&route, &engine.record(id), side)?;
         Some((route, entry))
     }
 
-    fn begin(&mut self, place: u32, id: ConnectionId, envelopes: [Option<Envelope>; 2], now: u64) {
-        let (credited, shed) = self.read_counters(place);
-        let loan =
-            Loan { id, routes: [None, None], envelopes, credited, shed, strays: Default::default(), recall: None };
+    fn begin(&mut self, place: u32, (id, pool): (ConnectionId, usize), envelopes: [Option<Envelope>; 2], now: u64) {
+        let (credited, shed) = self.borrower.read_counters(place, now);
+        let loan = Loan {
+            id,
+            pool,
+            routes: [None, None],
+            envelopes,
+            credited,
+            shed,
+            strays: Default::default(),
+            recall: None,
+        };
         self.loans.insert(place, loan);
         self.places.insert(id, place);
-        self.admission.installed(id.into(), now);
+        self.pools[pool].admission.installed(id.into(), now);
+        self.pools[pool].taken += 1;
         self.start_ticking(now);
     }
 
@@ -231,48 +239,15 @@ impl Lender {
         self.await_gates(place);
     }
 
-    /// Takes over a connection that an earlier daemon left in the kernel, and that the engine holds again. It must be
-    /// reviewed next. What it has carried meanwhile counts for the connection alone.
-    pub fn adopt(&mut self, engine: &mut Worker, id: ConnectionId, place: u32, now: u64) {
-        let port_of = |entry: Entry| self.exits.iter().find(|(_, exit)| exit.ifindex == entry.key.ifindex);
-        let envelopes = self.table.slot(place).entries().map(|entry| Some(entry?.envelope(*port_of(entry?)?.0)));
-        for (side, envelope) in Side::BOTH.into_iter().zip(&envelopes) {
-            envelope.inspect(|envelope| engine.learn_sender(id, side, envelope));
-        }
-        self.begin(place, id, envelopes, now);
-        // Connections have new owners, and this worker may have got more than its share.
-        if self.len() > self.slots {
-            self.recall(place, Afterwards::Stay, now);
-        }
-    }
-
-    /// Notices a side whose packets no longer look as they did, or that the kernel does not have yet.
-    fn check_fit(&mut self, engine: &mut Worker, place: u32, &Sighting { side, envelope, .. }: &Sighting, now: u64) {
-        let Some(loan) = self.loans.get_mut(&place).filter(|loan| loan.recall.is_none()) else { return };
-        let (at, id) = (side as usize, loan.id);
-        let (strays, forwarded) = (&mut loan.strays[at], self.table.progress(place).traffic[at].packets);
-        if loan.routes[at].as_ref().is_some_and(|route| route.fits(&envelope)) {
-            return *strays = (0, forwarded);
-        }
-        *strays = (if strays.1 == forwarded { strays.0.saturating_add(1) } else { 1 }, forwarded);
-        if strays.0 < MAX_STRAYS || self.is_refused(id, now) || !engine.is_held_in(id, place) {
-            return;
-        }
-        self.refuse(id, now);
-        if self.plan(engine, id, side, envelope).is_some() {
-            self.loans.entry(place).and_modify(|loan| loan.envelopes[at] = Some(envelope));
-            self.recall(place, Afterwards::Return, now);
-        }
-    }
-
     fn recall(&mut self, place: u32, afterwards: Afterwards, now: u64) {
         let Some(loan) = self.loans.get_mut(&place).filter(|loan| loan.recall.is_none()) else { return };
-        self.table.recall(place);
+        self.borrower.recall(place, now);
         loan.recall = Some(afterwards);
+        self.pools[loan.pool].taken -= 1;
         // An ended connection's id may have gone to another by now.
         if self.places.get(&loan.id) == Some(&place) {
             self.places.remove(&loan.id);
-            self.admission.freed(loan.id.into());
+            self.pools[loan.pool].admission.freed(loan.id.into());
         }
         self.leaving.push_back((now, place));
         self.forget_gates(place);
@@ -289,7 +264,7 @@ impl Lender {
         for place in self.to_review.split_off(self.to_review.len().saturating_sub(PAGE)) {
             let Some(&Loan { id, envelopes, recall: None, .. }) = self.loans.get(&place) else { continue };
             let (entries, is_held) =
-                (self.table.slot(place).entries(), engine.is_held_in(id, place) && self.table.is_active(place));
+                (self.borrower.entries(place), engine.is_held_in(id, place) && self.borrower.is_active(place));
             let replan = |side: Side| {
                 self.plan(engine, id, side, entries[side as usize].and(envelopes[side as usize]).filter(|_| is_held)?)
             };
@@ -297,7 +272,7 @@ impl Lender {
             if plan.each_ref().map(|side| side.as_ref().map(|&(_, entry)| entry)) == entries {
                 if is_held {
                     // The new rules may have given it facts, which the next daemon will need.
-                    self.table.slot(place).set_record(&engine.record(id));
+                    self.borrower.set_record(place, &engine.record(id));
                 }
                 self.follow(place, plan);
                 self.to_credit.push(place);
@@ -314,37 +289,5 @@ impl Lender {
             }
         }
         !self.to_review.is_empty()
-    }
-
-    fn lanes(&self, place: u32) -> [Option<Lane>; 2] {
-        let lane = |route: &Route| Lane { port: route.arrives.port, worker: route.steered_to };
-        self.loans.get(&place).map_or([None; 2], |loan| loan.routes.each_ref().map(|route| route.as_ref().map(lane)))
-    }
-
-    fn await_gates(&mut self, place: u32) {
-        for (side, lane) in self.lanes(place).into_iter().enumerate().filter(|_| self.table.is_active(place)) {
-            lane.inspect(|&lane| self.gates.add(&self.table, lane, (place, side)));
-        }
-    }
-
-    fn forget_gates(&mut self, place: u32) {
-        for (side, lane) in self.lanes(place).into_iter().enumerate() {
-            lane.inspect(|&lane| self.gates.remove(lane, (place, side)));
-        }
-    }
-
-    #[inline]
-    pub fn gates(&mut self) -> (&mut Gates, &Table) {
-        (&mut self.gates, &self.table)
-    }
-
-    /// Makes the acknowledgements of the connections that wait on a lane wait too, so that their senders pause.
-    pub fn hold_back_answers(&mut self, lane: Lane) {
-        for (place, side) in self.gates.waiting_on(lane).collect::<Vec<_>>() {
-            let Some(traffic) = self.table.record(place).map(|record| record.progress().traffic) else { continue };
-            if let Some(back) = self.lanes(place)[1 - side].filter(|_| traffic[1 - side].bytes < traffic[side].bytes) {
-                self.gates.close(&self.table, back, (place, 1 - side));
-            }
-        }
     }
 }

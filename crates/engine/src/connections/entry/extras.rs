@@ -31,6 +31,8 @@ pub struct Extras {
     data_acknowledged: [Option<Sequence>; 2],
     holding: Option<Holding>,
     was_held: bool,
+    /// If a blind tier has had it, the packets that each side had sent when it came back.
+    pub(super) back_at: Option<Box<[u64; 2]>>,
     entrances: [Option<Entrance>; 2],
     dossier: Option<Box<Dossier>>,
     case: Option<Box<Case>>,
@@ -200,7 +202,7 @@ impl Connection {
         self.flags &= !(CONDEMNED | CAME_CONDEMNED | UNDER_STUDY);
         self.forget_shortcuts();
         if let Some(extras) = &mut self.extras {
-            (extras.dossier, extras.case, extras.is_multipath) = (None, None, false);
+            (extras.dossier, extras.case, extras.back_at, extras.is_multipath) = (None, None, None, false);
             extras.data.clear();
             extras.finished.clear();
             (extras.followers, extras.acknowledged, extras.data_acknowledged) = (0, [None; 2], [None; 2]);

@@ -1,6 +1,7 @@
 //! One connection.
 
 mod extras;
+mod hidden;
 mod timeouts;
 
 use weir_wire::numbers::ip;
@@ -208,7 +209,8 @@ impl Connection {
     }
 
     pub(super) fn lasting_flags(&self) -> u16 {
-        self.flags & (LASTING | HELD) | if self.is_multipath() { MULTIPATH } else { 0 }
+        let is_adrift = Side::BOTH.into_iter().any(|side| self.is_adrift(side));
+        self.flags & (LASTING | HELD) | (HELD * u16::from(is_adrift)) | (MULTIPATH * u16::from(self.is_multipath()))
     }
 
     pub(super) fn restore_flags(&mut self, flags: u16) {

@@ -14,11 +14,21 @@ enum Timeout {
     Other,
     Closing,
     Established,
+    /// Its FIN may have gone by unseen. This is the least that outlasts TCP's keep-alive (RFC 5382).
+    Hidden,
 }
 
-/// By [`Timeout`], from the shortest.
-const TIMEOUTS: [u64; 8] =
-    [10 * SECOND, 30 * SECOND, 60 * SECOND, 180 * SECOND, 600 * SECOND, 900 * SECOND, 24 * 3600 * SECOND, 0];
+/// By [`Timeout`].
+const TIMEOUTS: [u64; 8] = [
+    10 * SECOND,
+    30 * SECOND,
+    60 * SECOND,
+    180 * SECOND,
+    600 * SECOND,
+    900 * SECOND,
+    24 * 3600 * SECOND,
+    124 * 60 * SECOND,
+];
 
 impl Connection {
     #[inline(always)]
@@ -41,6 +51,7 @@ impl Connection {
         let phase = self.phase();
         let timeout = match (self.first.protocol, phase) {
             (ip::TCP, _) if self.tcp.may_be_reset() => Timeout::Reset,
+            (ip::TCP, Phase::Established) if self.was_hidden() => Timeout::Hidden,
             (ip::TCP, Phase::Established) => Timeout::Established,
             (ip::TCP, Phase::Closing) => Timeout::Closing,
             (ip::TCP, Phase::Opening) => Timeout::Opening,
@@ -48,8 +59,8 @@ impl Connection {
             (ip::TCP | ip::UDP | ip::ICMP | ip::ICMPV6, _) | (_, Phase::Opening) => Timeout::Brief,
             _ => Timeout::Other,
         };
-        let (old, new) = (self.flags & TIMEOUT, (timeout as u16) << TIMEOUT_SHIFT);
-        self.flags = self.flags & !TIMEOUT | new;
-        (phase, new < old)
+        let old = self.timeout();
+        self.flags = self.flags & !TIMEOUT | (timeout as u16) << TIMEOUT_SHIFT;
+        (phase, self.timeout() < old)
     }
 }

@@ -3,7 +3,9 @@
 //! The handlers run on one thread of their own, so they may wait for the workers or for the thread that keeps the
 //! tables. A barrier does not wait for them. [`Mailbox::tell`](crate::openflow::Mailbox::tell) sends a note.
 
+mod engine;
 mod setup;
+mod shared;
 mod witness;
 
 use std::sync::Arc;
@@ -32,6 +34,8 @@ fn handlers() -> Vec<Box<dyn Handler>> {
         // In the order in which they hear of things.
         Box::new(witness::Witness::default()),
         Box::new(setup::Outfitter::default()),
+        Box::new(shared::Shared::default()),
+        Box::new(engine::Engine::default()),
     ];
     all.into()
 }
