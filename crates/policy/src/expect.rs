@@ -1,5 +1,7 @@
 //! Tries traffic out on a policy's own flow tables, as `expect` asks.
 
+use std::borrow::Cow;
+use std::collections::BTreeSet;
 use std::fmt;
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -40,6 +42,22 @@ pub struct Failure {
 pub struct Rehearsal<'a> {
     policy: &'a Policy,
     worker: Worker,
+}
+
+impl Policy {
+    /// The policies on which its tests must be rehearsed, each with its own: one for every grant that they assume.
+    pub fn scenes(&self) -> impl Iterator<Item = Cow<'_, Self>> {
+        let grants = BTreeSet::from_iter(self.expectations.iter().map(|test| test.granted.as_ref()));
+        let is_plain = grants.iter().all(Option::is_none);
+        grants.into_iter().map(move |granted| {
+            if is_plain {
+                return Cow::Borrowed(self);
+            }
+            let mut scene = self.opened(|rule| Some(rule) == granted);
+            scene.expectations.retain(|test| test.granted.as_ref() == granted);
+            Cow::Owned(scene)
+        })
+    }
 }
 
 impl<'a> Rehearsal<'a> {

@@ -38,6 +38,8 @@ pub enum EditKind {
     Set,
     /// A value joins the list at the line.
     Add,
+    /// The file stays as it is, and a user turns on the rule at the line in the portal.
+    Grant,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -93,7 +95,20 @@ impl Case<'_> {
         }
         edits.truncate(MAX_EDITS);
         looser.truncate(MAX_EDITS - edits.len());
-        edits.into_iter().chain(self.new_rule(decider)).chain(looser).collect()
+        self.grants().chain(edits).chain(self.new_rule(decider)).chain(looser).collect()
+    }
+
+    fn grants(&self) -> impl Iterator<Item = Edit> {
+        let offered = self.policy.rules.iter().enumerate().filter(|(_, rule)| self.wants_passage && rule.offer.is_some());
+        let client = self.traffic.client.address;
+        let grant = move |(at, rule): (usize, &Rule)| {
+            let (offer, others) = rule.clauses.split_last()?;
+            let fits = others.iter().all(|clause| clause.condition.holds(self.traffic, true));
+            (fits && self.works(|policy| policy.rules[at].grant(Ranges::one(Axis::address(client))))).then_some(())?;
+            let summary = format!("have a user at {client} turn on `{}` in the portal", rule.name);
+            Some(Edit { kind: EditKind::Grant, line: Some(rule.place.line), summary, yaml: written(offer) })
+        };
+        offered.filter_map(grant).take(MAX_EDITS)
     }
 
     fn works(&self, edit: impl FnOnce(&mut Policy)) -> bool {

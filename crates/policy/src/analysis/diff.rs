@@ -34,7 +34,7 @@ pub enum Version {
 pub struct Diff {
     /// What differs besides the treatment of connections.
     pub settings: Vec<Setting>,
-    /// No connection is in two. Changes of verdict come first.
+    /// No connection is in two, and changes of verdict come first. Then follows what differs only under a grant.
     pub changes: Vec<Difference>,
     /// The bound on work was reached, or that on changes. There may be more.
     pub is_incomplete: bool,
@@ -107,7 +107,22 @@ impl Decision {
 
 /// Verdicts are those of the files once they are enforced, whatever their `mode`.
 pub fn diff(old: &Policy, new: &Policy) -> Diff {
-    diff_within(old, new, MAX_STEPS)
+    let mut diff = diff_within(old, new, MAX_STEPS);
+    // What a grant opens shows only while it is the only one.
+    let offered = BTreeSet::from_iter(old.offers().chain(new.offers()).map(|(rule, _)| &rule.name));
+    for &name in &offered {
+        let opened = [old, new].map(|policy| policy.opened(|rule| rule == name));
+        let granted = diff_within(&opened[0], &opened[1], MAX_STEPS / offered.len() as u64);
+        let is_its_own = |(handling, policy): (&Handling, &Policy)| match handling.decision.ground {
+            Ground::Rule(at) => policy.rules[at].offer.is_some(),
+            _ => false,
+        };
+        let changes = granted.changes.into_iter();
+        diff.changes.extend(changes.filter(|change| change.handlings.iter().zip(&opened).any(is_its_own)));
+        diff.is_incomplete |= granted.is_incomplete || diff.changes.len() > MAX_CHANGES;
+        diff.changes.truncate(MAX_CHANGES);
+    }
+    diff
 }
 
 fn diff_within(old: &Policy, new: &Policy, budget: u64) -> Diff {

@@ -43,7 +43,10 @@ pub enum Flaw {
 
 /// In the order of the file.
 pub fn findings(policy: &Policy) -> Vec<Finding> {
-    findings_within(policy, MAX_STEPS)
+    match policy.offers().next() {
+        Some(_) => findings_within(&policy.opened(|_| true), MAX_STEPS),
+        None => findings_within(policy, MAX_STEPS),
+    }
 }
 
 fn findings_within(policy: &Policy, budget: u64) -> Vec<Finding> {
@@ -171,7 +174,7 @@ impl<'a> Survey<'a> {
     /// Earlier rules that leave nothing of a rule's set.
     fn shadows(&mut self, at: usize, set: Set) -> Answer<Option<Vec<usize>>> {
         let mut earlier = self.settled.near(&mut self.space, set, 0..at)?;
-        earlier.retain(|&at| !self.rules[at].is_on_trial());
+        earlier.retain(|&at| !self.rules[at].is_on_trial() && self.rules[at].offer.is_none());
         if let Some(alone) = self.settled.first_around(&mut self.space, set, &earlier)? {
             return Ok(Some(vec![alone]));
         }

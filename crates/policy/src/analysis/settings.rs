@@ -109,8 +109,24 @@ fn values(policy: &Policy, port_name: impl Fn(PortId) -> Option<Arc<str>>) -> In
     let all = file.into_iter().map(|(key, value)| (key.to_owned(), value)).chain(ports).chain(queues);
     all.chain(catalog::values(&policy.catalog))
         .chain(fabric::values(policy))
+        .chain(portal_values(policy))
         .filter(|(_, value)| !value.is_empty())
         .collect()
+}
+
+fn portal_values(policy: &Policy) -> impl Iterator<Item = (String, String)> {
+    let listed = |groups: &[String]| in_order(groups.iter().cloned(), ", ");
+    let portal = policy.portal.iter().flat_map(move |portal| {
+        let title = portal.title.clone().unwrap_or_default();
+        [("portal", "present".into()), ("portal.title", title), ("portal.groups", listed(&portal.groups))]
+    });
+    let offers = policy.offers().flat_map(move |(rule, offer)| {
+        let users = if offer.users.is_empty() { "any".into() } else { listed(&offer.users) };
+        let longest = humantime::format_duration(offer.longest).to_string();
+        let terms = [("users", users), ("for", longest), ("approval", listed(&offer.approvers))];
+        terms.map(|(key, value)| (format!("rules.{}.offer.{key}", rule.name), value))
+    });
+    portal.map(|(key, value)| (key.to_owned(), value)).chain(offers)
 }
 
 fn port_values(port: &Port) -> [(&'static str, String); 9] {

@@ -1,5 +1,7 @@
 //! The entries of `expect`.
 
+use std::sync::Arc;
+
 use super::{Action, Place};
 use crate::Traffic;
 
@@ -12,4 +14,6 @@ pub struct Expectation {
     pub is: Action,
     /// The rule that must decide it.
     pub rule: Option<String>,
+    /// The offered rule for which the client has a grant.
+    pub granted: Option<Arc<str>>,
 }

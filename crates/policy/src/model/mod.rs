@@ -5,6 +5,7 @@ mod condition;
 mod expectation;
 mod fabric;
 mod port;
+mod portal;
 mod rule;
 mod sets;
 mod translation;
@@ -19,6 +20,8 @@ pub use condition::{Axis, Condition, MINUTES_IN_WEEK, Test};
 pub use expectation::Expectation;
 pub use fabric::{EngineMode, Fabric, MAX_MIRRORS, MAX_SWITCHES, Member};
 pub use port::{Host, Link, Port, PortId};
+pub(crate) use portal::OFFER;
+pub use portal::{MAX_OFFERS, Offer, Portal};
 pub use rule::{Action, Clause, Inspector, Profile, Rule};
 pub use sets::NamedFile;
 pub use translation::{Balancer, Change, MAX_TRANSLATIONS, MAX_VIRTUAL_ADDRESSES, Translation};
@@ -70,6 +73,7 @@ pub struct Policy {
     /// Balancers come first. Of the entries that change one end, the first that matches applies.
     pub translations: Vec<Translation>,
     pub catalog: Arc<weir_chain::Catalog>,
+    pub portal: Option<Portal>,
     pub rules: Vec<Rule>,
     pub expectations: Vec<Expectation>,
 }

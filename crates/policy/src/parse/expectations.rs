@@ -27,6 +27,7 @@ pub const KEYS: &[&str] = &[
     "server_name",
     "class",
     "at",
+    "granted",
     "is",
     "rule",
 ];
@@ -58,7 +59,8 @@ impl<'a> Reader<'a> {
                 })?;
                 let traffic = reader.traffic(fields)?;
                 let is = fields.require("is")?.choice("verdict", ACTIONS)?;
-                Ok(Expectation { place: node.place, traffic, is, rule })
+                let granted = fields.read("granted", |node| reader.granted(node))?;
+                Ok(Expectation { place: node.place, traffic, is, rule, granted })
             });
             self.policy.expectations.extend(expectation);
         }

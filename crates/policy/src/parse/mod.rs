@@ -12,6 +12,7 @@ mod fabric;
 mod groups;
 mod host;
 mod node;
+mod portal;
 mod ports;
 mod profiles;
 mod queues;
@@ -65,6 +66,7 @@ const KEYS: &[&str] = &[
     "servers",
     "functions",
     "chains",
+    "portal",
     "rules",
     "expect",
 ];
@@ -188,6 +190,7 @@ impl<'a> Reader<'a> {
         self.section(file, "servers", Self::server_entries);
         self.section(file, "functions", Self::function_entries);
         self.section(file, "chains", Self::chain_entries);
+        self.section(file, "portal", Self::portal);
         self.section(file, "rules", Self::rules);
         self.section(file, "expect", Self::expectations);
         self.publish_definitions();

@@ -31,6 +31,7 @@ pub const KEYS: &[&str] = &[
     "one_way",
     "queue",
     "chain",
+    "offer",
 ];
 /// Those that ask something of a connection.
 pub const CONDITION_KEYS: &[&str] = KEYS.split_at(10).0;
@@ -65,7 +66,7 @@ impl<'a> Reader<'a> {
         let clauses = clauses.collect();
         let action = fields.require("action").map_err(|fault| fault.help("write allow, deny or reject"))?;
         let action = action.choice("action", ACTIONS)?;
-        let idle = ["midstream", "one_way", "queue", "chain"].into_iter().find_map(|key| fields.entry(key));
+        let idle = ["midstream", "one_way", "queue", "chain", "offer"].into_iter().find_map(|key| fields.entry(key));
         if let Some(entry) = idle.filter(|_| action != Action::Allow) {
             return Err(entry.key.fault(format!("`{}` is only for a rule that allows", entry.name())));
         }
@@ -79,6 +80,7 @@ impl<'a> Reader<'a> {
             queue: fields.read("queue", |node| self.queue_named(node))?,
             ..Rule::default()
         };
+        let rule = self.offered(rule, fields)?;
         Ok(Rule { chain: self.chain_of(&rule, fields)?, ..rule })
     }
 

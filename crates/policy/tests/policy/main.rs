@@ -8,6 +8,7 @@ mod chains;
 mod enforcement;
 mod fabric;
 mod learn;
+mod offers;
 mod scale;
 #[path = "../../../../examples/sweep.rs"]
 mod sweep;

@@ -92,12 +92,14 @@ impl PolicyFile {
     /// Runs the `expect` tests.
     pub fn failures(&self) -> Result<Vec<Failure>> {
         let mut failures = Vec::new();
-        if !self.policy.expectations.is_empty() {
+        for scene in self.policy.scenes() {
             self.with_files(self.learning.clone(), |files, learning| {
-                failures = Rehearsal::new(&self.policy, &self.tables(&Site::Paper)?, files, learning)?.failures();
+                let tables = weir_policy::compile(&scene, &Site::Paper)?;
+                failures.extend(Rehearsal::new(&scene, &tables, files, learning)?.failures());
                 Ok(weir_engine::Entries::default())
             })?;
         }
+        failures.sort_by_key(|failure| failure.origin.line);
         Ok(failures)
     }
 

@@ -48,7 +48,7 @@ pub struct Forecast {
 #[derive(Serialize, Deserialize, ToSchema)]
 pub struct Suggestion {
     /// `insert` a rule before the line, or at the end; `set` a key of the rule at the line, or of the file; or `add` a
-    /// value to the list at the line.
+    /// value to the list at the line. `grant` is no edit: the rule at the line is offered in the portal.
     pub edit: String,
     pub line: Option<u32>,
     pub summary: String,
@@ -197,6 +197,7 @@ fn suggest(policy: &Policy, traffic: &Traffic, obstacle: Option<Obstacle>) -> Ve
             EditKind::Insert => "insert",
             EditKind::Set => "set",
             EditKind::Add => "add",
+            EditKind::Grant => "grant",
         };
         Suggestion { edit: kind.into(), line: edit.line, summary: edit.summary, yaml: edit.yaml }
     };

@@ -70,6 +70,9 @@ pub struct Treatment {
     pub chain: Option<Passage>,
     pub midstream: bool,
     pub one_way: bool,
+    /// Only for a client that has a grant from the portal.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub granted: bool,
 }
 
 #[derive(PartialEq, Serialize)]
@@ -207,7 +210,8 @@ impl Treatment {
         let inspect =
             profiles.iter().map(|(name, audit)| Inspection { profile: name.to_string(), audit: *audit }).collect();
         let chain = chain.map(|at| Passage::new(&policy.catalog, &policy.catalog.chains[at], false));
-        Self { ruling: Ruling::new(policy, *decision), inspect, chain, midstream: *midstream, one_way: *one_way }
+        let granted = matches!(decision.ground, Ground::Rule(at) if policy.rules[at].offer.is_some());
+        Self { ruling: Ruling::new(policy, *decision), inspect, chain, midstream: *midstream, one_way: *one_way, granted }
     }
 }
 

@@ -128,12 +128,13 @@ fn ruling(Ruling { verdict, rule, file, line, reason }: &Ruling) -> String {
     }
 }
 
-fn treatment(Treatment { ruling: own, inspect, chain, midstream, one_way }: &Treatment) -> String {
+fn treatment(Treatment { ruling: own, inspect, chain, midstream, one_way, granted }: &Treatment) -> String {
     let profiles =
         inspect.iter().map(|one| format!("inspect {}{}", one.profile, if one.audit { " (audit)" } else { "" }));
     let leniency = if *one_way { Some("one_way") } else { midstream.then_some("midstream") };
     let rest = chain.iter().map(|chain| format!("chain {chain}")).chain(leniency.map(String::from));
-    [ruling(own)].into_iter().chain(profiles).chain(rest).collect::<Vec<_>>().join(", ")
+    let grant = granted.then(|| "with a grant".into());
+    [ruling(own)].into_iter().chain(grant).chain(profiles).chain(rest).collect::<Vec<_>>().join(", ")
 }
 
 fn labelled<'a>(entries: impl IntoIterator<Item = (&'a str, Option<String>)>) -> Vec<String> {
