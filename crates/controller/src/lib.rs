@@ -19,6 +19,7 @@ pub mod note;
 mod part;
 pub mod parts;
 pub mod plain;
+pub mod portal;
 mod program;
 mod reconcile;
 mod session;
