@@ -54,6 +54,8 @@ pub enum Refusal {
     NoSuchGrant,
     #[error("somebody else must decide your own request")]
     OwnRequest,
+    #[error("you are not signed in")]
+    SignedOut,
     #[error("there is no such user")]
     NoSuchUser,
     #[error("a user's name has 1 to 128 letters, digits and characters of ._-@+")]
