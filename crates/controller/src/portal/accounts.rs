@@ -21,7 +21,14 @@ pub fn user_name(text: &str) -> Result<String, Refusal> {
 
 impl Ledger {
     /// A user of that name is replaced, and signed out.
-    pub fn set_user(&self, policy: &Policy, name: &str, hash: String, groups: &[String], now: u64) -> Result<Change, Refusal> {
+    pub fn set_user(
+        &self,
+        policy: &Policy,
+        name: &str,
+        hash: String,
+        groups: &[String],
+        now: u64,
+    ) -> Result<Change, Refusal> {
         let (name, mut change) = (user_name(name)?, self.change());
         let known = policy.portal.as_ref().map_or(&[][..], |portal| &portal.groups);
         if let Some(stray) = groups.iter().find(|group| !known.contains(group)) {
@@ -63,7 +70,8 @@ impl Ledger {
         change.set(format_args!("users/{name}"), Some(&user));
         sessions.sort_by_key(|(_, session)| session.until);
         sessions.iter().rev().skip(MAX_SESSIONS - 1).for_each(|(digest, _)| change.end_session(digest));
-        change.set(format_args!("sessions/{digest}"), Some(&Session { user: name.into(), until: now + SESSION_SECONDS }));
+        change
+            .set(format_args!("sessions/{digest}"), Some(&Session { user: name.into(), until: now + SESSION_SECONDS }));
         Ok(change)
     }
 

@@ -30,7 +30,14 @@ impl Grant {
 
 impl Ledger {
     /// Turns a service on for the person's address, or asks for approval.
-    pub fn request(&self, policy: &Policy, person: &Person, rule: &str, seconds: u64, now: u64) -> Result<Change, Refusal> {
+    pub fn request(
+        &self,
+        policy: &Policy,
+        person: &Person,
+        rule: &str,
+        seconds: u64,
+        now: u64,
+    ) -> Result<Change, Refusal> {
         let offered = policy.offers().find(|(own, offer)| *own.name == *rule && offer.is_for(&person.groups));
         let (offered, offer) = offered.ok_or(Refusal::NotOffered)?;
         let Person { name, groups, address } = person.clone();
@@ -58,7 +65,9 @@ impl Ledger {
         let offer = offer_of(policy, grant);
         if grant.user == person.name {
             return Err(Refusal::OwnRequest);
-        } else if !offer.is_some_and(|offer| offer.is_approved_by(&person.groups)) || self.lapse(grant, offer, now).is_some() {
+        } else if !offer.is_some_and(|offer| offer.is_approved_by(&person.groups))
+            || self.lapse(grant, offer, now).is_some()
+        {
             return Err(Refusal::NoSuchGrant);
         }
         let (mut change, approver) = (self.change(), Some(person.name.clone()));
@@ -73,7 +82,8 @@ impl Ledger {
         if !is_own && !offer_of(policy, grant).is_some_and(|offer| offer.is_approved_by(&person.groups)) {
             return Err(Refusal::NoSuchGrant);
         }
-        let (mut change, act) = (self.change(), if is_own || grant.since.is_some() { Act::Ended } else { Act::Refused });
+        let (mut change, act) =
+            (self.change(), if is_own || grant.since.is_some() { Act::Ended } else { Act::Refused });
         change.end_grant(grant, act, Some(&person.name), now);
         Ok(change)
     }
@@ -87,7 +97,8 @@ impl Ledger {
     /// Clears away some of what has lapsed. Enforcement does not wait for that.
     pub fn review(&self, policy: &Policy, now: u64) -> Change {
         let (mut change, offers) = (self.change(), offers(policy));
-        let lapsed = self.grants.values().filter_map(|it| Some((it, self.lapse(it, offers.get(&*it.rule).copied(), now)?)));
+        let lapsed =
+            self.grants.values().filter_map(|it| Some((it, self.lapse(it, offers.get(&*it.rule).copied(), now)?)));
         lapsed.take(MAX_GRANTS_PER_USER).for_each(|(grant, act)| change.end_grant(grant, act, None, now));
         let over = self.sessions.iter().filter(|(_, session)| session.until <= now);
         over.take(SESSIONS_PER_CHANGE).for_each(|(digest, _)| change.end_session(digest));

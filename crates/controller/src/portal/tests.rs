@@ -48,7 +48,10 @@ impl Books {
         let mut next = Ledger::default();
         self.store.iter().for_each(|(key, value)| next.apply(key, Some(value)));
         let old = std::mem::replace(&mut self.ledger, next);
-        assert_eq!((&old.users, &old.sessions, &old.grants), (&self.ledger.users, &self.ledger.sessions, &self.ledger.grants));
+        assert_eq!(
+            (&old.users, &old.sessions, &old.grants),
+            (&self.ledger.users, &self.ledger.sessions, &self.ledger.grants)
+        );
         Ok(change.entries.iter().map(|entry| entry.act).collect())
     }
 
@@ -68,7 +71,10 @@ fn a_grant_is_for_one_address_one_rule_and_its_time() {
     assert_eq!(ask(&Person { address: [10, 9, 0, 1].into(), ..ann.clone() }, "wiki", 60), Err(Refusal::WrongAddress));
     assert_eq!([ask(&ann, "wiki", 60), ask(&ann, "wiki", 60)], [Ok(vec![Act::Granted]), Err(Refusal::AlreadyAsked)]);
     assert_eq!((books.allowed(&policy, 159), books.allowed(&policy, 160)), (vec![true, false, false], vec![false; 3]));
-    assert_eq!(books.commit(|ledger| ledger.end(&policy, &person("bob", &["bosses"]), 1, 101)), Err(Refusal::NoSuchGrant));
+    assert_eq!(
+        books.commit(|ledger| ledger.end(&policy, &person("bob", &["bosses"]), 1, 101)),
+        Err(Refusal::NoSuchGrant)
+    );
     assert_eq!(books.commit(|ledger| Ok(ledger.review(&policy, 159))), Ok(vec![]));
     assert_eq!(books.commit(|ledger| Ok(ledger.review(&policy, 160))), Ok(vec![Act::Expired]));
     assert!(books.ledger.grants.is_empty());
@@ -112,7 +118,8 @@ fn a_grant_lasts_only_while_the_policy_would_give_it() {
 #[test]
 fn a_users_sessions_and_grants_go_with_the_account() {
     let (mut books, policy) = (Books::default(), policy(&POLICY.replace(", approval: bosses", "")));
-    let set = |books: &mut Books, group: &str| books.commit(|it| it.set_user(&policy, "Ann", "h".into(), &[group.into()], 0));
+    let set =
+        |books: &mut Books, group: &str| books.commit(|it| it.set_user(&policy, "Ann", "h".into(), &[group.into()], 0));
     assert_eq!(set(&mut books, "sales"), Err(Refusal::NoSuchGroup("sales".into())));
     assert_eq!(set(&mut books, "finance"), Ok(vec![Act::UserAdded]));
     assert_eq!(books.commit(|ledger| ledger.sign_in("ann", "old", "0", address(1), 0)), Err(Refusal::NoSuchUser));
@@ -120,7 +127,10 @@ fn a_users_sessions_and_grants_go_with_the_account() {
         books.commit(|ledger| ledger.sign_in("ann", "h", &nth.to_string(), address(1), nth)).unwrap();
     }
     let is_in = |books: &Books, digest, now| books.ledger.signed_in(digest, address(1), now).is_some();
-    assert_eq!([("0", 9), ("1", 9), ("1", SESSION_SECONDS + 1)].map(|(it, now)| is_in(&books, it, now)), [false, true, false]);
+    assert_eq!(
+        [("0", 9), ("1", 9), ("1", SESSION_SECONDS + 1)].map(|(it, now)| is_in(&books, it, now)),
+        [false, true, false]
+    );
 
     books.ledger.audited = MAX_ENTRIES;
     for last in 1..=MAX_GRANTS_PER_USER as u8 + 1 {

@@ -99,7 +99,8 @@ impl Case<'_> {
     }
 
     fn grants(&self) -> impl Iterator<Item = Edit> {
-        let offered = self.policy.rules.iter().enumerate().filter(|(_, rule)| self.wants_passage && rule.offer.is_some());
+        let offered =
+            self.policy.rules.iter().enumerate().filter(|(_, rule)| self.wants_passage && rule.offer.is_some());
         let client = self.traffic.client.address;
         let grant = move |(at, rule): (usize, &Rule)| {
             let (offer, others) = rule.clauses.split_last()?;

@@ -41,7 +41,8 @@ impl<'a> Reader<'a> {
     pub(super) fn offered(&self, mut rule: Rule, fields: Fields<'a>) -> Parsed<'a, Rule> {
         let Some(entry) = fields.entry(OFFER) else { return Ok(rule) };
         let terms = entry.value.fields("an offer", OFFER_KEYS)?;
-        let portal = self.policy.portal.as_ref().ok_or_else(|| entry.key.fault("`offer` needs the section `portal`"))?;
+        let portal =
+            self.policy.portal.as_ref().ok_or_else(|| entry.key.fault("`offer` needs the section `portal`"))?;
         // A name by position would hand the grants to another rule when one is added.
         if fields.get("name").is_none() {
             return Err(entry.key.fault("a rule that is offered needs a `name`").help("grants go by it"));
@@ -68,7 +69,12 @@ impl<'a> Reader<'a> {
         let description = fields.get("description").and_then(|node| node.text().ok()).map(str::to_owned);
         rule.offer = Some(Arc::new(Offer { users, longest, approvers, description }));
         let condition = Condition::within(Axis::Address(End::Client), Ranges::default());
-        rule.clauses.push(Clause { key: OFFER, place: entry.key.place, written: vec![entry.value.to_string()], condition });
+        rule.clauses.push(Clause {
+            key: OFFER,
+            place: entry.key.place,
+            written: vec![entry.value.to_string()],
+            condition,
+        });
         Ok(rule)
     }
 

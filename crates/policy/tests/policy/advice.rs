@@ -46,6 +46,7 @@ fn paste(edit: &Edit) -> String {
         (EditKind::Add, Some(at)) => lines[at] = lines[at].replace(']', &format!(", {}]", edit.yaml)),
         (EditKind::Set, Some(at)) if lines[at].trim().starts_with(key) => lines[at] = format!("    {}", edit.yaml),
         (EditKind::Set, Some(at)) => lines.insert(at + 1, format!("    {}", edit.yaml)),
+        (EditKind::Grant, _) => panic!("nothing is offered"),
         (_, None) => lines.insert(1, edit.yaml.clone()),
     }
     lines.join("\n")

@@ -211,7 +211,14 @@ impl Treatment {
             profiles.iter().map(|(name, audit)| Inspection { profile: name.to_string(), audit: *audit }).collect();
         let chain = chain.map(|at| Passage::new(&policy.catalog, &policy.catalog.chains[at], false));
         let granted = matches!(decision.ground, Ground::Rule(at) if policy.rules[at].offer.is_some());
-        Self { ruling: Ruling::new(policy, *decision), inspect, chain, midstream: *midstream, one_way: *one_way, granted }
+        Self {
+            ruling: Ruling::new(policy, *decision),
+            inspect,
+            chain,
+            midstream: *midstream,
+            one_way: *one_way,
+            granted,
+        }
     }
 }
 
