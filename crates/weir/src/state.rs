@@ -86,6 +86,11 @@ impl StateDir {
         directory.join("history")
     }
 
+    /// A controller's.
+    pub fn store_file(&self) -> PathBuf {
+        self.path.join("store.redb")
+    }
+
     pub fn model_file(&self) -> PathBuf {
         self.path.join("offload.model")
     }

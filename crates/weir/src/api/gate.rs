@@ -5,7 +5,7 @@
 
 use std::net::IpAddr;
 
-use axum::body::Body;
+use axum::body::{Body, Bytes};
 use axum::extract::Request;
 use axum::http::uri::Authority;
 use axum::http::{HeaderValue, StatusCode, header};
@@ -62,13 +62,17 @@ pub async fn screen(Call(client, _): Call<Client>, request: Request, next: Next)
     response
 }
 
+pub fn is_literal_host(host: &str) -> bool {
+    let is_literal =
+        |name: &str| name.eq_ignore_ascii_case("localhost") || name.trim_matches(['[', ']']).parse::<IpAddr>().is_ok();
+    host.parse().is_ok_and(|host: Authority| is_literal(host.host()))
+}
+
 fn foreignness(guard: &Guard, request: &Request) -> Option<&'static str> {
     let value = |name| request.headers().get(name).map(|value| value.to_str().unwrap_or_default());
     let host = value("host").unwrap_or_default();
-    let is_literal =
-        |name: &str| name.eq_ignore_ascii_case("localhost") || name.trim_matches(['[', ']']).parse::<IpAddr>().is_ok();
     // Any other name may be one that its owner has pointed at this machine. Under TLS, the certificate rules that out.
-    if guard.tls.is_none() && !host.parse().is_ok_and(|host: Authority| is_literal(host.host())) {
+    if guard.tls.is_none() && !is_literal_host(host) {
         return Some("without TLS, the Host header must be localhost or an address");
     }
     let is_own = |origin: &str| origin.split_once("://").is_some_and(|(_, name)| name.eq_ignore_ascii_case(host));
@@ -96,17 +100,21 @@ pub async fn admit(terms: Terms, Call(client, _): Call<Client>, request: Request
         return Err(Refusal::bad("this route takes no parameters after the `?`"));
     }
     let (parts, body) = request.into_parts();
-    let body = match tokio::time::timeout(PATIENCE, Limited::new(body, MAX_BODY).collect()).await {
-        Ok(Ok(body)) => body.to_bytes(),
-        Ok(Err(error)) if error.is::<LengthLimitError>() => {
-            let why = format!("a body may be at most {MAX_BODY} bytes long");
-            return Err(Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, why));
-        }
-        Ok(Err(_)) => return Err(Refusal::bad("the body was cut off")),
-        Err(_) => return Err(Refusal::new(StatusCode::REQUEST_TIMEOUT, "the body did not arrive in time")),
-    };
+    let body = read_body(body, MAX_BODY).await?;
     if !terms.has_body && !matches!(body.trim_ascii(), b"" | b"{}") {
         return Err(Refusal::bad("this route takes no body"));
     }
     Ok(next.run(Request::from_parts(parts, Body::from(body))).await)
+}
+
+pub async fn read_body(body: Body, limit: usize) -> Result<Bytes, Refusal> {
+    match tokio::time::timeout(PATIENCE, Limited::new(body, limit).collect()).await {
+        Ok(Ok(body)) => Ok(body.to_bytes()),
+        Ok(Err(error)) if error.is::<LengthLimitError>() => {
+            let why = format!("a body may be at most {limit} bytes long");
+            Err(Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, why))
+        }
+        Ok(Err(_)) => Err(Refusal::bad("the body was cut off")),
+        Err(_) => Err(Refusal::new(StatusCode::REQUEST_TIMEOUT, "the body did not arrive in time")),
+    }
 }

@@ -16,7 +16,8 @@ mod server;
 mod tcp;
 mod tokens;
 
+pub use gate::{is_literal_host, read_body};
 pub use routes::{of_fabric, of_switch};
-pub use server::{Listeners, Server};
-pub use tcp::ApiArgs;
+pub use server::{Annex, Client, Listeners, Server};
+pub use tcp::{ApiArgs, acceptor, parse_address};
 pub use tokens::read_secret;

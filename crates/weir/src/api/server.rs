@@ -16,6 +16,7 @@ use hyper::server::conn::http1;
 use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
+use ipnet::IpNet;
 use signal_hook::iterator::Handle;
 use socket2::{SockRef, TcpKeepalive};
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -23,6 +24,7 @@ use tokio::net::{TcpListener, UnixListener};
 use tokio::runtime::{Builder, Runtime};
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
+use tokio_rustls::TlsAcceptor;
 
 use super::call::Refusal;
 use super::patience::{Impatient, PATIENCE};
@@ -53,14 +55,26 @@ pub struct Server {
 pub struct Listeners {
     pub unix: std::os::unix::net::UnixListener,
     pub tcp: Option<(Vec<std::net::TcpListener>, Guard)>,
+    pub annex: Option<Annex>,
+}
+
+/// A door to other routes than the API's, which guard themselves.
+pub struct Annex {
+    pub listeners: Vec<std::net::TcpListener>,
+    pub tls: Option<TlsAcceptor>,
+    pub routes: Router,
+    /// If there are any, they may take all seats, and others get only standing room.
+    pub proxies: Vec<IpNet>,
 }
 
 pub struct Door {
     /// Closing these signals stops the switch.
     pub endings: Handle,
-    /// None for the Unix socket, which its file's mode guards.
+    /// None for the Unix socket, which its file's mode guards, and for an [`Annex`].
     pub guard: Option<Guard>,
     pub streams: Seats,
+    tls: Option<TlsAcceptor>,
+    proxies: Vec<IpNet>,
     seats: Seats,
     standing_room: Seats,
     routes: Router,
@@ -70,6 +84,8 @@ pub struct Door {
 /// One connection.
 pub struct Client {
     pub door: Arc<Door>,
+    /// None on the Unix socket.
+    pub peer: Option<IpAddr>,
     /// It may then read as slowly as it likes.
     pub is_streaming: AtomicBool,
     _seat: Seat,
@@ -77,26 +93,33 @@ pub struct Client {
 
 impl Server {
     /// Serves in the background until the process ends.
-    pub fn start(Listeners { unix, tcp }: Listeners, routes: Router, endings: &Handle) -> Result<Self> {
+    pub fn start(Listeners { unix, tcp, annex }: Listeners, routes: Router, endings: &Handle) -> Result<Self> {
         let runtime = Arc::new(Builder::new_current_thread().enable_all().thread_name("weir-call").build()?);
         let closing = watch::Sender::new(false);
-        let door = |guard, seats| {
-            Arc::new(Door {
+        let door = |guard: Option<Guard>, seats| {
+            Door {
                 endings: endings.clone(),
+                tls: guard.as_ref().and_then(|guard| guard.tls.clone()),
+                proxies: Vec::new(),
                 guard,
                 streams: Seats::new(STREAMS, STREAMS),
                 seats,
                 standing_room: Seats::new(TURNED_AWAY, TURNED_AWAY),
                 routes: routes.clone(),
                 closing: closing.clone(),
-            })
+            }
         };
         let _inside = runtime.enter();
         unix.set_nonblocking(true)?;
         let unix = Listener::Unix(UnixListener::from_std(unix)?);
-        runtime.spawn(accept(unix, door(None, Seats::new(UNIX_CLIENTS, UNIX_CLIENTS))));
-        if let Some((listeners, guard)) = tcp {
-            let door = door(Some(guard), Seats::new(TCP_CLIENTS, CLIENTS_PER_ADDRESS));
+        runtime.spawn(accept(unix, Arc::new(door(None, Seats::new(UNIX_CLIENTS, UNIX_CLIENTS)))));
+        let tcp = tcp.map(|(listeners, guard)| (listeners, door(Some(guard), Seats::new(TCP_CLIENTS, CLIENTS_PER_ADDRESS))));
+        let annex = annex.map(|Annex { listeners, tls, routes, proxies }| {
+            let seats = Seats::new(TCP_CLIENTS, if proxies.is_empty() { CLIENTS_PER_ADDRESS } else { TCP_CLIENTS });
+            (listeners, Door { tls, routes, proxies, ..door(None, seats) })
+        });
+        for (listeners, door) in tcp.into_iter().chain(annex) {
+            let door = Arc::new(door);
             for listener in listeners {
                 listener.set_nonblocking(true)?;
                 runtime.spawn(accept(Listener::Tcp(TcpListener::from_std(listener)?), Arc::clone(&door)));
@@ -144,9 +167,11 @@ async fn accept(listener: Listener, door: Arc<Door>) {
             sleep(Duration::from_millis(100)).await;
             continue;
         };
-        let seated = door.seats.take(peer).map(|seat| (seat, door.routes.clone()));
+        let is_expected = door.proxies.is_empty() || peer.is_some_and(|peer| door.proxies.iter().any(|net| net.contains(&peer)));
+        let seats = if is_expected { &door.seats } else { &door.standing_room };
+        let seated = seats.take(peer).map(|seat| (seat, door.routes.clone()));
         if let Some((seat, routes)) = seated.or_else(|| Some((door.standing_room.take(peer)?, no_room()))) {
-            let client = Client { door: Arc::clone(&door), is_streaming: AtomicBool::new(false), _seat: seat };
+            let client = Client { door: Arc::clone(&door), peer, is_streaming: AtomicBool::new(false), _seat: seat };
             tokio::spawn(serve(stream, Arc::new(client), routes));
         }
     }
@@ -154,7 +179,7 @@ async fn accept(listener: Listener, door: Arc<Door>) {
 
 /// Whatever fails here, the client sees its connection close.
 async fn serve(mut stream: Box<dyn Stream>, client: Arc<Client>, routes: Router) {
-    if let Some(tls) = client.door.guard.as_ref().and_then(|guard| guard.tls.as_ref()) {
+    if let Some(tls) = &client.door.tls {
         let Ok(Ok(secure)) = timeout(PATIENCE, tls.accept(stream)).await else { return };
         stream = Box::new(secure);
     }

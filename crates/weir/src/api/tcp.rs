@@ -62,14 +62,14 @@ impl ApiArgs {
     }
 }
 
-fn acceptor((chain, key): (&Path, &Path)) -> Result<TlsAcceptor> {
+pub fn acceptor((chain, key): (&Path, &Path)) -> Result<TlsAcceptor> {
     let config = ServerConfig::builder_with_provider(pem::provider()).with_safe_default_protocol_versions()?;
     let mut config = config.with_no_client_auth().with_cert_resolver(pem::identity(chain, key)?);
     config.alpn_protocols = vec![b"http/1.1".into()];
     Ok(Arc::new(config).into())
 }
 
-fn parse_address(text: &str) -> Result<SocketAddr, &'static str> {
+pub fn parse_address(text: &str) -> Result<SocketAddr, &'static str> {
     let port = text.strip_prefix("localhost:").or(text.strip_prefix(':')).unwrap_or(text);
     let loopback = port.parse().map(|port: u16| (Ipv4Addr::LOCALHOST, port).into());
     loopback.or_else(|_| text.parse()).map_err(|_| "expected a port, or an address such as 10.0.0.1:8443 or [::]:8443")

@@ -137,7 +137,7 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
     let state = args.kernel.state_dir.as_deref().map(StateDir::open).transpose()?;
     let (unix, _socket_file) = args.instance.listen()?;
     let token_file = state.as_ref().map_or(args.instance.token_file()?, StateDir::token_file);
-    let listeners = Listeners { unix, tcp: args.api.listen(&token_file)? };
+    let listeners = Listeners { unix, tcp: args.api.listen(&token_file)?, annex: None };
     let mut loader = args.loader.clone();
     loader.ports = crate::load::PortNames::given(&args.ports);
     loader.cache_dir = loader.cache_dir.or(state.as_ref().map(StateDir::cache));

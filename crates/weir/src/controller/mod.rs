@@ -7,9 +7,11 @@ mod args;
 mod handle;
 mod journal;
 mod line;
+pub mod portal;
 mod reload;
 mod status;
 pub mod steward;
+pub mod store;
 mod switchboard;
 mod why;
 

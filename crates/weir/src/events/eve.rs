@@ -39,6 +39,8 @@ pub const TYPES: &[&str] = &[
     "switch",
     "topology",
     "cluster",
+    "mastership",
+    "portal",
 ];
 
 #[derive(Serialize)]

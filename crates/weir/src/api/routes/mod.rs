@@ -7,6 +7,7 @@ mod events;
 mod fabric;
 mod learning;
 mod metrics;
+mod portal;
 mod quarantine;
 mod reading;
 mod steering;
@@ -82,6 +83,12 @@ const OF_FABRIC: &[Route] = &[
     route!(Read, events::events),
     route!(Read, events::alerts),
     route!(Read, fabric::metrics::metrics),
+    route!(Read, portal::users),
+    route!(Read, portal::grants),
+    route!(Read, portal::audit),
+    route!(Admin, portal::set_user),
+    route!(Admin, portal::remove_user),
+    route!(Admin, portal::revoke),
     route!(Admin, fabric::reload),
     route!(Admin, steering::stop),
 ];

@@ -1,5 +1,6 @@
 //! `weir controller`: one policy on many switches.
 
+mod portal;
 mod run;
 pub mod status;
 
@@ -15,10 +16,20 @@ pub struct Args {
 }
 
 #[derive(clap::Subcommand)]
-enum Task {}
+enum Task {
+    /// Add, remove or list the portal's users
+    User(portal::UserArgs),
+    /// List the portal's grants, or end one
+    Grants(portal::GrantArgs),
+    /// Print the portal's audit log
+    Audit(portal::AuditArgs),
+}
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     match args.task {
         None => run::run(args.run),
+        Some(Task::User(args)) => portal::user(args),
+        Some(Task::Grants(args)) => portal::grants(args),
+        Some(Task::Audit(args)) => portal::audit(args),
     }
 }

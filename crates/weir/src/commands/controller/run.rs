@@ -12,7 +12,9 @@ use signal_hook::iterator::{Handle, Signals};
 
 use crate::api::{self, ApiArgs, Listeners, Server};
 use crate::control::{Instance, Reload};
+use crate::controller::portal::PortalArgs;
 use crate::controller::steward::Steward;
+use crate::controller::store::StoreArgs;
 use crate::controller::{Journal, ListenArgs, Office};
 use crate::events::EventArgs;
 use crate::load::Loader;
@@ -39,6 +41,10 @@ pub struct Args {
     events: EventArgs,
     #[command(flatten)]
     api: ApiArgs,
+    #[command(flatten)]
+    store: StoreArgs,
+    #[command(flatten)]
+    portal: PortalArgs,
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
@@ -49,8 +55,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
     paths::refuse_overwriting([&path].into_iter(), [("--events", args.events.path().filter(|&path| path != "-"))])?;
     let (unix, _socket_file) = instance.listen()?;
     let (switches, journal) = (args.openflow.bind()?, Journal::open(&args.events)?);
-    let steward = Steward::open(&name, file);
-    let listeners = Listeners { unix, tcp: args.api.listen(&instance.token_file()?)? };
+    let steward = Steward::open(&args.store, &name, &loader, file)?;
+    let tcp = args.api.listen(&steward.state_dir().token_file())?;
+    let listeners = Listeners { unix, tcp, annex: args.portal.listen(&steward)? };
     let office = Office::open(name, loader, steward, switches, journal)?;
     let server = serve(&office, listeners, reloads, &endings.handle());
     // `weir stop` closes the signals, and so ends the wait without one.
