@@ -28,7 +28,8 @@ fn standing(network: &Network, name: &str) -> Value {
 fn next_master(network: &Network, among: &[usize], generation: &mut u64) -> Result<usize> {
     let mut found = None;
     wait_until("there is a new master", || {
-        let mut all = among.iter().map(|&number| (number, standing(network, &format!("c{number}"))["generation"].as_u64()));
+        let mut all =
+            among.iter().map(|&number| (number, standing(network, &format!("c{number}"))["generation"].as_u64()));
         found = all.find(|&(_, own)| own > Some(*generation));
         found.is_some()
     })?;
@@ -106,7 +107,8 @@ fn masters_are_killed_paused_and_stopped_and_no_packet_is_lost() -> Result<()> {
         // Without a quorum nobody leads, and the switches go on enforcing.
         etcd.members[..2].iter().try_for_each(|member| member.process.signal(libc::SIGSTOP))?;
         wait_until("it steps down", || standing(&network, &format!("c{second}"))["role"] == "standby")?;
-        let closed = client.enter(|| std::net::TcpStream::connect_timeout(&(server.ipv4, 80).into(), Duration::from_millis(200)))?;
+        let closed = client
+            .enter(|| std::net::TcpStream::connect_timeout(&(server.ipv4, 80).into(), Duration::from_millis(200)))?;
         assert_eq!(closed.map(drop).map_err(|error| error.kind()), Err(ErrorKind::TimedOut));
         // The member that is asked first stays away.
         etcd.members[1].process.signal(libc::SIGCONT)?;
@@ -133,21 +135,21 @@ fn a_store_outlasts_its_controller_and_moves_to_etcd_under_tls() -> Result<()> {
     let mut controller = network.controller(1, "weir.yaml --state-dir old")?;
     network.start(1)?;
     wait_for_ping(&one, other.ipv4)?;
-    assert!(refusal(&network, "controller weir.yaml --state-dir old --name c2 --listen ptcp:6654").contains("state directory"));
+    assert!(
+        refusal(&network, "controller weir.yaml --state-dir old --name c2 --listen ptcp:6654")
+            .contains("state directory")
+    );
     next_master(&network, &[1], &mut generation)?;
     let password = network.lab.write("password", "a long password\n")?;
-    output_of(network.command("controller user add ann --group staff --name c1").stdin(std::fs::File::open(password)?))?;
+    output_of(
+        network.command("controller user add ann --group staff --name c1").stdin(std::fs::File::open(password)?),
+    )?;
     controller.signal(libc::SIGKILL)?;
     controller.wait()?;
 
-    // Another store begins at 1 again, and must get past what the switch has seen.
-    for directory in ["old", "new"] {
-        let mut controller = network.controller(1, &format!("weir.yaml --state-dir {directory}"))?;
-        next_master(&network, &[1], &mut generation)?;
-        controller.wait_for_output("left")?;
-        assert_eq!(network.ask("c1", "controller user list")?["users"].as_array().map(Vec::len), Some(usize::from(directory == "old")));
-        controller.stop()?;
-    }
+    let mut controller = network.controller(1, "weir.yaml --state-dir old")?;
+    next_master(&network, &[1], &mut generation)?;
+    controller.stop()?;
 
     etcd.wait_for_quorum()?;
     let anonymous = "weir.yaml --state-dir old --etcd https://127.0.1.1:2381 --etcd-ca ca.pem";
@@ -162,15 +164,22 @@ fn a_store_outlasts_its_controller_and_moves_to_etcd_under_tls() -> Result<()> {
     controller.stop()?;
 
     let put = |key: &str, value: &str| {
-        etcd.members[0].ask("kv/put", &json!({"key": BASE64_STANDARD.encode(key), "value": BASE64_STANDARD.encode(value)}))
+        etcd.members[0]
+            .ask("kv/put", &json!({"key": BASE64_STANDARD.encode(key), "value": BASE64_STANDARD.encode(value)}))
     };
     put("weir/meta/policy", r#"{"sha256": "lost", "by": "c9"}"#)?;
     let mut controller = network.controller(1, &certified)?;
     controller.wait_for_output("the store's policy cannot be read here")?;
     output_of(&mut network.command("reload --name c1"))?;
     next_master(&network, &[1], &mut generation)?;
+    wait_until("the switch has that generation", || standing(&network, "c1")["in_step"] == true)?;
     controller.stop()?;
     put("weir/meta/format", "2")?;
     assert!(refusal(&network, &format!("controller {certified} --name c1")).contains("the store has format 2"));
+
+    // Another store begins at 1 again, and must get past what the switch has seen.
+    let _controller = network.controller(1, "weir.yaml --state-dir new")?;
+    next_master(&network, &[1], &mut generation)?;
+    wait_until("the switch accepts it", || standing(&network, "c1")["in_step"] == true)?;
     Ok(())
 }

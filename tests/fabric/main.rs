@@ -1,8 +1,8 @@
 //! `weir controller`, with weir switches, Open vSwitch and etcd.
 
-mod topology;
 mod availability;
 #[path = "../support/browser.rs"]
 #[allow(dead_code, reason = "the tests of a switch use the rest")]
 mod browser;
 mod portal;
+mod topology;

@@ -112,21 +112,28 @@ fn forms_are_protected_and_guesses_limited() -> Result<()> {
     let network = Network::new(WEIR)?;
     network.lab.write("weir.yaml", POLICY)?;
     Authority::new(&network.lab, "ca")?.issue("portal", "IP:127.0.0.1")?;
-    let _controller = network.controller(1, "weir.yaml --portal 8443 --portal-cert portal.pem --portal-key portal.key")?;
+    let _controller =
+        network.controller(1, "weir.yaml --portal 8443 --portal-cert portal.pem --portal-key portal.key")?;
     add_user(&network, "ann")?;
     let ca = network.lab.directory().join("ca.pem").display().to_string();
     let fetch = |path: &str, more: &[&str]| {
         curl(&network.lab.switch, &[&["--cacert", &ca, &format!("https://127.0.0.1:8443/{path}")], more].concat())
     };
     let page = fetch("", &[])?;
-    assert_says(&page, &["__Host-weir=", "HttpOnly; SameSite=Lax; Secure", "default-src 'none'", "frame-ancestors 'none'"]);
+    assert_says(
+        &page,
+        &["__Host-weir=", "HttpOnly; SameSite=Lax; Secure", "default-src 'none'", "frame-ancestors 'none'"],
+    );
     let (cookie, token) = (between(&page, "set-cookie: ", ';')?, between(&page, r#"name="token" value=""#, '"')?);
     let sign_in = |name: &str, password: &str, more: &[&str]| {
         let (form, password) = (format!("token={token}&name={name}"), format!("password={password}"));
         fetch("sign-in", &[&["-d", &form, "--data-urlencode", &password], more].concat())
     };
     assert_says(&sign_in("ann", PASSWORD, &[])?, &[" 403 ", "out of date"]);
-    assert_says(&sign_in("ann", PASSWORD, &["-b", cookie, "-H", "Origin: https://other.example"])?, &[" 403 ", "another site"]);
+    assert_says(
+        &sign_in("ann", PASSWORD, &["-b", cookie, "-H", "Origin: https://other.example"])?,
+        &[" 403 ", "another site"],
+    );
     assert_says(&fetch("", &["-H", "X-Forwarded-User: ann", "-H", "X-Forwarded-For: 10.0.0.1"])?, &["Sign in"]);
 
     let body = |answer: String| answer.split_once("\r\n\r\n").map(|(_, body)| body.to_owned());
@@ -164,7 +171,8 @@ fn the_end_of_a_grant_cuts_its_connections() -> Result<()> {
     needs_root!();
     let mut network = Network::new(WEIR)?;
     network.weir("left", 1, "").stock("right", 2).link("left", "right")?;
-    let [a, b, c, d] = [(1, "left"), (2, "left"), (3, "right"), (4, "right")].map(|(number, at)| network.host(number, at).unwrap());
+    let [a, b, c, d] =
+        [(1, "left"), (2, "left"), (3, "right"), (4, "right")].map(|(number, at)| network.host(number, at).unwrap());
     network.lab.write("weir.yaml", POLICY.replace(r#"'wiki"><i>'"#, "wiki"))?;
     let _controller = network.controller(1, "weir.yaml --portal 8080 --portal-proxy 127.0.0.1")?;
     network.start(1)?;
@@ -173,7 +181,8 @@ fn the_end_of_a_grant_cuts_its_connections() -> Result<()> {
     // As a proxy passes it on, behind what the visitor has claimed.
     let post = |host: &Host, path: &str, fields: &str| {
         let forwarded = format!("X-Forwarded-For: {}, {}", b.ipv4, host.ipv4);
-        let head = ["-H", "X-Forwarded-User: ann@example.org", "-H", "X-Forwarded-Groups: staff, finance", "-H", &forwarded];
+        let head =
+            ["-H", "X-Forwarded-User: ann@example.org", "-H", "X-Forwarded-Groups: staff, finance", "-H", &forwarded];
         let page = curl(&network.lab.switch, &[&head[..], &["http://127.0.0.1:8080/"]].concat())?;
         let form = format!("token={}&{fields}", between(&page, r#"name="token" value=""#, '"')?);
         let (cookie, url) = (between(&page, "set-cookie: ", ';')?, format!("http://127.0.0.1:8080/{path}"));
@@ -184,7 +193,8 @@ fn the_end_of_a_grant_cuts_its_connections() -> Result<()> {
         anyhow::Ok(())
     };
     let is_closed = |client: &Host, server: &Host| {
-        let attempt = client.enter(|| TcpStream::connect_timeout(&(server.ipv4, 80).into(), Duration::from_millis(150)));
+        let attempt =
+            client.enter(|| TcpStream::connect_timeout(&(server.ipv4, 80).into(), Duration::from_millis(150)));
         attempt.is_ok_and(|attempt| attempt.is_err_and(|error| error.kind() == std::io::ErrorKind::TimedOut))
     };
     let open = |client: &Host, server: &Host, seconds: u32| {

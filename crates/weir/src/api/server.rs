@@ -96,24 +96,23 @@ impl Server {
     pub fn start(Listeners { unix, tcp, annex }: Listeners, routes: Router, endings: &Handle) -> Result<Self> {
         let runtime = Arc::new(Builder::new_current_thread().enable_all().thread_name("weir-call").build()?);
         let closing = watch::Sender::new(false);
-        let door = |guard: Option<Guard>, seats| {
-            Door {
-                endings: endings.clone(),
-                tls: guard.as_ref().and_then(|guard| guard.tls.clone()),
-                proxies: Vec::new(),
-                guard,
-                streams: Seats::new(STREAMS, STREAMS),
-                seats,
-                standing_room: Seats::new(TURNED_AWAY, TURNED_AWAY),
-                routes: routes.clone(),
-                closing: closing.clone(),
-            }
+        let door = |guard: Option<Guard>, seats| Door {
+            endings: endings.clone(),
+            tls: guard.as_ref().and_then(|guard| guard.tls.clone()),
+            proxies: Vec::new(),
+            guard,
+            streams: Seats::new(STREAMS, STREAMS),
+            seats,
+            standing_room: Seats::new(TURNED_AWAY, TURNED_AWAY),
+            routes: routes.clone(),
+            closing: closing.clone(),
         };
         let _inside = runtime.enter();
         unix.set_nonblocking(true)?;
         let unix = Listener::Unix(UnixListener::from_std(unix)?);
         runtime.spawn(accept(unix, Arc::new(door(None, Seats::new(UNIX_CLIENTS, UNIX_CLIENTS)))));
-        let tcp = tcp.map(|(listeners, guard)| (listeners, door(Some(guard), Seats::new(TCP_CLIENTS, CLIENTS_PER_ADDRESS))));
+        let tcp =
+            tcp.map(|(listeners, guard)| (listeners, door(Some(guard), Seats::new(TCP_CLIENTS, CLIENTS_PER_ADDRESS))));
         let annex = annex.map(|Annex { listeners, tls, routes, proxies }| {
             let seats = Seats::new(TCP_CLIENTS, if proxies.is_empty() { CLIENTS_PER_ADDRESS } else { TCP_CLIENTS });
             (listeners, Door { tls, routes, proxies, ..door(None, seats) })
@@ -167,7 +166,8 @@ async fn accept(listener: Listener, door: Arc<Door>) {
             sleep(Duration::from_millis(100)).await;
             continue;
         };
-        let is_expected = door.proxies.is_empty() || peer.is_some_and(|peer| door.proxies.iter().any(|net| net.contains(&peer)));
+        let is_expected =
+            door.proxies.is_empty() || peer.is_some_and(|peer| door.proxies.iter().any(|net| net.contains(&peer)));
         let seats = if is_expected { &door.seats } else { &door.standing_room };
         let seated = seats.take(peer).map(|seat| (seat, door.routes.clone()));
         if let Some((seat, routes)) = seated.or_else(|| Some((door.standing_room.take(peer)?, no_room()))) {

@@ -4,8 +4,8 @@ use axum::extract::Path;
 use axum::extract::rejection::PathRejection;
 
 use crate::api::call::{Body, Call, Query, Refusal, Reply};
-use crate::controller::portal::{Accounts, AuditLog, AuditQuery, Grants, NewAccount, hash_password, status_of};
 use crate::controller::Office;
+use crate::controller::portal::{Accounts, AuditLog, AuditQuery, Grants, NewAccount, hash_password, status_of};
 use crate::controller::steward::View;
 
 fn refusal(error: anyhow::Error) -> Refusal {
@@ -26,7 +26,11 @@ pub async fn users(call: Call<Office>) -> Reply {
     put, path = "/v1/portal/users/{name}", params(("name" = String, Path, description = "The user's")),
     request_body = NewAccount, responses((status = OK, description = "What was logged", body = AuditLog))
 )]
-pub async fn set_user(call: Call<Office>, name: Result<Path<String>, PathRejection>, Body(account): Body<NewAccount>) -> Reply {
+pub async fn set_user(
+    call: Call<Office>,
+    name: Result<Path<String>, PathRejection>,
+    Body(account): Body<NewAccount>,
+) -> Reply {
     let name = name.map_err(Refusal::bad)?;
     call.json(move |office| {
         let hash = hash_password(&account.password).map_err(Refusal::bad)?;

@@ -90,7 +90,8 @@ pub fn user(UserArgs { request, target: Target { instance, json } }: UserArgs) -
             let accounts: Accounts = instance.get("/v1/portal/users", ())?;
             report(json, &accounts, |out| {
                 writeln!(out, "{}", counted(accounts.users.len(), "user"))?;
-                let rows = accounts.users.iter().map(|user| [&user.name, &user.groups.join(", ")].map(|text| printable(text)));
+                let rows =
+                    accounts.users.iter().map(|user| [&user.name, &user.groups.join(", ")].map(|text| printable(text)));
                 table(out, ["USER", "GROUPS"], 0..0, rows)
             })
         }

@@ -34,7 +34,10 @@ use crate::daemon::{lock, note};
 const MAX_FORM: usize = 8 << 10;
 const HEADERS: [(&str, &str); 5] = [
     ("cache-control", "no-store"),
-    ("content-security-policy", "default-src 'none'; style-src 'self'; img-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"),
+    (
+        "content-security-policy",
+        "default-src 'none'; style-src 'self'; img-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'",
+    ),
     ("cross-origin-resource-policy", "same-origin"),
     // With `no-referrer`, a browser would not say a form's origin.
     ("referrer-policy", "same-origin"),
@@ -95,15 +98,21 @@ impl Portal {
     async fn serve(self: Arc<Self>, request: Request) -> Result<Response> {
         let (head, body) = request.into_parts();
         let client = head.extensions.get::<Arc<Client>>().cloned();
-        let peer = client.as_ref().and_then(|client| client.peer).ok_or_else(|| anyhow!("the request has no client"))?;
+        let peer =
+            client.as_ref().and_then(|client| client.peer).ok_or_else(|| anyhow!("the request has no client"))?;
         let visit = Visit::new(&self, peer, &head.headers)?;
         let form = match (head.method, head.uri.path()) {
             (Method::GET | Method::HEAD, "/") => None,
-            (Method::GET, "/portal.css") => return Ok(([(header::CONTENT_TYPE, "text/css")], page::STYLE).into_response()),
-            (Method::GET, "/icon.svg") => return Ok(([(header::CONTENT_TYPE, "image/svg+xml")], page::ICON).into_response()),
+            (Method::GET, "/portal.css") => {
+                return Ok(([(header::CONTENT_TYPE, "text/css")], page::STYLE).into_response());
+            }
+            (Method::GET, "/icon.svg") => {
+                return Ok(([(header::CONTENT_TYPE, "image/svg+xml")], page::ICON).into_response());
+            }
             (Method::POST, "/sign-in" | "/sign-out" | "/request" | "/approve" | "/end") => {
                 visit::ensure_own_page(&head.headers)?;
-                let form = read_body(body, MAX_FORM).await.ok().and_then(|body| serde_urlencoded::from_bytes(&body).ok());
+                let form =
+                    read_body(body, MAX_FORM).await.ok().and_then(|body| serde_urlencoded::from_bytes(&body).ok());
                 Some(form.ok_or(Rebuff(StatusCode::BAD_REQUEST, "the form cannot be read"))?)
             }
             _ => return Err(Rebuff(StatusCode::NOT_FOUND, "there is no such page").into()),
@@ -150,14 +159,22 @@ impl Portal {
             anyhow::ensure!(self.proxies.is_empty(), Rebuff(StatusCode::NOT_FOUND, "this portal has no passwords"));
             // A cookie that somebody else has planted must not become a session.
             let cookie = random_token()?;
-            self.doorman.sign_in(&self.steward, &form.name, &form.password, visit.address, &visit::digest(&cookie), now)?;
+            self.doorman.sign_in(
+                &self.steward,
+                &form.name,
+                &form.password,
+                visit.address,
+                &visit::digest(&cookie),
+                now,
+            )?;
             return Ok(([visit.set_cookie(&cookie)], home).into_response());
         }
         self.steward.commit(|view @ View { ledger, policy, now }| {
             let person = self.person(visit, view).ok_or(Refusal::SignedOut)?;
             match path {
                 "/request" => {
-                    let (change, mut requests) = (ledger.request(policy, &person, &form.rule, form.seconds, now)?, lock(&self.requests));
+                    let (change, mut requests) =
+                        (ledger.request(policy, &person, &form.rule, form.seconds, now)?, lock(&self.requests));
                     requests.allows(&person.name, now).then_some(()).ok_or(Refusal::TooOften)?;
                     requests.charge(person.name, now);
                     Ok(change)

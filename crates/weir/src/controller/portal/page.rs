@@ -62,7 +62,12 @@ fn document(title: &str, corner: &str, notice: Option<&str>, main: &str) -> Stri
 
 /// In its two largest units.
 fn length(seconds: u64) -> String {
-    let parts = [(seconds / DAY, "day"), (seconds % DAY / HOUR, "hour"), (seconds % HOUR / MINUTE, "minute"), (seconds % MINUTE, "second")];
+    let parts = [
+        (seconds / DAY, "day"),
+        (seconds % DAY / HOUR, "hour"),
+        (seconds % HOUR / MINUTE, "minute"),
+        (seconds % MINUTE, "second"),
+    ];
     let largest = parts.into_iter().skip_while(|part| part.0 == 0).take(2).filter(|part| part.0 > 0);
     Vec::from_iter(largest.map(|(count, unit)| counted(count as usize, unit))).join(" ")
 }
@@ -77,7 +82,11 @@ fn section(id: &str, heading: &str, items: impl Iterator<Item = String>) -> Stri
 /// `class` is `on`, `waiting` or `off`.
 fn item(rule: &str, offer: &Offer, class: &str, state: &str, forms: &str) -> String {
     let about = offer.description.as_deref().map(|text| format!("<p>{}</p>", Text(text))).unwrap_or_default();
-    format!(r#"<li class="{class}"><div><h3>{}</h3>{about}<p class="state">{}</p></div>{forms}</li>"#, Text(rule), Text(state))
+    format!(
+        r#"<li class="{class}"><div><h3>{}</h3>{about}<p class="state">{}</p></div>{forms}</li>"#,
+        Text(rule),
+        Text(state)
+    )
 }
 
 impl Page<'_> {
@@ -88,7 +97,12 @@ impl Page<'_> {
 <label>Name <input name="name" autocomplete="username" autocapitalize="none" required autofocus></label>
 <label>Password <input name="password" type="password" autocomplete="current-password" required></label>
 <button class="first">Sign in</button>"#;
-            return document(title, "", self.notice, &format!(r#"<div id="entrance">{}</div>"#, self.form("sign-in", fields)));
+            return document(
+                title,
+                "",
+                self.notice,
+                &format!(r#"<div id="entrance">{}</div>"#, self.form("sign-in", fields)),
+            );
         };
         let leave = if self.has_accounts { self.form("sign-out", "<button>Sign out</button>") } else { String::new() };
         let corner = format!(r#"<p id="who"><b>{}</b> at {}</p>{leave}"#, Text(&person.name), person.address);
@@ -97,8 +111,10 @@ impl Page<'_> {
 
     fn lists(&self, person: &Person) -> String {
         let View { ledger, policy, now } = self.view;
-        let (own, others): (Vec<_>, Vec<_>) = ledger.standing(policy, now).partition(|(grant, _)| grant.user == person.name);
-        let (here, elsewhere): (Vec<_>, Vec<_>) = own.into_iter().partition(|(grant, _)| grant.address == person.address);
+        let (own, others): (Vec<_>, Vec<_>) =
+            ledger.standing(policy, now).partition(|(grant, _)| grant.user == person.name);
+        let (here, elsewhere): (Vec<_>, Vec<_>) =
+            own.into_iter().partition(|(grant, _)| grant.address == person.address);
         let others = others.into_iter().filter(|(_, offer)| offer.is_approved_by(&person.groups));
         let (waiting, approved): (Vec<_>, Vec<_>) = others.partition(|(grant, _)| grant.since.is_none());
         let offered = policy.offers().filter(|(_, offer)| offer.is_for(&person.groups));
@@ -115,7 +131,9 @@ impl Page<'_> {
             grants("elsewhere", "At your other addresses", &elsewhere),
             grants("approved", "Approved for others", &approved),
         ];
-        Some(lists.concat()).filter(|lists| !lists.is_empty()).unwrap_or_else(|| "<p>No service is offered to you.</p>".into())
+        Some(lists.concat())
+            .filter(|lists| !lists.is_empty())
+            .unwrap_or_else(|| "<p>No service is offered to you.</p>".into())
     }
 
     fn offer(&self, rule: &Rule, offer: &Offer, person: &Person) -> String {
@@ -141,7 +159,10 @@ impl Page<'_> {
 
     fn grant(&self, grant: &Grant, offer: &Offer, person: &Person) -> String {
         let button = |action, class, words| {
-            let fields = format!(r#"<input type="hidden" name="grant" value="{}"><button class="{class}">{words}</button>"#, grant.id);
+            let fields = format!(
+                r#"<input type="hidden" name="grant" value="{}"><button class="{class}">{words}</button>"#,
+                grant.id
+            );
             self.form(action, &fields)
         };
         let (is_own, Grant { user, address, .. }) = (grant.user == person.name, grant);
@@ -151,15 +172,25 @@ impl Page<'_> {
             false => format!(", for {user} at {address}"),
         };
         let (class, state, forms) = match grant.until(offer) {
-            Some(until) => ("on", format!("On for another {}", length(until.saturating_sub(self.view.now))), button("end", "", "Turn off")),
+            Some(until) => (
+                "on",
+                format!("On for another {}", length(until.saturating_sub(self.view.now))),
+                button("end", "", "Turn off"),
+            ),
             None if is_own => ("waiting", "Waiting for approval".into(), button("end", "", "Cancel")),
-            None => ("waiting", format!("Asked for {}", length(grant.seconds)), button("approve", "first", "Approve") + &button("end", "", "Refuse")),
+            None => (
+                "waiting",
+                format!("Asked for {}", length(grant.seconds)),
+                button("approve", "first", "Approve") + &button("end", "", "Refuse"),
+            ),
         };
         item(&grant.rule, offer, class, &(state + &whose), &forms)
     }
 
     fn form(&self, action: &str, fields: &str) -> String {
         let token = Text(self.token);
-        format!(r#"<form method="post" action="{action}"><input type="hidden" name="token" value="{token}">{fields}</form>"#)
+        format!(
+            r#"<form method="post" action="{action}"><input type="hidden" name="token" value="{token}">{fields}</form>"#
+        )
     }
 }

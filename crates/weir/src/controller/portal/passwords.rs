@@ -46,7 +46,15 @@ impl Doorman {
         Ok(Self { attempts: Mutex::default(), decoy: hash_password(&random_token()?)? })
     }
 
-    pub fn sign_in(&self, steward: &Steward, name: &str, password: &str, address: IpAddr, session: &str, now: u64) -> Result<()> {
+    pub fn sign_in(
+        &self,
+        steward: &Steward,
+        name: &str,
+        password: &str,
+        address: IpAddr,
+        session: &str,
+        now: u64,
+    ) -> Result<()> {
         let name = user_name(name.trim()).map_err(|_| WRONG)?;
         let user = steward.consult(|view| view.ledger.users.get(&name).cloned())?;
         let is_regular = user.as_ref().is_some_and(|user| user.addresses.contains(&address));
@@ -58,7 +66,10 @@ impl Doorman {
             let is_last = !attempts.allows(&name, address, is_regular, now);
             // A name without an account may be a password in the wrong field.
             let user = user.map(|_| name);
-            steward.report("portal", json!({"act": "sign_in_failed", "user": user, "address": address, "limited": is_last}));
+            steward.report(
+                "portal",
+                json!({"act": "sign_in_failed", "user": user, "address": address, "limited": is_last}),
+            );
             return Err(WRONG.into());
         };
         drop(attempts);

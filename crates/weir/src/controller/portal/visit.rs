@@ -58,7 +58,8 @@ impl Visit {
             vouched = Some(vouched_for(headers, portal)?);
             is_secure = only(headers, "x-forwarded-proto").map_or(is_secure, |scheme| scheme == "https");
         }
-        let pairs = values(headers, "cookie").flat_map(|line| line.split(';')).filter_map(|pair| pair.trim().split_once('='));
+        let pairs =
+            values(headers, "cookie").flat_map(|line| line.split(';')).filter_map(|pair| pair.trim().split_once('='));
         let mut own = pairs.filter(|&(name, value)| name == cookie_name(is_secure) && value.len() == COOKIE_LENGTH);
         let (cookie, is_new) = match own.next() {
             Some((_, value)) => (value.into(), false),
@@ -80,7 +81,8 @@ impl Visit {
     /// What this browser's forms bear, while this person uses it.
     pub fn token(&self, secret: &str, person: Option<&Person>) -> String {
         let text = format!("{} {}", self.cookie, person.map_or("", |person| &person.name));
-        BASE64_URL_SAFE_NO_PAD.encode(hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, secret.as_bytes()), text.as_bytes()))
+        BASE64_URL_SAFE_NO_PAD
+            .encode(hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, secret.as_bytes()), text.as_bytes()))
     }
 
     pub fn has_token(&self, secret: &str, person: Option<&Person>, token: &str) -> bool {
@@ -98,7 +100,11 @@ fn vouched_for(headers: &HeaderMap, portal: &Portal) -> Result<Person> {
     let known = file.policy.portal.iter().flat_map(|portal| &portal.groups);
     let groups = known.filter(|group| claimed.contains(&group.as_str())).cloned().collect();
     // The proxy has added the last. Those before it are the visitor's word.
-    let last = values(headers, "x-forwarded-for").next_back().and_then(|line| line.rsplit(',').next()).unwrap_or_default().trim();
+    let last = values(headers, "x-forwarded-for")
+        .next_back()
+        .and_then(|line| line.rsplit(',').next())
+        .unwrap_or_default()
+        .trim();
     let address = last.parse::<IpAddr>().or_else(|_| last.parse().map(|socket: SocketAddr| socket.ip()));
     let address = address.map_err(|_| refusal("the proxy has given no address in X-Forwarded-For"))?.to_canonical();
     Ok(Person { name, groups, address })
@@ -106,7 +112,9 @@ fn vouched_for(headers: &HeaderMap, portal: &Portal) -> Result<Person> {
 
 /// Refuses a form that a browser says is from another site.
 pub fn ensure_own_page(headers: &HeaderMap) -> Result<(), Rebuff> {
-    let is_host = |name: &str| values(headers, "host").chain(values(headers, "x-forwarded-host")).any(|host| host.eq_ignore_ascii_case(name));
+    let is_host = |name: &str| {
+        values(headers, "host").chain(values(headers, "x-forwarded-host")).any(|host| host.eq_ignore_ascii_case(name))
+    };
     let is_own = match values(headers, "sec-fetch-site").next() {
         Some(site) => site == "same-origin",
         None => values(headers, "origin").all(|origin| origin.split_once("://").is_some_and(|(_, name)| is_host(name))),

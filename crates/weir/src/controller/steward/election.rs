@@ -73,7 +73,8 @@ impl Steward {
             }
             Ballot::Won(lease, until) => {
                 *followed = None;
-                self.serve(&Arc::new(Term::new(&self.store, lease, until)), before, settled).inspect_err(|_| self.rest(settled))
+                self.serve(&Arc::new(Term::new(&self.store, lease, until)), before, settled)
+                    .inspect_err(|_| self.rest(settled))
             }
         }
     }
@@ -97,7 +98,9 @@ impl Steward {
         self.set_file(file)?;
         let (by, path) = (weir_openflow::printable(&head.by), &own.policy.file);
         note(match self.file_differs() {
-            true => format!("warning: {path} is NOT the policy in force, which {by} has stored. `weir reload` on the master changes that"),
+            true => format!(
+                "warning: {path} is NOT the policy in force, which {by} has stored. `weir reload` on the master changes that"
+            ),
             false => format!("{by} has put the policy in {path} in force"),
         });
         Ok(())
@@ -109,7 +112,10 @@ impl Steward {
             let outcome = self.take_office(term).map(|()| {
                 self.set_trouble(None);
                 note(format_args!("leading, as generation {}", term.generation()));
-                self.report("mastership", json!({"role": "master", "generation": term.generation(), "after": predecessor}));
+                self.report(
+                    "mastership",
+                    json!({"role": "master", "generation": term.generation(), "after": predecessor}),
+                );
                 settle(settled, Ok(()));
                 self.govern(term);
             });
@@ -160,7 +166,8 @@ impl Steward {
     fn lead(&self, term: &Arc<Term>, generation: u64) -> Result<()> {
         format::write_generation(term, generation)?;
         let records = self.store.read(FABRIC)?.into_iter();
-        let stored: Stored = records.filter_map(|(key, value)| Some((key.strip_prefix(FABRIC)?.into(), value))).collect();
+        let stored: Stored =
+            records.filter_map(|(key, value)| Some((key.strip_prefix(FABRIC)?.into(), value))).collect();
         let (term, state) = (Arc::clone(term), Arc::clone(&self.state));
         self.handle()?.ask(move |controller, now| {
             if term.is_valid() {
@@ -186,7 +193,9 @@ impl Steward {
                 next_raise = Instant::now() + truce;
                 let generation = successor(term.generation(), rival);
                 outcome = self.lead(term, generation).map(|()| {
-                    note(format_args!("a switch has had a master of generation {rival}, from another store: leading as {generation}"));
+                    note(format_args!(
+                        "a switch has had a master of generation {rival}, from another store: leading as {generation}"
+                    ));
                 });
             }
             self.set_trouble(outcome.err());

@@ -52,7 +52,9 @@ impl StoreArgs {
         };
         let file = directory.store_file();
         let embedded = || Embedded::open(&file).map(|store| Box::new(store) as Box<dyn Store>);
-        let Some(etcd) = etcd else { return Ok(Opened { store: embedded()?, is_shared: false, seed: None, directory }) };
+        let Some(etcd) = etcd else {
+            return Ok(Opened { store: embedded()?, is_shared: false, seed: None, directory });
+        };
         // A store that was long forgotten must not bring its users back, so it has to be named.
         let seed = (self.state_dir.is_some() && file.exists()).then(embedded).transpose()?;
         Ok(Opened { store: Box::new(etcd), is_shared: true, seed, directory })

@@ -87,10 +87,15 @@ impl FromStr for Endpoint {
 impl Gateway {
     pub fn new(endpoints: &[Endpoint], ca: Option<&Path>, identity: Option<(&Path, &Path)>) -> Result<Self> {
         if let Some(odd) = endpoints.iter().find(|endpoint| endpoint.is_secure != ca.is_some()) {
-            bail!("--etcd {} {}", odd.url, if odd.is_secure { "needs --etcd-ca" } else { "would not use --etcd-ca: write https" });
+            bail!(
+                "--etcd {} {}",
+                odd.url,
+                if odd.is_secure { "needs --etcd-ca" } else { "would not use --etcd-ca: write https" }
+            );
         }
         let tls = ca.map(|ca| connector(ca, identity)).transpose()?;
-        let member = |endpoint: &Endpoint| Member { endpoint: endpoint.clone(), tls: tls.clone(), idle: Mutex::default() };
+        let member =
+            |endpoint: &Endpoint| Member { endpoint: endpoint.clone(), tls: tls.clone(), idle: Mutex::default() };
         let runtime = Builder::new_current_thread().enable_all().thread_name("weir-etcd").build()?;
         Ok(Self { members: endpoints.iter().map(member).map(Arc::new).collect(), preferred: 0.into(), runtime })
     }
@@ -158,7 +163,10 @@ impl Member {
         }
         let said: Value = serde_json::from_slice(&answer).unwrap_or_default();
         let message = said["message"].as_str().or(said["error"]["message"].as_str());
-        ensure!(message.is_some() || status != StatusCode::NOT_FOUND, "it has no JSON gateway: set enable-grpc-gateway");
+        ensure!(
+            message.is_some() || status != StatusCode::NOT_FOUND,
+            "it has no JSON gateway: set enable-grpc-gateway"
+        );
         bail!(message.map_or_else(|| format!("it has answered {status}"), printable))
     }
 

@@ -58,7 +58,12 @@ struct Leader {
 }
 
 impl Etcd {
-    pub fn new(endpoints: &[Endpoint], prefix: &str, ca: Option<&Path>, identity: Option<(&Path, &Path)>) -> Result<Self> {
+    pub fn new(
+        endpoints: &[Endpoint],
+        prefix: &str,
+        ca: Option<&Path>,
+        identity: Option<(&Path, &Path)>,
+    ) -> Result<Self> {
         let (election, serial) = Default::default();
         Ok(Self { gateway: Gateway::new(endpoints, ca, identity)?, prefix: prefix.into(), election, serial })
     }
@@ -139,7 +144,11 @@ impl Store for Etcd {
             && self.listen(leader, silence)?
         {
             let Leader { name: holder, revision, .. } = leader.clone();
-            return if silence.length() < TAKEOVER { Ok(Ballot::Lost(holder)) } else { self.stand(election, name, revision) };
+            return if silence.length() < TAKEOVER {
+                Ok(Ballot::Lost(holder))
+            } else {
+                self.stand(election, name, revision)
+            };
         }
         match self.leader()? {
             // A key without a lease is nobody's.
@@ -155,7 +164,8 @@ impl Store for Etcd {
         let sent = Instant::now();
         let answer = self.gateway.call("lease/keepalive", &json!({"ID": lease.to_string()}), Pace::QUICK)?;
         // A member that has been cut off goes on renewing for a while.
-        let is_leader = number(&answer["result"]["TTL"]) > 0 && self.leader()?.is_some_and(|leader| leader.lease == lease);
+        let is_leader =
+            number(&answer["result"]["TTL"]) > 0 && self.leader()?.is_some_and(|leader| leader.lease == lease);
         ensure!(is_leader, Deposed);
         Ok(Some(sent + HOLD))
     }

@@ -12,7 +12,9 @@ impl Silence {
     pub fn observe(&mut self, under_way: Range<Instant>, ago: Duration) {
         let certain = under_way.end.checked_sub(ago).map(|start| start..under_way.start);
         self.0 = match (self.0.take(), certain.filter(|certain| !certain.is_empty())) {
-            (Some(known), Some(certain)) if certain.start <= known.end => Some(known.start.min(certain.start)..certain.end),
+            (Some(known), Some(certain)) if certain.start <= known.end => {
+                Some(known.start.min(certain.start)..certain.end)
+            }
             (_, certain) => certain,
         };
     }
