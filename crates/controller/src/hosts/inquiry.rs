@@ -4,6 +4,7 @@
 //! ignores questions stays too, as long as it sends anything. The second reading also shows that the switch has sent the
 //! questions: a slow switch delays the result, and does not change it.
 
+use std::collections::BTreeSet;
 use std::net::IpAddr;
 
 use weir_engine::{SECOND, port};
@@ -13,6 +14,7 @@ use weir_wire::build::Mac;
 use weir_wire::discovery;
 use weir_wire::numbers::ether;
 
+use super::register::Resident;
 use crate::plain::{self, OWN_MAC, eth_src, in_port};
 use crate::tables::SOURCES;
 use crate::{Context, Jack, Order, Wait};
@@ -56,16 +58,14 @@ pub enum Finding {
 }
 
 impl Inquiry {
-    pub fn begin(claim: Claim, mac: Mac, tag: Option<u16>, own: &[IpAddr], context: &mut Context) -> Option<Self> {
-        let host = context.fabric.hosts.get(&mac)?;
-        let mut addresses = host.addresses.clone();
-        addresses.extend(own.iter().copied().chain([discovery::link_local(mac).into()]));
-        let questions = addresses.into_iter().map(|address| question(mac, tag, address)).collect();
+    pub fn begin(claim: Claim, host: &Resident, context: &mut Context) -> Self {
+        let addresses: BTreeSet<_> = host.addresses().chain([discovery::link_local(host.mac).into()]).collect();
+        let questions = addresses.into_iter().map(|address| question(host.mac, host.tag, address)).collect();
         let (stage, deadline) = (Stage::Counting, context.now + TIME_LIMIT);
-        let inquiry = Self { claim, mac, at: host.at, questions, attempts: 1, stage, deadline };
+        let inquiry = Self { claim, mac: host.mac, at: host.at, questions, attempts: 1, stage, deadline };
         // The host may be so new that it has no flow yet.
         context.orders.push(Order::SendAfter(Wait::Programs, inquiry.at.switch, inquiry.count().into()));
-        Some(inquiry)
+        inquiry
     }
 
     fn count(&self) -> Request {

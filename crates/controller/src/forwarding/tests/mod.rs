@@ -90,7 +90,7 @@ fn assert_survives_each_failure(model: &Model) {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig::with_cases(ProptestConfig::default().cases / 8))]
+    #![proptest_config(ProptestConfig::with_cases(32))]
 
     #[test]
     fn any_one_failure_is_survived_without_a_controller((count, links) in graphs(9)) {
