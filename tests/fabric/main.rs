@@ -6,3 +6,4 @@ mod availability;
 mod browser;
 mod portal;
 mod topology;
+mod control;

@@ -1,6 +1,7 @@
 //! The benchmarks, by name.
 
 mod chain;
+mod consensus;
 mod dpi;
 mod kernel;
 mod live;
@@ -62,6 +63,8 @@ pub enum Benchmark {
     Queues,
     /// Planned service chains against their sequential forms
     Chain,
+    /// Five members of etcd after links have failed, with and without the control routes
+    Consensus,
 }
 
 impl Benchmark {
@@ -85,6 +88,7 @@ impl Benchmark {
             Self::Kernel => kernel::run(rig, FIREWALL_RULES),
             Self::Queues => queues::run(rig),
             Self::Chain => chain::run(rig),
+            Self::Consensus => consensus::run(rig),
         }
     }
 }

@@ -10,6 +10,7 @@ mod complaints;
 mod controller;
 pub mod discovery;
 pub mod engines;
+pub mod control;
 mod fabric;
 pub mod forwarding;
 pub mod hosts;

@@ -26,6 +26,8 @@ pub enum Note {
     ToEngine(crate::engines::ToEngine),
     Setup(crate::judge::Setup),
     Equipment(crate::judge::Equipment),
+    /// The switch's control routes. None ends them.
+    Control(Option<crate::control::Plan>),
     /// From a later version, or unreadable. It is ignored.
     Unknown,
 }

@@ -12,6 +12,7 @@ pub fn all() -> Vec<Box<dyn Part>> {
         // Forwarding.
         Box::new(crate::forwarding::Forwarding::default()),
         // Control routes.
+        Box::new(crate::control::Control::default()),
         // The tables of weir switches.
         Box::new(crate::judge::Judge::default()),
         // Engines.

@@ -14,6 +14,7 @@
 //! ```
 
 mod authority;
+mod consensus;
 pub mod controller;
 mod disk;
 mod etcd;
@@ -32,6 +33,7 @@ mod weir;
 use std::time::{Duration, Instant};
 
 pub use authority::Authority;
+pub use consensus::Consensus;
 pub use disk::SmallDisk;
 pub use etcd::{Etcd, EtcdMember};
 pub use namespace::{Namespace, is_root};

@@ -130,7 +130,12 @@ impl Network {
 
     /// `weir` with these arguments, split at white space, in the lab's directory. `--name` chooses a switch or a controller.
     pub fn command(&self, arguments: &str) -> Command {
-        crate::weir::command(&self.lab.switch, &self.binary, self.lab.directory(), arguments)
+        self.command_in(&self.lab.switch, arguments)
+    }
+
+    /// The same on a host.
+    pub fn command_in(&self, namespace: &crate::Namespace, arguments: &str) -> Command {
+        crate::weir::command(namespace, &self.binary, self.lab.directory(), arguments)
     }
 
     /// The JSON answer of a switch or a controller to a command such as `status`.

@@ -11,6 +11,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 use serde::{Deserialize, Serialize};
+use weir_controller::control::Plan;
+use weir_controller::note::MAX_NOTE_BYTES;
 use weir_engine::{MAX_CONNECTIONS, Record};
 use weir_facts::Identity;
 
@@ -32,6 +34,8 @@ const CONNECTIONS: Format = Format {
 };
 const IDENTITIES: Format = Format { name: "identities", magic: b"weir identities\n", version: 1, max_bytes: 512 << 20 };
 const HOSTS: Format = Format { name: "hosts", magic: b"weir hosts\n\0\0\0\0\0", version: 1, max_bytes: 128 << 20 };
+const CONTROL_ROUTES: Format =
+    Format { name: "control-routes", magic: b"weir ctl routes\n", version: 1, max_bytes: MAX_NOTE_BYTES as u64 + 24 };
 /// The ports passed everything after the file was written.
 const FAILED_OPEN: u32 = 1;
 const DAMAGED: &str = "it is damaged";
@@ -138,6 +142,15 @@ impl StateDir {
 
     pub fn save_hosts(&self, saved: &SavedHosts) -> Result<()> {
         self.save(&HOSTS, [serde_json::to_vec(saved)?].into_iter())
+    }
+
+    pub fn load_control_routes(&self) -> Result<Option<Plan>> {
+        self.load(&CONTROL_ROUTES, |body| serde_json::from_slice(body).ok())
+    }
+
+    /// They are saved whenever they change, and so outlast a crash too.
+    pub fn save_control_routes(&self, plan: Option<&Plan>) -> Result<()> {
+        self.save(&CONTROL_ROUTES, [serde_json::to_vec(&plan)?].into_iter())
     }
 
     pub fn forget_last_run(&self) -> Result<()> {

@@ -10,6 +10,7 @@
 
 use std::collections::BTreeMap;
 
+use serde::{Deserialize, Serialize};
 use weir_openflow::flow::{Oxm, WireAction};
 use weir_openflow::message::FlowMod;
 use weir_wire::numbers::ether;
@@ -28,8 +29,8 @@ type Way = usize;
 const UP: Way = 0;
 const DOWN: Way = 1;
 
-/// What one switch does with frames for another.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+/// What one switch does with frames for another. It is part of a stored [control plan](crate::control::Plan).
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Route {
     port: u32,
     spare: Option<u32>,
@@ -127,6 +128,11 @@ impl<'a> Plan<'a> {
 }
 
 impl Route {
+    /// The shortest way alone.
+    pub fn without_spares(&self) -> Self {
+        Self { port: self.port, ..Self::default() }
+    }
+
     /// For frames with `matches`, at `priority` and the three above it. The table needs [`strays`] too.
     pub fn write(&self, table: u8, priority: u16, matches: &[Oxm], groups: &mut Groups, flows: &mut Vec<FlowMod>) {
         flows.push(flow(table, priority, matches, [apply([self.action(None, groups)])]));

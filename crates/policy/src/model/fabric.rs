@@ -16,6 +16,7 @@ pub struct Fabric {
     pub place: Place,
     /// The switches, and then the engines.
     pub members: Vec<Member>,
+    pub control: Option<super::Control>,
 }
 
 #[derive(Clone, Debug, Default)]

@@ -2,6 +2,7 @@
 
 mod chains;
 mod condition;
+mod control;
 mod expectation;
 mod fabric;
 mod port;
@@ -17,6 +18,7 @@ use weir_engine::Origin;
 
 pub use chains::{MAX_CHAINS, MAX_FUNCTIONS, MAX_INSTANCES, MAX_SERVERS};
 pub use condition::{Axis, Condition, MINUTES_IN_WEEK, Test};
+pub use control::{Control, ControlMember, MAX_CONTROL_ADDRESSES, MAX_CONTROL_MEMBERS};
 pub use expectation::Expectation;
 pub use fabric::{EngineMode, Fabric, MAX_MIRRORS, MAX_SWITCHES, Member};
 pub use port::{Host, Link, Port, PortId};

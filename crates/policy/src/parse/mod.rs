@@ -179,6 +179,7 @@ impl<'a> Reader<'a> {
         self.section(file, "fabric", Self::fabric);
         self.refuse_sections(file);
         self.section(file, "ports", Self::port_entries);
+        self.section(file, "fabric", Self::control);
         self.section(file, "wire", Self::wires);
         self.section(file, "groups", Self::declare_groups);
         self.section(file, "services", Self::declare_services);

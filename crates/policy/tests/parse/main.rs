@@ -2,6 +2,7 @@
 
 mod chains;
 mod fabric;
+mod control;
 mod host;
 mod limits;
 mod meaning;

@@ -4,6 +4,7 @@ use std::io::{self, Write};
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
+use weir_controller::control::Warden;
 use weir_openflow::printable;
 
 #[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum, Serialize, Deserialize, ToSchema)]
@@ -33,6 +34,45 @@ pub struct OpenFlowStatus {
     pub lost: u64,
     /// How often a limit of `learn` has kept a packet from changing the tables.
     pub unlearned: u64,
+    /// Only in a fabric whose policy has `control`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub control_routes: Option<ControlRoutes>,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct ControlRoutes {
+    /// Towards each weir switch that has members.
+    pub routes: Vec<ControlRoute>,
+    /// How many it knows, whether they work or not.
+    pub trunks: usize,
+    /// The trunks to weir switches that are not heard.
+    pub silent: Vec<u32>,
+    /// Messages that could not be read, or came from another switch than the trunk's.
+    pub ignored: u64,
+    /// Flows and groups for which the tables had no room.
+    pub refused: u64,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct ControlRoute {
+    /// A datapath id, in hexadecimal.
+    pub to: String,
+    /// Null while no path over weir switches is known.
+    pub hops: Option<u16>,
+    /// The active trunks, in the order of their use.
+    pub ports: Vec<u32>,
+}
+
+impl From<&Warden> for ControlRoutes {
+    fn from(warden: &Warden) -> Self {
+        let routes = warden.router().preorders().iter().map(|(to, preorder)| ControlRoute {
+            to: format!("{to:016x}"),
+            hops: preorder.position.map(|position| position.rank),
+            ports: preorder.ways.clone(),
+        });
+        let (silent, &Warden { ignored, refused, .. }) = (warden.router().silent_ports().collect(), warden);
+        Self { routes: routes.collect(), trunks: warden.plan().trunks.len(), silent, ignored, refused }
+    }
 }
 
 #[derive(Serialize, Deserialize, ToSchema)]
@@ -61,6 +101,11 @@ impl OpenFlowStatus {
                 (None, None) => "connecting".into(),
             };
             writeln!(out, "{kind:12} {}: {state}", peer.target)?;
+        }
+        if let Some(ControlRoutes { routes, silent, .. }) = &self.control_routes {
+            let active = routes.iter().filter(|route| route.hops.is_some()).count();
+            let silent = String::from_iter(silent.iter().map(|port| format!("; port {port} is silent")));
+            writeln!(out, "control      {active} of {} routes are active{silent}", routes.len())?;
         }
         Ok(())
     }

@@ -12,6 +12,7 @@ use mio::unix::SourceFd;
 use mio::{Events, Interest, Poll, Token};
 use socket2::Socket;
 use tokio_rustls::rustls::{self, ServerConnection};
+use weir_controller::control::{self, Warden};
 use weir_datapath::Vigil;
 use weir_engine::{Entries, NEVER, Pipeline, Upcall};
 use weir_openflow::agent::Agent;
@@ -41,6 +42,8 @@ pub struct Keeper {
     dpid: u64,
     sets: Sets,
     standalone: Option<Standalone>,
+    /// Of a fabric's control routes.
+    warden: Option<Warden>,
     dialers: Vec<Dialer>,
     /// Their tokens are their positions.
     listeners: Vec<Listener>,
@@ -65,6 +68,7 @@ impl Keeper {
             dpid,
             sets,
             standalone,
+            warden: None,
             dialers,
             listeners,
             connections,
@@ -88,6 +92,7 @@ impl Keeper {
                 connection.listen(&mut scratch, &mut self.agent, &mut self.device, now);
             }
             self.keep_time(now);
+            self.warden.iter_mut().for_each(|warden| warden.turn(&mut self.agent, &mut self.device, now));
             self.agent.flush(now, &mut self.device);
             self.speak(now);
             self.mailbox.has_master.store(self.agent.has_master(), Relaxed);
@@ -101,6 +106,7 @@ impl Keeper {
             || vigil.polls(self.now(), || self.now());
         let deadlines = self.connections.values().map(|connection| connection.deadline);
         let deadlines = deadlines.chain(self.dialers.iter().map(|dialer| dialer.deadline));
+        let deadlines = deadlines.chain(self.warden.as_ref().map(Warden::next_deadline));
         let deadline =
             deadlines.chain(self.standalone.as_ref().map(|it| it.deadline)).fold(self.agent.next_deadline(), u64::min);
         let deadline = Some(if is_busy { 0 } else { deadline }).filter(|&deadline| deadline != NEVER);
@@ -225,8 +231,17 @@ impl Keeper {
         })
     }
 
+    pub fn set_control_routes(&mut self, plan: Option<control::Plan>) {
+        let (now, agent, device) = (self.now(), &mut self.agent, &mut self.device);
+        match plan {
+            Some(plan) => self.warden.get_or_insert_with(|| Warden::new(agent, now)).follow(plan, agent, device, now),
+            None => self.warden.take().into_iter().for_each(|warden| warden.leave(agent, device, now)),
+        }
+    }
+
     /// Before the ports go, which a controller would take for a fault of the network.
     pub fn close(&mut self) {
+        self.set_control_routes(None);
         for peer in std::mem::take(&mut self.connections).into_values().filter_map(|connection| connection.peer) {
             self.agent.disconnect(peer, &mut self.device);
         }
@@ -272,6 +287,7 @@ impl Keeper {
             visitors: visitors.map(|one| describe(one.address.clone(), Some(one), None)).collect(),
             lost: self.mailbox.lost.load(Relaxed),
             unlearned,
+            control_routes: self.warden.as_ref().map(Into::into),
         }
     }
 

@@ -74,6 +74,10 @@ impl OpenFlow {
         self.ask(Keeper::close);
     }
 
+    pub fn set_control_routes(&self, plan: Option<weir_controller::control::Plan>) {
+        self.ask(|keeper| keeper.set_control_routes(plan));
+    }
+
     pub fn status(&self) -> OpenFlowStatus {
         self.ask(|keeper| keeper.status())
     }

@@ -1,5 +1,6 @@
 //! `fabric`.
 
+mod control;
 mod members;
 mod mirrors;
 mod refusals;
@@ -10,7 +11,7 @@ use super::{Node, Reader};
 use crate::Fabric;
 pub(super) use mirrors::ensure_mirrored;
 
-pub const KEYS: &[&str] = &["switches", "engines"];
+pub const KEYS: &[&str] = &["switches", "engines", "control"];
 
 impl<'a> Reader<'a> {
     /// It comes before `ports`, which name the switches.

@@ -7,6 +7,7 @@ mod engine;
 mod setup;
 mod shared;
 mod witness;
+mod control;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -19,6 +20,9 @@ use crate::openflow::Tidings;
 const TICK: Duration = Duration::from_nanos(weir_controller::TICK);
 
 trait Handler {
+    /// Once the switch has its ports.
+    fn start(&mut self, _daemon: &Arc<Daemon>) {}
+
     /// Every handler hears every note.
     fn hear(&mut self, _note: &Note, _daemon: &Arc<Daemon>) {}
 
@@ -36,6 +40,7 @@ fn handlers() -> Vec<Box<dyn Handler>> {
         Box::new(setup::Outfitter::default()),
         Box::new(shared::Shared::default()),
         Box::new(engine::Engine::default()),
+        Box::new(control::ControlRoutes::default()),
     ];
     all.into()
 }
@@ -44,6 +49,7 @@ impl Daemon {
     /// It never returns. A switch that is in no fabric sleeps here.
     pub fn serve_fabric(self: &Arc<Self>) {
         let (mut handlers, mut next_tick) = (handlers(), None::<Instant>);
+        handlers.iter_mut().for_each(|handler| handler.start(self));
         loop {
             let tidings = self.openflow.mailbox.inbox.take(next_tick);
             for handler in &mut handlers {

@@ -1,0 +1,6 @@
+mod edges;
+mod failures;
+mod messages;
+mod model;
+mod rig;
+mod routes;
