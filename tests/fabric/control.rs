@@ -42,7 +42,10 @@ fn etcd_keeps_its_leader_through_both_of_zhangs_scenarios_with_no_controller() -
     lab.network.weirs.remove(&name);
     wait_until("its silence is noticed", || {
         let status = lab.network.ask(&format!("s{}", order[3]), "status");
-        status.is_ok_and(|status| status["openflow"]["control_routes"]["routes"][order[0]] == json!({"to": format!("{:016x}", order[0] + 1), "hops": null, "ports": []}))
+        status.is_ok_and(|status| {
+            status["openflow"]["control_routes"]["routes"][order[0]]
+                == json!({"to": format!("{:016x}", order[0] + 1), "hops": null, "ports": []})
+        })
     })?;
     lab.network.restart(&name)?;
     wait_for_ping(&lab.hosts[order[3]], lab.hosts[order[0]].ipv4)?;
@@ -96,7 +99,8 @@ fn clients_follow_the_master_and_members_outlast_a_link_among_stock_switches() -
     needs_root!();
     let mut network = Network::new(BINARY)?;
     network.weir("w", 1, "").stock("s", 2).stock("t", 3).link("w", "s")?.link("s", "t")?.link("t", "w")?;
-    let (members, clients) = ([network.host(1, "w")?, network.host(2, "s")?], [network.host(3, "w")?, network.host(4, "t")?]);
+    let (members, clients) =
+        ([network.host(1, "w")?, network.host(2, "s")?], [network.host(3, "w")?, network.host(4, "t")?]);
     let listen = |member: &Host| {
         member.run(&format!("ip address add {}/32 dev eth0", LEADER[0]))?;
         member.run(&format!("ip address add {}/128 dev eth0 nodad preferred_lft 0", LEADER[1]))?;
@@ -129,7 +133,10 @@ fn clients_follow_the_master_and_members_outlast_a_link_among_stock_switches() -
 
     wait_until("the ring is closed", || {
         network.ask("w", "status").is_ok_and(|status| status["openflow"]["control_routes"]["trunks"] == 2)
-            && network.ovs().and_then(|ovs| ovs.ofctl("-O OpenFlow13 dump-groups s")).is_ok_and(|groups| groups.contains("push_vlan"))
+            && network
+                .ovs()
+                .and_then(|ovs| ovs.ofctl("-O OpenFlow13 dump-groups s"))
+                .is_ok_and(|groups| groups.contains("push_vlan"))
     })?;
     drop(second);
     network.set_link("w", "s", false)?;

@@ -4,6 +4,6 @@ mod availability;
 #[path = "../support/browser.rs"]
 #[allow(dead_code, reason = "the tests of a switch use the rest")]
 mod browser;
+mod control;
 mod portal;
 mod topology;
-mod control;

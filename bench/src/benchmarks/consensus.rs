@@ -33,7 +33,9 @@ pub fn run(rig: &Rig) -> Result<Vec<Figure>> {
     for _ in 0..rig.rounds {
         ensure!(!rig.interrupted(), "interrupted");
         let labs = SCENARIOS.iter().flat_map(|&(_, scenario)| [true, false].map(|failover| (scenario, failover)));
-        rounds.push(side_by_side(labs, |(scenario, failover)| measure(rig, scenario, failover)).collect::<Result<Vec<_>>>()?);
+        rounds.push(
+            side_by_side(labs, |(scenario, failover)| measure(rig, scenario, failover)).collect::<Result<Vec<_>>>()?,
+        );
     }
     let mut figures = Vec::new();
     for ((scenario, _), lab) in SCENARIOS.into_iter().zip((0..).step_by(2)) {
@@ -82,10 +84,15 @@ fn accepted_writes(member: &EtcdMember) -> usize {
     (1..=PERIODS).filter(is_accepted).count()
 }
 
-fn side_by_side<T: Send, R: Send>(all: impl Iterator<Item = T>, work: impl Fn(T) -> R + Sync) -> impl Iterator<Item = R> {
+fn side_by_side<T: Send, R: Send>(
+    all: impl Iterator<Item = T>,
+    work: impl Fn(T) -> R + Sync,
+) -> impl Iterator<Item = R> {
     let outcomes = thread::scope(|scope| {
         let threads = Vec::from_iter(all.map(|one| scope.spawn(|| work(one))));
-        Vec::from_iter(threads.into_iter().map(|one| one.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))))
+        Vec::from_iter(
+            threads.into_iter().map(|one| one.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))),
+        )
     });
     outcomes.into_iter()
 }

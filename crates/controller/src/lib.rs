@@ -7,10 +7,10 @@
 #![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
 mod complaints;
+pub mod control;
 mod controller;
 pub mod discovery;
 pub mod engines;
-pub mod control;
 mod fabric;
 pub mod forwarding;
 pub mod hosts;

@@ -38,8 +38,12 @@ impl Consensus {
             );
             hosts.push(host);
         }
-        let fabric = format!("{{ switches: {{ {switches} }}, control: {{ failover: {failover}, members: {{ {members} }} }} }}");
-        network.lab.write("weir.yaml", format!("version: 1\nfabric: {fabric}\nports: {{ members: {{ interface: 'p*' }} }}\n"))?;
+        let fabric =
+            format!("{{ switches: {{ {switches} }}, control: {{ failover: {failover}, members: {{ {members} }} }} }}");
+        network.lab.write(
+            "weir.yaml",
+            format!("version: 1\nfabric: {fabric}\nports: {{ members: {{ interface: 'p*' }} }}\n"),
+        )?;
         let seats = Vec::from_iter(hosts.iter().map(|host| (&**host, host.ipv4.into())));
         let etcd = Etcd::spawn(&network.lab, &seats, etcd_options)?;
         let mut lab = Self { etcd, hosts, network };

@@ -74,7 +74,8 @@ pub fn fixed(plan: &Plan, kind: Kind) -> Result<Page, String> {
 /// The links that are active towards a switch. They outrank the fixed route, and end a detour.
 pub fn active(plan: &Plan, to: Dpid, ports: &[u32]) -> Result<Page, String> {
     let (id, routes) = (active_group(plan, to), onward(Kind::Weir) + 3);
-    let buckets = String::from_iter(ports.iter().map(|port| format!(",bucket=watch_port:{port},actions=output:{port}")));
+    let buckets =
+        String::from_iter(ports.iter().map(|port| format!(",bucket=watch_port:{port},actions=output:{port}")));
     let mut text = Text(format!("group add group_id={id},type=ff{buckets}\n"));
     for mac in plan.members.iter().filter(|seat| seat.switch == to).map(|seat| mac_text(seat.mac)) {
         text.flow(routes, ACTIVE, format!("dl_dst={mac}"), format!("group:{id}"));
@@ -114,7 +115,8 @@ pub fn guards(plan: &Plan, shared: &[IpAddr], has_hosts: bool) -> String {
 /// goes to a router is left alone, and so is what an edge has steered already.
 pub fn steering(plan: &Plan, kind: Kind, address: IpAddr, leader: Mac) -> String {
     let (mut text, steer) = (Text::default(), format!("set_field:{}->eth_dst", mac_text(leader)));
-    let (as_host, as_member) = (format!("{steer},goto_table:{SOURCES}"), format!("{steer},goto_table:{}", onward(kind) + 2));
+    let (as_host, as_member) =
+        (format!("{steer},goto_table:{SOURCES}"), format!("{steer},goto_table:{}", onward(kind) + 2));
     text.flow(ENTRY, band::LEADER, format!("dl_dst={},{}", mac_text(everyone(address)), question(address)), &as_host);
     for seat in plan.members.iter().filter(|seat| seat.mac != leader) {
         let mac = mac_text(seat.mac);

@@ -111,7 +111,9 @@ impl Control {
                 mac: member.mac,
                 addresses: member.addresses.clone(),
                 switch: member.switch,
-                port: jack(fabric, member).filter(|it| it.switch == switch).map(|it| (it.port, member.interface.clone())),
+                port: jack(fabric, member)
+                    .filter(|it| it.switch == switch)
+                    .map(|it| (it.port, member.interface.clone())),
             };
             let trunks = self.cables.of(switch).map(|(port, end)| {
                 let neighbour = Some(end.far.switch).filter(|&far| exchanges(switch) && exchanges(far));
@@ -134,7 +136,10 @@ impl Control {
     fn seat_members(&mut self, fabric: &mut Fabric) {
         let members = section(fabric).into_iter().flat_map(|section| &section.members);
         let host = |member: &ControlMember| {
-            Some((member.mac, Host { at: jack(fabric, member)?, addresses: member.addresses.iter().copied().collect() }))
+            Some((
+                member.mac,
+                Host { at: jack(fabric, member)?, addresses: member.addresses.iter().copied().collect() },
+            ))
         };
         let hosts = BTreeMap::from_iter(members.filter_map(host));
         let earlier = std::mem::replace(&mut self.seated, hosts.keys().copied().collect());
@@ -175,6 +180,7 @@ fn section(fabric: &Fabric) -> Option<&weir_policy::Control> {
 }
 
 fn jack(fabric: &Fabric, member: &ControlMember) -> Option<Jack> {
-    let (&port, _) = fabric.switches.get(&member.switch)?.ports.iter().find(|(_, port)| port.name == member.interface)?;
+    let (&port, _) =
+        fabric.switches.get(&member.switch)?.ports.iter().find(|(_, port)| port.name == member.interface)?;
     Some(Jack { switch: member.switch, port })
 }

@@ -63,7 +63,9 @@ impl Router {
 
     /// False if it is not from the switch that the plan has at that port.
     pub fn hear(&mut self, port: u32, message: &Message, now: u64) -> bool {
-        let Some(neighbour) = self.neighbours.get_mut(&port).filter(|it| it.switch == message.from) else { return false };
+        let Some(neighbour) = self.neighbours.get_mut(&port).filter(|it| it.switch == message.from) else {
+            return false;
+        };
         if neighbour.has_link {
             neighbour.is_owed_message |= neighbour.silent_at.replace(now + SILENCE).is_none();
             self.take_offers(port, &message.offers);
@@ -88,7 +90,8 @@ impl Router {
                     newest: it.newest,
                     position: neighbour.silent_at.and(it.position),
                 };
-                messages.push((port, Message { from: self.switch, offers: self.preorders.iter().map(offer).collect() }));
+                messages
+                    .push((port, Message { from: self.switch, offers: self.preorders.iter().map(offer).collect() }));
             }
         }
         messages

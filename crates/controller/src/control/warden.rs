@@ -59,7 +59,8 @@ impl Warden {
         self.router.follow(&plan, now);
         let ports = device.ports();
         for &number in plan.trunks.keys() {
-            self.router.set_link(number, ports.iter().any(|it| it.number == number && it.has_link && !it.config.is_down));
+            self.router
+                .set_link(number, ports.iter().any(|it| it.number == number && it.has_link && !it.config.is_down));
         }
         self.plan = plan;
         self.turn(agent, device, now);

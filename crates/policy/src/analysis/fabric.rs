@@ -1,13 +1,15 @@
 //! The settings under `fabric`, as a comparison lists them.
 
 use std::collections::BTreeSet;
+use std::net::IpAddr;
 
-use crate::{EngineMode, Fabric, Member, Policy, Port};
+use crate::{Control, EngineMode, Fabric, Member, Policy, Port, mac_name};
 
 pub fn values(policy: &Policy) -> Vec<(String, String)> {
     let Some(fabric) = &policy.fabric else { return Vec::new() };
     let mut all = Vec::new();
     all.extend(fabric.members.iter().flat_map(member));
+    all.extend(fabric.control.iter().flat_map(|it| control(it, fabric)));
     all
 }
 
@@ -18,6 +20,22 @@ fn member(Member { name, dpid, table_size, engine, .. }: &Member) -> [(String, S
         Some(EngineMode::Passive) => ("engines", "mode", "passive".into()),
     };
     [("dpid", format!("{dpid:x}")), (key, value)].map(|(key, value)| (format!("fabric.{section}.{name}.{key}"), value))
+}
+
+fn control(control: &Control, fabric: &Fabric) -> Vec<(String, String)> {
+    let listed = |addresses: &[IpAddr]| Vec::from_iter(addresses.iter().map(IpAddr::to_string)).join(", ");
+    let mut all =
+        vec![("address".into(), listed(&control.addresses)), ("failover".into(), control.failover.to_string())];
+    for member in &control.members {
+        let values = [
+            ("switch", fabric.member(member.switch).map(|switch| switch.name.to_string()).unwrap_or_default()),
+            ("interface", member.interface.clone()),
+            ("mac", mac_name(member.mac.into_iter().fold(0, |number, byte| number << 8 | u64::from(byte)))),
+            ("address", listed(&member.addresses)),
+        ];
+        all.extend(values.map(|(key, value)| (format!("members.{}.{key}", member.name), value)));
+    }
+    all.into_iter().map(|(key, value): (String, _)| (format!("fabric.control.{key}"), value)).collect()
 }
 
 /// The names of those that have the port.

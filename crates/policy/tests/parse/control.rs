@@ -7,7 +7,9 @@ const C2: &str = "c2: { switch: b, interface: m2, mac: '02:00:00:00:00:02', addr
 
 fn file(second: &str) -> String {
     let control = format!("{{ address: 10.0.0.100, members: {{ {C1}, {second} }} }}");
-    format!("fabric: {{ switches: {{ a: {{ dpid: 1 }}, b: {{ dpid: 2 }} }}, control: {control} }}\nports: {{ p: {{ interface: 'm*' }} }}")
+    format!(
+        "fabric: {{ switches: {{ a: {{ dpid: 1 }}, b: {{ dpid: 2 }} }}, control: {control} }}\nports: {{ p: {{ interface: 'm*' }} }}"
+    )
 }
 
 #[test]
@@ -37,7 +39,8 @@ fn each_mistake_is_one_error_that_names_its_cause() {
         let errors = refusals(&file(&C2.replace(right, wrong)));
         assert!(matches!(&errors[..], [error] if error.message.contains(cause)), "{wrong}: {errors:?}");
     }
-    let member = |n| format!("c{n}: {{ switch: b, interface: m2, mac: '02:00:00:00:00:{n:02}', address: 10.0.0.{n} }},");
+    let member =
+        |n| format!("c{n}: {{ switch: b, interface: m2, mac: '02:00:00:00:00:{n:02}', address: 10.0.0.{n} }},");
     read(&file(&String::from_iter((2..=16).map(member))));
     assert!(refusals(&file(&String::from_iter((2..=17).map(member))))[0].message.contains("more than 16 members"));
 }

@@ -1,8 +1,8 @@
 //! Reading policy files.
 
 mod chains;
-mod fabric;
 mod control;
+mod fabric;
 mod host;
 mod limits;
 mod meaning;

@@ -61,7 +61,11 @@ fn the_leaders_address_follows_the_master() {
             // Whichever MAC address it has kept.
             for known in [last, master] {
                 let arrived = rig.sim.send(at, &syn(client, (member(known).0, LEADER), 443));
-                assert_eq!(arrived, [(jack(master, 1), syn(client, (member(master).0, LEADER), 443))], "{at:?} to {master}");
+                assert_eq!(
+                    arrived,
+                    [(jack(master, 1), syn(client, (member(master).0, LEADER), 443))],
+                    "{at:?} to {master}"
+                );
                 let is_delivered = !rig.sim.exits(at, &syn(client, (member(known).0, LEADER), 22)).is_empty();
                 assert_eq!(is_delivered, at.port == 1);
             }

@@ -37,7 +37,9 @@ fn every_set_may_fail_at_once_even_in_silence_and_recover_with_no_loop_at_any_mo
         for links in rooted_graphs(switches) {
             let mut whole = Model::new(switches, &links, &[0]);
             whole.drain(|_| ());
-            for (set, failure) in (1..1 << links.len()).flat_map(|set| [(set, State::Down), (set, State::Silent([true; 2]))]) {
+            for (set, failure) in
+                (1..1 << links.len()).flat_map(|set| [(set, State::Down), (set, State::Silent([true; 2]))])
+            {
                 let mut model = whole.clone();
                 (0..links.len()).filter(|link| set >> link & 1 == 1).for_each(|link| model.set(link, failure));
                 model.drain(Model::assert_no_loop);

@@ -20,9 +20,11 @@ fn message() -> impl Strategy<Value = Message> {
 /// Switches of different releases are neighbours.
 #[test]
 fn the_format_stays_and_what_is_cut_short_or_later_is_refused() {
-    let message = Message { from: 5, offers: vec![Offer { to: 6, newest: 8, position: Some(Position { round: 7, rank: 9 }) }] };
+    let message =
+        Message { from: 5, offers: vec![Offer { to: 6, newest: 8, position: Some(Position { round: 7, rank: 9 }) }] };
     let number = |last| [0, 0, 0, 0, 0, 0, 0, last];
-    let mut frame = [&b"\x03weir\x01\x02weir\x01\x88\xb5\x01\x01"[..], [5, 6, 8, 7].map(number).as_flattened(), &[0, 9]].concat();
+    let mut frame =
+        [&b"\x03weir\x01\x02weir\x01\x88\xb5\x01\x01"[..], [5, 6, 8, 7].map(number).as_flattened(), &[0, 9]].concat();
     assert_eq!(message.frame(), frame);
     assert!((0..frame.len()).all(|length| Message::of(&frame[..length]).is_none()));
     frame.resize(60, 0);

@@ -32,16 +32,25 @@ pub struct Model {
 impl Model {
     pub fn new(switches: usize, links: &Links, destinations: &[usize]) -> Self {
         let jack = |switch: usize, link: usize| Jack { switch: switch as Dpid, port: link as u32 };
-        let ends = links.iter().enumerate().flat_map(|(link, &[a, b])| [(a, b), (b, a)].map(|(a, b)| (jack(a, link), jack(b, link))));
+        let ends = links
+            .iter()
+            .enumerate()
+            .flat_map(|(link, &[a, b])| [(a, b), (b, a)].map(|(a, b)| (jack(a, link), jack(b, link))));
         let ends = BTreeMap::from_iter(ends);
         let plan = |switch| {
             let own = ends.iter().filter(|(own, _)| own.switch == switch);
-            let trunks = own.clone().map(|(own, far)| (own.port, Trunk { name: String::new(), neighbour: Some(far.switch) }));
+            let trunks =
+                own.clone().map(|(own, far)| (own.port, Trunk { name: String::new(), neighbour: Some(far.switch) }));
             let preorder = |&to: &usize| {
                 let ranks = ranks_towards(&ends, to as Dpid);
                 (to as Dpid, own.clone().filter_map(|(own, far)| Some((own.port, *ranks.get(&far.switch)?))).collect())
             };
-            Plan { switch, trunks: trunks.collect(), preorders: destinations.iter().map(preorder).collect(), ..Plan::default() }
+            Plan {
+                switch,
+                trunks: trunks.collect(),
+                preorders: destinations.iter().map(preorder).collect(),
+                ..Plan::default()
+            }
         };
         let (plans, routers) = (Vec::from_iter((0..switches as Dpid).map(plan)), vec![Router::default(); switches]);
         let states = vec![State::Up; links.len()];
@@ -157,7 +166,8 @@ impl Model {
         hops[to] = 0;
         let working = Vec::from_iter(self.links.iter().zip(&self.states).filter(|(_, state)| **state == State::Up));
         while let Some(&(&[a, b], _)) = working.iter().find(|&&(&[a, b], _)| hops[a].abs_diff(hops[b]) > 1) {
-            hops[if hops[a] < hops[b] { b } else { a }] = hops[a].min(hops[b]) + 1;
+            let (near, far) = if hops[a] < hops[b] { (a, b) } else { (b, a) };
+            hops[far] = hops[near] + 1;
         }
         hops.into_iter().map(|hops| (hops != usize::MAX).then_some(hops)).collect()
     }

@@ -103,16 +103,22 @@ rules: [{{ service: tcp/443, action: allow }}]"
                 for note in std::mem::take(&mut device.notes) {
                     match note {
                         Note::Control(Some(plan)) => {
-                            self.wardens.entry(*dpid).or_insert_with(|| Warden::new(agent, now)).follow(plan, agent, device, now);
+                            self.wardens
+                                .entry(*dpid)
+                                .or_insert_with(|| Warden::new(agent, now))
+                                .follow(plan, agent, device, now);
                         }
-                        Note::Control(None) => self.wardens.remove(dpid).into_iter().for_each(|it| it.leave(agent, device, now)),
+                        Note::Control(None) => {
+                            self.wardens.remove(dpid).into_iter().for_each(|it| it.leave(agent, device, now))
+                        }
                         _ => {}
                     }
                 }
                 self.wardens.get_mut(dpid).into_iter().for_each(|warden| warden.turn(agent, device, now));
             }
             self.sim.carried.clear();
-            self.sim.drain();
+            // The second hands the agents what the first has moved.
+            (0..2).for_each(|_| self.sim.drain());
             if self.sim.carried.is_empty() {
                 return assert!(self.wardens.values().all(|warden| warden.refused == 0));
             }

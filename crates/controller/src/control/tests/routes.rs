@@ -27,7 +27,8 @@ fn members_meet_after_one_failure_or_over_weir_switches_and_no_set_of_failures_m
             let (failed, working): (Vec<_>, Vec<_>) = (0..links.len()).partition(|link| set >> link & 1 == 1);
             (0..links.len()).for_each(|link| rig.set_link(link, working.contains(&link)));
             rig.talk();
-            let is_one_switch = |switch| (0..links.len()).all(|link| links[link].contains(&switch) == failed.contains(&link));
+            let is_one_switch =
+                |switch| (0..links.len()).all(|link| links[link].contains(&switch) == failed.contains(&link));
             let is_single = failed.len() <= 1 || (1..=5).any(is_one_switch);
             let working = Vec::from_iter(working.iter().map(|&link| links[link]));
             let are_weirs = |link: &[Dpid; 2]| link.iter().all(|&switch| makes.as_bytes()[switch as usize - 1] == b'w');
@@ -94,7 +95,10 @@ fn the_routes_can_be_turned_off_and_taken_away() {
     assert!(!rig.reaches(1, 2) && rig.reaches(3, 2));
 
     rig.set_link(0, true);
-    rig.text = rig.text.replace(rig.text.lines().nth(1).unwrap().split_once(", control").unwrap().1, "").replace(", control", "}");
+    rig.text = rig
+        .text
+        .replace(rig.text.lines().nth(1).unwrap().split_once(", control").unwrap().1, "")
+        .replace(", control", "}");
     rig.elect("c1");
     assert_eq!(rig.sim.exits(jack(1, 1), &super::rig::syn(member(1), member(2), 2380)), []);
     let tables = rig.sim.switch(1).agent.tables();

@@ -16,7 +16,8 @@ impl<'a> Reader<'a> {
     pub(in crate::parse) fn control(&mut self, fabric: &'a Node<'a>) -> Parsed<'a, ()> {
         let Some(section) = fabric.any_fields("`fabric`")?.get("control") else { return Ok(()) };
         let fields = section.fields("`control`", KEYS)?;
-        let mut control = Control { failover: fields.read("failover", Node::switch)?.unwrap_or(true), ..Control::default() };
+        let mut control =
+            Control { failover: fields.read("failover", Node::switch)?.unwrap_or(true), ..Control::default() };
         control.addresses = fields.read("address", |node| own_addresses(node, &control))?.unwrap_or_default();
         for entry in fields.require("members")?.entries("members")? {
             if control.members.len() == MAX_CONTROL_MEMBERS {

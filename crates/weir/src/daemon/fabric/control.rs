@@ -38,7 +38,8 @@ impl ControlRoutes {
         self.saved = state.load_control_routes()?;
         let Some(plan) = &self.saved else { return Ok(()) };
         let (status, links) = (daemon.openflow.status(), daemon.datapath.links());
-        let is_other = |(port, name): &(u32, &str)| links.iter().any(|it| it.number == *port && it.interface.name != *name);
+        let is_other =
+            |(port, name): &(u32, &str)| links.iter().any(|it| it.number == *port && it.interface.name != *name);
         let objection = if daemon.source.is_some() || status.controllers.is_empty() {
             Some("the switch is in no fabric".into())
         } else if status.dpid != format!("{:016x}", plan.switch) {

@@ -3,11 +3,11 @@
 //! The handlers run on one thread of their own, so they may wait for the workers or for the thread that keeps the
 //! tables. A barrier does not wait for them. [`Mailbox::tell`](crate::openflow::Mailbox::tell) sends a note.
 
+mod control;
 mod engine;
 mod setup;
 mod shared;
 mod witness;
-mod control;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
