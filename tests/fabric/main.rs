@@ -6,4 +6,5 @@ mod availability;
 mod browser;
 mod control;
 mod portal;
+mod shared;
 mod topology;

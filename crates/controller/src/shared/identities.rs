@@ -22,6 +22,8 @@ use crate::{Context, Dpid, Event, Heard, Jack, Packet, Part};
 const IN_ONE_NOTE: usize = 2048;
 /// How long a switch may be silent in its turn.
 const PATIENCE: u64 = 5 * SECOND;
+/// The devices with identities that one port may have had, and has no more. A host cannot fill the tables by inventing them.
+const MAX_DEPARTED: usize = crate::hosts::MAX_HOSTS_AT_PORT;
 const MAX_LLDP_BYTES: usize = 1514;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -129,9 +131,15 @@ impl Part for Identities {
         if std::mem::replace(&mut self.hosts_revision, fabric.revisions.hosts) == self.hosts_revision {
             return;
         }
-        let mut moved = Vec::new();
+        let (mut moved, mut departed) = (Vec::new(), BTreeMap::<Jack, usize>::new());
         self.homes.retain(|mac, home| {
-            let Some(host) = fabric.hosts.get(mac) else { return self.all.knows(number(*mac)) };
+            let Some(host) = fabric.hosts.get(mac) else {
+                let count = departed.entry(*home).or_default();
+                let is_known = self.all.knows(number(*mac));
+                *count += usize::from(is_known);
+                moved.extend((is_known && *count > MAX_DEPARTED).then_some(Notice::Moved(number(*mac))));
+                return is_known && *count <= MAX_DEPARTED;
+            };
             if std::mem::replace(home, host.at) != host.at {
                 moved.push(Notice::Moved(number(*mac)));
             }

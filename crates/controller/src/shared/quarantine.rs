@@ -134,6 +134,14 @@ impl Part for Quarantine {
     }
 }
 
+impl Offence {
+    fn sentence(&self, port: Option<u32>, start: u64, end: u64) -> Sentence {
+        let Self { address, mac, detector, signature, file, line } = self.clone();
+        let (in_port, origin) = (port.unwrap_or(port::ANY), Origin { file: file.into(), line });
+        Sentence { address, in_port, mac, start, end, detector, origin, signature }
+    }
+}
+
 fn write_drops(text: &mut String, Offence { address, mac, .. }: &Offence, port: u32, both_ways: bool) {
     let (kind, field) = if address.is_ipv4() { ("ip", "nw") } else { ("ipv6", "ipv6") };
     let mac = mac.map(|byte| format!("{byte:02x}")).join(":");
@@ -145,6 +153,11 @@ fn write_drops(text: &mut String, Offence { address, mac, .. }: &Offence, port: 
 }
 
 impl Inmate {
+    /// As it holds at its own switch.
+    pub fn sentence(&self) -> Sentence {
+        self.offence.sentence(self.at.map(|at| at.port), self.start, self.end)
+    }
+
     fn term(&self, switch: Dpid, now: u64) -> Term {
         let (served, left) = (now.saturating_sub(self.start), self.end.saturating_sub(now));
         let port = self.at.filter(|at| at.switch == switch).map(|at| at.port);
@@ -196,7 +209,7 @@ impl Quarantine {
         );
         self.changed.push(address);
         self.store(address, context);
-        context.orders.push(Order::Report("quarantine", event));
+        context.orders.push(Order::Report("fabric_quarantine", event));
     }
 
     fn store(&mut self, address: IpAddr, context: &mut Context) {
@@ -247,11 +260,8 @@ impl Member for Ward {
         let lifted: Vec<_> =
             self.listed.extract_if(.., |address, _| is_free(address)).map(|(address, _)| address).collect();
         let sentence = |&Term { ref offence, served, left, port, serial }: &Term| {
-            let (Offence { address, mac, detector, signature, file, line }, end) =
-                (offence.clone(), now.saturating_add(left));
-            self.listed.insert(address, (serial, end));
-            let (in_port, origin) = (port.unwrap_or(port::ANY), Origin { file: file.into(), line });
-            Sentence { address, in_port, mac, start: now.saturating_sub(served), end, detector, origin, signature }
+            self.listed.insert(offence.address, (serial, now.saturating_add(left)));
+            offence.sentence(port, now.saturating_sub(served), now.saturating_add(left))
         };
         let imposed = held.iter().filter(|one| !self.pardoned.contains_key(&one.offence.address)).take(MAX_HOSTS);
         premises.switch().quarantine().follow(imposed.map(sentence), &lifted, now);

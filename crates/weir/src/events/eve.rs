@@ -41,6 +41,7 @@ pub const TYPES: &[&str] = &[
     "cluster",
     "mastership",
     "portal",
+    "fabric_quarantine",
 ];
 
 #[derive(Serialize)]

@@ -89,6 +89,9 @@ const OF_FABRIC: &[Route] = &[
     route!(Admin, portal::set_user),
     route!(Admin, portal::remove_user),
     route!(Admin, portal::revoke),
+    route!(Read, fabric::shared::identities),
+    route!(Read, fabric::shared::quarantine),
+    route!(Admin, fabric::shared::release),
     route!(Admin, fabric::reload),
     route!(Admin, steering::stop),
 ];

@@ -1,6 +1,7 @@
 //! A controller's routes.
 
 pub mod metrics;
+pub mod shared;
 
 use axum::http::StatusCode;
 
