@@ -54,7 +54,10 @@ impl Target {
         expect(&self.open, 0, b"x")?;
         let port = |mut bytes: Vec<u8>| {
             let frame = Frame::new(&mut bytes, 0, Meta::default());
-            Packet::new(&frame, &Headers::of(&frame)).tuple().filter(|tuple| tuple.has_ports()).map(|tuple| tuple.dst_port)
+            Packet::new(&frame, &Headers::of(&frame))
+                .tuple()
+                .filter(|tuple| tuple.has_ports())
+                .map(|tuple| tuple.dst_port)
         };
         Ok(self.link.arrived().filter_map(port).filter(|&port| port >= 1000 && port != OPEN).collect())
     }
@@ -71,7 +74,8 @@ fn wait_for_links(network: &Network) -> Result<()> {
 }
 
 fn wait_for_quarantine(network: &Network, hosts: usize) -> Result<()> {
-    let has_them = |name| network.ask(name, "quarantine").is_ok_and(|list| list["hosts"].as_array().map(Vec::len) == Some(hosts));
+    let has_them =
+        |name| network.ask(name, "quarantine").is_ok_and(|list| list["hosts"].as_array().map(Vec::len) == Some(hosts));
     wait_until("all agree on the quarantine", || ["left", "right", "c1"].into_iter().all(has_them))
 }
 
@@ -100,16 +104,25 @@ fn two_leaves_add_up_a_scan_and_know_each_others_names_and_offenders() -> Result
     for host in [&one, &two] {
         wait_until("the scan is stopped", || device.reached(host, [1005]).is_ok_and(|ports| ports.is_empty()))?;
     }
-    let alerts = || BTreeSet::from_iter(events(&network, "alert").iter().map(|it| format!("{} {}", it["switch"], it["value"])));
+    let alerts =
+        || BTreeSet::from_iter(events(&network, "alert").iter().map(|it| format!("{} {}", it["switch"], it["value"])));
     wait_until("both have alerted", || alerts().len() >= 2)?;
     assert_eq!(Vec::from_iter(alerts()), [r#""left" 11"#, r#""right" 11"#]);
     let sum = &events(&network, "cluster")[0];
-    assert_eq!((&sum["profile"], &sum["address"], sum["value"].as_f64()), (&"victims".into(), &"198.18.0.3".into(), Some(11.0)));
+    assert_eq!(
+        (&sum["profile"], &sum["address"], sum["value"].as_f64()),
+        (&"victims".into(), &"198.18.0.3".into(), Some(11.0))
+    );
 
     // The device's LLDP never leaves its own leaf.
     assert_eq!(device.reached(&one, [5001, 5002])?, [0; 0]);
-    let (dhcp, server) = (Dhcp { mac: device.host.mac(), address: device.host.ipv4.into(), transaction: 1 }, RawSocket::open(&two, "eth0")?);
-    for (from, to, frame) in [(&device.link, &server, dhcp.request("prn-lobby")), (&server, &device.link, dhcp.grant(3600))] {
+    let (dhcp, server) = (
+        Dhcp { mac: device.host.mac(), address: device.host.ipv4.into(), transaction: 1 },
+        RawSocket::open(&two, "eth0")?,
+    );
+    for (from, to, frame) in
+        [(&device.link, &server, dhcp.request("prn-lobby")), (&server, &device.link, dhcp.grant(3600))]
+    {
         from.send(&frame)?;
         to.receive(|arrived| arrived == frame)?;
     }

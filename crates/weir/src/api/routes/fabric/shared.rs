@@ -25,7 +25,10 @@ fn ask<P: Part, T: Send + 'static>(
 /// A standby answers with status 409.
 #[utoipa::path(get, path = "/v1/identities", responses((status = OK, description = "All of them", body = Roll)))]
 pub async fn identities(call: Call<Office>) -> Reply {
-    call.json(|office| ask(office, |part: &mut shared::identities::Identities, context| Roll::new(part.all(), context.now))).await
+    call.json(|office| {
+        ask(office, |part: &mut shared::identities::Identities, context| Roll::new(part.all(), context.now))
+    })
+    .await
 }
 
 /// The hosts in quarantine
