@@ -7,4 +7,5 @@ mod browser;
 mod control;
 mod portal;
 mod shared;
+mod stock;
 mod topology;

@@ -13,6 +13,7 @@ pub mod discovery;
 pub mod engines;
 mod fabric;
 pub mod forwarding;
+pub mod guard;
 pub mod hosts;
 pub mod inquiry;
 pub mod judge;
@@ -27,6 +28,7 @@ mod session;
 pub mod shared;
 #[cfg(test)]
 pub mod sim;
+pub mod stock;
 pub mod tables;
 
 pub use controller::*;

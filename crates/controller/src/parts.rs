@@ -6,7 +6,8 @@ pub fn all() -> Vec<Box<dyn Part>> {
     vec![
         // Links.
         Box::new(crate::discovery::Discovery::default()),
-        // The flood guard.
+        // Stock switches, and the flood guard.
+        Box::new(crate::stock::Stock::default()),
         // Hosts.
         Box::new(crate::hosts::Hosts::default()),
         // Forwarding.
@@ -16,7 +17,6 @@ pub fn all() -> Vec<Box<dyn Part>> {
         // The tables of weir switches.
         Box::new(crate::judge::Judge::default()),
         // Engines.
-        // Stock switches.
         // What weir switches share, and what they are asked.
         Box::new(crate::shared::clusters::Clusters::default()),
         Box::new(crate::shared::identities::Identities::default()),

@@ -11,6 +11,12 @@ pub const ARRIVALS: u8 = 2;
 /// The first that enforce the policy. They get what this switch's hosts send and what is for them, and deliver the latter.
 pub const JUDGE: u8 = 3;
 
+/// On a stock switch: whether the sender may have its IP address.
+pub const CLAIMS: u8 = 4;
+/// On a stock switch: what passes without a rule.
+pub const KINDS: u8 = 5;
+/// On a stock switch: the connections that have been allowed. From priority 100 it is the engines'.
+pub const CONNECTIONS: u8 = 6;
 /// On a stock switch with engines, the first of ten that lead to them.
 pub const ENGINES: u8 = 14;
 /// On a stock switch, for what has been judged, with its VLAN's tag on.

@@ -19,11 +19,11 @@ mod site;
 
 pub use advice::{Edit, EditKind, Obstacle, advise, mac_name, service_name};
 pub use analysis::*;
-pub use compile::{Budget, Edge, Station, Tables, compile, compile_within};
+pub use compile::{Budget, Edge, Station, Tables, compile, compile_within, screen};
 pub use expect::{Failure, Outcome, Rehearsal};
 pub use management::{Admission, MANAGEMENT};
 pub use model::*;
 pub use parse::{parse, parse_with, schema, service};
-pub use reading::{Decision, Ground, Party, Traffic};
+pub use reading::{Calendar, Decision, Doubt, Ground, Party, Traffic};
 pub use site::{Attachment, Segment, Site};
 pub use weir_wire::Ranges;

@@ -6,6 +6,7 @@
 use std::net::IpAddr;
 use std::ops::RangeInclusive;
 
+use jiff::tz::TimeZone;
 use weir_facts::{End, Facts, Subject};
 
 use crate::{Action, Axis, Condition, Policy, PortId, Ranges, Rule, Test};
@@ -49,6 +50,29 @@ pub struct Decision {
     pub audited: Option<usize>,
 }
 
+/// How a switch that learns no facts takes the tests that ask for them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Doubt {
+    /// Another switch on the way will put them, so they go to the traffic.
+    Trusting,
+    /// None will, so they go against it. A rule that inspects decides all that it may match.
+    Wary,
+}
+
+/// A policy's time zone.
+pub struct Calendar(TimeZone);
+
+impl Calendar {
+    pub fn of(policy: &Policy) -> Self {
+        Self(policy.timezone.as_deref().and_then(|name| TimeZone::get(name).ok()).unwrap_or_else(TimeZone::system))
+    }
+
+    /// See [`Axis::Minute`].
+    pub fn minute(&self, time: u64) -> u16 {
+        weir_engine::minute_of_week(&self.0, time)
+    }
+}
+
 impl Traffic {
     pub fn party(&self, end: End) -> &Party {
         if end == End::Client { &self.client } else { &self.server }
@@ -69,11 +93,17 @@ impl Traffic {
 impl Condition {
     /// `benefit` is what a test in doubt counts as.
     pub fn holds(&self, traffic: &Traffic, benefit: bool) -> bool {
+        self.holds_if(traffic, benefit, None)
+    }
+
+    /// `facts`, if it is given, is what every test of a fact counts as.
+    fn holds_if(&self, traffic: &Traffic, benefit: bool, facts: Option<bool>) -> bool {
         match self {
-            Self::All(parts) => parts.iter().all(|part| part.holds(traffic, benefit)),
-            Self::Any(parts) => parts.iter().any(|part| part.holds(traffic, benefit)),
-            Self::Not(inner) => !inner.holds(traffic, !benefit),
-            Self::Named(_, inner) => inner.holds(traffic, benefit),
+            Self::All(parts) => parts.iter().all(|part| part.holds_if(traffic, benefit, facts)),
+            Self::Any(parts) => parts.iter().any(|part| part.holds_if(traffic, benefit, facts)),
+            Self::Not(inner) => !inner.holds_if(traffic, !benefit, facts.map(|holds| !holds)),
+            Self::Named(_, inner) => inner.holds_if(traffic, benefit, facts),
+            Self::Is(Test::Fact(..)) if let Some(holds) = facts => holds,
             Self::Is(Test::In(axis, values)) => {
                 let value = traffic.on(*axis);
                 values.contains(value) || benefit && matches!(axis, Axis::Port(_)) && value == 0
@@ -97,12 +127,30 @@ impl Rule {
 
 impl Policy {
     pub fn decide(&self, traffic: &Traffic) -> Decision {
+        self.decide_by(traffic, |rule| rule.matches(traffic))
+    }
+
+    /// The same for a switch that sees nothing but a connection's first headers.
+    pub fn decide_unseen(&self, traffic: &Traffic, doubt: Doubt) -> Decision {
+        self.decide_by(traffic, |rule| {
+            let allows = rule.action == Action::Allow;
+            let facts = if doubt == Doubt::Trusting { allows } else { !allows || self.inspects(rule) };
+            rule.clauses.iter().all(|clause| clause.condition.holds_if(traffic, allows, Some(facts)))
+        })
+    }
+
+    /// Whether profiles are to see the rule's traffic.
+    pub fn inspects(&self, rule: &Rule) -> bool {
+        !rule.inspect.is_empty() || self.has_built_in(rule)
+    }
+
+    fn decide_by(&self, traffic: &Traffic, matches: impl Fn(&Rule) -> bool) -> Decision {
         let denied = |ground| Decision { action: Action::Deny, ground, audited: None };
         if self.spoofing().holds(traffic, false) {
             return denied(Ground::Spoofed);
         }
         let mut audited = None;
-        for (at, rule) in self.rules.iter().enumerate().filter(|(_, rule)| rule.matches(traffic)) {
+        for (at, rule) in self.rules.iter().enumerate().filter(|(_, rule)| matches(rule)) {
             if !rule.is_on_trial() {
                 let audited = audited.filter(|_| rule.action == Action::Allow);
                 return Decision { action: rule.action, ground: Ground::Rule(at), audited };

@@ -19,7 +19,7 @@ mod neighbour;
 mod output;
 mod pickup;
 mod quarantine;
-mod reject;
+pub mod reject;
 mod shortcut;
 mod study;
 mod track;

@@ -94,7 +94,8 @@ impl<R: Recorder> Run<'_, '_, R> {
     }
 }
 
-fn refusal(packet: &Packet, link: &[u8]) -> Option<Vec<u8>> {
+/// The answer to a packet. `link` is its MAC addresses and tags.
+pub fn refusal(packet: &Packet, link: &[u8]) -> Option<Vec<u8>> {
     let (&dst, rest): (&Mac, _) = link.split_first_chunk()?;
     let (&src, tags): (&Mac, _) = rest.split_first_chunk()?;
     let sent @ Tuple { src_port, dst_port, v6, .. } = packet.tuple()?;

@@ -3,13 +3,14 @@
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 
-use crate::{Control, EngineMode, Fabric, Member, Policy, Port, mac_name};
+use crate::{Control, EngineMode, Fabric, Guard, Member, Policy, Port, mac_name};
 
 pub fn values(policy: &Policy) -> Vec<(String, String)> {
     let Some(fabric) = &policy.fabric else { return Vec::new() };
     let mut all = Vec::new();
     all.extend(fabric.members.iter().flat_map(member));
     all.extend(fabric.control.iter().flat_map(|it| control(it, fabric)));
+    all.extend(guard(fabric.guard));
     all
 }
 
@@ -36,6 +37,15 @@ fn control(control: &Control, fabric: &Fabric) -> Vec<(String, String)> {
         all.extend(values.map(|(key, value)| (format!("members.{}.{key}", member.name), value)));
     }
     all.into_iter().map(|(key, value): (String, _)| (format!("fabric.control.{key}"), value)).collect()
+}
+
+fn guard(Guard { is_on, window, threshold, new_hosts, seconds }: Guard) -> Vec<(String, String)> {
+    if !is_on {
+        return vec![("fabric.guard".into(), "off".into())];
+    }
+    let counts = [("threshold", threshold.to_string()), ("new_hosts", new_hosts.to_string())];
+    let times = [("window", format!("{window:?}")), ("for", format!("{seconds}s"))];
+    counts.into_iter().chain(times).map(|(key, value)| (format!("fabric.guard.{key}"), value)).collect()
 }
 
 /// The names of those that have the port.

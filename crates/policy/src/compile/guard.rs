@@ -19,40 +19,61 @@ const CLIENTS: [&str; 4] = [
     "udp6,tp_src=546,tp_dst=547,ipv6_dst=ff02::1:2",
 ];
 /// A kind of message, and what keeps it to the link.
-type Served = (&'static str, &'static str);
-const DHCP_SERVERS: [Served; 2] =
+pub type Served = (&'static str, &'static str);
+pub const DHCP_SERVERS: [Served; 2] =
     [("udp,tp_src=67,tp_dst=68", ""), ("udp6,tp_src=547,tp_dst=546", "ipv6_dst=fe80::/10")];
-const ROUTERS: [Served; 1] = [("icmp6,icmp_type=134", "ipv6_src=fe80::/10")];
+pub const ROUTERS: [Served; 1] = [("icmp6,icmp_type=134", "ipv6_src=fe80::/10")];
 /// IP and ARP have flows of their own, and a tag is never a frame's type.
 const KNOWN_TYPES: [u128; 5] = [0x0800, 0x0806, 0x8100, 0x86dd, 0x88a8];
 
 /// The packets in which a source is one field, that field, and its IP version unless it is a MAC address.
-type Source = (&'static str, &'static str, Option<Family>);
+pub type Source = (&'static str, &'static str, Option<Family>);
 
-const SOURCES: [Source; 3] = [
+pub const SOURCES: [Source; 3] = [
     ("ip,", "nw_src", Some(Family::V4)),
     ("arp,", "arp_spa", Some(Family::V4)),
     ("ipv6,", "ipv6_src", Some(Family::V6)),
 ];
+pub const TARGET: Source = ("icmp6,icmp_type=136,", "nd_target", Some(Family::V6));
 
 pub fn write(job: &Job, needs_clock: bool, sheet: &mut Sheet) {
     write_state(job, sheet.at(Place::default()));
     write_kinds(job, needs_clock, sheet);
     let address = Axis::Address(End::Client);
-    write_claims(job, Table::TargetGuard, address, &[("icmp6,icmp_type=136,", "nd_target", Some(Family::V6))], sheet);
+    write_claims(job, Table::TargetGuard, address, &[TARGET], sheet);
     let next = write_claims(job, Table::SourceGuard, address, &SOURCES, sheet);
     let spoofed = job.refusal("spoofed", &next);
-    for source in SOURCES {
-        values(source, &martians()).for_each(|matches| sheet.add(Table::SourceGuard, 5, matches, &spoofed));
-    }
-    sheet.add(Table::SourceGuard, 5, "ipv6,ipv6_src=::ffff:0:0/96", &spoofed);
+    impossible_sources().for_each(|matches| sheet.add(Table::SourceGuard, 5, matches, &spoofed));
     if job.claims(address).is_empty() {
         sheet.add(Table::SourceGuard, 0, "", next);
     }
     write_claims(job, Table::MacGuard, Axis::Mac(End::Client), &[("", "dl_src", None)], sheet);
 }
 
-fn values((kind, field, family): Source, values: &Ranges) -> impl Iterator<Item = String> + use<> {
+pub fn impossible_sources() -> impl Iterator<Item = String> {
+    let listed = SOURCES.into_iter().flat_map(|source| values(source, &martians()));
+    listed.chain(["ipv6,ipv6_src=::ffff:0:0/96".into()])
+}
+
+/// What any port may send without a rule.
+pub fn exempt_kinds() -> impl Iterator<Item = String> {
+    let listeners = LISTENERS.map(|kind| format!("icmp6,icmp_type={kind},ipv6_dst=ff00::/8,nw_ttl=1"));
+    ["arp".into()].into_iter().chain(listeners).chain(NEIGHBOURS.into_iter().chain(CLIENTS).map(Into::into))
+}
+
+/// Whether most Ethernet types are among the `allowed`, and the matches for the exceptions.
+pub fn other_types(allowed: Ranges) -> (bool, Vec<String>) {
+    let is_most = allowed.iter().flatten().count() > 0x8000;
+    let listed = if is_most { every_type().without(&allowed) } else { allowed };
+    let unknown = listed.iter().flatten().filter(|kind| !KNOWN_TYPES.contains(kind));
+    (is_most, unknown.map(|kind| format!("dl_type={kind:#06x}")).collect())
+}
+
+pub fn every_type() -> Ranges {
+    Ranges::from(0x5ff..=0xffff)
+}
+
+pub fn values((kind, field, family): Source, values: &Ranges) -> impl Iterator<Item = String> + use<> {
     let blocks: Vec<_> = family.map_or_else(|| values.clone(), |family| family.part_of(values)).blocks().collect();
     blocks.into_iter().map(move |block| match family {
         Some(family) => format!("{kind}{field}={}", family.prefix(block)),
@@ -98,11 +119,7 @@ fn write_claims(job: &Job, table: Table, axis: Axis, sources: &[Source], sheet: 
 
 fn write_kinds(job: &Job, needs_clock: bool, sheet: &mut Sheet) {
     let (policy, pass) = (job.policy, EXEMPT.of(true).set() + &job.goto(Table::Forward));
-    sheet.add(Table::Kind, 5, "arp", &pass);
-    for kind in LISTENERS {
-        sheet.add(Table::Kind, 5, format!("icmp6,icmp_type={kind},ipv6_dst=ff00::/8,nw_ttl=1"), &pass);
-    }
-    NEIGHBOURS.iter().chain(&CLIENTS).for_each(|matches| sheet.add(Table::Kind, 5, matches, &pass));
+    exempt_kinds().for_each(|matches| sheet.add(Table::Kind, 5, matches, &pass));
     write_servers(job, &DHCP_SERVERS, |port| port.dhcp_server, &pass, sheet);
     write_servers(job, &ROUTERS, |port| port.router, &pass, sheet);
 
@@ -128,14 +145,11 @@ fn write_kinds(job: &Job, needs_clock: bool, sheet: &mut Sheet) {
         // These are for the switch itself, and go no further.
         sheet.add(Table::Kind, 2, "dl_dst=01:80:c2:00:00:00/ff:ff:ff:ff:ff:f0", &pass);
     }
-    let (refusal, every) = (job.refusal("not_ip", &pass), Ranges::from(0x5ff..=0xffff));
-    let allowed = if is_capture && !policy.wires.is_empty() { every.clone() } else { policy.non_ip.clone() };
-    let is_most = allowed.iter().flatten().count() > 0x8000;
-    let (listed, if_listed, otherwise) =
-        if is_most { (every.without(&allowed), &refusal, &pass) } else { (allowed, &pass, &refusal) };
-    for kind in listed.iter().flatten().filter(|kind| !KNOWN_TYPES.contains(kind)) {
-        sheet.add(Table::Kind, 1, format!("dl_type={kind:#06x}"), if_listed);
-    }
+    let refusal = job.refusal("not_ip", &pass);
+    let allowed = if is_capture && !policy.wires.is_empty() { every_type() } else { policy.non_ip.clone() };
+    let (is_most, listed) = other_types(allowed);
+    let (if_listed, otherwise) = if is_most { (&refusal, &pass) } else { (&pass, &refusal) };
+    listed.iter().for_each(|matches| sheet.add(Table::Kind, 1, matches, if_listed));
     sheet.add(Table::Kind, 0, "", otherwise);
 }
 

@@ -23,6 +23,7 @@ mod inspection;
 mod layout;
 mod ports;
 mod rules;
+pub mod screen;
 mod tags;
 mod terms;
 mod translation;

@@ -17,6 +17,7 @@ pub struct Fabric {
     /// The switches, and then the engines.
     pub members: Vec<Member>,
     pub control: Option<super::Control>,
+    pub guard: super::Guard,
 }
 
 #[derive(Clone, Debug, Default)]

@@ -5,6 +5,7 @@ mod condition;
 mod control;
 mod expectation;
 mod fabric;
+mod guard;
 mod port;
 mod portal;
 mod rule;
@@ -21,6 +22,7 @@ pub use condition::{Axis, Condition, MINUTES_IN_WEEK, Test};
 pub use control::{Control, ControlMember, MAX_CONTROL_ADDRESSES, MAX_CONTROL_MEMBERS};
 pub use expectation::Expectation;
 pub use fabric::{EngineMode, Fabric, MAX_MIRRORS, MAX_SWITCHES, Member};
+pub use guard::Guard;
 pub use port::{Host, Link, Port, PortId};
 pub(crate) use portal::OFFER;
 pub use portal::{MAX_OFFERS, Offer, Portal};
@@ -111,6 +113,14 @@ impl Policy {
             clause.condition.each_test(&mut |test| asks |= matches!(test, Test::In(Axis::Port(_), _)));
             asks
         })
+    }
+
+    pub fn asks_about_time(&self) -> bool {
+        let mut asks = false;
+        for clause in self.rules.iter().flat_map(|rule| &rule.clauses) {
+            clause.condition.each_test(&mut |test| asks |= matches!(test, Test::In(Axis::Minute, _)));
+        }
+        asks
     }
 
     /// The other end of the wire that a port is on.

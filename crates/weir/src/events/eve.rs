@@ -42,6 +42,9 @@ pub const TYPES: &[&str] = &[
     "mastership",
     "portal",
     "fabric_quarantine",
+    "refusal",
+    "missing_queue",
+    "guard",
 ];
 
 #[derive(Serialize)]

@@ -3,7 +3,6 @@
 use std::net::IpAddr;
 use std::path::Path;
 
-use jiff::tz::TimeZone;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use weir_engine::{Outcome, Reason, SECOND};
@@ -143,7 +142,15 @@ impl<'a> Present<'a> {
         let seen_vlan = sightings[0].as_ref().and_then(|entry| entry.vlan);
         let vlan = seen_vlan.or_else(|| policy.port(client.port)?.vlan).unwrap_or(0);
         let facts = Facts { names: names.unwrap_or_default(), ..Facts::default() };
-        let traffic = Traffic { client, server, vlan, protocol, port, minute: minute(policy, self.now), facts };
+        let traffic = Traffic {
+            client,
+            server,
+            vlan,
+            protocol,
+            port,
+            minute: weir_policy::Calendar::of(policy).minute(self.now),
+            facts,
+        };
         let decided = Traffic { facts: Facts { app: Some(App::Unknown), ..traffic.facts.clone() }, ..traffic.clone() };
         if policy.decide(&decided) != policy.decide(&traffic) {
             assumes.push("its application and server name turn out to suit the rule".into());
@@ -157,7 +164,15 @@ impl Entry {
     pub fn traffic(&self, policy: &Policy) -> Traffic {
         let [client, server] = [&self.client, &self.server].map(|peer| party(policy, peer));
         let (vlan, protocol, port) = (self.vlan.unwrap_or(0), self.protocol, self.server.port.unwrap_or(0));
-        Traffic { client, server, vlan, protocol, port, minute: minute(policy, self.last.0), facts: self.facts() }
+        Traffic {
+            client,
+            server,
+            vlan,
+            protocol,
+            port,
+            minute: weir_policy::Calendar::of(policy).minute(self.last.0),
+            facts: self.facts(),
+        }
     }
 }
 
@@ -235,9 +250,4 @@ fn one_service(query: &Query) -> Option<(u8, u16)> {
         ip::TCP | ip::UDP | ip::SCTP if values.contains(first + 1) => None,
         _ => Some((protocol, port)),
     }
-}
-
-fn minute(policy: &Policy, time: u64) -> u16 {
-    let zone = policy.timezone.as_deref().and_then(|name| TimeZone::get(name).ok()).unwrap_or_else(TimeZone::system);
-    weir_engine::minute_of_week(&zone, time)
 }

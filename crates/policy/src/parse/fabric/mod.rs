@@ -1,6 +1,7 @@
 //! `fabric`.
 
 mod control;
+mod guard;
 mod members;
 mod mirrors;
 mod refusals;
@@ -11,7 +12,7 @@ use super::{Node, Reader};
 use crate::Fabric;
 pub(super) use mirrors::ensure_mirrored;
 
-pub const KEYS: &[&str] = &["switches", "engines", "control"];
+pub const KEYS: &[&str] = &["switches", "engines", "guard", "control"];
 
 impl<'a> Reader<'a> {
     /// It comes before `ports`, which name the switches.
@@ -20,6 +21,7 @@ impl<'a> Reader<'a> {
         let fields = section.fields("`fabric`", KEYS)?;
         self.members(fields.require("switches")?, false)?;
         self.section(fields, "engines", |reader, node| reader.members(node, true));
+        self.section(fields, "guard", |reader, node| guard::read(node).map(|guard| reader.fabric_mut().guard = guard));
         Ok(())
     }
 

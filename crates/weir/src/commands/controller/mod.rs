@@ -3,6 +3,7 @@
 mod portal;
 mod run;
 pub mod status;
+mod tune;
 
 use std::process::ExitCode;
 
@@ -23,6 +24,8 @@ enum Task {
     Grants(portal::GrantArgs),
     /// Print the portal's audit log
     Audit(portal::AuditArgs),
+    /// Give the flood guard's error rates for a threshold, or pick one
+    Tune(tune::Args),
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
@@ -31,5 +34,6 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         Some(Task::User(args)) => portal::user(args),
         Some(Task::Grants(args)) => portal::grants(args),
         Some(Task::Audit(args)) => portal::audit(args),
+        Some(Task::Tune(args)) => tune::run(args),
     }
 }
