@@ -5,6 +5,7 @@ mod availability;
 #[allow(dead_code, reason = "the tests of a switch use the rest")]
 mod browser;
 mod control;
+mod engines;
 mod portal;
 mod shared;
 mod stock;

@@ -17,6 +17,7 @@ pub fn all() -> Vec<Box<dyn Part>> {
         // The tables of weir switches.
         Box::new(crate::judge::Judge::default()),
         // Engines.
+        Box::new(crate::engines::Engines::default()),
         // What weir switches share, and what they are asked.
         Box::new(crate::shared::clusters::Clusters::default()),
         Box::new(crate::shared::identities::Identities::default()),

@@ -16,6 +16,7 @@ use super::delivery::{Spread, carries, host_ports};
 use super::key::{Key, Name, to_terms};
 use super::verdict::Verdict;
 use super::{is_reactive, priority, queue_ids};
+use crate::engines::copies;
 use crate::forwarding::{Hop, mix};
 use crate::plain::{apply, flow, in_port, output};
 use crate::tables::{ARRIVALS, CONNECTIONS, DELIVER, onward};
@@ -127,8 +128,12 @@ impl Planner {
 
     fn plan_direction(&self, fabric: &Fabric, sender: End, [from, to]: [Dpid; 2], path: &[Hop], plan: &mut Plan) {
         let queue = self.queue(fabric, plan.verdict);
-        let mut add = |switch, transit, way: Result<WireAction, u8>| {
-            let actions = Vec::from_iter(queue.clone().into_iter().chain(way.clone()));
+        let rule = plan.verdict.allowing_rule(&fabric.policy);
+        let mut add = |switch, transit: Option<u32>, way: Result<WireAction, u8>| {
+            let watched =
+                rule.filter(|_| transit.is_none()).map(|rule| copies(fabric, switch, rule, sender == End::Server));
+            let copies = watched.into_iter().flatten().map(output);
+            let actions = Vec::from_iter(queue.clone().into_iter().chain(copies).chain(way.clone()));
             plan.steps.push(Step { switch, sender, transit, actions, next: way.err() });
         };
         // Where a switch has no choice its own route does the same, and has a way around the link too.

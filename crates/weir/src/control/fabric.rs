@@ -70,6 +70,24 @@ pub struct Member {
     pub changes: u64,
     /// Updates and other requests that it has refused.
     pub errors: u64,
+    /// Null unless it is a stock switch with engines.
+    pub engines: Option<EngineWork>,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct EngineWork {
+    pub names: Vec<String>,
+    /// The connections that pass the engines by, and how many may.
+    pub bypassed: u32,
+    pub slots: u32,
+    /// What such connections have carried, and how many found no slot.
+    pub bypassed_bytes: u64,
+    pub refused: u64,
+    /// The connections that passive engines have refused, and the clients that had too many.
+    pub blocked: usize,
+    pub detained: usize,
+    /// How often verdicts found no room.
+    pub overflows: u64,
 }
 
 #[derive(Clone, Serialize, Deserialize, ToSchema)]

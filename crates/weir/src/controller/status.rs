@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::Result;
-use weir_controller::{Controller, Dpid, Fabric, Host, Jack, Kind, Rejection, SwitchStatus, Tally};
+use weir_controller::{Controller, Dpid, Fabric, Host, Jack, Kind, Rejection, SwitchStatus, Tally, engines};
 use weir_wire::build::Mac;
 
 use super::Office;
-use crate::control::{FabricStatus, LinkEnd, Member, PolicyInForce, Rejected, Topology};
+use crate::control::{EngineWork, FabricStatus, LinkEnd, Member, PolicyInForce, Rejected, Topology};
 use crate::daemon::lock;
 use crate::events::Log;
 use crate::history::Time;
@@ -99,9 +99,16 @@ fn members(controller: &Controller) -> Vec<Member> {
             shed,
             changes,
             errors: refused,
+            engines: engine_work(controller, dpid),
         }
     };
     fabric.policy.fabric.iter().flat_map(|fabric| &fabric.members).map(member).collect()
+}
+
+fn engine_work(controller: &Controller, switch: Dpid) -> Option<EngineWork> {
+    let engines::Status { engines: names, bypassed, slots, refused, bypassed_bytes, blocked, detained, overflows } =
+        controller.part::<engines::Engines>()?.status(controller.fabric(), switch)?;
+    Some(EngineWork { names, bypassed, slots, bypassed_bytes, refused, blocked, detained, overflows })
 }
 
 pub(super) fn name(fabric: &Fabric, switch: Dpid) -> String {

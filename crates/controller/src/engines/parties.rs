@@ -1,0 +1,50 @@
+//! The tables that say which entries of `ports` a frame's two ends are behind. All switches share them.
+
+use weir_policy::{Policy, PortId, Test};
+use weir_wire::build::Mac;
+
+use super::layout::{RECEIVER, RECEIVERS, SENDER, SENDERS, SINGLES, Sheet, mac};
+use super::pages::{Draft, Kept};
+use crate::Fabric;
+
+const SHARDS: usize = 256;
+
+#[derive(Default)]
+pub struct Parties {
+    shards: Vec<Kept<Vec<(Mac, PortId)>>>,
+}
+
+/// Whether a rule has such a test.
+pub fn asks(policy: &Policy, is_it: fn(&Test) -> bool) -> bool {
+    let mut asks = false;
+    for clause in policy.rules.iter().flat_map(|rule| &rule.clauses) {
+        clause.condition.each_test(&mut |test| asks |= is_it(test));
+    }
+    asks
+}
+
+impl Parties {
+    pub fn update(&mut self, fabric: &Fabric) {
+        let mut shards = vec![Vec::new(); SHARDS];
+        for (&address, host) in &fabric.hosts {
+            let entry = fabric.port(host.at).and_then(|port| port.entry);
+            shards[usize::from(address[4] ^ address[5])].extend(entry.map(|entry| (address, entry)));
+        }
+        self.shards.resize_with(SHARDS, Kept::default);
+        for (kept, hosts) in self.shards.iter_mut().zip(shards) {
+            kept.renew(hosts, |hosts, sheet| write(hosts, sheet));
+        }
+    }
+
+    pub fn pages(&self) -> impl Iterator<Item = &Draft> {
+        self.shards.iter().map(|kept| &kept.draft)
+    }
+}
+
+/// A frame from or for a host that is not known matches nothing, and is dropped.
+pub fn write(hosts: &[(Mac, PortId)], sheet: &mut Sheet) {
+    for &(address, entry) in hosts {
+        sheet.add(SENDERS, 1, &format!(",dl_src={}", mac(address)), &SENDER.of(entry.0).write_and_go(RECEIVERS));
+        sheet.add(RECEIVERS, 1, &format!(",dl_dst={}", mac(address)), &RECEIVER.of(entry.0).write_and_go(SINGLES));
+    }
+}

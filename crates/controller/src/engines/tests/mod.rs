@@ -1,0 +1,2 @@
+mod fabric;
+mod statics;
