@@ -194,7 +194,7 @@ fn the_api_and_the_page_show_the_whole_fabric() -> Result<()> {
         assert_says(denied["edits"][0]["yaml"].as_str().unwrap_or_default(), &question[22..]);
     }
     let text = run(&network, "why 198.18.0.1 198.18.0.2 tcp/25 --name c1")?.1;
-    ["left > middle > right", "at right by the controller", "would allow it, by the rule `mail`"].map(|it| assert_says(&text, it));
+    ["left > middle > right", "at right by the controller", "would allow it, by the rule `mail`"].into_iter().for_each(|it| assert_says(&text, it));
 
     let token = std::fs::read_to_string(network.lab.directory().join("token"))?;
     let bearer = format!("Authorization: Bearer {}", token.trim());

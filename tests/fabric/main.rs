@@ -5,8 +5,11 @@ mod availability;
 #[allow(dead_code, reason = "the tests of a switch use the rest")]
 mod browser;
 mod control;
+mod controller;
 mod engines;
 mod portal;
 mod shared;
 mod stock;
+#[path = "../live/schema.rs"]
+mod schema;
 mod topology;

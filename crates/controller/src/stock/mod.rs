@@ -27,6 +27,7 @@ use std::collections::{BTreeMap, BTreeSet};
 pub use decisions::Decided;
 pub use key::Key;
 pub use queues::{MissingQueue, queue_ids};
+pub use verdict::NEEDS_INSPECTION;
 use serde::Serialize;
 use weir_engine::Tokens;
 use weir_openflow::error::{FlowModFailed, Refusal};

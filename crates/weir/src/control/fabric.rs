@@ -3,10 +3,11 @@
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 use utoipa::ToSchema;
 use weir_openflow::printable;
 
-use super::{PolicyInForce, Reloads, rules_in_force};
+use super::{Drops, PolicyInForce, Reloads, rules_in_force};
 use crate::controller::steward::Standing;
 use crate::history::Time;
 use crate::output::counted;
@@ -35,10 +36,29 @@ pub struct FabricStatus {
     pub hosts: usize,
     /// The latest callers that were turned away.
     pub refused: Vec<Rejected>,
+    #[serde(flatten)]
+    pub findings: Findings,
     pub alerts: u64,
     pub events_lost: u64,
     /// Why the event file cannot be written just now.
     pub events_error: Option<String>,
+}
+
+/// They count from the beginning of the master's term. A standby has none.
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct Findings {
+    /// LLDP frames that have made no link, by reason.
+    #[schema(value_type = BTreeMap<String, u64>)]
+    pub refused_probes: Drops,
+    /// Frames whose sender was not located, by reason.
+    #[schema(value_type = BTreeMap<String, u64>)]
+    pub refused_hosts: Drops,
+    /// The connections that the controller judges for stock switches.
+    #[schema(value_type = Option<Object>)]
+    pub stock: Option<Value>,
+    /// The flood guard, and its present blocks.
+    #[schema(value_type = Option<Object>)]
+    pub guard: Option<Value>,
 }
 
 #[derive(Serialize, Deserialize, ToSchema)]

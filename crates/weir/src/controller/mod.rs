@@ -9,6 +9,7 @@ mod journal;
 mod line;
 pub mod portal;
 mod reload;
+mod reports;
 mod status;
 pub mod steward;
 pub mod store;

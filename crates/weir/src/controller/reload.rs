@@ -27,7 +27,7 @@ impl Office {
     pub fn read_policy(loader: &Loader, path: &Path) -> Result<Arc<PolicyFile>> {
         let file = loader.policy(path)?;
         ensure!(file.policy.fabric.is_some(), "{} has no section `fabric`; `weir run` is for one switch", shown(path));
-        file.ensure_expected()?;
+        file.ensure_enforceable()?;
         Ok(file)
     }
 

@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::Result;
-use weir_controller::{Controller, Dpid, Fabric, Host, Jack, Kind, Rejection, SwitchStatus, Tally, engines};
+use weir_controller::{Controller, Dpid, Fabric, Host, Jack, Kind, Rejection, SwitchStatus, Tally};
 use weir_wire::build::Mac;
 
-use super::Office;
-use crate::control::{EngineWork, FabricStatus, LinkEnd, Member, PolicyInForce, Rejected, Topology};
+use super::{Office, reports};
+use crate::control::{FabricStatus, LinkEnd, Member, PolicyInForce, Rejected, Topology};
 use crate::daemon::lock;
 use crate::events::Log;
 use crate::history::Time;
@@ -17,7 +17,8 @@ use crate::why::Location;
 
 impl Office {
     pub fn status(&self) -> Result<FabricStatus> {
-        let (switches, links, hosts, refused) = self.handle.ask_board(|board| {
+        let (switches, links, hosts, refused, findings) = self.handle.ask_board(|board| {
+            let findings = reports::findings(&board.controller, board.clock.now());
             let (controller, fabric) = (&board.controller, board.controller.fabric());
             let rejected = |(dpid, Rejection { address, cause, time }): (Dpid, &Rejection)| Rejected {
                 dpid: Some(format!("{dpid:016x}")),
@@ -26,7 +27,7 @@ impl Office {
                 time: Time(*time),
             };
             let refused = controller.rejections().map(rejected).chain(board.failures.iter().cloned()).collect();
-            (members(controller), fabric.links.len() / 2, fabric.hosts.len(), refused)
+            (members(controller), fabric.links.len() / 2, fabric.hosts.len(), refused, findings)
         })?;
         let (file, reloading, log) = (self.steward.file(), lock(&self.reloading), self.journal.log.as_ref());
         Ok(FabricStatus {
@@ -44,6 +45,7 @@ impl Office {
             links,
             hosts,
             refused,
+            findings,
             alerts: self.journal.alerts.load(Relaxed),
             events_lost: log.map_or(0, Log::lost),
             events_error: log.and_then(Log::failure),
@@ -91,7 +93,7 @@ fn members(controller: &Controller) -> Vec<Member> {
             software,
             in_step: is_in_step,
             trouble,
-            warnings: Vec::new(),
+            warnings: reports::warnings(controller, dpid),
             flows,
             groups,
             hosts: hosts.get(&dpid).copied().unwrap_or(0),
@@ -99,16 +101,10 @@ fn members(controller: &Controller) -> Vec<Member> {
             shed,
             changes,
             errors: refused,
-            engines: engine_work(controller, dpid),
+            engines: reports::engines(controller, dpid),
         }
     };
     fabric.policy.fabric.iter().flat_map(|fabric| &fabric.members).map(member).collect()
-}
-
-fn engine_work(controller: &Controller, switch: Dpid) -> Option<EngineWork> {
-    let engines::Status { engines: names, bypassed, slots, refused, bypassed_bytes, blocked, detained, overflows } =
-        controller.part::<engines::Engines>()?.status(controller.fabric(), switch)?;
-    Some(EngineWork { names, bypassed, slots, bypassed_bytes, refused, blocked, detained, overflows })
 }
 
 pub(super) fn name(fabric: &Fabric, switch: Dpid) -> String {

@@ -1,15 +1,18 @@
 //! `weir why` across a fabric. The histories of the switches that judge a pair are read as one.
 
+use std::collections::HashMap;
 use std::net::IpAddr;
 use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use weir_controller::inquiry::Inquiries;
+use weir_controller::stock::{Decided, Stock};
 use weir_controller::{Dpid, Fabric, Kind};
-use weir_engine::{Judgement, Outcome, Whereabouts};
+use weir_engine::{Judgement, Outcome, Reason, Whereabouts};
 use weir_wire::Tuple;
 use weir_wire::build::Mac;
+use weir_wire::numbers::{ip, tcp};
 
 use super::Office;
 use super::status::{location, name};
@@ -45,12 +48,28 @@ impl Office {
                 None => unheard.push(name(&fabric, switch)),
             }
         }
+        evidence.seen.extend(self.decisions(query, &fabric, &file)?.into_iter().map(|entry| (entry, 0, 0)));
 
         let ends = [client, server].map(|host| host.map(|(_, host)| host.at.switch));
         let [client, server] = [client, server].map(|host| host.map(|(mac, host)| location(&fabric, mac, host)));
         let course = Course { client, server, path: path(&fabric, ends), edges: stations(&fabric, ends), unheard };
         let present = Present::of_fabric(&fabric.policy, file.revision(), now);
-        Ok(Why { fabric: Some(course), ..Why::new(query, evidence, &present) })
+        let is_stock = |name: &str| fabric.switches.values().any(|it| it.kind == Kind::Stock && *it.name == *name);
+        Ok(Why::new(query, evidence, &present).in_fabric(course, is_stock))
+    }
+
+    /// What this controller has decided for stock switches, as a history would have it.
+    fn decisions(&self, query: &Query, fabric: &Fabric, file: &PolicyFile) -> Result<Vec<Entry>> {
+        let pair = [(query.client, query.server), (query.server, query.client)];
+        let decisions = self.handle.ask(move |controller, _| {
+            let all = controller.part::<Stock>().into_iter().flat_map(Stock::decisions);
+            Vec::from_iter(all.filter(|it| pair.contains(&(it.src_ip, it.dest_ip))).cloned())
+        })?;
+        let mut entries = HashMap::<_, Entry>::new();
+        for entry in decisions.iter().map(|decided| place(entry_of(decided), decided.at.switch, fabric, file)) {
+            entries.entry(entry.key()).and_modify(|known| known.merge(entry.clone())).or_insert(entry);
+        }
+        Ok(entries.into_values().filter(|entry| query.asks_for(entry)).collect())
     }
 
     /// None for a switch that does not answer in time.
@@ -109,6 +128,22 @@ fn locate(peer: &mut Peer, fabric: &Fabric) {
     (peer.switch_port, peer.port_name) = found.map_or((None, None), |it| (Some(PortNumber(it.port)), it.port_name));
 }
 
+fn entry_of(&Decided { time, key, vlan, verdict, reason, ref rule, cut, .. }: &Decided) -> Entry {
+    let verdict = Outcome::ALL.into_iter().find(|outcome| outcome.name() == verdict).unwrap_or(Outcome::Deny);
+    let [client, server] = key.macs.map(|mac| Whereabouts { mac: number(&mac), port: None });
+    let (rule, vlan) = (rule.as_deref().map(Into::into), Some(vlan).filter(|&vlan| vlan != 0));
+    let judgement = Judgement { verdict, rule, origin: None, epoch: 0, reason: None, detector: None, client, server, vlan };
+    let is_opening = key.tuple.protocol == ip::TCP && !cut && reason != Some(Reason::NoHandshake.name());
+    Entry {
+        reason: reason.map(Into::into),
+        connections: verdict.passes().into(),
+        packets: (!verdict.passes() && !cut).into(),
+        state: if cut { Some("established".into()) } else { verdict.passes().then(|| "opening".into()) },
+        tcp_flags: if is_opening { tcp::SYN } else { 0 },
+        ..Entry::of_judgement(key.tuple, &judgement, time)
+    }
+}
+
 /// An entry that says no more than where a host is.
 fn sighting(address: IpAddr, mac: &Mac, fabric: &Fabric, now: u64) -> Entry {
     let (rule, origin, epoch, reason, detector, server, vlan) = Default::default();
@@ -125,7 +160,7 @@ fn number(mac: &Mac) -> u64 {
 }
 
 fn path(fabric: &Fabric, [from, to]: [Option<Dpid>; 2]) -> Option<Vec<String>> {
-    let hops = (from? == to?).then_some([])?;
+    let hops = fabric.path(from?, to?, 0)?.into_iter().map(|hop| hop.into.switch);
     Some(from.into_iter().chain(hops).map(|switch| name(fabric, switch)).collect())
 }
 

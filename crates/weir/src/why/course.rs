@@ -2,9 +2,12 @@
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
+use weir_controller::stock::NEEDS_INSPECTION;
 
-use super::Query;
 use super::text::Lines;
+use super::{Query, Why};
+
+const NOBODY_INSPECTS: &str = "neither end has weir or an engine, so a rule that needs profiles or facts allows nothing";
 
 #[derive(Serialize, Deserialize, ToSchema)]
 pub struct Course {
@@ -40,6 +43,23 @@ pub struct Station {
     pub engines: Vec<String>,
     /// The rule's profiles are applied here.
     pub inspects: bool,
+}
+
+impl Why {
+    /// What it has from a switch that `is_stock` was judged by the controller.
+    pub fn in_fabric(mut self, course: Course, is_stock: impl Fn(&str) -> bool) -> Self {
+        for answer in self.answers.iter_mut().filter(|answer| answer.entry.switch.as_deref().is_some_and(&is_stock)) {
+            answer.tier = "controller".into();
+            if answer.entry.reason.as_deref() == Some(NEEDS_INSPECTION) {
+                answer.meaning = Some(NOBODY_INSPECTS.into());
+            }
+        }
+        let is_inspected = course.path.is_none() || course.edges.iter().any(|edge| edge.inspects);
+        for forecast in self.forecast.iter_mut().filter(|it| it.verdict.passes() && !is_inspected) {
+            forecast.assumes.push("the rule needs no profiles or facts, since neither end has weir or an engine".into());
+        }
+        Self { fabric: Some(course), ..self }
+    }
 }
 
 impl Course {

@@ -77,7 +77,7 @@ pub struct Answer {
     /// Its connections that are open now, and those of them that the kernel holds.
     open: u64,
     open_in_kernel: u64,
-    /// `engine` or `kernel`: where the open connections are, or else where any got to.
+    /// `engine` or `kernel`: where the open connections are, or else where any got to. For a stock switch, `controller`.
     tier: String,
     /// The chain that the rules in force give it. What its functions drop is not in the history.
     #[serde(default, skip_serializing_if = "Option::is_none")]

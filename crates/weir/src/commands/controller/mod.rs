@@ -1,5 +1,6 @@
 //! `weir controller`: one policy on many switches.
 
+mod findings;
 mod portal;
 mod run;
 pub mod status;

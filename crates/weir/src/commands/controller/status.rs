@@ -6,6 +6,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use weir_openflow::printable;
 
+use super::findings;
 use crate::commands::status::table;
 use crate::control::{FabricStatus, Member, rules_in_force};
 use crate::output::counted;
@@ -13,12 +14,14 @@ use crate::output::counted;
 pub fn report(json: bool, status: &FabricStatus) -> Result<ExitCode> {
     crate::output::report(json, status, |out| {
         summary(out, status)?;
+        findings::summary(out, &status.findings)?;
         switches(out, status)?;
+        findings::engines(out, status)?;
         troubles(out, status)
     })
 }
 
-fn line(out: &mut dyn Write, label: &str, text: impl AsRef<str>) -> io::Result<()> {
+pub(super) fn line(out: &mut dyn Write, label: &str, text: impl AsRef<str>) -> io::Result<()> {
     writeln!(out, "{:12} {}", printable(label), printable(text.as_ref()))
 }
 
@@ -44,14 +47,14 @@ fn summary(out: &mut dyn Write, status: &FabricStatus) -> io::Result<()> {
     }
     line(out, "listening", status.listeners.join(", "))?;
     if standing.generation.is_some() {
-        line(out, "fabric", format!("{}, {}", counted(status.links, "link"), counted(status.hosts, "host")))?;
         line(out, "alerts", status.alerts.to_string())?;
     }
     if status.events_lost > 0 || status.events_error.is_some() {
         let cause = status.events_error.as_ref().map(|error| format!(" ({error})"));
         line(out, "events lost", format!("{}{}", status.events_lost, cause.unwrap_or_default()))?;
     }
-    Ok(())
+    let extent = format!("{}, {}", counted(status.links, "link"), counted(status.hosts, "host"));
+    standing.generation.map_or(Ok(()), |_| line(out, "fabric", extent))
 }
 
 fn switches(out: &mut dyn Write, status: &FabricStatus) -> io::Result<()> {
