@@ -95,7 +95,8 @@ fn a_switch_needs_a_certificate_with_its_own_name() -> Result<()> {
         let line = format!("run --name {name} --dpid {dpid} --controller ssl:127.0.0.1 {}", credentials(subject));
         Process::spawn(network.command(&line))
     };
-    let _weirs = [switch("a", 1, "left")?, switch("b", 2, "stranger")?, switch("c", 2, "left")?, switch("d", 9, "left")?];
+    let _weirs =
+        [switch("a", 1, "left")?, switch("b", 2, "stranger")?, switch("c", 2, "left")?, switch("d", 9, "left")?];
     let (ovs, directory) = (Ovs::start(lab, "ovs-vswitchd --disable-system", &[])?, lab.directory().display());
     ovs.vsctl(&format!("set-ssl {directory}/right.key {directory}/right.pem {directory}/ours.pem"))?;
     ovs.add_bridge("right", "datapath_type=netdev other_config:datapath-id=0000000000000003")?;
@@ -107,7 +108,8 @@ fn a_switch_needs_a_certificate_with_its_own_name() -> Result<()> {
         "its certificate is refused: no authority in --openflow-ca has signed it",
     ]);
     wait_for_status(&network, "two are in, and three are refused", |status| {
-        column(&status["switches"], "in_step") == json!([true, false, true]) && column(&status["refused"], "cause") == causes
+        column(&status["switches"], "in_step") == json!([true, false, true])
+            && column(&status["refused"], "cause") == causes
     })?;
     assert_eq!(column(&network.ask("c1", "status")?["switches"], "kind"), json!(["weir", null, "stock"]));
     assert_says(&run(&network, "status --name c1")?.1, "dpid 0000000000000002 at 127.0.0.1:");
@@ -172,7 +174,9 @@ fn the_api_and_the_page_show_the_whole_fabric() -> Result<()> {
     let web = Session::open(&client, &server, (server.ipv4, 80).into())?;
     web.talk()?;
     let (socket, answer) = (udp_socket(&client, client.ipv4, 0)?, udp_socket(&server, server.ipv4, 0)?);
-    [1001, 1002, 1003, 1004, 53].into_iter().try_for_each(|port| socket.send_to(b"?", (server.ipv4, port)).map(drop))?;
+    [1001, 1002, 1003, 1004, 53]
+        .into_iter()
+        .try_for_each(|port| socket.send_to(b"?", (server.ipv4, port)).map(drop))?;
     answer.send_to(b"?", (client.ipv4, 69))?;
     stream.wait_for_output("vertical scan")?;
 
@@ -194,19 +198,26 @@ fn the_api_and_the_page_show_the_whole_fabric() -> Result<()> {
         assert_says(denied["edits"][0]["yaml"].as_str().unwrap_or_default(), &question[22..]);
     }
     let text = run(&network, "why 198.18.0.1 198.18.0.2 tcp/25 --name c1")?.1;
-    ["left > middle > right", "at right by the controller", "would allow it, by the rule `mail`"].into_iter().for_each(|it| assert_says(&text, it));
+    ["left > middle > right", "at right by the controller", "would allow it, by the rule `mail`"]
+        .into_iter()
+        .for_each(|it| assert_says(&text, it));
 
     let token = std::fs::read_to_string(network.lab.directory().join("token"))?;
     let bearer = format!("Authorization: Bearer {}", token.trim());
-    let get = |path: &str| Ok::<Value, anyhow::Error>(serde_json::from_str(&curl(&network, &["-H", &bearer], path)?.1)?);
+    let get =
+        |path: &str| Ok::<Value, anyhow::Error>(serde_json::from_str(&curl(&network, &["-H", &bearer], path)?.1)?);
     let description = get("v1/openapi.json")?;
-    for (path, query) in [("status", ""), ("topology", ""), ("alerts", ""), ("why", "?client=198.18.0.1&server=198.18.0.2")] {
-        let schema = &description["paths"][format!("/v1/{path}")]["get"]["responses"]["200"]["content"]["application/json"];
+    for (path, query) in
+        [("status", ""), ("topology", ""), ("alerts", ""), ("why", "?client=198.18.0.1&server=198.18.0.2")]
+    {
+        let schema =
+            &description["paths"][format!("/v1/{path}")]["get"]["responses"]["200"]["content"]["application/json"];
         fits(&description, &schema["schema"], &get(&format!("v1/{path}{query}"))?).context(path)?;
     }
     assert_eq!(get("v1/alerts")?["alerts"][0]["weir"]["switch"], "left");
     assert_says(&curl(&network, &["-H", &bearer], "metrics")?.1, "weir_fabric_switch_connected{switch=\"right\"} 1");
-    let refusals = [(&[][..], "v1/topology"), (&["-X", "POST", "-H", &bearer], "v1/stop"), (&["-H", &bearer], "v1/connections")];
+    let refusals =
+        [(&[][..], "v1/topology"), (&["-X", "POST", "-H", &bearer], "v1/stop"), (&["-H", &bearer], "v1/connections")];
     assert_eq!(refusals.map(|(arguments, path)| curl(&network, arguments, path).unwrap().0), [401, 403, 404]);
 
     network.lab.switch.run(&format!("ip link add {MARKUP} type veth peer name q"))?;
@@ -235,12 +246,17 @@ fn the_api_and_the_page_show_the_whole_fabric() -> Result<()> {
         browser.wait_for("#why", words)?;
     }
     assert!(!browser.text("#hosts")?.contains("left"));
-    assert_eq!(browser.evaluate("['.link.taken', '#hosts svg'].map(it => document.querySelectorAll(it).length)")?, json!([2, 0]));
+    assert_eq!(
+        browser.evaluate("['.link.taken', '#hosts svg'].map(it => document.querySelectorAll(it).length)")?,
+        json!([2, 0])
+    );
     assert_eq!(browser.console()?, [""; 0]);
 
     controller.stop()?;
     let events = read_events(&network.lab.directory().join("events.json"))?;
-    let has = |kind: &str, field: &str, value: &str| events.iter().any(|it| it["event_type"] == kind && it["weir"][field] == value);
+    let has = |kind: &str, field: &str, value: &str| {
+        events.iter().any(|it| it["event_type"] == kind && it["weir"][field] == value)
+    };
     assert!(has("switch", "state", "joined") && has("alert", "detector", "sec_vscan"), "{events:?}");
     Ok(())
 }

@@ -8,8 +8,8 @@ mod control;
 mod controller;
 mod engines;
 mod portal;
-mod shared;
-mod stock;
 #[path = "../live/schema.rs"]
 mod schema;
+mod shared;
+mod stock;
 mod topology;

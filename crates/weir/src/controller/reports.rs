@@ -32,4 +32,3 @@ pub fn engines(controller: &Controller, switch: Dpid) -> Option<EngineWork> {
         controller.part::<engines::Engines>()?.status(controller.fabric(), switch)?;
     Some(EngineWork { names, bypassed, slots, bypassed_bytes, refused, blocked, detained, overflows })
 }
-

@@ -132,7 +132,8 @@ fn entry_of(&Decided { time, key, vlan, verdict, reason, ref rule, cut, .. }: &D
     let verdict = Outcome::ALL.into_iter().find(|outcome| outcome.name() == verdict).unwrap_or(Outcome::Deny);
     let [client, server] = key.macs.map(|mac| Whereabouts { mac: number(&mac), port: None });
     let (rule, vlan) = (rule.as_deref().map(Into::into), Some(vlan).filter(|&vlan| vlan != 0));
-    let judgement = Judgement { verdict, rule, origin: None, epoch: 0, reason: None, detector: None, client, server, vlan };
+    let judgement =
+        Judgement { verdict, rule, origin: None, epoch: 0, reason: None, detector: None, client, server, vlan };
     let is_opening = key.tuple.protocol == ip::TCP && !cut && reason != Some(Reason::NoHandshake.name());
     Entry {
         reason: reason.map(Into::into),

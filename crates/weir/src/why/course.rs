@@ -7,7 +7,8 @@ use weir_controller::stock::NEEDS_INSPECTION;
 use super::text::Lines;
 use super::{Query, Why};
 
-const NOBODY_INSPECTS: &str = "neither end has weir or an engine, so a rule that needs profiles or facts allows nothing";
+const NOBODY_INSPECTS: &str =
+    "neither end has weir or an engine, so a rule that needs profiles or facts allows nothing";
 
 #[derive(Serialize, Deserialize, ToSchema)]
 pub struct Course {
@@ -56,7 +57,9 @@ impl Why {
         }
         let is_inspected = course.path.is_none() || course.edges.iter().any(|edge| edge.inspects);
         for forecast in self.forecast.iter_mut().filter(|it| it.verdict.passes() && !is_inspected) {
-            forecast.assumes.push("the rule needs no profiles or facts, since neither end has weir or an engine".into());
+            forecast
+                .assumes
+                .push("the rule needs no profiles or facts, since neither end has weir or an engine".into());
         }
         Self { fabric: Some(course), ..self }
     }

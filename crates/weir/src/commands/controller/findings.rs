@@ -21,7 +21,10 @@ fn elements(list: &Value) -> impl Iterator<Item = &Value> {
     list.as_array().into_iter().flatten()
 }
 
-pub fn summary(out: &mut dyn Write, Findings { refused_probes, refused_hosts, stock, guard }: &Findings) -> io::Result<()> {
+pub fn summary(
+    out: &mut dyn Write,
+    Findings { refused_probes, refused_hosts, stock, guard }: &Findings,
+) -> io::Result<()> {
     for (what, counts) in [("LLDP frames", refused_probes), ("hosts", refused_hosts)] {
         if !counts.is_empty() {
             line(out, "", format!("refused {what}: {}", by_reason(counts)))?;

@@ -18,7 +18,8 @@ pub async fn metrics(call: Call<Office>) -> Reply {
         let (status, journal) = (office.status()?, &office.journal);
         encode([
             of_controller(&status),
-            of_switches(&status), of_stock(&status),
+            of_switches(&status),
+            of_stock(&status),
             of_events(&journal.feed, journal.log.iter().flat_map(Log::losses)),
         ])
     })
@@ -62,17 +63,34 @@ fn of_switches(status: &FabricStatus) -> Vec<Family> {
 }
 
 fn of_stock(status: &FabricStatus) -> Vec<Family> {
-    let Some((stock, guard)) = status.findings.stock.as_ref().zip(status.findings.guard.as_ref()) else { return Vec::new() };
+    let Some((stock, guard)) = status.findings.stock.as_ref().zip(status.findings.guard.as_ref()) else {
+        return Vec::new();
+    };
     let count = |value: &serde_json::Value| value.as_u64().unwrap_or(0);
     let drops: Drops = serde_json::from_value(stock["drops"].clone()).unwrap_or_default();
     let served = status.switches.iter().filter_map(|it| Some((&it.name, it.engines.as_ref()?)));
     let each = |value: fn(&EngineWork) -> u64| by("switch", served.clone().map(|(name, work)| (name, value(work))));
     vec![
-        Family("stock_connections", Gauge, "Connections that have flows in stock switches", one(count(&stock["connections"]))),
-        Family("stock_allowed_connections", Counter, "Connections that the controller has admitted", one(count(&stock["allowed"]))),
+        Family(
+            "stock_connections",
+            Gauge,
+            "Connections that have flows in stock switches",
+            one(count(&stock["connections"])),
+        ),
+        Family(
+            "stock_allowed_connections",
+            Counter,
+            "Connections that the controller has admitted",
+            one(count(&stock["allowed"])),
+        ),
         Family("stock_dropped_packets", Counter, "Packets that the controller has refused", by("reason", drops)),
         Family("guard_blocks", Counter, "Floods that were blocked", one(count(&guard["blocked"]))),
-        Family("bypassed_connections", Gauge, "Connections that bypass a switch's engines", each(|it| it.bypassed.into())),
+        Family(
+            "bypassed_connections",
+            Gauge,
+            "Connections that bypass a switch's engines",
+            each(|it| it.bypassed.into()),
+        ),
         Family("bypassed_bytes", Counter, "Bytes that have bypassed them", each(|it| it.bypassed_bytes)),
     ]
 }
