@@ -123,7 +123,7 @@ fn a_store_outlasts_its_controller_and_moves_to_etcd_under_tls() -> Result<()> {
     let mut network = Network::new(WEIR)?;
     network.weir("left", 1, "");
     let (one, other) = (network.host(1, "left")?, network.host(2, "left")?);
-    network.lab.write("weir.yaml", POLICY)?;
+    network.lab.write("weir.yaml", POLICY.replace(", right: { dpid: 2 }", ""))?;
     let authority = Authority::new(&network.lab, "ca")?;
     ["etcd", "client"].iter().try_for_each(|name| authority.issue(name, "IP:127.0.1.1"))?;
     // The later of two options counts. The lab asks on 2379.

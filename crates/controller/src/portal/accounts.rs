@@ -15,7 +15,7 @@ const MAX_ADDRESSES: usize = 8;
 /// In lower case, so that nobody is two people.
 pub fn user_name(text: &str) -> Result<String, Refusal> {
     let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"._-@+".contains(&byte);
-    let is_name = (1..=128).contains(&text.len()) && text.bytes().all(is_allowed);
+    let is_name = text.len() <= 128 && text.bytes().all(is_allowed) && text.starts_with(|first| first != '.');
     is_name.then(|| text.to_ascii_lowercase()).ok_or(Refusal::BadName)
 }
 
@@ -77,7 +77,9 @@ impl Ledger {
 
     pub fn sign_out(&self, digest: &str) -> Change {
         let mut change = self.change();
-        change.end_session(digest);
+        if self.sessions.contains_key(digest) {
+            change.end_session(digest);
+        }
         change
     }
 

@@ -8,6 +8,8 @@ use std::collections::HashMap;
 use std::hash::Hash;
 use std::net::IpAddr;
 
+use super::Refusal;
+
 const MAX_KEYS: usize = 65_536;
 
 /// So many at once for each key, and then one in so many seconds.
@@ -25,7 +27,7 @@ impl<K: Hash + Eq> Throttle<K> {
     }
 
     /// False for a new key while there is no room to count it.
-    pub fn allows(&mut self, key: &K, now: u64) -> bool {
+    fn allows(&mut self, key: &K, now: u64) -> bool {
         if self.rested.len() >= MAX_KEYS && std::mem::replace(&mut self.swept, now) != now {
             self.rested.retain(|_, rested| *rested > now);
         }
@@ -35,7 +37,12 @@ impl<K: Hash + Eq> Throttle<K> {
         }
     }
 
-    pub fn charge(&mut self, key: K, now: u64) {
+    /// Counts one, if that is allowed.
+    pub fn take(&mut self, key: K, now: u64) -> Result<(), Refusal> {
+        self.allows(&key, now).then(|| self.charge(key, now)).ok_or(Refusal::TooOften)
+    }
+
+    fn charge(&mut self, key: K, now: u64) {
         let rested = self.rested.entry(key).or_default();
         *rested = now.max(*rested) + self.every;
     }

@@ -58,7 +58,7 @@ pub enum Refusal {
     SignedOut,
     #[error("there is no such user")]
     NoSuchUser,
-    #[error("a user's name has 1 to 128 letters, digits and characters of ._-@+")]
+    #[error("a user's name has 1 to 128 letters, digits and characters of ._-@+, and begins with no dot")]
     BadName,
     #[error("the policy's `portal` has no group {}", weir_openflow::quoted(.0))]
     NoSuchGroup(String),

@@ -173,11 +173,8 @@ impl Portal {
             let person = self.person(visit, view).ok_or(Refusal::SignedOut)?;
             match path {
                 "/request" => {
-                    let (change, mut requests) =
-                        (ledger.request(policy, &person, &form.rule, form.seconds, now)?, lock(&self.requests));
-                    requests.allows(&person.name, now).then_some(()).ok_or(Refusal::TooOften)?;
-                    requests.charge(person.name, now);
-                    Ok(change)
+                    let change = ledger.request(policy, &person, &form.rule, form.seconds, now)?;
+                    lock(&self.requests).take(person.name, now).map(|()| change)
                 }
                 "/approve" => ledger.approve(policy, &person, form.grant, now),
                 "/end" => ledger.end(policy, &person, form.grant, now),

@@ -9,7 +9,7 @@ use argon2::password_hash::phc::PasswordHash;
 use argon2::password_hash::{PasswordHasher, PasswordVerifier};
 use axum::http::StatusCode;
 use serde_json::json;
-use weir_controller::portal::{Attempts, Refusal, User, user_name};
+use weir_controller::portal::{Attempts, Refusal, Throttle, User, user_name};
 
 use super::{Rebuff, random_token};
 use crate::controller::steward::Steward;
@@ -39,11 +39,14 @@ pub struct Doorman {
     attempts: Mutex<Attempts>,
     /// For a name without an account, which so takes as long as one with.
     decoy: String,
+    /// Of each user, since each is a write to the store.
+    successes: Mutex<Throttle<String>>,
 }
 
 impl Doorman {
     pub fn new() -> Result<Self> {
-        Ok(Self { attempts: Mutex::default(), decoy: hash_password(&random_token()?)? })
+        let successes = Mutex::new(Throttle::new(30, 10));
+        Ok(Self { attempts: Mutex::default(), successes, decoy: hash_password(&random_token()?)? })
     }
 
     pub fn sign_in(
@@ -73,6 +76,7 @@ impl Doorman {
             return Err(WRONG.into());
         };
         drop(attempts);
+        lock(&self.successes).take(name.clone(), now)?;
         steward.commit(|view| view.ledger.sign_in(&name, hash, session, address, view.now))?;
         steward.report("portal", json!({"act": "signed_in", "user": name, "address": address}));
         Ok(())

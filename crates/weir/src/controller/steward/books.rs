@@ -121,6 +121,9 @@ impl Steward {
 
     fn carry_out(&self, books: &mut Books, change: Change) -> Result<Vec<Entry>> {
         let writes = Vec::from_iter(change.writes);
+        if writes.is_empty() {
+            return Ok(Vec::new());
+        }
         books.term.write(&writes).context("the store has not confirmed the change, which may or may not hold")?;
         writes.iter().for_each(|(key, value)| books.ledger.apply(key, value.as_deref()));
         for entry in &change.entries {

@@ -98,8 +98,15 @@ impl Term {
     }
 
     pub fn attend(&self, controller: &mut Controller) {
+        self.enqueue(controller.take_writes());
+        if controller.term().is_none() {
+            lock(&self.state).rival = Some(controller.highest_generation());
+        }
+    }
+
+    fn enqueue(&self, writes: Vec<Write>) {
         let mut state = lock(&self.state);
-        for (key, mut value) in controller.take_writes() {
+        for (key, mut value) in writes {
             if value.take_if(|value| value.len() > MAX_WRITE_BYTES).is_some() {
                 note(format_args!("warning: the record {key} is too large to store, so the next master will lack it"));
             }
@@ -107,9 +114,6 @@ impl Term {
         }
         if state.unwritten.len() > MAX_UNWRITTEN {
             state.end.get_or_insert_with(|| "the store cannot keep up".into());
-        }
-        if controller.term().is_none() {
-            state.rival = Some(controller.highest_generation());
         }
     }
 
@@ -165,5 +169,68 @@ impl State {
             self.end.get_or_insert_with(|| "its lease was not renewed in time".into());
         }
         self.end.is_none()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::OnceLock;
+
+    use weir_controller::Stored;
+
+    use super::*;
+    use crate::controller::store::Ballot;
+
+    /// Its first write fails, while the first record changes again. It renews after the lease has run out.
+    #[derive(Default)]
+    struct Moody {
+        term: OnceLock<Term>,
+        batches: Mutex<Vec<Vec<Write>>>,
+    }
+
+    impl Store for Moody {
+        fn read(&self, _: &str) -> Result<Stored> {
+            let batches = lock(&self.batches);
+            Ok(batches[1..].iter().flatten().map(|(key, value)| (key.clone(), value.clone().unwrap())).collect())
+        }
+
+        fn campaign(&self, _: &str) -> Result<Ballot> {
+            Ok(Ballot::Won(1, None))
+        }
+
+        fn renew(&self, _: LeaseId) -> Result<Until> {
+            lock(&self.term.get().unwrap().state).until = Some(Instant::now());
+            Ok(Some(Instant::now() + Duration::from_secs(60)))
+        }
+
+        fn resign(&self, _: LeaseId) -> Result<()> {
+            Ok(())
+        }
+
+        fn write(&self, _: LeaseId, writes: &[Write]) -> Result<()> {
+            let mut batches = lock(&self.batches);
+            batches.push(writes.into());
+            if batches.len() == 1 {
+                self.term.get().unwrap().enqueue(vec![("0".into(), Some("moved".into()))]);
+                anyhow::bail!("the disk is full");
+            }
+            Ok(())
+        }
+    }
+
+    #[test]
+    fn records_wait_until_they_are_written_and_a_late_renewal_counts_for_nothing() -> Result<()> {
+        let store = Arc::new(Moody::default());
+        let term = store.term.get_or_init(|| Term::new(&(Arc::clone(&store) as _), 1, None));
+        term.enqueue((0..10_000).map(|nth| (nth.to_string(), Some("here".into()))).collect());
+        assert!(term.flush().is_err() && term.unwritten() == 10_000);
+        (0..84).try_for_each(|_| term.flush())?;
+        let stored = store.read("")?;
+        assert_eq!((term.unwritten(), stored.len(), &stored["fabric/0"][..]), (0, 10_000, &b"moved"[..]));
+
+        term.keep_alive();
+        assert!(term.write(&[("late".into(), None)]).is_err_and(|error| error.is::<Deposed>()));
+        assert_eq!(lock(&store.batches).len(), 85);
+        Ok(())
     }
 }

@@ -105,7 +105,8 @@ impl Gateway {
         let (body, first) = (Bytes::from(request.to_string()), self.preferred.load(Ordering::Relaxed));
         let mut unasked = (0..self.members.len()).map(|nth| (first + nth) % self.members.len());
         let answer = self.runtime.block_on(async {
-            let (end, mut asked, mut failure) = (Instant::now() + pace.limit, JoinSet::new(), None);
+            let (end, mut asked, mut failures) =
+                (Instant::now() + pace.limit, JoinSet::new(), vec![None; self.members.len()]);
             while Instant::now() < end {
                 if let Some(at) = unasked.next() {
                     let (member, body) = (Arc::clone(&self.members[at]), body.clone());
@@ -116,14 +117,15 @@ impl Gateway {
                         self.preferred.store(at, Ordering::Relaxed);
                         return Ok(answer);
                     }
-                    Ok(Some(Ok((at, Err(error))))) => {
-                        failure.get_or_insert(error.context(format!("etcd at {}", self.members[at].endpoint.url)));
-                    }
+                    Ok(Some(Ok((at, Err(error))))) => failures[at] = Some(format!("{error:#}")),
                     Ok(None) => break,
                     _ => {}
                 }
             }
-            Err(failure.unwrap_or_else(|| anyhow!("no member of etcd has answered in time")))
+            let words = |(member, failure): (&Arc<Member>, Option<String>)| {
+                format!("etcd at {}: {}", member.endpoint.url, failure.as_deref().unwrap_or("no answer in time"))
+            };
+            Err(anyhow!(Vec::from_iter(self.members.iter().zip(failures).map(words)).join("; ")))
         })?;
         serde_json::from_slice(&answer).context("cannot read etcd's answer")
     }
