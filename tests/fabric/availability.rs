@@ -170,7 +170,7 @@ fn a_store_outlasts_its_controller_and_moves_to_etcd_under_tls() -> Result<()> {
     put("weir/meta/policy", r#"{"sha256": "lost", "by": "c9"}"#)?;
     let mut controller = network.controller(1, &certified)?;
     controller.wait_for_output("the store's policy cannot be read here")?;
-    output_of(&mut network.command("reload --name c1"))?;
+    controller.signal(libc::SIGHUP)?;
     next_master(&network, &[1], &mut generation)?;
     wait_until("the switch has that generation", || standing(&network, "c1")["in_step"] == true)?;
     controller.stop()?;
