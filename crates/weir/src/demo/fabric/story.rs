@@ -38,9 +38,9 @@ fn topology(campus: &Campus) -> Result<Vec<Check>> {
     // Open vSwitch takes seconds to call a controller again.
     weir_lab::wait_until("the fabric is whole", || {
         if let Some((name, _, status)) = campus.master() {
-            let listed = |list: &str| status[list].as_array().cloned().unwrap_or_default();
-            let ready = listed("switches").iter().filter(|switch| switch["in_step"] == true).count();
-            seen = (name.to_owned(), ready, listed("links").len());
+            let switches = status["switches"].as_array().into_iter().flatten();
+            let ready = switches.filter(|switch| switch["in_step"] == true).count();
+            seen = (name.to_owned(), ready, status["links"].as_u64().unwrap_or(0) as usize);
         }
         (seen.1, seen.2) == (SWITCHES, LINKS) || campus.hosts.interrupt.check().is_err()
     })
@@ -135,10 +135,9 @@ fn flood(campus: &Campus) -> Result<Vec<Check>> {
         let block =
             campus.hosts.eventually(Wait::Patiently, || campus.event(|event| event["event_type"] == "guard"))?;
         let flows = campus.flows("leaf4", "")?;
-        let source = KIOSK.address().to_string();
+        let is_about_kiosk = block.is_some_and(|block| block["weir"]["match"]["src_ip"] == KIOSK.address().to_string());
         let is_block = |flow: &&str| flow.contains("hard_timeout") && flow.ends_with("drop");
         let blocks = Vec::from_iter(flows.lines().filter(is_block));
-        let is_about_kiosk = block.is_some_and(|block| block.to_string().contains(&source) || !blocks.is_empty());
         let saw = format!("has {} flow that drops the flood, and ends by itself", blocks.len());
         Ok(vec![
             check("leaf4", is_about_kiosk && !blocks.is_empty(), saw)
