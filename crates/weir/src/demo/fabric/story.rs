@@ -13,7 +13,7 @@ use serde_json::Value;
 use super::campus::{BACKUP, CLERK, Campus, HELPER, KIOSK, LINKS};
 use super::takeover;
 use crate::demo::network::{Call, DB, Host, INTRUDER, WEB, Wait};
-use crate::demo::story::{Check, PAGE, QUERY, check, text};
+use crate::demo::story::{Check, PAGE, QUERY, check};
 
 const SWITCHES: usize = 7;
 const DOWNLOAD_BYTES: u64 = 200_000_000;
@@ -74,14 +74,18 @@ fn scan(campus: &Campus) -> Result<Vec<Check>> {
     let early = campus.hosts.eventually(Wait::Briefly, alert)?;
     probe(campus, HELPER, 31..61)?;
     let saw = |alert: &Value| {
-        let (signature, ports) = (text(&alert["alert"]["signature"]), &alert["weir"]["value"]);
-        format!("raised \"{signature}\" at {ports} ports, once the helper had tried 30 others from leaf2")
+        let ports = alert["weir"]["value"].as_f64().unwrap_or_default();
+        format!("reported a scan of {ports} ports, once the helper had tried 30 others from leaf2")
     };
     let late = campus.hosts.eventually(Wait::Patiently, alert)?;
-    let verdict = if early.is_none() { "no alert" } else { "an alert" };
+    let verdict = if early.is_none() { "nothing" } else { "a scan" };
     Ok(vec![
-        check("weir", early.is_none(), format!("raised {verdict} for the intruder's 30 ports at leaf1")),
-        check("weir", late.is_some(), late.as_ref().map_or("raised no alert for 60 ports from two leaves".into(), saw)),
+        check("weir", early.is_none(), format!("reported {verdict} for the intruder's 30 ports at leaf1")),
+        check(
+            "weir",
+            late.is_some(),
+            late.as_ref().map_or("reported nothing for 60 ports from two leaves".into(), saw),
+        ),
     ])
 }
 
