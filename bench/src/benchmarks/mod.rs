@@ -3,6 +3,7 @@
 mod chain;
 mod consensus;
 mod dpi;
+mod engine;
 mod kernel;
 mod live;
 mod load;
@@ -63,6 +64,8 @@ pub enum Benchmark {
     Queues,
     /// Planned service chains against their sequential forms
     Chain,
+    /// New flows through Open vSwitch with weir as its engine, and HTTP delay under them
+    Engine,
     /// Five members of etcd after links have failed, with and without the control routes
     Consensus,
 }
@@ -88,6 +91,7 @@ impl Benchmark {
             Self::Kernel => kernel::run(rig, FIREWALL_RULES),
             Self::Queues => queues::run(rig),
             Self::Chain => chain::run(rig),
+            Self::Engine => engine::run(rig),
             Self::Consensus => consensus::run(rig),
         }
     }
