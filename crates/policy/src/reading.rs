@@ -127,12 +127,15 @@ impl Rule {
 
 impl Policy {
     pub fn decide(&self, traffic: &Traffic) -> Decision {
-        self.decide_by(traffic, |rule| rule.matches(traffic))
+        if self.spoofing().holds(traffic, false) {
+            return Decision { action: Action::Deny, ground: Ground::Spoofed, audited: None };
+        }
+        self.decide_by(|rule| rule.matches(traffic))
     }
 
-    /// The same for a switch that sees nothing but a connection's first headers.
+    /// By the rules alone, for a switch that sees nothing but a connection's first headers.
     pub fn decide_unseen(&self, traffic: &Traffic, doubt: Doubt) -> Decision {
-        self.decide_by(traffic, |rule| {
+        self.decide_by(|rule| {
             let allows = rule.action == Action::Allow;
             let facts = if doubt == Doubt::Trusting { allows } else { !allows || self.inspects(rule) };
             rule.clauses.iter().all(|clause| clause.condition.holds_if(traffic, allows, Some(facts)))
@@ -144,11 +147,7 @@ impl Policy {
         !rule.inspect.is_empty() || self.has_built_in(rule)
     }
 
-    fn decide_by(&self, traffic: &Traffic, matches: impl Fn(&Rule) -> bool) -> Decision {
-        let denied = |ground| Decision { action: Action::Deny, ground, audited: None };
-        if self.spoofing().holds(traffic, false) {
-            return denied(Ground::Spoofed);
-        }
+    fn decide_by(&self, matches: impl Fn(&Rule) -> bool) -> Decision {
         let mut audited = None;
         for (at, rule) in self.rules.iter().enumerate().filter(|(_, rule)| matches(rule)) {
             if !rule.is_on_trial() {
@@ -157,7 +156,7 @@ impl Policy {
             }
             audited.get_or_insert(at);
         }
-        denied(Ground::Default)
+        Decision { action: Action::Deny, ground: Ground::Default, audited: None }
     }
 
     /// Holds for a client whose addresses do not belong behind its port.

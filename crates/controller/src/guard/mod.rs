@@ -36,7 +36,8 @@ const MAX_BLOCKS_FOR_PORT: usize = 32;
 const MAX_NARROW_BLOCKS: usize = 3;
 /// What packets have that no router has passed on.
 const FIRST_HOP_LIMITS: [u8; 4] = [1, 64, 128, 255];
-/// A router may pass on this many times the threshold before the controller wants to hear from new sources twice.
+/// A router may pass on this many times the threshold before the controller wants to hear from new sources twice, and as
+/// much again from those.
 const ROUTER_ALLOWANCE: u32 = 10;
 
 #[derive(Default)]
@@ -73,6 +74,7 @@ enum Counted {
     Packets(Sender),
     Field(Sender, Term),
     Routed(Dpid, Jack),
+    Retried(Dpid, Jack),
     Strangers(Jack),
     Stranger(Jack, Mac),
 }
@@ -136,9 +138,11 @@ impl Guard {
 
     /// No flow tells a flood from made-up sources from a router's honest clients. But only those try again.
     fn admits_routed(&mut self, (switch, origin): (Dpid, Jack), count: u32, settings: &Settings) -> bool {
-        let is_flooded = self.counters.add(Counted::Routed(switch, origin)) / ROUTER_ALLOWANCE >= settings.threshold;
-        self.shed += u64::from(is_flooded && count == 1);
-        !is_flooded || count > 1
+        let mut is_within = |counted| self.counters.add(counted) / ROUTER_ALLOWANCE < settings.threshold;
+        let admits =
+            is_within(Counted::Routed(switch, origin)) || count > 1 && is_within(Counted::Retried(switch, origin));
+        self.shed += u64::from(!admits);
+        admits
     }
 
     pub(crate) fn inherit(&mut self, switch: Dpid, flows: &[FlowStats], context: &mut Context) {

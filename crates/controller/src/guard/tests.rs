@@ -82,6 +82,7 @@ fn behind_a_router_only_one_address_is_blocked() {
     // Past ten times the threshold, only those that try again get through.
     assert_eq!(flood(&mut sim, 2, 50, |source| routed(100 + source, 7)), 36);
     assert_eq!((send(&mut sim, 2, routed(149, 7)), blocks(&sim).len()), (vec![at(3)], 1));
+    assert_eq!(flood(&mut sim, 2, 49, |source| routed(100 + source, 8)), 38);
 }
 
 #[test]

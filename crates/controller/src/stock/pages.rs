@@ -39,9 +39,11 @@ pub struct Pages {
     revisions: Option<[u64; 4]>,
     screen: Option<Result<Arc<Page>, String>>,
     ports: BTreeMap<Dpid, Arc<Page>>,
-    /// With the hosts that each is for.
-    hosts: BTreeMap<Jack, (Vec<Mac>, Arc<Page>)>,
+    hosts: BTreeMap<Jack, (Residents, Arc<Page>)>,
 }
+
+/// The hosts behind a port, with its `vlan` and `vlans`.
+type Residents = (Vec<Mac>, Option<u16>, Option<Ranges>);
 
 impl Pages {
     pub fn write(&mut self, fabric: &Fabric, switch: Dpid, program: &mut Program) {
@@ -68,9 +70,6 @@ impl Pages {
         if has_changed(1) {
             self.screen = None;
         }
-        if has_changed(2) {
-            self.hosts.clear();
-        }
         if has_changed(3) {
             self.ports.clear();
         }
@@ -87,9 +86,10 @@ impl Pages {
         let mut old = std::mem::take(&mut self.hosts);
         for (at, macs) in all {
             let Some(port) = fabric.port(at).and_then(|port| fabric.policy.port(port.entry?)) else { continue };
-            let kept = old.remove(&at).filter(|(before, _)| *before == macs).map(|(_, page)| page);
-            let page = kept.unwrap_or_else(|| Arc::new(hosts_page(at.port, port, &macs)));
-            self.hosts.insert(at, (macs, page));
+            let residents = (macs, port.vlan, port.vlans.clone());
+            let kept = old.remove(&at).filter(|(before, _)| *before == residents).map(|(_, page)| page);
+            let page = kept.unwrap_or_else(|| Arc::new(hosts_page(at.port, port, &residents.0)));
+            self.hosts.insert(at, (residents, page));
         }
     }
 }

@@ -9,7 +9,7 @@ use weir_openflow::flow::Instruction::GotoTable;
 use weir_openflow::flow::WireAction;
 use weir_openflow::message::FlowMod;
 use weir_openflow::message::numbers::flow::{DELETE_STRICT, SEND_REMOVED};
-use weir_policy::{Calendar, Party, PortId, Traffic};
+use weir_policy::{Axis, Calendar, Condition, Party, PortId, Traffic};
 use weir_wire::numbers::ip;
 
 use super::delivery::{Spread, carries, host_ports};
@@ -61,6 +61,8 @@ pub struct Planner {
     calendar: Option<Calendar>,
     minute: u16,
     minute_ends: u64,
+    spoofing: Option<Condition>,
+    tells_receivers_apart: bool,
     queues: BTreeMap<Arc<str>, u32>,
     paths: BTreeMap<(Dpid, Dpid, u64), Vec<Hop>>,
 }
@@ -80,7 +82,9 @@ impl Planner {
             self.paths.clear();
         }
         if old.is_none_or(|old| old[0] != new[0]) {
-            self.calendar = policy.asks_about_time().then(|| Calendar::of(policy));
+            self.calendar = policy.asks_about(Axis::Minute).then(|| Calendar::of(policy));
+            (self.spoofing, self.tells_receivers_apart) =
+                (Some(policy.spoofing()), policy.asks_about(Axis::Port(End::Server)));
             (self.queues, self.minute_ends) = (queue_ids(policy), 0);
         }
         if let Some(calendar) = self.calendar.as_ref().filter(|_| self.minute_ends <= now) {
@@ -92,8 +96,23 @@ impl Planner {
     /// None unless its ends have been located.
     pub fn plan(&mut self, fabric: &Fabric, key: &Key) -> Option<Plan> {
         let (traffic, [client, server]) = (key.traffic(fabric, self.minute)?, key.places(fabric));
+        let plan = self.plan_by_rules(fabric, key, &traffic, [client, server])?;
+        if self.spoofing.as_ref().is_some_and(|spoofing| !spoofing.holds(&traffic, false)) {
+            return Some(plan);
+        }
+        let verdict = Verdict::refusal(&fabric.policy, Reason::Spoofed.name());
+        Some(Plan { verdict, steps: if verdict.passes() { plan.steps } else { Vec::new() } })
+    }
+
+    fn plan_by_rules(
+        &mut self,
+        fabric: &Fabric,
+        key: &Key,
+        traffic: &Traffic,
+        [client, server]: [Option<Jack>; 2],
+    ) -> Option<Plan> {
         if key.is_multicast() {
-            return Some(self.plan_multicast(fabric, key, &traffic, client?));
+            return Some(self.plan_multicast(fabric, key, traffic, client?));
         }
         let (client, server) = (client?, server?);
         let entries = [traffic.client.port, traffic.server.port].map(|entry| fabric.policy.port(entry));
@@ -102,7 +121,7 @@ impl Planner {
         } else if !entries.into_iter().flatten().all(|port| carries(port, key.vlan())) {
             Verdict::dropped(Reason::WrongVlan.name())
         } else {
-            Verdict::of(&fabric.policy, &traffic, fabric.inspects(client.switch) || fabric.inspects(server.switch))
+            Verdict::of(&fabric.policy, traffic, fabric.inspects(client.switch) || fabric.inspects(server.switch))
         };
         let mut plan = Plan { verdict, steps: Vec::new() };
         if verdict.passes() {
@@ -163,10 +182,14 @@ impl Planner {
             Verdict::of(&fabric.policy, &traffic, is_inspected)
         };
         let entries = fabric.policy.numbered_ports().filter(|(_, port)| carries(port, key.vlan()));
-        let verdicts: BTreeMap<_, _> = entries.map(|(id, _)| (id, judge(id, false))).collect();
+        let for_each = |is_inspected| {
+            let common = (!self.tells_receivers_apart).then(|| judge(PortId::OTHER, is_inspected));
+            entries.clone().map(move |(id, _)| (id, common.unwrap_or_else(|| judge(id, is_inspected))))
+        };
+        let verdicts = BTreeMap::from_iter(for_each(false));
         let best = verdicts.values().min_by_key(|verdict| (!verdict.passes(), verdict.reason.is_some())).copied();
         // A weir switch may be able to allow it for its own hosts.
-        let hopeful = || verdicts.keys().map(|&id| judge(id, true)).find(Verdict::passes);
+        let hopeful = || for_each(true).map(|(_, verdict)| verdict).find(Verdict::passes);
         let has_weir = || fabric.switches.values().any(|switch| switch.kind == Kind::Weir);
         let passing = best.filter(Verdict::passes).or_else(|| has_weir().then(hopeful)?);
         let Some(verdict) = passing else {

@@ -338,6 +338,12 @@ fn a_reload_the_time_and_a_move_cut_connections() {
     assert_eq!((flows(&mut sim), talks(&mut sim, 7)), ([0; 4], false));
     assert_eq!(events(&sim, "refusal")[0]["cut"], true);
 
+    sim.reload(&file("", None, WEB));
+    open(&mut sim, 7);
+    sim.reload(&file("", Some(&PORTS.replace("p2", "p2, net: 10.0.0.1")), WEB));
+    sim.drain();
+    assert_eq!((flows(&mut sim), last(&sim)), ([0; 4], ("deny", "spoofed", "")));
+
     sim.reload(&file("", None, rules));
     sim.run(30 * SECOND);
     open(&mut sim, 8);
@@ -386,6 +392,23 @@ fn in_a_full_table_the_greediest_host_gives_way() {
     sent(&mut sim);
     assert_eq!((talks(&mut sim, 7), changes(&mut sim)), (true, 0));
     assert_eq!(send(&mut sim, 3, tcp((3, 80), (2, 1), SYN | ACK)), [at(2)]);
+}
+
+#[test]
+fn a_switch_that_is_full_early_is_believed() {
+    let mut sim = network(&file("", None, WEB));
+    (1..=3).for_each(|port| open(&mut sim, port));
+    let mut data = Vec::new();
+    weir_openflow::message::Message::new(
+        0,
+        sim.take_sent(1).into_iter().rfind(|it| matches!(it, Body::FlowMod(_))).unwrap(),
+    )
+    .encode(&mut data)
+    .unwrap();
+    let error = ErrorMessage { code: Refusal::from(FlowModFailed::TableFull).code, data };
+    sim.controller.with_part(sim.now, |stock: &mut Stock, context| stock.handle(&Event::Refused(1, &error), context));
+    open(&mut sim, 4);
+    assert_eq!(flows(&mut sim)[0], 4);
 }
 
 #[test]

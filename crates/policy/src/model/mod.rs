@@ -115,10 +115,11 @@ impl Policy {
         })
     }
 
-    pub fn asks_about_time(&self) -> bool {
+    /// Whether any rule does.
+    pub fn asks_about(&self, axis: Axis) -> bool {
         let mut asks = false;
         for clause in self.rules.iter().flat_map(|rule| &rule.clauses) {
-            clause.condition.each_test(&mut |test| asks |= matches!(test, Test::In(Axis::Minute, _)));
+            clause.condition.each_test(&mut |test| asks |= matches!(test, Test::In(own, _) if *own == axis));
         }
         asks
     }
