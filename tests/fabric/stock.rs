@@ -117,7 +117,7 @@ fn each_connection_has_a_network_of_its_own() -> Result<()> {
     wait_until("two queues are missed", || missing().as_array().is_some_and(|queues| queues.len() == 2))?;
     network.ovs()?.vsctl(
         "set Port p3 qos=@qos -- --id=@qos create QoS type=linux-htb other_config:max-rate=100000000 queues:0=@default \
-         queues:2=@voice -- --id=@default create Queue -- --id=@voice create Queue other_config:min-rate=5000000",
+         queues:2=@voice -- --id=@default create Queue other_config:priority=1 -- --id=@voice create Queue other_config:min-rate=5000000",
     )?;
 
     network.set_link("l2", used, false)?;
