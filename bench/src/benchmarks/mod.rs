@@ -4,6 +4,7 @@ mod chain;
 mod consensus;
 mod dpi;
 mod engine;
+mod fabric;
 mod kernel;
 mod live;
 mod load;
@@ -68,6 +69,8 @@ pub enum Benchmark {
     Engine,
     /// Five members of etcd after links have failed, with and without the control routes
     Consensus,
+    /// A policy change on 200 emulated switches with 10,000 hosts, and the flows that chains take in a fabric
+    Fabric,
 }
 
 impl Benchmark {
@@ -93,6 +96,7 @@ impl Benchmark {
             Self::Chain => chain::run(rig),
             Self::Engine => engine::run(rig),
             Self::Consensus => consensus::run(rig),
+            Self::Fabric => fabric::run(rig),
         }
     }
 }

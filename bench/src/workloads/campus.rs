@@ -59,8 +59,12 @@ impl Campus {
 
     /// Its last rule allows UDP to `port`, and it has a test of that.
     pub fn policy(&self, port: u16) -> String {
-        let mut text =
-            "version: 1\nports:\n  left: { interface: p1 }\n  right: { interface: p2 }\ngroups:\n".to_owned();
+        self.policy_with("ports:\n  left: { interface: p1 }\n  right: { interface: p2 }\n", port)
+    }
+
+    /// The same, with other `sections` in place of its two ports.
+    pub fn policy_with(&self, sections: &str, port: u16) -> String {
+        let mut text = format!("version: 1\n{sections}groups:\n");
         for (at, group) in self.groups.iter().enumerate() {
             let _ = writeln!(text, "  g{at}: {{ net: [{}] }}", list(group, ""));
         }
