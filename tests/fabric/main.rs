@@ -12,4 +12,11 @@ mod portal;
 mod schema;
 mod shared;
 mod stock;
+#[allow(dead_code, reason = "other tests use the rest")]
+#[path = "../support/desk.rs"]
+mod desk;
+#[allow(dead_code, reason = "other tests use the rest")]
+#[path = "../support/messages.rs"]
+mod messages;
+mod switches;
 mod topology;

@@ -112,6 +112,9 @@ fn weir_switches_enforce_the_policy_by_themselves() -> Result<()> {
             wait_until(&format!("the kernel of {switch} forwards"), is_in_kernel)?;
         }
     }
+    network.lab.write("weir.yaml", POLICY.replace("words.txt }", "words.txt, dos: { time: 1s } }"))?;
+    let refusal = format!("{:#}", network.ask("c1", "reload").unwrap_err());
+    assert!(refusal.contains("weir.yaml:13"), "no switch would take that detector: {refusal}");
     network.lab.write("weir.yaml", POLICY.replace("[tcp/81, udp/81]", "udp/81"))?;
     network.ask("c1", "reload")?;
     wait_until("the reload has cut the stream", || stream.ends()[0].write_all(b".").is_err())?;

@@ -6,6 +6,8 @@
 
 mod pages;
 mod setup;
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeMap;
 

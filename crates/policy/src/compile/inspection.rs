@@ -32,7 +32,7 @@ impl Inspection {
     }
 
     pub fn actions(&self, job: &Job) -> String {
-        let mut actions = Vec::new();
+        let (mut actions, mut is_blind) = (Vec::new(), false);
         let profiles = self.profiles.iter().map(|&at| &job.policy.profiles[at]);
         for (profile, (id, inspector)) in profiles.flat_map(|profile| repeat(profile).zip(profile.clusters())) {
             if self.only_streams && inspector.action != SEARCH {
@@ -47,10 +47,9 @@ impl Inspection {
                         *value = name;
                     }
                 }
-                match is_lacking {
-                    true if self.only_alerts || inspector.says("policy", "alert") => continue,
-                    true => return "verdict(deny,reason=no_set),exit".into(),
-                    false => {}
+                if is_lacking {
+                    is_blind |= !self.only_alerts && !inspector.says("policy", "alert");
+                    continue;
                 }
             }
             if self.only_alerts {
@@ -64,6 +63,7 @@ impl Inspection {
             let parameters: String = parameters.iter().map(|(name, value)| format!("{name}={value},")).collect();
             actions.push(format!("{}({parameters}id={id})", inspector.action));
         }
+        actions.extend(is_blind.then(|| "verdict(deny,reason=no_set),exit".into()));
         if actions.is_empty() { "drop".into() } else { actions.join(",") }
     }
 }

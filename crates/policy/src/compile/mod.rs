@@ -215,6 +215,8 @@ impl<'a> Job<'a> {
     fn dhcp_ports(&self) -> Vec<u32> {
         match self.site {
             Site::Capture(port) => vec![u32::from(port.0).max(1)],
+            // Each switch is told its own. This one only lets the rules be read.
+            Site::Fabric(_) => vec![1],
             _ if self.policy.ports.iter().any(|port| port.dhcp_server) => self.numbers(|port| port.dhcp_server),
             _ => self.attachments.iter().map(|one| one.number).collect(),
         }

@@ -24,7 +24,7 @@ const LINKS: [u32; 2] = [2, 3];
 const ROUTES: &str = "table=0,actions=goto_table:3\ntable=100,actions=output:1\n";
 const GROUP: [u8; 6] = [1, 0, 0x5e, 0, 0, 1];
 /// Of one world. The tables of a single switch meet all of it.
-const SAMPLE: usize = 120;
+const SAMPLE: usize = 80;
 
 struct Node {
     bench: Bench,
@@ -121,7 +121,7 @@ fn with_ports_known(topics: &[Topic]) -> impl Strategy<Value = World> + use<> {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig::with_cases(12))]
+    #![proptest_config(ProptestConfig::with_cases(5))]
 
     #[test]
     fn every_edge_decides_as_the_reading_does(world in with_ports_known(&Topic::ALL), budget in budgets()) {

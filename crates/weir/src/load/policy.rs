@@ -8,7 +8,7 @@ use anyhow::Result;
 use weir_controller::{Kind, judge};
 use weir_engine::security::{Compiled, Elsewhere, Files};
 use weir_facts::{Classes, Settings};
-use weir_policy::{Failure, Policy, Rehearsal, Site, Tables};
+use weir_policy::{Edge, Failure, Policy, Rehearsal, Site, Tables};
 
 use super::{Loaded, Loader, Revision, SignatureSet, shown, text};
 use crate::output::counted;
@@ -121,9 +121,14 @@ impl PolicyFile {
         Ok((tables, rules))
     }
 
-    /// For a controller: it passes its tests, and weir switches can take its tables.
+    /// For a controller: it passes its tests, and weir switches can take its tables. Only they have its sets.
     pub fn ensure_enforceable(&self) -> Result<()> {
-        self.ensure_expected().and_then(|()| self.fabric_tables().map(drop))
+        self.ensure_expected()?;
+        let lacks = self.policy.sets().into_iter().map(|set| set.name).collect();
+        let tables = self.tables(&Site::Fabric(Edge { lacks, ..judge::edge(Kind::Weir) }))?;
+        let mut learning = self.learning.clone();
+        tables.trust(&mut learning);
+        self.with_files(learning, |files, learning| Ok(tables.rules(weir_inspect::ACTIONS, files, learning)?.into())).map(drop)
     }
 
     fn with_files(
