@@ -6,17 +6,17 @@ mod availability;
 mod browser;
 mod control;
 mod controller;
+#[allow(dead_code, reason = "other tests use the rest")]
+#[path = "../support/desk.rs"]
+mod desk;
 mod engines;
+#[allow(dead_code, reason = "other tests use the rest")]
+#[path = "../support/messages.rs"]
+mod messages;
 mod portal;
 #[path = "../live/schema.rs"]
 mod schema;
 mod shared;
 mod stock;
-#[allow(dead_code, reason = "other tests use the rest")]
-#[path = "../support/desk.rs"]
-mod desk;
-#[allow(dead_code, reason = "other tests use the rest")]
-#[path = "../support/messages.rs"]
-mod messages;
 mod switches;
 mod topology;

@@ -146,7 +146,8 @@ fn a_fabrics_policy_is_checked_compiled_and_replayed_but_not_run() {
     assert!(desk.weir("check weir.yaml").success().starts_with("ok: 8 rules, 1 test"));
     let tables = desk.weir("compile weir.yaml").success();
     assert!(tables.contains("needs --set words=words.txt\n") && tables.contains("sec_dpi(patterns=words,"), "{tables}");
-    let syn = |port| weir_wire::build::Draft::tcp(([198, 18, 0, 1], 999).into(), ([198, 18, 0, 2], port).into()).finish();
+    let syn =
+        |port| weir_wire::build::Draft::tcp(([198, 18, 0, 1], 999).into(), ([198, 18, 0, 2], port).into()).finish();
     weir_capture::save(&desk.path("day.pcap"), [(1, syn(80)), (2, syn(23))]).unwrap();
     let report = desk.weir("replay day.pcap --policy weir.yaml --json").json();
     assert_eq!((&report["forwarded"], &report["dropped"]), (&json!(1), &json!(1)));

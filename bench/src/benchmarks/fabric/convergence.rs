@@ -93,7 +93,7 @@ impl Site<'_> {
     /// Has the hosts speak until they have been located, and every switch has its way to them.
     fn populate(&self) -> Result<()> {
         self.wait("the links have been found", || {
-            Ok(self.is_quiet() && self.switches.iter().all(|it| it.tables().groups > 0))
+            Ok(self.is_quiet() && self.network.ask("c1", "status")?["links"] == LEAVES * SPINES)
         })?;
         let sources = |leaf: &Switch| leaf.tables().sums.get(&SOURCES).map_or(0, |&(count, _)| count);
         let before: Vec<_> = self.switches.iter().map(sources).collect();
@@ -128,6 +128,14 @@ impl Site<'_> {
         let after = rules();
         let is_right = after.len() == 1 && after != before && after.iter().all(|&(flows, _)| flows == count);
         ensure!(is_right, "the weir switches have {after:?} in table {table}, where the policy has {count} flows");
+        let status = self.network.ask("c1", "status")?;
+        let is_whole = status["in_step"] == true && status["hosts"] == HOSTS && status["links"] == LEAVES * SPINES;
+        ensure!(
+            is_whole,
+            "the controller has {} hosts and {} links, or is out of step",
+            status["hosts"],
+            status["links"]
+        );
         Ok((self.last_change().context("nothing has changed")? - began).as_secs_f64())
     }
 

@@ -13,7 +13,7 @@ use anyhow::{Context, Result, bail, ensure};
 use weir_controller::Owner;
 use weir_openflow::error::ONF;
 use weir_openflow::flow::{WireAction, WireMatch};
-use weir_openflow::message::numbers::{NO_BUFFER, bundle, cause, command, flow};
+use weir_openflow::message::numbers::{ALL_TABLES, NO_BUFFER, bundle, cause, flow};
 use weir_openflow::message::*;
 
 const FLOW_MOD: u8 = 14;
@@ -40,7 +40,6 @@ pub struct Tables {
     flows: HashMap<u64, (u8, u64)>,
     /// For each table, the number of its flows and the sum of their cookies.
     pub sums: BTreeMap<u8, (usize, u64)>,
-    pub groups: usize,
     pub changed: Option<Instant>,
 }
 
@@ -110,12 +109,6 @@ impl Switch {
             Body::RoleRequest(role) => Body::RoleReply(role),
             Body::BarrierRequest => Body::BarrierReply,
             Body::MultipartRequest(part) => Body::MultipartReply(Part { more: false, body: self.report(&part.body)? }),
-            Body::GroupMod(change) => {
-                let mut tables = self.tables();
-                tables.groups += usize::from(change.command == command::ADD);
-                tables.groups = tables.groups.saturating_sub((change.command == command::DELETE).into());
-                return Ok(());
-            }
             Body::PacketOut(PacketOut { actions, frame, .. }) => {
                 let far =
                     |action| if let &WireAction::Output { port, .. } = action { self.links.get(&port) } else { None };
@@ -152,6 +145,10 @@ impl Switch {
             Request::Aggregate(_) => {
                 Reply::Aggregate(Aggregate { flows: self.tables().flows() as u32, ..Aggregate::default() })
             }
+            Request::GroupFeatures => Reply::GroupFeatures(GroupFeatures::default()),
+            Request::Queues(_) => Reply::Queues(Vec::new()),
+            // That is for counters, and no frame meets these flows.
+            Request::Flows(filter) if filter.table != ALL_TABLES => Reply::Flows(Vec::new()),
             Request::Groups if self.tables().changed.is_none() => Reply::Groups(Vec::new()),
             Request::Flows(_) if self.tables().changed.is_none() => Reply::Flows(Vec::new()),
             _ => bail!("switch {} cannot answer {request:?}: the controller doubts its tables", self.dpid),

@@ -128,7 +128,8 @@ impl PolicyFile {
         let tables = self.tables(&Site::Fabric(Edge { lacks, ..judge::edge(Kind::Weir) }))?;
         let mut learning = self.learning.clone();
         tables.trust(&mut learning);
-        self.with_files(learning, |files, learning| Ok(tables.rules(weir_inspect::ACTIONS, files, learning)?.into())).map(drop)
+        self.with_files(learning, |files, learning| Ok(tables.rules(weir_inspect::ACTIONS, files, learning)?.into()))
+            .map(drop)
     }
 
     fn with_files(
