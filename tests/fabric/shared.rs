@@ -9,8 +9,9 @@ use std::net::UdpSocket;
 
 use anyhow::Result;
 use serde_json::Value;
-use weir_lab::traffic::{expect, udp_socket, wait_for_ping};
+use weir_lab::traffic::{Session, expect, pings, udp_socket, wait_for_ping};
 use weir_lab::{Host, Network, RawSocket, needs_root, read_events, wait_until};
+use weir_wire::build::Draft;
 use weir_wire::{Frame, Headers, Meta, Packet};
 
 use self::frames::{Dhcp, lldp};
@@ -156,4 +157,82 @@ fn two_leaves_add_up_a_scan_and_know_each_others_names_and_offenders() -> Result
     wait_for_quarantine(&network, 1)?;
     assert_eq!(network.ask("c1", "quarantine release 198.18.0.2")?["signature"], "vertical scan");
     wait_for_quarantine(&network, 0)
+}
+
+const BESIDE_AN_ENGINE: &str = "version: 1
+fabric:
+  switches: { a: { dpid: 1 } }
+  engines: { e1: { dpid: e1 } }
+ports:
+  office: { interface: 'p*' }
+groups:
+  printers: { dhcp_hostname: 'prn-*' }
+inspect:
+  floods: { dos: { mbps: 0.04, time: 10m, by: src } }
+  scanners: { vscan: { ports: 3, time: 10m, by: src, policy: quarantine, for: 10m } }
+rules:
+  - { name: open, service: [icmp, udp/5000], action: allow }
+  - { name: copies, service: tcp/873, inspect: floods, action: allow }
+  - { name: direct, service: udp/2000-2999, inspect: scanners, action: allow }
+  - { name: printing, from: printers, service: udp/5001, action: allow }
+";
+
+#[test]
+fn an_engine_sees_a_flood_that_bypasses_it_and_its_quarantine_holds_in_the_stock_switch() -> Result<()> {
+    needs_root!();
+    let mut network = Network::new(env!("CARGO_BIN_EXE_weir"))?;
+    network.stock("a", 1).weir("e1", 0xe1, "--workers 2").link("a", "e1")?;
+    let (server, client, stranger) = (network.host(1, "a")?, network.host(2, "a")?, network.host(3, "a")?);
+    network.lab.write("weir.yaml", BESIDE_AN_ENGINE)?;
+    let _controller = network.controller(1, "weir.yaml --events events.json")?;
+    network.start(1)?;
+    wait_for_links(&network)?;
+    [&client, &stranger].into_iter().try_for_each(|host| wait_for_ping(host, server.ipv4))?;
+    let flows = |words: &str| {
+        let all = network.ovs().and_then(|ovs| ovs.ofctl("-O OpenFlow13 dump-flows a")).unwrap_or_default();
+        all.lines().filter(|line| line.contains(words)).count()
+    };
+
+    // The threshold is 3 MB.
+    let transfer = Session::open(&client, &server, (server.ipv4, 873).into())?;
+    wait_until("it is lent", || transfer.copy(2000).is_ok() && flows("cookie=0xe2") == 2)?;
+    wait_until("the switch carries it", || {
+        transfer.copy(2000).is_ok()
+            && network.ask("e1", "status").is_ok_and(|status| status["kernel"]["forwarded"].as_u64() > Some(0))
+    })?;
+    transfer.copy(3_200_000)?;
+    wait_until("the flood is seen", || !events(&network, "alert").is_empty() && flows("cookie=0xe2") == 0)?;
+    assert!(network.ask("e1", "status")?["ports"][0]["rx_bytes"].as_u64() < Some(3_000_000));
+    transfer.copy(20_000)?;
+    transfer.close()?;
+
+    // All hosts are behind one port of the engine, and a forged address still brings no name.
+    let server = Target::new(server)?;
+    let (dhcp, link) =
+        (Dhcp { mac: client.mac(), address: client.ipv4.into(), transaction: 1 }, RawSocket::open(&client, "eth0")?);
+    for (from, to, frame) in [(&link, &server.link, dhcp.request("prn-lobby")), (&server.link, &link, dhcp.grant(3600))]
+    {
+        from.send(&frame)?;
+        to.receive(|arrived| arrived == frame)?;
+    }
+    let datagram = |from: &Host, port| {
+        Draft::udp((client.ipv4, port).into(), (server.host.ipv4, 5001).into())
+            .macs(from.mac(), server.host.mac())
+            .finish()
+    };
+    let own = datagram(&client, 4000);
+    wait_until("the name is known", || link.send(&own).is_ok() && server.link.arrived().any(|frame| frame == own))?;
+    let denied = || network.ask("e1", "status").ok().and_then(|status| status["drops"]["no_rule"].as_u64());
+    let before = denied();
+    RawSocket::open(&stranger, "eth0")?.send(&datagram(&stranger, 3999))?;
+    wait_until("the forger is denied", || denied() > before)?;
+
+    let scanner = udp_socket(&client, client.ipv4, 0)?;
+    wait_until("the switch drops the scanner", || {
+        (2000..2004).all(|port| scanner.send_to(b"x", (server.host.ipv4, port)).is_ok()) && flows("priority=3900") == 2
+    })?;
+    wait_until("it has no answer", || !pings(&client, server.host.ipv4))?;
+    wait_for_ping(&stranger, server.host.ipv4)?;
+    network.ask("e1", "quarantine release 198.18.0.2")?;
+    wait_for_ping(&client, server.host.ipv4)
 }
