@@ -15,6 +15,7 @@ const TARGETS: &[&[FuzzTarget]] = &[
     weir_openflow::fuzz::TARGETS,
     weir_policy::fuzz::TARGETS,
     weir_chain::fuzz::TARGETS,
+    weir_controller::fuzz::TARGETS,
     weir_controller::control::fuzz::TARGETS,
 ];
 

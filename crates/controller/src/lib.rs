@@ -13,6 +13,7 @@ pub mod discovery;
 pub mod engines;
 mod fabric;
 pub mod forwarding;
+pub mod fuzz;
 pub mod guard;
 pub mod hosts;
 pub mod inquiry;

@@ -58,7 +58,8 @@ function showSwitches({ switches, generation }) {
 
 function showHosts() {
   const names = new Set(topology.hosts.map((host) => host.switch.toLowerCase()));
-  /** A switch's whole name stands for that switch alone. @param {Located} host @param {string} term */
+  // A switch's whole name stands for that switch alone.
+  /** @param {Located} host @param {string} term */
   const fits = (host, term) =>
     names.has(term)
       ? host.switch.toLowerCase() === term

@@ -8,7 +8,10 @@ import { counted } from "./format.js";
 const [WIDTH, HEIGHT, GAP, ROW, MARGIN, NAME_LENGTH] = [112, 40, 24, 110, 30, 14];
 
 const picture = byId("topology");
-/** The switches on the path that "why" has last shown. @type {string[]} */
+/**
+ * The switches on the path that "why" has last shown.
+ * @type {string[]}
+ */
 let path = [];
 let draw = () => {};
 
@@ -66,7 +69,8 @@ function drawSwitch(it, [x, y], isMaster) {
 
 /** @param {Topology["links"]} links @param {Map<string, number[]>} places */
 function drawLinks(links, places) {
-  /** Links between the same two are drawn apart. @type {Map<string, number>} */
+  // Links between the same two are drawn apart.
+  /** @type {Map<string, number>} */
   const counts = new Map();
   return links.map(([one, other]) => {
     const [[x1, y1], [x2, y2]] = [one, other].map((end) => places.get(end.switch) ?? [0, 0]);

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 
 use super::Office;
+use super::steward::Standby;
 use crate::control::{FabricReloaded, Laggard, Member, Reload, Reloads};
 use crate::daemon::{lock, note};
 use crate::load::{Loader, PolicyFile, shown};
@@ -39,10 +40,12 @@ impl Office {
         let (began, before) = (Instant::now(), self.members()?);
         let outcome =
             Self::read_policy(&self.loader, self.steward.file().path()).and_then(|it| self.steward.reload(it));
-        let mut reloading = lock(&self.reloading);
-        reloading.counts.count(outcome.is_ok());
-        reloading.error = outcome.as_ref().err().map(|error| format!("{error:#}"));
-        drop(reloading);
+        // Asking a standby says nothing of the file.
+        if !outcome.as_ref().is_err_and(|error| error.is::<Standby>()) {
+            let mut reloading = lock(&self.reloading);
+            reloading.counts.count(outcome.is_ok());
+            reloading.error = outcome.as_ref().err().map(|error| format!("{error:#}"));
+        }
         let reloaded = outcome.context("the old policy stays").and_then(|()| self.await_switches(began, &before));
         reloaded.inspect(|reloaded| note(reloaded)).inspect_err(|error| note(format_args!("{error:#}")))
     }
