@@ -153,6 +153,9 @@ fn both_directions_meet_one_engine_and_the_rest_take_over_with_no_controller() {
     sim.restart_controller();
     sim.settle();
     assert_eq!(owners(&mut sim), after, "a new master moves no share");
+    sim.cables.retain(|one, other| ![one.switch, other.switch].contains(&ENGINES[1]));
+    sim.run(5 * SECOND);
+    assert_eq!(owners(&mut sim), [ENGINES[2]; 8], "one that falls silent is replaced too");
     sim.disconnect(SWITCH);
     [12, 13].into_iter().for_each(|port| sim.set_link(jack(SWITCH, port), false));
     assert_eq!(udp(&mut sim, peer(2, 999), peer(1, 80)), (vec![], vec![]));
