@@ -27,8 +27,7 @@ const SHARE: f64 = 0.8;
 const RATES: (f64, f64) = (1_000.0, 512_000.0);
 const STEPS: usize = 8;
 const STEP: Duration = Duration::from_millis(300);
-/// Between the load's bursts, between fetches, and for queues to drain.
-const BEAT: Duration = Duration::from_micros(50);
+/// Between fetches, and for queues to drain.
 const PAUSE: Duration = Duration::from_millis(2);
 const REST: Duration = Duration::from_millis(50);
 /// What a fetch counts as if a packet of it is lost.
@@ -166,12 +165,15 @@ impl Site {
 
 /// What is not sent by the end of the step counts as lost.
 fn send_steadily(socket: &RawSocket, frames: &[Vec<u8>], began: Instant) -> Result<()> {
-    let mut sent = 0;
-    while sent < frames.len() && began.elapsed() < STEP + PAUSE {
-        let due = ((began.elapsed().div_duration_f64(STEP) * frames.len() as f64) as usize).min(frames.len());
-        frames[sent..due].iter().try_for_each(|frame| socket.send(frame))?;
-        sent = due;
-        thread::sleep(BEAT);
+    for (nth, frame) in frames.iter().enumerate() {
+        let now = began.elapsed();
+        if now > STEP + PAUSE {
+            break;
+        }
+        if let Some(early) = STEP.mul_f64(nth as f64 / frames.len() as f64).checked_sub(now) {
+            thread::sleep(early);
+        }
+        socket.send(frame)?;
     }
     Ok(())
 }
