@@ -70,6 +70,7 @@ fn each_connection_has_a_network_of_its_own() -> Result<()> {
     network.lab.write("weir.yaml", POLICY)?;
     let mut controller = network.controller(1, CONTROLLER)?;
     network.start(1)?;
+    wait_until("all links are known", || network.ask("c1", "status").unwrap()["links"] == 5)?;
     wait_for_ping(&one, server.ipv4)?;
     wait_for_ping(&one, far.ipv4)?;
 

@@ -67,6 +67,8 @@ struct Sender {
     mac: Mac,
     /// If the MAC address is a router's.
     address: Option<Address>,
+    /// Others can make a host answer. So its answers count apart for each receiver, and never get it a wide block.
+    answering: Option<Address>,
 }
 
 #[derive(Hash)]
@@ -102,9 +104,9 @@ impl Guard {
     }
 
     /// For a packet that a stock switch has no flow for.
-    pub(crate) fn admits_connection(&mut self, packet: &Packet, context: &mut Context) -> bool {
+    pub(crate) fn admits_connection(&mut self, packet: &Packet, is_answer: bool, context: &mut Context) -> bool {
         let Some(settings) = self.settings(context) else { return true };
-        let (sender, terms) = describe(packet, context.fabric);
+        let (sender, terms) = describe(packet, is_answer, context.fabric);
         let place = (sender.switch, sender.origin);
         if self.is_blocked(place, CONNECTIONS, &terms) {
             return false;
@@ -125,7 +127,7 @@ impl Guard {
             self.shed += 1;
             return false;
         }
-        if sender.address.is_none() && own.count() >= MAX_NARROW_BLOCKS {
+        if sender.address.is_none() && !is_answer && own.count() >= MAX_NARROW_BLOCKS {
             fixed.clear();
         }
         if self.block(place, CONNECTIONS, narrowed(&terms, &fixed, &sender), &settings, context) {
@@ -218,7 +220,7 @@ fn settings(fabric: &Fabric) -> Option<Settings> {
 }
 
 /// Who has sent a packet, and the fields that a block can name.
-fn describe(packet: &Packet, fabric: &Fabric) -> (Sender, Vec<Term>) {
+fn describe(packet: &Packet, is_answer: bool, fabric: &Fabric) -> (Sender, Vec<Term>) {
     let (headers, here) = (packet.headers, packet.from);
     let (mac, key) = (headers.key.mac(Field::EthSrc), Key::of(headers));
     let is_local = fabric.port(here).is_some_and(|port| port.entry.is_some());
@@ -234,7 +236,8 @@ fn describe(packet: &Packet, fabric: &Fabric) -> (Sender, Vec<Term>) {
         Name::Protocol | Name::SourcePort(_) | Name::DestinationPort(_) => headers.layout.flaw.is_none(),
         _ => true,
     }));
-    (Sender { switch: here.switch, origin, mac, address }, terms)
+    let answering = key.filter(|_| is_answer).map(|key| key.tuple.dst);
+    (Sender { switch: here.switch, origin, mac, address, answering }, terms)
 }
 
 /// The terms that name the sender, those that are fixed, and those that OpenFlow needs for them.

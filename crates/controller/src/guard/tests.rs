@@ -75,6 +75,19 @@ fn forging_a_victims_address_blocks_the_forger() {
 }
 
 #[test]
+fn a_host_that_is_made_to_answer_is_not_cut_off() {
+    let mut sim = network(&file(&GUARD.replace("20", "4"), None, ALL));
+    for forged in 50..55 {
+        // It goes slowly enough, since each address has a MAC address of its own.
+        sim.send(at(1 + forged % 2), &arp(1, (mac(forged), v4(forged)), ([0; 6], v4(99))));
+        assert_eq!(send(&mut sim, 1 + forged % 2, tcp((forged, 7), (3, 443), SYN)), [at(3)]);
+        flood(&mut sim, 3, 4, |_| tcp((3, 443), (forged, 7), SYN | ACK).macs(mac(3), mac(77)));
+    }
+    assert_eq!(blocks(&sim).iter().filter(|block| block["dest_ip"].is_string()).count(), 5);
+    assert_eq!(send(&mut sim, 3, tcp((3, 7), (4, 22), SYN)), [at(4)]);
+}
+
+#[test]
 fn behind_a_router_only_one_address_is_blocked() {
     let mut sim = network(&file(&GUARD.replace("20", "4"), None, ALL));
     assert_eq!(flood(&mut sim, 2, 10, |port| routed(1, 1 + port)), 3);

@@ -195,9 +195,10 @@ impl Stock {
             SOURCES if !self.guard.admits_host(packet, context) => Heard::Taken,
             CONNECTIONS if context.fabric.kind(packet.from.switch) == Some(Kind::Stock) => {
                 if !self.is_reply(packet, context.now) {
-                    _ = self.guard.admits_connection(packet, context) && self.hear(packet, context);
+                    let is_answer = self.is_related(packet, context.now);
+                    _ = self.guard.admits_connection(packet, is_answer, context) && self.hear(packet, context);
                 } else if !self.hear(packet, context) {
-                    self.guard.admits_connection(packet, context);
+                    self.guard.admits_connection(packet, true, context);
                 }
                 Heard::Taken
             }

@@ -43,6 +43,15 @@ impl Stock {
         sent.is_some_and(|sent| flags(packet.headers) != SYN && self.networks.has_tuple(&sent.reversed(), now))
     }
 
+    /// Whether it is an ICMP error about a known connection.
+    pub(super) fn is_related(&self, packet: &Packet, now: u64) -> bool {
+        view(packet, &Meta::default()).quote().zip(Key::of(packet.headers)).is_some_and(|(quote, sent)| {
+            let cause = sent.with(quote.tuple);
+            quote.tuple.src == sent.tuple.dst
+                && [cause, cause.reversed()].iter().any(|key| self.networks.has_tuple(key, now))
+        })
+    }
+
     /// Whether it passes.
     pub(super) fn hear(&mut self, packet: &Packet, context: &mut Context) -> bool {
         let (switch, meta) = (packet.from.switch, Meta::default());
@@ -183,11 +192,7 @@ impl Stock {
 
     /// For a packet that can have no flows of its own. An ICMP error passes if it is about an allowed connection.
     fn judge_stray(&mut self, packet: &Packet, sent: &Key, context: &mut Context) -> Option<Passage> {
-        let quote = view(packet, &Meta::default()).quote().filter(|quote| quote.tuple.src == sent.tuple.dst);
-        let is_related = quote.is_some_and(|quote| {
-            let cause = sent.reversed().with(quote.tuple);
-            [cause, cause.reversed()].iter().any(|key| self.networks.has_tuple(key, context.now))
-        });
+        let is_related = self.is_related(packet, context.now);
         let reason = if sent.tuple.is_icmp() { Reason::Unrelated } else { Reason::Untrackable };
         let verdict = if is_related { Verdict::PASS } else { Verdict::refusal(&context.fabric.policy, reason.name()) };
         if !is_related {
