@@ -263,14 +263,17 @@ fn pipelines() -> impl Strategy<Value = String> {
         (asks, edits(), applied, written, any::<bool>()).prop_map(move |(asks, edit, applied, written, goes_on)| {
             let written = written.map_or(String::new(), |(edit, end)| format!("write_actions({edit}{end}),"));
             let onward = if goes_on { format!("goto_table:{}", table + 1) } else { String::new() };
-            let (meter, applied) = if applied == "meter:1," { (applied, "") } else { ("", applied) };
+            // A trace takes no token, so it cannot foretell a packet's second pass through one meter.
+            let own = format!("meter:{table},");
+            let (meter, applied) = if applied == "meter:1," { (&*own, "") } else { ("", applied) };
             format!("table={table},ip,{asks}actions={meter}{edit}{applied}{written}{onward}\n").replace(",\n", "\n")
         })
     };
     ([group(3), group(2), group(1)], [table(1), table(2)], select(vec!["2", "write_actions(4)", "dec_ttl,3"])).prop_map(
         |(groups, tables, last)| {
             format!(
-                "meter add meter=1,pktps,burst,bands=type=drop,rate=1,burst_size=30\n{}ip,actions=ct(commit,table=1)\n{}
+                "meter add meter=1,pktps,burst,bands=type=drop,rate=1,burst_size=30
+                meter add meter=2,pktps,burst,bands=type=drop,rate=1,burst_size=30\n{}ip,actions=ct(commit,table=1)\n{}
                 table=3,ip,reg0=0,actions={last}",
                 groups.concat(),
                 tables.concat()
