@@ -63,11 +63,11 @@ impl Flood {
         let usual: Vec<_> = self.branches.keys().map(|&port| self.send(port, None, &mut groups)).collect();
         let mut spread = |ingress, but| -> Vec<_> {
             let others = self.branches.iter().zip(&usual).filter(|((port, _), _)| **port != but);
-            let action = |((&port, around), usual): ((&u32, &Option<(Mac, u32)>), &WireAction)| {
+            let actions = others.map(|((&port, around), usual)| {
                 let turns_back = port == ingress || around.is_some_and(|(_, first)| first == ingress);
                 if turns_back { self.send(port, Some(ingress), &mut groups) } else { usual.clone() }
-            };
-            others.map(action).collect()
+            });
+            actions.collect()
         };
         let and_judge = |actions| -> Vec<_> {
             [apply(actions)].into_iter().chain(has_hosts.then_some(Instruction::GotoTable(JUDGE))).collect()
