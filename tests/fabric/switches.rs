@@ -107,10 +107,10 @@ fn weir_switches_enforce_the_policy_by_themselves() -> Result<()> {
     let (bulk, stream) = ((server.ipv4, 81).into(), Session::open(&client, &server, (server.ipv4, 81).into())?);
     let datagrams = Datagrams::open(&client, &server, 0, bulk)?;
     for switch in ["left", "right", "spine"] {
-        if network.ask(switch, "status")?["kernel"]["active"] == true {
-            let is_in_kernel = || stream.copy(100_000).is_ok() && count(switch, "/kernel/forwarded") > 0;
-            wait_until(&format!("the kernel of {switch} forwards"), is_in_kernel)?;
-        }
+        wait_until(&format!("the kernel of {switch} forwards both directions"), || {
+            let before = count(switch, "/kernel/forwarded");
+            (0..10).all(|_| stream.talk().is_ok()) && count(switch, "/kernel/forwarded") >= before + 20
+        })?;
     }
     network.lab.write("weir.yaml", POLICY.replace("words.txt }", "words.txt, dos: { time: 1s } }"))?;
     let refusal = format!("{:#}", network.ask("c1", "reload").unwrap_err());
