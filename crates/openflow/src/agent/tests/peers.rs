@@ -149,6 +149,7 @@ fn alerts_and_details_go_only_to_subscribers() {
         count: 4,
         packet: Some([0xee; 60].into()),
         logs_packet: false,
+        switch: None,
     });
     // As docs/experimenter.md has it.
     let expected = "04040090 00000000 00766569 00000002 \
