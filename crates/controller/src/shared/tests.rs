@@ -203,7 +203,8 @@ impl Net {
 
 #[test]
 fn what_is_under_the_threshold_at_each_switch_and_over_it_in_sum_is_caught_at_all() {
-    let cases: [(&str, fn(u8) -> Draft); 5] = [
+    type Nth = fn(u8) -> Draft;
+    let cases: [(&str, Nth); 5] = [
         ("sec_dos(pps=10,time=2,by=dst", |nth| datagram(10 + nth, 2, 80)),
         ("sec_dos(mbps=0.08,time=2", |nth| datagram(10 + nth, 2, 80).payload(&[0; 958])),
         ("sec_vscan(ports=20,time=2,by=dst", |nth| datagram(10 + nth, 2, nth.into())),
