@@ -44,3 +44,18 @@ fn each_mistake_is_one_error_that_names_its_cause() {
     read(&file(&String::from_iter((2..=16).map(member))));
     assert!(refusals(&file(&String::from_iter((2..=17).map(member))))[0].message.contains("more than 16 members"));
 }
+
+#[test]
+fn a_diff_shows_every_key() {
+    for (old, new, key) in [
+        ("10.0.0.100", "10.0.0.101", "address"),
+        ("control: {", "control: { failover: false,", "failover"),
+        ("switch: b", "switch: a", "members.c2.switch"),
+        ("m2", "m3", "members.c2.interface"),
+        (":02'", ":03'", "members.c2.mac"),
+        ("10.0.0.2", "10.0.0.3", "members.c2.address"),
+    ] {
+        let settings = weir_policy::diff(&read(&file(C2)), &read(&file(C2).replace(old, new))).settings;
+        assert_eq!(Vec::from_iter(settings.into_iter().map(|it| it.key)), [format!("fabric.control.{key}")]);
+    }
+}
