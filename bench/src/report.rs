@@ -152,7 +152,8 @@ impl fmt::Display for Figure {
             Verdict::Reported => "reported",
         };
         let [ours, theirs, ratio] = [weir.median, peer.median, self.ratio].map(three_digits);
-        write!(out, "{title} | {ours} {unit} | {theirs} {unit} | {} | {ratio}× | {target} | {verdict}", peer.name)
+        let ratio = if self.ratio.is_finite() { ratio + "×" } else { "none".into() };
+        write!(out, "{title} | {ours} {unit} | {theirs} {unit} | {} | {ratio} | {target} | {verdict}", peer.name)
     }
 }
 

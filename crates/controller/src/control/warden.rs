@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 
-use weir_engine::port;
+use weir_engine::{SECOND, port};
 use weir_openflow::agent::{Agent, Device, PeerId, PeerKind};
 use weir_openflow::message::numbers::{self, ALL_TABLES, command, flow};
 use weir_openflow::message::{
@@ -19,6 +19,10 @@ use super::router::Router;
 use crate::plain::{in_port, packet_out};
 use crate::{Dpid, Kind, Owner, Page};
 
+const COOKIE: u64 = Owner::Switch.cookie(0);
+/// How often it counts its flows, which any other peer can delete.
+const AUDIT: u64 = SECOND;
+
 pub struct Warden {
     peer: PeerId,
     plan: Plan,
@@ -27,6 +31,9 @@ pub struct Warden {
     fixed_groups: Vec<u32>,
     /// As they are in the tables. A destination without a way has no group.
     ways: BTreeMap<Dpid, Vec<u32>>,
+    /// How many it has written.
+    flows: usize,
+    next_audit: u64,
     /// What is yet to be said to the agent.
     requests: Vec<u8>,
     /// Messages that could not be read, or were not from the neighbour.
@@ -39,8 +46,8 @@ impl Warden {
     /// It has an empty plan so far.
     pub fn new(agent: &mut Agent, now: u64) -> Self {
         let peer = agent.connect(PeerKind::Visitor, now);
-        let (plan, router, fixed_groups, ways, requests) = Default::default();
-        let mut warden = Self { peer, plan, router, fixed_groups, ways, requests, ignored: 0, refused: 0 };
+        let (plan, router, fixed_groups, ways, flows, requests) = Default::default();
+        let mut warden = Self { peer, plan, router, fixed_groups, ways, flows, next_audit: now, requests, ignored: 0, refused: 0 };
         let [all, none] = [u32::MAX, 0].map(|master| Masks { master, slave: 0 });
         let packet_in = Masks { master: 1 << numbers::cause::ACTION, slave: 0 };
         warden.ask(Body::Hello(Hello::ours()));
@@ -55,7 +62,6 @@ impl Warden {
             return;
         }
         self.clear();
-        self.fixed_groups = self.install(flows::fixed(&plan, Kind::Weir), command::ADD);
         self.router.follow(&plan, now);
         let ports = device.ports();
         for &number in plan.trunks.keys() {
@@ -63,6 +69,7 @@ impl Warden {
                 .set_link(number, ports.iter().any(|it| it.number == number && it.has_link && !it.config.is_down));
         }
         self.plan = plan;
+        self.install_fixed(now);
         self.turn(agent, device, now);
     }
 
@@ -76,6 +83,13 @@ impl Warden {
     /// For when the agent may have told it something, and at its [deadline](Self::next_deadline).
     pub fn turn(&mut self, agent: &mut Agent, device: &mut dyn Device, now: u64) {
         self.listen(agent, now);
+        if now >= self.next_audit {
+            self.next_audit = now + AUDIT;
+            if agent.tables().with_cookie(COOKIE).len() < self.flows {
+                self.clear();
+                self.install_fixed(now);
+            }
+        }
         let messages = self.router.advance(now);
         self.amend_ways();
         for (port, message) in messages {
@@ -85,7 +99,7 @@ impl Warden {
     }
 
     pub fn next_deadline(&self) -> u64 {
-        self.router.next_deadline()
+        self.router.next_deadline().min(self.next_audit)
     }
 
     pub fn plan(&self) -> &Plan {
@@ -124,7 +138,8 @@ impl Warden {
         for (to, ways) in Vec::from_iter(changed.map(|(&to, preorder)| (to, preorder.ways.clone()))) {
             if ways.is_empty() {
                 // Its flows go with it, and the fixed routes below them take over.
-                self.ways.remove(&to);
+                let page = self.ways.remove(&to).and_then(|old| flows::active(&self.plan, to, &old).ok());
+                self.flows -= page.map_or(0, |page| page.flows.len());
                 self.delete_group(flows::active_group(&self.plan, to));
             } else {
                 let page = flows::active(&self.plan, to, &ways);
@@ -134,20 +149,26 @@ impl Warden {
         }
     }
 
+    fn install_fixed(&mut self, now: u64) {
+        self.fixed_groups = self.install(flows::fixed(&self.plan, Kind::Weir), command::ADD);
+        self.next_audit = now + AUDIT;
+    }
+
     /// Gives the ids of its groups.
     fn install(&mut self, page: Result<Page, String>, command: u16) -> Vec<u32> {
         let page = page.inspect_err(|_| self.refused += 1).unwrap_or_default();
         let ids = page.groups.iter().map(|group| group.id).collect();
         page.groups.into_iter().for_each(|group| self.ask(Body::GroupMod(GroupMod { command, ..group })));
         if command == command::ADD {
-            let cookie = Owner::Switch.cookie(0);
-            page.flows.into_iter().for_each(|flow| self.ask(Body::FlowMod(FlowMod { cookie, ..flow })));
+            self.flows += page.flows.len();
+            page.flows.into_iter().for_each(|flow| self.ask(Body::FlowMod(FlowMod { cookie: COOKIE, ..flow })));
         }
         ids
     }
 
     fn clear(&mut self) {
-        let (cookie, cookie_mask) = (Owner::Switch.cookie(0), u64::MAX);
+        let (cookie, cookie_mask) = (COOKIE, u64::MAX);
+        self.flows = 0;
         self.ask(Body::FlowMod(FlowMod { table: ALL_TABLES, cookie, cookie_mask, ..FlowMod::new(flow::DELETE) }));
         let mut groups = std::mem::take(&mut self.fixed_groups);
         groups.extend(std::mem::take(&mut self.ways).into_keys().map(|to| flows::active_group(&self.plan, to)));

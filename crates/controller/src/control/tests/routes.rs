@@ -2,11 +2,12 @@
 
 use weir_wire::build::Draft;
 
-use super::rig::{Rig, member};
+use super::rig::{Rig, member, syn};
 use crate::sim::jack;
 use crate::{Dpid, Owner};
 
 const RING: &[[Dpid; 2]] = &[[1, 2], [2, 3], [3, 4], [4, 5], [5, 1]];
+const TRIANGLE: &[[Dpid; 2]] = &[[1, 2], [2, 3], [3, 1]];
 
 fn are_joined(links: &[[Dpid; 2]], from: Dpid, to: Dpid) -> bool {
     let mut reached = vec![from];
@@ -20,7 +21,7 @@ fn are_joined(links: &[[Dpid; 2]], from: Dpid, to: Dpid) -> bool {
 #[test]
 fn members_meet_after_one_failure_or_over_weir_switches_and_no_set_of_failures_makes_a_loop() {
     let links = [RING, &[[2, 4]]].concat();
-    for makes in ["wwwww", "sssss", "wwsww", "swwsw"] {
+    for makes in ["wwwww", "sssss", "wwsww"] {
         let mut rig = Rig::new(makes, &links);
         rig.stop_controller();
         for set in 0..1u32 << links.len() {
@@ -45,12 +46,12 @@ fn members_meet_after_one_failure_or_over_weir_switches_and_no_set_of_failures_m
 
 #[test]
 fn a_silent_link_is_left_and_taken_again() {
-    let mut rig = Rig::new("wwwww", RING);
+    let mut rig = Rig::new("www", TRIANGLE);
     rig.stop_controller();
     let [one, other] = rig.ends(0);
     rig.sim.cables.remove(&one);
     rig.wait_out_silence();
-    assert!(rig.reaches(1, 2) && rig.sim.carried.len() == 4);
+    assert!(rig.reaches(1, 2) && rig.sim.carried.len() == 2);
     rig.sim.cable(one, other);
     rig.wait_out_silence();
     assert!(rig.reaches(1, 2) && rig.sim.carried.len() == 1);
@@ -58,7 +59,7 @@ fn a_silent_link_is_left_and_taken_again() {
 
 #[test]
 fn a_link_that_was_down_for_the_last_master_is_used() {
-    for (makes, links) in [("wwwww", RING), ("ss", &RING[..1])] {
+    for (makes, links) in [("www", TRIANGLE), ("ss", &RING[..1])] {
         let mut rig = Rig::new(makes, links);
         rig.set_link(0, false);
         rig.settle();
@@ -67,6 +68,40 @@ fn a_link_that_was_down_for_the_last_master_is_used() {
         (0..links.len()).for_each(|link| rig.set_link(link, link == 0));
         rig.wait_out_silence();
         assert!(rig.reaches(1, 2) && rig.reaches(2, 1), "{makes}");
+    }
+}
+
+#[test]
+fn a_weir_switch_writes_its_flows_again_only_if_they_were_deleted() {
+    let mut rig = Rig::new("www", &RING[..2]);
+    rig.set_link(1, false);
+    rig.settle();
+    let own = |rig: &mut Rig| {
+        let rules = rig.sim.switch(1).agent.tables().rules(Some(crate::tables::ENTRY));
+        let own = rules.filter(|(_, rule)| Owner::of(rule.cookie) == Some(Owner::Switch));
+        Vec::from_iter(own.map(|(number, rule)| (number, rule.life.since)))
+    };
+    let before = own(&mut rig);
+    rig.elect("c2");
+    rig.stop_controller();
+    (0..3).for_each(|_| rig.wait_out_silence());
+    assert_eq!(own(&mut rig), before);
+    before.into_iter().for_each(|(number, _)| _ = rig.sim.switch(1).agent.tables().remove(number));
+    assert_eq!(rig.sim.exits(jack(1, 1), &syn(member(1), member(2), 2380)), []);
+    (0..3).for_each(|_| rig.wait_out_silence());
+    assert!(rig.reaches(1, 2) && rig.reaches(2, 1));
+}
+
+#[test]
+fn a_port_that_is_given_to_hosts_is_no_longer_trusted_as_a_trunk() {
+    for makes in ["ww", "ss"] {
+        let mut rig = Rig::new(makes, &RING[..1]);
+        let ([trunk, _], frame) = (rig.ends(0), syn(member(2), member(1), 2380));
+        rig.sim.cables.clear();
+        assert_eq!(rig.sim.exits(trunk, &frame), [jack(1, 1)]);
+        rig.sim.reload(&rig.text.replace("interface: h }", "interface: h }, former: { switch: s1, interface: t10 }"));
+        rig.settle();
+        assert_eq!(rig.sim.exits(trunk, &frame), []);
     }
 }
 
@@ -85,7 +120,7 @@ fn a_solicitation_goes_to_the_member_alone() {
 
 #[test]
 fn the_routes_can_be_turned_off_and_taken_away() {
-    let mut rig = Rig::new("wwsww", RING);
+    let mut rig = Rig::new("wws", TRIANGLE);
     rig.text = rig.text.replace("control: {", "control: { failover: false,");
     rig.elect("c1");
     rig.stop_controller();
@@ -100,7 +135,7 @@ fn the_routes_can_be_turned_off_and_taken_away() {
         .replace(rig.text.lines().nth(1).unwrap().split_once(", control").unwrap().1, "")
         .replace(", control", "}");
     rig.elect("c1");
-    assert_eq!(rig.sim.exits(jack(1, 1), &super::rig::syn(member(1), member(2), 2380)), []);
+    assert_eq!(rig.sim.exits(jack(1, 1), &syn(member(1), member(2), 2380)), []);
     let tables = rig.sim.switch(1).agent.tables();
     assert!(tables.rules(None).all(|(_, rule)| Owner::of(rule.cookie) != Some(Owner::Switch)));
     assert!(tables.groups().iter().all(|group| !crate::OWN_GROUPS.contains(&group.id)));

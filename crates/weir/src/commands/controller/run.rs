@@ -16,6 +16,7 @@ use crate::controller::portal::PortalArgs;
 use crate::controller::steward::Steward;
 use crate::controller::store::StoreArgs;
 use crate::controller::{Journal, ListenArgs, Office};
+use crate::daemon::note;
 use crate::events::EventArgs;
 use crate::load::Loader;
 use crate::paths;
@@ -56,6 +57,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let (unix, _socket_file) = instance.listen()?;
     let (switches, journal) = (args.openflow.bind()?, Journal::open(&args.events)?);
     let steward = Steward::open(&args.store, &name, &loader, file)?;
+    warn_if_not_steered(&steward.file().policy, &name);
     let tcp = args.api.listen(&steward.state_dir().token_file())?;
     let listeners = Listeners { unix, tcp, annex: args.portal.listen(&steward)? };
     let office = Office::open(name, loader, steward, switches, journal)?;
@@ -77,4 +79,11 @@ fn serve(office: &Arc<Office>, listeners: Listeners, mut reloads: Signals, endin
     // The controller works whether or not anyone is reading.
     let _ = writeln!(io::stdout(), "weir: ready");
     Ok(server)
+}
+
+fn warn_if_not_steered(policy: &weir_policy::Policy, name: &str) {
+    let Some(control) = policy.fabric.as_ref().and_then(|fabric| fabric.control.as_ref()) else { return };
+    if !control.addresses.is_empty() && control.members.iter().all(|member| *member.name != *name) {
+        note(format_args!("`fabric.control` has no member {name:?}, so its `address` will not lead here: see --name"));
+    }
 }
