@@ -49,7 +49,7 @@ impl Consensus {
         let mut lab = Self { etcd, hosts, network };
         let mut controller = lab.controller("")?;
         lab.network.start(0)?;
-        wait_until("every trunk is found", || lab.knows_all_trunks()).with_context(|| controller.output())?;
+        (0..MEMBERS).try_for_each(|nth| lab.wait_for_trunks(nth))?;
         controller.stop()?;
         lab.etcd.wait_for_quorum()?;
         Ok(lab)
@@ -91,10 +91,11 @@ impl Consensus {
         (logs.matches(" became leader at term ").count(), terms.max().unwrap_or(0))
     }
 
-    fn knows_all_trunks(&self) -> bool {
-        (0..MEMBERS).all(|nth| {
-            let status = self.network.ask(&format!("s{nth}"), "status");
-            status.is_ok_and(|status| status["openflow"]["control_routes"]["trunks"] == MEMBERS - 1)
-        })
+    fn wait_for_trunks(&self, nth: usize) -> Result<()> {
+        let name = format!("s{nth}");
+        let routes = || anyhow::Ok(self.network.ask(&name, "status")?["openflow"]["control_routes"].take());
+        let knows_all = || routes().is_ok_and(|routes| routes["trunks"] == MEMBERS - 1);
+        let told = || format!("{name} has {:?}, and its master {:?}", routes(), self.network.ask("c1", "status"));
+        wait_until("a switch knows all its trunks", knows_all).with_context(told)
     }
 }

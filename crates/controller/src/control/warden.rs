@@ -47,7 +47,8 @@ impl Warden {
     pub fn new(agent: &mut Agent, now: u64) -> Self {
         let peer = agent.connect(PeerKind::Visitor, now);
         let (plan, router, fixed_groups, ways, flows, requests) = Default::default();
-        let mut warden = Self { peer, plan, router, fixed_groups, ways, flows, next_audit: now, requests, ignored: 0, refused: 0 };
+        let mut warden =
+            Self { peer, plan, router, fixed_groups, ways, flows, next_audit: now, requests, ignored: 0, refused: 0 };
         let [all, none] = [u32::MAX, 0].map(|master| Masks { master, slave: 0 });
         let packet_in = Masks { master: 1 << numbers::cause::ACTION, slave: 0 };
         warden.ask(Body::Hello(Hello::ours()));
