@@ -151,9 +151,19 @@ fn forms_are_protected_and_guesses_limited() -> Result<()> {
     let (stale, own) = (form(token), form(between(&page, r#"name="token" value=""#, '"')?));
     assert_says(&fetch("request", &["-b", session, "-d", &stale])?, &[" 403 ", "out of date"]);
     assert_says(&fetch("request", &["-b", session, "-d", &own])?, &[" 403 ", "not offered to you"]);
+
+    // A grant that a policy has withdrawn stays away, however soon the offer returns.
+    assert_says(&fetch("request", &["-b", session, "-d", &own.replace("=erp&", "=wiki%22%3E%3Ci%3E&")])?, &[" 303 "]);
+    for policy in [&POLICY.replace("users: any", "users: finance"), POLICY] {
+        network.lab.write("weir.yaml", policy)?;
+        // It fails, since no switch is there.
+        network.command("reload --name c1").output()?;
+    }
     assert_says(&fetch("sign-out", &["-b", session, "-d", &own])?, &[" 303 "]);
     assert_says(&fetch("", &["-b", session])?, &["Sign in"]);
-    assert_eq!(acts(&network)?, "user_added");
+    assert_eq!(acts(&network)?, "user_added granted withdrawn");
+    let misplaced = output_of(&mut network.command("connections --name c1")).unwrap_err();
+    assert_says(&misplaced.to_string(), &["this is a controller"]);
     Ok(())
 }
 

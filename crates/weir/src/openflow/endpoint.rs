@@ -54,7 +54,10 @@ impl FromStr for Passive {
                 Ok(Self::Tcp { address: (ip, port).into(), is_tls: kind == "pssl" })
             }
             Some(("punix", path)) if !path.is_empty() => Ok(Self::Unix(path.into())),
-            Some(("tcp" | "ssl" | "unix", _)) => Err("to call a controller, use --controller".into()),
+            Some(("tcp" | "ssl" | "unix", _)) => {
+                Err("to listen, write ptcp:, pssl: or punix:; for a switch to call a controller, use --controller"
+                    .into())
+            }
             _ => Err("write ptcp:PORT[:ADDRESS], pssl:PORT[:ADDRESS] or punix:PATH".into()),
         }
     }

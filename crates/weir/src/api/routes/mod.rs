@@ -97,14 +97,16 @@ const OF_FABRIC: &[Route] = &[
 ];
 
 pub fn of_switch(daemon: &Arc<Daemon>) -> Router {
-    router(page::of_switch(), OF_SWITCH, &daemon.events.feed).layer(Extension(Arc::clone(daemon)))
+    let unknown = "there is no such path; /v1/openapi.json lists them";
+    router(page::of_switch(), OF_SWITCH, unknown, &daemon.events.feed).layer(Extension(Arc::clone(daemon)))
 }
 
 pub fn of_fabric(office: &Arc<Office>) -> Router {
-    router(page::of_fabric(), OF_FABRIC, &office.journal.feed).layer(Extension(Arc::clone(office)))
+    let unknown = "this is a controller, which has no such path; ask a switch, or see /v1/openapi.json";
+    router(page::of_fabric(), OF_FABRIC, unknown, &office.journal.feed).layer(Extension(Arc::clone(office)))
 }
 
-fn router(mut router: Router, routes: &'static [Route], feed: &Arc<Feed>) -> Router {
+fn router(mut router: Router, routes: &'static [Route], unknown: &'static str, feed: &Arc<Feed>) -> Router {
     for &Route { access, description, handler } in routes {
         for (path, item) in &mut description().paths.paths {
             for (method, operation) in operations(item) {
@@ -117,7 +119,7 @@ fn router(mut router: Router, routes: &'static [Route], feed: &Arc<Feed>) -> Rou
             }
         }
     }
-    let unknown = async || Refusal::new(StatusCode::NOT_FOUND, "there is no such path; /v1/openapi.json lists them");
+    let unknown = async move || Refusal::new(StatusCode::NOT_FOUND, unknown);
     let wrong_method = async |request: Request| {
         Refusal::new(StatusCode::METHOD_NOT_ALLOWED, format_args!("this path takes no {}", request.method()))
     };

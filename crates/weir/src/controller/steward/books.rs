@@ -43,6 +43,7 @@ impl Steward {
             return self.rescue(file);
         }
         self.with_books(|books| {
+            self.clear_lapsed(books)?;
             format::write_policy(&*self.store, &books.term, &file.text, &self.name)?;
             lock(&self.state).file = file;
             self.enforce(books, true)
@@ -67,6 +68,7 @@ impl Steward {
     /// Returns once the change is stored and given to the controller. Its error may be a [`Refusal`] or [`Standby`].
     pub fn commit(&self, work: impl FnOnce(View) -> Result<Change, Refusal>) -> Result<Vec<Entry>> {
         self.with_books(|books| {
+            self.clear_lapsed(books)?;
             let change = work(View { ledger: &books.ledger, policy: &self.file().policy, now: now() })?;
             self.carry_out(books, change)
         })
@@ -102,6 +104,16 @@ impl Steward {
             return Ok(());
         }
         self.carry_out(books, change).map(drop)
+    }
+
+    /// Before any change, which could otherwise bring back a grant that has lapsed since the last review.
+    fn clear_lapsed(&self, books: &mut Books) -> Result<()> {
+        loop {
+            let change = books.ledger.review(&self.file().policy, now());
+            if self.carry_out(books, change)?.is_empty() {
+                return Ok(());
+            }
+        }
     }
 
     /// For a standby, which has no grants.
