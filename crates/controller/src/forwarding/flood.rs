@@ -4,7 +4,7 @@
 //! end. There it becomes a broadcast, and goes on as if it had come by the branch. So it still follows the tree, and
 //! reaches each switch once.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use weir_openflow::flow::{Instruction, WireAction, WireMatch};
 use weir_openflow::message::{FlowFilter, FlowStats, Request};
@@ -76,6 +76,10 @@ impl Flood {
         let mut flows = vec![flow(onward, 3, [for_neighbours], [])];
         for &port in self.branches.keys() {
             flows.push(flow(ARRIVALS, 2, [in_port(port), multicast()], and_judge(spread(port, port))));
+        }
+        // A stock switch hands on whatever it has delivered, and these have been spread already.
+        let entrances = self.branches.keys().copied().chain(self.ending.iter().map(|&(_, ingress, _)| ingress));
+        for port in BTreeSet::from_iter(entrances) {
             flows.push(flow(onward, 2, [in_port(port), multicast()], []));
         }
         for &(address, ingress, branch) in &self.ending {

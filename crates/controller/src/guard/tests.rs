@@ -1,5 +1,6 @@
 use serde_json::json;
 use weir_wire::build::{Draft, arp};
+use weir_wire::numbers::ether;
 use weir_wire::numbers::tcp::{ACK, SYN};
 
 use super::rates::Model;
@@ -59,6 +60,15 @@ fn a_busy_server_is_no_flood() {
     }
     assert_eq!(flood(&mut sim, 2, 60, |source| routed(source, 7)), 60);
     assert_eq!(blocks(&sim), [Value::Null; 0]);
+}
+
+#[test]
+fn replies_that_each_take_new_flows_are_a_flood() {
+    let mut sim = network(&file(GUARD, None, ALL));
+    assert_eq!(send(&mut sim, 1, tcp((1, 7), (3, 443), SYN)), [at(3)]);
+    assert_eq!(flood(&mut sim, 3, 40, |id| tcp((3, 443), (1, 7), ACK).vlan(ether::VLAN, 1 + id)), 19);
+    assert_eq!(blocks(&sim)[0]["src_mac"], "02:00:00:00:00:03");
+    assert_eq!(send(&mut sim, 3, tcp((3, 443), (1, 7), SYN | ACK)), [at(1)]);
 }
 
 #[test]

@@ -12,7 +12,7 @@ mod tests;
 use std::collections::BTreeMap;
 
 use foldhash::HashMap;
-use weir_policy::{Attachment, Edge, Site, Station};
+use weir_policy::{Attachment, Edge, Inspected, Site, Station};
 
 use crate::note::Note;
 use crate::tables::{ENTRY, JUDGE, band, onward};
@@ -29,7 +29,7 @@ pub struct Judge {
     earlier: HashMap<Edge, Result<Shared, String>>,
     /// The sets that the policy needs, each with its path there.
     sets: Vec<(String, String)>,
-    directory: Shards<(Station, bool), 64>,
+    directory: Shards<(Station, Inspected), 64>,
     /// The hosts of each switch, with their ports.
     residents: HashMap<Dpid, Vec<(Station, u32)>>,
     own: BTreeMap<Dpid, Own>,
@@ -80,12 +80,15 @@ impl Judge {
             self.own.retain(|switch, _| fabric.switches.contains_key(switch));
             self.equipment.retain(|switch, _| fabric.switches.contains_key(switch));
         }
-        let inspects: HashMap<Dpid, bool> = fabric.switches.keys().map(|&dpid| (dpid, fabric.inspects(dpid))).collect();
+        let inspecting = fabric.switches.iter().filter(|(dpid, _)| fabric.inspects(**dpid));
+        let extent = |kind| if kind == Kind::Weir { Inspected::All } else { Inspected::Unicast };
+        let inspects: HashMap<Dpid, _> = inspecting.map(|(&dpid, switch)| (dpid, extent(switch.kind))).collect();
         let mut directory = Vec::with_capacity(fabric.hosts.len());
         self.residents.clear();
         for (&mac, host) in &fabric.hosts {
             let Some(entry) = fabric.port(host.at).and_then(|port| port.entry) else { continue };
-            directory.push((Station { mac, entry }, inspects.get(&host.at.switch) == Some(&true)));
+            let inspected = inspects.get(&host.at.switch).copied().unwrap_or(Inspected::Nothing);
+            directory.push((Station { mac, entry }, inspected));
             self.residents.entry(host.at.switch).or_default().push((Station { mac, entry }, host.at.port));
         }
         self.directory.update(directory, |hosts| edge(Kind::Weir).directory(hosts))?;

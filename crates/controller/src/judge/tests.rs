@@ -115,3 +115,30 @@ fn a_switch_that_lacks_a_set_is_named_and_drops_what_needs_it() {
         assert_eq!((passes(&mut sim, 80), passes(&mut sim, 81)), (warnings == 0, true));
     }
 }
+
+#[test]
+fn a_multicast_from_behind_an_engine_is_inspected_where_it_arrives() {
+    let mut sim = Sim::new(
+        "version: 1
+fabric: { switches: { left: { dpid: 1 }, right: { dpid: 2 } }, engines: { e: { dpid: e1 } } }
+ports: { all: { interface: p } }
+inspect: { words: { patterns: { patterns: words.txt, policy: discard } } }
+rules: [{ service: udp/80, inspect: words, action: allow }]",
+    );
+    sim.add_switch(1, Make::Stock, &[(1, "p")]);
+    sim.add_switch(2, Make::Weir, &[(1, "p")]);
+    sim.add_switch(0xe1, Make::Weir, &[]);
+    sim.cable(jack(1, 8), jack(0xe1, 1));
+    sim.cable(jack(1, 9), jack(2, 9));
+    sim.settle();
+    for host in [1, 2] {
+        sim.send(jack(host.into(), 1), &hello(host));
+        sim.settle();
+    }
+    for (source, payload, exits) in [(998, "harmless", vec![jack(2, 1)]), (999, "/etc/passwd", vec![])] {
+        let mut frame = datagram((1, source), (2, 80), payload.as_bytes());
+        assert_eq!(sim.exits(jack(1, 1), &frame), exits);
+        frame[..6].fill(0xff);
+        assert_eq!(sim.exits(jack(1, 1), &frame), exits, "{payload} in a broadcast");
+    }
+}

@@ -194,8 +194,9 @@ impl Stock {
         match packet.table {
             SOURCES if !self.guard.admits_host(packet, context) => Heard::Taken,
             CONNECTIONS if context.fabric.kind(packet.from.switch) == Some(Kind::Stock) => {
-                if !self.is_reply(packet, context.now) {
-                    let is_answer = self.is_related(packet, context.now);
+                let is_reply = self.is_reply(packet, context.now);
+                if !is_reply || !self.has_network(packet, context.now) {
+                    let is_answer = is_reply || self.is_related(packet, context.now);
                     _ = self.guard.admits_connection(packet, is_answer, context) && self.hear(packet, context);
                 } else if !self.hear(packet, context) {
                     self.guard.admits_connection(packet, true, context);

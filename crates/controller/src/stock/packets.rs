@@ -43,6 +43,11 @@ impl Stock {
         sent.is_some_and(|sent| flags(packet.headers) != SYN && self.networks.has_tuple(&sent.reversed(), now))
     }
 
+    /// For a reply. One with other MAC addresses or in another VLAN would get flows of its own, as often as it likes.
+    pub(super) fn has_network(&self, packet: &Packet, now: u64) -> bool {
+        Key::of(packet.headers).is_some_and(|sent| self.networks.get(&sent.reversed(), now).is_some())
+    }
+
     /// Whether it is an ICMP error about a known connection.
     pub(super) fn is_related(&self, packet: &Packet, now: u64) -> bool {
         view(packet, &Meta::default()).quote().zip(Key::of(packet.headers)).is_some_and(|(quote, sent)| {

@@ -469,3 +469,30 @@ fn a_key_is_read_back_from_its_matches() {
         }
     }
 }
+
+#[test]
+fn a_broadcast_that_goes_around_a_failed_link_arrives_once() {
+    // A triangle with a tail at each corner, so that the way around ends by a link that is no branch of the tree.
+    let links = [(1, 2), (2, 3), (3, 1), (1, 4), (2, 5), (3, 6)];
+    let switches = [1, 2, 3, 4, 5, 6].map(|dpid| format!("s{dpid}: {{ dpid: {dpid} }}")).join(", ");
+    let mut sim = Sim::new(&format!(
+        "version: 1\nfabric: {{ switches: {{ {switches} }} }}\nports: {{ all: {{ interface: p }} }}\n"
+    ));
+    let end = |own: Dpid, far: Dpid| jack(own, 10 + far as u32);
+    (1..=6).for_each(|switch| sim.add_switch(switch, Make::Stock, &[(1, "p")]));
+    links.into_iter().for_each(|(one, other)| sim.cable(end(one, other), end(other, one)));
+    sim.settle();
+    let ask =
+        |sim: &mut Sim, host: u8| sim.exits(jack(host.into(), 1), &arp(1, (mac(host), v4(host)), ([0; 6], v4(99))));
+    (1..=6).for_each(|host| drop(ask(&mut sim, host)));
+    sim.settle();
+    sim.controller.step_down(sim.now);
+    for &(one, other) in &links[..3] {
+        sim.set_link(end(one, other), false);
+        for host in 1..=6 {
+            let others = (1..=6).filter(|&switch| switch != host).map(|switch| jack(switch.into(), 1));
+            assert_eq!(ask(&mut sim, host), Vec::from_iter(others), "from {host}, without {one}-{other}");
+        }
+        sim.set_link(end(one, other), true);
+    }
+}

@@ -37,7 +37,7 @@ use weir_engine::{Action, BuildError, Origin};
 use weir_facts::{End, Resolver, Settings};
 
 use crate::{Attachment, Axis, Place, Policy, Port, Profile, Site};
-pub use fabric::{Edge, Station};
+pub use fabric::{Edge, Inspected, Station};
 use layout::{Sheet, Table};
 pub use tags::Budget;
 

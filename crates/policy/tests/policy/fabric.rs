@@ -79,7 +79,8 @@ impl Node {
 
     /// `inspects` is said of the client's edge. The server's does.
     fn locate(&mut self, traffic: &Traffic, inspects: bool, residents: &[(End, u32)]) {
-        let directory = self.edge.directory(&[(station(&traffic.client), inspects), (station(&traffic.server), true)]);
+        let client = (station(&traffic.client), if inspects { Inspected::All } else { Inspected::Nothing });
+        let directory = self.edge.directory(&[client, (station(&traffic.server), Inspected::All)]);
         let residents: Vec<_> = residents.iter().map(|&(end, port)| (station(traffic.party(end)), port)).collect();
         self.hosts.drain(..).for_each(|flow| drop(self.tables.remove(flow)));
         let rules = over_the_wire(&(directory + &self.edge.residents(&residents)), &mut self.words);

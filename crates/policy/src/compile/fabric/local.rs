@@ -5,7 +5,9 @@
 use weir_openflow::port_name;
 use weir_wire::build::Mac;
 
-use super::{Edge, IS_FOR_HERE, IS_FROM_HERE, RECEIVER_ELSEWHERE, RECEIVER_PORT, SENDER_ELSEWHERE, set_register};
+use super::{
+    Edge, IS_FOR_HERE, IS_FROM_HERE, MULTICAST, RECEIVER_ELSEWHERE, RECEIVER_PORT, SENDER_ELSEWHERE, set_register,
+};
 use crate::compile::layout::{Bits, INGRESS_PORT, Sheet, Table};
 use crate::compile::{Job, Tables, ports, translation};
 use crate::{Attachment, Policy, PortId, Site};
@@ -17,11 +19,25 @@ pub struct Station {
     pub entry: PortId,
 }
 
+/// How much of a host's traffic its own edge inspects.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Inspected {
+    Nothing,
+    /// An engine is not shown multicast.
+    Unicast,
+    All,
+}
+
 impl Edge {
-    /// What every edge knows of some hosts, each with whether its own edge inspects.
-    pub fn directory(&self, hosts: &[(Station, bool)]) -> String {
+    /// What every edge knows of some hosts.
+    pub fn directory(&self, hosts: &[(Station, Inspected)]) -> String {
         let mut sheet = Sheet::new(self.first);
-        hosts.iter().for_each(|&(host, is_inspected)| introduce(host, (1, ""), is_inspected, &mut sheet));
+        for &(host, inspected) in hosts {
+            introduce(host, (1, ""), inspected != Inspected::Nothing, &mut sheet);
+            if inspected == Inspected::Unicast {
+                introduce_sender(host, (3, &format!("{MULTICAST},")), false, &mut sheet);
+            }
+        }
         sheet.finish().0
     }
 
@@ -41,10 +57,15 @@ impl Edge {
     }
 }
 
-fn introduce(host: Station, (priority, from): (u32, &str), is_elsewhere: bool, sheet: &mut Sheet) {
+fn introduce_sender(host: Station, (priority, from): (u32, &str), is_elsewhere: bool, sheet: &mut Sheet) {
     let mac = translation::written(host.mac);
     let sender = set_register(SENDER_ELSEWHERE.of(is_elsewhere)) + &INGRESS_PORT.of(host.entry.0).set();
     sheet.add(Table::Sender, priority, format!("{from}dl_src={mac}"), sender.trim_end_matches(','));
+}
+
+fn introduce(host: Station, (priority, from): (u32, &str), is_elsewhere: bool, sheet: &mut Sheet) {
+    introduce_sender(host, (priority, from), is_elsewhere, sheet);
+    let mac = translation::written(host.mac);
     let receiver = set_register(RECEIVER_PORT.of(host.entry.0).and(RECEIVER_ELSEWHERE.of(is_elsewhere)));
     sheet.add(Table::Receiver, priority, format!("{from}dl_dst={mac}"), receiver.trim_end_matches(','));
 }

@@ -23,7 +23,7 @@ use weir_facts::{End, Subject};
 use super::layout::{Bits, CLIENT_PORT, EXEMPT, INGRESS_PORT, SERVER_PORT, Sheet, Slot, Table, metadata};
 use super::{Budget, Job, ports};
 use crate::{Action, Attachment, Clause, EngineMode, Place, PortId, Rule, Test};
-pub use local::Station;
+pub use local::{Inspected, Station};
 
 /// These are in the last register, where no tag goes. The sender's entry is in `metadata`, as on any switch.
 const RECEIVER_PORT: Slot = Slot { shift: 48, bits: 12 };
