@@ -72,6 +72,11 @@ pub fn run(rig: &Rig) -> Result<Vec<Figure>> {
         let title = format!("HTTP delay at {rate:.0} new flows a second, {mode}");
         figures.push(Figure::new(title, "µs", loaded, Series::new("with no load", idle), Target::RatioBelow(SLOWDOWN)));
     }
+    let mut looped = Site::new(rig, None)?;
+    looped.loop_through_a_cable()?;
+    let [ours, theirs] = rig.interleave([&mut || looped.limit(), &mut || alone.limit()])?;
+    let title = "New flows, with a bare cable in an active engine's place";
+    figures.push(Figure::new(title, "/s", ours, Series::new(PEER, theirs), Target::None));
     Ok(figures)
 }
 
@@ -112,6 +117,19 @@ impl Site {
         let (listener, socket) =
             (server.enter(|| TcpListener::bind((server.ipv4, 80)))??, RawSocket::open(&generator, "eth0")?);
         Ok(Self { network, controller, generator, reflector, client, listener, socket, flows: 0 })
+    }
+
+    /// An engine that costs nothing, which shows what the switch itself pays for the detour.
+    fn loop_through_a_cable(&self) -> Result<()> {
+        let (ovs, namespace) = (self.network.ovs()?, &self.network.lab.switch);
+        namespace.connect("out", namespace, "back")?;
+        ovs.add_port("s", 5, "out", "")?;
+        ovs.add_port("s", 6, "back", "")?;
+        let mut flows = String::from("priority=3,arp,actions=1,2,3,4\npriority=0,actions=5\n");
+        flows
+            .extend((1..=4).map(|host| format!("priority=2,in_port=6,dl_dst=02:00:00:00:00:0{host},actions={host}\n")));
+        self.network.lab.write("loop.flows", flows + "priority=1,in_port=6,actions=drop\n")?;
+        ovs.ofctl("-O OpenFlow13 replace-flows s loop.flows").map(drop)
     }
 
     fn limit(&mut self) -> Result<f64> {
