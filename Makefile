@@ -26,7 +26,7 @@ TEST_IN_GUEST = WEIR_NO_SKIP=1 RUST_TEST_THREADS=1 $(CARGO) test --profile check
 	--config 'target."cfg(unix)".runner = ["$(CURDIR)/scripts/on-debian-kernel"]'
 
 # Cargo cannot reach make's job server, and would warn of that.
-unexport MAKEFLAGS
+unexport MAKEFLAGS MFLAGS
 
 .PHONY: build demo test-programs test test-debian-kernel conformance bench fuzz lint rust
 
