@@ -1,5 +1,6 @@
 //! A worker's part in the kernel path: the lender's chores, and emptying rings so that its gates can open.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use weir_engine::Pipeline;
@@ -11,6 +12,9 @@ use crate::worker::Desk;
 
 /// In nanoseconds, how long other ports may have to wait while one is drained.
 const DRAIN_TIME: u64 = 4_000_000;
+/// How long a flood may be shed while its ring is read to the end. A worker that shares its core needs far more than a
+/// drain's time for a full ring, which would be full again by the next try. Other ports are read meanwhile.
+const FLUSH_TIME: u64 = 200_000_000;
 
 impl Thread {
     /// To be called after each round.
@@ -99,14 +103,14 @@ impl Thread {
                 .and_then(Lender::gates)
                 .is_some_and(|(gates, _)| gates.waiting_on(lane).next().is_some())
         };
-        let has_opened = self.read_only(lane.port, |thread| {
+        let has_opened = self.read_until(Some(lane.port..lane.port + 1), DRAIN_TIME, |thread| {
             thread.open_gates(Some(lane));
             !is_waiting(thread)
         });
         let Some(backlog) = self.outputs.backlog(lane).filter(|_| is_losing && !has_opened).cloned() else { return };
         self.lender.iter_mut().filter_map(Lender::gates).for_each(|(gates, table)| gates.shed(table, lane));
         let horizon = backlog.horizon();
-        let is_flushed = self.read_only(lane.port, |_| backlog.is_past(&horizon));
+        let is_flushed = self.read_until(None, FLUSH_TIME, |_| backlog.is_past(&horizon));
         // What another worker took from the ring is on the desk by now.
         self.read_parcels();
         self.lender
@@ -115,14 +119,14 @@ impl Thread {
             .for_each(|(gates, table)| gates.stop_shedding(table, lane, is_flushed));
     }
 
-    /// Reads one port, and what other workers hand over, until `is_done`. False if time runs out.
-    fn read_only(&mut self, port: u32, mut is_done: impl FnMut(&mut Self) -> bool) -> bool {
-        let deadline = self.crew.clock.now() + DRAIN_TIME;
+    /// Reads these ports or all, and what other workers hand over, until `is_done`. False if time runs out.
+    fn read_until(&mut self, ports: Option<Range<u32>>, time: u64, mut is_done: impl FnMut(&mut Self) -> bool) -> bool {
+        let deadline = self.crew.clock.now() + time;
         while !is_done(self) {
             if self.crew.clock.now() > deadline {
                 return false;
             }
-            if !self.read_parcels() & (self.read_ports(Some(port..port + 1)) == 0) {
+            if !self.read_parcels() & (self.read_ports(ports.clone()) == 0) {
                 // The ring's own worker may be waiting for this very core.
                 std::thread::yield_now();
             }
