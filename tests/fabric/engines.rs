@@ -1,5 +1,6 @@
 //! weir as the engine of Open vSwitch.
 
+use std::cell::Cell;
 use std::io::{Read, Write};
 use std::time::Duration;
 
@@ -105,8 +106,8 @@ fn active_engines_judge_lend_and_stand_in_for_each_other() -> Result<()> {
     }
 
     let transfer = open(&near, &server, 873)?;
-    let mut sent = 0;
-    let mut copy = |length| transfer.copy(length).map(|()| sent += 2 * length as u64);
+    let sent = Cell::new(0);
+    let copy = |length| transfer.copy(length).map(|()| sent.update(|sent| sent + 2 * length as u64));
     wait_until("the transfer is lent", || copy(20_000).is_ok() && cookies(&network).len() == 2)?;
     let (lent, seen) = (cookies(&network), || anyhow::Ok(seen_by(&network, "e1")? + seen_by(&network, "e2")?));
     wait_until("it passes the engines by", || {
@@ -117,10 +118,11 @@ fn active_engines_judge_lend_and_stand_in_for_each_other() -> Result<()> {
     transfer.exchange(b"for the watcher")?;
     watcher.receive(|frame| frame.ends_with(b"for the watcher"))?;
 
-    // No packet-in can be answered now.
-    controller.signal(libc::SIGKILL)?;
-    controller.wait()?;
+    // No packet-in can be answered now. Had it been killed, its store might lack the hosts that it has just found.
+    controller.stop()?;
     for client in [&near, &far] {
+        // Idle flows would end.
+        copy(1)?;
         open(client, &server, 22)?.talk()?;
         assert_only_replies_pass(client, &server)?;
     }
@@ -137,7 +139,8 @@ fn active_engines_judge_lend_and_stand_in_for_each_other() -> Result<()> {
         Some(own["bytes_toserver"].as_u64()? + own["bytes_toclient"].as_u64()?)
     };
     copy(100_000)?;
-    wait_until("its engine has the switch's counters", || counted("e1").max(counted("e2")) >= Some(sent))?;
+    let sent = Some(sent.get());
+    wait_until("its engine has the switch's counters", || copy(1).is_ok() && counted("e1").max(counted("e2")) >= sent)?;
     assert_eq!(cookies(&network), lent);
     network.lab.write("weir.yaml", format!("{ACTIVE}  - {{ service: udp/9, action: allow }}\n"))?;
     controller.signal(libc::SIGHUP)?;
