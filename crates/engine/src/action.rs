@@ -18,6 +18,8 @@ use crate::{Controller, Ruling};
 pub mod port {
     /// The highest number of an ordinary port.
     pub const MAX: u32 = 0xffff_ff00;
+    /// Stands for the gateway, as `out_port`, until a link is chosen. Nothing can be sent to it.
+    pub const ROUTER: u32 = 0xffff_efff;
     /// What is sent here counts as forwarded, and goes nowhere. It is for an engine that judges copies.
     pub const SINK: u32 = 0xffff_ffe0;
     /// The port that the packet came in on, which plain output never sends to.

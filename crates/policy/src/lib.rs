@@ -25,5 +25,5 @@ pub use management::{Admission, MANAGEMENT};
 pub use model::*;
 pub use parse::{parse, parse_with, schema, service};
 pub use reading::{Calendar, Decision, Doubt, Ground, Party, Traffic};
-pub use site::{Attachment, Segment, Site};
+pub use site::{Attachment, Role, Segment, Site};
 pub use weir_wire::Ranges;

@@ -3,6 +3,7 @@
 use std::net::IpAddr;
 
 use weir_facts::End;
+use weir_wire::build::Mac;
 
 use crate::{Axis, Edge, Policy, PortId, Ranges};
 
@@ -78,6 +79,19 @@ pub struct Attachment {
     pub vlans: Option<(Option<u16>, Ranges)>,
     /// On the machine's own port, its addresses. Any other is one that it routes for, and is behind [`PortId::OTHER`].
     pub own: Option<Ranges>,
+    /// Set on the ports of the entry `wan`.
+    pub role: Option<Role>,
+}
+
+/// What a port is to the [gateway](crate::Wan).
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    /// With its position in [`Wan::links`](crate::Wan::links), weir's MAC address on it, and the longest IP packet.
+    Link { index: usize, mac: Mac, mtu: u16 },
+    /// The proxy's side towards hosts, and the MAC address that it has there.
+    ProxyHosts(Mac),
+    /// Its side towards other gateways.
+    ProxyPeers(Mac),
 }
 
 /// Frames pass only between ports of one segment. Each Linux bridge has its own, and all other ports are in the default.
@@ -97,7 +111,7 @@ impl Segment {
 
 impl Attachment {
     pub fn new(number: u32, port: PortId) -> Self {
-        Self { number, port, segment: Segment::default(), vlans: None, own: None }
+        Self { number, port, segment: Segment::default(), vlans: None, own: None, role: None }
     }
 
     /// The VLAN of its untagged frames, and the tags that it carries. None if it carries all as it is.

@@ -138,6 +138,7 @@ fn port_values(port: &Port) -> [(&'static str, String); 9] {
         Link::None => ("interface", String::new()),
         Link::Interface(name) => ("interface", name.clone()),
         Link::Bridge(name) => ("bridge", name.clone()),
+        Link::Wan => ("links", "wan".into()),
         // Who may manage it is a rule.
         Link::Host(Host { interfaces, managed }) => {
             let names = interfaces.iter().map(|(name, _)| name.clone());

@@ -40,6 +40,7 @@ use crate::{Attachment, Axis, Place, Policy, Port, Profile, Site};
 pub use fabric::{Edge, Inspected, Station};
 use layout::{Sheet, Table};
 pub use tags::Budget;
+pub(crate) use translation::station;
 
 /// The flows of a policy.
 pub struct Tables {

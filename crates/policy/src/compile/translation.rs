@@ -250,7 +250,7 @@ fn outer_address(entry: &Translation) -> IpAddr {
 }
 
 /// Hosts remember it, so the way in which it is made must never change.
-fn station([first, second]: [u8; 2], address: IpAddr) -> Mac {
+pub fn station([first, second]: [u8; 2], address: IpAddr) -> Mac {
     let [a, b, c, d] = match address {
         IpAddr::V4(address) => address.octets(),
         IpAddr::V6(address) => crc32c::crc32c(&address.octets()).to_be_bytes(),

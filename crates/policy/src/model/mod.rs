@@ -11,6 +11,7 @@ mod portal;
 mod rule;
 mod sets;
 mod translation;
+mod wan;
 
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -29,6 +30,7 @@ pub use portal::{MAX_OFFERS, Offer, Portal};
 pub use rule::{Action, Clause, Inspector, Profile, Rule};
 pub use sets::NamedFile;
 pub use translation::{Balancer, Change, MAX_TRANSLATIONS, MAX_VIRTUAL_ADDRESSES, Translation};
+pub use wan::*;
 
 use crate::Ranges;
 
@@ -78,6 +80,7 @@ pub struct Policy {
     pub translations: Vec<Translation>,
     pub catalog: Arc<weir_chain::Catalog>,
     pub portal: Option<Portal>,
+    pub wan: Option<Wan>,
     pub rules: Vec<Rule>,
     pub expectations: Vec<Expectation>,
 }

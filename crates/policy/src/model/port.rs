@@ -53,6 +53,8 @@ pub enum Link {
     /// Every member of this Linux bridge that no other entry names.
     Bridge(String),
     Host(Host),
+    /// The links of [`Policy::wan`](super::Policy::wan).
+    Wan,
 }
 
 /// The machine itself.

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Condition, Offer, Place};
+use super::{Condition, Handoff, Offer, Place};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum Action {
@@ -41,6 +41,8 @@ pub struct Rule {
     pub queue: Option<(Arc<str>, u32)>,
     /// A position among the chains of [`Policy::catalog`](super::Policy::catalog).
     pub chain: Option<usize>,
+    /// Its own `wan`.
+    pub handoff: Option<Handoff>,
     /// It matches only the clients that have a [grant](Self::grant).
     pub offer: Option<Arc<Offer>>,
 }

@@ -103,7 +103,7 @@ impl Seating {
             let segment = Segment::of_bridge(number, name);
             let vlans = bridge.vlans.as_ref().map(|vlans| membership(name, vlans, &mut Vec::new()));
             let seats = self.seats.iter().filter(|seat| seat.attachment.segment == segment).cloned().collect();
-            let attachment = Attachment { number: 0, port: id, segment, vlans, own: None };
+            let attachment = Attachment { number: 0, port: id, segment, vlans, own: None, role: None };
             all.push(Candidate { found: bridge, place: port.place, attachment, seats });
         }
         for (seat, one) in seated(&self.seats, found).filter(|(_, one)| one.bridge.is_none()) {

@@ -224,7 +224,7 @@ impl<'a> Entries<'a> {
             let at = || policy.origin(port.place);
             match &port.link {
                 Link::None => anyhow::bail!("{}: the port {} names no interface and no bridge", at(), port.name),
-                Link::Host(_) => {}
+                Link::Host(_) | Link::Wan => {}
                 Link::Bridge(name) => {
                     let is_plain = name.parse::<Interface>().with_context(at)?.kind == PortKind::Packet;
                     ensure!(is_plain, "{}: a bridge has a plain name, and its members are packet ports", at());

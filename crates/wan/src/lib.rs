@@ -1,0 +1,9 @@
+//! What a gateway does besides forwarding: it watches its links, and proxies plain TCP as Multipath TCP.
+//!
+//! The flow tables choose each packet's link, among those that this crate finds usable.
+
+#![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
+
+mod report;
+
+pub use report::*;

@@ -1,0 +1,1 @@
+//! Gateways with several links, in namespaces.
