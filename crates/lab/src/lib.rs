@@ -28,6 +28,7 @@ mod skip;
 mod tap;
 mod topology;
 pub mod traffic;
+pub mod wan;
 mod weir;
 
 use std::time::{Duration, Instant};

@@ -11,6 +11,7 @@ use crate::{Namespace, PATIENCE, wait_until};
 /// What each end of a [`Conversation`] says.
 pub const WORDS: &[u8] = b"hello";
 const ECHO_HEADER: usize = 8;
+const BACKLOG: i32 = 128;
 
 pub fn pings(from: &Namespace, to: impl Into<IpAddr>) -> bool {
     from.run(&format!("ping -n -c 1 -W 0.3 {}", to.into())).is_ok()
@@ -48,32 +49,58 @@ pub trait Conversation {
 }
 
 /// Both ends of a TCP connection.
-pub struct Session([TcpStream; 2]);
+pub struct Session {
+    ends: [TcpStream; 2],
+    _listener: Option<TcpListener>,
+}
 
 impl Session {
     /// The server listens on all its addresses. Port 0 is any free one.
-    pub fn open(client: &Namespace, server: &Namespace, mut target: SocketAddr) -> Result<Self> {
-        let listener = server.enter(|| TcpListener::bind((Ipv6Addr::UNSPECIFIED, target.port())))??;
+    pub fn open(client: &Namespace, server: &Namespace, target: SocketAddr) -> Result<Self> {
+        Self::open_with(client, server, target, Protocol::TCP)
+    }
+
+    /// The same with TCP or MPTCP at both ends.
+    pub fn open_with(
+        client: &Namespace,
+        server: &Namespace,
+        mut target: SocketAddr,
+        protocol: Protocol,
+    ) -> Result<Self> {
+        let socket = server.enter(|| Socket::new(Domain::IPV6, Type::STREAM, Some(protocol)))??;
+        socket.set_reuse_address(true)?;
+        socket.set_read_timeout(Some(PATIENCE))?;
+        socket.bind(&SocketAddr::from((Ipv6Addr::UNSPECIFIED, target.port())).into())?;
+        socket.listen(BACKLOG)?;
+        let listener = TcpListener::from(socket);
         target.set_port(listener.local_addr()?.port());
-        let ends = [client.enter(|| TcpStream::connect_timeout(&target, PATIENCE))??, listener.accept()?.0];
-        // Closing is not enough to free the port: a process that another test is starting may have a copy.
-        socket2::SockRef::from(&listener).shutdown(Shutdown::Both)?;
+        let caller = client.enter(|| Socket::new(Domain::for_address(target), Type::STREAM, Some(protocol)))??;
+        caller.connect_timeout(&target.into(), PATIENCE)?;
+        let ends: [TcpStream; 2] = [caller.into(), listener.accept().context("the server was not called")?.0];
+        // Further subflows join by way of the listener.
+        let listener = if protocol == Protocol::MPTCP {
+            Some(listener)
+        } else {
+            // Closing is not enough to free the port: a process that another test is starting may have a copy.
+            socket2::SockRef::from(&listener).shutdown(Shutdown::Both)?;
+            None
+        };
         for end in &ends {
             end.set_nodelay(true)?;
             end.set_write_timeout(Some(PATIENCE))?;
             end.set_read_timeout(Some(PATIENCE))?;
         }
-        Ok(Self(ends))
+        Ok(Self { ends, _listener: listener })
     }
 
     /// The client's, then the server's.
     pub fn ends(&self) -> [&TcpStream; 2] {
-        self.0.each_ref()
+        self.ends.each_ref()
     }
 
     /// The client's address, as the server sees it.
     pub fn source(&self) -> Result<IpAddr> {
-        Ok(self.0[1].peer_addr()?.ip().to_canonical())
+        Ok(self.ends[1].peer_addr()?.ip().to_canonical())
     }
 
     /// Exchanges so many bytes.
