@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use weir_facts::End;
 use weir_wire::build::Mac;
 
-use crate::{Axis, Edge, Policy, PortId, Ranges};
+use crate::{Axis, Carrier, Edge, Policy, PortId, Ranges, Wan};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Site {
@@ -25,7 +25,11 @@ impl Site {
         let attach = |(port, _): (PortId, _)| Attachment::new(port.0.into(), port);
         match policy.ports.len() {
             0 => Self::Capture(PortId::UNKNOWN),
-            _ => Self::Switch(policy.numbered_ports().map(attach).collect()),
+            _ => {
+                let mut all: Vec<_> = policy.numbered_ports().map(attach).collect();
+                policy.wan.iter().for_each(|wan| seat_gateway(wan, &mut all));
+                Self::Switch(all)
+            }
         }
     }
 
@@ -66,6 +70,29 @@ impl Site {
             _ => axis.domain(),
         }
     }
+}
+
+/// The first link has the number of the entry `wan`. The other links and the proxy come behind all entries.
+fn seat_gateway(wan: &Wan, all: &mut Vec<Attachment>) {
+    let mac = wan.mac();
+    let links = wan.links.iter().enumerate().map(|(index, link)| {
+        let usual = match link.carrier {
+            Carrier::Interface(_) => 1500,
+            Carrier::Tunnel(tunnel) => {
+                if tunnel.local.is_ipv6() {
+                    1430
+                } else {
+                    1450
+                }
+            }
+        };
+        Role::Link { index, mac, mtu: link.mtu.unwrap_or(usual) }
+    });
+    let proxy = wan.proxy.iter().flat_map(|_| [Role::ProxyHosts(mac), Role::ProxyPeers(mac)]);
+    let numbers = [wan.port.0.into()].into_iter().chain(all.len() as u32 + 1..);
+    all.retain(|one| one.port != wan.port);
+    let seat = |(role, number)| Attachment { role: Some(role), ..Attachment::new(number, wan.port) };
+    all.extend(links.chain(proxy).zip(numbers).map(seat));
 }
 
 /// A port of a switch.

@@ -117,23 +117,26 @@ fn write_claims(job: &Job, table: Table, axis: Axis, sources: &[Source], sheet: 
     next
 }
 
+/// The actions with which an IP packet begins its way to the rules.
+pub fn tracking(job: &Job, needs_clock: bool, zone: u16) -> String {
+    let clock = match &job.policy.timezone {
+        _ if !needs_clock => String::new(),
+        Some(zone) => format!("clock(zone={zone}),"),
+        None => "clock(),".into(),
+    };
+    format!("{}{clock}ct({}table={})", job.quarantine(), job.in_zone(zone), job.table(Table::State))
+}
+
 fn write_kinds(job: &Job, needs_clock: bool, sheet: &mut Sheet) {
     let (policy, pass) = (job.policy, EXEMPT.of(true).set() + &job.goto(Table::Forward));
     exempt_kinds().for_each(|matches| sheet.add(Table::Kind, 5, matches, &pass));
     write_servers(job, &DHCP_SERVERS, |port| port.dhcp_server, &pass, sheet);
     write_servers(job, &ROUTERS, |port| port.router, &pass, sheet);
 
-    let quarantine = if job.quarantines() { "sec_quarantine()," } else { "" };
-    let clock = match &policy.timezone {
-        _ if !needs_clock => String::new(),
-        Some(zone) => format!("clock(zone={zone}),"),
-        None => "clock(),".into(),
-    };
     for (ip, _) in Family::BOTH.map(Family::words) {
         for (&segment, &zone) in &job.segments {
             let within = if job.segments.len() > 1 { metadata(SEGMENT.of(segment)) } else { String::new() };
-            let track = format!("{quarantine}{clock}ct({}table={})", job.in_zone(zone), job.table(Table::State));
-            sheet.add(Table::Kind, 3, format!("{ip},{within}"), track);
+            sheet.add(Table::Kind, 3, format!("{ip},{within}"), tracking(job, needs_clock, zone));
         }
     }
 

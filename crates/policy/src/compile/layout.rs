@@ -7,7 +7,7 @@ use crate::Place;
 
 macro_rules! tables {
     ($($table:ident $heading:literal,)*) => {
-        /// In the order in which a packet meets them, but for those of chains and fabrics at the end. Those without flows are skipped.
+        /// In the order in which a packet meets them, but for those of chains, fabrics and the gateway at the end. Those without flows are skipped.
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
         pub enum Table {
             $($table,)*
@@ -59,6 +59,19 @@ tables! {
     Flooded "Which port a copy of a multicast is for",
     Answer "Whether a packet that is rejected is answered",
     Trust "The rules for a client whose own edge has allowed it, perhaps by names that are not known here",
+    Arrival "Whether its source lies behind the link that it came by",
+    Peering "The connections between the gateways' proxies",
+    Crossing "What a new connection across the gateway remembers",
+    Exit "Whether it is for the gateway, for the proxy, or tied to a link",
+    Origin "The links that take its source",
+    Reach "The links that lead to its destination",
+    Limit "The links that its rule names",
+    Home "The link of a subflow's subnet",
+    Handoff "Choosing a link as its rule says",
+    Chosen "What its connection remembers of that link",
+    Stranded "What becomes of it without a link",
+    Depart "Routing it out by its link",
+    Land "Routing it to a host",
 }
 
 /// Some bits of `metadata`, or of a register.
@@ -87,6 +100,9 @@ pub const ONE_WAY: Slot = Slot { shift: 60, bits: 1 };
 pub const REJECT: Slot = Slot { shift: 61, bits: 1 };
 /// The profiles of the rule that refuses it have yet to see it.
 pub const OWES_INSPECTION: Slot = Slot { shift: 62, bits: 1 };
+/// Its rule has a `wan`, whose number takes the place of the client's port.
+pub const HAS_HANDOFF: Slot = Slot { shift: 63, bits: 1 };
+pub const HANDOFF: Slot = CLIENT_PORT;
 
 /// A value for some bits of a word. As text it is `VALUE/MASK`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -27,6 +27,7 @@ pub mod screen;
 mod tags;
 mod terms;
 mod translation;
+mod wan;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -65,6 +66,7 @@ struct Job<'a> {
     /// The zone of each segment.
     segments: BTreeMap<u8, u16>,
     zones: Vec<u16>,
+    gateway: Option<wan::Gateway<'a>>,
 }
 
 pub fn compile(policy: &Policy, site: &Site) -> Result<Tables, BuildError> {
@@ -84,6 +86,7 @@ pub fn compile_within(policy: &Policy, site: &Site, budget: Budget) -> Result<Ta
     let entered = sheet.goto_after(Table::Ingress);
     ports::write_ingress(&job, &entered, &mut sheet);
     chains::write(&job, &mut sheet);
+    wan::write(&job, &guard::tracking(&job, rules.asks_about(Axis::Minute), 0), &mut sheet);
     let (text, origins) = sheet.finish();
     site.edge().map_or(Ok(()), |_| fabric::ensure_portable(&job, &text, &origins))?;
     let inspectors = policy.profiles.iter().flat_map(Profile::clusters);
@@ -137,14 +140,15 @@ impl Tables {
 
 impl<'a> Job<'a> {
     fn new(policy: &'a Policy, site: &'a Site) -> Self {
-        let attachments = site.attachments(policy);
+        let (mut attachments, gateway) = (site.attachments(policy), wan::Gateway::of(policy, site));
+        attachments.extend(gateway.as_ref().map(wan::Gateway::attachment));
         let mut segments: BTreeMap<u8, u16> =
             attachments.iter().map(|one| (one.segment.number, one.segment.zone)).collect();
         if segments.is_empty() {
             segments.insert(0, 0);
         }
         let zones = Vec::from_iter(segments.values().copied().collect::<BTreeSet<_>>());
-        Self { policy, site, attachments, segments, zones }
+        Self { policy, site, attachments, segments, zones, gateway }
     }
 
     fn table(&self, table: Table) -> u8 {
@@ -180,6 +184,16 @@ impl<'a> Job<'a> {
         let mut inspectors = self.policy.profiles.iter().flat_map(|profile| &profile.inspectors);
         let is_asked = inspectors.any(|one| one.says("policy", "quarantine"));
         is_asked && !self.audits() && *self.site != Site::Paper
+    }
+
+    /// The action, with a comma behind it, if any profile may quarantine.
+    fn quarantine(&self) -> &'static str {
+        if self.quarantines() { "sec_quarantine()," } else { "" }
+    }
+
+    /// The ports between which frames are switched.
+    fn switched(&self) -> impl Iterator<Item = &Attachment> {
+        self.attachments.iter().filter(|one| !self.gateway.as_ref().is_some_and(|gateway| gateway.owns(one)))
     }
 
     /// The actions that refuse a packet or, under audit, say so and go on as `audited` says.
@@ -219,7 +233,7 @@ impl<'a> Job<'a> {
             // Each switch is told its own. This one only lets the rules be read.
             Site::Fabric(_) => vec![1],
             _ if self.policy.ports.iter().any(|port| port.dhcp_server) => self.numbers(|port| port.dhcp_server),
-            _ => self.attachments.iter().map(|one| one.number).collect(),
+            _ => self.switched().map(|one| one.number).collect(),
         }
     }
 }

@@ -35,7 +35,7 @@ pub fn write(job: &Job, sheet: &mut Sheet) {
         return sheet.add(Table::Deliver, 0, "", "flood");
     }
     let has_segments = job.segments.keys().any(|&segment| segment != 0);
-    for one in &job.attachments {
+    for one in job.switched() {
         let number = port_name(one.number);
         sheet.at(job.place_of(one));
         let from = match job.far_end(one) {
@@ -63,7 +63,8 @@ pub fn write(job: &Job, sheet: &mut Sheet) {
         let learn = format!("normal(table={},domain={segment})", job.table(Table::Egress));
         sheet.add(Table::Forward, 1, metadata(SEGMENT.of(segment)), learn);
     }
-    sheet.add(Table::Forward, 0, "", format!("normal(table={})", job.table(Table::Egress)));
+    let router = job.gateway.as_ref().map_or(String::new(), |gateway| format!(",router={}", gateway.mac()));
+    sheet.add(Table::Forward, 0, "", format!("normal(table={}{router})", job.table(Table::Egress)));
 }
 
 /// The matches for the frames that may leave by a port.
@@ -123,7 +124,7 @@ pub fn write_ingress(job: &Job, next: &str, sheet: &mut Sheet) {
         Site::Capture(_) => sheet.at(Place::default()).add(Table::Ingress, 0, "", next),
         Site::Fabric(_) => fabric::write_ingress(job, next, sheet),
         Site::Switch(_) | Site::Paper => {
-            for one in &job.attachments {
+            for one in job.switched() {
                 let admit = INGRESS_PORT.of(one.port.0).and(SEGMENT.of(one.segment.number)).set() + next;
                 write_entrance(job, one, (0, &admit), sheet);
             }

@@ -4,7 +4,7 @@ use std::iter::repeat;
 
 use foldhash::HashMap;
 use indexmap::IndexSet;
-use weir_engine::{BuildError, MAX_RULES};
+use weir_engine::{BuildError, MAX_RULES, port};
 use weir_facts::End;
 
 use super::axes::{Family, Piece};
@@ -14,6 +14,7 @@ use super::layout::{
 };
 use super::tags::{Budget, Tags};
 use super::terms::{MAX_TERMS, SetId, Sets, Term, TooComplex};
+use super::wan::Gateway;
 use super::{Job, chains, fabric, ports, translation};
 use crate::{Action, Axis, MAX_POLICY_RULES, Place, Rule};
 
@@ -199,7 +200,11 @@ impl<'a> Rules<'a> {
                     None if borrows => format!("{number}resubmit(,{}),{take}", job.table(Table::Heir)),
                     None => String::new(),
                 };
-                format!("verdict(allow,{named}){inspect},{lend}{queue}{flags}{chain}{}", job.goto(Table::Admit))
+                let handoff = job.gateway.as_ref().map_or(String::new(), |gateway| gateway.handoff_of(rule).set());
+                format!(
+                    "verdict(allow,{named}){inspect},{lend}{queue}{flags}{chain}{handoff}{}",
+                    job.goto(Table::Admit)
+                )
             }
         }
     }
@@ -241,6 +246,12 @@ impl<'a> Rules<'a> {
             }
             let strict = format!("{tcp},{MID_STREAM},{}", metadata(MIDSTREAM.of(false)));
             sheet.add(Table::Admit, 3, strict, self.refusal(job, "deny", "reason=no_handshake", None));
+            if job.gateway.as_ref().is_some_and(Gateway::translates) {
+                // The gateway has ended its connection with its link, and the reset may have been lost.
+                let is_strict = metadata(MIDSTREAM.of(false).and(IS_ONE_WAY.of(false)));
+                let forgotten = format!("{tcp},{MID_STREAM},out_port={},{is_strict}", port::ROUTER);
+                sheet.add(Table::Admit, 4, forgotten, self.refusal(job, "reject", "reason=no_handshake", None));
+            }
             if self.tries_replies {
                 let reversed = format!("{tcp},ct_state=+trk+new,{}", metadata(IS_REVERSED.of(true)));
                 let commit = |zone: &str| format!("ct({zone}commit,reverse),{deliver}");

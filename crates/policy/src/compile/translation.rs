@@ -26,10 +26,12 @@ use crate::{Axis, Balancer, Change, MAX_TRANSLATIONS, Place, Ranges, Site, Trans
 
 /// Above the priority of every entry.
 const FIRST: u32 = MAX_TRANSLATIONS as u32 + 10;
+/// In [`Table::Translate`], that of the flows which stand in for a host.
+pub const ANSWERING: u32 = FIRST + 1;
 const UNTRANSLATED: &str = "ct_state=+trk+new,ct_mark=0";
 /// The marks of translated connections. A restart keeps them, so they must not change. [`weir_engine::BUILT_IN_MARK`] is another.
 const NEW_DESTINATION: u32 = 1;
-const NEW_SOURCE: u32 = 2;
+pub const NEW_SOURCE: u32 = 2;
 /// Not all who would get such a frame are behind one port.
 const TO_A_GROUP: &str = "dl_dst=01:00:00:00:00:00/01:00:00:00:00:00";
 /// The locally administered prefixes of the MAC addresses that answer, and of the one that probes.
@@ -43,9 +45,16 @@ impl Job<'_> {
         (2..FIRST).rev().zip(all)
     }
 
-    /// The MAC address that asks for neighbours. None if nothing is translated.
+    /// The MAC address that asks for neighbours. None if nothing is translated or routed.
     fn prober(&self) -> Option<Mac> {
-        self.translations().next().map(|(_, first)| station(PROBES, outer_address(first)))
+        let outer = self.translations().next().map(|(_, first)| outer_address(first));
+        outer.or_else(|| self.gateway.as_ref()?.first_address()).map(|address| station(PROBES, address))
+    }
+
+    /// The action. Further `arguments` begin with a comma.
+    pub(super) fn next_hop(&self, segment: u8, arguments: &str) -> String {
+        let (mac, table) = (written(self.prober().unwrap_or_default()), self.table(Table::NextHop));
+        format!("next_hop(mac={mac},table={table},domain={segment}{arguments})")
     }
 
     /// The arguments of the `ct()` that applies a mapping. The rules decide about a connection that is seen one way.
@@ -53,7 +62,7 @@ impl Job<'_> {
         if self.policy.rules.iter().any(|rule| rule.one_way) { "one_way,nat" } else { "nat" }
     }
 
-    fn virtual_addresses(&self) -> BTreeMap<IpAddr, Place> {
+    pub(super) fn virtual_addresses(&self) -> BTreeMap<IpAddr, Place> {
         let all = self.translations().flat_map(|(_, one)| one.virtual_addresses.iter().map(|&ip| (ip, one.place)));
         all.collect()
     }
@@ -94,8 +103,10 @@ pub fn write(job: &Job, sheet: &mut Sheet) -> Result<(), BuildError> {
 
 /// [`Table::Commit`], which the first packets of an allowed connection meet, with `out_port` set, and [`Table::Hide`].
 pub fn write_commit(job: &Job, sheet: &mut Sheet) -> Result<(), BuildError> {
-    job.prober().inspect(|&prober| write_hiding(job, prober, sheet));
-    let (deliver, mut plain) = (sheet.goto_after(Table::Commit), "commit");
+    job.prober().inspect(|_| write_hiding(job, sheet));
+    // The gateway may yet give it a mapping, or have no link for it.
+    let mut plain = if job.gateway.is_some() { "commit,tentative" } else { "commit" };
+    let deliver = sheet.goto_after(Table::Commit);
     for (priority, entry) in job.translations() {
         let Change::Source(range) = &entry.change else { continue };
         let addresses = match (range.start(), range.end()) {
@@ -126,22 +137,21 @@ pub fn write_commit(job: &Job, sheet: &mut Sheet) -> Result<(), BuildError> {
 }
 
 /// A packet that has been through a commit is untracked, and may or may not have a mapping.
-fn write_hiding(job: &Job, prober: Mac, sheet: &mut Sheet) {
+fn write_hiding(job: &Job, sheet: &mut Sheet) {
     let deliver = job.goto(Table::Deliver);
     for done in ["ct_state=+trk,ct_mark=0", "ct_state=+trk+dnat"] {
         sheet.at(Place::default()).add(Table::Hide, 1, done, &deliver);
     }
     for (&segment, &zone) in &job.segments {
         for (ip, _) in Family::BOTH.map(Family::words) {
-            let actions =
-                format!("ct({}{}),{},{deliver}", job.in_zone(zone), job.apply(), next_hop(job, prober, segment));
+            let actions = format!("ct({}{}),{},{deliver}", job.in_zone(zone), job.apply(), job.next_hop(segment, ""));
             sheet.add(Table::Hide, 0, format!("{ip},{}", metadata(SEGMENT.of(segment))), actions);
         }
     }
 }
 
 fn write_discovery(job: &Job, prober: Mac, sheet: &mut Sheet) {
-    let (forward, quarantine) = (job.goto(Table::Forward), if job.quarantines() { "sec_quarantine()," } else { "" });
+    let (forward, quarantine) = (job.goto(Table::Forward), job.quarantine());
     for &segment in job.segments.keys() {
         let within = metadata(SEGMENT.of(segment));
         let learn =
@@ -149,7 +159,7 @@ fn write_discovery(job: &Job, prober: Mac, sheet: &mut Sheet) {
         for kind in ["arp"].iter().chain(&NEIGHBOURS) {
             sheet.add(Table::Kind, 6, format!("{within},{kind}"), &learn);
         }
-        let actions = format!("{},{quarantine}{forward}", next_hop(job, prober, segment));
+        let actions = format!("{},{quarantine}{forward}", job.next_hop(segment, ""));
         sheet.add(Table::NextHop, 1, format!("{within},ct_state=+trk+dnat"), actions);
     }
     // A probe.
@@ -159,14 +169,19 @@ fn write_discovery(job: &Job, prober: Mac, sheet: &mut Sheet) {
     sheet.add(Table::Translate, FIRST + 1, format!("icmp6,icmp_type=136,ipv6_dst={}", link_local(prober)), "drop");
     for (address, place) in job.virtual_addresses() {
         let (question, answer) = answering(address);
-        sheet.at(place).add(Table::Translate, FIRST + 1, question, answer);
+        sheet.at(place).add(Table::Translate, ANSWERING, question, answer);
     }
 }
 
 /// The match and the action by which the switch stands in for a host at an address.
 pub fn answering(address: IpAddr) -> (String, String) {
+    (question(address), format!("answer_neighbour(mac={})", written(station(ANSWERS, address))))
+}
+
+/// The match for asking who has an address.
+pub fn question(address: IpAddr) -> String {
     let question = if address.is_ipv6() { "icmp6,icmp_type=135,nd_target" } else { "arp,arp_op=1,arp_tpa" };
-    (format!("{question}={address}"), format!("answer_neighbour(mac={})", written(station(ANSWERS, address))))
+    format!("{question}={address}")
 }
 
 /// Audit passes what fits no connection. That has no mapping, and would show the address that was to be hidden.
@@ -225,10 +240,6 @@ fn matches(job: &Job, entry: &Translation, sheet: &Sheet) -> Result<Vec<String>,
 
 fn commit(choice: &str, mark: u32) -> String {
     format!("commit,tentative,{choice},exec(set_field:{mark}->ct_mark)")
-}
-
-fn next_hop(job: &Job, prober: Mac, segment: u8) -> String {
-    format!("next_hop(mac={},table={},domain={segment})", written(prober), job.table(Table::NextHop))
 }
 
 fn balance(Balancer { backends, persistent, check, .. }: &Balancer) -> String {

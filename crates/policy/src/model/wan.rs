@@ -20,6 +20,8 @@ pub const MAX_WAN_PREFIXES: usize = 256;
 /// The different values of `wan` in all rules.
 pub const MAX_HANDOFFS: usize = 256;
 pub const MAX_PEERS: usize = 16;
+/// The controller id of the packet-ins by which the tables tell the daemon of a router solicitation.
+pub const SOLICITATIONS: u16 = 30583;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Wan {
