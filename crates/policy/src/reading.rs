@@ -183,6 +183,13 @@ impl Policy {
         Condition::Any(ways)
     }
 
+    /// The port `wan`, for an address that a gateway's links lead to: one that is routed, and is none of its hosts'.
+    pub fn port_beyond(&self, address: IpAddr) -> Option<PortId> {
+        let wan = self.wan.as_ref()?;
+        let near = wan.subnets().union(&martians()).union(&link_local()).union(&prefixes(&["169.254.0.0/16"]));
+        (!near.contains(Axis::address(address))).then_some(wan.port)
+    }
+
     /// Each resolver, with the ports whose `net` has its address.
     pub fn resolvers_behind(&self) -> Vec<(IpAddr, Vec<PortId>)> {
         let claims = self.claims(Axis::Address(End::Client));

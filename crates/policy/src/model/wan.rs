@@ -22,6 +22,9 @@ pub const MAX_HANDOFFS: usize = 256;
 pub const MAX_PEERS: usize = 16;
 /// The controller id of the packet-ins by which the tables tell the daemon of a router solicitation.
 pub const SOLICITATIONS: u16 = 30583;
+/// Of one gateway on its hosts' network. One router advertisement has room for them all.
+pub const MAX_WAN_ADDRESSES: usize = 32;
+pub const MAX_PROBE_TARGETS: usize = 8;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Wan {
@@ -162,6 +165,14 @@ impl Wan {
 }
 
 impl Uplink {
+    /// The name of the interface that its port is on. weir makes a tunnel's.
+    pub fn interface(&self) -> String {
+        match &self.carrier {
+            Carrier::Interface(name) => name.clone(),
+            Carrier::Tunnel(_) => format!("{WAN}-{}", self.name),
+        }
+    }
+
     /// The next hop for one IP version, if it carries that.
     pub fn next_hop(&self, is_ipv6: bool) -> Option<LinkEnds> {
         self.ends[usize::from(is_ipv6 && matches!(self.carrier, Carrier::Interface(_)))]

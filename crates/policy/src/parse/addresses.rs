@@ -50,15 +50,21 @@ pub fn addresses(text: &str) -> Parsed<'_, Ranges> {
     Ok(if first.is_ipv4() { all } else { all.without(&Axis::ipv4()) })
 }
 
-/// With a length or a netmask.
-pub fn prefix(text: &str) -> Parsed<'_, IpNet> {
+/// An address with the length or the netmask of its subnet.
+pub fn on_subnet(text: &str) -> Parsed<'_, IpNet> {
     let (first, length) = text.split_once('/').ok_or_else(|| Fault::expected(text, "a prefix such as 10.1.0.0/16"))?;
     let first = address(first)?;
     let net = match length.trim().parse::<IpAddr>() {
         Ok(mask) if mask.is_ipv4() == first.is_ipv4() => IpNet::with_netmask(first, mask),
         _ => IpNet::new(first, number(length, "a prefix length", 0..=if first.is_ipv4() { 32 } else { 128 })? as u8),
     };
-    let net = net.map_err(|_| Fault::new(length, "the netmask has a gap"))?;
+    net.map_err(|_| Fault::new(length, "the netmask has a gap"))
+}
+
+/// With a length or a netmask.
+pub fn prefix(text: &str) -> Parsed<'_, IpNet> {
+    let net = on_subnet(text)?;
+    let first = net.addr();
     if net.network() != first {
         let fault = Fault::new(text, format!("{} has bits set beyond its prefix", quoted(text)));
         return Err(fault.help(format!("write {} for the network, or {first} for the host", net.trunc())));

@@ -132,9 +132,15 @@ impl<'a> Reader<'a> {
 
     /// What is not written fits what is: the port that claims the address, and addresses that the port may use.
     fn party(&self, sketch: Sketch, end: End, is_ipv4: bool) -> Party {
+        let number = if end == End::Client { 1 } else { 2 };
+        let documented = match is_ipv4 {
+            true => Ipv4Addr::new(203, 0, 113, number).into(),
+            false => Ipv6Addr::new(0x2001, 0xdb8, 0xffff, 0, 0, 0, 0, number.into()).into(),
+        };
         let port = (sketch.port)
             .or_else(|| self.owner(Axis::address(sketch.address?), |port| port.net.as_ref()))
             .or_else(|| self.owner(sketch.mac?.into(), |port| port.mac.as_ref()))
+            .or_else(|| self.policy.port_beyond(sketch.address.or((end == End::Server).then_some(documented))?))
             .unwrap_or(PortId::UNKNOWN);
         let entry = self.policy.port(port);
         let own_address = || {
@@ -143,14 +149,14 @@ impl<'a> Reader<'a> {
             // The first of a prefix is seldom a host's.
             net.iter().next().map(|range| Axis::to_address(range.start().saturating_add(1).min(*range.end())))
         };
-        let number = if end == End::Client { 1 } else { 2 };
-        let documented = match is_ipv4 {
-            true => Ipv4Addr::new(203, 0, 113, number).into(),
-            false => Ipv6Addr::new(0x2001, 0xdb8, 0xffff, 0, 0, 0, 0, number.into()).into(),
+        let local_address = || {
+            let wan = self.policy.wan.as_ref().filter(|wan| wan.port != port)?;
+            let own = wan.addresses.iter().find(|own| own.addr().is_ipv4() == is_ipv4)?;
+            own.hosts().filter(|&host| host != own.addr() && host != own.network()).nth(usize::from(number) - 1)
         };
         let own_mac = || entry?.mac.as_ref()?.first().map(|first| first as u64);
         Party {
-            address: sketch.address.or_else(own_address).unwrap_or(documented),
+            address: sketch.address.or_else(own_address).or_else(local_address).unwrap_or(documented),
             mac: sketch.mac.or_else(own_mac).unwrap_or(0x0200_5e00_5300 | u64::from(number)),
             port,
         }

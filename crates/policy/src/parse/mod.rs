@@ -22,6 +22,7 @@ mod services;
 mod source;
 mod time;
 mod translation;
+mod wan;
 mod yaml;
 
 use std::sync::Arc;
@@ -66,6 +67,7 @@ const KEYS: &[&str] = &[
     "servers",
     "functions",
     "chains",
+    "wan",
     "portal",
     "rules",
     "expect",
@@ -119,6 +121,7 @@ struct Reader<'a> {
     /// The names of all ports' queues, by their numbers.
     queues: IndexMap<u32, &'a str>,
     draft: chains::Draft<'a>,
+    wan: wan::Draft<'a>,
     /// What a rule has if it does not say.
     midstream: bool,
     has_resolvers: bool,
@@ -180,6 +183,7 @@ impl<'a> Reader<'a> {
         self.refuse_sections(file);
         self.section(file, "ports", Self::port_entries);
         self.section(file, "fabric", Self::control);
+        self.section(file, "wan", Self::declare_wan);
         self.section(file, "wire", Self::wires);
         self.section(file, "groups", Self::declare_groups);
         self.section(file, "services", Self::declare_services);
@@ -191,6 +195,7 @@ impl<'a> Reader<'a> {
         self.section(file, "servers", Self::server_entries);
         self.section(file, "functions", Self::function_entries);
         self.section(file, "chains", Self::chain_entries);
+        self.section(file, "wan", Self::wan_section);
         self.section(file, "portal", Self::portal);
         self.section(file, "rules", Self::rules);
         self.section(file, "expect", Self::expectations);

@@ -6,7 +6,7 @@ use weir_openflow::{Fault, Parsed, quoted};
 use super::host::HOST;
 use super::node::{Entry, number, numbers, portable};
 use super::{Node, Reader, addresses};
-use crate::{Link, MAX_POLICY_PORTS, Port, PortId};
+use crate::{Link, MAX_POLICY_PORTS, Port, PortId, WAN};
 
 pub const KEYS: &[&str] = &[
     "description",
@@ -31,6 +31,9 @@ impl<'a> Reader<'a> {
             if name == HOST {
                 self.report(entry.key.fault("`host` is the machine itself").help("give this port another name"));
                 continue;
+            }
+            if name == WAN {
+                self.wan.namesake = Some(&entry.key);
             }
             let port = self.attempt(|reader| port(entry, reader, &mut owners)).unwrap_or_default();
             let queues = self.attempt(|reader| reader.port_queues(&entry.value)).flatten();
@@ -67,7 +70,7 @@ impl<'a> Reader<'a> {
     }
 
     pub(super) fn wires(&mut self, section: &'a Node<'a>) -> Parsed<'a, ()> {
-        let names_interfaces = self.policy.ports.is_empty();
+        let names_interfaces = self.policy.ports.iter().all(|port| port.link == Link::Wan);
         let items = section.items()?;
         let pairs = if items.iter().any(Node::is_list) { items } else { std::slice::from_ref(section) };
         for pair in pairs {

@@ -31,6 +31,7 @@ pub const KEYS: &[&str] = &[
     "one_way",
     "queue",
     "chain",
+    "wan",
     "offer",
 ];
 /// Those that ask something of a connection.
@@ -66,7 +67,8 @@ impl<'a> Reader<'a> {
         let clauses = clauses.collect();
         let action = fields.require("action").map_err(|fault| fault.help("write allow, deny or reject"))?;
         let action = action.choice("action", ACTIONS)?;
-        let idle = ["midstream", "one_way", "queue", "chain", "offer"].into_iter().find_map(|key| fields.entry(key));
+        let idle =
+            ["midstream", "one_way", "queue", "chain", "wan", "offer"].into_iter().find_map(|key| fields.entry(key));
         if let Some(entry) = idle.filter(|_| action != Action::Allow) {
             return Err(entry.key.fault(format!("`{}` is only for a rule that allows", entry.name())));
         }
@@ -78,6 +80,7 @@ impl<'a> Reader<'a> {
             midstream: fields.read("midstream", Node::switch)?.unwrap_or(self.midstream),
             one_way: fields.is_on("one_way")?,
             queue: fields.read("queue", |node| self.queue_named(node))?,
+            handoff: self.handoff_of(fields)?,
             ..Rule::default()
         };
         let rule = self.offered(rule, fields)?;

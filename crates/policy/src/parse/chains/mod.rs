@@ -42,6 +42,11 @@ impl Draft<'_> {
     pub fn instances(&self) -> impl Iterator<Item = &Instance> {
         self.catalog.functions.iter().flat_map(|function| function.instances())
     }
+
+    /// The name of a function that has this interface, on any server.
+    pub fn function_on(&self, interface: &str) -> Option<&str> {
+        Some(self.interfaces.get(interface)?.first()?.0)
+    }
 }
 
 impl<'a> Reader<'a> {

@@ -6,11 +6,12 @@ use weir_openflow::{Parsed, quoted};
 use crate::parse::node::Fields;
 use crate::parse::{Node, Reader};
 
-const SECTIONS: [(&str, &str); 5] = [
+const SECTIONS: [(&str, &str); 6] = [
     ("wire", "its switches forward by MAC address"),
     ("host", "its switches are managed out of band"),
     ("nat", "translate on a router, or on a weir of its own"),
     ("balancers", "balance on a weir of its own"),
+    ("wan", "run the gateway as a weir of its own"),
     ("servers", "its chains stay on one switch"),
 ];
 const PORT_KINDS: [&str; 3] = ["xdp:", "tap:", "vxlan:"];
