@@ -86,6 +86,15 @@ pub enum Action {
     Clock(Zone),
     /// Answers the sender with a reset or an ICMP error.
     Reject,
+    /// A router's step. It lowers the TTL, and drops what cannot go on.
+    Route(Routing),
+    /// Sets one bit of a register or of the metadata to whether the TCP header has this option.
+    TcpOption {
+        kind: u8,
+        to: Slice,
+    },
+    /// Answers a ping.
+    AnswerEcho,
     Ct(Box<Ct>),
     CtClear,
     Security(SecurityAction),
@@ -173,6 +182,16 @@ pub struct Normal {
     pub domain: u16,
 }
 
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Routing {
+    /// The source of its errors, for IPv4 and IPv6. None is the destination of the packet.
+    pub from: [Option<IpAddr>; 2],
+    /// The longest IP packet that may go on.
+    pub mtu: Option<u16>,
+    /// TCP is to keep its packets within this length.
+    pub mss_mtu: Option<u16>,
+}
+
 /// Connection tracking.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Ct {
@@ -234,7 +253,7 @@ impl Action {
         use Field::*;
         match *self {
             Action::Output(_) | Action::Resubmit(_) | Action::CtClear | Action::Security(_) => false,
-            Action::Verdict(_) | Action::Reject => false,
+            Action::Verdict(_) | Action::Reject | Action::AnswerEcho => false,
             Action::Quarantine | Action::SetQueue(_) | Action::PopQueue | Action::SetChain(_) => false,
             Action::Push(_) | Action::OutputField(_) | Action::Note(_) => false,
             Action::Learn(_) | Action::FinTimeout { .. } => false,

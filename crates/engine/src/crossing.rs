@@ -37,6 +37,7 @@ impl Crossing {
                     Action::Set { .. } | Action::PushVlan(_) | Action::PopVlan | Action::DecTtl | Action::Quarantine,
                 ) => {}
                 Op::Edit(Action::Discovery(Discovery::NextHop { .. })) if written == [(0, 0); 2] => hops = true,
+                Op::Edit(Action::Route(_)) => {}
                 Op::Edit(Action::SetQueue(_) | Action::PopQueue | Action::SetChain(_)) => {}
                 Op::Edit(_) => return None,
                 _ => {}

@@ -57,7 +57,7 @@ mod trace;
 mod upcall;
 mod worker;
 
-pub use action::{Action, Ct, Discovery, Nat, NatRange, Normal, ct_state, port};
+pub use action::{Action, Ct, Discovery, Nat, NatRange, Normal, Routing, ct_state, port};
 pub use clock::{MINUTES_IN_WEEK, Zone, minute_of_week};
 pub use connections::{BUILT_IN_MARK, Connection, Entrance, Handle, Phase, Record, Side, Terms, Window};
 pub use event::{Alert, Bulletin, Ending, Event, Exchange, Flow, Handshake, Health, Limit, Signature};
@@ -70,7 +70,7 @@ pub use pipeline::{BuildError, MAX_RULES, Pipeline, Rules};
 pub use quarantine::{MAX_QUARANTINED, Quarantine, Sentence};
 pub use reason::{Reason, Tally};
 pub use rule::{Entries, Life, Origin, Rule};
-pub use run::reject::refusal;
+pub use run::reject::{is_one_host, refusal};
 pub use stats::{Stats, Traffic};
 pub use switch::{Caching, MAX_CONNECTIONS, MAX_WORKERS, Ports, Settings, Switch};
 pub use tables::{Removal, Removed, Tables};

@@ -74,6 +74,7 @@ impl Worker {
             new_tuple,
             written: effects.written,
             hops: effects.hops,
+            mtu: effects.mtu,
             queue: effects.queue,
             steered_to: self.state.switch.owners.by_hash(&tuple),
             epoch: self.pipeline.epoch,
@@ -114,6 +115,7 @@ impl Worker {
 struct Effects {
     written: Bits,
     hops: u8,
+    mtu: Option<u16>,
     queue: Option<u32>,
     inspects: bool,
     output: Option<u32>,
@@ -137,6 +139,10 @@ impl Effects {
                 Op::Edit(Action::SetQueue(_) | Action::PopQueue) => {}
                 Op::Edit(_) if effects.output.is_some() => return None,
                 Op::Edit(Action::DecTtl) => effects.hops += 1,
+                Op::Edit(Action::Route(routing)) => {
+                    effects.hops += 1;
+                    effects.mtu = effects.mtu.into_iter().chain(routing.mtu).min();
+                }
                 Op::Edit(Action::Set { field: Field::IpTtl, mask, .. }) => effects.written.ttl |= mask as u8,
                 Op::Edit(Action::Set { field, mask, .. }) => {
                     let shifts = CLASS_FIELDS.iter().filter(|(known, _)| *known == field);

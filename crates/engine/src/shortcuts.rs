@@ -472,6 +472,7 @@ impl Flattener<'_> {
                     | Action::PushVlan(_)
                     | Action::PopVlan
                     | Action::DecTtl
+                    | Action::Route(_)
                     | Action::DecMplsTtl
                     | Action::Quarantine
                     | Action::Discovery(_)),
@@ -488,7 +489,7 @@ impl Flattener<'_> {
         let count = |wanted: fn(&Action) -> bool| {
             self.ops.iter().filter(|op| matches!(op, Op::Edit(action) if wanted(action))).count()
         };
-        match count(|action| *action == Action::DecTtl) {
+        match count(|action| matches!(action, Action::DecTtl | Action::Route(_))) {
             0 => Some(0),
             _ if count(|action| matches!(action, Action::Set { field: Field::IpTtl, .. })) > 0 => None,
             decrements => Some(decrements as u16 + 1),

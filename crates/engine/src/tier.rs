@@ -135,6 +135,8 @@ pub struct Route {
     pub written: Bits,
     /// The TTL must be above this, and is lowered by it.
     pub hops: u8,
+    /// A longer IP packet is for the engine.
+    pub mtu: Option<u16>,
     pub queue: Option<u32>,
     /// The worker that a hash of the tuple names, which need not be the owner.
     pub steered_to: usize,

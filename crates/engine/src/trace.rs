@@ -107,7 +107,13 @@ pub enum Note {
     Clock {
         minute: u16,
     },
-    /// The frame with which `reject` answers.
+    /// What `route()` has left of the TTL, the MSS if it has lowered that, and the MTU if it will leave in fragments.
+    Routed {
+        ttl: u8,
+        mss: Option<u16>,
+        fragmented_to: Option<u16>,
+    },
+    /// The frame with which `reject` or `route()` tells the sender of a drop.
     Answered {
         port: u32,
         frame: Vec<u8>,

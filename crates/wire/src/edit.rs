@@ -2,7 +2,7 @@
 
 use crate::bytes::{be16, be32, put};
 use crate::checksum::Sum;
-use crate::numbers::{VLAN_PRESENT, ether, icmp, ip};
+use crate::numbers::{VLAN_PRESENT, ether, icmp, ip, tcp};
 use crate::parse::link_address_option;
 use crate::rewrite::Rewriter;
 use crate::{Address, Checksum, Field, Flaw, Frame, Headers, Layer, Packet, Tunnel, Tuple};
@@ -92,6 +92,24 @@ impl Editor<'_, '_> {
     /// Gives a TCP segment without flaws these sequence and acknowledgement numbers.
     pub fn set_sequence(&mut self, seq: u32, ack: u32) {
         self.rewriter().transport(4, [seq.to_be_bytes(), ack.to_be_bytes()].as_flattened());
+    }
+
+    /// Lowers the maximum segment size that a SYN without flaws announces. False if nothing was above `limit`.
+    #[inline]
+    pub fn clamp_mss(&mut self, limit: u16) -> bool {
+        let Some(syn) = Packet::new(self.frame, self.headers).tcp().filter(|segment| segment.has(tcp::SYN)) else {
+            return false;
+        };
+        // An option may lie at an odd offset, and checksums are adjusted by whole words. So all are written again.
+        let mut options = syn.options.to_vec();
+        for size in syn.options_of(tcp::MSS_OPTION).filter(|size| size.len() == 2 && be16(size, 0) > Some(limit)) {
+            put(&mut options, size.as_ptr().addr() - syn.options.as_ptr().addr(), &limit.to_be_bytes());
+        }
+        let has_changed = options != syn.options;
+        if has_changed {
+            self.rewriter().transport(20, &options);
+        }
+        has_changed
     }
 
     pub(crate) fn need(&self, layer: Layer) -> Result<(), EditError> {

@@ -66,6 +66,18 @@ impl Head {
     }
 }
 
+/// Whether a router may split this IP packet.
+pub fn is_allowed(packet: &Packet) -> bool {
+    !packet.key.is_ipv6() && be16(packet.datagram(), 6).is_some_and(|flags| flags & DONT_FRAGMENT == 0)
+}
+
+/// The length of the IP headers that each fragment of this packet has.
+pub fn overhead(packet: &Packet) -> usize {
+    let (network, transport) = (usize::from(packet.layout.network), usize::from(packet.layout.transport));
+    let data = if packet.key.is_ipv6() { unfragmentable(packet.bytes, network, transport).1 + 8 } else { transport };
+    data.saturating_sub(network)
+}
+
 /// Splits an IP frame into fragments with at most `size` bytes of data each. IPv6 fragments get the identifier `id`;
 /// IPv4 keeps its own. Returns nothing for any other frame.
 pub fn split(frame: &[u8], size: usize, id: u32) -> Vec<Vec<u8>> {

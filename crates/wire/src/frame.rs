@@ -20,6 +20,7 @@ pub enum Checksum {
 }
 
 /// How a datagram arrived, if it was put together from fragments. It leaves in fragments again.
+/// A router gives one to a packet that is to be fragmented.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Reassembled {
     pub fragments: std::num::NonZeroU16,

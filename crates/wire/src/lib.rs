@@ -19,6 +19,7 @@ mod frame;
 mod key;
 mod layout;
 pub mod numbers;
+pub mod offload;
 mod packet;
 mod parse;
 mod prefetch;

@@ -47,6 +47,7 @@ pub mod ip {
 }
 
 pub mod tcp {
+    pub const MSS_OPTION: u8 = 2;
     pub const MULTIPATH_OPTION: u8 = 30;
 
     pub const FIN: u8 = 0x01;

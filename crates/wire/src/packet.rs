@@ -69,6 +69,11 @@ impl<'a> Packet<'a> {
         if self.layout.payload == 0 { &[] } else { self.from(self.layout.payload) }
     }
 
+    /// What is here of an IP packet, from its header on.
+    pub fn datagram(&self) -> &'a [u8] {
+        self.from(self.layout.network)
+    }
+
     /// The payload of each packet that the frame stands for. An empty payload gives none.
     #[inline]
     pub fn payloads(&self) -> std::slice::Chunks<'a, u8> {

@@ -131,7 +131,7 @@ impl Entry {
             new_macs,
             new_tag: leaves.tag,
             exit: to.ifindex,
-            mtu: to.mtu,
+            mtu: route.mtu.map_or(to.mtu, |mtu| to.mtu.min(mtu.into())),
             class: arrives.class,
             class_matched: matched.class,
             new_class: leaves.class,

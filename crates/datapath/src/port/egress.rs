@@ -3,10 +3,9 @@
 use arrayvec::ArrayVec;
 use weir_engine::Traffic;
 use weir_wire::numbers::ether;
+use weir_wire::offload::{SCTP_CHECKSUM, Segmentation, finish_checksum};
 use weir_wire::{Checksum, Meta};
 
-use super::checksum::{SCTP_CHECKSUM, finish_checksum};
-use super::segment::Segmentation;
 use super::{BURST, Outgoing, PortCounters, PortDrop, Transmitter, one_packet, virtio};
 
 pub const ETHERNET_HEADER: usize = 14;
@@ -33,7 +32,7 @@ impl Egress {
         for (bytes, meta) in frames {
             let plan = Segmentation::of(bytes, meta);
             let (longest, traffic) = match &plan {
-                Some(plan) => (plan.longest(bytes), plan.traffic(bytes)),
+                Some(plan) => (plan.longest(bytes), segments(plan, bytes)),
                 None => (bytes.len(), one_packet(bytes)),
             };
             if longest > longest_frame(bytes, mtu) {
@@ -69,7 +68,12 @@ impl Egress {
 /// What a frame amounts to on a wire.
 #[inline]
 pub fn traffic(bytes: &[u8], meta: &Meta) -> Traffic {
-    Segmentation::of(bytes, meta).map_or_else(|| one_packet(bytes), |plan| plan.traffic(bytes))
+    Segmentation::of(bytes, meta).map_or_else(|| one_packet(bytes), |plan| segments(&plan, bytes))
+}
+
+#[inline]
+pub fn segments(plan: &Segmentation, bytes: &[u8]) -> Traffic {
+    Traffic { packets: plan.packets(bytes) as u64, bytes: plan.total(bytes) as u64 }
 }
 
 /// As on a Linux bridge, one VLAN tag does not count against the MTU.
@@ -86,7 +90,7 @@ fn send_segments(
     out: &mut Vec<u8>,
     counters: &mut PortCounters,
 ) {
-    let count = plan.traffic(bytes).packets as usize;
+    let count = plan.packets(bytes);
     for first in (0..count).step_by(BURST) {
         out.clear();
         (first..count.min(first + BURST)).for_each(|index| plan.cut(bytes, index, out));

@@ -5,17 +5,17 @@
 //! here, as it would have been before it reached a wire.
 
 use weir_engine::Traffic;
+use weir_wire::offload::{Segmentation, finish_checksum, own_checksum};
 use weir_wire::{Checksum, Frame, Headers};
 
-use super::checksum::{finish_checksum, own_checksum};
-use super::segment::Segmentation;
+use super::egress::segments;
 use super::{PortDrop, one_packet};
 
 /// What the frame amounts to on a wire, or why it must not go on.
 #[inline]
 pub fn admit(frame: &mut Frame) -> Result<Traffic, PortDrop> {
     if frame.meta.segment_size != 0 {
-        return Ok(Segmentation::of(frame.bytes(), &frame.meta).ok_or(PortDrop::Offload)?.traffic(frame.bytes()));
+        return Ok(segments(&Segmentation::of(frame.bytes(), &frame.meta).ok_or(PortDrop::Offload)?, frame.bytes()));
     }
     let checksum = frame.meta.checksum;
     if matches!(checksum, Checksum::Partial { .. }) && own_checksum(&Headers::of(frame)) != Some(checksum) {

@@ -4,14 +4,12 @@
 //! holds all that is attached to it. Each time the interface becomes usable, the device opens one [`Queue`] for each
 //! worker, which the worker then uses with no lock and without asking anyone.
 
-mod checksum;
 mod counters;
 mod device;
 mod egress;
 mod ingress;
 mod packet;
 mod pair;
-mod segment;
 mod shaper;
 mod spec;
 mod tap;
@@ -26,14 +24,12 @@ use arrayvec::ArrayVec;
 use weir_engine::Traffic;
 use weir_wire::{Frame, HEADROOM, Meta};
 
-pub use checksum::finish_checksum;
 pub use counters::{PortCounters, PortDrop};
 pub use device::{Device, LinkState, Setting};
 pub use egress::{Egress, traffic};
 pub use ingress::admit;
 pub use packet::Steering;
 pub use pair::PortPair;
-pub use segment::Segmentation;
 pub use shaper::{PortQueues, Shaper};
 pub use spec::{Interface, InterfaceError, PortKind};
 pub use vxlan::Vxlan;

@@ -4,9 +4,10 @@ use std::io;
 use std::time::Duration;
 
 use weir_wire::Meta;
+use weir_wire::offload::{Segmentation, finish_checksum};
 
-use super::{Burst, Device, Egress, Interface, LinkState, MAX_FRAME, PortCounters, Receiver, Segmentation};
-use super::{Setting, Steering, finish_checksum};
+use super::{Burst, Device, Egress, Interface, LinkState, MAX_FRAME, PortCounters, Receiver};
+use super::{Setting, Steering};
 use crate::kernel::isolation::Label;
 use crate::kernel::poll::Poller;
 use crate::kernel::survey::{Found, survey};
@@ -68,7 +69,7 @@ impl PortPair {
                 for mut frame in burst {
                     if let Some(plan) = Segmentation::of(frame.bytes(), &frame.meta) {
                         let mut packets = Vec::new();
-                        let count = plan.traffic(frame.bytes()).packets as usize;
+                        let count = plan.packets(frame.bytes());
                         (0..count).for_each(|index| plan.cut(frame.bytes(), index, &mut packets));
                         packets.chunks(plan.longest(frame.bytes())).for_each(|packet| each(side, packet));
                     } else {

@@ -10,9 +10,10 @@ use std::sync::atomic::Ordering::SeqCst;
 use arrayvec::ArrayVec;
 use weir_engine::NEVER;
 use weir_engine::queues::{Account, Losses, Plan, Rate, Scheduler};
+use weir_wire::offload::Segmentation;
 use weir_wire::{Checksum, Meta};
 
-use super::segment::Segmentation;
+use super::egress::segments;
 use super::{BURST, Egress, PortCounters, PortDrop, one_packet};
 use crate::lock;
 
@@ -74,7 +75,7 @@ impl Shaper {
         };
         for (bytes, meta) in frames {
             let (connection, plan) = (scheduler.connection_of(bytes), Segmentation::of(bytes, meta));
-            let traffic = plan.as_ref().map_or_else(|| one_packet(bytes), |plan| plan.traffic(bytes));
+            let traffic = plan.as_ref().map_or_else(|| one_packet(bytes), |plan| segments(plan, bytes));
             let Some(plan) = plan.filter(|_| !scheduler.takes_whole(meta.queue, traffic.bytes)) else {
                 scheduler.push(meta.queue, connection, (bytes.into(), *meta), traffic, now);
                 continue;

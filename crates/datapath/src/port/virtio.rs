@@ -1,8 +1,7 @@
 //! The virtio-net header, in which packet sockets and TAP say what is left to do to a frame.
 
+use weir_wire::offload::Segmentation;
 use weir_wire::{Checksum, Meta};
-
-use super::segment::Segmentation;
 
 pub const HEADER_LEN: usize = 10;
 

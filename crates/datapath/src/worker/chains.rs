@@ -13,13 +13,14 @@ use std::{iter, mem};
 use weir_chain::steer::{self, Setup, Sieve, Steering};
 use weir_chain::{Body, MAX_CHAIN};
 use weir_engine::{Destination, NEVER, Switch, port};
+use weir_wire::offload::{Segmentation, finish_checksum};
 use weir_wire::{Checksum, Detour, Frame, Headers, Meta, Packet};
 
 use super::Thread;
 use super::outputs::Outputs;
 use crate::chains::{CHAIN_PORTS, NoticeSink, is_chain_port};
 use crate::lock;
-use crate::port::{Burst, Segmentation, finish_checksum};
+use crate::port::Burst;
 
 /// Enough bursts for the packets of one burst of offloaded segments.
 const CATCH_UP: usize = 64;
@@ -103,7 +104,7 @@ impl Turn<'_> {
         let Self { steering, out, scratch, now } = self;
         let finished = Meta { time: *now, checksum: Checksum::Valid, segment_size: 0, ..meta };
         if let Some(plan) = Segmentation::of(bytes, &meta) {
-            return (0..plan.traffic(bytes).packets as usize).all(|index| {
+            return (0..plan.packets(bytes)).all(|index| {
                 scratch.clear();
                 plan.cut(bytes, index, scratch);
                 take(steering, scratch, &finished, out) || index > 0

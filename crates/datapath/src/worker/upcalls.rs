@@ -1,9 +1,8 @@
 //! Turns packet-ins into the packets that a wire would have carried.
 
 use weir_engine::{PacketIn, Upcall};
+use weir_wire::offload::{Segmentation, finish_checksum};
 use weir_wire::{Checksum, Meta};
-
-use crate::port::{Segmentation, finish_checksum};
 
 /// Takes all the upcalls out of the list, without ever waiting.
 pub type UpcallSink = Box<dyn FnMut(&mut Vec<Upcall>) + Send>;
@@ -30,7 +29,7 @@ fn cut(mut packet: PacketIn, out: &mut Vec<Upcall>) {
         finish_checksum(&mut bytes, meta.checksum);
         return push(bytes);
     };
-    for index in 0..plan.traffic(&bytes).packets as usize {
+    for index in 0..plan.packets(&bytes) {
         let mut frame = Vec::new();
         plan.cut(&bytes, index, &mut frame);
         push(frame);

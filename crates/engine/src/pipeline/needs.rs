@@ -36,6 +36,7 @@ impl Needs {
             Action::Ct(_) => self.connections = true,
             Action::Verdict(_) => self.verdicts = true,
             Action::Reject | Action::Discovery(Discovery::Answer(_)) => self.answers = true,
+            Action::Route(_) | Action::AnswerEcho => self.answers = true,
             Action::Security(action) => {
                 self.answers = true;
                 self.connections |= action.effects().tracks;

@@ -43,6 +43,9 @@ impl<'buffer, R: Recorder> Run<'_, 'buffer, R> {
                 Ok(())
             }
             Action::Reject => return self.reject().map(|()| true),
+            Action::Route(ref routing) => return self.route(routing).map(|()| true),
+            Action::AnswerEcho => return self.answer_echo().map(|()| true),
+            Action::TcpOption { kind, to } => return self.find_tcp_option(kind, to),
             Action::PushVlan(kind) => {
                 let dialect = self.state.switch.settings.dialect;
                 self.editor().push_vlan(kind, dialect)

@@ -144,7 +144,7 @@ impl<R: Recorder> Run<'_, '_, R> {
             (Policy::Discard, _) => {
                 self.fate.culprit = ruling.culprit;
                 if ruling.rejects && R::MODE == Mode::Forward {
-                    self.refuse(slot);
+                    self.refuse();
                 }
                 Err(self.stop(Reason::Discarded))
             }

@@ -20,6 +20,7 @@ mod output;
 mod pickup;
 mod quarantine;
 pub mod reject;
+mod router;
 mod shortcut;
 mod study;
 mod track;

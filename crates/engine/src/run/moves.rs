@@ -62,7 +62,7 @@ impl<R: Recorder> Run<'_, '_, R> {
         self.require(from).map(|()| slices::read(&self.prepared.headers.key, from))
     }
 
-    fn load(&mut self, value: u128, to: Slice) -> Result<bool, Stop> {
+    pub(super) fn load(&mut self, value: u128, to: Slice) -> Result<bool, Stop> {
         if slices::has_effect(to) {
             self.recorder.took(value);
         }

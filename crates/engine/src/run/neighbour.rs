@@ -10,7 +10,7 @@ use super::{Forward, Job, Mode, Prepared, Recorder, Run, Settled, Stop};
 use crate::connections::Role;
 use crate::fragments::Loss;
 use crate::neighbours::{Hop, Neighbour, PATIENCE, Waiter, bits};
-use crate::{Destination, Discovery, Event, Note, Pipeline, Reason, SECOND, Side, Traffic};
+use crate::{Discovery, Event, Note, Pipeline, Reason, SECOND, Side, Traffic};
 
 /// How often a connection sees whether its next hop should be asked for again.
 const REVIEW: u64 = 10 * SECOND;
@@ -46,13 +46,8 @@ impl<R: Recorder> Run<'_, '_, R> {
 
     fn answer_neighbour(&mut self, mac: Mac) {
         let Some(answer) = self.message().and_then(|message| message.answer(mac)) else { return };
-        let (meta @ Meta { in_port, .. }, answer) = (self.arrival_meta(), tagged(answer, &self.arrival_tags()));
-        self.before_edit();
-        self.fate.sent = true;
-        self.recorder.note(|| Note::Sent { port: in_port, frame: answer.clone() });
-        if R::MODE == Mode::Forward {
-            self.outbox.send_copy(Destination::Port(in_port), &answer, meta.of_answer());
-        }
+        let answer = tagged(answer, &self.arrival_tags());
+        self.reply(&answer);
     }
 
     fn arrival_tags(&mut self) -> Vec<u8> {

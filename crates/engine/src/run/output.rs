@@ -1,6 +1,7 @@
 //! Sending a packet: to a port, to all of them, or as a learning switch would.
 
-use weir_wire::{Layer, Meta, Reassembled, fragment};
+use weir_wire::offload::{Segmentation, finish_checksum};
+use weir_wire::{Checksum, Layer, Meta, Reassembled, fragment};
 
 use super::{MAX_OUTPUTS, Mode, Recorder, Run};
 use crate::learning::Link;
@@ -107,15 +108,27 @@ impl<R: Recorder> Run<'_, '_, R> {
         self.outputs < MAX_OUTPUTS
     }
 
+    /// No NIC can finish a checksum across fragments, or cut segments out of them.
     #[cold]
     fn send_fragments(&mut self, port: u32, Reassembled { fragment_size, id, .. }: Reassembled) {
-        let meta = Meta { reassembled: None, ..self.frame.meta };
-        let fragments = fragment::split(self.frame.bytes(), fragment_size.into(), id);
-        if fragments.is_empty() {
-            // An action has put it under an MPLS label, where it cannot be split.
-            self.outbox.send_copy(Destination::Port(port), self.frame.bytes(), meta);
+        let (bytes, came) = (self.frame.bytes(), &self.frame.meta);
+        let meta = Meta { reassembled: None, checksum: Checksum::Unverified, segment_size: 0, ..*came };
+        let (plan, mut whole) = (Segmentation::of(bytes, came), Vec::new());
+        for index in 0..plan.as_ref().map_or(1, |plan| plan.packets(bytes)) {
+            whole.clear();
+            if let Some(plan) = &plan {
+                plan.cut(bytes, index, &mut whole);
+            } else {
+                whole.extend_from_slice(bytes);
+                finish_checksum(&mut whole, came.checksum);
+            }
+            let fragments = fragment::split(&whole, fragment_size.into(), id);
+            if fragments.is_empty() {
+                // An action has put it under an MPLS label, where it cannot be split.
+                self.outbox.send_copy(Destination::Port(port), &whole, meta);
+            }
+            fragments.iter().for_each(|fragment| self.outbox.send_copy(Destination::Port(port), fragment, meta));
         }
-        fragments.iter().for_each(|fragment| self.outbox.send_copy(Destination::Port(port), fragment, meta));
     }
 
     pub(super) fn not_sent(&mut self, reason: Reason) {

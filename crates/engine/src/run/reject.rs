@@ -10,11 +10,12 @@ use weir_wire::numbers::tcp::{ACK, RST};
 use weir_wire::{Detour, Editor, Frame, Meta, Packet, Tunnel, Tuple};
 
 use super::copies::Flood;
-use super::{Mode, Recorder, Run, Stop};
+use super::router::Allowance;
+use super::{Mode, Recorder, Run, Settled, Stop};
 use crate::connections::{Key, Role};
 use crate::folding::{Rate, Tokens};
 use crate::queues::DEFAULT_QUEUE;
-use crate::{Destination, Note, Side};
+use crate::{Destination, Note};
 
 /// The type and code of "administratively prohibited", for IPv4 and IPv6.
 const PROHIBITED: [(u8, u8); 2] = [(3, 13), (1, 1)];
@@ -28,6 +29,8 @@ const RATE: Rate = Rate { per_second: 1000, burst: 1000 };
 #[derive(Default)]
 pub struct Refusals {
     tokens: Tokens,
+    /// For the errors of `route()`.
+    pub(super) errors: Allowance,
     /// The addresses and tags of the running packet, from before an action could change them.
     link: Vec<u8>,
     /// And its tunnel.
@@ -65,44 +68,74 @@ impl<R: Recorder> Run<'_, '_, R> {
             None if self.flood != Flood::No => self.flood = Flood::Rejected,
             None if self.is_answered || R::MODE == Mode::Probe || !self.packet_view().checksums_ok() => {}
             None if R::MODE == Mode::Forward && !self.state.refusals.tokens.take(RATE, self.state.now) => {}
-            None => self.refuse(self.state.tracks.latest_slot()),
+            None => self.refuse(),
         }
         Ok(())
     }
 
     #[cold]
-    pub(super) fn refuse(&mut self, slot: Option<u32>) {
-        let (mut storage, mut headers) = (Vec::new(), self.prepared.headers.clone());
-        let mut frame = Frame::copy_into(&mut storage, self.frame.bytes(), self.frame.meta);
-        let Ok(Key { tuple: seen, role: Role::Plain | Role::Query }) = Key::of(&self.packet_view()) else { return };
-        if let Some(connection) = slot.map(|slot| self.state.connections.get(slot))
-            && let Some(side) = Side::BOTH.into_iter().find(|&side| connection.translation(side) == Some(seen))
+    pub(super) fn refuse(&mut self) {
+        if let Ok(Key { role: Role::Plain | Role::Query, .. }) = Key::of(&self.packet_view())
+            && let Some(answer) = self.as_sent(refusal)
         {
-            let sent = connection.tuple(side);
-            Editor { frame: &mut frame, headers: &mut headers }
-                .translate(&sent, sent.is_icmp().then_some(sent.src_port));
+            self.send_back(answer);
         }
-        let Some(answer) = refusal(&Packet::new(&frame, &headers), self.arrival_link()) else { return };
-        let meta @ Meta { in_port, .. } = self.arrival_meta();
+    }
+
+    /// The packet's key before NAT, if it has been tracked.
+    pub(super) fn arrival_key(&self) -> Option<Key> {
+        match self.recorder.settled() {
+            Some(Settled { slot, side }) => {
+                Some(Key { tuple: self.state.connections.get(slot).tuple(side), role: Role::Plain })
+            }
+            None => self.state.tracks.first_key().filter(|_| R::MODE != Mode::Probe),
+        }
+    }
+
+    /// Shows `look` the packet without its translations, and the MAC addresses and tags with which it came.
+    pub(super) fn as_sent<T>(&mut self, look: impl FnOnce(&Packet, &[u8]) -> T) -> T {
+        let (mut storage, headers) = (Vec::new(), &mut self.prepared.headers.clone());
+        let frame = &mut Frame::copy_into(&mut storage, self.frame.bytes(), self.frame.meta);
+        if let (Some(Key { tuple, role }), Ok(now)) = (self.arrival_key(), Key::of(&self.packet_view()))
+            && (role, tuple.protocol, tuple.v6) == (now.role, now.tuple.protocol, now.tuple.v6)
+            && role != Role::Error
+            && tuple != now.tuple
+        {
+            let id = if role == Role::Answer { tuple.dst_port } else { tuple.src_port };
+            Editor { frame, headers }.translate(&tuple, tuple.is_icmp().then_some(id));
+        }
+        look(&Packet::new(frame, headers), self.arrival_link())
+    }
+
+    /// For an answer that tells of a drop. A packet gets at most one.
+    pub(super) fn send_back(&mut self, answer: Vec<u8>) {
         self.is_answered = true;
-        self.recorder.note(|| Note::Answered { port: in_port, frame: answer.clone() });
+        let port = self.send_to_sender(&answer);
+        self.recorder.note(|| Note::Answered { port, frame: answer });
+    }
+
+    /// For an answer in the name of the receiver, by which the packet counts as forwarded.
+    pub(super) fn reply(&mut self, answer: &[u8]) {
+        let port = self.send_to_sender(answer);
+        self.fate.sent = true;
+        self.recorder.note(|| Note::Sent { port, frame: answer.to_vec() });
+    }
+
+    fn send_to_sender(&mut self, answer: &[u8]) -> u32 {
+        let meta = self.arrival_meta();
         if R::MODE == Mode::Forward {
             // The outbox finds a frame's outputs only while they are its latest.
             self.before_edit();
-            self.outbox.send_copy(Destination::Port(in_port), &answer, meta.of_answer());
+            self.outbox.send_copy(Destination::Port(meta.in_port), answer, meta.of_answer());
         }
+        meta.in_port
     }
 }
 
 /// The answer to a packet. `link` is its MAC addresses and tags.
 pub fn refusal(packet: &Packet, link: &[u8]) -> Option<Vec<u8>> {
-    let (&dst, rest): (&Mac, _) = link.split_first_chunk()?;
-    let (&src, tags): (&Mac, _) = rest.split_first_chunk()?;
     let sent @ Tuple { src_port, dst_port, v6, .. } = packet.tuple()?;
     let (sender, receiver) = (SocketAddr::new(sent.src_ip(), src_port), SocketAddr::new(sent.dst_ip(), dst_port));
-    if (src[0] | dst[0]) & 1 != 0 || !is_one_host(sender.ip()) || !is_one_host(receiver.ip()) {
-        return None;
-    }
     let draft = match packet.tcp() {
         Some(segment) if segment.has(RST) => return None,
         Some(segment) if segment.has(ACK) => Draft::tcp(receiver, sender).flags(RST).seq(segment.ack),
@@ -114,11 +147,21 @@ pub fn refusal(packet: &Packet, link: &[u8]) -> Option<Vec<u8>> {
             Draft::icmp(receiver.ip(), sender.ip(), kind, code, 0).payload(quote)
         }
     };
+    addressed(draft, &sent, link)
+}
+
+/// The frame of an answer to a packet with this tuple and link header. None unless that was from one host to one other.
+pub(super) fn addressed(draft: Draft, sent: &Tuple, link: &[u8]) -> Option<Vec<u8>> {
+    let (&dst, rest): (&Mac, _) = link.split_first_chunk()?;
+    let (&src, tags): (&Mac, _) = rest.split_first_chunk()?;
+    if (src[0] | dst[0]) & 1 != 0 || !is_one_host(sent.src_ip()) || !is_one_host(sent.dst_ip()) {
+        return None;
+    }
     let tag =
         |draft: Draft, &[a, b, c, d]: &[u8; 4]| draft.vlan(u16::from_be_bytes([a, b]), u16::from_be_bytes([c, d]));
     Some(tags.as_chunks().0.iter().fold(draft.macs(dst, src), tag).finish())
 }
 
-fn is_one_host(address: IpAddr) -> bool {
+pub fn is_one_host(address: IpAddr) -> bool {
     !address.is_multicast() && !address.is_unspecified() && address != IpAddr::from([255; 4])
 }

@@ -97,9 +97,9 @@ impl Tracks {
         }
     }
 
-    /// The connection of the last `ct()`.
-    pub(super) fn latest_slot(&self) -> Option<u32> {
-        self.visits.get(self.latest).filter(|_| self.enabled)?.visit.slot
+    /// Where the packet was first tracked, before any translation.
+    pub(super) fn first_key(&self) -> Option<Key> {
+        self.visits.first().filter(|_| self.enabled).map(|stay| stay.key)
     }
 }
 

@@ -15,7 +15,7 @@ use super::order::{self, Place};
 use super::rule::once;
 use super::scan::{Item, Items, split};
 use super::slice::{self, Bits};
-use super::{ct, groups, learn, meters, neighbours, sending, unsupported, value};
+use super::{ct, groups, learn, meters, neighbours, router, sending, unsupported, value};
 
 /// Those within others count too.
 pub const MAX_ACTIONS: usize = 1024;
@@ -59,6 +59,9 @@ pub const NAMES: &[&str] = &[
     "verdict",
     "clock",
     "reject",
+    "route",
+    "tcp_option",
+    "answer_echo",
     "controller",
     "group",
     "meter",
@@ -168,6 +171,9 @@ impl<'p, 'files> ActionParser<'p, 'files> {
             "fin_timeout" => learn::fin_timeout(item)?,
             "clock" => clock(item, self.files)?,
             "reject" => bare(Action::Reject)?,
+            "route" => router::route(item)?,
+            "tcp_option" => router::tcp_option(item, known)?,
+            "answer_echo" => bare(Action::AnswerEcho)?,
             "verdict" => Action::Verdict(super::verdict::parse(item)?),
             "ct" => Action::Ct(Box::new(ct::parse(item, known, shelf)?)),
             "ct_clear" => bare(Action::CtClear)?,

@@ -24,6 +24,7 @@ mod neighbours;
 mod order;
 mod packet;
 mod ports;
+mod router;
 mod rule;
 mod scan;
 mod sending;

@@ -160,7 +160,13 @@ enum Step {
     Clock {
         minute_of_week: u16,
     },
-    /// The answer of `reject`.
+    /// The TTL that is left, the MSS if it was lowered, and the MTU if the packet will leave in fragments.
+    Route {
+        ttl: u8,
+        mss: Option<u16>,
+        fragmented_to: Option<u16>,
+    },
+    /// The answer of `reject`, or the error of `route`.
     Reject {
         port: u32,
         packet: String,
@@ -313,6 +319,7 @@ fn step(note: &Note, rules: &weir_engine::Rules, catalog: Option<&Catalog>, orig
             Step::Chain { id, reverse, chain }
         }
         Note::Clock { minute } => Step::Clock { minute_of_week: minute },
+        Note::Routed { ttl, mss, fragmented_to } => Step::Route { ttl, mss, fragmented_to },
         Note::Answered { port, ref frame } => {
             let described = describe_packet(&headers(frame, port));
             let packet = described.split_once(',').map_or("", |(_, behind_port)| behind_port).to_owned();

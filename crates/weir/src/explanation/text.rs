@@ -120,6 +120,13 @@ impl Display for Step {
                     minute % 60
                 )
             }
+            Step::Route { ttl, mss, fragmented_to } => {
+                write!(out, "    -> route: the TTL is now {ttl}")?;
+                mss.iter().try_for_each(|mss| write!(out, ", and the MSS {mss}"))?;
+                fragmented_to
+                    .iter()
+                    .try_for_each(|mtu| write!(out, "; it will leave in fragments of up to {mtu} bytes"))
+            }
             Step::Reject { port, packet, .. } => write!(out, "    -> answered on {}: {packet}", destination(*port)),
             Step::Output { port, changes, .. } => {
                 write!(

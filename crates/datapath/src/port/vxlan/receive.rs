@@ -6,11 +6,11 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
+use weir_wire::offload::{TCP_CHECKSUM, unfinished_checksum};
 use weir_wire::{Checksum, Frame, Headers, Meta, Tunnel};
 
 use super::{Endpoint, HEADER_LEN, PLAIN_FLAGS, Selector};
 use crate::lock;
-use crate::port::checksum::{TCP_CHECKSUM, unfinished_checksum};
 use crate::port::egress::ETHERNET_HEADER;
 use crate::port::{BURST, Burst, PortCounters, PortDrop, Receiver, Spill, virtio};
 

@@ -6,11 +6,11 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use arrayvec::ArrayVec;
+use weir_wire::offload::unfinished_checksum;
 use weir_wire::{Frame, Meta};
 
 use super::ring::Ring;
 use super::{BUFFER, Endpoint};
-use crate::port::checksum::unfinished_checksum;
 use crate::port::{BURST, Burst, PortCounters, Receiver};
 
 pub struct XdpReceiver {

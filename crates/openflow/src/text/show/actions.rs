@@ -91,6 +91,16 @@ pub fn one(out: &mut String, action: &Action, known: &Known) -> fmt::Result {
         }),
         Action::Clock(zone) => call(out, "clock", |list| list.optional("zone", zone.name())),
         Action::Reject => out.write_str("reject"),
+        Action::Route(routing) => call(out, "route", |list| {
+            match routing.from {
+                [Some(v4), Some(v6)] => list.item(format_args!("from={v4}+{v6}"))?,
+                [v4, v6] => list.optional("from", v4.or(v6))?,
+            }
+            list.optional("mtu", routing.mtu)?;
+            list.optional("mss_mtu", routing.mss_mtu)
+        }),
+        Action::TcpOption { kind, to } => write!(out, "tcp_option({kind}->{})", range(to)),
+        Action::AnswerEcho => out.write_str("answer_echo"),
         Action::Security(action) => write!(out, "{}({})", action.name(), action.parameters()),
         Action::Quarantine => out.write_str("sec_quarantine()"),
         Action::Verdict(ruling) => call(out, "verdict", |list| {

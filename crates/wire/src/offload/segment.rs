@@ -4,12 +4,10 @@
 //! header, or that its sender wrapped in a tunnel, is always cut here. Its partial checksum tells where the inner
 //! transport header is, and the inner IP header is the one before that whose length reaches the end of the frame.
 
-use weir_engine::Traffic;
-use weir_wire::checksum::{Sum, finish_partial, seal_ipv4};
-use weir_wire::numbers::{ether, ip, tcp};
-use weir_wire::{Checksum, Frame, Headers, Meta};
-
 use super::checksum::{TCP_CHECKSUM, UDP_CHECKSUM, own_checksum};
+use crate::checksum::{Sum, finish_partial, seal_ipv4};
+use crate::numbers::{ether, ip, tcp};
+use crate::{Checksum, Frame, Headers, Meta};
 
 /// How far into an offloaded frame its outer headers may reach.
 const MAX_HEADERS: usize = 512;
@@ -46,8 +44,13 @@ pub struct Segmentation {
 
 impl Segmentation {
     /// None if the frame is not offloaded, or its headers are not what that takes.
+    #[inline]
     pub fn of(bytes: &[u8], meta: &Meta) -> Option<Self> {
-        let size = Some(usize::from(meta.segment_size)).filter(|&size| size > 0)?;
+        if meta.segment_size == 0 { None } else { Self::of_offloaded(bytes, meta) }
+    }
+
+    fn of_offloaded(bytes: &[u8], meta: &Meta) -> Option<Self> {
+        let size = usize::from(meta.segment_size);
         let headers = outer_headers(bytes);
         let outer = outer_datagram(&headers, bytes.len());
         let (inner, tunnel, is_plain) = match meta.checksum {
@@ -77,13 +80,20 @@ impl Segmentation {
     }
 
     /// The length of the longest packet.
+    #[inline]
     pub fn longest(&self, bytes: &[u8]) -> usize {
         bytes.len().min(self.payload + self.size)
     }
 
-    pub fn traffic(&self, bytes: &[u8]) -> Traffic {
-        let packets = (bytes.len() - self.payload).div_ceil(self.size);
-        Traffic { packets: packets as u64, bytes: (bytes.len() + (packets - 1) * self.payload) as u64 }
+    #[inline]
+    pub fn packets(&self, bytes: &[u8]) -> usize {
+        (bytes.len() - self.payload).div_ceil(self.size)
+    }
+
+    /// The length of all the packets together.
+    #[inline]
+    pub fn total(&self, bytes: &[u8]) -> usize {
+        bytes.len() + (self.packets(bytes) - 1) * self.payload
     }
 
     /// Appends packet number `index` to `out`, with its checksums finished.
@@ -201,9 +211,9 @@ mod tests {
     use std::net::SocketAddr;
 
     use proptest::prelude::*;
-    use weir_wire::build::Draft;
 
     use super::*;
+    use crate::build::Draft;
 
     const DATA: [u8; 250] = [7; 250];
 
@@ -229,9 +239,9 @@ mod tests {
     fn cut_all(bytes: &[u8], start: u16, offset: u16, segment_size: u16) -> Option<(Vec<Vec<u8>>, bool)> {
         let meta = Meta { checksum: Checksum::Partial { start, offset }, segment_size, ..Meta::default() };
         let plan = Segmentation::of(bytes, &meta)?;
-        let mut packets = vec![Vec::new(); plan.traffic(bytes).packets as usize];
+        let mut packets = vec![Vec::new(); plan.packets(bytes)];
         packets.iter_mut().enumerate().for_each(|(index, out)| plan.cut(bytes, index, out));
-        assert_eq!(packets.concat().len() as u64, plan.traffic(bytes).bytes);
+        assert_eq!(packets.concat().len(), plan.total(bytes));
         Some((packets, plan.is_plain))
     }
 

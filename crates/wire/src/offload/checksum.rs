@@ -1,8 +1,8 @@
 //! Checksums that a sender left for the NIC.
 
-use weir_wire::checksum::{finish_partial, sctp};
-use weir_wire::numbers::ip;
-use weir_wire::{Checksum, Frame, Headers, Packet};
+use crate::checksum::{finish_partial, sctp};
+use crate::numbers::ip;
+use crate::{Checksum, Frame, Headers, Packet};
 
 // Where each protocol keeps its checksum.
 pub const TCP_CHECKSUM: u16 = 16;
@@ -53,9 +53,8 @@ pub fn finish_checksum(frame: &mut [u8], checksum: Checksum) {
 
 #[cfg(test)]
 mod tests {
-    use weir_wire::build::Draft;
-
     use super::*;
+    use crate::build::Draft;
 
     #[test]
     fn sctp_gets_its_crc() {
