@@ -6,36 +6,24 @@ use std::collections::BTreeSet;
 use std::io;
 
 use crate::kernel::During;
-use crate::kernel::link::Link;
+use crate::kernel::link::{Link, own_group, own_name};
 
 const PORT: &str = "host-";
 const INNER: &str = "weir-";
 
 /// The interface that stands for the machine's side of `interface` in the switch.
 pub fn host_port_name(interface: &str) -> String {
-    end_name(PORT, interface)
+    own_name(PORT, interface)
 }
 
-/// Whether an interface with this name and link group is one end of such a pair.
+/// Whether an interface with this name and link group is one end of such a pair, or one that a gateway has made.
 pub fn is_relay(name: &str, group: u32) -> bool {
-    group != 0 && [PORT, INNER].iter().any(|prefix| name.starts_with(prefix))
-}
-
-fn end_name(prefix: &str, interface: &str) -> String {
-    match format!("{prefix}{interface}") {
-        name if name.len() < libc::IFNAMSIZ => name,
-        _ => format!("{prefix}{:08x}", crc32c::crc32c(interface.as_bytes())),
-    }
-}
-
-/// Never 0, and positive as `ip` reads it.
-fn group_of(switch: u32) -> u32 {
-    switch >> 2 | 1 << 30
+    group != 0 && [PORT, INNER, crate::tunnels::PREFIX].iter().any(|prefix| name.starts_with(prefix))
 }
 
 /// Makes the pair unless it is there, and returns the index of its inner end.
 pub fn make(interface: &str, switch: u32) -> io::Result<u32> {
-    let (names, group) = ([INNER, PORT].map(|prefix| end_name(prefix, interface)), group_of(switch));
+    let (names, group) = ([INNER, PORT].map(|prefix| own_name(prefix, interface)), own_group(switch));
     let step = format!("make the veth {} for the machine's own traffic", names[1]);
     if Link::find(&names[0])?.is_none() {
         Link::add_silent_veth(names.each_ref().map(String::as_str), group).during(&step)?;
@@ -50,7 +38,7 @@ pub fn make(interface: &str, switch: u32) -> io::Result<u32> {
 
 /// Deletes the switch's pairs whose inner ends are not among `kept`.
 pub fn remove_others(links: &[(String, Link)], switch: u32, kept: &BTreeSet<u32>) -> io::Result<()> {
-    let own = links.iter().filter(|(name, link)| link.group == group_of(switch) && name.starts_with(INNER));
+    let own = links.iter().filter(|(name, link)| link.group == own_group(switch) && name.starts_with(INNER));
     own.filter(|(_, link)| !kept.contains(&link.index))
         .try_for_each(|(name, link)| Link::delete(link.index).during(&format!("delete the veth {name}")))
 }

@@ -12,10 +12,11 @@
 
 use std::io;
 
-use libc::{NFT_META_IIF, NFT_META_OIF, NLM_F_APPEND, NLM_F_CREATE, NLM_F_DUMP};
+use libc::{NFT_META_IIF, NFT_META_OIF, NLM_F_CREATE};
 
 use super::During;
-use super::netlink::{self, Request, attribute};
+use super::netlink::{Request, attribute};
+use super::nftables::{Table, commit, equals, load, look_up, verdict};
 use super::survey::Found;
 
 const NFT_META_BRI_IIFNAME: i32 = 17;
@@ -59,7 +60,7 @@ enum Scope {
 
 /// One switch's table in this network namespace.
 pub struct Fence {
-    table: String,
+    table: Table,
     /// What this process has last put there.
     scope: Option<Scope>,
     ports: Vec<u32>,
@@ -67,13 +68,11 @@ pub struct Fence {
 
 impl Fence {
     pub fn of(switch: &str) -> Self {
-        Self { table: format!("weir-{switch}"), scope: None, ports: Vec::new() }
+        Self { table: Table::of(switch, libc::NFPROTO_BRIDGE), scope: None, ports: Vec::new() }
     }
 
     pub fn stands(&self) -> bool {
-        self.request(libc::NFT_MSG_GETRULE, NLM_F_DUMP)
-            .send_to(libc::NETLINK_NETFILTER)
-            .is_ok_and(|rules| !rules.is_empty())
+        self.table.count_rules() > 0
     }
 
     /// Whether new members of the other bridges also wait until [`Fence::enclose`] has seen them.
@@ -107,12 +106,9 @@ impl Fence {
 
     /// Gives whether there was one.
     pub fn remove(&mut self) -> io::Result<bool> {
-        if self.request(libc::NFT_MSG_GETTABLE, 0).send_to(libc::NETLINK_NETFILTER).is_err() {
-            return Ok(false);
-        }
-        commit(vec![self.request(libc::NFT_MSG_DELTABLE, 0)]).during("delete an nftables table")?;
+        let was_there = self.table.remove()?;
         (self.scope, self.ports) = (None, Vec::new());
-        Ok(true)
+        Ok(was_there)
     }
 
     /// The chains stay and only their rules change, since a frame could slip between an old chain and a new one.
@@ -120,18 +116,17 @@ impl Fence {
         if self.scope.as_ref() == Some(&scope) && self.ports == ports && self.stands() {
             return Ok(());
         }
-        let mut changes =
-            vec![self.request(libc::NFT_MSG_NEWTABLE, NLM_F_CREATE), self.request(libc::NFT_MSG_DELRULE, 0)];
+        let mut changes = vec![
+            self.table.request(libc::NFT_MSG_NEWTABLE, NLM_F_CREATE),
+            self.table.request(libc::NFT_MSG_DELRULE, 0),
+        ];
         changes.extend(self.fill(PORTS, ports));
         if let Scope::AllBut(members) = &scope {
             changes.extend(self.fill(SPARED, members));
         }
         for chain in &CHAINS {
-            let hook = [number(1, chain.hook), number(2, PRIORITY)].concat();
-            let new = self.request(libc::NFT_MSG_NEWCHAIN, NLM_F_CREATE);
-            changes.push(new.with_text(3, chain.name).with(4, &hook).with_text(7, "filter"));
-            let rule = self.request(libc::NFT_MSG_NEWRULE, NLM_F_CREATE | NLM_F_APPEND).with_text(2, chain.name);
-            changes.extend(chain.rules(&scope).iter().map(|steps| rule.clone().with(4, &steps.concat())));
+            changes.push(self.table.new_chain(chain.name, chain.hook, PRIORITY));
+            changes.extend(chain.rules(&scope).iter().map(|steps| self.table.new_rule(chain.name, steps)));
         }
         commit(changes)?;
         (self.scope, self.ports) = (Some(scope), ports.into());
@@ -139,7 +134,7 @@ impl Fence {
     }
 
     fn fill(&self, name: &str, members: &[u32]) -> Vec<Request> {
-        let set = |kind, flags| self.request(kind, flags).with_text(2, name);
+        let set = |kind, flags| self.table.request(kind, flags).with_text(2, name);
         let new = set(libc::NFT_MSG_NEWSET, NLM_F_CREATE)
             .with(4, &INDEX_TYPE.to_be_bytes())
             .with(5, &4u32.to_be_bytes())
@@ -149,12 +144,6 @@ impl Fence {
         let keys = members.chunks(KEYS_IN_MESSAGE).map(|some| some.iter().flat_map(key).collect::<Vec<_>>());
         let added = keys.map(|keys| set(libc::NFT_MSG_NEWSETELEM, NLM_F_CREATE).with(3, &keys));
         [new, set(libc::NFT_MSG_DELSETELEM, 0)].into_iter().chain(added).collect()
-    }
-
-    /// Every message names the table in attribute 1. The other numbers are in `linux/netfilter/nf_tables.h`.
-    fn request(&self, kind: i32, flags: i32) -> Request {
-        let kind = (libc::NFNL_SUBSYS_NFTABLES << 8 | kind) as u16;
-        Request::new(kind, flags, &[libc::NFPROTO_BRIDGE as u8, 0, 0, 0]).with_text(1, &self.table)
     }
 }
 
@@ -177,35 +166,4 @@ impl Chain {
         }
         rules
     }
-}
-
-/// All the changes take effect, or none does.
-fn commit(changes: Vec<Request>) -> io::Result<()> {
-    let bound = |kind: i32| Request::new(kind as u16, 0, &[0, 0, 0, libc::NFNL_SUBSYS_NFTABLES as u8]);
-    let batch = [bound(libc::NFNL_MSG_BATCH_BEGIN)].into_iter().chain(changes).chain([bound(libc::NFNL_MSG_BATCH_END)]);
-    netlink::send_together(libc::NETLINK_NETFILTER, batch)
-}
-
-fn load(key: i32) -> Vec<u8> {
-    step("meta", &[number(1, libc::NFT_REG_1), number(2, key)])
-}
-
-fn equals(value: &[u8]) -> Vec<u8> {
-    step("cmp", &[number(1, libc::NFT_REG_1), number(2, libc::NFT_CMP_EQ), attribute(3, &attribute(1, value))])
-}
-
-fn look_up(set: &str, flags: i32) -> Vec<u8> {
-    step("lookup", &[netlink::text(1, set), number(2, libc::NFT_REG_1), number(5, flags)])
-}
-
-fn verdict(code: i32) -> Vec<u8> {
-    step("immediate", &[number(1, libc::NFT_REG_VERDICT), attribute(2, &attribute(2, &number(1, code)))])
-}
-
-fn step(name: &str, parameters: &[Vec<u8>]) -> Vec<u8> {
-    attribute(1, &[netlink::text(1, name), attribute(2, &parameters.concat())].concat())
-}
-
-fn number(kind: u16, value: i32) -> Vec<u8> {
-    attribute(kind, &value.to_be_bytes())
 }

@@ -105,6 +105,11 @@ impl Link {
         Request::new(libc::RTM_NEWLINK, 0, &fixed(index, flag, is_set)).send().map(drop)
     }
 
+    pub fn set_mtu(index: u32, mtu: u32) -> io::Result<()> {
+        let request = Request::new(libc::RTM_NEWLINK, 0, &fixed(index, 0, false));
+        request.with(libc::IFLA_MTU, &mtu.to_ne_bytes()).send().map(drop)
+    }
+
     /// Its ends are down, answer no ARP, and take frames of any length.
     pub fn add_silent_veth(names: [&str; 2], group: u32) -> io::Result<()> {
         let [near, far] = names.map(|name| {
@@ -133,8 +138,21 @@ impl Link {
     }
 }
 
+/// The name of an interface that weir makes for something. Later daemons look for it, so this must never change.
+pub fn own_name(prefix: &str, owner: &str) -> String {
+    match format!("{prefix}{owner}") {
+        name if name.len() < libc::IFNAMSIZ => name,
+        _ => format!("{prefix}{:08x}", crc32c::crc32c(owner.as_bytes())),
+    }
+}
+
+/// The link group of such interfaces, from the hash of the switch's name. Never 0, and positive as `ip` reads it.
+pub fn own_group(switch: u32) -> u32 {
+    switch >> 2 | 1 << 30
+}
+
 /// A `struct ifinfomsg` that sets or clears a flag.
-fn fixed(index: u32, flag: i32, is_set: bool) -> Vec<u8> {
+pub(super) fn fixed(index: u32, flag: i32, is_set: bool) -> Vec<u8> {
     [0, index, flag as u32 * u32::from(is_set), flag as u32].map(u32::to_ne_bytes).concat()
 }
 

@@ -5,14 +5,17 @@ pub mod doorbell;
 pub mod doorman;
 pub mod fence;
 pub mod filter;
+pub mod guard;
 pub mod isolation;
 pub mod link;
 pub mod mapping;
 mod netlink;
+mod nftables;
 pub mod poll;
 pub mod socket;
 pub mod survey;
 pub mod tun;
+pub mod vxlan;
 
 use std::io;
 use std::time::Duration;

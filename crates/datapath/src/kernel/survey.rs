@@ -37,6 +37,7 @@ pub struct Found {
     /// As `ip link` shows it, where 0 is `default`.
     pub group: u32,
     pub mac: Option<Mac>,
+    pub mtu: u32,
     pub addresses: Vec<Address>,
     /// The index of what it is built on, as a VLAN or a macvlan is.
     pub lower: Option<u32>,
@@ -107,6 +108,7 @@ fn parse(reply: &[u8]) -> Option<(Found, Option<u32>)> {
         has_master: link.master.is_some(),
         group: link.group,
         mac: link.mac,
+        mtu: link.mtu,
         addresses: Vec::new(),
         lower: link.lower.filter(|_| !link.is_veth),
         master: link.master,
@@ -145,7 +147,7 @@ fn vlan_ranges(attributes: &[u8]) -> Vec<BridgeVlans> {
     ranges
 }
 
-/// Notices when a survey might find something else, an address has come or gone, or a [fence](super::fence) might have been deleted.
+/// Notices when a survey might find something else, an address has come or gone, or a [fence](super::fence) or a [guard](super::guard) might have been deleted.
 pub struct Lookout(Vec<LinkMonitor>);
 
 impl Lookout {
