@@ -7,7 +7,7 @@ DEMO_PACKAGES := $(BUILD_PACKAGES) iproute2
 PYTHON_PACKAGES := gcc python3-dev python3-venv
 TEST_PACKAGES := $(DEMO_PACKAGES) $(PYTHON_PACKAGES) mininet curl ethtool iputils-ping nftables openssl tcpdump \
 	openvswitch-switch python3-prometheus-client python3-jsonschema python3-yaml nfdump busybox-static \
-	chromium chromium-driver etcd-server
+	chromium chromium-driver etcd-server dnsmasq-base isc-dhcp-client
 BENCH_PACKAGES := $(DEMO_PACKAGES) ethtool iperf3 iputils-ping nftables openvswitch-switch openvswitch-switch-dpdk \
 	etcd-server openssl tcpdump librte-mempool-ring23 librte-net-null23 librte-net-pcap23
 GUEST_PACKAGES := $(TEST_PACKAGES) kmod qemu-system-x86
@@ -71,7 +71,7 @@ lint: rust
 	$(CARGO) fmt --all --check
 	nice $(CARGO) clippy $(CHECKED) --all-targets -- -D warnings
 	tsc --project crates/weir/page
-	shellcheck .ci/run $(filter-out %.txt,$(wildcard scripts/*))
+	shellcheck .ci/run packaging/wan/weir-multipath $(filter-out %.txt,$(wildcard scripts/*))
 	@scripts/python-tools
 	target/python/bin/ruff check
 	target/python/bin/ruff format --check

@@ -2,3 +2,14 @@
 
 #[allow(dead_code, reason = "each test uses a part")]
 mod rig;
+#[allow(dead_code, unused_macros, reason = "each test uses a part")]
+#[path = "../scenarios/tier.rs"]
+mod tier;
+
+mod dead_link;
+mod exits;
+mod hook;
+mod hosts;
+mod machine;
+mod new_address;
+mod outside;
