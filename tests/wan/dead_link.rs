@@ -41,7 +41,9 @@ fn scenario(tier: Tier) -> Result<()> {
     let outer = |link| Version::BOTH.map(|version| rig.link(link).address(Side::Branch, version));
     let wait_for_use = |link| {
         let before = rig.link(link).bytes_to(Side::Branch)?;
-        wait_until("the link carries data", || rig.link(link).bytes_to(Side::Branch).is_ok_and(|bytes| bytes > before + PLENTY))
+        wait_until("the link carries data", || {
+            rig.link(link).bytes_to(Side::Branch).is_ok_and(|bytes| bytes > before + PLENTY)
+        })
     };
 
     let plain = [rig.connect(Transport::Tcp, Version::V4)?, rig.connect(Transport::Tcp, Version::V6)?];
@@ -62,7 +64,8 @@ fn scenario(tier: Tier) -> Result<()> {
     wait_until("the link is down", || {
         let sent = exits.take(1);
         assert_sources(&sent, &outer(1));
-        unanswered += sent.iter().filter(|sent| sent.is_icmp() && (sent.v6, sent.src_port) == (false, ECHO_REQUEST)).count();
+        unanswered +=
+            sent.iter().filter(|sent| sent.is_icmp() && (sent.v6, sent.src_port) == (false, ECHO_REQUEST)).count();
         let is_down = rig.link(1).status(&rig.weir).is_ok_and(|link| link["state"] == "down");
         assert!(is_down || unanswered <= MISSES + 1, "it is up after {unanswered} probes");
         is_down

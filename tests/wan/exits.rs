@@ -14,7 +14,8 @@ pub struct Exits(Vec<(RawSocket, Kind)>);
 
 impl Exits {
     pub fn open(wan: &Wan) -> Result<Self> {
-        let open = wan.links.iter().map(|link| Ok((RawSocket::open(&wan.middle, &link.port(Side::Branch))?, link.kind)));
+        let open =
+            wan.links.iter().map(|link| Ok((RawSocket::open(&wan.middle, &link.port(Side::Branch))?, link.kind)));
         open.collect::<Result<_>>().map(Self)
     }
 

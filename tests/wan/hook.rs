@@ -65,7 +65,9 @@ fn it_follows_the_lease_and_touches_only_its_own() -> Result<()> {
     assert_eq!(machine.addresses()?, ["10.1.1.8/24", "10.1.3.7/24", "10.1.4.8/24"]);
 
     // The last is an old lease that the client tried, and gave up.
-    for (reason, address, option) in [("EXPIRE", "", ""), ("RENEW", "10.1.1.8", ""), ("TIMEOUT", "10.1.1.9", THREE_LINKS)] {
+    for (reason, address, option) in
+        [("EXPIRE", "", ""), ("RENEW", "10.1.1.8", ""), ("TIMEOUT", "10.1.1.9", THREE_LINKS)]
+    {
         step("RENEW", "10.1.1.8", "10.1.1.1/24 10.1.4.1/24")?;
         step(reason, address, option)?;
         assert_eq!(machine.addresses()?, ["10.1.1.8/24", "10.1.3.7/24"], "{reason}");
@@ -108,7 +110,10 @@ fn a_bad_option_is_refused_whole() -> Result<()> {
     assert!(event(&machine, "BOUND", "10.1.1.7", THREE_LINKS)?.status.success());
     for (option, fault) in cases.into_iter().chain([("10.1.2.1/24".into(), "it lacks the lease's subnet")]) {
         let output = event(&machine, "RENEW", "10.1.1.7", &option)?;
-        assert_eq!(String::from_utf8(output.stderr)?, format!("weir-multipath: eth0: option 224 is ignored: {fault}\n"));
+        assert_eq!(
+            String::from_utf8(output.stderr)?,
+            format!("weir-multipath: eth0: option 224 is ignored: {fault}\n")
+        );
         assert_eq!(machine.addresses()?, [LEASE], "{option}");
     }
     assert_eq!(machine.endpoints()?, NOTHING);
@@ -142,7 +147,9 @@ fn each_ipv6_subnet_has_one_endpoint() -> Result<()> {
     needs_root!();
     let (host, machine) = host()?;
     let address = |line: &str| host.run(&format!("ip address {line} dev eth0 nodad"));
-    let wait_for = |all: &[&str]| wait_until(&format!("the endpoints are {all:?}"), || machine.endpoints().is_ok_and(|now| now == all));
+    let wait_for = |all: &[&str]| {
+        wait_until(&format!("the endpoints are {all:?}"), || machine.endpoints().is_ok_and(|now| now == all))
+    };
     address("add fd00:1:1::7/64")?;
     let watcher = Process::spawn(machine.command(HOOK, "watch eth0"))?;
     wait_for(&["fd00:1:1::7"])?;

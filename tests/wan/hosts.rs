@@ -40,7 +40,8 @@ impl Tally {
                     *tally.0.entry(((sent.src_ip(), sent.src_port).into(), link)).or_default() += 1;
                 }
             }
-            let busy = tally.0.iter().filter(|&(&(source, link), &count)| count >= BUSY && is_right(home(source.ip()), link));
+            let busy =
+                tally.0.iter().filter(|&(&(source, link), &count)| count >= BUSY && is_right(home(source.ip()), link));
             let busy: Vec<_> = busy.map(|((source, _), _)| (home(source.ip()), source.is_ipv6())).collect();
             subnets.iter().all(|&subnet| busy.contains(&(subnet, false)) && busy.contains(&(subnet, true)))
         });
@@ -99,7 +100,9 @@ fn a_lease_and_advertisements_give_one_subflow_on_each_link_which_moves_and_retu
     rig.link(1).restore()?;
     let returned = Tally::until_busy(&exits, &LINKS, at_home)?;
     assert!(returned.has_only(&subflows), "{returned:?}");
-    wait_until("the data returns too", || rig.link(1).bytes_to(Side::Branch).is_ok_and(|bytes| bytes > before + 100_000))?;
+    wait_until("the data returns too", || {
+        rig.link(1).bytes_to(Side::Branch).is_ok_and(|bytes| bytes > before + 100_000)
+    })?;
     downloads.into_iter().try_for_each(|download| download.finish().map(drop))?;
 
     drop(dhclient);

@@ -60,7 +60,8 @@ impl Machine {
 
     fn column(&self, line: &str, column: usize) -> Result<Vec<String>> {
         let listing = self.0.switch.run(line)?;
-        let mut words: Vec<String> = listing.lines().filter_map(|line| Some(line.split_whitespace().nth(column)?.into())).collect();
+        let mut words: Vec<String> =
+            listing.lines().filter_map(|line| Some(line.split_whitespace().nth(column)?.into())).collect();
         words.sort();
         Ok(words)
     }
