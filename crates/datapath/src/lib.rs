@@ -8,6 +8,7 @@
 mod amendments;
 mod assist;
 pub mod bypass;
+pub mod bystander;
 mod chains;
 mod clock;
 mod controllers;

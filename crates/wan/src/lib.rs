@@ -4,6 +4,16 @@
 
 #![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
+mod advertiser;
+mod bfd;
+mod chance;
+mod monitor;
+mod patience;
+mod ration;
 mod report;
+mod watch;
 
+pub use advertiser::Advertiser;
+pub use monitor::Monitor;
 pub use report::*;
+pub use watch::{Notice, Usable, Watch};

@@ -13,7 +13,7 @@ mod pair;
 mod shaper;
 mod spec;
 mod tap;
-mod virtio;
+pub(crate) mod virtio;
 mod vxlan;
 mod xdp;
 

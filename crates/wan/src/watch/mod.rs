@@ -1,0 +1,134 @@
+//! Watching all the links, without I/O: frames and the time go in, and frames and notices come out.
+//!
+//! The driver gives each [`Link`] what has arrived, calls [`Watcher::tick`], empties the outboxes, and sleeps until
+//! [`Watcher::deadline`]. Only a tick judges, so what waited in a socket is always heard before its absence counts.
+
+pub mod frames;
+mod link;
+mod neighbour;
+mod pings;
+mod standing;
+#[cfg(test)]
+mod tests;
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Instant;
+
+use weir_policy::Uplink;
+use weir_wire::build::Mac;
+
+pub use self::link::Link;
+use crate::Health;
+
+/// Past that, the oldest is never answered.
+const MAX_MARKS: usize = 64;
+
+/// A link to watch. It is known by its name.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Watch {
+    pub link: Uplink,
+    pub port: u32,
+    pub interface: String,
+    /// weir's own on the link.
+    pub mac: Mac,
+}
+
+/// A link that traffic may take.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Usable {
+    pub port: u32,
+    /// For IPv4 and IPv6. It has at least one.
+    pub next_hops: [Option<Mac>; 2],
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Notice {
+    /// All of them, in the order of the links.
+    Usable(Vec<Usable>),
+    /// It follows the change that it makes to the usable links.
+    Health { name: Arc<str>, port: u32, from: Health, to: Health },
+    /// What had been sent on the marked links has arrived, or never will.
+    Marked(u64),
+}
+
+pub struct Outgoing {
+    pub frame: Vec<u8>,
+    /// It should pass the traffic that is queued.
+    pub is_urgent: bool,
+}
+
+struct Mark {
+    token: u64,
+    /// Ports, each with the round of pings that was its marker. A later round does as well, so a loss only delays it.
+    awaited: Vec<(u32, u64)>,
+}
+
+pub struct Watcher {
+    pub links: Vec<Link>,
+    ping_id: u16,
+    random: fastrand::Rng,
+    /// As last told.
+    usable: Vec<Usable>,
+    marks: VecDeque<Mark>,
+}
+
+impl Watcher {
+    pub fn new(ping_id: u16, seed: u64) -> Self {
+        let random = fastrand::Rng::with_seed(seed);
+        Self { links: Vec::new(), ping_id, random, usable: Vec::new(), marks: VecDeque::new() }
+    }
+
+    /// A link with the same name and carrier as before keeps what is known of it. A new one has no carrier yet.
+    pub fn configure(&mut self, watches: impl IntoIterator<Item = Watch>, now: Instant) {
+        let mut old = std::mem::take(&mut self.links);
+        for watch in watches {
+            let Uplink { name, carrier, .. } = &watch.link;
+            let same = old.iter().position(|link| link.watch.link.name == *name && link.watch.link.carrier == *carrier);
+            self.links.push(match same.map(|at| old.swap_remove(at)) {
+                Some(mut link) => {
+                    link.configure(watch, now);
+                    link
+                }
+                None => Link::new(watch, self.ping_id, self.random.u64(..), now),
+            });
+        }
+    }
+
+    pub fn mark(&mut self, token: u64, ports: &[u32]) {
+        let marked = self.links.iter_mut().filter(|link| ports.contains(&link.watch.port) && link.usable().is_some());
+        let awaited = marked.map(|link| {
+            link.pings.hurry();
+            (link.watch.port, link.pings.count)
+        });
+        self.marks.push_back(Mark { token, awaited: awaited.collect() });
+        self.marks.drain(..self.marks.len().saturating_sub(MAX_MARKS));
+    }
+
+    pub fn tick(&mut self, now: Instant) -> Vec<Notice> {
+        let mut notices = Vec::new();
+        for link in &mut self.links {
+            let from = link.standing.health;
+            link.tick(now);
+            let (Watch { link: Uplink { name, .. }, port, .. }, to) = (&link.watch, link.standing.health);
+            notices.extend((from != to).then(|| Notice::Health { name: Arc::clone(name), port: *port, from, to }));
+        }
+        let usable: Vec<_> = self.links.iter().filter_map(Link::usable).collect();
+        if usable != self.usable {
+            notices.insert(0, Notice::Usable(usable.clone()));
+            self.usable = usable;
+        }
+        self.marks.retain(|mark| {
+            let awaits = |link: &Link, (port, round)| link.watch.port == port && link.pings.passed <= round;
+            let mut usable = self.links.iter().filter(|link| link.usable().is_some());
+            let is_open = usable.any(|link| mark.awaited.iter().any(|&marker| awaits(link, marker)));
+            notices.extend((!is_open).then_some(Notice::Marked(mark.token)));
+            is_open
+        });
+        notices
+    }
+
+    pub fn deadline(&self) -> Option<Instant> {
+        self.links.iter().filter_map(Link::deadline).min()
+    }
+}
