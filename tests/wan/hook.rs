@@ -155,9 +155,12 @@ fn each_ipv6_subnet_has_one_endpoint() -> Result<()> {
     wait_for(&["fd00:1:1::7"])?;
     address("add fd00:1:2::7/64")?;
     wait_for(&["fd00:1:1::7", "fd00:1:2::7"])?;
+    // A subnet is deprecated while its link is down, and an address when another takes its place.
+    address("change fd00:1:1::7/64 preferred_lft 0")?;
     address("add fd00:1:2::8/64")?;
     address("change fd00:1:2::7/64 preferred_lft 0")?;
-    address("change fd00:1:1::7/64 preferred_lft 0")?;
+    wait_for(&["fd00:1:1::7", "fd00:1:2::8"])?;
+    host.run("ip address delete fd00:1:1::7/64 dev eth0")?;
     wait_for(&["fd00:1:2::8"])?;
     assert_eq!(watcher.output(), "");
     Ok(())
