@@ -23,15 +23,16 @@ pub enum Event {
     Decision(Box<Decision>),
     /// A host has been put into quarantine.
     Quarantine(Box<Sentence>),
-    /// Only a controller reports this.
+    /// Only a controller or a gateway reports this.
     Bulletin(Box<Bulletin>),
 }
 
-/// Something that has happened in a fabric.
+/// Something that has happened in a fabric, or to a gateway's link.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Bulletin {
     pub time: u64,
     pub event_type: &'static str,
+    pub is_warning: bool,
     /// A JSON object.
     pub details: String,
 }

@@ -25,7 +25,32 @@ interface Status {
   kernel: { active: boolean; reason: string | null; connections: number; forwarded: number };
   ports: Port[];
   workers: { util_plus: number }[];
+  wan?: { links: Uplink[]; proxy: WanProxy | null };
 }
+
+interface Uplink {
+  name: string;
+  interface: string;
+  kind: string;
+  state: "starting" | "up" | "damped" | "down";
+  cause: string | null;
+  age: number;
+  wait: number | null;
+  failures: number;
+  check: string;
+  delay: number | null;
+  jitter: number | null;
+  loss: number | null;
+  rx_bytes: number;
+  tx_bytes: number;
+  refused_bfd: number;
+  forged: number;
+}
+
+type WanProxy = Record<
+  "open" | "called" | "answered" | "refused" | "failed" | "fallen_back" | "rx_bytes" | "tx_bytes",
+  number
+>;
 
 interface Port {
   port: PortNumber;

@@ -8,6 +8,7 @@ import { refreshMap } from "./map.js";
 import { showHeader, showNotices } from "./notices.js";
 import { showRates } from "./rates.js";
 import { begin, showPanels } from "./rounds.js";
+import { showWan } from "./wan.js";
 import "./why.js";
 
 begin(async (isThorough) => {
@@ -16,6 +17,7 @@ begin(async (isThorough) => {
   showHeader(status);
   showNotices(status, quarantine.hosts);
   showRates(status);
+  showWan(status);
   showDetectors(detectors);
   await refreshRules(status);
   if (isThorough) {

@@ -17,7 +17,7 @@ let [earlier, current] = [new Map(), new Map()];
 let [now, pid] = [0, 0];
 
 /** @param {string} key @param {number} count @param {"counter" | "level"} kind */
-function track(key, count, kind = "counter") {
+export function track(key, count, kind = "counter") {
   const last = earlier.get(key);
   const steps = last?.steps.filter((step) => step.from >= now - SHOWN) ?? [];
   if (last && now - last.time <= LONGEST_STEP) {
@@ -29,7 +29,7 @@ function track(key, count, kind = "counter") {
 }
 
 /** @param {Step[]} steps */
-function latest(steps, unit = "") {
+export function latest(steps, unit = "") {
   const step = steps.at(-1);
   return step?.to === now ? scaled(step.value, unit) : "–";
 }
@@ -38,7 +38,7 @@ function latest(steps, unit = "") {
  * From zero to its own peak, with gaps where the page did not ask.
  * @param {Step[]} steps @param {string} tone
  */
-function chart(steps, tone, unit = "") {
+export function chart(steps, tone, unit = "") {
   const peak = Math.max(0, ...steps.map((step) => step.value));
   let [trace, area] = ["", ""];
   steps.forEach(({ from, to, value }, at) => {

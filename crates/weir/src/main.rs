@@ -67,6 +67,8 @@ enum Command {
     Stop(commands::stop::Args),
     /// Show the ports, workers and counters of a running switch
     Status(commands::status::Args),
+    /// Show the links of a running gateway
+    Wan(commands::wan::Args),
     /// Say what became of the traffic between two addresses, by which rule, and how to change that
     Why(commands::why::Args),
     /// List the connections that a running switch tracks
@@ -113,6 +115,7 @@ fn main() -> ExitCode {
         Command::Controller(args) => commands::controller::run(*args),
         Command::Stop(args) => commands::stop::run(args),
         Command::Status(args) => commands::status::run(args),
+        Command::Wan(args) => commands::wan::run(args),
         Command::Why(args) => commands::why::run(args),
         Command::Connections(args) => commands::connections::run(args),
         Command::Events(args) => commands::events::run(args),

@@ -16,6 +16,7 @@ use super::example;
 use super::ladder::{Climb, Ladder, climb};
 use super::settings::{self, Setting};
 use super::space::{Space, Stage, variable};
+use super::wan;
 use super::wording::{Phrase, Wording};
 use super::work::{Answer, MAX_STEPS, TooHard};
 use crate::{Action, Axis, Decision, Ground, Policy, Traffic};
@@ -70,6 +71,8 @@ pub struct Handling {
     pub profiles: BTreeSet<(Arc<str>, bool)>,
     /// A position among the policy's chains.
     pub chain: Option<usize>,
+    /// How it chooses a link, if it crosses a gateway.
+    pub handoff: Option<String>,
     pub midstream: bool,
     pub one_way: bool,
 }
@@ -87,6 +90,7 @@ impl Handling {
             decision: Decision { action, ground, audited: allowing.and(trial) },
             profiles: profiles.collect(),
             chain: allowing.and_then(|rule| rule.chain),
+            handoff: allowing.and_then(|rule| wan::handoff(policy, rule)),
             midstream: allowing.is_some_and(|rule| rule.midstream || rule.one_way),
             one_way: allowing.is_some_and(|rule| rule.one_way),
         }
@@ -138,6 +142,7 @@ struct Effect {
     verdict: &'static str,
     profiles: BTreeSet<(Arc<str>, bool)>,
     functions: Vec<Arc<str>>,
+    handoff: Option<String>,
     leniency: [bool; 2],
 }
 
@@ -166,6 +171,8 @@ impl Side {
     /// A rule on trial decides nothing, so it has a rung before each later rule whose handling it changes.
     fn new(space: &mut Space, side: usize, spoofed: Set, rename: impl Fn(&Arc<str>) -> Arc<str>) -> Answer<Self> {
         let policy = space.policies[side];
+        // A gateway that comes or goes is a setting, and no change to every rule.
+        let compares_links = space.policies.iter().all(|policy| policy.wan.is_some());
         let (mut rungs, mut sets, mut trials) = (Vec::new(), Vec::new(), Vec::new());
         let mut add = |ground, trial, set| {
             let handling = Handling::new(policy, ground, trial);
@@ -176,6 +183,7 @@ impl Side {
                 verdict: handling.decision.verdict(),
                 profiles,
                 functions: functions.map(|function| rename(&function.name)).collect(),
+                handoff: handling.handoff.clone().filter(|_| compares_links),
                 leniency: [handling.midstream, handling.one_way],
             };
             rungs.push(Rung { handling, effect, trial, twin: None });
@@ -286,7 +294,9 @@ impl<'a> Comparison<'a> {
         let (old, new) = (self.alone(0, pair[0], pair[1])?, self.alone(1, pair[1], pair[0])?);
         let mut outline = self.space.sets.and(old, new)?;
         let [old, new] = [0, 1].map(|side| &self.sides[side].rungs[pair[side]].effect);
-        if (old.verdict, &old.profiles, &old.functions) == (new.verdict, &new.profiles, &new.functions) {
+        if (old.verdict, &old.profiles, &old.functions, &old.handoff)
+            == (new.verdict, &new.profiles, &new.functions, &new.handoff)
+        {
             // Only TCP has a handshake to do without.
             outline = self.space.sets.and(outline, self.tcp)?;
         }

@@ -26,6 +26,7 @@ mod settings;
 mod space;
 mod spelling;
 mod trust;
+mod wan;
 mod witness;
 mod wording;
 mod work;

@@ -8,7 +8,7 @@ use indexmap::{IndexMap, IndexSet};
 use weir_engine::queues::{Plan, Queue};
 
 use super::spelling::{addresses, macs, numbers, services};
-use super::{catalog, fabric};
+use super::{catalog, fabric, wan};
 use crate::{Axis, Change, Host, Link, Policy, Port, PortId, Profile, Ranges, Translation};
 
 /// A key that is not in a file has no value there.
@@ -97,7 +97,7 @@ fn values(policy: &Policy, port_name: impl Fn(PortId) -> Option<Arc<str>>) -> In
         ("non_ip", ether_types(&policy.non_ip)),
         ("wire", in_order(wires, ", ")),
     ];
-    let ports = policy.numbered_ports().flat_map(|(id, port)| {
+    let ports = policy.numbered_ports().filter(|(_, port)| port.link != Link::Wan).flat_map(|(id, port)| {
         let name = port_name(id);
         let switches = ("switch", fabric::switches(policy.fabric.as_ref(), port));
         port_values(port).into_iter().chain([switches]).map(move |(key, value)| (format!("ports.{name}.{key}"), value))
@@ -110,6 +110,7 @@ fn values(policy: &Policy, port_name: impl Fn(PortId) -> Option<Arc<str>>) -> In
     all.chain(catalog::values(&policy.catalog))
         .chain(fabric::values(policy))
         .chain(portal_values(policy))
+        .chain(wan::values(policy))
         .filter(|(_, value)| !value.is_empty())
         .collect()
 }
@@ -135,10 +136,9 @@ fn port_values(port: &Port) -> [(&'static str, String); 9] {
     };
     let flag = |is_on: bool| if is_on { "true" } else { "" }.to_owned();
     let link = match &port.link {
-        Link::None => ("interface", String::new()),
+        Link::None | Link::Wan => ("interface", String::new()),
         Link::Interface(name) => ("interface", name.clone()),
         Link::Bridge(name) => ("bridge", name.clone()),
-        Link::Wan => ("links", "wan".into()),
         // Who may manage it is a rule.
         Link::Host(Host { interfaces, managed }) => {
             let names = interfaces.iter().map(|(name, _)| name.clone());

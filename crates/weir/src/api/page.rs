@@ -28,7 +28,7 @@ fn router(index: &'static str) -> Router {
         "text/css; charset=utf-8": "page.css",
         "image/svg+xml": "icon.svg",
         "text/javascript; charset=utf-8": "api.js" "connections.js" "detectors.js" "dom.js" "fabric.js" "format.js"
-            "layout.js" "lists.js" "main.js" "map.js" "notices.js" "rates.js" "rounds.js" "topology.js" "why.js",
+            "layout.js" "lists.js" "main.js" "map.js" "notices.js" "rates.js" "rounds.js" "topology.js" "wan.js" "why.js",
     };
     others.into_iter().chain([index]).fold(Router::new(), |router, (path, kind, text)| {
         router.route(path, get(async move || ([(CONTENT_TYPE, kind), (CONTENT_SECURITY_POLICY, POLICY)], text)))

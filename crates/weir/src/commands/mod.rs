@@ -25,4 +25,5 @@ pub mod schema;
 pub mod status;
 pub mod stop;
 pub mod trace;
+pub mod wan;
 pub mod why;

@@ -74,6 +74,7 @@ fn summary(out: &mut dyn Write, status: &Status) -> io::Result<()> {
     let (open, limit, total, evicted) = (connections.open, connections.limit, connections.total, connections.evicted);
     writeln!(out, "connections  {open} open of at most {limit}, {total} in all, {evicted} evicted")?;
     status.chaining.summarise(out)?;
+    status.wan.iter().try_for_each(|wan| super::wan::summarise(out, wan))?;
     status.openflow.write(out)?;
     status.kernel.write(out)?;
     status.guarantees.write(out, &status.kernel)

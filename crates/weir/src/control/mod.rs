@@ -18,6 +18,7 @@ mod quarantine;
 mod queues;
 mod status;
 mod verdicts;
+mod wan;
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -38,6 +39,7 @@ pub use self::quarantine::{Quarantine, Quarantined};
 pub use self::queues::{NewQueues, Queue, Queueing, Queues};
 pub use self::status::{Drops, Facts, Port, Reloads, Status, Worker};
 pub use self::verdicts::{Hits, WouldDrop};
+pub use self::wan::*;
 
 use crate::output::counted;
 

@@ -8,7 +8,10 @@ use utoipa::ToSchema;
 use weir_datapath::{PortCounters, PortLink, PortQueues, Report, WorkerReport};
 use weir_engine::{Stats, Tally, Traffic};
 
-use super::{Chaining, Guarantees, Hits, Kernel, Link, OpenFlowStatus, PolicyInForce, Queues, Unconfirmed, WouldDrop};
+use super::{
+    Chaining, Guarantees, Hits, Kernel, Link, OpenFlowStatus, PolicyInForce, Queues, Unconfirmed, WanReport, WanStatus,
+    WouldDrop,
+};
 use crate::balancer::Balancing;
 use crate::cpus::CpuStatus;
 use crate::load::SignatureSet;
@@ -59,6 +62,9 @@ pub struct Status {
     pub balancing: Balancing,
     #[serde(flatten)]
     pub chaining: Chaining,
+    /// Only of a gateway.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub wan: Option<WanStatus>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rules: Option<Vec<Rule>>,
 }
@@ -145,6 +151,7 @@ pub struct Facts {
     pub balancing: Balancing,
     pub chaining: Chaining,
     pub chain_alerts: u64,
+    pub wan: Option<WanReport>,
 }
 
 impl Status {
@@ -195,6 +202,7 @@ impl Status {
             tables: tables.map(|rules| Table { table: rules[0].1.table, rules: rules.len() }).collect(),
             balancing: facts.balancing,
             chaining: facts.chaining,
+            wan: facts.wan.map(|wan| WanStatus::new(wan, &report.ports)),
             rules: with_rules.then(|| rules.iter().map(counted).collect()),
         }
     }

@@ -44,7 +44,12 @@ impl Journal {
                 if event_type == "switch" {
                     note(printable(&sentence(&details)));
                 }
-                Event::Bulletin(Box::new(Bulletin { time: now, event_type, details: details.to_string() }))
+                Event::Bulletin(Box::new(Bulletin {
+                    time: now,
+                    event_type,
+                    is_warning: false,
+                    details: details.to_string(),
+                }))
             }
         };
         let mut events: Vec<_> = reports.into_iter().map(event).collect();

@@ -1,7 +1,7 @@
 //! What a running switch says of itself.
 
 use super::{Daemon, lock};
-use crate::control::{Facts, Guarantees, Kernel, Outage, PolicyInForce, Reloads, Status};
+use crate::control::{Facts, Guarantees, Kernel, Outage, PolicyInForce, Reloads, Status, WanStatus};
 
 impl Daemon {
     pub fn status(&self, with_rules: bool) -> Status {
@@ -39,7 +39,19 @@ impl Daemon {
             chaining: self.datapath.chains().into(),
             chain_alerts: self.notices.alerts(),
             balancing: self.balancer.status(&self.datapath),
+            wan: self.wan_report(),
         };
         Status::new(facts, &self.datapath.report(with_rules || self.datapath.pipeline().has_verdicts()), with_rules)
+    }
+
+    /// None unless it is a gateway.
+    pub fn wan_status(&self) -> Option<WanStatus> {
+        Some(WanStatus::new(self.wan_report()?, &self.datapath.report(false).ports))
+    }
+}
+
+impl Daemon {
+    fn wan_report(&self) -> Option<crate::control::WanReport> {
+        None
     }
 }

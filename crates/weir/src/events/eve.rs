@@ -34,6 +34,7 @@ pub const TYPES: &[&str] = &[
     "quarantine",
     "limit",
     "health",
+    "wan",
     "lost",
     // A controller's.
     "switch",
@@ -399,7 +400,7 @@ fn health_line(Health { time, backend, failure }: &Health) -> Line<'_> {
     Line::new((*time).into(), "health", None, Body::Health { dest_ip: backend.ip(), dest_port: backend.port(), weir })
 }
 
-fn bulletin_line(Bulletin { time, event_type, details }: &Bulletin) -> Line<'_> {
+fn bulletin_line(Bulletin { time, event_type, details, .. }: &Bulletin) -> Line<'_> {
     Line::new((*time).into(), event_type, None, Body::Bulletin { weir: serde_json::from_str(details).ok() })
 }
 

@@ -18,6 +18,7 @@ mod queue;
 mod syslog;
 #[cfg(test)]
 mod tests;
+mod wan;
 mod writer;
 
 use std::path::{Path, PathBuf};

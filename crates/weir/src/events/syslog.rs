@@ -92,6 +92,7 @@ fn severity(event: &Event) -> Severity {
         Event::Alert(alert) if alert.signature.severity <= 1 => Severity::Error,
         Event::Health(health) if health.failure.is_none() => Severity::Notice,
         Event::Alert(_) | Event::Quarantine(_) | Event::Limit(_) | Event::Health(_) => Severity::Warning,
+        Event::Bulletin(bulletin) if bulletin.is_warning => Severity::Warning,
         Event::Flow(..) | Event::Exchange(_) => Severity::Info,
         Event::Decision(_) | Event::Bulletin(_) => Severity::Notice,
     }

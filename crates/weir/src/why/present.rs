@@ -230,15 +230,16 @@ fn party(policy: &Policy, peer: &Peer) -> Party {
     Party { address: peer.ip, mac: peer.whereabouts().mac, port }
 }
 
-/// The port whose `net` has an address, if only one does.
+/// The port whose `net` has an address, if only one does. What none has may be beyond a gateway.
 fn claimant(policy: &Policy, address: IpAddr) -> PortId {
     let mut claims = policy
         .numbered_ports()
         .filter(|(_, port)| port.net.as_ref().is_some_and(|net| net.contains(Axis::address(address))));
-    claims
-        .next()
-        .filter(|(_, port)| port.mac.is_none() && claims.next().is_none())
-        .map_or(PortId::UNKNOWN, |(id, _)| id)
+    match (claims.next(), claims.next()) {
+        (None, _) => policy.port_beyond(address).unwrap_or(PortId::UNKNOWN),
+        (Some((id, port)), None) if port.mac.is_none() => id,
+        _ => PortId::UNKNOWN,
+    }
 }
 
 fn one_service(query: &Query) -> Option<(u8, u16)> {

@@ -31,7 +31,8 @@ pub async fn metrics(call: Call) -> Reply {
     call.run(|daemon| {
         let (status, events) = (daemon.status(false), &daemon.events);
         let families = [of_switch(&status), of_ports(&status), of_queues(&status), of_workers(&status)];
-        encode(families.into_iter().chain([of_events(&events.feed, events.losses()), of_chains(&status.chaining)]))
+        let others = [of_events(&events.feed, events.losses()), of_chains(&status.chaining)];
+        encode(families.into_iter().chain(others).chain(status.wan.as_ref().map(super::wan::families)))
     })
     .await
 }

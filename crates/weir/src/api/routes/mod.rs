@@ -11,6 +11,7 @@ mod portal;
 mod quarantine;
 mod reading;
 mod steering;
+mod wan;
 
 use std::sync::Arc;
 
@@ -52,6 +53,7 @@ macro_rules! route {
 const OF_SWITCH: &[Route] = &[
     route!(Read, openapi),
     route!(Read, reading::status),
+    route!(Read, wan::status),
     route!(Read, reading::connections),
     route!(Read, reading::identities),
     route!(Read, reading::trace),

@@ -68,6 +68,8 @@ pub struct Treatment {
     pub inspect: Vec<Inspection>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub chain: Option<Passage>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub wan: Option<String>,
     pub midstream: bool,
     pub one_way: bool,
     /// Only for a client that has a grant from the portal.
@@ -206,7 +208,7 @@ impl Change {
 }
 
 impl Treatment {
-    fn new(policy: &Policy, Handling { decision, profiles, chain, midstream, one_way }: &Handling) -> Self {
+    fn new(policy: &Policy, Handling { decision, profiles, chain, handoff, midstream, one_way }: &Handling) -> Self {
         let inspect =
             profiles.iter().map(|(name, audit)| Inspection { profile: name.to_string(), audit: *audit }).collect();
         let chain = chain.map(|at| Passage::new(&policy.catalog, &policy.catalog.chains[at], false));
@@ -215,6 +217,7 @@ impl Treatment {
             ruling: Ruling::new(policy, *decision),
             inspect,
             chain,
+            wan: handoff.clone(),
             midstream: *midstream,
             one_way: *one_way,
             granted,

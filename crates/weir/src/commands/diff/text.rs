@@ -77,6 +77,9 @@ fn change(Change { kind, old, new, traffic, except, abridged, example }: &Change
         Kind::Verdict => "another verdict",
         Kind::Treatment if old.inspect != new.inspect => "inspected differently",
         Kind::Treatment if old.chain != new.chain => "chained differently",
+        Kind::Treatment if old.wan.as_ref().zip(new.wan.as_ref()).is_some_and(|(old, new)| old != new) => {
+            "routed differently"
+        }
         Kind::Treatment => "picked up differently",
     };
     let mut lines = some(traffic.iter().map(|phrases| part(phrases)).collect(), LISTED).into_iter();
@@ -128,11 +131,12 @@ fn ruling(Ruling { verdict, rule, file, line, reason }: &Ruling) -> String {
     }
 }
 
-fn treatment(Treatment { ruling: own, inspect, chain, midstream, one_way, granted }: &Treatment) -> String {
+fn treatment(Treatment { ruling: own, inspect, chain, wan, midstream, one_way, granted }: &Treatment) -> String {
     let profiles =
         inspect.iter().map(|one| format!("inspect {}{}", one.profile, if one.audit { " (audit)" } else { "" }));
     let leniency = if *one_way { Some("one_way") } else { midstream.then_some("midstream") };
-    let rest = chain.iter().map(|chain| format!("chain {chain}")).chain(leniency.map(String::from));
+    let way = labelled([("chain", chain.as_ref().map(ToString::to_string)), ("wan", wan.clone())]);
+    let rest = way.into_iter().chain(leniency.map(String::from));
     let grant = granted.then(|| "with a grant".into());
     [ruling(own)].into_iter().chain(grant).chain(profiles).chain(rest).collect::<Vec<_>>().join(", ")
 }

@@ -1,0 +1,230 @@
+//! What `weir wan status --json` prints. All times are in seconds.
+
+use std::net::IpAddr;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+use weir_datapath::{PortCounters, PortLink};
+use weir_policy::{Carrier, LinkEnds, Method, Uplink, mac_name};
+use weir_wan::{BfdReport, BfdState, Failure, Health, LinkReport, ProxyReport};
+use weir_wire::build::Mac;
+
+/// What the daemon knows of its gateway.
+pub struct WanReport {
+    pub links: Vec<WanLink>,
+    pub proxy: Option<ProxyReport>,
+}
+
+pub struct WanLink {
+    pub link: Uplink,
+    pub interface: String,
+    pub mtu: u16,
+    /// The packets with its tunnel's key that were not from the other end.
+    pub forged: u64,
+    pub report: LinkReport,
+}
+
+/// A gateway's links and its proxy. All times are in seconds.
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct WanStatus {
+    /// In the order of their priority.
+    pub links: Vec<UplinkStatus>,
+    pub proxy: Option<ProxyStatus>,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct UplinkStatus {
+    pub name: String,
+    pub port: u32,
+    pub interface: String,
+    /// `direct`, `nat` or `tunnel`.
+    pub kind: String,
+    pub state: UplinkState,
+    /// Why it is down: `no_carrier`, `no_next_hop`, `silent` or `peer_down`.
+    pub cause: Option<String>,
+    /// How long it has been in this state.
+    pub age: f64,
+    /// While it is damped, the time until it is used again.
+    pub wait: Option<f64>,
+    /// How often it has gone down.
+    pub failures: u64,
+    /// `bfd` or `probe`.
+    pub check: String,
+    pub bfd: Option<BfdStatus>,
+    /// There and back, over the last pings.
+    pub delay: Option<f64>,
+    pub jitter: Option<f64>,
+    /// The share of the last pings that had no answer, from 0 to 1.
+    pub loss: Option<f64>,
+    pub weight: u16,
+    pub mtu: u16,
+    pub next_hops: Vec<NextHop>,
+    pub rx_packets: u64,
+    pub rx_bytes: u64,
+    pub tx_packets: u64,
+    pub tx_bytes: u64,
+    /// BFD packets that were malformed, or not from the peer.
+    pub refused_bfd: u64,
+    /// Packets with the tunnel's key that were not from its other end.
+    pub forged: u64,
+}
+
+/// Only a link that is `up` is used. One that is `damped` works again, and has yet to keep that up.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum UplinkState {
+    Starting,
+    Up,
+    Damped,
+    Down,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct BfdStatus {
+    /// `admin_down`, `down`, `init` or `up`.
+    pub state: String,
+    /// As negotiated with the peer.
+    pub interval: f64,
+    /// The silence after which the session is down.
+    pub detection: f64,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct NextHop {
+    #[schema(value_type = String)]
+    pub address: IpAddr,
+    /// Once it has answered.
+    pub mac: Option<String>,
+}
+
+/// Counts of connections, and of their bytes.
+#[derive(Clone, Copy, Serialize, Deserialize, ToSchema)]
+pub struct ProxyStatus {
+    pub open: u64,
+    /// Those from this gateway's hosts.
+    pub called: u64,
+    /// Those from other gateways.
+    pub answered: u64,
+    /// Those past a limit, with a bad request, or from a gateway that may not speak for their client.
+    pub refused: u64,
+    /// Those whose far end could not be reached.
+    pub failed: u64,
+    /// Those that fell back to plain TCP between the gateways.
+    pub fallen_back: u64,
+    /// From other gateways.
+    pub rx_bytes: u64,
+    pub tx_bytes: u64,
+}
+
+impl WanStatus {
+    pub fn new(WanReport { links, proxy }: WanReport, ports: &[(PortLink, PortCounters)]) -> Self {
+        let links = links.into_iter().map(|link| UplinkStatus::new(link, ports)).collect();
+        Self { links, proxy: proxy.map(ProxyStatus::from) }
+    }
+}
+
+impl UplinkStatus {
+    fn new(WanLink { link, interface, mtu, forged, report }: WanLink, ports: &[(PortLink, PortCounters)]) -> Self {
+        let counters = ports.iter().find(|(port, _)| port.number == report.port);
+        let (received, sent) = counters.map(|(_, counters)| (counters.received, counters.sent)).unwrap_or_default();
+        let kind = match link.carrier {
+            Carrier::Tunnel(_) => "tunnel",
+            Carrier::Interface(_) if link.nat.contains(&true) => "nat",
+            Carrier::Interface(_) => "direct",
+        };
+        let next_hops = link.ends.into_iter().zip(report.next_hops);
+        Self {
+            name: link.name.to_string(),
+            port: report.port,
+            interface,
+            kind: kind.into(),
+            state: report.health.into(),
+            cause: cause_of(report.health).map(Into::into),
+            age: seconds(report.age),
+            wait: report.wait.map(seconds),
+            failures: report.failures,
+            check: if link.check.method == Method::Bfd { "bfd" } else { "probe" }.into(),
+            bfd: report.bfd.map(BfdStatus::from),
+            delay: report.quality.delay.map(seconds),
+            jitter: report.quality.jitter.map(seconds),
+            loss: report.quality.loss.map(|share| (share * 1e4).round() / 1e4),
+            weight: link.weight,
+            mtu,
+            next_hops: next_hops.filter_map(|(ends, mac)| Some(NextHop::new(ends?, mac))).collect(),
+            rx_packets: received.packets,
+            rx_bytes: received.bytes,
+            tx_packets: sent.packets,
+            tx_bytes: sent.bytes,
+            refused_bfd: report.refused,
+            forged,
+        }
+    }
+}
+
+impl UplinkState {
+    pub const ALL: [Self; 4] = [Self::Starting, Self::Up, Self::Damped, Self::Down];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Starting => "starting",
+            Self::Up => "up",
+            Self::Damped => "damped",
+            Self::Down => "down",
+        }
+    }
+}
+
+impl From<Health> for UplinkState {
+    fn from(health: Health) -> Self {
+        match health {
+            Health::Starting => Self::Starting,
+            Health::Up => Self::Up,
+            Health::Damped => Self::Damped,
+            Health::Down(_) => Self::Down,
+        }
+    }
+}
+
+/// Why a link is down.
+pub fn cause_of(health: Health) -> Option<&'static str> {
+    match health {
+        Health::Down(Failure::NoCarrier) => Some("no_carrier"),
+        Health::Down(Failure::NoNextHop) => Some("no_next_hop"),
+        Health::Down(Failure::Silent) => Some("silent"),
+        Health::Down(Failure::PeerDown) => Some("peer_down"),
+        Health::Starting | Health::Up | Health::Damped => None,
+    }
+}
+
+impl From<BfdReport> for BfdStatus {
+    fn from(BfdReport { state, interval, detection }: BfdReport) -> Self {
+        let state = match state {
+            BfdState::AdminDown => "admin_down",
+            BfdState::Down => "down",
+            BfdState::Init => "init",
+            BfdState::Up => "up",
+        };
+        Self { state: state.into(), interval: seconds(interval), detection: seconds(detection) }
+    }
+}
+
+impl NextHop {
+    fn new(ends: LinkEnds, mac: Option<Mac>) -> Self {
+        let spell = |[a, b, c, d, e, f]: Mac| mac_name(u64::from_be_bytes([0, 0, a, b, c, d, e, f]));
+        Self { address: ends.gateway, mac: mac.map(spell) }
+    }
+}
+
+impl From<ProxyReport> for ProxyStatus {
+    fn from(report: ProxyReport) -> Self {
+        let ProxyReport { open, called, answered, refused, failed, fallen_back, .. } = report;
+        let (rx_bytes, tx_bytes) = (report.bytes_received, report.bytes_sent);
+        Self { open, called, answered, refused, failed, fallen_back, rx_bytes, tx_bytes }
+    }
+}
+
+/// To the microsecond.
+fn seconds(length: Duration) -> f64 {
+    length.as_micros() as f64 / 1e6
+}
