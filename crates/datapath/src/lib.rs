@@ -24,6 +24,7 @@ mod report;
 mod restart;
 mod revocation;
 mod tunnels;
+mod uplinks;
 mod vigil;
 mod wire;
 mod worker;

@@ -12,7 +12,7 @@ use crate::balance::Pool;
 use crate::clock::Zone;
 use crate::learn::Learn;
 use crate::security::SecurityAction;
-use crate::{Controller, Ruling};
+use crate::{Controller, LinkChoice, Ruling};
 
 /// Port numbers with a meaning of their own, as OpenFlow 1.3 assigns them.
 pub mod port {
@@ -97,6 +97,10 @@ pub enum Action {
     AnswerEcho,
     Ct(Box<Ct>),
     CtClear,
+    /// Ends the connection of the last [`Action::Ct`]. The packet goes on untracked.
+    CtEnd,
+    /// Sets [`Field::OutPort`] to a usable link, or to 0, and addresses the frame to the next hop there.
+    ChooseLink(Box<LinkChoice>),
     Security(SecurityAction),
     Verdict(Ruling),
     /// Drops a packet from or to a quarantined host.
@@ -170,7 +174,8 @@ pub enum Discovery {
     /// Tells the sender of a request that this MAC address has the address that it wants.
     Answer(Mac),
     /// Addresses the frame to the host to which NAT has sent the packet. Probes for it are from `mac`, and begin in `table`.
-    NextHop { mac: Mac, table: u8, domain: u16 },
+    /// If `is_routed`, it does so for any packet, by its destination alone.
+    NextHop { mac: Mac, table: u8, domain: u16, is_routed: bool },
 }
 
 /// Learns and looks up as [`port::NORMAL`] does. In place of sending, it runs a table for each port, with
@@ -180,6 +185,8 @@ pub struct Normal {
     pub table: u8,
     /// Each has addresses of its own. Plain `normal` uses 0.
     pub domain: u16,
+    /// This address is never learned, and is at [`port::ROUTER`].
+    pub router: Option<Mac>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]

@@ -154,6 +154,8 @@ pub enum Ending {
     Replaced,
     /// It made room in a full table.
     Evicted,
+    /// By `ct_end`, or because its link has gone.
+    Forced,
     Shutdown,
 }
 

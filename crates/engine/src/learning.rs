@@ -10,8 +10,9 @@ use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
 use weir_wire::{Field, FlowKey};
 
-use crate::SECOND;
 use crate::hash::Keys;
+use crate::neighbours::bits;
+use crate::{Normal, SECOND};
 
 const SETS: usize = 8192;
 const WAYS: usize = 4;
@@ -24,6 +25,9 @@ const LINK_LOCAL: u64 = 0x0180_c200_0000;
 /// A MAC address in a VLAN. Never 0, which marks an empty slot.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Station(u64);
+
+/// The sender and the receiver of a frame. A router is no station.
+pub type Stations = [Option<Station>; 2];
 
 /// What a learning switch reads of a frame.
 #[derive(Clone, Copy)]
@@ -90,6 +94,13 @@ impl MacTable {
     pub fn stations(&self, Link { src, dst, vlan }: Link, domain: u16) -> [Station; 2] {
         let secret = if domain == 0 { 0 } else { self.keys.word(self.keys.word(0, domain.into()), 0) };
         [src, dst].map(|mac| Station(1 << 63 | (u64::from(vlan & 0xfff) << 48 | mac) ^ secret))
+    }
+
+    /// The same, as `normal` sees them.
+    #[inline]
+    pub fn stations_for(&self, link: Link, normal: Normal) -> Stations {
+        let ([sender, receiver], router) = (self.stations(link, normal.domain), normal.router.map(bits));
+        [(router != Some(link.src)).then_some(sender), (router != Some(link.dst)).then_some(receiver)]
     }
 
     /// How often a station has appeared or moved.

@@ -126,9 +126,10 @@ impl Worker {
     pub(crate) fn confirm_stations(&self, route: &Route, has_spoken: bool) -> bool {
         let Some(([src, dst], exit)) = route.learned else { return true };
         let (macs, now) = (&self.state.switch.macs, self.state.now);
-        let is_elsewhere = |station, port| macs.port_of(station, now).is_some_and(|known| known != port);
+        let is_elsewhere =
+            |station: Option<_>, port| station.and_then(|it| macs.port_of(it, now)).is_some_and(|known| known != port);
         let holds = !is_elsewhere(src, route.arrives.port) && !is_elsewhere(dst, exit);
-        if holds && has_spoken {
+        if let Some(src) = src.filter(|_| holds && has_spoken) {
             macs.learn(src, route.arrives.port, now);
         }
         holds

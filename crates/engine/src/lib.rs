@@ -55,6 +55,7 @@ mod tap;
 pub mod tier;
 mod trace;
 mod upcall;
+mod uplinks;
 mod worker;
 
 pub use action::{Action, Ct, Discovery, Nat, NatRange, Normal, Routing, ct_state, port};
@@ -77,6 +78,7 @@ pub use tables::{Removal, Removed, Tables};
 pub use tap::{Seen, Tap};
 pub use trace::{Assumed, Note, Trace, Verdict};
 pub use upcall::{Audience, Cause, Controller, PacketIn, PacketOut, PortConfig, TableCounters, Upcall};
+pub use uplinks::{Candidate, LinkChoice, MAX_CANDIDATES, Uplink};
 pub use worker::{BATCH, Worker};
 
 /// All times and durations are in nanoseconds.

@@ -1,9 +1,9 @@
-//! Where a packet goes once NAT has given it another destination.
+//! Where a packet goes once it is routed, or NAT has given it another destination.
 //!
 //! A translated connection keeps a [`Hop`] for each side: the MAC address that the side's packets come from, which is
 //! a router's if that side is far away. A side that has sent nothing yet is looked up in the table of [`Neighbours`],
 //! which all workers share and fill from ARP and neighbour discovery. If it is not there either, it is asked for, and
-//! the packet waits for the answer.
+//! the packet waits for the answer. A routed packet goes by the table alone, and its hop only keeps what that said.
 //!
 //! The table numbers its changes, and a hop notes the last number that it has seen. So a packet takes no lock unless
 //! some neighbour is new or has changed, and whichever spoke last of the table and the connection is believed.

@@ -15,6 +15,7 @@ use crate::neighbours::Hop;
 use crate::security::Check;
 use crate::shortcuts::{self, Op, Shortcut, Way};
 use crate::tier::{Bits, CLASS_FIELDS, ConnectionId, Envelope, Route};
+use crate::uplinks::Doorstep;
 use crate::{Action, Discovery, Note, Outcome, Reason, Side, Worker, port};
 
 impl Worker {
@@ -54,13 +55,17 @@ impl Worker {
             }
         }
         let ((leaves, new_tuple), (_, tuple)) = (sent?, read(sample.clone(), arrives.port)?);
-        let Shortcut { ops, trail, .. } = shortcuts::flatten(&way, &self.pipeline, true)?;
+        let Shortcut { ops, trail, is_routed, .. } = shortcuts::flatten(&way, &self.pipeline, true)?;
         let learned = match rehearsal.stations[..] {
             [] => None,
             [stations] => Some((stations, rehearsal.crossed.map_or(leaves.port, |(port, _)| port))),
             _ => return None,
         };
         self.state.connections.note_envelope(id, side, arrives);
+        if let Some(found) = rehearsal.hop.filter(|_| is_routed) {
+            // The route is held against this, and after a restart no packet has put it there.
+            self.state.connections.get_mut(id).set_hop(side.other(), Hop { due: 0, ..found });
+        }
         let (connection, clusters) = (self.state.connections.get(id), &self.pipeline.clusters);
         let effects = Effects::of(&ops, |check| check.is_content_with_counters(connection, clusters))?;
         let mask = |field| self.pipeline.context_mask.get(field);
@@ -93,11 +98,15 @@ impl Worker {
     /// Puts the sender of a side's packets into the MAC table, as one of them would.
     pub fn learn_sender(&mut self, id: ConnectionId, side: Side, arrives: &Envelope) {
         let connection = self.state.connections.get_mut(id);
-        if self.pipeline.needs.hops && connection.translation(side).is_some() {
+        let (needs, new) = (self.pipeline.needs, connection.translation(side));
+        if needs.hops && (new.is_some() || needs.uplinks) {
             connection.set_hop(side, Hop { mac: Some(arrives.src), ..Hop::default() });
         }
+        if needs.uplinks && new.is_some_and(|new| new.src != connection.tuple(side).src) {
+            connection.set_doorstep(side, Doorstep::of(arrives));
+        }
         let sample = sample(connection, side, arrives);
-        for [sender, _] in self.rehearse(&sample, arrives.port, None).stations {
+        for sender in self.rehearse(&sample, arrives.port, None).stations.into_iter().filter_map(|[sender, _]| sender) {
             self.state.switch.macs.learn(sender, arrives.port, self.state.now);
         }
     }

@@ -28,7 +28,8 @@ use crate::groups::{self, Kind};
 use crate::journal::{Answer, Journal, Trail};
 use crate::pipeline::Step;
 use crate::security::Inspection;
-use crate::{Action, Outcome, Pipeline, Rule, SECOND, port, slices};
+use crate::uplinks::Chosen;
+use crate::{Action, Discovery, Normal, Outcome, Pipeline, Rule, SECOND, port, slices};
 
 /// The lookups that a shortcut can stand for.
 const MAX_RULES_MET: usize = 32;
@@ -39,8 +40,8 @@ const RENEWAL: u64 = 10 * SECOND;
 /// In place of a number while a way is being learned. No shortcut has it.
 pub const LEARNING: u16 = u16::MAX;
 const MAX_OPS: usize = 64;
-/// The values that a way may take from fields.
-const MAX_TAKEN: usize = 4;
+/// The values that a way may take from fields, and the links that it may choose.
+const MAX_TAKEN: usize = 6;
 
 /// The words of a key that hold fields outside the tuple, and the bits of those fields.
 const CONTEXT: [(usize, u64); 5] = [(0, !0 << 32), (2, !0 >> 32), (3, !0), (4, !0), (12, !0)];
@@ -164,8 +165,8 @@ pub enum Op {
     /// Counts what this rule would drop.
     Audited(u32),
     Output(u32),
-    /// Notes in this domain of the MAC table where the sender is.
-    Learn(u16),
+    /// Notes in the MAC table where the sender is.
+    Learn(Normal),
     /// Applies the connection's NAT.
     Translate,
     Edit(Action),
@@ -179,6 +180,8 @@ pub struct Shortcut {
     least_ttl: u16,
     pub ops: Box<[Op]>,
     pub crossing: Option<Box<Crossing>>,
+    /// It has `next_hop(routed)`.
+    pub is_routed: bool,
     pub trail: Trail,
 }
 
@@ -340,7 +343,9 @@ pub fn flatten(way: &Way, pipeline: &Pipeline, tracked: bool) -> Option<Shortcut
     flat.ops.extend(flat.audited.map(Op::Audited));
     let least_ttl = flat.least_ttl()?;
     let trail = way.trail(pipeline, &flat.ops);
-    Some(Shortcut { context: way.context, least_ttl, ops: flat.ops.into(), crossing: flat.crossing, trail })
+    let routes = |op: &Op| matches!(op, Op::Edit(Action::Discovery(Discovery::NextHop { is_routed: true, .. })));
+    let is_routed = flat.ops.iter().any(routes);
+    Some(Shortcut { context: way.context, least_ttl, ops: flat.ops.into(), crossing: flat.crossing, is_routed, trail })
 }
 
 /// Follows the actions of the rules that were met, as the interpreter did. It gives up on whatever a flat list cannot do.
@@ -429,6 +434,11 @@ impl Flattener<'_> {
                     let output = Action::Output(slices::port(self.next_value()?)?);
                     self.steps(&[Step::Act(output)], None, last)?;
                 }
+                Step::Act(Action::ChooseLink(_)) => {
+                    let address = |value| Action::Set { field: Field::EthDst, value, mask: Field::EthDst.ones() };
+                    let next_hop = Chosen::next_hop_in(self.next_value()?);
+                    self.ops.extend(next_hop.map(address).map(Op::Edit));
+                }
                 Step::Act(Action::Move { .. } | Action::Push(_) | Action::Pop(_)) => {}
                 Step::Act(Action::Note(_) | Action::FinTimeout { .. }) => {}
                 Step::Act(Action::ResubmitAs { table, .. }) => self.table(*table, false)?,
@@ -439,8 +449,8 @@ impl Flattener<'_> {
                 Step::Act(Action::Output(port)) => self.ops.push(Op::Output(*port)),
                 Step::Act(Action::Resubmit(table)) => self.table(*table, last)?,
                 Step::Act(Action::Normal(normal)) if last && found.is_some() && self.crossing.is_none() => {
-                    self.crossing = Some(Box::new(Crossing::behind(&self.ops, normal.domain, self.way.crossed?)?));
-                    self.ops.push(Op::Learn(normal.domain));
+                    self.crossing = Some(Box::new(Crossing::behind(&self.ops, *normal, self.way.crossed?)?));
+                    self.ops.push(Op::Learn(*normal));
                     self.table(normal.table, last)?;
                 }
                 Step::Act(Action::Normal(_) | Action::Reject) => return None,

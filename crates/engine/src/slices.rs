@@ -28,7 +28,7 @@ pub fn load(value: u128, to: Slice) -> Action {
 /// The port for a number of 16 or 32 bits. None if nothing can be sent there.
 pub fn port(value: u128) -> Option<u32> {
     let port = u16::try_from(value).map(widen).or(u32::try_from(value)).ok()?;
-    matches!(port, 1..port::MAX | port::IN_PORT | port::NORMAL..=port::LOCAL).then_some(port)
+    (matches!(port, 1..port::MAX | port::IN_PORT | port::NORMAL..=port::LOCAL) && port != port::ROUTER).then_some(port)
 }
 
 fn widen(port: u16) -> u32 {
@@ -47,6 +47,7 @@ impl Action {
         match self {
             Action::Move { from, .. } | Action::Push(from) | Action::OutputField(from) => vec![*from],
             Action::Ct(ct) => ct.exec.iter().flat_map(Action::reads).chain(ct.zone_from).collect(),
+            Action::ChooseLink(choice) => choice.among.into_iter().collect(),
             Action::FinTimeout { .. } => vec![flag(tcp::FIN), flag(tcp::RST)],
             _ => Vec::new(),
         }

@@ -14,7 +14,7 @@ use weir_wire::build::Mac;
 use weir_wire::{Field, Frame, Headers, Tuple};
 
 use crate::journal::Trail;
-use crate::learning::Station;
+use crate::learning::Stations;
 use crate::shortcuts::Op;
 use crate::{SECOND, Side, Traffic, Window};
 
@@ -146,7 +146,7 @@ pub struct Route {
     /// A packet of that side, if security actions must be shown one.
     pub(crate) sample: Option<Vec<u8>>,
     /// If it goes by the MAC table: the sender and the receiver, and the port at which that was taken to be.
-    pub(crate) learned: Option<([Station; 2], u32)>,
+    pub(crate) learned: Option<(Stations, u32)>,
     /// What `next_hop()` has found.
     pub(crate) hop: Option<Mac>,
     /// It passes `sec_quarantine()`.

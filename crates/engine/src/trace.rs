@@ -13,7 +13,8 @@ use weir_wire::{Editor, Frame, Headers, Meta, Packet, Slice, Tunnel, Tuple};
 
 use crate::connections::{Connections, Standing};
 use crate::learn::Proposal;
-use crate::learning::Station;
+use crate::learning::Stations;
+use crate::neighbours::Hop;
 use crate::run::{Fate, Job, Mode, Prepared, Recorder, Run};
 use crate::security::Policy;
 use crate::{Action, Judgement, Outbox, Pipeline, Reason, Ruling, Settings, Side, Switch, Worker};
@@ -97,6 +98,15 @@ pub enum Note {
         address: IpAddr,
         mac: Option<Mac>,
     },
+    /// What `choose_link()` made of the ports that counted, each of which comes with whether it is usable.
+    Link {
+        port: Option<u32>,
+        next_hop: Option<Mac>,
+        is_hashed: bool,
+        candidates: Vec<(u32, bool)>,
+    },
+    /// `ct_end` found a connection to end.
+    Ended,
     /// `sec_quarantine()` stopped it because of this host.
     Quarantined(IpAddr),
     /// `normal(table)` goes on for this port.
@@ -186,7 +196,7 @@ struct Tracer {
     assumed: Assumed,
     notes: Vec<Note>,
     complete: bool,
-    stations: Vec<[Station; 2]>,
+    stations: Vec<Stations>,
     crossed: Option<(u32, u16)>,
     taken: Vec<u128>,
     judgement: Option<Judgement>,
@@ -199,13 +209,15 @@ pub(crate) struct Rehearsal {
     /// Every action of the rules that it met was run.
     pub complete: bool,
     /// The sender and the receiver of each `normal`.
-    pub stations: Vec<[Station; 2]>,
+    pub stations: Vec<Stations>,
     /// The port and the VLAN of its `normal(table)`.
     pub crossed: Option<(u32, u16)>,
     /// The values that it has [taken](Recorder::took) from its fields.
     pub taken: Vec<u128>,
     /// Its zone and side, and the state in which it left its connection, if it fitted exactly one.
     pub visited: Option<(u16, Side, Standing)>,
+    /// Where that connection then sends such packets.
+    pub hop: Option<Hop>,
 }
 
 impl Recorder for Tracer {
@@ -231,7 +243,7 @@ impl Recorder for Tracer {
         self.assumed.state
     }
 
-    fn switched(&mut self, stations: [Station; 2]) {
+    fn switched(&mut self, stations: Stations) {
         self.stations.push(stations);
     }
 
@@ -327,6 +339,7 @@ impl Worker {
         let mut scratch = std::mem::replace(&mut state.connections, tracer.live);
         let visit = state.tracks.only_visit();
         let visited = visit.and_then(|visit| Some((visit.zone, visit.side, scratch.get(visit.slot?).standing())));
+        let hop = visit.and_then(|visit| Some(scratch.get(visit.slot?).hop(visit.side.other())));
         while !scratch.remove_some() {}
         scratch.events.clear();
         self.scratch = Some(scratch);
@@ -338,6 +351,7 @@ impl Worker {
             crossed: tracer.crossed,
             taken: tracer.taken,
             visited,
+            hop,
             judgement: tracer.judgement,
         }
     }

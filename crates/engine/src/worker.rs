@@ -78,6 +78,7 @@ impl Worker {
             stats: Stats::default(),
             released: Vec::new(),
             patience: NEVER,
+            uplinks: None,
         };
         let prepared = vec![Prepared::default(); BATCH].into();
         let (fragments, shortcuts) = (Fragments::default(), Shortcuts::new());

@@ -38,10 +38,12 @@ pub enum PortDrop {
     TunnelNoRemote,
     /// It was for the tunnel's own address, or was one of the tunnel's own packets.
     TunnelLoop,
+    /// The port was held, and no more frames could wait for it.
+    HoldFull,
 }
 
 impl PortDrop {
-    const ALL: [Self; 16] = [
+    const ALL: [Self; 17] = [
         Self::RxOverrun,
         Self::RxOversize,
         Self::Offload,
@@ -58,6 +60,7 @@ impl PortDrop {
         Self::TunnelForeign,
         Self::TunnelNoRemote,
         Self::TunnelLoop,
+        Self::HoldFull,
     ];
 
     pub fn name(self) -> &'static str {
@@ -78,6 +81,7 @@ impl PortDrop {
             Self::TunnelForeign => "tunnel_foreign",
             Self::TunnelNoRemote => "tunnel_no_remote",
             Self::TunnelLoop => "tunnel_loop",
+            Self::HoldFull => "hold_full",
         }
     }
 

@@ -6,6 +6,7 @@
 mod chains;
 mod desk;
 mod hand_over;
+mod holding;
 mod load;
 mod outputs;
 mod parcels;
@@ -266,6 +267,7 @@ impl Thread {
 
     /// The port's queue must have been taken first.
     pub fn remove_port(&mut self, port: u32) {
+        self.release(port);
         self.set_shaper(port, None);
         self.outputs.ports.remove(&port);
         self.engine.set_link(port, true);

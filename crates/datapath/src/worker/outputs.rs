@@ -8,6 +8,7 @@ use weir_wire::{Frame, Meta};
 
 use super::Desk;
 use super::chains::{Detours, is_steered};
+use super::parcels::Parcels;
 use super::upcalls::{self, UpcallSink};
 use crate::clock::Clock;
 use crate::offload::Lane;
@@ -26,6 +27,8 @@ pub struct Outlet {
     pub config: PortConfig,
     /// Set if the port has queues.
     pub shaper: Option<Arc<Shaper>>,
+    /// Set while the port is held.
+    pub(super) held: Option<Parcels>,
 }
 
 pub struct Outputs {
@@ -48,6 +51,9 @@ impl Outlet {
             Self { config, counters, .. } if config.sends_nothing => {
                 frames.for_each(|(bytes, meta)| counters.lose(PortDrop::TxBlocked, traffic(bytes, meta).packets))
             }
+            Self { counters, held: Some(held), .. } => frames
+                .filter(|&(bytes, meta)| !held.push(bytes, *meta))
+                .for_each(|(bytes, meta)| counters.lose(PortDrop::HoldFull, traffic(bytes, meta).packets)),
             Self { egress, counters, shaper: None, .. } => egress.send(frames, counters),
             Self { egress, counters, shaper: Some(shaper), .. } => {
                 let is_sooner = shaper.take(frames, clock.now(), egress, counters);

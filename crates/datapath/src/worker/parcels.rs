@@ -1,4 +1,4 @@
-//! Frames on their way to the worker that owns their connection.
+//! Frames on their way to the worker that owns their connection, or to a port that is held.
 
 use weir_wire::{Frame, HEADROOM, Meta};
 
@@ -33,6 +33,11 @@ impl Parcels {
         self.frames
             .iter()
             .map_while(move |&(length, meta)| Some(Frame::new(rest.split_off_mut(..length)?, HEADROOM, meta)))
+    }
+
+    pub fn contents(&self) -> impl Iterator<Item = (&[u8], &Meta)> {
+        let mut rest = &self.bytes[..];
+        self.frames.iter().map_while(move |(length, meta)| Some((rest.split_off(..*length)?.get(HEADROOM..)?, meta)))
     }
 
     pub fn is_empty(&self) -> bool {

@@ -174,6 +174,12 @@ impl Connections {
         (page.filter(move |(_, one)| one.is_live() && !one.has_expired(now)), (end < self.slots.len()).then_some(end))
     }
 
+    /// The same for the slots and labels of those that have one. What a tier holds may only seem to have expired.
+    pub fn page_of_labelled(&self, start: usize, limit: usize) -> (impl Iterator<Item = (u32, u128)>, Option<usize>) {
+        let (page, next) = self.live_page(start, limit, 0);
+        (page.map(|(slot, one)| (slot, one.ct_label())).filter(|&(_, label)| label != 0), next)
+    }
+
     /// Copies the connection that `live` has for a key, unless this table has its own.
     pub fn import(&mut self, live: &Connections, tuple: &Tuple, zone: u16) {
         let hash = self.hash(tuple);
@@ -242,6 +248,11 @@ impl Connections {
             self.events.push(Event::Flow(connection.flow(), ending));
         }
         self.vacate(slot);
+    }
+
+    /// Ends a connection before its time.
+    pub fn end(&mut self, slot: u32) {
+        self.remove(slot, Ending::Forced);
     }
 
     /// Takes back a connection that the packet now running has opened, as if it had not.

@@ -23,7 +23,9 @@ pub struct Needs {
     pub names: bool,
     /// Some rule has `next_hop()`.
     pub hops: bool,
-    /// Either of those two, for which shortcuts may go stale.
+    /// Some rule has `choose_link()`.
+    pub uplinks: bool,
+    /// `names` or `hops`, for which shortcuts may go stale.
     pub freshness: bool,
     pub verdicts: bool,
 }
@@ -33,6 +35,7 @@ impl Needs {
         self.changes_tuples |= action.changes_tuple();
         match action {
             Action::Discovery(Discovery::NextHop { .. }) => (self.hops, self.answers) = (true, true),
+            Action::ChooseLink(_) => (self.uplinks, self.answers) = (true, true),
             Action::Ct(_) => self.connections = true,
             Action::Verdict(_) => self.verdicts = true,
             Action::Reject | Action::Discovery(Discovery::Answer(_)) => self.answers = true,

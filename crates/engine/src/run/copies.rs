@@ -75,9 +75,9 @@ impl<R: Recorder> Run<'_, '_, R> {
     /// Runs `normal(table)`. If it is the `last` action and there is one port, no copy is needed: then it only sets the
     /// port, and returns true for the caller to go on in the table.
     #[inline(never)]
-    pub(super) fn switch(&mut self, Normal { table, domain }: Normal, last: bool) -> Result<bool, Stop> {
+    pub(super) fn switch(&mut self, normal @ Normal { table, .. }: Normal, last: bool) -> Result<bool, Stop> {
         self.cursor = Cursor::default();
-        let exit = self.find_exit(domain);
+        let exit = self.find_exit(normal);
         if let (Ok(Some(port)), true) = (exit, last) {
             self.recorder.crossed(port, Link::of(&self.prepared.headers.key).vlan);
             self.head_for(port, false);

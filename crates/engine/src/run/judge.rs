@@ -36,7 +36,7 @@ impl<R: Recorder> Run<'_, '_, R> {
             Some((earlier, _))
                 if earlier.outcome == Outcome::WouldDrop
                     && outcome.yields_to_audit(earlier.reason)
-                    && [0, copy].contains(&earlier.copy) =>
+                    && [0, port::ROUTER, copy].contains(&earlier.copy) =>
             {
                 earlier
             }

@@ -24,6 +24,7 @@ mod router;
 mod shortcut;
 mod study;
 mod track;
+mod uplink;
 
 use std::sync::Arc;
 
@@ -43,12 +44,13 @@ use crate::connections::{Connections, Key, Role};
 use crate::docket::Docket;
 use crate::folding::Folder;
 use crate::journal::Journal;
-use crate::learning::Station;
+use crate::learning::Stations;
 use crate::neighbours::Waiter;
 use crate::petitions::Petitions;
 use crate::pipeline::Step;
 use crate::security::{Findings, Inspectors};
 use crate::upcall::Conditions;
+use crate::uplinks::Uplink;
 use crate::{Action, Judgement, Note, Outbox, Pipeline, Ports, Reason, Stats, Switch, TableCounters, Traffic, port};
 
 use controller::Acting;
@@ -95,13 +97,14 @@ pub trait Recorder {
     #[inline(always)]
     fn cut_short(&mut self) {}
 
-    /// Called with each value that goes from a field to a port, or to a field that [has an effect](crate::slices::has_effect).
+    /// Called with each value that goes from a field to a port, or to a field that [has an effect](crate::slices::has_effect),
+    /// and with each choice of a link.
     #[inline(always)]
     fn took(&mut self, _value: u128) {}
 
     /// Called with the sender and the receiver, when either form of `normal` looks them up.
     #[inline(always)]
-    fn switched(&mut self, _stations: [Station; 2]) {}
+    fn switched(&mut self, _stations: Stations) {}
 
     /// Called when `normal(table)` takes the packet itself to one port, with the VLAN in which it has looked.
     #[inline(always)]
@@ -186,6 +189,8 @@ pub struct State {
     pub released: Vec<Waiter>,
     /// When a frame that waits for its next hop is to be given up.
     pub patience: u64,
+    /// Those that are usable, if anybody watches them.
+    pub uplinks: Option<Arc<[Uplink]>>,
 }
 
 /// What is worked out for a whole batch before any of its packets runs.

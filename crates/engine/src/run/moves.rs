@@ -34,6 +34,8 @@ impl<R: Recorder> Run<'_, '_, R> {
                 self.recorder.note(|| Note::Exited);
                 return Err(Stop::Exit);
             }
+            Action::ChooseLink(ref choice) => self.choose_link(choice)?,
+            Action::CtEnd => self.end_connection(),
             Action::Learn(ref learn) => self.learn(learn, self.acting.rule)?,
             Action::FinTimeout { idle, hard } => self.fin_timeout(idle, hard, self.acting.rule)?,
             _ => {}

@@ -15,14 +15,26 @@ use crate::{Discovery, Event, Note, Pipeline, Reason, SECOND, Side, Traffic};
 /// How often a connection sees whether its next hop should be asked for again.
 const REVIEW: u64 = 10 * SECOND;
 
+/// What has been done to a packet that is to wait, and will be done again.
+#[derive(Clone, Copy)]
+struct Undo {
+    translation: Option<Settled>,
+    /// Its MAC addresses and its TTL may have changed.
+    routing: bool,
+}
+
 impl<R: Recorder> Run<'_, '_, R> {
     #[inline(never)]
     pub(super) fn discover(&mut self, action: &Discovery) -> Result<(), Stop> {
         match *action {
+            Discovery::NextHop { is_routed: true, .. } if let Some(flaw) = self.flaw() => {
+                return Err(self.stop_for(flaw));
+            }
             _ if R::MODE == Mode::Probe || R::IN_HINDSIGHT => {}
             Discovery::Learn { domain } => self.learn_neighbour(domain),
             Discovery::Answer(mac) => self.answer_neighbour(mac),
-            Discovery::NextHop { mac, table, domain } => return self.next_hop(mac, table, domain),
+            Discovery::NextHop { mac, table, domain, is_routed: false } => return self.next_hop(mac, table, domain),
+            Discovery::NextHop { mac, table, domain, is_routed: true } => return self.routed_hop(mac, table, domain),
         }
         Ok(())
     }
@@ -85,9 +97,44 @@ impl<R: Recorder> Run<'_, '_, R> {
         self.recorder.note(|| Note::NextHop { address, mac: hop.mac });
         if asks && R::MODE == Mode::Forward {
             let waits = hop.mac.is_none() && role != Role::Error;
-            self.ask(Neighbour { network, address }, (prober, table), waits.then_some((slot, side)));
+            let undo = Undo { translation: Some(Settled { slot, side }), routing: false };
+            self.ask(Neighbour { network, address }, (prober, table), waits.then_some(undo));
         }
-        match hop.mac {
+        self.address_to(hop.mac)
+    }
+
+    /// Only the table is believed. A connection keeps what that said, so that its packets take no lock.
+    fn routed_hop(&mut self, prober: Mac, table: u8, domain: u16) -> Result<(), Stop> {
+        let Some(address) = self.packet_view().tuple().map(|tuple| tuple.dst_ip()) else { return Ok(()) };
+        let settled = self.recorder.settled().map(|settled| (settled, Role::Plain));
+        let (network, now, state) = (self.network(domain), self.state.now, &mut *self.state);
+        let leads_there = |own: &Settled| state.connections.get(own.slot).destination(own.side) == address;
+        let own = settled.or_else(|| state.tracks.latest()).map(|(own, _)| own).filter(leads_there);
+        let kept = own.map(|Settled { slot, side }| state.connections.get(slot).hop(side.other())).unwrap_or_default();
+        let (neighbours, mut hop, mut asks) = (&state.switch.neighbours, kept, false);
+        if kept.network != network || !kept.is_current(neighbours, now) {
+            hop = Hop { network, ..Hop::default() };
+            asks = neighbours.consult(&mut hop, address, now);
+            // After a restart the connection may know what the table is yet to hear.
+            hop.mac = hop.mac.or(kept.mac);
+            hop.due = if hop.mac.is_some() { now + REVIEW } else { 0 };
+            own.inspect(|own| state.connections.get_mut(own.slot).set_hop(own.side.other(), hop));
+        }
+        if own.is_none() {
+            self.recorder.cut_short();
+        }
+        self.recorder.note(|| Note::NextHop { address, mac: hop.mac });
+        if asks && R::MODE == Mode::Forward {
+            let translated = self.state.tracks.translated();
+            let waits = hop.mac.is_none() && translated.is_none_or(|(_, role)| role != Role::Error);
+            let undo = Undo { translation: translated.map(|(own, _)| own), routing: true };
+            self.ask(Neighbour { network, address }, (prober, table), waits.then_some(undo));
+        }
+        self.address_to(hop.mac)
+    }
+
+    fn address_to(&mut self, mac: Option<Mac>) -> Result<(), Stop> {
+        match mac {
             Some(mac) => {
                 let set = self.editor().set(Field::EthDst, bits(mac).into());
                 set.map_err(|error| self.stop(error.into()))
@@ -98,11 +145,11 @@ impl<R: Recorder> Run<'_, '_, R> {
         }
     }
 
-    /// `waiter` is the packet's connection, if the packet is to wait for the answer.
+    /// Without `waiter`, the packet does not wait for the answer.
     #[cold]
-    fn ask(&mut self, neighbour: Neighbour, (mac, table): (Mac, u8), waiter: Option<(u32, Side)>) {
-        let (now, tags, meta) = (self.state.now, self.arrival_tags(), self.arrival_meta());
-        let inquiry = self.state.switch.neighbours.ask(neighbour, now, || self.as_it_came(waiter?, &tags, meta));
+    fn ask(&mut self, neighbour: Neighbour, (mac, table): (Mac, u8), waiter: Option<Undo>) {
+        let (now, link, meta) = (self.state.now, self.arrival_link().to_vec(), self.arrival_meta());
+        let inquiry = self.state.switch.neighbours.ask(neighbour, now, || self.as_it_came(waiter?, &link, meta));
         if inquiry.waits {
             // It is counted when it runs again, or is given up.
             self.fate.weight = Traffic::default();
@@ -126,13 +173,22 @@ impl<R: Recorder> Run<'_, '_, R> {
         }
     }
 
-    /// Takes back the translation and any change of tags.
-    fn as_it_came(&self, (slot, side): (u32, Side), tags: &[u8], meta: Meta) -> Option<Waiter> {
+    /// Takes back any change of tags, and more. `link` is the MAC addresses and the tags with which the packet came.
+    fn as_it_came(&self, undo: Undo, link: &[u8], meta: Meta) -> Option<Waiter> {
         let (mut storage, headers) = (Vec::new(), &mut self.prepared.headers.clone());
         let frame = &mut Frame::copy_into(&mut storage, self.frame.bytes(), meta);
-        let tuple = self.state.connections.get(slot).tuple(side);
-        let id = tuple.is_icmp().then_some(if side == Side::First { tuple.src_port } else { tuple.dst_port });
-        Editor { frame, headers }.translate(&tuple, id);
+        let (mut editor, (macs, tags)) = (Editor { frame, headers }, link.split_at_checked(ADDRESSES)?);
+        if let Some(Settled { slot, side }) = undo.translation {
+            let tuple = self.state.connections.get(slot).tuple(side);
+            let id = tuple.is_icmp().then_some(if side == Side::First { tuple.src_port } else { tuple.dst_port });
+            editor.translate(&tuple, id);
+        }
+        if undo.routing {
+            editor.set(Field::IpTtl, self.state.refusals.ttl.into()).ok()?;
+            for (field, &mac) in [Field::EthDst, Field::EthSrc].into_iter().zip(macs.as_chunks().0) {
+                editor.set(field, bits(mac).into()).ok()?;
+            }
+        }
         self.tags().chunks(4).for_each(|_| frame.remove(ADDRESSES, 4));
         let is_whole = tags.as_chunks::<4>().0.iter().rev().all(|&tag| frame.insert(ADDRESSES, tag));
         is_whole.then(|| (frame.bytes().to_vec(), frame.meta))
@@ -167,17 +223,18 @@ impl super::State {
 
     /// Whether the MAC address to which a side's packets go is another than when its shortcut was learned.
     #[inline(never)]
-    pub(super) fn has_new_hop(&self, settled: Settled) -> bool {
+    pub(super) fn has_new_hop(&self, settled: Settled, is_routed: bool) -> bool {
         let is_new = |(hop, address): (Hop, IpAddr)| self.switch.neighbours.current(hop, address, self.now) != hop.mac;
-        self.hop_ahead(settled).is_some_and(is_new)
+        self.hop_ahead(settled, is_routed).is_some_and(is_new)
     }
 
-    /// The hop for a side's packets, and their new destination, if they get one.
+    /// The hop for a side's packets, and their destination, if they are routed or get a new one.
     #[inline]
-    pub fn hop_ahead(&self, Settled { slot, side }: Settled) -> Option<(Hop, IpAddr)> {
+    pub fn hop_ahead(&self, Settled { slot, side }: Settled, is_routed: bool) -> Option<(Hop, IpAddr)> {
         let connection = self.connections.get(slot);
-        let new = connection.translation(side).filter(|new| new.dst != connection.tuple(side).dst)?;
-        Some((connection.hop(side.other()), new.dst_ip()))
+        let has_hop =
+            is_routed || connection.translation(side).is_some_and(|new| new.dst != connection.tuple(side).dst);
+        has_hop.then(|| (connection.hop(side.other()), connection.destination(side)))
     }
 
     /// Lets a frame of the switch's own run in the middle of another's.

@@ -5,7 +5,7 @@ use weir_wire::{Checksum, Layer, Meta, Reassembled, fragment};
 
 use super::{MAX_OUTPUTS, Mode, Recorder, Run};
 use crate::learning::Link;
-use crate::{Controller, Destination, Note, Ports, Reason, port};
+use crate::{Controller, Destination, Normal, Note, Ports, Reason, port};
 
 impl<R: Recorder> Run<'_, '_, R> {
     #[inline(always)]
@@ -39,7 +39,7 @@ impl<R: Recorder> Run<'_, '_, R> {
     }
 
     fn normal(&mut self) {
-        match self.find_exit(0) {
+        match self.find_exit(Normal::default()) {
             Ok(Some(port)) => self.send(port),
             Ok(None) => self.flood(),
             Err(reason) => self.not_sent(reason),
@@ -48,7 +48,7 @@ impl<R: Recorder> Run<'_, '_, R> {
 
     /// Learns where the sender is, and gives the port of the receiver. None stands for a flood.
     #[inline]
-    pub(super) fn find_exit(&mut self, domain: u16) -> Result<Option<u32>, Reason> {
+    pub(super) fn find_exit(&mut self, normal: Normal) -> Result<Option<u32>, Reason> {
         let headers = &self.prepared.headers;
         if let Some(flaw) = headers.layout.lacks(Layer::Link) {
             return Err(self.reason_for(flaw));
@@ -58,11 +58,12 @@ impl<R: Recorder> Run<'_, '_, R> {
             return Err(Reason::ReservedAddress);
         }
         let (macs, now) = (&self.state.switch.macs, self.state.now);
-        let stations @ [sender, receiver] = macs.stations(link, domain);
+        let stations @ [sender, receiver] = macs.stations_for(link, normal);
         self.recorder.switched(stations);
         if R::MODE == Mode::Forward && !matches!(in_port, port::CONTROLLER | port::ANY) {
-            macs.learn(sender, in_port, now);
+            sender.inspect(|&sender| macs.learn(sender, in_port, now));
         }
+        let Some(receiver) = receiver else { return Ok(Some(port::ROUTER)) };
         match macs.port_of(receiver, now) {
             _ if self.recorder.assumed_out_port().is_some() => Ok(self.recorder.assumed_out_port()),
             Some(port) if port == in_port => Err(Reason::IngressPort),

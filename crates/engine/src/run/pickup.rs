@@ -10,7 +10,7 @@ use weir_wire::numbers::tcp::{ACK, FIN, RST, SYN};
 use super::track::{Stay, arrival};
 use super::{Recorder, Run};
 use crate::connections::{Arrival, Visit};
-use crate::{Reason, Side};
+use crate::{Reason, Side, port};
 
 impl<R: Recorder> Run<'_, '_, R> {
     /// Turns a visit that has no committed connection the way that a `ct()` asks.
@@ -38,7 +38,7 @@ impl<R: Recorder> Run<'_, '_, R> {
         (stay.is_studied, stay.doubt) = (false, None);
         let client_port = self.prepared.headers.key.get(Field::OutPort) as u32;
         if let Some(Ok(slot)) = reverse.then(|| self.observe(at))
-            && client_port != 0
+            && ![0, port::ROUTER].contains(&client_port)
         {
             self.state.connections.get_mut(slot).set_ingress_port(client_port);
         }

@@ -35,6 +35,8 @@ pub struct Refusals {
     link: Vec<u8>,
     /// And its tunnel.
     tunnel: Tunnel,
+    /// And its TTL.
+    pub(super) ttl: u8,
 }
 
 impl<R: Recorder> Run<'_, '_, R> {
@@ -44,6 +46,7 @@ impl<R: Recorder> Run<'_, '_, R> {
             let length = usize::from(self.prepared.headers.layout.network).saturating_sub(2);
             self.frame.bytes().get(..length).unwrap_or_default().clone_into(&mut self.state.refusals.link);
             self.state.refusals.tunnel = self.frame.meta.tunnel;
+            self.state.refusals.ttl = self.prepared.headers.key.get(weir_wire::Field::IpTtl) as u8;
         }
     }
 

@@ -82,7 +82,7 @@ pub fn forward(pipeline: &Pipeline, shortcuts: &mut Shortcuts, state: &mut State
     let arrival = Arrival { packet, key, hash: *hash, weight: Traffic { packets, bytes }, now: state.now };
     let is_stale = pipeline.needs.freshness
         && (pipeline.needs.names && connection.has_stale_names(&state.switch.identities)
-            || pipeline.needs.hops && state.has_new_hop(settled));
+            || pipeline.needs.hops && state.has_new_hop(settled, shortcut.is_routed));
     let sound = !is_stale && shortcut.admits(headers) && (state.tracks.ignores_checksums || packet.checksums_ok());
     if !sound || !state.connections.continue_with(settled.slot, settled.side, &arrival) {
         return interpret(pipeline, state, outbox, job);
@@ -159,9 +159,10 @@ impl Run<'_, '_, Settled> {
                     self.fate.reason = Reason::Rule;
                 }
                 Op::Output(port) => self.output(*port),
-                Op::Learn(domain) => {
+                Op::Learn(normal) => {
                     let (key, macs) = (&self.prepared.headers.key, &self.state.switch.macs);
-                    macs.learn(macs.stations(Link::of(key), *domain)[0], key.in_port(), self.state.now);
+                    let [sender, _] = macs.stations_for(Link::of(key), *normal);
+                    sender.inspect(|&sender| macs.learn(sender, key.in_port(), self.state.now));
                 }
                 Op::Audited(rule) => {
                     self.state.docket.audited[*rule as usize] += weight.packets * u64::from(self.fate.sent)

@@ -77,6 +77,13 @@ impl Tracks {
         Some((Settled { slot: visit.slot?, side: visit.side }, key.role))
     }
 
+    /// The packet's connection, if it is a valid packet of the one that the last `ct()` has found.
+    pub(super) fn latest(&self) -> Option<(Settled, Role)> {
+        let Stay { visit, key, .. } = self.visits.get(self.latest).filter(|_| self.enabled)?;
+        let slot = visit.slot.filter(|_| visit.invalid.is_none() && !visit.bad_checksum)?;
+        Some((Settled { slot, side: visit.side }, key.role))
+    }
+
     pub(super) fn has_visits(&self) -> bool {
         !self.visits.is_empty()
     }
@@ -372,6 +379,25 @@ impl<R: Recorder> Run<'_, '_, R> {
         Ok(Ok((state | self.state.tracks.visits[at].translated, Some(slot))))
     }
 
+    /// The action `ct_end`. To a later `ct()`, the packet is the first of a connection, with the tuple that it came with.
+    #[cold]
+    pub(super) fn end_connection(&mut self) {
+        self.recorder.cut_short();
+        self.prepared.headers.key.clear_tracking();
+        let (tracks, connections) = (&mut self.state.tracks, &mut self.state.connections);
+        let Some((Settled { slot, .. }, _)) = tracks.latest().filter(|_| R::MODE != Mode::Probe) else { return };
+        for stay in tracks.visits.iter_mut().filter(|stay| stay.visit.slot == Some(slot)) {
+            stay.visit = Visit { zone: stay.visit.zone, unknown: true, ..Visit::default() };
+            (stay.translated, stay.doubt) = (0, None);
+            (stay.is_reversed, stay.is_tentative, stay.is_studied) = (false, false, false);
+        }
+        match tracks.on_approval.take_if(|opened| *opened == slot) {
+            Some(_) => connections.unopen(slot),
+            None => connections.end(slot),
+        }
+        self.recorder.note(|| Note::Ended);
+    }
+
     /// Only what is different in the end counts as a change of the connection.
     #[inline(never)]
     fn exec(&mut self, actions: &[Action], slot: u32) -> Result<(), Stop> {
@@ -438,6 +464,9 @@ impl<R: Recorder> Run<'_, '_, R> {
         }
         self.tuple_changed();
         let source = (to.src, to.src_port) != (from.src, from.src_port);
+        if self.pipeline.needs.uplinks && to.src != from.src && R::MODE == Mode::Forward && role != Role::Error {
+            self.note_doorstep(slot, visit.side);
+        }
         let tracks = &mut self.state.tracks;
         tracks.visits[at].version = tracks.version;
         tracks.visits[at].translated = if source { ct_state::SOURCE_NAT } else { ct_state::DESTINATION_NAT };

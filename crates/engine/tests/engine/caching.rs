@@ -86,7 +86,7 @@ fn actions() -> impl Strategy<Value = Action> {
     prop_oneof![
         3 => select(vec![1, 2, 3, port::NORMAL]).prop_map(Action::Output),
         5 => (1..4u8).prop_map(Action::Resubmit),
-        2 => (1..4u8, 0..2u16).prop_map(|(table, domain)| Action::Normal(Normal { table, domain })),
+        2 => (1..4u8, 0..2u16).prop_map(|(table, domain)| Action::Normal(Normal { table, domain, router: None })),
         5 => field_values().prop_map(|(field, value, mask)| {
             Action::Set { field: if field.is_writable() { field } else { Field::Metadata }, value, mask }
         }),

@@ -23,8 +23,9 @@ fn switch(net: Net, workers: usize) -> Rig {
 fn switch_with(nat: Nat, workers: usize) -> Rig {
     let (nat, discover) = (Some(nat), Action::Discovery);
     let commit = ct(Ct { commit: true, tentative: true, nat, table: Some(2), ..Ct::default() });
-    let next_hop = discover(Discovery::NextHop { mac: PROBER, table: 5, domain: 0 });
-    let (learn, normal) = (discover(Discovery::Learn { domain: 0 }), Action::Normal(Normal { table: 3, domain: 0 }));
+    let next_hop = discover(Discovery::NextHop { mac: PROBER, table: 5, domain: 0, is_routed: false });
+    let (learn, normal) =
+        (discover(Discovery::Learn { domain: 0 }), Action::Normal(Normal { table: 3, ..Normal::default() }));
     let solicitation = |kind| all().with(Field::IpProto, ip::ICMPV6.into()).with(Field::IcmpType, kind);
     let discovery = [all().with(Field::EthType, ether::ARP.into()), solicitation(135), solicitation(136)];
     let mut rules = vec![

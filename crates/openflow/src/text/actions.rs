@@ -15,7 +15,7 @@ use super::order::{self, Place};
 use super::rule::once;
 use super::scan::{Item, Items, split};
 use super::slice::{self, Bits};
-use super::{ct, groups, learn, meters, neighbours, router, sending, unsupported, value};
+use super::{ct, groups, learn, links, meters, neighbours, router, sending, unsupported, value};
 
 /// Those within others count too.
 pub const MAX_ACTIONS: usize = 1024;
@@ -33,6 +33,8 @@ pub const NAMES: &[&str] = &[
     "resubmit",
     "ct",
     "ct_clear",
+    "ct_end",
+    "choose_link",
     "sec_quarantine",
     "learn_neighbour",
     "answer_neighbour",
@@ -177,6 +179,8 @@ impl<'p, 'files> ActionParser<'p, 'files> {
             "verdict" => Action::Verdict(super::verdict::parse(item)?),
             "ct" => Action::Ct(Box::new(ct::parse(item, known, shelf)?)),
             "ct_clear" => bare(Action::CtClear)?,
+            "ct_end" => bare(Action::CtEnd)?,
+            "choose_link" => Action::ChooseLink(Box::new(links::parse(item, known, shelf)?)),
             "sec_quarantine" if text.trim_ascii().is_empty() => Action::Quarantine,
             "sec_quarantine" => return Err(Fault::new(text, "sec_quarantine has no parameters")),
             "learn_neighbour" | "answer_neighbour" | "next_hop" => Action::Discovery(neighbours::parse(name, item)?),
@@ -244,17 +248,18 @@ impl<'p, 'files> ActionParser<'p, 'files> {
 }
 
 fn normal(action: Item<'_>) -> Parsed<'_, Action> {
-    let (mut table, mut domain) = (None, None);
+    let (mut table, mut domain, mut router) = (None, None, None);
     for item in Items::of(action.value) {
         let item = item?;
         match item.key {
             "table" => once(&mut table, value::table(item.value)?, item)?,
             "domain" => once(&mut domain, value::number(item.value, 16)? as u16, item)?,
-            other => return Err(Fault::unknown(other, "argument", ["table", "domain"])),
+            "router" => once(&mut router, neighbours::station(item.value)?, item)?,
+            other => return Err(Fault::unknown(other, "argument", ["table", "domain", "router"])),
         }
     }
     let table = table.ok_or_else(|| Fault::expected(action.whole, "normal(table=N)"))?;
-    Ok(Action::Normal(Normal { table, domain: domain.unwrap_or(0) }))
+    Ok(Action::Normal(Normal { table, domain: domain.unwrap_or(0), router }))
 }
 
 fn clock<'a>(action: Item<'a>, files: &mut Files) -> Parsed<'a, Action> {

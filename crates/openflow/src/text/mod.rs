@@ -17,6 +17,7 @@ mod facts;
 mod file;
 mod groups;
 mod learn;
+mod links;
 mod meters;
 pub(crate) mod names;
 pub(crate) mod needs;

@@ -59,7 +59,7 @@ pub enum Form {
     Mac,
     Address,
     Port,
-    /// A port, or `FLOOD`.
+    /// A port, `FLOOD` or `ROUTER`.
     Exit,
     Fragment,
     TcpFlags,
@@ -240,6 +240,7 @@ impl Name {
             Form::Mac => value::masked(text, bits, value::mac)?,
             Form::Address => value::network(text, bits)?,
             Form::Exit if ports::reserved(text) == Some(port::FLOOD) => (port::FLOOD.into(), ones(bits)),
+            Form::Exit if ports::is_router(text, shelf) => (port::ROUTER.into(), ones(bits)),
             Form::Port | Form::Exit => (ports::ingress(text, shelf)?.into(), ones(bits)),
             Form::Fragment => fragment(text)?,
             Form::TcpFlags => value::flags(text, &TCP_FLAGS)?,

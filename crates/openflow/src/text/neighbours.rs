@@ -11,16 +11,17 @@ use super::value;
 /// `name` is that of one of the three.
 pub fn parse<'a>(name: &str, action: Item<'a>) -> Parsed<'a, Discovery> {
     let arguments: &[&str] = match name {
-        "next_hop" => &["mac", "table", "domain"],
+        "next_hop" => &["mac", "table", "domain", "routed"],
         "answer_neighbour" => &["mac"],
         _ => &["domain"],
     };
-    let (mut mac, mut table, mut domain) = (None, None, None);
+    let (mut mac, mut table, mut domain, mut routed) = (None, None, None, None);
     for item in Items::of(action.value) {
         match item? {
             item if !arguments.contains(&item.key) => {
                 return Err(Fault::unknown(item.key, "argument", arguments.iter().copied()));
             }
+            item if item.key == "routed" => once(&mut routed, item.bare()?, item)?,
             item if item.key == "mac" => once(&mut mac, station(item.value)?, item)?,
             item if item.key == "domain" => once(&mut domain, value::number(item.value, 16)? as u16, item)?,
             item => once(&mut table, value::table(item.value)?, item)?,
@@ -29,13 +30,18 @@ pub fn parse<'a>(name: &str, action: Item<'a>) -> Parsed<'a, Discovery> {
     let lacks = |argument: &str| Fault::new(action.whole, format!("`{name}` needs `{argument}`"));
     let (mac, domain) = (mac.ok_or_else(|| lacks("mac=ADDRESS")), domain.unwrap_or(0));
     match name {
-        "next_hop" => Ok(Discovery::NextHop { mac: mac?, table: table.ok_or_else(|| lacks("table=N"))?, domain }),
+        "next_hop" => Ok(Discovery::NextHop {
+            mac: mac?,
+            table: table.ok_or_else(|| lacks("table=N"))?,
+            domain,
+            is_routed: routed.is_some(),
+        }),
         "answer_neighbour" => mac.map(Discovery::Answer),
         _ => Ok(Discovery::Learn { domain }),
     }
 }
 
-fn station(text: &str) -> Parsed<'_, Mac> {
+pub fn station(text: &str) -> Parsed<'_, Mac> {
     match value::mac(text)?.to_be_bytes() {
         [.., a, b, c, d, e, f] if a & 1 == 0 => Ok([a, b, c, d, e, f]),
         _ => Err(Fault::expected(text, "the MAC address of one station")),

@@ -21,6 +21,13 @@ const RESERVED: [(&str, u32); 9] = [
     ("NONE", port::ANY),
 ];
 
+const ROUTER: &str = "ROUTER";
+
+/// Only `out_port` has this name, and only in capitals, since many a port is called so.
+pub fn is_router(text: &str, shelf: &dyn Shelf) -> bool {
+    text == ROUTER && !shelf.has_port(text) || is_decimal(text) && text.parse() == Ok(port::ROUTER)
+}
+
 /// Gives a 16-bit port number the 32 bits of OpenFlow 1.3.
 pub fn widen(number: u32) -> u32 {
     if (FIRST_RESERVED..=0xffff).contains(&number) { number | 0xffff_0000 } else { number }
@@ -31,7 +38,7 @@ pub fn reserved(name: &str) -> Option<u32> {
 }
 
 pub fn reserved_name(number: u32) -> Option<&'static str> {
-    RESERVED.iter().find(|(_, known)| *known == number).map(|&(name, _)| name)
+    RESERVED.iter().chain(&[(ROUTER, port::ROUTER)]).find(|(_, known)| *known == number).map(|&(name, _)| name)
 }
 
 /// Any port that OpenFlow can name.

@@ -345,7 +345,7 @@ fn flow_line(flow: &Flow, ending: Ending) -> Line<'_> {
             reason: match ending {
                 Ending::Timeout => "timeout",
                 Ending::Replaced => "tcp_reuse",
-                Ending::Evicted => "forced",
+                Ending::Evicted | Ending::Forced => "forced",
                 Ending::Shutdown => "shutdown",
             },
         },

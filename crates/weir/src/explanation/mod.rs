@@ -1,5 +1,6 @@
 //! A trace as plain data. It is what `weir trace --json` prints, and what a running switch answers.
 
+mod link;
 mod passage;
 mod text;
 
@@ -7,7 +8,6 @@ use anyhow::{Context, Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
-use weir_chain::Catalog;
 use weir_engine::security::Policy;
 use weir_engine::{Assumed, Note, Reason, Rule, Trace, Verdict};
 use weir_openflow::{
@@ -15,6 +15,7 @@ use weir_openflow::{
 };
 use weir_wire::{Frame, Headers, Meta, Slice};
 
+pub use self::link::Link;
 pub use self::passage::Passage;
 use crate::load::{PolicyFile, PortNames};
 
@@ -139,6 +140,15 @@ enum Step {
         address: String,
         mac: Option<String>,
     },
+    /// What `choose_link()` made of the links that counted. None is chosen if none is usable.
+    Link {
+        chosen: Option<Link>,
+        next_hop: Option<String>,
+        /// By a hash of the connection, and not the first.
+        hashed: bool,
+        candidates: Vec<Link>,
+    },
+    CtEnd,
     Quarantined {
         address: String,
     },
@@ -235,9 +245,9 @@ impl Question {
 impl Explanation {
     /// `file` is the policy that the rules come from, if they do.
     pub fn new(trace: &Trace, file: Option<&PolicyFile>) -> Self {
-        let (frame, catalog) = (&trace.frame, file.map(|file| &*file.policy.catalog));
+        let frame = &trace.frame;
         let mut steps: Vec<Step> =
-            trace.notes.iter().map(|note| step(note, trace.pipeline.rules(), catalog, frame)).collect();
+            trace.notes.iter().map(|note| step(note, trace.pipeline.rules(), file, frame)).collect();
         // The engine learns of a translation before it knows the state, but people expect the cause first.
         for at in (1..steps.len()).rev() {
             if let [Step::Nat { .. } | Step::Exec { .. }, Step::Ct { .. }] = steps[at - 1..=at] {
@@ -261,7 +271,9 @@ impl Explanation {
     }
 }
 
-fn step(note: &Note, rules: &weir_engine::Rules, catalog: Option<&Catalog>, original: &[u8]) -> Step {
+fn step(note: &Note, rules: &weir_engine::Rules, file: Option<&PolicyFile>, original: &[u8]) -> Step {
+    let catalog = file.map(|file| &*file.policy.catalog);
+    let written = |mac: [u8; 6]| mac.map(|byte| hex(&[byte])).join(":");
     let name = |reason: Reason| reason.name().to_owned();
     match *note {
         Note::Lookup { table, rule } => Step::Lookup { table, rule: rule.map(|number| entry(&rules[number as usize])) },
@@ -301,9 +313,14 @@ fn step(note: &Note, rules: &weir_engine::Rules, catalog: Option<&Catalog>, orig
             };
             Step::Inspect { action: action.to_owned(), policy, fired, uninspected: blind.map(name) }
         }
-        Note::NextHop { address, mac } => {
-            Step::NextHop { address: address.to_string(), mac: mac.map(|mac| mac.map(|byte| hex(&[byte])).join(":")) }
-        }
+        Note::NextHop { address, mac } => Step::NextHop { address: address.to_string(), mac: mac.map(written) },
+        Note::Link { port, next_hop, is_hashed, ref candidates } => Step::Link {
+            chosen: port.map(|port| Link { port, name: None, usable: true }),
+            next_hop: next_hop.map(written),
+            hashed: is_hashed,
+            candidates: candidates.iter().map(|&(port, usable)| Link { port, name: None, usable }).collect(),
+        },
+        Note::Ended => Step::CtEnd,
         Note::Quarantined(address) => Step::Quarantined { address: address.to_string() },
         Note::Sent { port, ref frame } => Step::Output { port, changes: changes(original, frame), frame: hex(frame) },
         Note::Judged(ref ruling) => Step::Verdict {

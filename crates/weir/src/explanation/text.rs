@@ -101,6 +101,22 @@ impl Display for Step {
             Step::NextHop { address, mac: None } => {
                 write!(out, "    -> next hop: it would wait for {address} to answer")
             }
+            Step::Link { chosen, next_hop, hashed, candidates } => {
+                let list = |usable: bool| {
+                    let links = candidates.iter().filter(|link| link.usable == usable);
+                    links.map(ToString::to_string).collect::<Vec<_>>().join(", ")
+                };
+                match chosen {
+                    Some(link) if *hashed => write!(out, "    -> link: chose {link}, by a hash over {}", list(true))?,
+                    Some(link) => write!(out, "    -> link: chose {link}, the first that is usable")?,
+                    None => write!(out, "    -> link: there is none for it")?,
+                }
+                next_hop.iter().try_for_each(|mac| write!(out, "; its next hop is at {mac}"))?;
+                let unusable = list(false);
+                if unusable.is_empty() { Ok(()) } else { write!(out, "; not usable: {unusable}") }
+            }
+            Step::CtEnd => write!(out, "    -> ct_end: its connection ends"),
+            Step::Normal { port: port::ROUTER, .. } => write!(out, "    -> normal: it is for the router"),
             Step::Quarantined { address } => write!(out, "    -> {address} is in quarantine"),
             Step::Normal { port, flooded: false } => {
                 write!(out, "    -> normal: the receiver is at {}", destination(*port))

@@ -138,7 +138,7 @@ fn stats(number: u32, counters: &PortCounters) -> PortStats {
         *match reason {
             RxOverrun | RxBlocked | TunnelForeign => &mut stats.receive_drops,
             RxOversize | Offload | TunnelMalformed => &mut stats.receive_errors,
-            LinkDown | TxBlocked | TxQueueFull | QueueFull | QueueDelay => &mut stats.send_drops,
+            LinkDown | TxBlocked | TxQueueFull | HoldFull | QueueFull | QueueDelay => &mut stats.send_drops,
             TxOversize | TxError | TxNoRoute | TunnelNoRemote | TunnelLoop => &mut stats.send_errors,
         } += packets;
     }

@@ -50,6 +50,7 @@ impl Borrower {
 
     pub fn entry(&self, route: &Route, record: &Record, side: Side) -> Option<Entry> {
         match self {
+            Self::Kernel(Kernel { held, .. }) if held.contains(&route.leaves.port) => None,
             Self::Kernel(Kernel { exits, .. }) => {
                 let exits = [exits.get(&route.arrives.port)?, exits.get(&route.leaves.port)?];
                 Some(Entry::Kernel(layout::Entry::new(route, record.terms().scales[side as usize], exits)))

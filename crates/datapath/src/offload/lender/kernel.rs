@@ -1,6 +1,6 @@
 //! What only loans to the kernel need: exits, gates, and adoption after a restart.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use weir_engine::tier::{ConnectionId, Route, Sighting};
@@ -19,13 +19,16 @@ const MAX_STRAYS: u8 = 3;
 pub struct Kernel {
     pub table: Arc<Table>,
     pub exits: BTreeMap<u32, Exit>,
+    /// The ports to which nothing may be sent for now.
+    pub held: BTreeSet<u32>,
     gates: Gates,
 }
 
 impl Lender {
     pub fn new(table: &Arc<Table>, config: Config, engine: &mut Worker) -> Self {
         engine.set_tier(Box::new(KernelTier(Arc::clone(table))));
-        let kernel = Kernel { table: Arc::clone(table), exits: BTreeMap::new(), gates: Gates::default() };
+        let (exits, held, gates) = Default::default();
+        let kernel = Kernel { table: Arc::clone(table), exits, held, gates };
         Self::with(Borrower::Kernel(kernel), vec![Pool::new(config)], engine)
     }
 
@@ -39,6 +42,19 @@ impl Lender {
             exits.remove(&port);
             exits.extend(exit.map(|exit| (port, exit)));
         }
+    }
+
+    /// No route to a held port is made. Those that [exist](Lender::sends_to) must be reviewed.
+    pub fn set_held(&mut self, port: u32, is_held: bool) {
+        if let Borrower::Kernel(Kernel { held, .. }) = &mut self.borrower {
+            _ = if is_held { held.insert(port) } else { held.remove(&port) };
+        }
+    }
+
+    /// A loan that is yet to be reviewed after a restart may send anywhere.
+    pub fn sends_to(&self, port: u32) -> bool {
+        let mut routes = self.loans.values().filter(|loan| loan.recall.is_none()).map(|loan| &loan.routes);
+        routes.any(|both| both.iter().all(Option::is_none) || both.iter().flatten().any(|one| one.leaves.port == port))
     }
 
     /// Takes over a connection that an earlier daemon left in the kernel, and that the engine holds again. It must be

@@ -14,6 +14,7 @@ use crate::connections::tcp::{after, later};
 use crate::docket::Case;
 use crate::neighbours::Hop;
 use crate::owner::Listing;
+use crate::uplinks::Doorstep;
 use crate::{Judgement, Side};
 
 #[derive(Default)]
@@ -37,6 +38,7 @@ pub struct Extras {
     dossier: Option<Box<Dossier>>,
     case: Option<Box<Case>>,
     ct_label: Option<Box<u128>>,
+    doorsteps: Option<Box<[Option<Doorstep>; 2]>>,
 }
 
 impl Connection {
@@ -220,6 +222,19 @@ impl Connection {
         if std::mem::replace(known, hop).mac != hop.mac {
             self.set_shortcut(side.other(), 0);
         }
+    }
+
+    /// They were for other addresses.
+    pub(super) fn forget_hops(&mut self) {
+        self.extras.iter_mut().for_each(|extras| extras.hops = None);
+    }
+
+    pub(crate) fn doorstep(&self, side: Side) -> Option<&Doorstep> {
+        self.extras.as_ref()?.doorsteps.as_ref()?[side as usize].as_ref()
+    }
+
+    pub(crate) fn set_doorstep(&mut self, side: Side, doorstep: Doorstep) {
+        self.extras.get_or_insert_default().doorsteps.get_or_insert_default()[side as usize] = Some(doorstep);
     }
 
     pub(in crate::connections) fn add_listing(&mut self, listing: Listing) {

@@ -4,6 +4,8 @@ mod extras;
 mod hidden;
 mod timeouts;
 
+use std::net::IpAddr;
+
 use weir_wire::numbers::ip;
 use weir_wire::{Address, Tuple};
 
@@ -276,6 +278,12 @@ impl Connection {
         self.has(REWRITTEN).then(|| self.tuple(side.other()).reversed())
     }
 
+    /// The address that a side's packets leave for.
+    #[inline]
+    pub(crate) fn destination(&self, side: Side) -> IpAddr {
+        self.tuple(side.other()).src_ip()
+    }
+
     #[inline(always)]
     pub(crate) fn side_of(&self, tuple: &Tuple, zone: u16) -> Option<Side> {
         let first = &self.first;
@@ -324,6 +332,7 @@ impl Connection {
     pub(super) fn set_tuple(&mut self, side: Side, tuple: Tuple) {
         *if side == Side::First { &mut self.first } else { &mut self.second } = tuple;
         self.flags = self.flags & !REWRITTEN | if self.second == self.first.reversed() { 0 } else { REWRITTEN };
+        self.forget_hops();
         self.forget_shortcuts();
     }
 

@@ -9,6 +9,7 @@ use weir_wire::{Field, Slice};
 use super::values::{Bytes, Masked, Plain, Port, Range, name_in_action};
 use super::{List, call, compound};
 use crate::text::encode_name;
+use crate::text::links::Candidates;
 use crate::text::needs::Known;
 
 /// What ends a rule is written as the instruction that it may have been.
@@ -84,10 +85,16 @@ pub fn one(out: &mut String, action: &Action, known: &Known) -> fmt::Result {
         }),
         Action::Ct(ct) => call(out, "ct", |list| compound::ct(list, ct, known)),
         Action::CtClear => out.write_str("ct_clear"),
+        Action::CtEnd => out.write_str("ct_end"),
+        Action::ChooseLink(choice) => call(out, "choose_link", |list| {
+            list.item(Candidates(choice))?;
+            list.optional("among", choice.among.as_ref().map(range))
+        }),
 
         Action::Normal(normal) => call(out, "normal", |list| {
             list.optional("table", Some(normal.table))?;
-            list.unless_zero("domain", normal.domain)
+            list.unless_zero("domain", normal.domain)?;
+            list.optional("router", normal.router.map(station))
         }),
         Action::Clock(zone) => call(out, "clock", |list| list.optional("zone", zone.name())),
         Action::Reject => out.write_str("reject"),
@@ -133,18 +140,20 @@ fn set(out: &mut String, field: Field, value: u128, mask: u128, known: &Known) -
     }
 }
 
+fn station(mac: [u8; 6]) -> Plain {
+    let bits = mac.iter().fold(0, |bits, &octet| bits << 8 | u128::from(octet));
+    Plain(name_in_action(Field::EthSrc, &Known::default()).1, bits)
+}
+
 fn discovery(out: &mut String, discovery: Discovery) -> fmt::Result {
-    let station = |mac: [u8; 6]| {
-        let bits = mac.iter().fold(0, |bits, &octet| bits << 8 | u128::from(octet));
-        Some(Plain(name_in_action(Field::EthSrc, &Known::default()).1, bits))
-    };
     match discovery {
         Discovery::Learn { domain } => call(out, "learn_neighbour", |list| list.unless_zero("domain", domain)),
-        Discovery::Answer(mac) => call(out, "answer_neighbour", |list| list.optional("mac", station(mac))),
-        Discovery::NextHop { mac, table, domain } => call(out, "next_hop", |list| {
-            list.optional("mac", station(mac))?;
+        Discovery::Answer(mac) => call(out, "answer_neighbour", |list| list.optional("mac", Some(station(mac)))),
+        Discovery::NextHop { mac, table, domain, is_routed } => call(out, "next_hop", |list| {
+            list.optional("mac", Some(station(mac)))?;
             list.optional("table", Some(table))?;
-            list.unless_zero("domain", domain)
+            list.unless_zero("domain", domain)?;
+            list.flag("routed", is_routed)
         }),
     }
 }

@@ -157,7 +157,7 @@ impl Sink for Books {
                     Ending::Timeout => EndReason::Idle,
                     Ending::Replaced => EndReason::EndOfFlow,
                     Ending::Evicted => EndReason::LackOfResources,
-                    Ending::Shutdown => EndReason::Forced,
+                    Ending::Forced | Ending::Shutdown => EndReason::Forced,
                 };
                 self.report(flow, reason);
                 self.accounts.remove(&flow.id);
