@@ -47,8 +47,10 @@ pub use crate::host::{Blocks, Door, HostInterface, HostPlan, host_port_name, is_
 pub use crate::huge_pages::HugePages;
 pub use crate::kernel::address::{Address, addresses};
 use crate::kernel::doorbell::Doorbell;
+pub use crate::kernel::enclave::{Enclave, Veth};
 pub use crate::kernel::fence::Fence;
 use crate::kernel::link::LinkMonitor;
+pub use crate::kernel::multipath;
 use crate::kernel::poll::Poller;
 pub use crate::kernel::survey::{BridgeVlans, Found, Lookout, survey};
 pub use crate::kernel::vxlan::TunnelDevice;

@@ -9,6 +9,7 @@ mod bfd;
 mod chance;
 mod monitor;
 mod patience;
+pub mod proxy;
 mod ration;
 mod report;
 mod watch;

@@ -10,8 +10,9 @@ use std::io;
 use libc::{NF_ACCEPT, NF_DROP, NFT_PAYLOAD_NETWORK_HEADER as IP, NFT_PAYLOAD_TRANSPORT_HEADER as UDP};
 
 use super::During;
+use super::netlink::octets;
 use super::nftables::{Table, commit, count, equals, load, load_bytes, verdict};
-use super::vxlan::{TunnelDevice, octets};
+use super::vxlan::TunnelDevice;
 
 const CHAIN: &str = "tunnels";
 /// That of `raw`.

@@ -3,12 +3,14 @@
 pub mod address;
 pub mod doorbell;
 pub mod doorman;
+pub mod enclave;
 pub mod fence;
 pub mod filter;
 pub mod guard;
 pub mod isolation;
 pub mod link;
 pub mod mapping;
+pub mod multipath;
 mod netlink;
 mod nftables;
 pub mod poll;

@@ -1,6 +1,7 @@
 //! Just enough of netlink: one request, and its replies.
 
 use std::io;
+use std::net::IpAddr;
 
 use super::socket::Socket;
 
@@ -107,6 +108,13 @@ pub fn attribute(kind: u16, value: &[u8]) -> Vec<u8> {
 
 pub fn text(kind: u16, text: &str) -> Vec<u8> {
     attribute(kind, &[text.as_bytes(), &[0]].concat())
+}
+
+pub fn octets(address: IpAddr) -> Vec<u8> {
+    match address {
+        IpAddr::V4(address) => address.octets().into(),
+        IpAddr::V6(address) => address.octets().into(),
+    }
 }
 
 /// The value of the first attribute of this kind.

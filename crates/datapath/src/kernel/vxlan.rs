@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use weir_wire::build::Mac;
 
 use super::link::{FIXED, Link};
-use super::netlink::{self, Request, attribute};
+use super::netlink::{self, Request, attribute, octets};
 
 /// From `linux/if_link.h`.
 const KEY: u16 = 1;
@@ -85,12 +85,5 @@ impl TunnelDevice {
             .with(libc::IFLA_MTU, &self.mtu.to_ne_bytes())
             .with(libc::IFLA_GROUP, &group.to_ne_bytes());
         request.with(libc::IFLA_LINKINFO, &info.concat()).send().map(drop)
-    }
-}
-
-pub(super) fn octets(address: IpAddr) -> Vec<u8> {
-    match address {
-        IpAddr::V4(address) => address.octets().into(),
-        IpAddr::V6(address) => address.octets().into(),
     }
 }
