@@ -75,6 +75,7 @@ fn actions() -> impl Strategy<Value = Action> {
         Action::PopQueue,
         Action::SetChain(weir_wire::Detour::new(1, false)),
         Action::Reject,
+        Action::Route(Routing { mtu: Some(68), ..Routing::default() }),
         clock(),
         Action::PushMpls(ether::MPLS),
         Action::PopMpls(ether::IPV4),

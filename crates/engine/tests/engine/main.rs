@@ -26,6 +26,7 @@ mod pickup;
 mod queues;
 mod reject;
 mod rig;
+mod routing;
 mod shortcuts;
 mod switching;
 mod tcp;

@@ -57,6 +57,7 @@ fn actions() -> impl Strategy<Value = Vec<Action>> {
         Action::PopVlan,
         Action::DecTtl,
         Action::DecTtl,
+        Action::Route(Routing::default()),
         Action::CtClear,
         Action::SetQueue(1),
         Action::PopQueue,

@@ -73,6 +73,8 @@ const ACTIONS: &str = "1 in_port normal flood local controller controller(reason
     learn(eth_type=0x86dd,nw_proto=58,icmpv6_type=135,nd_target=::1,load:dl_src->nd_sll,load:1->out_port)
     normal(table=1,domain=2) clock clock(zone=UTC) reject verdict(deny,rule=a%20%2Cb,reason=rule) sec_quarantine()
     learn_neighbour learn_neighbour(domain=1) answer_neighbour(mac=2:0:0:0:0:1) next_hop(mac=2:0:0:0:0:1,table=1,domain=2)
+    route route(from=10.0.0.1+fd00::1,mtu=1400,mss_mtu=1300) route(from=fd00::1) tcp_option(30->reg1[3]) answer_echo
+    answer_neighbour(mac=2:0:0:0:0:1,router)
     set_chain(1) set_chain(32767,reverse) output:4294963200
     sec_dos(mbps=1000,id=10+20) sec_vscan(ports=9,time=5,by=src,policy=quarantine,for=60) sec_dpi(patterns=web)";
 
