@@ -172,7 +172,7 @@ pub enum Discovery {
     /// Notes the MAC address that the sender of such a message has.
     Learn { domain: u16 },
     /// Tells the sender of a request that this MAC address has the address that it wants.
-    Answer(Mac),
+    Answer { mac: Mac, is_router: bool },
     /// Addresses the frame to the host to which NAT has sent the packet. Probes for it are from `mac`, and begin in `table`.
     /// If `is_routed`, it does so for any packet, by its destination alone.
     NextHop { mac: Mac, table: u8, domain: u16, is_routed: bool },

@@ -142,7 +142,7 @@ impl Effects {
                 }
                 Op::Output(_) | Op::Inspect(_) | Op::Edit(Action::SetChain(_)) => return None,
                 Op::Edit(Action::Set { field: Field::IcmpType | Field::IcmpCode | Field::InPort, .. }) => return None,
-                Op::Edit(Action::Discovery(Discovery::Learn { .. } | Discovery::Answer(_))) => return None,
+                Op::Edit(Action::Discovery(Discovery::Learn { .. } | Discovery::Answer { .. })) => return None,
                 Op::Edit(Action::SetQueue(queue)) if effects.output.is_none() => effects.queue = Some(queue),
                 Op::Edit(Action::PopQueue) if effects.output.is_none() => effects.queue = None,
                 Op::Edit(Action::SetQueue(_) | Action::PopQueue) => {}

@@ -12,6 +12,7 @@ const SOLICITATION: u8 = 135;
 const ADVERTISEMENT: u8 = 136;
 /// Any other shows that a router has passed the message on.
 const HOP_LIMIT: u8 = 255;
+const ROUTER: u32 = 1 << 31;
 const SOLICITED: u32 = 1 << 30;
 const OVERRIDE: u32 = 1 << 29;
 const SOURCE_OPTION: [u8; 2] = [1, 1];
@@ -48,6 +49,11 @@ impl Message {
 
     /// The frame that tells the sender that `mac` has the address that it wants.
     pub fn answer(&self, mac: Mac) -> Option<Vec<u8>> {
+        self.answer_as(mac, false)
+    }
+
+    /// An IPv6 host drops its routes through a neighbour that no longer says that it is a router.
+    pub fn answer_as(&self, mac: Mac, is_router: bool) -> Option<Vec<u8>> {
         match (self.wanted?, self.address) {
             (IpAddr::V4(wanted), IpAddr::V4(asker)) => Some(build::arp(REPLY, (mac, wanted), (self.mac, asker))),
             (IpAddr::V6(wanted), IpAddr::V6(asker)) => {
@@ -55,6 +61,7 @@ impl Message {
                     true => (ALL_NODES, group_mac(ALL_NODES), OVERRIDE),
                     false => (asker, self.mac, SOLICITED | OVERRIDE),
                 };
+                let flags = if is_router { flags | ROUTER } else { flags };
                 let draft = Draft::icmp(wanted.into(), to.into(), ADVERTISEMENT, 0, flags).macs(mac, station);
                 Some(about(draft, wanted, TARGET_OPTION, mac))
             }

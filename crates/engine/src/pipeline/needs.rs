@@ -38,7 +38,7 @@ impl Needs {
             Action::ChooseLink(_) => (self.uplinks, self.answers) = (true, true),
             Action::Ct(_) => self.connections = true,
             Action::Verdict(_) => self.verdicts = true,
-            Action::Reject | Action::Discovery(Discovery::Answer(_)) => self.answers = true,
+            Action::Reject | Action::Discovery(Discovery::Answer { .. }) => self.answers = true,
             Action::Route(_) | Action::AnswerEcho => self.answers = true,
             Action::Security(action) => {
                 self.answers = true;

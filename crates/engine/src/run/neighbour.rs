@@ -32,7 +32,7 @@ impl<R: Recorder> Run<'_, '_, R> {
             }
             _ if R::MODE == Mode::Probe || R::IN_HINDSIGHT => {}
             Discovery::Learn { domain } => self.learn_neighbour(domain),
-            Discovery::Answer(mac) => self.answer_neighbour(mac),
+            Discovery::Answer { mac, is_router } => self.answer_neighbour(mac, is_router),
             Discovery::NextHop { mac, table, domain, is_routed: false } => return self.next_hop(mac, table, domain),
             Discovery::NextHop { mac, table, domain, is_routed: true } => return self.routed_hop(mac, table, domain),
         }
@@ -56,8 +56,8 @@ impl<R: Recorder> Run<'_, '_, R> {
         }
     }
 
-    fn answer_neighbour(&mut self, mac: Mac) {
-        let Some(answer) = self.message().and_then(|message| message.answer(mac)) else { return };
+    fn answer_neighbour(&mut self, mac: Mac, is_router: bool) {
+        let Some(answer) = self.message().and_then(|message| message.answer_as(mac, is_router)) else { return };
         let answer = tagged(answer, &self.arrival_tags());
         self.reply(&answer);
     }

@@ -34,7 +34,7 @@ fn switch_with(nat: Nat, workers: usize) -> Rig {
         rule(1, 0, all(), [Action::Resubmit(2)]),
         rule(2, 0, all(), [next_hop, normal.clone()]),
         rule(3, 1, all().with(Field::CtTpDst, DENIED.into()), []),
-        rule(4, 1, from_port(1), [discover(Discovery::Answer(VIRTUAL))]),
+        rule(4, 1, from_port(1), [discover(Discovery::Answer { mac: VIRTUAL, is_router: false })]),
         rule(5, 0, all(), [normal]),
     ];
     let hear = [learn, Action::Resubmit(4), Action::Resubmit(5)];

@@ -308,3 +308,15 @@ fn a_ping_is_answered_as_it_came_and_nothing_else_is() {
     }
     assert_eq!(rig.stats().forwarded, 6);
 }
+
+#[test]
+fn only_a_router_says_that_it_is_one() {
+    let question = weir_wire::discovery::probe([2; 6], BOTH[1].host(ROUTER));
+    let flags = ["", ",router"].map(|flag| {
+        let mut rig = Rig::of(&format!("actions=answer_neighbour(mac=2:0:0:0:0:1{flag})"));
+        let answer = rig.pass_frame(1, &question).unwrap();
+        assert!(read(&answer, |packet| packet.checksums_ok()));
+        answer[14 + 40 + 4]
+    });
+    assert_eq!(flags, [0x60, 0xe0]);
+}

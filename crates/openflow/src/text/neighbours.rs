@@ -12,16 +12,17 @@ use super::value;
 pub fn parse<'a>(name: &str, action: Item<'a>) -> Parsed<'a, Discovery> {
     let arguments: &[&str] = match name {
         "next_hop" => &["mac", "table", "domain", "routed"],
-        "answer_neighbour" => &["mac"],
+        "answer_neighbour" => &["mac", "router"],
         _ => &["domain"],
     };
-    let (mut mac, mut table, mut domain, mut routed) = (None, None, None, None);
+    let (mut mac, mut table, mut domain, mut routed, mut router) = (None, None, None, None, None);
     for item in Items::of(action.value) {
         match item? {
             item if !arguments.contains(&item.key) => {
                 return Err(Fault::unknown(item.key, "argument", arguments.iter().copied()));
             }
             item if item.key == "routed" => once(&mut routed, item.bare()?, item)?,
+            item if item.key == "router" => once(&mut router, item.bare()?, item)?,
             item if item.key == "mac" => once(&mut mac, station(item.value)?, item)?,
             item if item.key == "domain" => once(&mut domain, value::number(item.value, 16)? as u16, item)?,
             item => once(&mut table, value::table(item.value)?, item)?,
@@ -36,7 +37,7 @@ pub fn parse<'a>(name: &str, action: Item<'a>) -> Parsed<'a, Discovery> {
             domain,
             is_routed: routed.is_some(),
         }),
-        "answer_neighbour" => mac.map(Discovery::Answer),
+        "answer_neighbour" => Ok(Discovery::Answer { mac: mac?, is_router: router.is_some() }),
         _ => Ok(Discovery::Learn { domain }),
     }
 }

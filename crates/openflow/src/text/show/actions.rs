@@ -148,7 +148,10 @@ fn station(mac: [u8; 6]) -> Plain {
 fn discovery(out: &mut String, discovery: Discovery) -> fmt::Result {
     match discovery {
         Discovery::Learn { domain } => call(out, "learn_neighbour", |list| list.unless_zero("domain", domain)),
-        Discovery::Answer(mac) => call(out, "answer_neighbour", |list| list.optional("mac", Some(station(mac)))),
+        Discovery::Answer { mac, is_router } => call(out, "answer_neighbour", |list| {
+            list.optional("mac", Some(station(mac)))?;
+            list.flag("router", is_router)
+        }),
         Discovery::NextHop { mac, table, domain, is_routed } => call(out, "next_hop", |list| {
             list.optional("mac", Some(station(mac)))?;
             list.optional("table", Some(table))?;
