@@ -17,6 +17,7 @@ const TARGETS: &[&[FuzzTarget]] = &[
     weir_chain::fuzz::TARGETS,
     weir_controller::fuzz::TARGETS,
     weir_controller::control::fuzz::TARGETS,
+    weir_wan::fuzz::TARGETS,
 ];
 
 static CHOSEN: LazyLock<fn(&[u8])> = LazyLock::new(|| {

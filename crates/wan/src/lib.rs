@@ -7,6 +7,7 @@
 mod advertiser;
 mod bfd;
 mod chance;
+pub mod fuzz;
 mod monitor;
 mod patience;
 pub mod proxy;

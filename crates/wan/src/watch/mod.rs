@@ -7,6 +7,7 @@ pub mod frames;
 mod link;
 mod neighbour;
 mod pings;
+pub mod sim;
 mod standing;
 #[cfg(test)]
 mod tests;

@@ -1,5 +1,8 @@
 //! Router advertisements for a gateway's IPv6 subnets (RFC 4861, section 6.2): what they say, and when. No I/O.
 
+#[cfg(test)]
+mod tests;
+
 use std::net::{IpAddr, Ipv6Addr};
 use std::time::{Duration, Instant};
 
@@ -144,7 +147,7 @@ fn takes(link: &Uplink, net: IpNet) -> bool {
 }
 
 /// By section 6.1.1.
-fn is_solicitation(bytes: &[u8]) -> bool {
+pub(crate) fn is_solicitation(bytes: &[u8]) -> bool {
     let mut storage = Vec::new();
     let frame = Frame::copy_into(&mut storage, bytes, Meta { checksum: Checksum::Captured, ..Meta::default() });
     let headers = Headers::of(&frame);
