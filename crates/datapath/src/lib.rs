@@ -66,7 +66,7 @@ pub use crate::ports::{PortError, PortLink};
 use crate::report::Share;
 pub use crate::report::{Report, WorkerReport};
 use crate::restart::{Adopted, Inheritance};
-pub use crate::tunnels::{Tunnels, tunnel_name};
+pub use crate::tunnels::Tunnels;
 pub use crate::vigil::Vigil;
 use crate::worker::{Chains, Crew, Desk, Thread};
 pub use crate::worker::{EventSink, UpcallSink};

@@ -10,15 +10,11 @@ use crate::TunnelDevice;
 use crate::kernel::During;
 use crate::kernel::guard::Guard;
 use crate::kernel::isolation::Label;
-use crate::kernel::link::{Link, own_group, own_name};
+use crate::kernel::link::{Link, own_group};
 use crate::leftovers::name_hash;
 
+/// Of all the interfaces that a gateway makes.
 pub const PREFIX: &str = "wan-";
-
-/// The interface of a link that is a tunnel.
-pub fn tunnel_name(link: &str) -> String {
-    own_name(PREFIX, link)
-}
 
 /// One switch's, in this network namespace. They stay unless they are [removed](Tunnels::remove).
 pub struct Tunnels {
@@ -35,6 +31,9 @@ impl Tunnels {
 
     /// Makes these. Others go on as they are, unless they are in the way.
     pub fn prepare(&mut self, wanted: &[TunnelDevice]) -> io::Result<()> {
+        if wanted.is_empty() {
+            return Ok(());
+        }
         let others = TunnelDevice::all(self.group)?.into_iter().map(|(one, _)| one);
         let others = others.filter(|old| wanted.iter().all(|new| new.name != old.name && new.key != old.key));
         self.keep_only(&wanted.iter().cloned().chain(others).collect::<Vec<_>>()).map(drop)

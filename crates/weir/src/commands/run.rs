@@ -154,7 +154,7 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
         settings.dialect = Dialect::OpenFlow;
     }
     let mut loaded = match &source {
-        Some(source) => source.load(&loader, |policy| premises.first_site(&name, policy))?,
+        Some(source) => source.load(&loader, |policy| premises.first_site(policy))?,
         None if openflow.expects_controller() => loader.only(None)?,
         None => {
             daemon::note("no policy and no --flows: forwarding everything, as a learning switch");

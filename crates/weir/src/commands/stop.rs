@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use serde::Serialize;
-use weir_datapath::{Fence, Leftover};
+use weir_datapath::{Fence, Leftover, Tunnels};
 
 use crate::control::{Either, Instance, Status};
 use crate::state::StateDir;
@@ -37,11 +37,11 @@ struct Stopped {
     was_running: bool,
     interfaces: Vec<String>,
     #[serde(skip)]
-    had_fence: bool,
+    had_tables: bool,
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let mut stopped = Stopped { was_running: false, interfaces: Vec::new(), had_fence: false };
+    let mut stopped = Stopped { was_running: false, interfaces: Vec::new(), had_tables: false };
     if let Some(parent) = args.after {
         if io::stdin().read(&mut [0]).is_ok_and(|dismissals| dismissals > 0) {
             return Ok(ExitCode::SUCCESS);
@@ -57,7 +57,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         stopped = Stopped {
             was_running: true,
             interfaces: ports.into_iter().map(|port| port.link.interface).collect(),
-            had_fence: false,
+            had_tables: false,
         };
         // It may be gone before it has answered.
         let _ = args.instance.post::<()>("/v1/stop", ());
@@ -69,7 +69,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         let leftovers = Leftover::find(&name).context("cannot list the interfaces")?;
         ensure!(leftovers.is_empty() || weir_lab::is_root(), "detaching {name} needs root");
         stopped.interfaces.extend(leftovers.into_iter().map(|leftover| leftover.detach().name));
-        stopped.had_fence = Fence::of(&name).remove()?;
+        stopped.had_tables = Fence::of(&name).remove()? | Tunnels::of(&name).remove()?;
         weir_datapath::release_host(&name).context("cannot give the machine its interfaces back")
     })?;
     if let Some(directory) = args.state_dir.filter(|directory| directory.exists()) {
@@ -77,7 +77,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     }
     crate::output::report(args.json, &stopped, |out| {
         let interfaces = weir_openflow::printable(&stopped.interfaces.join(", "));
-        match (stopped.was_running || stopped.had_fence, interfaces.is_empty()) {
+        match (stopped.was_running || stopped.had_tables, interfaces.is_empty()) {
             (false, true) => writeln!(out, "{name} is not running, and has left nothing in this network namespace"),
             (true, true) => writeln!(out, "stopped {name}"),
             (_, false) => writeln!(out, "stopped {name}, and detached it from {interfaces}"),

@@ -14,6 +14,7 @@ mod seating;
 mod site;
 mod status;
 mod trial;
+mod wan;
 mod wiring;
 
 use std::collections::BTreeMap;
@@ -32,6 +33,7 @@ use self::hosts::Clients;
 pub use self::hosts::SavedHosts;
 use self::notices::Notices;
 use self::trial::Trials;
+use self::wan::Gateway;
 use crate::balancer::Balancer;
 use crate::control::{Link, Outage, Reloads};
 use crate::events::{Hub, Log};
@@ -85,6 +87,7 @@ pub struct Daemon {
     pub datapath: Arc<Datapath>,
     pub openflow: OpenFlow,
     balancer: Arc<Balancer>,
+    gateway: Arc<Gateway>,
     pub events: Hub,
     pub pinning: cpus::Pinning,
     notices: Notices,
@@ -150,9 +153,13 @@ impl Daemon {
             note(Link::from(link));
         };
         let datapath = Arc::new(Datapath::start(switch, pipeline, options, sink, on_link).context("cannot start")?);
+        let gateway = Arc::new(Gateway::new(&name, &datapath, &events));
         datapath.set_upcalls(|| {
-            let mailbox = Arc::clone(&mailbox);
-            Box::new(move |upcalls| mailbox.offer_upcalls(upcalls))
+            let (mailbox, gateway) = (Arc::clone(&mailbox), Arc::clone(&gateway));
+            Box::new(move |upcalls| {
+                gateway.take_solicitations(upcalls);
+                mailbox.offer_upcalls(upcalls)
+            })
         });
         let notices = Notices::start(&datapath).context("cannot start a thread")?;
         let openflow = OpenFlow::start(openflow, (mailbox, poll), &datapath, &balancer)?;
@@ -188,6 +195,7 @@ impl Daemon {
             datapath,
             openflow,
             balancer,
+            gateway,
             events,
             pinning: Default::default(),
             notices,
@@ -220,17 +228,19 @@ impl Daemon {
     pub fn stop(&self) -> Result<()> {
         self.openflow.close();
         self.balancer.stop();
+        self.gateway.close();
         self.datapath.stop(|mut events| self.events.send(&mut events));
-        let unfenced = lock(&self.premises).fence.remove();
+        let cleared = lock(&self.premises).clear();
         self.events.history.end();
         self.state.iter().for_each(StateDir::unlock);
-        self.events.close().and(unfenced.map(drop).map_err(Into::into))
+        self.events.close().and(cleared)
     }
 
     /// Leaves the ports attached, and the connections to the next daemon.
     pub fn leave(&self) -> Result<()> {
         self.openflow.close();
         self.balancer.stop();
+        self.gateway.close();
         let ports = self.datapath.links().into_iter().map(|link| (link.number, link.interface.name)).collect();
         self.datapath.leave();
         self.events.exporter().inspect(|exporter| exporter.hand_on(&self.datapath));

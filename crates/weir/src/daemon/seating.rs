@@ -3,9 +3,9 @@
 use std::collections::{BTreeSet, HashMap};
 
 use anyhow::{Context, Result, ensure};
-use weir_datapath::{BridgeVlans, Found, HostPlan, Interface, PortKind, is_relay};
+use weir_datapath::{BridgeVlans, Found, HostPlan, Interface, PortKind, TunnelDevice, is_relay};
 use weir_openflow::printable;
-use weir_policy::{Attachment, Link, Policy, PortId, Ranges, Segment, Site};
+use weir_policy::{Attachment, Link, Policy, PortId, Ranges, Segment, Site, Uplink};
 use wildmatch::WildMatch;
 
 use super::wiring::Wiring;
@@ -36,6 +36,8 @@ pub struct Seating {
     pub host: HostPlan,
     /// The ports of chains, which have no seats.
     pub wiring: Wiring,
+    /// Those of the links whose `local` address is there.
+    pub tunnels: Vec<TunnelDevice>,
     /// What it was planned from.
     pub found: Vec<Found>,
     /// What keeps a start or a reload from going on. At other times the interface is left out.
@@ -51,11 +53,14 @@ struct Entries<'a> {
     names: HashMap<String, (PortId, PortKind)>,
     patterns: Vec<(WildMatch, (PortId, PortKind))>,
     bridges: Vec<(&'a str, PortId)>,
+    /// The interfaces of the gateway's links, which no pattern or bridge takes.
+    links: Vec<String>,
 }
 
 impl Seating {
     /// A seat of `earlier` keeps its number, and no other gets that, since the tables in force may still know it.
     pub fn plan(
+        switch: &str,
         policy: &Policy,
         found: Vec<Found>,
         given: &[Assignment],
@@ -75,6 +80,7 @@ impl Seating {
         seating.check(policy, &entries, &by_name, earlier);
         seating.place(policy, &by_name);
         seating.join_host(policy, &found, earlier);
+        seating.join_wan(switch, policy, &found, earlier)?;
         seating.number(policy, &entries, earlier);
         seating.wiring.find_trunks(&seating.seats);
         Ok(Self { found, ..seating })
@@ -116,7 +122,7 @@ impl Seating {
 
     fn receive(&mut self, one: &Found, entries: &Entries) {
         let Some((id, kind)) = entries.covering(&one.name, Some(one)) else { return };
-        let is_own = is_relay(&one.name, one.group) || self.wiring.has(&one.name);
+        let is_own = is_relay(&one.name, one.group) || self.wiring.has(&one.name) || entries.links.contains(&one.name);
         let is_inside_firewall = one
             .bridge
             .as_ref()
@@ -218,7 +224,8 @@ impl Seating {
 
 impl<'a> Entries<'a> {
     fn of(policy: &'a Policy) -> Result<Self> {
-        let mut entries = Self::default();
+        let links = policy.wan.iter().flat_map(|wan| &wan.links).map(Uplink::interface).collect();
+        let mut entries = Self { links, ..Self::default() };
         let has_guests = policy.ports.iter().any(|port| matches!(port.link, Link::Bridge(_)));
         for (id, port) in policy.numbered_ports() {
             let at = || policy.origin(port.place);
@@ -312,7 +319,7 @@ mod tests {
 
     fn plan(ports: &str, found: Vec<Found>, earlier: &[Seat]) -> Seating {
         let policy = weir_policy::parse("p.yaml", &format!("version: 1\nports: {ports}\n")).unwrap();
-        Seating::plan(&policy, found, &[], earlier, Wiring::default()).unwrap()
+        Seating::plan("test", &policy, found, &[], earlier, Wiring::default()).unwrap()
     }
 
     /// Each seat's number, interface, entry and segment.

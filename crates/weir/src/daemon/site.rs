@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use weir_datapath::{Fence, Interface, Leftover, LinkState, Lookout, PortError, Recalls, is_chain_port};
+use weir_datapath::{Fence, Interface, Leftover, LinkState, Lookout, PortError, Recalls, Tunnels, is_chain_port};
 use weir_policy::{Attachment, Policy, PortId, Site};
 
 use super::ports::warn_of_addresses;
@@ -31,6 +31,7 @@ pub enum Rigour {
 
 /// What a switch has on this machine.
 pub struct Premises {
+    switch: String,
     /// The ports of `--port` and `weir port add`.
     pub(super) given: Vec<Assignment>,
     /// What the tables in force were compiled for.
@@ -40,6 +41,7 @@ pub struct Premises {
     pub(super) fence: Fence,
     /// The bridges whose members already pass nothing without a port.
     fenced: Vec<String>,
+    tunnels: Tunnels,
     /// The remarks that still hold, and are not made again.
     said: BTreeSet<String>,
     outage: Outage,
@@ -48,14 +50,20 @@ pub struct Premises {
 impl Premises {
     pub fn new(switch: &str, given: Vec<Assignment>, outage: Outage) -> Self {
         let (seating, opened, fenced, said) = Default::default();
-        Self { given, seating, opened, fence: Fence::of(switch), fenced, said, outage }
+        let (fence, tunnels) = (Fence::of(switch), Tunnels::of(switch));
+        Self { switch: switch.into(), given, seating, opened, fence, fenced, tunnels, said, outage }
+    }
+
+    /// Removes what it has made beside its ports.
+    pub(super) fn clear(&mut self) -> Result<()> {
+        Ok(self.fence.remove().and(self.tunnels.remove()).map(drop)?)
     }
 
     /// Plans the start. What an earlier daemon has left keeps its numbers, which the kernel's connections go by.
-    pub fn first_site(&mut self, switch: &str, policy: &Policy) -> Result<Site> {
+    pub fn first_site(&mut self, policy: &Policy) -> Result<Site> {
         let (mut given, mut earlier) = (self.given.clone(), Vec::new());
         for Leftover { number, interface, is_late, .. } in
-            Leftover::find(switch).context("cannot list the interfaces")?
+            Leftover::find(&self.switch).context("cannot list the interfaces")?
         {
             if is_late && self.given.iter().all(|one| one.port.0 != number && one.interface.name != interface.name) {
                 given.push(Assignment { port: PortNumber(number), interface: interface.clone() });
@@ -72,6 +80,16 @@ impl Premises {
         Ok(self.seating.site())
     }
 
+    /// An error ends a change that is all or nothing. Any other goes on, and says it once.
+    fn bear(&mut self, outcome: Result<()>, rigour: Rigour) -> Result<()> {
+        match outcome {
+            Err(error) if rigour == Rigour::AllOrNothing => return Err(error),
+            Err(error) if self.said.insert(format!("{error:#}")) => note(format_args!("{error:#}")),
+            _ => {}
+        }
+        Ok(())
+    }
+
     pub(super) fn plan(&self, policy: &Policy, rigour: Rigour) -> Result<Seating> {
         self.plan_from(policy, &self.given, &self.seating.seats, rigour)
     }
@@ -79,9 +97,12 @@ impl Premises {
     fn plan_from(&self, policy: &Policy, given: &[Assignment], earlier: &[Seat], rigour: Rigour) -> Result<Seating> {
         let found = weir_datapath::survey().context("cannot list the interfaces")?;
         let wiring = Wiring::plan(policy, &found, given, &self.seating.wiring)?;
-        let seating = Seating::plan(policy, found, given, earlier, wiring)?;
+        let seating = Seating::plan(&self.switch, policy, found, given, earlier, wiring)?;
         if rigour == Rigour::AllOrNothing {
             ensure!(seating.faults.is_empty(), "{}", seating.faults.join("\n"));
+            if let Some(wan) = policy.wan.as_ref().filter(|_| self.outage == Outage::Open) {
+                bail!("{}: --on-failure open would join the hosts and the links", policy.origin(wan.place));
+            }
             ensure!(
                 self.outage != Outage::Open || seating.networks(policy) <= 1,
                 "--on-failure open joins all of a switch's ports, and {} has bridges or wires that must stay apart; \
@@ -120,6 +141,7 @@ impl Daemon {
                 // It fails only as the first try did.
                 let _ = self.furnish(premises, &file.policy, &earlier, Rigour::WhatCanBe);
                 let _ = self.datapath.settle_host();
+                let _ = premises.tunnels.keep_only(&earlier.tunnels);
             }
             return Err(error);
         }
@@ -144,7 +166,7 @@ impl Daemon {
     /// Opens the ports that the start was planned with, once the given ones are there.
     pub(super) fn open_site(&self) -> Result<()> {
         let premises = &mut *lock(&self.premises);
-        let Some(file) = self.policy() else { return Ok(premises.fence.remove().map(drop)?) };
+        let Some(file) = self.policy() else { return premises.clear() };
         let links = self.datapath.links().into_iter();
         premises.given =
             links.map(|link| Assignment { port: PortNumber(link.number), interface: link.interface }).collect();
@@ -203,29 +225,26 @@ impl Daemon {
             false => seating.wiring.has(name),
         });
         self.wire(premises, policy, &seating.wiring, rigour)?;
-        match self.datapath.set_host(&seating.host).context("cannot join the machine to the switch") {
-            Err(error) if rigour == Rigour::AllOrNothing => return Err(error),
-            Err(error) if premises.said.insert(format!("{error:#}")) => note(format_args!("{error:#}")),
-            _ => {}
-        }
+        premises.bear(self.datapath.set_host(&seating.host).context("cannot join the machine to the switch"), rigour)?;
+        let made = premises.tunnels.prepare(&seating.tunnels);
+        premises.bear(made.with_context(|| policy.file.to_string()), rigour)?;
+        premises.bear(self.gateway.prepare(policy), rigour)?;
         // Those first that are the likeliest to be refused.
         let (named, guests): (Vec<_>, Vec<_>) = seating.seats.iter().partition(|seat| seat.tenure == Tenure::Named);
         for Seat { interface, attachment, tenure } in named.into_iter().chain(guests) {
             let bridge = seating.find(&interface.name).and_then(|one| one.bridge.as_ref());
             let is_cut_off = bridge.is_some_and(|bridge| premises.fenced.contains(bridge));
             let is_new = !premises.opened.contains_key(&attachment.number);
+            // A link whose interface is missing is down, and may come later.
+            let need = if attachment.role.is_some() { Rigour::WhatCanBe } else { rigour };
             let outcome =
-                self.open_port(premises, attachment.number, (interface.clone(), *tenure), rigour).map_err(|error| {
+                self.open_port(premises, attachment.number, (interface.clone(), *tenure), need).map_err(|error| {
                     let entry = policy.port(attachment.port).map(|port| (policy.origin(port.place), &port.name));
                     let (place, name) =
                         entry.map(|(place, name)| (format!("{place}: "), name.to_string())).unwrap_or_default();
                     error.context(format!("{place}cannot open {interface} for the port {name}"))
                 });
-            match outcome {
-                Err(error) if rigour == Rigour::AllOrNothing && !(is_new && is_cut_off) => return Err(error),
-                Err(error) if premises.said.insert(format!("{error:#}")) => note(format_args!("{error:#}")),
-                _ => {}
-            }
+            premises.bear(outcome, if is_new && is_cut_off { Rigour::WhatCanBe } else { rigour })?;
         }
         let is_held = |state: &LinkState| !matches!(state, LinkState::Missing | LinkState::Failed(_));
         let held = self.datapath.links().into_iter().filter(|link| is_held(&link.state));
@@ -234,18 +253,15 @@ impl Daemon {
         let fenced = premises.fence.enclose(&seating.bridges, &members, &seating.found);
         fenced.context("`bridge` needs nftables, without which a new guest would pass unfiltered")?;
         premises.fenced.clone_from(&seating.bridges);
-        Ok(())
+        premises.bear(self.gateway.direct_proxy(policy.wan.as_ref()), rigour)
     }
 
     /// An interface that is missing makes a dead instance, and may come later.
     fn wire(&self, premises: &mut Premises, policy: &Policy, wiring: &Wiring, rigour: Rigour) -> Result<()> {
         for ChainPort { number, interface, name, line, .. } in &wiring.ports {
             let outcome = self.open_port(premises, *number, (interface.clone(), Tenure::Named), Rigour::WhatCanBe);
-            match outcome.with_context(|| format!("{}:{line}: cannot open {interface} for {name}", policy.file)) {
-                Err(error) if rigour == Rigour::AllOrNothing => return Err(error),
-                Err(error) if premises.said.insert(format!("{error:#}")) => note(format_args!("{error:#}")),
-                _ => {}
-            }
+            let at = || format!("{}:{line}: cannot open {interface} for {name}", policy.file);
+            premises.bear(outcome.with_context(at), rigour)?;
         }
         Ok(())
     }
@@ -279,6 +295,7 @@ impl Daemon {
 
     /// Ends a change, once the tables are those for `seating`.
     fn settle(&self, premises: &mut Premises, policy: &Policy, seating: Seating) {
+        self.gateway.follow(policy, &seating);
         self.datapath.set_wires(&seating.wires(policy));
         for Seat { attachment, .. } in &seating.seats {
             // It fails only for a port that could not be opened.
@@ -287,7 +304,9 @@ impl Daemon {
                 .set_queues(attachment.number, policy.port(attachment.port).and_then(|port| port.queues.clone()));
         }
         self.close_ports(premises, |number, _| seating.numbers().all(|own| own != number));
-        let unsettled = self.datapath.settle_host().err().map(|error| error.to_string());
+        let may_have_others = self.is_open.get().is_none() || premises.seating.tunnels != seating.tunnels;
+        let untunnelled = may_have_others.then(|| premises.tunnels.keep_only(&seating.tunnels).err()).flatten();
+        let unsettled = self.datapath.settle_host().err().into_iter().chain(untunnelled).map(|error| error.to_string());
         let wide = "this kernel lacks CONFIG_NFT_BRIDGE_META, so new members of other bridges also wait for weir";
         let wide = premises.fence.is_wide().then(|| wide.to_owned());
         let remarks: Vec<_> =

@@ -1,0 +1,194 @@
+//! The threads that act on what the monitor finds. They share no lock with the rest of the daemon but the [`Scene`].
+
+use std::io;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, SyncSender, channel, sync_channel};
+use std::sync::{Arc, Mutex};
+use std::time::Instant;
+
+use weir_datapath::{Datapath, spawn};
+use weir_engine::{Action, PacketOut, Uplink, port};
+use weir_wan::{Advertiser, Health, Monitor, Notice, Usable};
+
+use super::Layout;
+use super::handover::{Handover, Step};
+use super::ties::{Doomed, ties_of};
+use crate::daemon::lock;
+use crate::events::Hub;
+
+/// Beyond these, more are lost.
+const MAX_SOLICITATIONS: usize = 64;
+const MAX_UNTOLD: usize = 4096;
+
+/// It is locked only for moments.
+#[derive(Default)]
+pub struct Scene {
+    /// That of the tables in force, once their ports are open.
+    pub layout: Option<Arc<Layout>>,
+    usable: Vec<u32>,
+    /// The ports of the links that have been found not to work, and are not back in use.
+    failed: Vec<u32>,
+}
+
+enum Input {
+    Notice(Notice),
+    /// It is dropped when all that came before has been acted on.
+    Barrier(#[expect(dead_code, reason = "it is only held")] Sender<()>),
+}
+
+pub struct Threads {
+    pub monitor: Monitor,
+    pub scene: Mutex<Scene>,
+    datapath: Arc<Datapath>,
+    inputs: Sender<Input>,
+    /// A solicitation, or None if only the scene has changed.
+    advertiser: SyncSender<Option<Vec<u8>>>,
+    sweeper: SyncSender<()>,
+    /// No connection may be ended, since the workers have yet to take over those in the kernel.
+    pub is_inheriting: AtomicBool,
+    /// The datapath is to stay as it is.
+    is_closed: AtomicBool,
+}
+
+impl Threads {
+    /// All but the monitor's last as long as the process.
+    pub fn start(datapath: Arc<Datapath>, events: Hub) -> io::Result<Arc<Self>> {
+        let ((inputs, waiting), (advertiser, cues)) = (channel(), sync_channel(MAX_SOLICITATIONS));
+        let ((sweeper, calls), (teller, untold)) = (sync_channel(1), sync_channel(MAX_UNTOLD));
+        let told = inputs.clone();
+        let monitor = Monitor::start(move |notice| drop(told.send(Input::Notice(notice))))?;
+        let (scene, is_inheriting, is_closed) = Default::default();
+        let threads = Arc::new(Self { monitor, scene, datapath, inputs, advertiser, sweeper, is_inheriting, is_closed });
+        let [steering, advertising, sweeping] = [&threads; 3].map(Arc::clone);
+        spawn("weir-wan-steer".into(), move || steering.steer(&waiting, &teller))?;
+        spawn("weir-wan-advert".into(), move || advertising.advertise(&cues))?;
+        spawn("weir-wan-sweep".into(), move || calls.iter().for_each(|()| sweeping.sweep(None)))?;
+        spawn("weir-wan-tell".into(), move || {
+            for notice in untold {
+                if let Notice::Health { name, port, from, to } = notice {
+                    events.link_changed(&name, port, from, to);
+                }
+            }
+        })?;
+        Ok(threads)
+    }
+
+    /// Returns once the datapath follows all that the monitor has said.
+    pub fn catch_up(&self) {
+        let (barrier, passed) = channel();
+        let _ = self.inputs.send(Input::Barrier(barrier));
+        let _ = passed.recv();
+    }
+
+    pub fn set_layout(&self, layout: Option<Arc<Layout>>) {
+        lock(&self.scene).layout = layout;
+        self.cue(None);
+    }
+
+    /// It never waits. The advertiser looks at the scene after each cue, so it can do without one that finds no room.
+    pub fn cue(&self, solicitation: Option<Vec<u8>>) {
+        let _ = self.advertiser.try_send(solicitation);
+    }
+
+    /// Ends the connections of the links that have failed, and those with any tie but the `known`.
+    pub fn sweep(&self, known: Option<Vec<u32>>) {
+        let scene = lock(&self.scene);
+        let links = scene.layout.iter().flat_map(|layout| &layout.watches);
+        let failed = ties_of(links.filter(|one| scene.failed.contains(&one.port)).map(|one| &one.link));
+        drop(scene);
+        let may_sweep = !self.is_inheriting.load(SeqCst) && !self.is_closed.load(SeqCst);
+        if may_sweep && (known.is_some() || !failed.is_empty()) {
+            let doomed = Doomed { failed, known };
+            self.datapath.end_connections(move |label| doomed.includes(label));
+        }
+    }
+
+    /// Leaves the links in use, for the kernel's connections to go on over a restart.
+    pub fn close(&self) {
+        self.is_closed.store(true, SeqCst);
+        self.monitor.close();
+        self.catch_up();
+    }
+
+    /// Failover waits for this thread, so whatever can be slow is left to the others.
+    fn steer(&self, inputs: &Receiver<Input>, teller: &SyncSender<Notice>) {
+        let mut handover = Handover::default();
+        while let Some(first) = next_by(inputs, handover.deadline()) {
+            let batch: Vec<_> = first.into_iter().chain(inputs.try_iter()).collect();
+            let latest = batch.iter().rev().find_map(|input| match input {
+                Input::Notice(Notice::Usable(links)) => Some(links),
+                _ => None,
+            });
+            if let Some(links) = latest {
+                let uplinks = links.iter().map(|&Usable { port, next_hops }| Uplink { port, next_hops });
+                self.take(handover.change(uplinks.collect(), Instant::now()));
+                lock(&self.scene).usable = links.iter().map(|link| link.port).collect();
+                self.cue(None);
+            }
+            for input in batch {
+                match input {
+                    Input::Notice(Notice::Marked(token)) => self.take(handover.marked(token)),
+                    Input::Notice(notice @ Notice::Health { port, to, .. }) => {
+                        self.note_health(port, to);
+                        let _ = teller.try_send(notice);
+                    }
+                    Input::Notice(Notice::Usable(_)) | Input::Barrier(_) => {}
+                }
+            }
+            self.take(handover.expire(Instant::now()));
+        }
+    }
+
+    fn take(&self, steps: Vec<Step>) {
+        for step in steps {
+            match step {
+                Step::Release(port) => self.datapath.release(port),
+                _ if self.is_closed.load(SeqCst) => {}
+                Step::Hold(port) => self.datapath.hold(port),
+                Step::Use(links) => self.datapath.set_uplinks(links),
+                Step::Mark(token, ports) => self.monitor.mark(token, &ports),
+            }
+        }
+    }
+
+    /// The link is out of use by now, so a client that is reset finds another.
+    fn note_health(&self, port: u32, health: Health) {
+        let failed = &mut lock(&self.scene).failed;
+        let was_failed = failed.extract_if(.., |other| *other == port).count() > 0;
+        if matches!(health, Health::Down(_) | Health::Damped) {
+            failed.push(port);
+            if !was_failed {
+                // If there is no room, a sweep is about to begin.
+                let _ = self.sweeper.try_send(());
+            }
+        }
+    }
+
+    fn advertise(&self, cues: &Receiver<Option<Vec<u8>>>) {
+        let (mut advertiser, mut known) = (Advertiser::new(Instant::now()), None);
+        while let Some(cue) = next_by(cues, known.as_ref().and_then(|_| advertiser.deadline())) {
+            let (scene, now) = (lock(&self.scene), Instant::now());
+            let layout = scene.layout.clone().filter(|_| !self.is_closed.load(SeqCst));
+            let state = layout.map(|layout| (layout.positions_of(&scene.usable), layout));
+            drop(scene);
+            if let Some((usable, layout)) = state.as_ref().filter(|_| state != known) {
+                advertiser.update(&layout.wan, usable, now);
+            }
+            known = state;
+            cue.flatten().inspect(|frame| advertiser.solicited(frame, now));
+            while let Some(frame) = known.as_ref().and_then(|_| advertiser.poll(now)) {
+                self.datapath.send(PacketOut { in_port: port::CONTROLLER, actions: vec![Action::Resubmit(0)], frame });
+            }
+        }
+    }
+}
+
+/// The next message, or nothing once the deadline has passed. None if no more can come.
+fn next_by<T>(receiver: &Receiver<T>, deadline: Option<Instant>) -> Option<Option<T>> {
+    let Some(deadline) = deadline else { return receiver.recv().ok().map(Some) };
+    match receiver.recv_timeout(deadline.saturating_duration_since(Instant::now())) {
+        Err(RecvTimeoutError::Disconnected) => None,
+        outcome => Some(outcome.ok()),
+    }
+}
