@@ -8,6 +8,7 @@ mod tier;
 
 mod dead_link;
 mod exits;
+mod gateway;
 mod hook;
 mod hosts;
 mod machine;

@@ -53,6 +53,12 @@ impl Policy {
         self
     }
 
+    /// The later links then go by numbers that are one less.
+    pub fn without_link(mut self, number: u8) -> Self {
+        self.links.remove(usize::from(number) - 1);
+        self
+    }
+
     /// A key at the top of the file, such as `ports` or `inspect`.
     pub fn section(mut self, key: &str, value: &str) -> Self {
         set(&mut self.sections, key, value);
