@@ -72,7 +72,10 @@ fn with_no_link_traffic_is_refused_and_later_resumes() -> Result<()> {
     rig.weir.process.wait_for_output("link link2 is down")?;
     for version in Version::BOTH {
         let error = rig.connect(Transport::Tcp, version).err().context("a connection was made")?;
-        assert_eq!(error.downcast_ref::<std::io::Error>().map(|error| error.kind()), Some(ErrorKind::ConnectionRefused));
+        assert_eq!(
+            error.downcast_ref::<std::io::Error>().map(|error| error.kind()),
+            Some(ErrorKind::ConnectionRefused)
+        );
     }
 
     rig.link(2).restore()?;
@@ -89,7 +92,9 @@ fn links_come_and_go() -> Result<()> {
     // The pattern fits the tunnel and the direct link too.
     let both = policy(Side::Branch).section("ports", r#"{ lan: { interface: "*an[02-]*" } }"#);
     let refusal = |policy: &Policy, options| wan.start(WEIR, policy, options).err().map(|error| format!("{error:#}"));
-    assert!(refusal(&both, "--on-failure open").is_some_and(|error| error.contains("would join the hosts and the links")));
+    assert!(
+        refusal(&both, "--on-failure open").is_some_and(|error| error.contains("would join the hosts and the links"))
+    );
     gateway.run("ip address add 198.18.2.2/24 dev wan2")?;
     assert!(refusal(&both, "").is_some_and(|error| error.contains("link link2: wan2 has the address 198.18.2.2")));
     assert_bare(&gateway)?;

@@ -54,8 +54,7 @@ impl Daemon {
         let premises = lock(&self.premises);
         let (ports, seats) = (premises.given.clone(), premises.seating.seats.clone());
         self.datapath.set_host(&premises.seating.host).context("cannot join the machine to the switch")?;
-        let inherited = self.policy().filter(|_| self.is_heir);
-        inherited.iter().try_for_each(|file| self.gateway.look_ahead(&file.policy, &premises.seating))?;
+        self.policy().iter().try_for_each(|file| self.gateway.look_ahead(&file.policy, &premises.seating))?;
         drop(premises);
         if self.policy().is_none() {
             warn_of_addresses(&ports);
@@ -83,9 +82,11 @@ impl Daemon {
         }
         queues.iter().try_for_each(|one| self.datapath.set_queues(one.port.0, one.plan.clone()))?;
         self.open_site()?;
-        inherited.iter().for_each(|_| self.gateway.await_inherited_links());
+        if self.is_heir {
+            self.gateway.await_inherited_links();
+        }
         let (adopted, released) = self.datapath.finish_start()?;
-        inherited.iter().for_each(|file| self.gateway.sweep_inheritance(&file.policy));
+        self.gateway.sweep_inheritance();
         if adopted > 0 {
             note(format_args!("adopted {} from the kernel", counted(adopted, "connection")));
         }

@@ -225,7 +225,8 @@ impl Daemon {
             false => seating.wiring.has(name),
         });
         self.wire(premises, policy, &seating.wiring, rigour)?;
-        premises.bear(self.datapath.set_host(&seating.host).context("cannot join the machine to the switch"), rigour)?;
+        premises
+            .bear(self.datapath.set_host(&seating.host).context("cannot join the machine to the switch"), rigour)?;
         let made = premises.tunnels.prepare(&seating.tunnels);
         premises.bear(made.with_context(|| policy.file.to_string()), rigour)?;
         premises.bear(self.gateway.prepare(policy), rigour)?;

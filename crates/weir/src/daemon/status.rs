@@ -49,9 +49,3 @@ impl Daemon {
         Some(WanStatus::new(self.wan_report()?, &self.datapath.report(false).ports))
     }
 }
-
-impl Daemon {
-    fn wan_report(&self) -> Option<crate::control::WanReport> {
-        None
-    }
-}

@@ -86,7 +86,8 @@ impl Gateway {
     /// Takes the hosts' router solicitations out of the list. Workers call this.
     pub fn take_solicitations(&self, upcalls: &mut Vec<Upcall>) {
         let Some(threads) = self.threads.get() else { return };
-        let is_one = |upcall: &mut Upcall| matches!(upcall, Upcall::PacketIn(one) if one.controller_id == SOLICITATIONS);
+        let is_one =
+            |upcall: &mut Upcall| matches!(upcall, Upcall::PacketIn(one) if one.controller_id == SOLICITATIONS);
         for upcall in upcalls.extract_if(.., is_one) {
             if let Upcall::PacketIn(packet) = upcall {
                 threads.cue(Some(packet.frame));
@@ -134,8 +135,8 @@ impl Gateway {
         if let Some(layout) = Layout::of(policy, seating).filter(|_| !self.datapath.leftovers().is_empty()) {
             let threads = self.start_threads()?;
             threads.is_inheriting.store(true, SeqCst);
-            threads.monitor.configure(layout.watches);
-            await_links(threads, PATIENCE);
+            threads.monitor.configure(layout.watches.clone());
+            await_links(threads, &layout.watches, PATIENCE);
         }
         Ok(())
     }
@@ -147,10 +148,11 @@ impl Gateway {
         if layout == earlier {
             return;
         }
-        threads.monitor.configure(layout.as_ref().map(|layout| layout.watches.clone()).unwrap_or_default());
+        let watches = layout.as_ref().map(|layout| layout.watches.clone()).unwrap_or_default();
+        threads.monitor.configure(watches.clone());
         let [ties, earlier_ties] = [&layout, &earlier].map(|one| ties_of(one.iter().flat_map(|one| &one.wan.links)));
         threads.set_layout(layout);
-        await_links(threads, PATIENCE);
+        await_links(threads, &watches, PATIENCE);
         if earlier_ties.iter().any(|tie| !ties.contains(tie)) {
             threads.sweep(Some(ties));
         }
@@ -158,15 +160,22 @@ impl Gateway {
 
     /// To be called before the rules review the kernel's connections, which they take back from a link not yet heard.
     pub(super) fn await_inherited_links(&self) {
-        self.threads.get().inspect(|threads| await_links(threads, HEIRS_PATIENCE));
+        if let Some((threads, layout)) = self.in_force() {
+            await_links(threads, &layout.watches, HEIRS_PATIENCE);
+        }
     }
 
     /// Ends the inherited connections whose link has failed, has another address, or is gone.
-    pub(super) fn sweep_inheritance(&self, policy: &Policy) {
-        if let Some((threads, wan)) = self.threads.get().zip(policy.wan.as_ref()) {
+    pub(super) fn sweep_inheritance(&self) {
+        if let Some((threads, layout)) = self.in_force() {
             threads.is_inheriting.store(false, SeqCst);
-            threads.sweep(Some(ties_of(&wan.links)));
+            threads.sweep(Some(ties_of(&layout.wan.links)));
         }
+    }
+
+    fn in_force(&self) -> Option<(&Threads, Arc<Layout>)> {
+        let threads = self.threads.get()?;
+        Some((threads, lock(&threads.scene).layout.clone()?))
     }
 
     /// To be called while the ports still forward.
@@ -177,9 +186,15 @@ impl Gateway {
     }
 }
 
-fn await_links(threads: &Threads, patience: Duration) {
+/// Until each link is known not to work, or works with all its next hops.
+fn await_links(threads: &Threads, watches: &[Watch], patience: Duration) {
+    let is_known = |(report, Watch { link, .. }): (&LinkReport, &Watch)| match report.health {
+        Health::Starting => false,
+        Health::Up => link.ends.iter().zip(report.next_hops).all(|(ends, mac)| ends.is_none() || mac.is_some()),
+        Health::Damped | Health::Down(_) => true,
+    };
     let deadline = Instant::now() + patience;
-    while threads.monitor.report().iter().any(|link| link.health == Health::Starting) && Instant::now() < deadline {
+    while !threads.monitor.report().iter().zip(watches).all(is_known) && Instant::now() < deadline {
         std::thread::sleep(GLANCE);
     }
     threads.catch_up();
@@ -187,9 +202,8 @@ fn await_links(threads: &Threads, patience: Duration) {
 
 impl Daemon {
     /// None if the policy has no `wan` section. It does not wait for a reload.
-    pub fn wan_report(&self) -> Option<WanReport> {
-        let threads = self.gateway.threads.get()?;
-        let layout = lock(&threads.scene).layout.clone()?;
+    pub(super) fn wan_report(&self) -> Option<WanReport> {
+        let (threads, layout) = self.gateway.in_force()?;
         let (reports, forged) = (threads.monitor.report(), Tunnels::of(&self.name).forged());
         let describe = |(Watch { link, port, interface, .. }, &mtu): (&Watch, &u16)| {
             let unknown = || LinkReport { name: Arc::clone(&link.name), port: *port, ..LinkReport::default() };

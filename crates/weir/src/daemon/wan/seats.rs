@@ -60,7 +60,8 @@ impl Seating {
         if let Some(&Found { mac: Some(mac), mtu, .. }) = own {
             return (mac, self.fit(at, link, mtu));
         }
-        self.remarks.extend(own.is_none().then(|| format!("{at}: waiting for an interface named {}", link.interface())));
+        self.remarks
+            .extend(own.is_none().then(|| format!("{at}: waiting for an interface named {}", link.interface())));
         match before {
             Some(Role::Link { mac, mtu, .. }) => (mac, link.mtu.unwrap_or(mtu)),
             _ => (made_up_mac(&link.name), link.mtu.unwrap_or(USUAL_MTU as u16)),

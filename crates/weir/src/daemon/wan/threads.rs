@@ -59,7 +59,8 @@ impl Threads {
         let told = inputs.clone();
         let monitor = Monitor::start(move |notice| drop(told.send(Input::Notice(notice))))?;
         let (scene, is_inheriting, is_closed) = Default::default();
-        let threads = Arc::new(Self { monitor, scene, datapath, inputs, advertiser, sweeper, is_inheriting, is_closed });
+        let threads =
+            Arc::new(Self { monitor, scene, datapath, inputs, advertiser, sweeper, is_inheriting, is_closed });
         let [steering, advertising, sweeping] = [&threads; 3].map(Arc::clone);
         spawn("weir-wan-steer".into(), move || steering.steer(&waiting, &teller))?;
         spawn("weir-wan-advert".into(), move || advertising.advertise(&cues))?;
