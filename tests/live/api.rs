@@ -99,6 +99,7 @@ fn real_answers_fit_the_description() -> Result<()> {
         ("GET /v1/connections?host=nobody", 400),
         ("GET /v1/connections?cursor=next", 400),
         ("GET /v1/connections?cursor=ffffffffff", 200),
+        ("GET /v1/wan", 404),
         ("GET /v1/identities", 200),
         ("GET /v1/history", 200),
         ("GET /v1/why?client=198.18.0.1&server=198.18.0.2&service=udp", 200),

@@ -9,6 +9,8 @@ mod meaning;
 mod mistakes;
 mod schema;
 mod spellings;
+mod wan;
+mod wan_diff;
 
 use weir_policy::Policy;
 
@@ -34,7 +36,9 @@ fn refusals(body: &str) -> Vec<weir_openflow::Error> {
     weir_policy::parse("p.yaml", &format!("version: 1\n{body}")).expect_err(body).errors
 }
 
-const EXAMPLES: [&str; 4] = [
+const EXAMPLES: [&str; 6] = [
+    include_str!("../../../../examples/branch.yaml"),
+    include_str!("../../../../examples/headquarters.yaml"),
     include_str!("../../../../examples/hypervisor.yaml"),
     include_str!("../../../../examples/ips.yaml"),
     include_str!("../../../../examples/office.yaml"),

@@ -183,8 +183,12 @@ rules: &a [^*a]                                        => inside what it stands 
 fn mistakes_are_named_where_they_are() {
     let tabs = "groups:|^\ta: 10.0.0.1 => use spaces";
     let zero = "rules: []|#^\0|rules: [] => zero byte";
+    assert_each_is_named(CASES.trim().lines().chain([tabs, zero]));
+}
+
+pub fn assert_each_is_named<'a>(cases: impl Iterator<Item = &'a str>) {
     let mut wrong = Vec::new();
-    for case in CASES.trim().lines().chain([tabs, zero]) {
+    for case in cases {
         let (file, words) = case.split_once(" => ").unwrap();
         let file = file.trim_end().replace('|', "\n");
         let before = file.split_once('^').unwrap().0;

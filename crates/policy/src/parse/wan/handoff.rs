@@ -15,6 +15,7 @@ impl<'a> Reader<'a> {
     pub(in crate::parse) fn handoff_of(&mut self, rule: Fields<'a>) -> Parsed<'a, Option<Handoff>> {
         let Some(entry) = rule.entry(WAN) else { return Ok(None) };
         if self.policy.wan.is_none() {
+            entry.value.is_map().then(|| entry.value.fields("a handoff", KEYS)).transpose()?;
             return Err(entry.key.fault("a rule's `wan` needs the section `wan`").help("that defines the links"));
         }
         let handoff = self.handoff(&entry.value)?;
