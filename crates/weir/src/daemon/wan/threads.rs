@@ -56,6 +56,8 @@ impl Threads {
     pub fn start(datapath: Arc<Datapath>, events: Hub) -> io::Result<Arc<Self>> {
         let ((inputs, waiting), (advertiser, cues)) = (channel(), sync_channel(MAX_SOLICITATIONS));
         let ((sweeper, calls), (teller, untold)) = (sync_channel(1), sync_channel(MAX_UNTOLD));
+        // Until it is told, the engine takes every port with a carrier for usable.
+        datapath.set_uplinks(Vec::new());
         let told = inputs.clone();
         let monitor = Monitor::start(move |notice| drop(told.send(Input::Notice(notice))))?;
         let (scene, is_inheriting, is_closed) = Default::default();
