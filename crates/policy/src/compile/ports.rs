@@ -2,6 +2,7 @@
 //!
 //! Inside the switch every frame of a VLAN has its tag, so that addresses are learned for each VLAN.
 
+use weir_engine::port;
 use weir_facts::End;
 use weir_openflow::port_name;
 
@@ -100,10 +101,9 @@ pub fn write_side(job: &Job, end: End, sheet: &mut Sheet) {
     for one in &job.attachments {
         let (number, behind) = (port_name(one.number), |port: PortId| slot.of(port.0).set() + &next);
         sheet.at(job.place_of(one));
-        for side in [
-            format!("ct_state=+trk-inv{sends},in_port={number}"),
-            format!("ct_state=+trk-inv{receives},out_port={number}"),
-        ] {
+        // Nothing comes in by the gateway's own port.
+        let sending = (one.number != port::ROUTER).then(|| format!("ct_state=+trk-inv{sends},in_port={number}"));
+        for side in sending.into_iter().chain([format!("ct_state=+trk-inv{receives},out_port={number}")]) {
             let Some(own) = &one.own else {
                 sheet.add(table, 0, side, behind(one.port));
                 continue;

@@ -14,6 +14,7 @@ mod scale;
 mod sweep;
 mod tables;
 mod tutorial;
+mod wan;
 
 // The tutorial's file is written for the crate that has this module.
 use weir_inspect::monitor;
