@@ -74,7 +74,8 @@ fn sessions_with_bird_see_a_cut_and_ignore_forgeries() -> Result<()> {
     let (file, socket) = (wan.far.write("bird.conf", text)?, wan.far.directory().join("bird.sock"));
     let bird = wan.far.switch.spawn(&format!("bird -f -c {} -s {}", file.display(), socket.display()))?;
     let wait_for_bird = |columns: &[&str]| {
-        let ask = || wan.far.switch.run(&format!("birdc -s {} show bfd sessions", socket.display())).unwrap_or_default();
+        let ask =
+            || wan.far.switch.run(&format!("birdc -s {} show bfd sessions", socket.display())).unwrap_or_default();
         let fits = |line: &&str| columns.iter().all(|column| line.split_whitespace().any(|word| word == *column));
         wait_until(&format!("BIRD's sessions are {columns:?}"), || ask().lines().filter(fits).count() == links.len())
             .with_context(|| ask() + &bird.output())

@@ -6,6 +6,7 @@ mod rig;
 #[path = "../scenarios/tier.rs"]
 mod tier;
 
+mod bfd;
 mod dead_link;
 mod exits;
 mod gateway;
