@@ -230,9 +230,22 @@ fn the_fabric_tour_tells_its_story() -> Result<()> {
 }
 
 #[test]
+fn the_wan_tour_tells_its_story() -> Result<()> {
+    needs_root!();
+    let stage = Stage::new("live")?;
+    let output = stage.demo().args(["wan", "--json"]).output()?;
+    let report: Value = serde_json::from_slice(&output.stdout).with_context(|| format!("{output:?}"))?;
+    let names = Vec::from_iter(report["steps"].as_array().context("no steps")?.iter().map(|step| &step["name"]));
+    assert_eq!(names, ["links", "aggregation", "handoff", "multipath", "proxy", "flapping", "no-link"]);
+    assert!(report["passed"] == true && output.status.success(), "{report:#}");
+    stage.assert_nothing_is_left()
+}
+
+#[test]
 fn other_tours_are_refused_by_name() -> Result<()> {
-    for (tour, message) in [("wan", "the wan demo is not supported yet"), ("lan", "there is no demo named \"lan\"")] {
-        let output = Command::new(env!("CARGO_BIN_EXE_weir")).args(["demo", tour]).output()?;
+    let no_flows = (&["wan", "--flows", "/dev/null"][..], "the wan demo takes no --flows");
+    for (arguments, message) in [no_flows, (&["lan"], "there is no demo named \"lan\"")] {
+        let output = Command::new(env!("CARGO_BIN_EXE_weir")).arg("demo").args(arguments).output()?;
         assert_eq!(output.status.code(), Some(2));
         assert!(String::from_utf8(output.stderr)?.contains(message));
     }

@@ -16,7 +16,7 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::{Parser, ValueEnum};
 
-use crate::benchmarks::{Benchmark, RealData};
+use crate::benchmarks::{Benchmark, RealData, WanOptions};
 use crate::report::{Report, Verdict};
 use crate::rig::Rig;
 
@@ -33,6 +33,8 @@ struct Args {
     rounds: u16,
     #[command(flatten)]
     data: RealData,
+    #[command(flatten)]
+    wan: WanOptions,
     /// Print one JSON object, with every sample
     #[arg(long)]
     json: bool,
@@ -58,7 +60,7 @@ fn run(args: &Args) -> Result<ExitCode> {
             continue;
         }
         eprintln!("{benchmark}: running");
-        match benchmark.run(&rig, &args.data) {
+        match benchmark.run(&rig, &args.data, &args.wan) {
             Ok(figures) => report.add(benchmark, figures),
             Err(error) => {
                 eprintln!("{benchmark}: failed: {error:#}");

@@ -158,6 +158,9 @@ impl fmt::Display for Figure {
 }
 
 fn three_digits(value: f64) -> String {
+    if value == f64::INFINITY {
+        return "∞".into();
+    }
     let decimals = if value == 0.0 { 0 } else { (2.0 - value.log10().floor()).clamp(0.0, 5.0) as usize };
     format!("{value:.decimals$}")
 }

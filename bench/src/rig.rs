@@ -4,6 +4,7 @@ use std::fs;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread;
 
 use anyhow::{Context, Result, ensure};
 use signal_hook::consts::{SIGINT, SIGTERM};
@@ -79,4 +80,18 @@ impl Rig {
         }
         Ok(samples)
     }
+}
+
+/// Works on each on a thread of its own.
+pub fn side_by_side<T: Send, R: Send>(
+    all: impl Iterator<Item = T>,
+    work: impl Fn(T) -> R + Sync,
+) -> impl Iterator<Item = R> {
+    let outcomes = thread::scope(|scope| {
+        let threads = Vec::from_iter(all.map(|one| scope.spawn(|| work(one))));
+        Vec::from_iter(
+            threads.into_iter().map(|one| one.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))),
+        )
+    });
+    outcomes.into_iter()
 }

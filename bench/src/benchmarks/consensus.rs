@@ -9,7 +9,7 @@ use anyhow::{Result, ensure};
 use weir_lab::{Consensus, EtcdMember, wait_until};
 
 use crate::report::{Figure, Series, Target};
-use crate::rig::Rig;
+use crate::rig::{Rig, side_by_side};
 
 /// Each member is asked for one write in each, and has that long to accept it.
 const PERIOD: Duration = Duration::from_secs(1);
@@ -82,17 +82,4 @@ fn accepted_writes(member: &EtcdMember) -> usize {
         is_accepted
     };
     (1..=PERIODS).filter(is_accepted).count()
-}
-
-fn side_by_side<T: Send, R: Send>(
-    all: impl Iterator<Item = T>,
-    work: impl Fn(T) -> R + Sync,
-) -> impl Iterator<Item = R> {
-    let outcomes = thread::scope(|scope| {
-        let threads = Vec::from_iter(all.map(|one| scope.spawn(|| work(one))));
-        Vec::from_iter(
-            threads.into_iter().map(|one| one.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))),
-        )
-    });
-    outcomes.into_iter()
 }

@@ -14,6 +14,7 @@ mod policy;
 mod queues;
 mod rates;
 mod signatures;
+mod wan;
 
 use std::fmt;
 
@@ -23,6 +24,7 @@ use clap::ValueEnum;
 use crate::report::{Figure, Target};
 use crate::rig::Rig;
 pub use signatures::RealData;
+pub use wan::WanOptions;
 
 /// As many flows as ClassBench's `acl1_10K` makes.
 const ACL_FLOWS: usize = 13_500;
@@ -71,10 +73,12 @@ pub enum Benchmark {
     Consensus,
     /// A policy change on 200 emulated switches with 10,000 hosts, and the flows that chains take in a fabric
     Fabric,
+    /// One connection over several shaped links, and its repair when one fails
+    Wan,
 }
 
 impl Benchmark {
-    pub fn run(self, rig: &Rig, data: &RealData) -> Result<Vec<Figure>> {
+    pub fn run(self, rig: &Rig, data: &RealData, options: &WanOptions) -> Result<Vec<Figure>> {
         ensure!(matches!(self, Self::Workers | Self::Dpi | Self::Signatures) || weir_lab::is_root(), "needs root");
         match self {
             Self::Forward => rates::forward(rig),
@@ -97,6 +101,7 @@ impl Benchmark {
             Self::Engine => engine::run(rig),
             Self::Consensus => consensus::run(rig),
             Self::Fabric => fabric::run(rig),
+            Self::Wan => wan::run(rig, options),
         }
     }
 }

@@ -17,10 +17,9 @@ use super::{Side, Subnet, Version, batch};
 use crate::{Namespace, Weir, wait_until};
 
 /// How long a frame may wait for a shaped link.
-pub const QUEUE: Duration = Duration::from_millis(10);
-/// What a shaped link that was idle lets through at once, in bytes for each Mbit/s. It is 2 ms.
-const BURST: u32 = 250;
-const LEAST_BURST: u32 = 4000;
+pub const QUEUE: Duration = Duration::from_millis(20);
+/// The bytes that a shaped link lets through at once. With more, BBR takes it for a faster one, and overfills its queue.
+const BURST: u32 = 4000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -102,8 +101,7 @@ impl Link {
 
     /// Limits it to so many Mbit/s of Ethernet frames each way, with a queue of [`QUEUE`].
     pub fn shape(&self, mbits: u32) -> Result<()> {
-        let (burst, queue) = (LEAST_BURST.max(BURST * mbits), QUEUE.as_millis());
-        let shaper = format!("root tbf rate {mbits}mbit burst {burst} latency {queue}ms");
+        let shaper = format!("root tbf rate {mbits}mbit burst {BURST} latency {}ms", QUEUE.as_millis());
         let lines = Side::BOTH.map(|side| format!("qdisc replace dev {} {shaper}\n", self.port(side)));
         batch(&self.middle, "tc", &lines.concat())
     }

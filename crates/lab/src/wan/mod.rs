@@ -30,8 +30,11 @@
 
 mod link;
 mod linux;
+mod observer;
 mod policy;
+mod trace;
 mod transfer;
+pub mod trial;
 
 use std::io::{Seek, Write};
 use std::net::{IpAddr, Ipv6Addr};
@@ -42,6 +45,7 @@ use socket2::Protocol;
 
 pub use self::link::{Kind, Link, QUEUE};
 pub use self::policy::Policy;
+pub use self::trace::{STALL, Trace};
 pub use self::transfer::{Arrival, Transfer};
 use crate::traffic::Session;
 use crate::{Lab, Namespace, Weir, output_of};
@@ -100,8 +104,7 @@ impl Wan {
         for (gateway, host, subnet) in [(&branch, &client, Subnet::Branch(1)), (&far, &server, Subnet::Far)] {
             gateway.switch.connect("lan0", host, "eth0")?;
             let lines = Version::BOTH.map(|version| {
-                let (router, own) = (subnet.address(version, 1), subnet.address(version, 2));
-                format!("{}route add default via {router} src {own}\n", subnet.assignment(version, 2, "eth0"))
+                format!("{}route add {}\n", subnet.assignment(version, 2, "eth0"), subnet.default_route(version))
             });
             batch(host, "ip", &lines.concat())?;
         }
@@ -146,6 +149,15 @@ impl Wan {
         }
         batch(&self.client, "ip", &lines)?;
         batch(&self.server, "ip", &limits)
+    }
+
+    /// Lets both hosts' TCP time out after so many milliseconds more than a round trip. Linux's default is 200.
+    pub fn set_least_timeout(&self, milliseconds: u32) -> Result<()> {
+        for (host, subnet) in [(&self.client, Subnet::Branch(1)), (&self.server, Subnet::Far)] {
+            let line = |version| format!("route change {} rto_min {milliseconds}ms\n", subnet.default_route(version));
+            batch(host, "ip", &Version::BOTH.map(line).concat())?;
+        }
+        Ok(())
     }
 
     /// A policy that allows everything over all the links, for the caller to add to.
@@ -225,6 +237,11 @@ impl Subnet {
     /// The address with the subnet's length. Host 0 gives the subnet itself.
     pub fn prefix(self, version: Version, host: u8) -> String {
         format!("{}/{}", self.address(version, host), if version == Version::V4 { 24 } else { 64 })
+    }
+
+    /// That of its host.
+    fn default_route(self, version: Version) -> String {
+        format!("default via {} src {}", self.address(version, 1), self.address(version, 2))
     }
 
     /// The line for `ip` that gives an interface this address.

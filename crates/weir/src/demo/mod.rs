@@ -1,7 +1,7 @@
 //! The demo: a [`journey`] to a policy, and a [`story`] that tests it, told on a [`Network`] that is either [`live`] or [`recorded`].
 //!
 //! Both kinds run this same binary as a user would, and both report only what reached the hosts. Whether that is the
-//! right outcome is for the story to judge. [`chain`] and [`fabric`] are tours of their own, and are always live.
+//! right outcome is for the story to judge. [`chain`], [`fabric`] and [`wan`] are tours of their own, and always live.
 
 pub mod chain;
 pub mod fabric;
@@ -14,6 +14,7 @@ mod recorded;
 mod rules;
 mod screen;
 mod story;
+pub mod wan;
 
 use std::process::Command;
 
