@@ -25,7 +25,13 @@ pub fn run(rig: &Rig) -> Result<Vec<Figure>> {
         for (nth, part) in ["all of a download", "its second half"].into_iter().enumerate() {
             let [flapping, alone] = [0, 1].map(|side: usize| rounds.iter().map(|round| round[side][nth]).collect());
             let title = format!("{}: a link flaps, {part}", mechanism.name());
-            figures.push(Figure::new(title, "Mbit/s", flapping, Series::new("The healthy link alone", alone), NO_SLOWER));
+            figures.push(Figure::new(
+                title,
+                "Mbit/s",
+                flapping,
+                Series::new("The healthy link alone", alone),
+                NO_SLOWER,
+            ));
         }
     }
     Ok(figures)

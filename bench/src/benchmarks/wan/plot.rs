@@ -40,7 +40,11 @@ struct Axis {
 
 pub fn draw(setups: &[Named]) -> String {
     let mut picture = Picture::default();
-    picture.heading(MARGIN, 24.0, "One download over two links, while the first is cut (Mbit/s over seconds; the first round)");
+    picture.heading(
+        MARGIN,
+        24.0,
+        "One download over two links, while the first is cut (Mbit/s over seconds; the first round)",
+    );
     let corner = |nth: usize| (MARGIN + (nth % 2) as f64 * (WIDTH / 2.0 - 8.0), 40.0 + (nth / 2) as f64 * TRACE_HEIGHT);
     for (nth, (name, outages)) in setups.iter().enumerate() {
         outages.iter().take(1).for_each(|outage| picture.trace(corner(nth), name, outage));
@@ -55,7 +59,12 @@ pub fn draw(setups: &[Named]) -> String {
     let width = (WIDTH - NAMES_WIDTH) / MEASURES.len() as f64;
     for (nth, measure) in MEASURES.iter().enumerate() {
         let left = NAMES_WIDTH + nth as f64 * width;
-        picture.bars(&Axis { values: 0.0..LONGEST_TIME, places: left..left + width - 56.0 }, top + 36.0, measure, setups);
+        picture.bars(
+            &Axis { values: 0.0..LONGEST_TIME, places: left..left + width - 56.0 },
+            top + 36.0,
+            measure,
+            setups,
+        );
     }
     let height = top + 66.0 + setups.len() as f64 * ROW_HEIGHT;
     format!(
@@ -79,7 +88,8 @@ impl Picture {
             self.text(x.at(time), y.places.start + 15.0, "middle", &time.to_string());
         }
         let steps = |traces: &[Trace]| {
-            let bins = (0..((SHOWN.end - SHOWN.start) / BIN).round() as u32).map(|nth| SHOWN.start + f64::from(nth) * BIN);
+            let bins =
+                (0..((SHOWN.end - SHOWN.start) / BIN).round() as u32).map(|nth| SHOWN.start + f64::from(nth) * BIN);
             Vec::from_iter(bins.flat_map(|start| {
                 let rate = traces.iter().map(|trace| trace.mbits(start..start + BIN)).sum();
                 [start, start + BIN].map(|time| (x.at(time), y.at(rate)))
@@ -96,7 +106,8 @@ impl Picture {
 
     fn legend(&mut self, (left, top): (f64, f64)) {
         let (left, row) = (left + 34.0, |nth: u8| top + 34.0 + f64::from(nth) * 20.0);
-        let areas = [(LINKS[0], "Data on the first link"), (LINKS[1], "Data on the second"), (SHADE, "The first is cut")];
+        let areas =
+            [(LINKS[0], "Data on the first link"), (LINKS[1], "Data on the second"), (SHADE, "The first is cut")];
         for ((colour, label), nth) in areas.into_iter().zip(0..) {
             self.rectangle(left..left + 24.0, row(nth) - 10.0..row(nth) + 2.0, colour);
             self.text(left + 32.0, row(nth), "start", label);

@@ -44,7 +44,12 @@ pub struct Measure {
 pub const MEASURES: [Measure; 4] = [
     Measure { name: "throughput, on failure", read: |it| it.failure().throughput, target: REPAIRED, published: 0.63 },
     Measure { name: "latency, on failure", read: |it| it.failure().latency, target: REPAIRED, published: 0.56 },
-    Measure { name: "throughput, on recovery", read: |it| it.recovery().throughput, target: Target::None, published: 0.42 },
+    Measure {
+        name: "throughput, on recovery",
+        read: |it| it.recovery().throughput,
+        target: Target::None,
+        published: 0.42,
+    },
     Measure { name: "latency, on recovery", read: |it| it.recovery().latency, target: Target::None, published: 0.0 },
 ];
 
@@ -99,7 +104,8 @@ pub fn after_long_outage(rig: &Rig) -> Result<Vec<Figure>> {
 
 fn stage(rig: &Rig, setup: Setup, length: Duration) -> Result<Outage> {
     let testbed = setup.start(rig, 2)?;
-    let outage = Outage::stage(&testbed.wan, 1, testbed.download()?, length, |_| Ok(())).with_context(|| setup.name())?;
+    let outage =
+        Outage::stage(&testbed.wan, 1, testbed.download()?, length, |_| Ok(())).with_context(|| setup.name())?;
     testbed.note_false_alarms([2]).map(|()| outage)
 }
 

@@ -83,7 +83,9 @@ impl Setup {
             let policy = wan.policy(side).key("bfd", &format!("{}ms", self.bfd));
             match self.mechanism {
                 Mechanism::Linux => wan.route_with_linux(side)?,
-                Mechanism::Proxy => weirs.push(wan.start(&rig.weir.path, &policy.proxy().key("handoff", "proxy"), "")?),
+                Mechanism::Proxy => {
+                    weirs.push(wan.start(&rig.weir.path, &policy.proxy().key("handoff", "proxy"), "")?)
+                }
                 _ => weirs.push(wan.start(&rig.weir.path, &policy, "")?),
             }
         }

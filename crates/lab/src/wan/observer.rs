@@ -92,7 +92,8 @@ fn tcp_data(frame: &[u8]) -> Option<(SocketAddrV4, u64)> {
         libc::IPPROTO_UDP => tcp_data(inside.get(UDP_AND_VXLAN..)?),
         libc::IPPROTO_TCP => {
             let tcp = inside.first_chunk::<20>()?;
-            let to = SocketAddrV4::new(Ipv4Addr::new(ip[16], ip[17], ip[18], ip[19]), u16::from_be_bytes([tcp[2], tcp[3]]));
+            let to =
+                SocketAddrV4::new(Ipv4Addr::new(ip[16], ip[17], ip[18], ip[19]), u16::from_be_bytes([tcp[2], tcp[3]]));
             let headers = ip_header + usize::from(tcp[12] >> 4) * 4;
             Some((to, u64::from(u16::from_be_bytes([ip[2], ip[3]])).checked_sub(headers as u64)?))
         }

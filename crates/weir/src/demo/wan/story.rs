@@ -26,8 +26,16 @@ const FLAPPING_BYTES: u64 = 60_000_000;
 pub const SCENES: [Scene; 7] = [
     Scene { name: "links", title: "BFD brings the links up, and the rules hold across them", act: links },
     Scene { name: "aggregation", title: "One connection uses all three links", act: aggregation },
-    Scene { name: "handoff", title: "link1 dies silently under plain TCP, and comes back", act: |sites| outage(sites, PLAIN, 1) },
-    Scene { name: "multipath", title: "link2 does the same under the hosts' own MPTCP", act: |sites| outage(sites, AWARE, 2) },
+    Scene {
+        name: "handoff",
+        title: "link1 dies silently under plain TCP, and comes back",
+        act: |sites| outage(sites, PLAIN, 1),
+    },
+    Scene {
+        name: "multipath",
+        title: "link2 does the same under the hosts' own MPTCP",
+        act: |sites| outage(sites, AWARE, 2),
+    },
     Scene { name: "proxy", title: "link3 does the same under the proxy", act: |sites| outage(sites, PROXIED, 3) },
     Scene { name: "flapping", title: "link1 flaps every second under plain TCP", act: flapping },
     Scene { name: "no-link", title: "All three links die, and come back", act: no_link },
@@ -54,7 +62,9 @@ fn links(sites: &Sites) -> Result<Vec<Check>> {
 fn aggregation(sites: &Sites) -> Result<Vec<Check>> {
     let counts = || sites.wan.links.iter().map(|link| link.bytes_to(Side::Branch)).collect::<Result<Vec<_>>>();
     let mut checks = Vec::new();
-    for (service, way) in [(AWARE, "with MPTCP and an address for each link"), (PROXIED, "with plain TCP, through the proxy")] {
+    for (service, way) in
+        [(AWARE, "with MPTCP and an address for each link"), (PROXIED, "with plain TCP, through the proxy")]
+    {
         let (before, download) = (counts()?, sites.download(service)?);
         let rate = steady_rate(&download, STEADY);
         let carried = || Ok(Vec::from_iter(counts()?.iter().zip(&before).map(|(now, before)| now - before)));
@@ -64,7 +74,11 @@ fn aggregation(sites: &Sites) -> Result<Vec<Check>> {
         let (carried, share) = (carried?, 100.0 * rate / f64::from(MBITS) / before.len() as f64);
         let amounts = Vec::from_iter(carried.iter().copied().map(megabytes)).join(", ");
         checks.push(check("client", bytes > SOME_BYTES, format!("read {} intact, {way}", megabytes(bytes))));
-        checks.push(check("links", are_used(&carried), format!("carried {amounts}: {rate:.0} Mbit/s of data, {share:.0} % of their sum")));
+        checks.push(check(
+            "links",
+            are_used(&carried),
+            format!("carried {amounts}: {rate:.0} Mbit/s of data, {share:.0} % of their sum"),
+        ));
     }
     Ok(checks)
 }
@@ -74,11 +88,15 @@ fn outage(sites: &Sites, service: Service, link: u8) -> Result<Vec<Check>> {
         download.wait_for_more(MANY_BYTES).context("the download has stalled")
     })?;
     let (meanwhile, back) = (outage.client.bytes(0.0..outage.restored), outage.back_in_use());
-    let saw = format!("read {} intact, {} of it while the link was dead", megabytes(outage.bytes), megabytes(meanwhile));
-    let returned = back.map_or("was not used again".into(), |time| format!("was back in use {time:.2} s after it returned"));
-    let mut lines = Vec::from_iter((1..).zip(&outage.links).map(|(number, trace)| {
-        format!("link{number}  {}", bars(&outage, |span| trace.mbits(span)))
-    }));
+    let saw =
+        format!("read {} intact, {} of it while the link was dead", megabytes(outage.bytes), megabytes(meanwhile));
+    let returned =
+        back.map_or("was not used again".into(), |time| format!("was back in use {time:.2} s after it returned"));
+    let mut lines = Vec::from_iter(
+        (1..)
+            .zip(&outage.links)
+            .map(|(number, trace)| format!("link{number}  {}", bars(&outage, |span| trace.mbits(span)))),
+    );
     lines.push(format!("on failure:  {}", repaired(outage.failure())));
     lines.push(format!("on recovery: {}", repaired(outage.recovery())));
     lines.extend(outage.longest_pause().map(|pause| format!("the other subflows paused for {pause:.2} s at most")));
