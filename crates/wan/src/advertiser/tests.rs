@@ -92,7 +92,7 @@ fn valid_solicitations_are_answered_at_a_bounded_rate() {
     let start = Instant::now();
     let mut advertiser = Advertiser::new(start);
     advertiser.update(&wan(1), &[], start);
-    let now = (0..REPEATS).map(|_| next(&mut advertiser).0).last().unwrap() + LEAST_GAP;
+    let now = (0..REPEATS).map(|_| next(&mut advertiser).0).max().unwrap() + LEAST_GAP;
     let (periodic, source) = (advertiser.deadline(), [1, 1, 2, 0, 0, 0, 0, 9]);
     let valid = solicitation("fe80::9", &source);
     let mut damaged = valid.finish();

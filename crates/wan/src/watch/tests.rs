@@ -198,11 +198,11 @@ fn a_stall_of_the_machine_is_no_failure() {
 #[test]
 fn probes_measure_the_link_and_need_a_true_answer() {
     let mut pair = Pair::up(probing);
-    let mut answers = 0;
+    let mut answers = 0usize;
     pair.delay = ms(20);
     pair.cable = Box::new(move |sender, frame| {
         answers += usize::from(sender == 1 && frame[23] == 1 && frame[34] == 0);
-        sender == 0 || frame[34] != 0 || answers % 4 != 0
+        sender == 0 || frame[34] != 0 || !answers.is_multiple_of(4)
     });
     pair.run(ms(12_000));
     let quality = pair.report(0).quality;
