@@ -89,8 +89,8 @@ fn links_come_and_go() -> Result<()> {
     let wan = Wan::new(&[Kind::Tunnel, Kind::Direct])?;
     let gateway = wan.branch.switch.clone();
     let policy = |side| patient(wan.policy(side)).key("damping", "false");
-    // The pattern fits the tunnel and the direct link too.
-    let both = policy(Side::Branch).section("ports", r#"{ lan: { interface: "*an[02-]*" } }"#);
+    let ports = r#"{ lan: { interface: lan0 }, direct: { interface: "w*2" }, tunnels: { interface: "wan-*" } }"#;
+    let both = policy(Side::Branch).section("ports", ports);
     let refusal = |policy: &Policy, options| wan.start(WEIR, policy, options).err().map(|error| format!("{error:#}"));
     assert!(
         refusal(&both, "--on-failure open").is_some_and(|error| error.contains("would join the hosts and the links"))
