@@ -2,12 +2,13 @@
 
 use std::io::ErrorKind;
 use std::net::{IpAddr, SocketAddr};
+use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
-use weir_lab::traffic::{Conversation, expect, udp_socket};
+use weir_lab::traffic::{Conversation, Datagrams, expect, udp_socket};
 use weir_lab::wan::{Kind, Policy, Side, Transport, Version, Wan, client_address, server_address};
-use weir_lab::{Namespace, RawSocket, needs_root, output_of, wait_until};
+use weir_lab::{Namespace, PATIENCE, RawSocket, needs_root, output_of, wait_until};
 use weir_wire::build::{Draft, Mac};
 
 use crate::outside::{Flow, assert_reset};
@@ -81,6 +82,41 @@ fn with_no_link_traffic_is_refused_and_later_resumes() -> Result<()> {
     rig.link(2).restore()?;
     sessions.iter().try_for_each(Conversation::talk)?;
     rig.connect(Transport::Tcp, Version::V4)?.close()
+}
+
+#[test]
+fn nothing_is_overtaken_when_a_better_link_returns() -> Result<()> {
+    /// They wait some 80 ms for the slow link, and none is lost.
+    const IN_FLIGHT: u32 = 10;
+    needs_root!();
+    for tier in [Tier::Engine, Tier::Kernel] {
+        let wan = Wan::new(&[Kind::Direct, Kind::Direct])?;
+        wan.route_with_linux(Side::Far)?;
+        for interface in ["all", "wan1"] {
+            wan.far.switch.sysctl(&format!("net.ipv4.conf.{interface}.rp_filter"), "0")?;
+        }
+        wan.far.switch.run("ip route replace 10.1.1.0/24 via 198.18.2.2")?;
+        let (fast, slow) = (wan.link(1), wan.link(2));
+        wan.middle.run(&format!("ip link set {} down", fast.port(Side::Branch)))?;
+        let weir = wan.start(WEIR, &patient(wan.policy(Side::Branch)), tier.flag())?;
+        slow.wait_for(&weir, "up")?;
+        let flow = Datagrams::open(&wan.client, &wan.server, 0, (server_address(Version::V4), 0).into())?;
+        tier.settle(&weir, &flow)?;
+        wan.middle
+            .run(&format!("tc qdisc add dev {} root tbf rate 1mbit burst 2000 limit 100000", slow.port(Side::Far)))?;
+
+        let ([near, far], datagram) = (flow.ends(), |number: u32| number.to_be_bytes().repeat(250));
+        (0..IN_FLIGHT).try_for_each(|number| near.send(&datagram(number)).map(drop))?;
+        let _restoring = wan.middle.spawn(&format!("ip link set {} up", fast.port(Side::Branch)))?;
+        let (mut next, deadline) = (0, Instant::now() + PATIENCE);
+        while fast.bytes_to(Side::Far)? < 50_000 {
+            ensure!(Instant::now() < deadline, "the better link is not used");
+            expect(far, 0, &datagram(next)).with_context(|| format!("number {next} was due"))?;
+            near.send(&datagram(next + IN_FLIGHT))?;
+            next += 1;
+        }
+    }
+    Ok(())
 }
 
 #[test]

@@ -79,8 +79,8 @@ impl Tunnels {
         }
         let raised = if self.stuck.remove(&link.index) {
             Link::set_flag(link.index, libc::IFF_UP, true)
-        } else if link.is_up || Label::on(link.index).is_some() {
-            // One that is a port, and down, was set so on purpose.
+        } else if link.is_up || found.is_some() && Label::on(link.index).is_some() {
+            // One that has long been a port, and is down, was set so on purpose.
             Ok(())
         } else {
             Link::set_up_silently(link.index)
