@@ -12,6 +12,7 @@ mod exits;
 mod gateway;
 mod hook;
 mod hosts;
+mod last_resort;
 mod machine;
 mod new_address;
 mod outside;

@@ -11,7 +11,7 @@ pub enum Health {
     #[default]
     Starting,
     Up,
-    /// It works again, and is not used until it has kept that up.
+    /// It works again, and until it has kept that up it is used only as the last resort.
     Damped,
     Down(Failure),
 }

@@ -16,7 +16,7 @@ use super::{Outgoing, Usable, Watch};
 use crate::bfd::{Control, Session, Timers};
 use crate::patience::Patience;
 use crate::ration::Ration;
-use crate::{BfdState, Failure, Health, LinkReport};
+use crate::{BfdState, Failure, LinkReport};
 
 /// What a new check gets besides its detection time. A BFD peer that is down may take that long to speak.
 const TRIAL: Duration = Duration::from_secs(1);
@@ -184,9 +184,10 @@ impl Link {
         self.send_bfd(now);
     }
 
+    /// Whether or not it is damped.
     pub fn usable(&self) -> Option<Usable> {
         let usable = Usable { port: self.watch.port, next_hops: self.next_hops() };
-        (self.standing.health == Health::Up && usable.next_hops != [None; 2]).then_some(usable)
+        (self.standing.works() && usable.next_hops != [None; 2]).then_some(usable)
     }
 
     pub fn report(&self, now: Instant) -> LinkReport {

@@ -97,7 +97,8 @@ impl Watcher {
     }
 
     pub fn mark(&mut self, token: u64, ports: &[u32]) {
-        let marked = self.links.iter_mut().filter(|link| ports.contains(&link.watch.port) && link.usable().is_some());
+        let is_marked = |port| ports.contains(&port) && has_port(&self.usable, port);
+        let marked = self.links.iter_mut().filter(|link| is_marked(link.watch.port));
         let awaited = marked.map(|link| {
             link.pings.hurry();
             (link.watch.port, link.pings.count)
@@ -114,14 +115,14 @@ impl Watcher {
             let (Watch { link: Uplink { name, .. }, port, .. }, to) = (&link.watch, link.standing.health);
             notices.extend((from != to).then(|| Notice::Health { name: Arc::clone(name), port: *port, from, to }));
         }
-        let usable: Vec<_> = self.links.iter().filter_map(Link::usable).collect();
+        let usable: Vec<_> = self.links.iter().filter(|link| !self.can_spare(link)).filter_map(Link::usable).collect();
         if usable != self.usable {
             notices.insert(0, Notice::Usable(usable.clone()));
             self.usable = usable;
         }
         self.marks.retain(|mark| {
             let awaits = |link: &Link, (port, round)| link.watch.port == port && link.pings.passed <= round;
-            let mut usable = self.links.iter().filter(|link| link.usable().is_some());
+            let mut usable = self.links.iter().filter(|link| has_port(&self.usable, link.watch.port));
             let is_open = usable.any(|link| mark.awaited.iter().any(|&marker| awaits(link, marker)));
             notices.extend((!is_open).then_some(Notice::Marked(mark.token)));
             is_open
@@ -132,4 +133,15 @@ impl Watcher {
     pub fn deadline(&self) -> Option<Instant> {
         self.links.iter().filter_map(Link::deadline).min()
     }
+
+    /// A damped link is the last resort: it stays out only while one that is up competes for a prefix of its `to`.
+    fn can_spare(&self, link: &Link) -> bool {
+        let is_up = |other: &&Link| other.standing.health == Health::Up && other.usable().is_some();
+        let competes = |other: &Link| other.watch.link.to.iter().any(|net| link.watch.link.to.contains(net));
+        link.standing.health == Health::Damped && self.links.iter().filter(is_up).any(competes)
+    }
+}
+
+fn has_port(usable: &[Usable], port: u32) -> bool {
+    usable.iter().any(|link| link.port == port)
 }

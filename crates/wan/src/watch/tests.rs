@@ -94,13 +94,43 @@ fn a_cut_is_seen_in_time_and_the_link_is_soon_back_after_any_outage() {
         assert_eq!(pair.healths(), [Health::Damped; 2], "after {outage} ms");
         pair.run(ms(100));
         let change = |from, to| Notice::Health { name: "link".into(), port: PORT, from, to };
-        let down = [Notice::Usable(Vec::new()), change(Health::Up, SILENT), change(SILENT, Health::Damped)];
-        assert_eq!(
-            pair.notices[0],
-            [&down[..], &[Notice::Usable(usable), change(Health::Damped, Health::Up)]].concat()
-        );
+        let down = [Notice::Usable(Vec::new()), change(Health::Up, SILENT)];
+        let back = [Notice::Usable(usable), change(SILENT, Health::Damped), change(Health::Damped, Health::Up)];
+        assert_eq!(pair.notices[0], [&down[..], &back].concat());
         assert_eq!((pair.report(0).failures, pair.report(0).refused), (1, 0));
     }
+}
+
+#[test]
+fn a_damped_link_is_the_last_resort() {
+    let links = |side: usize| {
+        [(1, "10.2.0.0/16"), (2, "10.2.0.0/16"), (3, "0.0.0.0/0")].map(|(number, to)| {
+            let mut watch = Watch { port: number.into(), mac: [2, 0, 0, 0, number, side as u8], ..probing(side) };
+            let own = |side: usize| [192, 0, number, side as u8 + 1].into();
+            watch.link.ends = [Some(weir_policy::LinkEnds { address: own(side), gateway: own(1 - side) }), None];
+            watch.link.check.method = Method::Probe(vec![own(1 - side)]);
+            (watch.link.name, watch.link.to) = (number.to_string().into(), vec![to.parse().unwrap()]);
+            watch.link.damping.least = ms(if number == 1 { 20_000 } else { 2000 });
+            watch
+        })
+    };
+    let mut pair = Pair::new([0, 1].map(watch));
+    for side in 0..2 {
+        pair.sides[side].configure(links(side), pair.now);
+        pair.set_carrier(side, true);
+    }
+    let mut used_without = |cut: u8, time| {
+        pair.cable = Box::new(move |_, frame| frame[10] != cut);
+        pair.run(ms(time));
+        (Vec::from_iter(pair.sides[0].usable.iter().map(|link| link.port)), pair.report(0).health)
+    };
+    assert_eq!(used_without(0, 100), (vec![1, 2, 3], Health::Up));
+    assert_eq!(used_without(1, 1000), (vec![2, 3], SILENT));
+    assert_eq!(used_without(0, 1000), (vec![2, 3], Health::Damped));
+    // The third link has a shorter prefix, so it could not take this traffic.
+    assert_eq!(used_without(2, 1000), (vec![1, 3], Health::Damped));
+    assert_eq!(used_without(0, 1000), (vec![1, 2, 3], Health::Damped));
+    assert_eq!(used_without(0, 2000), (vec![2, 3], Health::Damped));
 }
 
 #[test]

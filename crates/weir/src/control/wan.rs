@@ -45,7 +45,7 @@ pub struct UplinkStatus {
     pub cause: Option<String>,
     /// How long it has been in this state.
     pub age: f64,
-    /// While it is damped, the time until it is used again.
+    /// While it is damped, the time until it is up.
     pub wait: Option<f64>,
     /// How often it has gone down.
     pub failures: u64,
@@ -70,7 +70,7 @@ pub struct UplinkStatus {
     pub forged: u64,
 }
 
-/// Only a link that is `up` is used. One that is `damped` works again, and has yet to keep that up.
+/// A link that is `damped` works again, and has yet to keep that up. Until then it is used only as the last resort.
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum UplinkState {

@@ -34,7 +34,7 @@ fn of_links(links: &[UplinkStatus]) -> Vec<Family> {
         [("bfd", link.refused_bfd), ("tunnel", link.forged)].map(|(what, count)| sample(link, "what", what, count))
     });
     vec![
-        Family("wan_link_up", Gauge, "1 if the link is in use", each(|link| (link.state == UplinkState::Up).into())),
+        Family("wan_link_up", Gauge, "1 if the link is up", each(|link| (link.state == UplinkState::Up).into())),
         Family("wan_link_state", Gauge, "1 for the state that it is in", states.collect()),
         Family("wan_link_failures", Counter, "Times that it has gone down", each(|link| link.failures)),
         Family("wan_link_delay_seconds", Gauge, "There and back, over the last pings", measured(|link| link.delay)),

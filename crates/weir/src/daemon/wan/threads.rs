@@ -9,11 +9,11 @@ use std::time::Instant;
 
 use weir_datapath::{Datapath, spawn};
 use weir_engine::{Action, PacketOut, Uplink, port};
-use weir_wan::{Advertiser, Health, Monitor, Notice, Usable};
+use weir_wan::{Advertiser, Monitor, Notice, Usable};
 
 use super::Layout;
 use super::handover::{Handover, Step};
-use super::ties::{Doomed, ties_of};
+use super::ties::{Doomed, Outages, ties_of};
 use crate::daemon::lock;
 use crate::events::Hub;
 
@@ -27,8 +27,7 @@ pub struct Scene {
     /// That of the tables in force, once their ports are open.
     pub layout: Option<Arc<Layout>>,
     usable: Vec<u32>,
-    /// The ports of the links that have been found not to work, and are not back in use.
-    failed: Vec<u32>,
+    outages: Outages,
 }
 
 enum Input {
@@ -98,7 +97,8 @@ impl Threads {
     pub fn sweep(&self, known: Option<Vec<u32>>) {
         let scene = lock(&self.scene);
         let links = scene.layout.iter().flat_map(|layout| &layout.watches);
-        let failed = ties_of(links.filter(|one| scene.failed.contains(&one.port)).map(|one| &one.link));
+        let failed = links.filter_map(|one| Some((ties_of([&one.link]), scene.outages.of(one.port)?)));
+        let failed: Vec<_> = failed.filter(|(ties, _)| !ties.is_empty()).collect();
         drop(scene);
         let may_sweep = !self.is_inheriting.load(SeqCst) && !self.is_closed.load(SeqCst);
         if may_sweep && (known.is_some() || !failed.is_empty()) {
@@ -124,21 +124,24 @@ impl Threads {
                 _ => None,
             });
             if let Some(links) = latest {
+                let ports: Vec<_> = links.iter().map(|link| link.port).collect();
+                lock(&self.scene).outages.end(&ports);
                 let uplinks = links.iter().map(|&Usable { port, next_hops }| Uplink { port, next_hops });
                 self.take(handover.change(uplinks.collect(), Instant::now()));
-                lock(&self.scene).usable = links.iter().map(|link| link.port).collect();
+                lock(&self.scene).usable = ports;
                 self.cue(None);
             }
-            for input in batch {
-                match input {
+            for input in &batch {
+                match *input {
                     Input::Notice(Notice::Marked(token)) => self.take(handover.marked(token)),
-                    Input::Notice(notice @ Notice::Health { port, to, .. }) => {
-                        self.note_health(port, to);
-                        let _ = teller.try_send(notice);
+                    Input::Notice(ref notice @ Notice::Health { port, to, .. }) => {
+                        lock(&self.scene).outages.note(port, to);
+                        let _ = teller.try_send(notice.clone());
                     }
                     Input::Notice(Notice::Usable(_)) | Input::Barrier(_) => {}
                 }
             }
+            self.sweep_new_outages();
             self.take(handover.expire(Instant::now()));
         }
     }
@@ -155,16 +158,12 @@ impl Threads {
         }
     }
 
-    /// The link is out of use by now, so a client that is reset finds another.
-    fn note_health(&self, port: u32, health: Health) {
-        let failed = &mut lock(&self.scene).failed;
-        let was_failed = failed.extract_if(.., |other| *other == port).count() > 0;
-        if matches!(health, Health::Down(_) | Health::Damped) {
-            failed.push(port);
-            if !was_failed {
-                // If there is no room, a sweep is about to begin.
-                let _ = self.sweeper.try_send(());
-            }
+    /// A link is out of use by now, so a client that is reset finds another.
+    fn sweep_new_outages(&self) {
+        let Scene { usable, outages, .. } = &mut *lock(&self.scene);
+        if outages.update(usable) {
+            // If there is no room, a sweep is about to begin.
+            let _ = self.sweeper.try_send(());
         }
     }
 
