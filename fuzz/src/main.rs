@@ -18,6 +18,7 @@ const TARGETS: &[&[FuzzTarget]] = &[
     weir_controller::fuzz::TARGETS,
     weir_controller::control::fuzz::TARGETS,
     weir_wan::fuzz::TARGETS,
+    weir_wan::proxy::FUZZ_TARGETS,
 ];
 
 static CHOSEN: LazyLock<fn(&[u8])> = LazyLock::new(|| {

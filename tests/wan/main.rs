@@ -16,3 +16,4 @@ mod last_resort;
 mod machine;
 mod new_address;
 mod outside;
+mod proxy;

@@ -10,7 +10,7 @@
 //! The last two get a short time each, after which both sockets are reset whatever is left.
 
 use std::io::{self, ErrorKind};
-use std::net::Shutdown;
+use std::net::{IpAddr, Shutdown};
 use std::time::{Duration, Instant};
 
 use socket2::Socket;
@@ -74,12 +74,12 @@ pub struct Relay {
     inbound: Inbound,
     sending: Stage,
     hearing: Stage,
-    depths: [Depth; 2],
+    depth: Depth,
     /// Once the host's socket has failed: whether it had closed its half before.
     host_failure: Option<bool>,
     has_peer_failed: bool,
     /// For the server to take.
-    pub answer: Option<Vec<std::net::IpAddr>>,
+    pub answer: Option<Vec<IpAddr>>,
     /// It has moved data since the server last cleared this.
     pub is_active: bool,
 }
@@ -98,7 +98,7 @@ impl Relay {
             inbound: Inbound::default(),
             sending: Stage::Open,
             hearing: if calling == Side::Peer { Stage::Unanswered } else { Stage::Open },
-            depths: [Depth::new(now), Depth::new(now)],
+            depth: Depth::new(now),
             host_failure: None,
             has_peer_failed: false,
             answer: None,
@@ -138,7 +138,7 @@ impl Relay {
         }
         let mut is_busy = false;
         if self.calling.is_none() {
-            is_busy |= self.take_turn(Self::hear, commons, now);
+            is_busy |= self.take_turn(|relay, commons| relay.hear(commons, now), commons, now);
             is_busy |= self.take_turn(Self::send, commons, now);
         }
         match &self.peer {
@@ -163,11 +163,11 @@ impl Relay {
     /// Gives whether there is more to do.
     fn take_turn(
         &mut self,
-        step: fn(&mut Self, &mut Commons, Instant) -> Result<(), Halt>,
+        step: impl Fn(&mut Self, &mut Commons) -> Result<(), Halt>,
         commons: &mut Commons,
         now: Instant,
     ) -> bool {
-        match (0..TURN).try_for_each(|_| step(self, commons, now)) {
+        match (0..TURN).try_for_each(|_| step(self, commons)) {
             Ok(()) => {}
             Err(Halt::Waiting) => return false,
             Err(Halt::Host(error)) => self.fail_host(&error, commons, now),
@@ -176,7 +176,7 @@ impl Relay {
         true
     }
 
-    fn send(&mut self, commons: &mut Commons, now: Instant) -> Result<(), Halt> {
+    fn send(&mut self, commons: &mut Commons) -> Result<(), Halt> {
         let peer = self.peer.as_ref().ok_or(Halt::Waiting)?;
         self.outbound.flush(peer, &mut commons.pipes)?;
         let (last_word, stage) = match (self.sending, self.host_failure) {
@@ -184,7 +184,6 @@ impl Relay {
                 (Ok(Step::Moved(count)), _) => {
                     commons.report.bytes_sent += count as u64;
                     self.is_active = true;
-                    self.depths[0].count(count, now).inspect(|&depth| sockets::deepen_sending(peer, depth));
                     return Ok(());
                 }
                 // A socket whose error has been taken looks as if it had ended well.
@@ -216,7 +215,9 @@ impl Relay {
             (Step::Moved(count), _) => {
                 commons.report.bytes_received += count as u64;
                 self.is_active = true;
-                self.depths[1].count(count, now).inspect(|&depth| sockets::deepen_receiving(peer, depth));
+                if let Some(depth) = self.depth.count(count, now) {
+sockets::deepen_receiving(peer, depth);
+}
             }
             (Step::Heard(Message::Answer(addresses)), Stage::Unanswered) => {
                 (self.answer, self.hearing) = (Some(addresses), Stage::Open);

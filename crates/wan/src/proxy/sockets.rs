@@ -16,17 +16,21 @@ use super::message::Call;
 use super::plan::Path;
 
 const BACKLOG: i32 = 1024;
+/// With BBR the links are as full, but the stream arrives less evenly.
 const CONGESTION_CONTROL: &[u8] = b"cubic";
 
-const SETTINGS: [(&str, &str); 8] = [
+const SETTINGS: [(&str, &str); 9] = [
     ("mptcp/enabled", "1"),
     // An end that has vanished is given up after five minutes of silence.
     ("ipv4/tcp_keepalive_time", "60"),
     ("ipv4/tcp_keepalive_intvl", "15"),
     ("ipv4/tcp_keepalive_probes", "16"),
     // The window scale follows from the last number. The kernel lets `deepen_receiving` ask for half of it.
-    ("ipv4/tcp_rmem", "4096 131072 67108864"),
-    // Deep buffers are for what is in flight. What cannot be sent yet is better left with its host.
+    ("ipv4/tcp_rmem", "4096 131072 33554432"),
+    // A connection's send buffer is the first number more than its subflows' together, so it holds all that follows a gap.
+    // `SO_SNDBUF` would deepen the subflows' too, and seconds of data would queue for a link that may die.
+    ("ipv4/tcp_wmem", "33554432 16384 16777216"),
+    // What cannot be sent yet is better left with its host.
     ("ipv4/tcp_notsent_lowat", "524288"),
     // What a subflow has learned of one link says nothing of the next.
     ("ipv4/tcp_no_metrics_save", "1"),
@@ -119,22 +123,14 @@ pub fn close_gently(socket: Socket) {
     let _ = socket.set_linger(None);
 }
 
-/// Lets so many bytes be on their way. It only tunes, so a failure does not matter.
-pub fn deepen_sending(socket: &Socket, bytes: usize) {
-    set_option(socket, libc::SO_SNDBUFFORCE, bytes);
-}
-
 /// Lets so many bytes wait for a gap to be filled. Asking to be woken only for that many makes the kernel open the window
 /// of every subflow, which `SO_RCVBUF` does not do once they are open.
 pub fn deepen_receiving(socket: &Socket, bytes: usize) {
-    set_option(socket, libc::SO_RCVLOWAT, bytes);
-    set_option(socket, libc::SO_RCVLOWAT, 1);
-}
-
-fn set_option(socket: &Socket, name: i32, value: usize) {
-    let (value, size) = (value as libc::c_int, size_of::<libc::c_int>() as libc::socklen_t);
-    // SAFETY: the kernel reads no more than the stated size.
-    unsafe { libc::setsockopt(socket.as_raw_fd(), libc::SOL_SOCKET, name, (&raw const value).cast(), size) };
+    for mark in [bytes as libc::c_int, 1] {
+        let (value, size) = ((&raw const mark).cast(), size_of_val(&mark) as libc::socklen_t);
+        // SAFETY: the kernel reads no more than the stated size. One that refuses keeps its own sizes.
+        unsafe { libc::setsockopt(socket.as_raw_fd(), libc::SOL_SOCKET, libc::SO_RCVLOWAT, value, size) };
+    }
 }
 
 /// One of the queues of a TCP socket.

@@ -15,7 +15,7 @@ const PORTION: usize = 256 << 10;
 const _: () = assert!(PORTION <= LONGEST_DATA);
 
 const SHALLOWEST: usize = 1 << 20;
-const DEEPEST: usize = 32 << 20;
+const DEEPEST: usize = 16 << 20;
 const DEPTH_PERIOD: Duration = Duration::from_secs(2);
 
 /// Why a direction goes no further for now.
@@ -102,7 +102,7 @@ impl Inbound {
         self.load.flush(host, pipes).map_err(Halt::of_host)
     }
 
-    /// It must have been flushed. Data is a fault unless it is `expected`.
+    /// It must have been flushed. Data is a fault unless it `is_expected`.
     pub fn step(&mut self, mut peer: &Socket, is_expected: bool, pipes: &mut Pipes) -> Result<Step, Halt> {
         if self.due > 0 {
             return match self.load.fill(&[], peer, self.due, pipes) {
@@ -129,11 +129,11 @@ impl Inbound {
     }
 }
 
-/// How deep one direction's buffer between the gateways is to be: about a second of its own traffic.
+/// How deep the buffer for what comes from the other gateway is to be: about a second of its own traffic.
 ///
 /// When a link dies, nothing that comes by the others can be passed on until its packets have been sent again. They only go
-/// on if both buffers hold all that. The kernel sizes buffers by the round trip, which is far too little. Fixed deep buffers
-/// would fill up for every host that reads slowly.
+/// on if the buffer holds all that. The kernel sizes it by the round trip, which is far too little. A fixed deep one would
+/// fill up for every host that reads slowly.
 pub struct Depth {
     bytes: usize,
     moved: usize,
@@ -145,7 +145,7 @@ impl Depth {
         Self { bytes: SHALLOWEST / 2, moved: 0, since: now }
     }
 
-    /// Gives the new depth when it grows. It takes twice the depth to double it, so merely filling the buffer does not.
+    /// Takes in bytes that were passed on to the host, and gives the new depth when it grows.
     pub fn count(&mut self, moved: usize, now: Instant) -> Option<usize> {
         if now >= self.since + DEPTH_PERIOD {
             (self.moved, self.since) = (0, now);

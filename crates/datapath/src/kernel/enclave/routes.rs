@@ -13,7 +13,7 @@ use libc::{NLM_F_CREATE, NLM_F_REPLACE};
 use weir_wire::build::Mac;
 
 use super::{INNER, LOOPBACK};
-use crate::kernel::netlink::{Request, octets};
+use crate::kernel::netlink::{Request, attribute, octets};
 
 /// Tables. Their rules have the same numbers as priorities.
 const DELIVERY: u8 = 100;
@@ -22,6 +22,12 @@ const TO_PEERS: u8 = 101;
 /// Nothing has these addresses. They stand for the switch, so that all destinations share one static neighbour.
 const NEXT_HOPS: (Ipv4Addr, Ipv6Addr) = (Ipv4Addr::new(169, 254, 0, 1), Ipv6Addr::new(0xfe80, 0, 0, 0, 0, 0, 0, 1));
 
+/// Of TCP's retransmissions between gateways, in place of 200 ms. A subflow whose link has died waits that long before it
+/// tries the next link. It is more than Linux delays an acknowledgement.
+const LEAST_TIMEOUT_MS: u32 = 50;
+
+const RTAX_LOCK: u16 = 1;
+const RTAX_RTO_MIN: u16 = 13;
 const FRA_SRC: u16 = 2;
 const FRA_IIFNAME: u16 = 3;
 const FRA_PRIORITY: u16 = 6;
@@ -37,7 +43,8 @@ pub fn lay(family: i32, ends: [u32; 2], macs: [Mac; 2]) -> io::Result<()> {
             .with(libc::NDA_DST, &next_hop)
             .with(libc::NDA_LLADDR, &mac)
             .send()?;
-        default_route(family, table, libc::RTN_UNICAST, end).with(libc::RTA_GATEWAY, &next_hop).send()?;
+        let route = default_route(family, table, libc::RTN_UNICAST, end).with(libc::RTA_GATEWAY, &next_hop);
+        if table == TO_PEERS { route.with(libc::RTA_METRICS, &prompt_retransmission()) } else { route }.send()?;
     }
     default_route(family, DELIVERY, libc::RTN_LOCAL, LOOPBACK).send()?;
     rule(libc::RTM_NEWRULE, NLM_F_CREATE, family, 0, DELIVERY).with_text(FRA_IIFNAME, INNER[0]).send().map(drop)
@@ -52,6 +59,12 @@ pub fn own(address: IpAddr, peers: u32) -> io::Result<()> {
 pub fn disown(address: IpAddr, peers: u32) -> io::Result<()> {
     address_on(libc::RTM_DELADDR, 0, address, peers).send()?;
     source_rule(libc::RTM_DELRULE, 0, address).send().map(drop)
+}
+
+/// The metric counts only if it is locked.
+fn prompt_retransmission() -> Vec<u8> {
+    let metrics = [(RTAX_LOCK, 1 << RTAX_RTO_MIN), (RTAX_RTO_MIN, LEAST_TIMEOUT_MS)];
+    metrics.map(|(kind, value)| attribute(kind, &value.to_ne_bytes())).concat()
 }
 
 /// A request that begins with `struct rtmsg`.
