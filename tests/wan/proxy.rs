@@ -65,7 +65,7 @@ fn one_connection_takes_every_link_whichever_side_calls() -> Result<()> {
 #[test]
 fn every_way_to_end_is_passed_on() -> Result<()> {
     needs_root!();
-    let mut rig = Rig::start(&[Kind::Direct, Kind::Tunnel], proxied)?;
+    let rig = Rig::start(&[Kind::Direct, Kind::Tunnel], proxied)?;
     for (first, version) in [(CLIENT, Version::V4), (SERVER, Version::V6)] {
         let open = || ends(rig.connect(Transport::Tcp, version)?, first);
 
@@ -100,26 +100,30 @@ fn every_way_to_end_is_passed_on() -> Result<()> {
         wait_until("the reset arrives", || other.take_error().is_ok_and(|error| error.is_some()))?;
     }
     assert_eq!(failure_of(&rig, 9)?, Some(ErrorKind::ConnectionReset));
-    let far_weir = rig.far_weir.take().context("there is no far weir")?;
-    wait_for_count(&far_weir, "failed", 1)?;
-    [&rig.weir, &far_weir].into_iter().try_for_each(|weir| wait_for_count(weir, "open", 0))?;
+    let Rig { weir, far_weir, wan } = rig;
+    let mut weirs = [weir, far_weir.context("there is no far weir")?];
+    wait_for_count(&weirs[SERVER], "failed", 1)?;
+    weirs.iter().try_for_each(|weir| wait_for_count(weir, "open", 0))?;
 
-    // A daemon that dies does not end its connections' data, and the next one takes over its veths.
-    let session = rig.connect(Transport::Tcp, Version::V4)?;
-    session.talk()?;
-    drop(far_weir);
-    rig.far_weir = Some(rig.wan.start(WEIR, &proxied(rig.policy(Side::Far)), "")?);
-    [1, 2].into_iter().try_for_each(|link| rig.wait_for_link(link, "up"))?;
-    for mut end in session.ends() {
-        // The reset may have come already, or only answer this.
-        let outcome = end.write_all(WORDS).and_then(|()| end.read(&mut [0]));
-        assert_eq!(outcome.map_err(|error| error.kind()), Err(ErrorKind::ConnectionReset));
+    // A daemon that dies does not end its connections' data, and the next one replaces its veths.
+    for (end, side) in [(SERVER, Side::Far), (CLIENT, Side::Branch)] {
+        let session = wan.connect(Transport::Tcp, Version::V4)?;
+        session.talk()?;
+        weirs[end].process.signal(libc::SIGKILL)?;
+        weirs[end].process.wait()?;
+        weirs[end] = wan.start(WEIR, &proxied(wan.policy(side)), "")?;
+        wan.links.iter().try_for_each(|link| weirs.iter().try_for_each(|weir| link.wait_for(weir, "up")))?;
+        for mut end in session.ends() {
+            // The reset may have come already, or only answer this.
+            let outcome = end.write_all(WORDS).and_then(|()| end.read(&mut [0]));
+            assert_eq!(outcome.map_err(|error| error.kind()), Err(ErrorKind::ConnectionReset), "{side:?} has died");
+        }
     }
 
-    let session = rig.connect(Transport::Tcp, Version::V4)?;
+    let session = wan.connect(Transport::Tcp, Version::V4)?;
     session.talk()?;
-    rig.weir.stop()?;
-    assert!(!rig.branch.switch.run("ip link show type veth")?.contains("wan-"));
+    weirs[CLIENT].stop()?;
+    assert!(!wan.branch.switch.run("ip link show type veth")?.contains("wan-"));
     session.ends().into_iter().try_for_each(assert_reset)
 }
 
@@ -231,7 +235,8 @@ fn listen(namespace: &Namespace, address: (IpAddr, u16)) -> Result<TcpListener> 
 
 /// The error with which a connection to the server fails, whether before or after it has opened.
 fn failure_of(wan: &Wan, port: u16) -> Result<Option<ErrorKind>> {
-    let stream = wan.client.enter(|| TcpStream::connect_timeout(&(server_address(Version::V4), port).into(), PATIENCE))?;
+    let stream =
+        wan.client.enter(|| TcpStream::connect_timeout(&(server_address(Version::V4), port).into(), PATIENCE))?;
     let outcome = stream.and_then(|mut stream| {
         stream.set_read_timeout(Some(PATIENCE))?;
         stream.read(&mut [0])

@@ -246,8 +246,8 @@ impl<'a> Rules<'a> {
             }
             let strict = format!("{tcp},{MID_STREAM},{}", metadata(MIDSTREAM.of(false)));
             sheet.add(Table::Admit, 3, strict, self.refusal(job, "deny", "reason=no_handshake", None));
-            if job.gateway.as_ref().is_some_and(Gateway::translates) {
-                // The gateway has ended its connection with its link, and the reset may have been lost.
+            if job.gateway.as_ref().is_some_and(Gateway::ends_connections) {
+                // The gateway has ended its connection, with its link or its proxy, and the reset may have been lost.
                 let is_strict = metadata(MIDSTREAM.of(false).and(IS_ONE_WAY.of(false)));
                 let forgotten = format!("{tcp},{MID_STREAM},out_port={},{is_strict}", port::ROUTER);
                 sheet.add(Table::Admit, 4, forgotten, self.refusal(job, "reject", "reason=no_handshake", None));

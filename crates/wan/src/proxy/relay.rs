@@ -216,8 +216,8 @@ impl Relay {
                 commons.report.bytes_received += count as u64;
                 self.is_active = true;
                 if let Some(depth) = self.depth.count(count, now) {
-sockets::deepen_receiving(peer, depth);
-}
+                    sockets::deepen_receiving(peer, depth);
+                }
             }
             (Step::Heard(Message::Answer(addresses)), Stage::Unanswered) => {
                 (self.answer, self.hearing) = (Some(addresses), Stage::Open);

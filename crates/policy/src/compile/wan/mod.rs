@@ -115,6 +115,11 @@ impl<'a> Gateway<'a> {
         self.wan.links.iter().any(|link| link.nat.contains(&true))
     }
 
+    /// Whether a host's connection may end here: with its link, or with the proxy.
+    pub fn ends_connections(&self) -> bool {
+        self.translates() || self.wan.proxy.is_some()
+    }
+
     /// What a rule that allows leaves for [`Table::Handoff`].
     pub fn handoff_of(&self, rule: &Rule) -> Bits {
         match rule.handoff.as_ref().and_then(|own| self.handoffs.get_index_of(own)) {

@@ -5,7 +5,7 @@ use ipnet::IpNet;
 use weir_engine::port::ROUTER;
 
 use super::crossing::OPENING;
-use super::{Gateway, amend, began_within, family_of, label, labelled, refusal, within};
+use super::{Gateway, amend, began_within, family_of, label, labelled, refusal, rejection, within};
 use crate::compile::Job;
 use crate::compile::axes::Family;
 use crate::compile::layout::{HANDOFF, HAS_HANDOFF, Sheet, Table};
@@ -67,11 +67,15 @@ fn write_peers(job: &Job, (gateway, proxy): (&Gateway, &Proxy), (port, send): (u
         let ends = format!("{},{}", began_within("src", client), began_within("dst", server));
         let between = format!("ct_state=+trk-inv,{outside},{ends},ct_nw_proto=6,ct_tp_dst={}", proxy.port);
         sheet.add(Table::State, 5, between, job.goto(Table::Peering));
+        // After a restart, a callee must learn that its connection is gone, as a caller does below.
+        let tcp = family_of(client.addr()).words().1;
+        let forgotten = format!("{tcp},{MID_STREAM},{outside},{ends},tp_src={}", proxy.port);
+        sheet.add(Table::State, 6, forgotten, rejection("no_handshake"));
     }
     sheet.add(Table::State, 4, format!("in_port={port}"), "verdict(deny)");
     for family in Family::BOTH {
         let (ip, tcp) = family.words();
-        sheet.add(Table::Peering, 4, format!("{tcp},{MID_STREAM}"), refusal("no_handshake"));
+        sheet.add(Table::Peering, 4, format!("{tcp},{MID_STREAM}"), rejection("no_handshake"));
         let remember = amend(job, label(MULTIPATH | MOVABLE, 0), Table::Peering);
         sheet.add(Table::Peering, 3, format!("{tcp},ct_state=+trk+new,{}", labelled(0, MULTIPATH)), remember);
         let choice = HAS_HANDOFF.of(true).and(HANDOFF.of(Gateway::ALL_LINKS)).set();
