@@ -14,6 +14,7 @@ use weir_lab::{Process, is_root, needs_root, output_of};
 const FLOWS: &str = include_str!("../examples/demo/office.flows");
 const POLICY: &str = include_str!("../examples/demo/weir.yaml");
 const CHAIN: &str = include_str!("../examples/demo/chain.yaml");
+const WAN: &str = include_str!("../examples/demo/wan.yaml");
 const STEPS: [&str; 5] = ["web", "lateral", "scan", "payload", "flood"];
 const NOBODY: u32 = 65534;
 
@@ -238,6 +239,20 @@ fn the_wan_tour_tells_its_story() -> Result<()> {
     let names = Vec::from_iter(report["steps"].as_array().context("no steps")?.iter().map(|step| &step["name"]));
     assert_eq!(names, ["links", "aggregation", "handoff", "multipath", "proxy", "flapping", "no-link"]);
     assert!(report["passed"] == true && output.status.success(), "{report:#}");
+    stage.assert_nothing_is_left()
+}
+
+#[test]
+fn the_wan_tour_fails_on_rules_that_refuse_everything() -> Result<()> {
+    needs_root!();
+    let stage = Stage::new("live")?;
+    fs::write(
+        stage.directory.path().join("own"),
+        WAN.replace("service: [tcp/80, tcp/443]", "service: tcp/1").replace("tcp/873", "tcp/2"),
+    )?;
+    let output = stage.demo().args(["wan", "--policy", "own"]).output()?;
+    assert_eq!(output.status.code(), Some(1), "{output:?}");
+    assert!(String::from_utf8(output.stdout)?.contains("7 of 7 steps failed."));
     stage.assert_nothing_is_left()
 }
 

@@ -14,7 +14,7 @@ pub const MBITS: u32 = 100;
 
 /// A way to the server, which the policy tells from the others by its port.
 #[derive(Clone, Copy)]
-pub struct Service(Transport, pub u16);
+pub struct Service(Transport, u16);
 
 pub const PLAIN: Service = Service(Transport::Tcp, 80);
 pub const AWARE: Service = Service(Transport::Mptcp, 443);
@@ -22,7 +22,7 @@ pub const PROXIED: Service = Service(Transport::Tcp, 873);
 pub const TELNET: Service = Service(Transport::Tcp, 23);
 
 pub struct Sites {
-    pub branch: Weir,
+    branch: Weir,
     far: Weir,
     pub wan: Wan,
 }
@@ -38,22 +38,24 @@ impl Sites {
         Ok(Self { branch, far, wan })
     }
 
-    /// Until both gateways say that a link is `up`, `down` or `damped`.
-    pub fn wait_for_link(&self, number: u8, state: &str) -> Result<()> {
-        [&self.branch, &self.far].into_iter().try_for_each(|weir| self.wan.link(number).wait_for(weir, state))
-    }
-
+    /// Until both gateways say that every link is `up`, `down` or `damped`.
     pub fn wait_for_links(&self, state: &str) -> Result<()> {
-        self.wan.links.iter().try_for_each(|link| self.wait_for_link(link.number, state))
+        let wait = |weir| self.wan.links.iter().try_for_each(|link| link.wait_for(weir, state));
+        [&self.branch, &self.far].into_iter().try_for_each(wait)
     }
 
-    pub fn connect(&self, Service(transport, port): Service) -> Result<Session> {
+    /// On a busy machine BFD may take every link for dead for a moment, so it tries a second time.
+    pub fn connect(&self, service: Service) -> Result<Session> {
+        self.connect_once(service).or_else(|_| self.wait_for_links("up").and_then(|()| self.connect_once(service)))
+    }
+
+    pub fn connect_once(&self, Service(transport, port): Service) -> Result<Session> {
         self.wan.connect_to(transport, Version::V4, port).with_context(|| format!("cannot connect to port {port}"))
     }
 
     /// Whether the client is told at once that it cannot connect.
     pub fn is_refused(&self, service: Service) -> bool {
-        let cause = self.connect(service).err().and_then(|error| error.downcast::<io::Error>().ok());
+        let cause = self.connect_once(service).err().and_then(|error| error.downcast::<io::Error>().ok());
         cause.is_some_and(|cause| {
             use io::ErrorKind::{ConnectionRefused, HostUnreachable, NetworkUnreachable};
             matches!(cause.kind(), ConnectionRefused | HostUnreachable | NetworkUnreachable)

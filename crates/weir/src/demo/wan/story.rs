@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use weir_lab::traffic::Conversation;
 use weir_lab::wait_until;
 use weir_lab::wan::trial::{BEFORE, Outage, Repair, flap, steady_rate};
-use weir_lab::wan::{Link, Side, Version, client_address};
+use weir_lab::wan::{Link, Side, Trace, Version, client_address};
 
 use super::sites::{AWARE, MBITS, PLAIN, PROXIED, Service, Sites, TELNET};
 use crate::demo::story::{Check, check};
@@ -19,9 +19,10 @@ const OUTAGE: Duration = Duration::from_millis(1200);
 const FLAP: Duration = Duration::from_secs(1);
 /// More than the links' queues hold, and than BFD and the probes add up to.
 const SOME_BYTES: u64 = 2_000_000;
-/// More than the hosts' and the proxies' buffers give out after a cut.
+/// More than is already on its way to the client at a cut.
 const MANY_BYTES: u64 = 8_000_000;
-const FLAPPING_BYTES: u64 = 60_000_000;
+/// At a link's rate, the first amount lasts until damping keeps the link out.
+const FLAPPING_BYTES: [u64; 2] = [36_000_000, 14_000_000];
 
 pub const SCENES: [Scene; 7] = [
     Scene { name: "links", title: "BFD brings the links up, and the rules hold across them", act: links },
@@ -93,9 +94,7 @@ fn outage(sites: &Sites, service: Service, link: u8) -> Result<Vec<Check>> {
     let returned =
         back.map_or("was not used again".into(), |time| format!("was back in use {time:.2} s after it returned"));
     let mut lines = Vec::from_iter(
-        (1..)
-            .zip(&outage.links)
-            .map(|(number, trace)| format!("link{number}  {}", bars(&outage, |span| trace.mbits(span)))),
+        (1..).zip(&outage.links).map(|(number, trace)| format!("link{number}  {}", bars(trace, outage.end))),
     );
     lines.push(format!("on failure:  {}", repaired(outage.failure())));
     lines.push(format!("on recovery: {}", repaired(outage.recovery())));
@@ -109,18 +108,14 @@ fn outage(sites: &Sites, service: Service, link: u8) -> Result<Vec<Check>> {
 fn flapping(sites: &Sites) -> Result<Vec<Check>> {
     let download = sites.download(PLAIN)?;
     let usual = steady_rate(&download, STEADY / 3);
-    let (rates, cuts) = flap(sites.wan.link(1), FLAP, &download, &[FLAPPING_BYTES])?;
+    let (rates, cuts) = flap(sites.wan.link(1), FLAP, &download, &FLAPPING_BYTES)?;
     let (status, bytes) = (sites.status()?, download.finish()?);
-    let saw = format!(
-        "read {} intact through {cuts} cuts, at {:.0} Mbit/s; a healthy link gave {usual:.0}",
-        megabytes(bytes),
-        rates[0]
-    );
-    Ok(vec![check("client", bytes >= FLAPPING_BYTES, saw).after(STATUS, status)])
+    let rates = format!("{usual:.0} Mbit/s before, {:.0} through the first cuts, then {:.0}", rates[0], rates[1]);
+    let saw = format!("read {} intact through {cuts} cuts: {rates}", megabytes(bytes));
+    Ok(vec![check("client", bytes >= FLAPPING_BYTES.iter().sum(), saw).after(STATUS, status)])
 }
 
 fn no_link(sites: &Sites) -> Result<Vec<Check>> {
-    sites.wait_for_link(2, "up")?;
     let old = sites.connect(PLAIN)?;
     old.talk()?;
     sites.wan.links.iter().try_for_each(Link::cut)?;
@@ -128,7 +123,7 @@ fn no_link(sites: &Sites) -> Result<Vec<Check>> {
     let start = Instant::now();
     let (is_refused, refusal) = (sites.is_refused(PLAIN), start.elapsed());
     sites.wan.links.iter().try_for_each(Link::restore)?;
-    let is_served = wait_until("it is served", || sites.connect(PLAIN).is_ok()).is_ok();
+    let is_served = wait_until("it is served", || sites.connect_once(PLAIN).is_ok()).is_ok();
     let goes_on = old.talk().is_ok();
     let refusal = format!("was refused a new connection in {:.0} ms", refusal.as_secs_f64() * 1e3);
     Ok(vec![
@@ -139,17 +134,17 @@ fn no_link(sites: &Sites) -> Result<Vec<Check>> {
 }
 
 /// One for each tenth of a second, up to a link's rate.
-fn bars(outage: &Outage, mbits: impl Fn(std::ops::Range<f64>) -> f64) -> String {
+fn bars(trace: &Trace, end: f64) -> String {
     const BARS: [char; 9] = [' ', '▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
     const MOST: usize = 80;
-    let starts = (0..).map(|nth| f64::from(nth) / 10.0 - BEFORE).take_while(|start| start + 0.1 < outage.end);
-    let height = |start| (mbits(start..start + 0.1) / f64::from(MBITS) * 8.0).round() as usize;
+    let starts = (0..).map(|nth| f64::from(nth) / 10.0 - BEFORE).take_while(|start| start + 0.1 < end);
+    let height = |start| (trace.mbits(start..start + 0.1) / f64::from(MBITS) * 8.0).round() as usize;
     starts.take(MOST).map(|start| BARS[height(start).min(8)]).collect()
 }
 
 fn repaired(Repair { throughput, latency }: Repair) -> String {
-    let time = |time: Option<f64>| time.map_or("not while it was watched".into(), |time| format!("after {time:.2} s"));
-    format!("throughput was repaired {}, and latency {}", time(throughput), time(latency))
+    let time = |time: Option<f64>| time.map_or("did not settle".into(), |time| format!("was repaired in {time:.2} s"));
+    format!("throughput {}, latency {}", time(throughput), time(latency))
 }
 
 fn megabytes(bytes: u64) -> String {
