@@ -320,3 +320,19 @@ fn only_a_router_says_that_it_is_one() {
     });
     assert_eq!(flags, [0x60, 0xe0]);
 }
+
+#[test]
+fn the_example_in_the_manual_routes_both_ways() {
+    let mut rig = Rig::of(include_str!("../../../../docs/routing.md").split("```").nth(1).unwrap());
+    let (host, gateway) = ([2, 0, 0, 0, 0, 7], [2, 0, 0, 0, 0, 1]);
+    let (client, server) = (V4.at(7, 1000), "192.0.2.1:53".parse().unwrap());
+    let question = weir_wire::build::arp(1, (host, [10, 0, 0, 7].into()), ([0; 6], [10, 0, 0, 1].into()));
+    assert_eq!(rig.pass_frame(2, &question).unwrap()[6..12], gateway);
+    assert_eq!(rig.ports(2, &Draft::echo_request(client.ip(), V4.host(1), 1).macs(host, gateway)), [2]);
+    let out = Draft::udp(client, server).macs(host, gateway);
+    let [link @ (3 | 4)] = rig.ports(2, &out)[..] else { panic!("it has left by no link") };
+    let back = Draft::udp(server, client).macs([2; 6], [2, 0, 0, 0, 0, 2]);
+    assert_eq!(rig.send(link, &back.finish()), [(2, back.macs(gateway, host).ttl(63).finish())]);
+    rig.workers[0].set_ports(Ports::Only(vec![1, 2]));
+    assert_eq!((rig.ports(2, &out), rig.stats().dropped.get(Reason::NoLink)), (vec![2], 1));
+}
