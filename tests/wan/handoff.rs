@@ -9,13 +9,13 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, ensure};
-use weir_lab::traffic::{Conversation, Datagrams, WORDS, expect, udp_socket};
+use weir_lab::traffic::{Conversation, Datagrams, WORDS, expect, udp_socket, wait_for_ping};
 use weir_lab::wan::{Kind, Side, Version, Wan, client_address, server_address};
 use weir_lab::{needs_root, wait_until};
 use weir_wire::numbers::ip::UDP;
 
 use crate::exits::Exits;
-use crate::rig::Rig;
+use crate::rig::{Rig, WEIR};
 use crate::tier::Tier;
 
 /// The servers' ports, each with a rule of its own.
@@ -53,13 +53,17 @@ fn each_rule_has_its_own_choice() -> Result<()> {
             expect(&server, 0, WORDS)?;
         }
         let sent = [1, 2].into_iter().flat_map(|link| exits.take(link).into_iter().map(move |tuple| (tuple, link)));
-        let own = sent.filter(|(it, _)| (it.protocol, it.dst_port) == (UDP, port) && CLIENT_PORTS.contains(&it.src_port));
+        let own =
+            sent.filter(|(it, _)| (it.protocol, it.dst_port) == (UDP, port) && CLIENT_PORTS.contains(&it.src_port));
         let taken: BTreeMap<_, _> = own.map(|(tuple, link)| ((tuple.v6, tuple.src_port), link)).collect();
         ensure!(taken.len() == count, "only {} of {count} were seen", taken.len());
         Ok(taken.into_values().collect::<Vec<u8>>())
     };
     let all = clients.len();
-    assert_eq!([links(BY_DEFAULT, 4)?, links(SECOND_FIRST, 4)?, links(SECOND_ONLY, 4)?], [[1; 4], [2; 4], [2; 4]]);
+    let takes = |port, link| links(port, 4).is_ok_and(|links| links == [link; 4]);
+    wait_for_ping(&rig.client, server_address(Version::V4))?;
+    wait_until("both links are in use", || takes(BY_DEFAULT, 1) && takes(SECOND_FIRST, 2))?;
+    assert_eq!(links(SECOND_ONLY, 4)?, [2; 4]);
     let balanced = links(BALANCED, all)?;
     let second = balanced.iter().filter(|&&link| link == 2).count();
     assert!((all / 6..all / 3).contains(&second), "the link with a quarter of the weight took {second} of {all}");
@@ -74,19 +78,28 @@ fn each_rule_has_its_own_choice() -> Result<()> {
 
     rig.link(2).restore()?;
     rig.wait_for_link(2, "up")?;
-    wait_until("the rule has its link again", || links(SECOND_FIRST, 4).is_ok_and(|links| links == [2; 4]))?;
+    wait_until("the rule has its link again", || takes(SECOND_FIRST, 2))?;
     assert_eq!((links(SECOND_ONLY, 4)?, links(BALANCED, all)?), (vec![2; 4], balanced));
     Ok(())
 }
 
+/// The far gateway is Linux. An engine there that waited for a processor could read its two links in either order.
 #[test]
 fn nothing_overtakes_in_the_engine() -> Result<()> {
-    nothing_overtakes(Tier::Engine, Version::V6)
+    needs_root!();
+    let wan = Wan::new(&[Kind::Direct, Kind::Direct])?;
+    wan.route_with_linux(Side::Far)?;
+    let weir = wan.start(WEIR, &wan.policy(Side::Branch).key("damping", "false"), Tier::Engine.flag())?;
+    let rig = Rig { weir, far_weir: None, wan };
+    [1, 2].into_iter().try_for_each(|link| rig.wait_for_link(link, "up"))?;
+    nothing_overtakes(&rig, Tier::Engine, Version::V6)
 }
 
 #[test]
 fn nothing_overtakes_in_the_kernel() -> Result<()> {
-    nothing_overtakes(Tier::Kernel, Version::V4)
+    needs_root!();
+    let rig = Rig::start(&[Kind::Tunnel, Kind::Direct], |policy| policy.key("damping", "false"))?;
+    nothing_overtakes(&rig, Tier::Kernel, Version::V4)
 }
 
 /// So many datagrams are under way at most. On the backup link they make a queue of 60 ms, which never overflows.
@@ -96,11 +109,9 @@ const BACKUP_SHAPER: &str = "tbf rate 4mbit burst 2000 limit 1000000";
 const TICK: Duration = Duration::from_millis(5);
 const PER_TICK: u64 = 10;
 
-fn nothing_overtakes(tier: Tier, version: Version) -> Result<()> {
-    needs_root!();
-    let wan = Wan::new(&[Kind::Tunnel, Kind::Direct])?;
-    let rig = Rig::start_in(wan, tier.flag(), |policy| policy.key("damping", "false"))?;
+fn nothing_overtakes(rig: &Rig, tier: Tier, version: Version) -> Result<()> {
     rig.middle.run(&format!("tc qdisc add dev {} root {BACKUP_SHAPER}", rig.link(2).port(Side::Far)))?;
+    wait_for_ping(&rig.client, server_address(version))?;
     let flow = Datagrams::open(&rig.client, &rig.server, 0, (server_address(version), 0).into())?;
     flow.talk()?;
     let stream = Stream::default();
@@ -110,8 +121,10 @@ fn nothing_overtakes(tier: Tier, version: Version) -> Result<()> {
             let enough = link.bytes_to(Side::Far)? + some * DATAGRAM as u64;
             wait_until("the link carries the stream", || link.bytes_to(Side::Far).is_ok_and(|bytes| bytes > enough))
         };
+        // A gateway takes a moment to hand a connection that has moved to its kernel.
+        let is_carried = |weir| tier.carries(weir, WINDOW as usize / 2, wait).is_ok();
         wait()?;
-        tier.carries(&rig.weir, WINDOW as usize / 2, wait)
+        wait_until("the right tier carries it", || std::iter::once(&rig.weir).chain(&rig.far_weir).all(is_carried))
     };
     let steps = || {
         goes_by(1)?;

@@ -4,7 +4,7 @@ use std::net::{IpAddr, UdpSocket};
 
 use anyhow::{Result, ensure};
 use socket2::SockRef;
-use weir_lab::traffic::{Conversation, Datagrams, Ping, WORDS, expect};
+use weir_lab::traffic::{Conversation, Datagrams, Ping, WORDS, expect, wait_for_ping};
 use weir_lab::wan::{Kind, Side, Subnet, Transport, Version, Wan, server_address};
 use weir_lab::{RawSocket, needs_root, offload_segments, wait_until};
 use weir_wire::{Frame, Headers, Meta, Packet};
@@ -35,6 +35,7 @@ fn check(kind: Kind, tier: Tier, (key, mtu): (&str, usize)) -> Result<()> {
     let rig = Rig::start_in(Wan::new(&[kind])?, tier.flag(), |policy| policy.link_key(1, "mtu", key))?;
     let paths = Version::BOTH.map(|version| Path { rig: &rig, tier, version, mtu });
     for path in &paths {
+        wait_for_ping(&rig.client, path.server())?;
         path.tcp_fits_from_the_start()?;
         path.each_router_tells_of_a_ttl()?;
         path.what_is_too_long_teaches_the_mtu()?;
@@ -109,10 +110,13 @@ impl Path<'_> {
         expect(far, 0, &long)?;
         self.expect_lesson(self.mtu)?;
 
-        offload_segments(near, long.len() as u16)?;
-        near.send(&long.repeat(3))?;
-        expect_refusal(near)?;
-        self.expect_lesson(self.mtu)?;
+        // With IPv4, Linux lets these be fragmented.
+        if self.version == Version::V6 {
+            offload_segments(near, long.len() as u16)?;
+            near.send(&long.repeat(3))?;
+            expect_refusal(near)?;
+            self.expect_lesson(self.mtu)?;
+        }
 
         let ping = Ping::open(&self.rig.client, self.server())?;
         ping.exchange(&pattern(most))?;

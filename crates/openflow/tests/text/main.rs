@@ -113,7 +113,7 @@ const REFUSALS: &[(&str, &str)] = &[
     ("actions=route(from=10.0.0.1+^10.0.0.2)", "one address of each"),
     ("actions=write_actions(^route)", "cannot stand in"),
     ("ip,actions=^tcp_option(30->reg0[0])", "only TCP"),
-    ("tcp,actions=tcp_option(^1->reg0[0])", "255"),
+    ("tcp,actions=tcp_option(^1->reg0[0])", "least is 2"),
     ("tcp,actions=tcp_option(30->^reg0)", "one bit"),
     ("tcp,actions=tcp_option(30->^nw_ttl[0])", "one bit"),
     ("actions=reject:^1", "takes no value"),
