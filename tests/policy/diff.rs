@@ -148,6 +148,20 @@ fn settings_and_treatment_are_differences() {
 }
 
 #[test]
+fn a_gateways_links_and_handoffs_are_differences() {
+    let edits = [("nat: true", "nat: false"), ("wan: proxy", "wan: { priority: cable }")];
+    let text = differences(&edited(include_str!("../../examples/branch.yaml"), &edits), "");
+    for words in [
+        "wan.links.mobile.nat: ipv4 -> (not set)\n",
+        "routed differently: from staff, to files, service tcp/445\n",
+        ", wan proxy\n",
+        ", wan { priority: [cable] }\n",
+    ] {
+        assert!(text.contains(words), "{words}{text}");
+    }
+}
+
+#[test]
 fn a_capture_shows_which_connections_break() {
     let desk = edited(POLICY, &[("5432", "5433"), ("tcp/80,", "tcp/80, none: { server_name: '*.example.org' },")]);
     save(

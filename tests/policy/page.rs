@@ -84,6 +84,7 @@ fn the_page_shows_the_switch_and_keeps_names_as_text() -> Result<()> {
     ] {
         browser.wait_for(panel, words)?;
     }
+    assert_eq!(browser.text("#wan")?, "", "only a gateway has this panel");
     assert_eq!(browser.evaluate("location.href")?, ORIGIN);
     let edges = browser.evaluate("[...document.querySelectorAll('.edge')].map(it => it.ariaLabel).join()")?.to_string();
     ["allowed tcp/443", "would drop tcp/23", "denied udp/100"].into_iter().for_each(|edge| assert_says(&edges, edge));

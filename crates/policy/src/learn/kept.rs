@@ -25,7 +25,7 @@ pub struct Kept {
     pub non_ip: Ranges,
     /// What a group cannot be called, and a rule.
     pub taken: BTreeSet<String>,
-    /// The rules that deny, inspect or choose a queue, which learning cannot bring back.
+    /// The rules that deny, inspect or choose a queue or a link, which learning cannot bring back.
     pub lost: Vec<String>,
     /// The name of each rule that has a chain, with that of the chain.
     pub chains: HashMap<Arc<str>, Arc<str>>,
@@ -41,8 +41,9 @@ impl Kept {
             Some((_, Yaml::Map(entries))) => entries.clone(),
             _ => Vec::new(),
         };
-        let is_special =
-            |rule: &&crate::Rule| rule.action != Action::Allow || !rule.inspect.is_empty() || rule.queue.is_some();
+        let is_special = |rule: &&crate::Rule| {
+            rule.action != Action::Allow || !rule.inspect.is_empty() || rule.queue.is_some() || rule.handoff.is_some()
+        };
         let mut sections: Vec<_> = file.iter().filter(|(key, _)| !REPLACED.contains(&key.as_str())).cloned().collect();
         let mut built_in = entries("inspect");
         built_in.retain(|(name, _)| policy.catalog.functions.iter().any(|function| *function.name == **name));

@@ -128,7 +128,7 @@ impl Document<'_> {
             write_comment(
                 out,
                 "",
-                &format!("Rules in force that deny, inspect or choose a queue are not carried over: {lost}."),
+                &format!("Rules in force that deny, inspect or choose a queue or a link are not carried over: {lost}."),
             )?;
         }
         Ok(())

@@ -75,6 +75,7 @@ $WAN, links: { a: { $DIRECT, bfd: { misses: ^0 } } } }           => from 1 to 25
 $WAN, links: { a: { $DIRECT, probe: ^false } } }                 => always probed
 $WAN, links: { a: { $DIRECT, probe: [192.0.2.9, ^fd09::1] } } }  => `a` has no IPv6 address to probe from
 $WAN, probe: ^fd09::1, $ONE }                                    => `a` has no IPv6 address to probe from
+$WAN, probe: ^1s, links: { a: { $DIRECT, bfd: true } } }         => expected an IP address
 $WAN, damping: { least: 2s, most: ^1s }, $ONE }                  => less than `least`
 $WAN, handoff: ^proxy, $ONE }                                    => there is no proxy
 $WAN, $TWO }|rules: [{ wan: ^proxy, action: allow }]             => there is no proxy

@@ -181,6 +181,16 @@ rules: [{ name: outwards, from: lan, to: internet, service: web, action: deny }]
 }
 
 #[test]
+fn a_gateway_is_kept_and_the_rules_that_chose_its_links_are_named() {
+    let in_force = include_str!("../../../../examples/branch.yaml");
+    let shell = flow(ip("10.1.1.8"), ip("10.2.0.9"), TCP, 22);
+    let (learned, policy) = learn([&shell], Watched::Switch(Some(in_force)));
+    let changed = weir_policy::diff(&parse("", in_force).unwrap(), &policy).settings;
+    assert_eq!(Vec::from_iter(changed.iter().map(|setting| &*setting.key)), ["mode"], "{}", learned.text);
+    assert!(learned.text.contains("not carried over: calls, shares"), "{}", learned.text);
+}
+
+#[test]
 fn learned_rules_keep_the_chains_that_their_connections_took() {
     let in_force = "version: 1
 groups: { lan: 10.0.0.0/8 }

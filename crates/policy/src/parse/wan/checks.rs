@@ -42,8 +42,10 @@ pub struct Defaults<'a> {
 }
 
 impl<'a> Defaults<'a> {
-    pub fn read(fields: Fields<'a>) -> Parsed<'a, Self> {
+    pub fn read(fields: Fields<'a>, wan: &Wan) -> Parsed<'a, Self> {
         let (bfd, probe) = terms(fields)?;
+        // Perhaps no link takes them.
+        probe.targets.iter().try_for_each(|node| foreign(node.text()?, wan).map(drop))?;
         Ok(Self { bfd, probe, damping: fields.read("damping", |node| damping(node, DAMPING))? })
     }
 

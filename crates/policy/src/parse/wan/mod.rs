@@ -54,7 +54,7 @@ impl<'a> Reader<'a> {
         self.wan.has_proxy = fields.get("proxy").is_some();
 
         self.attempt(|_| gateway(fields, &mut wan));
-        let defaults = self.attempt(|_| Defaults::read(fields)).unwrap_or_default();
+        let defaults = self.attempt(|_| Defaults::read(fields, &wan)).unwrap_or_default();
         for entry in entries {
             let link = self.attempt(|reader| reader.uplink(entry, &wan, &defaults));
             wan.links.extend(link);
