@@ -151,4 +151,10 @@ impl Attachment {
     pub fn entry_of(&self, address: IpAddr) -> PortId {
         if self.own.as_ref().is_none_or(|own| own.contains(Axis::address(address))) { self.port } else { PortId::OTHER }
     }
+
+    /// The name of the gateway's link that it is.
+    pub fn link_name(&self, policy: &Policy) -> Option<String> {
+        let Some(Role::Link { index, .. }) = self.role else { return None };
+        Some(policy.wan.as_ref()?.links.get(index)?.name.to_string())
+    }
 }

@@ -9,7 +9,7 @@ use libbpf_rs::{Object, ProgramInput};
 use proptest::prelude::*;
 use proptest::test_runner::{Config, TestRunner};
 use weir_engine::security::Files;
-use weir_engine::{Destination, Outbox, Pipeline, Ports, SECOND, Settings, Switch, Traffic, Worker};
+use weir_engine::{Destination, Outbox, Pipeline, Ports, SECOND, Settings, Switch, Traffic, Uplink, Worker};
 use weir_lab::{Namespace, needs_root};
 use weir_wire::build::Draft;
 use weir_wire::numbers::tcp::{ACK, FIN, PSH, RST, SYN, URG};
@@ -24,7 +24,7 @@ const TC_REDIRECT: u32 = 7;
 const XDP_REDIRECT: u32 = 4;
 
 /// What each direction's established packets meet, in a firewall whose port 1 may open connections. `;` parts rules.
-const ESTABLISHED: [[&str; 2]; 12] = [
+const ESTABLISHED: [[&str; 2]; 13] = [
     ["actions=2", "actions=1"],
     ["actions=dec_ttl,mod_dl_src:2:0:0:0:0:9,2", "actions=dec_ttl,dec_ttl,1"],
     ["actions=mod_vlan_vid:9,2", "actions=strip_vlan,1"],
@@ -37,11 +37,14 @@ const ESTABLISHED: [[&str; 2]; 12] = [
     ["actions=drop", "actions=1"],
     ["actions=mod_vlan_vid:9,normal(table=2)", "actions=mod_vlan_vid:9,normal(table=2)"],
     ["actions=clock(),goto_table:3", "actions=1"],
+    ["actions=normal(table=4,router=2:0:0:0:0:2)", "actions=normal(table=4,router=2:0:0:0:0:2)"],
 ];
-/// The tables that some of those lead to: access ports, and a window that is open in every other minute.
+/// The tables that some of those lead to: access ports, a window that is open in every other minute, and a gateway.
 const BEHIND: &str = "table=2,out_port=1,actions=pop_vlan,1
     table=2,out_port=2,actions=set_field:1->reg0,pop_vlan,2
     table=3,minute_of_week=0/1,actions=2
+    table=4,out_port=ROUTER,actions=choose_link(hash=2),output:out_port[]
+    table=4,out_port=1,actions=1
 ";
 const MAPPINGS: [[&str; 2]; 3] = [
     ["nat", "nat"],
@@ -84,6 +87,10 @@ enum Twist {
     /// A byte of the headers, and whether the IPv4 checksum is mended afterwards.
     Damage(usize, u8, bool),
     Reload(usize),
+    /// The link at port 2 gets this next hop, or fails.
+    Link(Option<u8>),
+    /// That port is held, or released.
+    Hold(bool),
 }
 
 #[derive(Clone, Debug)]
@@ -113,6 +120,8 @@ fn stories() -> impl Strategy<Value = Story> {
         3 => prop::sample::select(vec![Twist::OtherMac, Twist::WrongPort, Twist::Options, Twist::Padding]),
         6 => (12..78usize, any::<u8>(), any::<bool>()).prop_map(|(at, byte, mend)| Twist::Damage(at, byte, mend)),
         1 => (0..=ESTABLISHED.len()).prop_map(Twist::Reload),
+        1 => prop::option::of(5..7u8).prop_map(Twist::Link),
+        1 => prop::bool::weighted(0.3).prop_map(Twist::Hold),
     ];
     let steps = prop::collection::vec((0..2usize, prop_oneof![Just(0), 1..1400usize], twist), 20..120);
     let protocol = prop::sample::select(vec![6, 6, 6, 17, 1]);
@@ -330,7 +339,7 @@ fn play(kernel: &Kernel, story: &Story) -> (u64, u64) {
     let mut lender = Lender::new(&kernel.table, config, &mut behind.worker);
     (1..).zip(kernel.exits).for_each(|(port, exit)| lender.set_exit(port, Some(exit)));
 
-    let (mut hosts, mut chores) = (Hosts::new(story), kernel.clock.now());
+    let (mut hosts, mut chores, mut is_held) = (Hosts::new(story), kernel.clock.now(), false);
     // The story begins with a minute, so that only the story moves the time of day on to another.
     let lead = 60 * SECOND - chores % (60 * SECOND);
     [&mut alone, &mut behind].into_iter().for_each(|engine| engine.worker.set_clock_lead((lead + 60 * SECOND) as i64));
@@ -361,9 +370,29 @@ fn play(kernel: &Kernel, story: &Story) -> (u64, u64) {
                 }
                 while lender.review_some(&mut behind.worker, chores) {}
             }
+            let needs_review = match twist {
+                Twist::Link(next_hop) => {
+                    let link = Uplink { port: 2, next_hops: [next_hop.map(|last| [2, 0, 0, 0, 0, last]); 2] };
+                    [&mut alone, &mut behind].into_iter().for_each(|engine| engine.worker.set_uplinks([link].into()));
+                    true
+                }
+                Twist::Hold(now_held) => {
+                    is_held = now_held;
+                    lender.set_held(2, is_held);
+                    is_held && lender.sends_to(2)
+                }
+                _ => false,
+            };
+            if needs_review {
+                lender.credit_all(&mut behind.worker, &mut behind.outbox, chores);
+                lender.distrust_all();
+                while lender.review_some(&mut behind.worker, chores) {}
+            }
             let (port, frame) = hosts.send(story, side, data, &twist);
             let expected = alone.pass(now, port, &frame);
-            let got = kernel.pass(port, &frame).or_else(|| behind.pass(now, port, &frame));
+            let offloaded = kernel.pass(port, &frame);
+            assert!(!(is_held && port == 1 && offloaded.is_some()), "packet {number} has passed a hold");
+            let got = offloaded.or_else(|| behind.pass(now, port, &frame));
             assert_eq!(got, expected, "packet {number}, {twist:?}: {frame:02x?}");
             expected.filter(|_| number == 0).inspect(|frame| hosts.hear_first(frame));
             lender.hear(&mut behind.worker, chores);

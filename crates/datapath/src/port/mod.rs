@@ -115,7 +115,7 @@ pub trait Transmitter: Send {
 
 pub struct Outgoing<'a> {
     header: virtio::Header,
-    bytes: &'a [u8],
+    pub bytes: &'a [u8],
     meta: &'a Meta,
     traffic: Traffic,
 }

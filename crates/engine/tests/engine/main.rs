@@ -31,5 +31,6 @@ mod shortcuts;
 mod switching;
 mod tcp;
 mod tunnels;
+mod uplinks;
 mod verdicts;
 mod workers;

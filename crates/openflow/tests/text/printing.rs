@@ -75,6 +75,8 @@ const ACTIONS: &str = "1 in_port normal flood local controller controller(reason
     learn_neighbour learn_neighbour(domain=1) answer_neighbour(mac=2:0:0:0:0:1) next_hop(mac=2:0:0:0:0:1,table=1,domain=2)
     route route(from=10.0.0.1+fd00::1,mtu=1400,mss_mtu=1300) route(from=fd00::1) tcp_option(30->reg1[3]) answer_echo
     answer_neighbour(mac=2:0:0:0:0:1,router)
+    normal(table=1,router=2:0:0:0:0:1) next_hop(routed,mac=2:0:0:0:0:1,table=1) set_field:ROUTER->out_port ct_end
+    choose_link(first=3) choose_link(first=3@9+4+5@0,among=reg0) choose_link(hash=3*10+4@0*2+5,among=reg1[4..6])
     set_chain(1) set_chain(32767,reverse) output:4294963200
     sec_dos(mbps=1000,id=10+20) sec_vscan(ports=9,time=5,by=src,policy=quarantine,for=60) sec_dpi(patterns=web)";
 

@@ -58,11 +58,14 @@ pub fn run(args: Args) -> Result<ExitCode> {
         Some(mut loaded) => {
             let switch = Switch::new(Settings { max_connections: 1, seed: 0, ..Settings::default() });
             let mut worker = Worker::new(&switch, 0, loaded.build(None)?);
-            if let Some(Site::Switch(attachments)) = loaded.site {
+            let attachments = if let Some(Site::Switch(attachments)) = &loaded.site { Some(attachments) } else { None };
+            if let Some(attachments) = attachments {
                 worker.set_ports(Ports::Only(attachments.iter().map(|one| one.number).collect()));
             }
             worker.advance(jiff::Timestamp::now().as_nanosecond() as u64, &mut Outbox::default());
-            Explanation::new(&worker.trace(&frame, in_port, Some(assumed)), loaded.policy.as_deref())
+            let file = loaded.policy.as_deref();
+            Explanation::new(&worker.trace(&frame, in_port, Some(assumed)), file)
+                .with_link_names(|port| attachments?.iter().find(|one| one.number == port)?.link_name(&file?.policy))
         }
         None => {
             ensure!(

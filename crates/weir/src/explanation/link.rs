@@ -6,6 +6,8 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use weir_openflow::{printable, quoted};
 
+use super::{Explanation, Step};
+
 #[derive(Serialize, Deserialize, ToSchema)]
 #[schema(as = TraceLink)]
 pub struct Link {
@@ -13,6 +15,18 @@ pub struct Link {
     /// Only a policy names links.
     pub name: Option<String>,
     pub usable: bool,
+}
+
+impl Explanation {
+    /// `name_of` is given the port of each link.
+    pub fn with_link_names(mut self, name_of: impl Fn(u32) -> Option<String>) -> Self {
+        for step in &mut self.steps {
+            if let Step::Link { chosen, candidates, .. } = step {
+                chosen.iter_mut().chain(candidates).for_each(|link| link.name = name_of(link.port));
+            }
+        }
+        self
+    }
 }
 
 impl Display for Link {

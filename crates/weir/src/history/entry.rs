@@ -77,6 +77,9 @@ pub struct Peer {
     pub switch_port: Option<PortNumber>,
     /// Its entry in the policy's `ports`.
     pub port_name: Option<String>,
+    /// The link of the gateway that the port is.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub link: Option<String>,
 }
 
 /// In a flood, packets are counted together: all from one `source`, or all from one `port` of the switch.
@@ -158,6 +161,7 @@ impl Entry {
                 .map(|it| it.src_port),
             mac: (mac != 0).then(|| weir_policy::mac_name(mac)),
             switch_port: port.map(PortNumber),
+            link: edition.zip(port).and_then(|(edition, port)| edition.links.get(&port).cloned()),
             port_name: edition
                 .zip(port)
                 .and_then(|(edition, port)| edition.port_name(port, tuple.map_or(NOBODY, |tuple| tuple.src_ip()))),

@@ -75,6 +75,8 @@ struct Edition {
     policy: Option<Arc<HashMap<Arc<str>, String>>>,
     /// With the names of their entries.
     ports: HashMap<u32, (Attachment, Arc<str>)>,
+    /// The names of a gateway's links, by their ports.
+    links: HashMap<u32, String>,
 }
 
 /// A history, for as long as it is locked or has been read from a file.
@@ -190,11 +192,15 @@ impl History {
             })
         });
         let attachments = if let Some(Site::Switch(attachments)) = &loaded.site { &attachments[..] } else { &[] };
+        // What is refused on its way out has got no further than this.
+        let router = policy.and_then(|policy| Some(Attachment::new(weir_engine::port::ROUTER, policy.wan.as_ref()?.port)));
+        let links = attachments.iter().filter_map(|one| Some((one.number, one.link_name(policy?)?))).collect();
         let ports = attachments
             .iter()
+            .chain(&router)
             .filter_map(|one| Some((one.number, (one.clone(), policy?.port(one.port)?.name.clone()))))
             .collect();
-        book.editions.insert(epoch, Edition { checksum, policy: texts, ports });
+        book.editions.insert(epoch, Edition { checksum, policy: texts, ports, links });
         if book.editions.len() > EDITIONS {
             book.editions.pop_first();
         }

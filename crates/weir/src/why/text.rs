@@ -249,7 +249,8 @@ fn end(peer: &Peer, vlan: Option<u16>) -> String {
         (_, Some(number)) => format!("port {number}"),
         (_, None) => "port unknown".into(),
     };
-    [Some(port), vlan.map(|vlan| format!("VLAN {vlan}")), peer.mac.clone()]
+    let link = peer.link.as_ref().map(|link| format!("link {link}"));
+    [Some(port), link, vlan.map(|vlan| format!("VLAN {vlan}")), peer.mac.clone()]
         .into_iter()
         .flatten()
         .collect::<Vec<_>>()

@@ -212,7 +212,8 @@ fn weirs_own_words_survive_the_wire() {
     let text = format!(
         "table=1,tcp,app=tls,host=any({}),out_port=3,minute_of_week=64/0x3fc0,actions=verdict(allow,rule=a%20b),reject,\
          route(from=10.0.0.1+fd00::1,mtu=1400),tcp_option(30->reg1[0]),answer_echo,\
-         ct(commit,tentative,table=2),normal(table=4,domain=2),set_field:2->out_port,sec_quarantine(),mod_vlan_vid:5",
+         ct(commit,tentative,table=2),normal(table=4,domain=2),set_field:2->out_port,\
+         choose_link(hash=3*2+4@7,among=reg0),ct_end,set_field:ROUTER->out_port,sec_quarantine(),mod_vlan_vid:5",
         names.join(",")
     );
     let mut vocabulary = super::vocabulary();

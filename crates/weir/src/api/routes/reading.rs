@@ -78,7 +78,10 @@ pub async fn history(call: Call) -> Reply {
 pub async fn trace(call: Call, Body(question): Body<Question>) -> Reply {
     call.json(move |daemon| {
         let (frame, in_port, assumed) = question.parse(&daemon.named_ports()).map_err(Refusal::bad)?;
-        Ok(Explanation::new(&daemon.datapath.trace(frame, in_port, assumed), daemon.policy().as_deref()))
+        let explanation = Explanation::new(&daemon.datapath.trace(frame, in_port, assumed), daemon.policy().as_deref());
+        let links = daemon.wan_report().map(|wan| wan.links).unwrap_or_default();
+        let link_at = |port| links.iter().find(|one| one.report.port == port);
+        Ok(explanation.with_link_names(|port| Some(link_at(port)?.link.name.to_string())))
     })
     .await
 }
