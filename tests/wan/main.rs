@@ -25,3 +25,4 @@ mod new_address;
 mod outside;
 mod proxy;
 mod status;
+mod routes;

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use weir_engine::Uplink;
 
+use crate::offload::Lender;
 use crate::worker::Thread;
 use crate::{Datapath, PAGE};
 
@@ -13,12 +14,16 @@ impl Datapath {
     /// The links that `choose_link()` may take. The workers follow at once, and the kernel has when this returns.
     pub fn set_uplinks(&self, usable: Vec<Uplink>) {
         let usable: Arc<[Uplink]> = usable.into();
-        // Told apart, so that it does not wait for the kernel's counters to be read.
-        for desk in &*self.crew.desks {
+        let have_loans = self.crew.ask_each(|| {
             let usable = Arc::clone(&usable);
-            desk.tell(move |thread| thread.engine.set_uplinks(usable));
+            move |thread| {
+                thread.engine.set_uplinks(usable);
+                thread.lender.as_mut().is_some_and(Lender::reroute_all)
+            }
+        });
+        if have_loans.contains(&true) {
+            self.crew.review();
         }
-        self.crew.revise(|| |_| ());
     }
 
     /// When this returns, what is sent to the port waits, and the kernel sends nothing to it. Each worker keeps 4,096

@@ -31,8 +31,8 @@ use crate::security::Inspection;
 use crate::uplinks::Chosen;
 use crate::{Action, Discovery, Normal, Outcome, Pipeline, Rule, SECOND, port, slices};
 
-/// The lookups that a shortcut can stand for.
-const MAX_RULES_MET: usize = 32;
+/// The lookups that a shortcut can stand for. A gateway whose policy uses every table takes about 40.
+const MAX_RULES_MET: usize = 48;
 /// Further ways go on being interpreted.
 const MAX_SHORTCUTS: usize = 30_000;
 /// How long the shortcuts stay as they are once there is no room for more.
@@ -198,7 +198,7 @@ impl Shortcut {
 }
 
 /// A way through the pipeline.
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Way {
     context: Context,
     /// What each lookup found, and each bucket that was run.
@@ -223,7 +223,8 @@ impl Hash for Way {
 
 impl Way {
     pub fn new(context: Context, committed: bool) -> Self {
-        Self { context, committed, ..Self::default() }
+        let (answers, values) = ([Answer::default(); _], [0; _]);
+        Self { context, answers, lookups: 0, values, taken: 0, crossed: None, committed }
     }
 
     /// Adds a value. None if there are too many.

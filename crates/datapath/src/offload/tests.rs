@@ -384,9 +384,9 @@ fn play(kernel: &Kernel, story: &Story) -> (u64, u64) {
                 _ => false,
             };
             if needs_review {
-                lender.credit_all(&mut behind.worker, &mut behind.outbox, chores);
-                lender.distrust_all();
+                lender.reroute_all();
                 while lender.review_some(&mut behind.worker, chores) {}
+                assert!(lender.may_open_gates());
             }
             let (port, frame) = hosts.send(story, side, data, &twist);
             let expected = alone.pass(now, port, &frame);

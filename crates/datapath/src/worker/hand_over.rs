@@ -29,7 +29,8 @@ impl Thread {
             self.outputs.report_events();
             let (outputs, desk) = (&self.outputs, &self.crew.desks[self.index]);
             let losses = |lane| outputs.backlog(lane).map_or(0, |backlog| backlog.lost()) + desk.refused_parcels();
-            let overdue = lender.gates().filter(|_| has_ticked).map(|(gates, _)| gates.overdue(losses));
+            let may_force = has_ticked && lender.may_open_gates();
+            let overdue = lender.gates().filter(|_| may_force).map(|(gates, _)| gates.overdue(losses));
             overdue.into_iter().flatten().for_each(|(lane, is_losing)| self.force_open(lane, is_losing));
         }
         self.open_gates(None);
@@ -84,8 +85,8 @@ impl Thread {
 
     #[inline]
     fn open_gates(&mut self, only: Option<Lane>) {
-        let Some((gates, table)) = self.lender.as_mut().and_then(Lender::gates).filter(|(gates, _)| !gates.is_empty())
-        else {
+        let lender = self.lender.as_mut().filter(|lender| lender.may_open_gates());
+        let Some((gates, table)) = lender.and_then(Lender::gates).filter(|(gates, _)| !gates.is_empty()) else {
             return;
         };
         let desk = (self.index, &self.crew.desks[self.index]);

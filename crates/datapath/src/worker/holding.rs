@@ -61,7 +61,8 @@ mod tests {
     #[test]
     fn held_frames_leave_in_order_and_those_beyond_the_limit_are_counted() {
         let ((wire, sent), mut outlet, clock) = (channel(), Outlet::default(), Clock::new());
-        (outlet.egress.transmitter, outlet.egress.mtu) = (Some(Box::new(Wire(wire))), Some(1500));
+        outlet.egress.transmitter = Some(Box::new(Wire(wire)));
+        outlet.egress.mtu = Some(1500);
         let frames: Vec<_> = (0..5000u32).map(|number| number.to_be_bytes().repeat(15 + number as usize % 9)).collect();
         let meta = &Meta::default();
         let send = |outlet: &mut Outlet, frames: &[Vec<u8>]| {

@@ -368,10 +368,15 @@ impl Crew {
             }
         });
         if changed.iter().any(|&(_, has_loans)| has_loans) {
-            while self.ask_each(|| Thread::review_loans).contains(&true) {}
-            outwait_programs();
+            self.review();
         }
         changed.into_iter().map(|(result, _)| result).collect()
+    }
+
+    /// Returns when the distrusted loans are reviewed, and no frame is on a route that was withdrawn.
+    pub fn review(&self) {
+        while self.ask_each(|| Thread::review_loans).contains(&true) {}
+        outwait_programs();
     }
 
     /// Gives each worker the job that `job` makes for it, and waits until all have done theirs.

@@ -333,8 +333,8 @@ fn the_hop_limit_of_neighbour_discovery_ties_no_other_way_to_a_ttl() {
 }
 
 #[test]
-fn a_way_may_have_32_lookups() {
-    for (last, fits) in [(31, true), (32, false)] {
+fn a_way_may_have_48_lookups() {
+    for (last, fits) in [(47, true), (48, false)] {
         let step = |table| format!("table={table},ip,actions=load:{table}->reg15[],ct(commit,table={})\n", table + 1);
         let mut rig =
             Rig::of(&format!("{}table={last},reg15={},actions=2", (0..last).map(step).collect::<String>(), last - 1));

@@ -48,7 +48,9 @@ fn gateway(net: Net, settings: Settings) -> Rig {
         table=5,priority=1,actions=goto_table:6
         table=6,actions=route(),mod_dl_src:2:0:0:0:0:88,output:out_port[]\n"
     );
-    text.extend((3..=5).map(|link| format!("priority=2,in_port={link},{ip},actions=mod_dl_src:{mac},ct(table=1,nat)\n")));
+    text.extend(
+        (3..=5).map(|link| format!("priority=2,in_port={link},{ip},actions=mod_dl_src:{mac},ct(table=1,nat)\n")),
+    );
     let mut rig = Rig::with(settings, entries(&text));
     rig.workers.iter_mut().for_each(|worker| worker.set_ports(Ports::Only((1..=5).collect())));
     rig
@@ -175,7 +177,8 @@ fn the_routers_address_is_never_learned() {
     assert_eq!(rig.ports(2, &forged), [1]);
     assert_eq!(rig.ports(1, &request(V4, 4000, 53)), [3]);
 
-    let mut rig = Rig::of("in_port=1,actions=normal(table=1,router=2:0:0:0:0:77)\npriority=1,actions=normal\ntable=1,actions=2");
+    let mut rig =
+        Rig::of("in_port=1,actions=normal(table=1,router=2:0:0:0:0:77)\npriority=1,actions=normal\ntable=1,actions=2");
     rig.ports(3, &Draft::udp(V4.at(3, 9), V4.at(1, 9)));
     (0..9).for_each(|_| _ = rig.ports(1, &Draft::udp(V4.at(1, 9), V4.at(3, 9)).macs(GATEWAY, mac_for(V4.host(3)))));
     assert_eq!(rig.ports(2, &request(V4, 4000, 53)), [1, 3, 4]);

@@ -108,7 +108,7 @@ const REFUSALS: &[(&str, &str)] = &[
     ("actions=choose_link(first=1+2+^1)", "listed twice"),
     ("actions=choose_link(first=1+^flood)", "not supported here"),
     ("actions=choose_link(first=1*^2)", "only `hash`"),
-    ("actions=choose_link(hash=1*^0)", "from 1 to 65535"),
+    ("actions=choose_link(hash=1*^0)", "the least is 1"),
     ("actions=choose_link(first=1@^2)", "needs `among"),
     ("actions=choose_link(first=1@^32,among=reg0)", "31"),
     ("actions=choose_link(first=1+^2,among=reg0[5])", "no bit 1"),

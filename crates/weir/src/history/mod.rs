@@ -193,7 +193,8 @@ impl History {
         });
         let attachments = if let Some(Site::Switch(attachments)) = &loaded.site { &attachments[..] } else { &[] };
         // What is refused on its way out has got no further than this.
-        let router = policy.and_then(|policy| Some(Attachment::new(weir_engine::port::ROUTER, policy.wan.as_ref()?.port)));
+        let router =
+            policy.and_then(|policy| Some(Attachment::new(weir_engine::port::ROUTER, policy.wan.as_ref()?.port)));
         let links = attachments.iter().filter_map(|one| Some((one.number, one.link_name(policy?)?))).collect();
         let ports = attachments
             .iter()

@@ -87,6 +87,8 @@ pub struct Lender {
     era: u64,
     /// A review is under way that nobody else drives.
     reviews_alone: bool,
+    /// The review is for a change of links.
+    is_rerouting: bool,
     /// Rules have been edited since the loans were last looked through.
     is_edited: bool,
     /// A route has been taken from the kernel for being wrong, and frames may still be on it.
@@ -115,6 +117,7 @@ impl Lender {
             disturbance,
             era: engine.era(),
             reviews_alone: false,
+            is_rerouting: false,
             is_edited: false,
             has_withdrawn: false,
             next_tick: NEVER,
@@ -259,6 +262,18 @@ impl Lender {
         !self.to_review.is_empty()
     }
 
+    /// The same after the usable links have changed. No gate opens until the review is over, since a frame on an old route
+    /// would overtake those that the engine has sent by the new.
+    pub fn reroute_all(&mut self) -> bool {
+        self.is_rerouting = self.distrust_all();
+        self.is_rerouting
+    }
+
+    #[inline]
+    pub fn may_open_gates(&self) -> bool {
+        !self.is_rerouting
+    }
+
     /// Recalls the loans whose routes have changed. True while more are to be reviewed.
     pub fn review_some(&mut self, engine: &mut Worker, now: u64) -> bool {
         for place in self.to_review.split_off(self.to_review.len().saturating_sub(PAGE)) {
@@ -288,6 +303,7 @@ impl Lender {
                 self.recalls.cut += usize::from(is_held && Side::BOTH.into_iter().any(is_dropped));
             }
         }
+        self.is_rerouting &= !self.to_review.is_empty();
         !self.to_review.is_empty()
     }
 }

@@ -202,7 +202,7 @@ fn await_links(threads: &Threads, watches: &[Watch], patience: Duration) {
 
 impl Daemon {
     /// None if the policy has no `wan` section. It does not wait for a reload.
-    pub(super) fn wan_report(&self) -> Option<WanReport> {
+    pub fn wan_report(&self) -> Option<WanReport> {
         let (threads, layout) = self.gateway.in_force()?;
         let (reports, forged) = (threads.monitor.report(), Tunnels::of(&self.name).forged());
         let describe = |(Watch { link, port, interface, .. }, &mtu): (&Watch, &u16)| {
