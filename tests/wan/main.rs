@@ -24,5 +24,5 @@ mod mtu;
 mod new_address;
 mod outside;
 mod proxy;
-mod status;
 mod routes;
+mod status;
