@@ -54,8 +54,11 @@ fn a_tunnel_takes_packets_only_from_its_other_end() -> Result<()> {
         expect(&listener, 0, b"genuine")?;
     }
 
+    rig.reload(&patient(rig.policy(Side::Branch)).without_link(2))?;
+    assert_eq!(forged(1)?, 3);
+    assert!(!gateway.run("nft list ruleset")?.contains("wan-link2"));
     gateway.run("nft flush ruleset")?;
-    wait_until("the guard is back", || gateway.run("nft list ruleset").is_ok_and(|rules| rules.contains("wan-link2")))
+    wait_until("the guard is back", || gateway.run("nft list ruleset").is_ok_and(|rules| rules.contains("wan-link1")))
 }
 
 #[test]
@@ -124,7 +127,7 @@ fn links_come_and_go() -> Result<()> {
     needs_root!();
     let wan = Wan::new(&[Kind::Tunnel, Kind::Direct])?;
     let gateway = wan.branch.switch.clone();
-    let policy = |side| patient(wan.policy(side)).key("damping", "false");
+    let policy = |side| patient(wan.policy(side)).key("bfd", "50ms").key("damping", "false");
     let ports = r#"{ lan: { interface: lan0 }, direct: { interface: "w*2" }, tunnels: { interface: "wan-*" } }"#;
     let both = policy(Side::Branch).section("ports", ports);
     let refusal = |policy: &Policy, options| wan.start(WEIR, policy, options).err().map(|error| format!("{error:#}"));
@@ -152,6 +155,8 @@ fn links_come_and_go() -> Result<()> {
     gateway.run("ip link set wan1 mtu 1400")?;
     wait_until("the MTU follows", || rig.link(1).status(&rig.weir).is_ok_and(|link| link["mtu"] == 1350))?;
     assert_eq!(about(&gateway, "wan-link1")?["mtu"], 1350);
+    gateway.run("ip link delete wan-link1")?;
+    wait_for_use(&rig, 1, &session)?;
 
     let port = rig.link(2).status(&rig.weir)?["port"].clone();
     rig.reload(&both.clone().without_link(1))?;
