@@ -152,11 +152,11 @@ fn links_come_and_go() -> Result<()> {
     gateway.run("ip address add 198.18.1.2/24 dev wan1")?;
     rig.wait_for_link(1, "up")?;
     wait_for_use(&rig, 1, &session)?;
-    gateway.run("ip link set wan1 mtu 1400")?;
+    [&gateway, &rig.far.switch].iter().try_for_each(|end| end.run("ip link set wan1 mtu 1400").map(drop))?;
     wait_until("the MTU follows", || rig.link(1).status(&rig.weir).is_ok_and(|link| link["mtu"] == 1350))?;
     assert_eq!(about(&gateway, "wan-link1")?["mtu"], 1350);
     gateway.run("ip link delete wan-link1")?;
-    wait_for_use(&rig, 1, &session)?;
+    wait_for_use(&rig, 1, &session).context("the tunnel was deleted")?;
 
     let port = rig.link(2).status(&rig.weir)?["port"].clone();
     rig.reload(&both.clone().without_link(1))?;
@@ -229,6 +229,7 @@ fn wait_for_use(rig: &Rig, link: u8, conversation: &impl Conversation) -> Result
         anyhow::Ok(rig.link(link).bytes_to(Side::Far)? >= before + SIZE as u64)
     };
     wait_until(&format!("link {link} is used"), || is_used().unwrap_or(false))
+        .with_context(|| format!("its status is {:?}: {}", rig.link(link).status(&rig.weir), rig.weir.process.output()))
 }
 
 /// Fails if a gateway has left an interface or a table.

@@ -205,6 +205,8 @@ impl Daemon {
     pub fn wan_report(&self) -> Option<WanReport> {
         let (threads, layout) = self.gateway.in_force()?;
         let (reports, forged) = (threads.monitor.report(), Tunnels::of(&self.name).forged());
+        // A link that is said to be up is in use.
+        threads.catch_up();
         let describe = |(Watch { link, port, interface, .. }, &mtu): (&Watch, &u16)| {
             let unknown = || LinkReport { name: Arc::clone(&link.name), port: *port, ..LinkReport::default() };
             let report = reports.iter().find(|report| report.name == link.name).cloned().unwrap_or_else(unknown);
