@@ -141,6 +141,10 @@ impl Neighbours {
     pub(crate) fn ask(&self, neighbour: Neighbour, now: u64, waiter: impl FnOnce() -> Option<Waiter>) -> Inquiry {
         let mut table = self.write();
         let sent = if table.probes.0 == now / SECOND { table.probes.1 } else { 0 };
+        // A sweep of absent addresses must fill neither the table nor the places of those who wait.
+        if sent >= PROBES_PER_SECOND && !table.entries.contains_key(&neighbour) {
+            return Inquiry::default();
+        }
         let Some(entry) = table.entry(neighbour, MAX_NEIGHBOURS, now) else { return Inquiry::default() };
         let (sends_probe, is_unknown) =
             (now >= entry.asked + PATIENCE && sent < PROBES_PER_SECOND, entry.mac.is_none());
@@ -175,9 +179,13 @@ impl Table {
     /// None if it is new, and the table has `limit` others.
     fn entry(&mut self, neighbour: Neighbour, limit: usize, now: u64) -> Option<&mut Entry> {
         let is_new = !self.entries.contains_key(&neighbour);
-        if is_new && self.entries.len() >= limit && now >= self.swept + FRESH {
+        if is_new && now >= self.swept + FRESH {
             self.swept = now;
-            self.entries.retain(|_, entry| now < entry.heard.max(entry.asked) + FORGOTTEN);
+            let is_full = self.entries.len() >= limit;
+            self.entries.retain(|_, entry| match entry.mac {
+                Some(_) => !is_full || now < entry.heard.max(entry.asked) + FORGOTTEN,
+                None => now < entry.asked + PATIENCE,
+            });
         }
         (!is_new || self.entries.len() < limit).then(|| self.entries.entry(neighbour).or_default())
     }

@@ -54,6 +54,8 @@ pub(super) struct Stay {
     /// The connection was opened only so that rules could see its facts.
     pub is_tentative: bool,
     pub is_studied: bool,
+    /// This packet has committed the connection with `tentative`, so that may still get a mapping.
+    is_unmapped: bool,
     /// Why its connection's labels do not hold for the packet.
     pub doubt: Option<Reason>,
 }
@@ -249,6 +251,7 @@ impl<R: Recorder> Run<'_, '_, R> {
             hash: *hash,
             is_tentative,
             is_studied,
+            is_unmapped: false,
             doubt,
         });
         Ok(tracks.latest)
@@ -356,7 +359,7 @@ impl<R: Recorder> Run<'_, '_, R> {
                     }
                     Some(reason) => return Ok(Err(reason)),
                     None if is_reversed => (slot, new),
-                    None if self.may_still_map(ct, slot) => (self.commit(at, ct, false)?, ct_state::NEW),
+                    None if self.may_still_map(at, ct, slot) => (self.commit(at, ct, false)?, ct_state::NEW),
                     None => (slot, state_of(connection, visit.side, role)),
                 }
             }
@@ -421,9 +424,9 @@ impl<R: Recorder> Run<'_, '_, R> {
 
     /// Of the copies of a flooded packet, any may be the one that must be translated.
     #[inline(always)]
-    fn may_still_map(&self, ct: &Ct, slot: u32) -> bool {
+    fn may_still_map(&self, at: usize, ct: &Ct, slot: u32) -> bool {
         ct.tentative
-            && self.state.tracks.on_approval == Some(slot)
+            && self.state.tracks.visits[at].is_unmapped
             && self.state.connections.get(slot).translation(Side::First).is_none()
     }
 
@@ -441,6 +444,7 @@ impl<R: Recorder> Run<'_, '_, R> {
         if let (Mode::Trace, Ok(slot), Some(Nat::Balance(pool))) = (R::MODE, committed, &ct.nat) {
             self.recorder.note(|| pool.explain(self.state.connections.get(slot)));
         }
+        self.state.tracks.visits[at].is_unmapped = ct.tentative;
         if ct.tentative && self.state.tracks.visits[at].visit.unknown {
             self.state.tracks.on_approval = committed.ok();
         }

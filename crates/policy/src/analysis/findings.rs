@@ -1,5 +1,6 @@
 //! What is amiss in a policy that is valid.
 
+use weir_facts::Subject;
 use weir_openflow::quoted;
 
 use super::diagram::Set;
@@ -7,7 +8,7 @@ use super::ladder::{Climb, Ladder, climb};
 use super::space::{Space, Stage};
 use super::work::{Answer, MAX_STEPS};
 use super::{chains, trust};
-use crate::{Action, Place, Policy, Rule};
+use crate::{Action, Choice, Place, Policy, Rule, Test};
 
 /// Of the rules that shadow one together.
 const MAX_NAMED: usize = 8;
@@ -37,6 +38,8 @@ pub enum Flaw {
     BadOrder,
     /// Connections begin in one chain, and go on in another or in none.
     ChangesChain,
+    /// A rule's `wan` decides for connections whose application is not known yet, and they cannot change afterwards.
+    EarlyHandoff,
     /// The bound on work was reached.
     Incomplete,
 }
@@ -52,6 +55,7 @@ pub fn findings(policy: &Policy) -> Vec<Finding> {
 fn findings_within(policy: &Policy, budget: u64) -> Vec<Finding> {
     let (mut found, mut unchecked) = (unused(policy), Vec::new());
     found.extend(trust::findings(policy));
+    found.extend(policy.rules.iter().filter_map(|rule| early_handoff(policy, rule)));
     found.extend(chains::findings(policy, budget));
     let mut survey = Survey::new(policy, budget);
     let mark = survey.as_ref().map(|survey| survey.space.sets.mark()).map_err(|error| *error);
@@ -77,6 +81,27 @@ fn findings_within(policy: &Policy, budget: u64) -> Vec<Finding> {
     }
     found.sort_by_key(|finding| finding.place);
     found
+}
+
+/// A rule that has a `service` is taken to mean all that goes there.
+fn early_handoff(policy: &Policy, rule: &Rule) -> Option<Finding> {
+    let (wan, own) = policy.wan.as_ref().zip(rule.handoff.as_ref())?;
+    let mut is_provisional = false;
+    for clause in &rule.clauses {
+        clause
+            .condition
+            .each_test(&mut |test| is_provisional |= matches!(test, Test::Fact(Subject::App | Subject::Host, _)));
+    }
+    let lasts = wan.translates() || own.choice == Choice::Proxy || !own.links.is_empty();
+    (is_provisional && lasts && rule.clauses.iter().all(|clause| clause.key != "service")).then(|| Finding {
+        place: rule.place,
+        kind: Flaw::EarlyHandoff,
+        message: format!(
+            "the `wan` of rule {} is for every connection whose application is not known yet",
+            quoted(&rule.name)
+        ),
+        help: "a link is chosen by the first packet, so narrow the rule with `service`".into(),
+    })
 }
 
 fn unused(policy: &Policy) -> Vec<Finding> {

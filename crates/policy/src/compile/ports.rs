@@ -83,11 +83,16 @@ pub fn write_delivery(job: &Job, one: &Attachment, sheet: &mut Sheet) {
     if let Some((Some(native), _)) = one.carried(job.policy) {
         let matches = format!("out_port={number},dl_vlan={native}");
         sheet.add(Table::Deliver, 1, matches, format!("pop_vlan,{}", job.goto(Table::Untagged)));
-        // A second tag would now be the first, and take the frame into another VLAN.
-        sheet.add(Table::Untagged, 1, format!("out_port={number},vlan_tci=0"), format!("output:{number}"));
-        sheet.add(Table::Untagged, 0, format!("out_port={number}"), "verdict(deny,reason=wrong_vlan)");
+        write_untagged(one, sheet);
     }
     sheet.add(Table::Deliver, 0, format!("out_port={number}"), format!("output:{number}"));
+}
+
+/// For a frame whose tag has been taken off. A second would now be the first, and take the frame into another VLAN.
+pub fn write_untagged(one: &Attachment, sheet: &mut Sheet) {
+    let number = port_name(one.number);
+    sheet.add(Table::Untagged, 1, format!("out_port={number},vlan_tci=0"), format!("output:{number}"));
+    sheet.add(Table::Untagged, 0, format!("out_port={number}"), "verdict(deny,reason=wrong_vlan)");
 }
 
 /// The table that says which entry of `ports` one end of the connection is behind.

@@ -22,6 +22,7 @@ use super::Job;
 use super::axes::{Family, View, mac, number};
 use super::guard::NEIGHBOURS;
 use super::layout::{EXEMPT, INGRESS_PORT, IS_ONE_WAY, SEGMENT, Sheet, Table, metadata};
+use super::wan::Gateway;
 use crate::{Axis, Balancer, Change, MAX_TRANSLATIONS, Place, Ranges, Site, Translation};
 
 /// Above the priority of every entry.
@@ -58,7 +59,7 @@ impl Job<'_> {
     }
 
     /// The arguments of the `ct()` that applies a mapping. The rules decide about a connection that is seen one way.
-    fn apply(&self) -> &'static str {
+    pub(super) fn apply(&self) -> &'static str {
         if self.policy.rules.iter().any(|rule| rule.one_way) { "one_way,nat" } else { "nat" }
     }
 
@@ -129,8 +130,9 @@ pub fn write_commit(job: &Job, sheet: &mut Sheet) -> Result<(), BuildError> {
             sheet.add_in(job, (Table::Commit, FIRST), format!("{ip},{TO_A_GROUP}"), actions);
         }
     }
-    // It has met the rules and their profiles, which must see a scan of the address.
-    for (address, place) in job.virtual_addresses() {
+    // It has met the rules and their profiles, which must see a scan of the address. The gateway sees to its own.
+    let answered = job.gateway.as_ref().map(Gateway::addresses).unwrap_or_default();
+    for (address, place) in job.virtual_addresses().into_iter().filter(|(address, _)| !answered.contains(address)) {
         sheet.at(place).add(Table::Commit, FIRST + 1, with("dst", address), "verdict(deny,reason=no_neighbour)");
     }
     Ok(())

@@ -158,6 +158,11 @@ impl Wan {
         crate::compile::station([0x0a, 0x77], self.addresses.first().map_or(Ipv4Addr::UNSPECIFIED.into(), IpNet::addr))
     }
 
+    /// Whether any link has NAT.
+    pub fn translates(&self) -> bool {
+        self.links.iter().any(|link| link.nat.contains(&true))
+    }
+
     /// The addresses of its hosts.
     pub fn subnets(&self) -> Ranges {
         self.addresses.iter().fold(Ranges::default(), |all, net| all.union(&Axis::prefix(net.trunc())))

@@ -11,7 +11,7 @@ use weir_wire::numbers::tcp::{ACK, RST, SYN};
 use weir_wire::{Field, Frame, Headers, Meta, Packet};
 
 use crate::bench::Bench;
-use crate::enforcement::{at, policy, segment, udp};
+use crate::enforcement::{WORDS, at, policy, segment, udp};
 
 const LAN: u32 = 1;
 const HOST: &str = "10.1.1.7:40000";
@@ -236,6 +236,45 @@ fn a_forwarded_port_answers_by_the_link_that_was_asked() {
     assert_eq!((&*answer.by, answer.source()), ("d", at("203.0.113.6:443")));
     let expired = gateway.pass("d", syn("198.51.100.9:81", "203.0.113.6:443").ttl(1)).unwrap();
     assert_eq!((&*expired.by, expired.source().ip()), ("d", ip("203.0.113.6")));
+    assert_eq!(gateway.exit("lan", Draft::echo_request(at(HOST).ip(), ip("203.0.113.6"), 1)), "lan");
+}
+
+#[test]
+fn a_new_destination_may_lie_beyond_a_tunnel() {
+    let mut gateway = Gateway::new(&[LINKS, "nat: [{ to: 10.1.1.1, service: udp/53, destination: 10.2.0.53 }]", ALL]);
+    assert_eq!(gateway.exit("lan", udp(HOST, "10.1.1.1:53")), "a");
+    assert_eq!(gateway.pass("a", udp("10.2.0.53:53", HOST)).unwrap().source(), at("10.1.1.1:53"));
+}
+
+#[test]
+fn a_connection_that_a_profile_has_seen_refused_still_gets_its_mapping() {
+    let rules = |action| format!("{WORDS}\nrules: [{{ inspect: words, action: {action} }}]");
+    let mut gateway = Gateway::new(&[LINKS, &rules("deny")]);
+    assert_eq!(gateway.exit("lan", syn(HOST, INTERNET)), "none");
+    let changed = policy(&["ports: { lan: { interface: lan } }", LINKS, &rules("allow")]);
+    gateway.bench.reload(&changed, &Site::as_written(&changed));
+    assert_eq!(gateway.exit("lan", syn(HOST, INTERNET)), "c");
+}
+
+#[test]
+fn a_sweep_from_outside_leaves_room_for_new_hosts() {
+    let mut gateway = Gateway::new(&[&LINKS.replace("10.1.2.1/24", "10.1.2.1/24, 10.64.0.1/10"), ALL]);
+    gateway.bench.now = 10 * weir_engine::SECOND;
+    for absent in (0..35_000).map(|nth| Ipv4Addr::from_bits(0x0a41_0000 + nth)) {
+        gateway.pass("a", udp(OFFICE, &format!("{absent}:9")));
+    }
+    let host = Ipv4Addr::new(10, 1, 1, 8);
+    gateway.send("lan", build::arp(1, (mac_for(host.into()), host), ([0; 6], host)));
+    assert_eq!(gateway.exit("a", udp(OFFICE, "10.1.1.8:9")), "lan");
+}
+
+#[test]
+fn a_handoff_by_application_needs_a_service() {
+    for (more, is_flagged) in [("", true), ("service: tcp/22,", false)] {
+        let rules = format!("rules: [{{ app: ssh, {more} wan: {{ priority: [d] }}, action: allow }}]");
+        let found = weir_policy::findings(&policy(&[LINKS, &rules]));
+        assert_eq!(found.iter().any(|finding| finding.kind == weir_policy::Flaw::EarlyHandoff), is_flagged);
+    }
 }
 
 #[test]
@@ -301,7 +340,8 @@ fn the_proxy_stands_in_for_the_far_end() {
 #[test]
 fn the_gateway_is_a_station_in_its_vlan() {
     let ports = "ports: { lan: { interface: lan, vlan: 10, vlans: [20] } }";
-    let mut gateway = Gateway::with(ports, &[&LINKS.replace("wan:\n", "wan:\n  vlan: 10\n"), ALL]);
+    let links = LINKS.replace("wan:\n", "wan:\n  vlan: 10\n");
+    let mut gateway = Gateway::with(ports, &[&links, ALL]);
     assert_eq!(gateway.ports["lan"], LAN);
     let host = Ipv4Addr::new(10, 1, 1, 7);
     let answers = gateway.send("lan", build::arp(1, (mac_for(host.into()), host), ([0; 6], [10, 1, 1, 1].into())));
@@ -311,4 +351,8 @@ fn the_gateway_is_a_station_in_its_vlan() {
     assert_eq!(gateway.connect(HOST, OFFICE, &[]).0, "a");
     assert_eq!(gateway.pass("lan", udp(HOST, OFFICE)).unwrap().get(Field::VlanTci), 0);
     assert_eq!(gateway.exit("lan", udp(HOST, OFFICE).vlan(VLAN, 20)), "none");
+
+    let mut trunk = Gateway::with(&ports.replace("vlan: 10, vlans: [20]", "vlans: 10"), &[&links, ALL]);
+    assert_eq!(trunk.exit("lan", udp(HOST, OFFICE).vlan(VLAN, 10)), "a");
+    assert_eq!(trunk.exit("lan", udp(HOST, OFFICE).vlan(VLAN, 10).vlan(VLAN, 10)), "none");
 }

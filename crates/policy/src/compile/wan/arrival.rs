@@ -8,7 +8,7 @@ use super::{Gateway, Seat, family_of, refusal, within};
 use crate::compile::Job;
 use crate::compile::axes::Family;
 use crate::compile::guard::NEIGHBOURS;
-use crate::compile::layout::{EXEMPT, INGRESS_PORT, Sheet, Table};
+use crate::compile::layout::{EXEMPT, INGRESS_PORT, SEGMENT, Sheet, Table, metadata};
 use crate::compile::translation::written;
 use crate::{LinkEnds, Method};
 
@@ -112,11 +112,18 @@ fn write_receivers(job: &Job, gateway: &Gateway, sheet: &mut Sheet) {
         (format!("ct_state=+trk,{}", gateway.outsider()), job.quarantine().to_owned() + &job.goto(Table::Forward));
     let onwards = format!("set_field:{}->dl_dst,{forward}", gateway.mac());
     for &net in &gateway.wan.addresses {
-        sheet.add(Table::NextHop, 5, format!("{outside},{}", within("dst", net.addr())), &onwards);
+        sheet.add(Table::NextHop, 7, format!("{outside},{}", within("dst", net.addr())), &onwards);
         let find = format!("{},{forward}", job.next_hop(0, ",routed"));
-        sheet.add(Table::NextHop, 4, format!("{outside},{}", within("dst", net)), find);
+        sheet.add(Table::NextHop, 6, format!("{outside},{}", within("dst", net)), find);
     }
-    sheet.add(Table::NextHop, 3, outside, onwards);
+    sheet.add(Table::NextHop, 5, outside, onwards);
+    // What `nat` has given a destination beyond the gateway is routed there.
+    let redirected = format!("ct_state=+trk+dnat,dl_dst={},{}", gateway.mac(), metadata(SEGMENT.of(0u8)));
+    for &net in &gateway.wan.addresses {
+        let find = format!("{},{forward}", job.next_hop(0, ""));
+        sheet.add(Table::NextHop, 4, format!("{redirected},{}", within("dst", net)), find);
+    }
+    sheet.add(Table::NextHop, 3, redirected, forward);
     if job.audits() {
         let audited = format!("verdict(would_drop),{}{}", EXEMPT.of(true).set(), job.goto(Table::NextHop));
         sheet.add(Table::State, 3, format!("ct_state=+trk+inv,{}", gateway.outsider()), audited);

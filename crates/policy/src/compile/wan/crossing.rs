@@ -33,6 +33,9 @@ pub fn write(job: &Job, gateway: &Gateway, sheet: &mut Sheet) {
     sheet.at(gateway.wan.place);
     for family in Family::BOTH {
         let (ip, tcp) = family.words();
+        // A new destination out there is no neighbour.
+        let hide = format!("ct({}),{}", job.apply(), job.goto(Table::Deliver));
+        sheet.add(Table::Hide, 2, format!("{ip},ct_state=-trk,out_port={ROUTER}"), hide);
         sheet.add(Table::Deliver, 8, format!("{ip},out_port={ROUTER}"), &again);
         sheet.add(Table::Deliver, 7, format!("{ip},{}", metadata(inwards.and(EXEMPT.of(false)))), &again);
         let remember = format!("move:reg1[0]->ct_label[{}]", MULTIPATH.trailing_zeros());

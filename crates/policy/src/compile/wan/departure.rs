@@ -46,7 +46,7 @@ pub fn write(job: &Job, gateway: &Gateway, sheet: &mut Sheet) {
             write_first(job, seat, family, sheet.at(seat.link.place));
             // Nothing leaves such a link as it is, whatever has gone wrong.
             let is_hidden = if seat.outer_address(family).is_some() { "ct_state=+trk+snat" } else { "" };
-            let send = format!("{}set_field:{}->dl_src,output:{}", gateway.untag(), written(seat.mac), seat.number);
+            let send = format!("set_field:{}->dl_src,{}", written(seat.mac), Gateway::send(job, seat.number));
             for (entrance, from, priority) in gateway.entrances(family) {
                 let matches = format!("{from},out_port={},{is_hidden}", seat.number);
                 sheet.add(Table::Depart, 3 + priority, matches, gateway.route(family, entrance, Some(seat)) + &send);

@@ -28,10 +28,10 @@ use ipnet::IpNet;
 use weir_engine::port::ROUTER;
 use weir_wire::build::Mac;
 
-use super::Job;
 use super::axes::Family;
 use super::layout::{Bits, HANDOFF, HAS_HANDOFF, INGRESS_PORT, Sheet, Table, metadata};
 use super::translation::written;
+use super::{Job, ports};
 use crate::{Attachment, Choice, Handoff, Role, Rule, Site, Uplink, Wan};
 
 /// A bit for each link, by its position.
@@ -112,7 +112,7 @@ impl<'a> Gateway<'a> {
     }
 
     pub fn translates(&self) -> bool {
-        self.wan.links.iter().any(|link| link.nat.contains(&true))
+        self.wan.translates()
     }
 
     /// Whether a host's connection may end here: with its link, or with the proxy.
@@ -143,13 +143,14 @@ impl<'a> Gateway<'a> {
         self.wan.vlan.map_or("vlan_tci=0/0xfff".into(), |vlan| format!("dl_vlan={vlan}"))
     }
 
-    /// These two end in a comma.
+    /// It ends in a comma.
     fn tag(&self) -> String {
         self.wan.vlan.map_or(String::new(), |vlan| format!("mod_vlan_vid:{vlan},"))
     }
 
-    fn untag(&self) -> &'static str {
-        if self.wan.vlan.is_some() { "pop_vlan," } else { "" }
+    /// The actions that send a frame out of one of its ports, with no tag.
+    fn send(job: &Job, port: u32) -> String {
+        format!("pop_vlan,set_field:{port}->out_port,{}", job.resubmit(Table::Untagged))
     }
 
     fn own_addresses(&self) -> impl Iterator<Item = IpAddr> + Clone {
@@ -200,6 +201,9 @@ impl Seat<'_> {
 /// To be called once all other tables are written. `track` are the actions that IP meets in [`Table::Kind`].
 pub fn write(job: &Job, track: &str, sheet: &mut Sheet) {
     let Some(gateway) = &job.gateway else { return };
+    for one in job.attachments.iter().filter(|one| one.role.is_some()) {
+        ports::write_untagged(one, sheet.at(gateway.wan.place));
+    }
     station::write(job, gateway, sheet);
     arrival::write(job, gateway, track, sheet);
     crossing::write(job, gateway, sheet);

@@ -17,7 +17,7 @@ use crate::{Choice, Proxy};
 pub fn write(job: &Job, gateway: &Gateway, sheet: &mut Sheet) {
     let (Some(proxy), Some(ports)) = (&gateway.wan.proxy, gateway.proxy) else { return };
     let [to_hosts, to_peers] =
-        ports.map(|(port, mac)| format!("{}set_field:{}->dl_dst,output:{port}", gateway.untag(), written(mac)));
+        ports.map(|(port, mac)| format!("set_field:{}->dl_dst,{}", written(mac), Gateway::send(job, port)));
     sheet.at(proxy.place);
     for (port, _) in ports {
         for (ip, _) in Family::BOTH.map(Family::words) {

@@ -1,22 +1,29 @@
 //! The gateway as its hosts see it: a station that answers for its addresses, and advertises itself.
 
+use std::collections::BTreeSet;
 use std::net::IpAddr;
 
 use weir_engine::port::ROUTER;
 use weir_wire::discovery::link_local;
 
 use super::{Gateway, family_of, refusal, within};
+use crate::SOLICITATIONS;
 use crate::compile::Job;
 use crate::compile::axes::Family;
 use crate::compile::layout::{Bits, EXEMPT, SEGMENT, Sheet, Table, metadata};
 use crate::compile::translation::{ANSWERING, question};
-use crate::{SOLICITATIONS, Uplink};
 
 impl Gateway<'_> {
     /// Those that it has among the hosts.
     fn near_addresses(&self) -> impl Iterator<Item = IpAddr> {
         let has_ipv6 = self.own_addresses().any(|address| address.is_ipv6());
         self.own_addresses().chain(has_ipv6.then(|| link_local(self.wan.mac()).into()))
+    }
+
+    /// Those and its links'.
+    pub fn addresses(&self) -> BTreeSet<IpAddr> {
+        let far = self.wan.links.iter().flat_map(|link| link.ends.iter().flatten().map(|ends| ends.address));
+        self.near_addresses().chain(far).collect()
     }
 }
 
@@ -42,8 +49,7 @@ pub fn write(job: &Job, gateway: &Gateway, sheet: &mut Sheet) {
     }
     sheet.add(Table::Egress, 1, format!("out_port={ROUTER}"), refusal("no_route"));
 
-    let far = gateway.wan.links.iter().flat_map(|link: &Uplink| link.ends.iter().flatten().map(|ends| ends.address));
-    for address in gateway.near_addresses().chain(far).collect::<std::collections::BTreeSet<_>>() {
+    for address in gateway.addresses() {
         let to = format!("out_port={ROUTER},{}", within("dst", address));
         let ping = if family_of(address) == Family::V6 { "icmp6,icmp_type=128" } else { "icmp,icmp_type=8" };
         sheet.add(Table::Exit, 9, format!("{to},{ping}"), "answer_echo");

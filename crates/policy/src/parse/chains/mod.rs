@@ -17,7 +17,7 @@ use weir_wire::Detour;
 use super::fabric::ensure_mirrored;
 use super::node::{Entry, Fields};
 use super::{Node, Reader};
-use crate::{MAX_CHAINS, Rule};
+use crate::{MAX_CHAINS, Rule, Wan};
 
 const KEYS: &[&str] = &["description", "functions", "parallel", "overhead", "rate", "wait", "enters", "leaves"];
 const MAX_CHAINS_DEEP: usize = 16;
@@ -195,7 +195,8 @@ impl<'a> Reader<'a> {
                 return Err(fault.help("other rules may share a chain: try the profile out in the rule's `inspect`"));
             }
         }
-        (chains[at].is_used, chains[at].follows_nat) = (true, !self.policy.translations.is_empty());
+        let translates = !self.policy.translations.is_empty() || self.policy.wan.as_ref().is_some_and(Wan::translates);
+        (chains[at].is_used, chains[at].follows_nat) = (true, translates);
         Ok(Some(at))
     }
 
