@@ -1,6 +1,6 @@
 //! The lab, set up for one way of using its links.
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use weir_lab::Weir;
 use weir_lab::wan::{Kind, Side, Transfer, Transport, Version, Wan};
 
@@ -69,7 +69,7 @@ impl Setup {
         format!("{}{links}{bfd}", self.mechanism.name())
     }
 
-    /// With this many links, all of which are up.
+    /// With this many links.
     pub fn start(self, rig: &Rig, links: usize) -> Result<Testbed> {
         let (wan, mut weirs) = (Wan::new(&vec![self.kind; links])?, Vec::new());
         wan.shape(MBITS)?;
@@ -89,14 +89,18 @@ impl Setup {
                 _ => weirs.push(wan.start(&rig.weir.path, &policy, "")?),
             }
         }
-        weirs.iter().try_for_each(|weir| wan.links.iter().try_for_each(|link| link.wait_for(weir, "up")))?;
         Ok(Testbed { weirs, wan, mechanism: self.mechanism })
     }
 }
 
 impl Testbed {
+    /// It begins once all links are up. A false alarm may refuse it just then, so it is tried twice.
     pub fn download(&self) -> Result<Transfer> {
-        Ok(Transfer::download(self.wan.connect(self.mechanism.transport(), Version::V4)?))
+        let connect = || {
+            self.weirs.iter().try_for_each(|weir| self.wan.links.iter().try_for_each(|link| link.wait_for(weir, "up")))?;
+            self.wan.connect(self.mechanism.transport(), Version::V4)
+        };
+        connect().or_else(|_| connect()).map(Transfer::download).context("cannot start a download")
     }
 
     /// Says so if a gateway took one of these links for dead, since the figures then hold that too.

@@ -16,9 +16,8 @@ use socket2::{Domain, Socket, Type};
 use super::{Side, Subnet, Version, batch};
 use crate::{Namespace, Weir, wait_until};
 
-/// How long a frame may wait for a shaped link. With much less BBR loses packets, and with 20 ms a sudden burst can delay
-/// BFD at 10 ms past its third miss.
-pub const QUEUE: Duration = Duration::from_millis(15);
+/// How long a frame may wait for a shaped link. With less, BBR loses many packets.
+pub const QUEUE: Duration = Duration::from_millis(20);
 /// The bytes that a shaped link lets through at once. With more, BBR takes it for a faster one, and overfills its queue.
 const BURST: u32 = 4000;
 
