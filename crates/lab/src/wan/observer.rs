@@ -14,6 +14,8 @@ use crate::RawSocket;
 
 /// The kernel notes when each frame came, so this does not blur the times.
 const PAUSE: Duration = Duration::from_millis(5);
+/// The frames that are read from one link before the next has its turn.
+const TURN: usize = 256;
 const HEADERS: usize = 160;
 const ETHERNET: usize = 14;
 const UDP_AND_VXLAN: usize = 16;
@@ -21,7 +23,6 @@ const UDP_AND_VXLAN: usize = 16;
 #[derive(Clone, Copy, Debug)]
 pub struct Segment {
     pub time: Instant,
-    pub link: u8,
     /// Where it goes, which tells subflows apart.
     pub to: SocketAddrV4,
     /// Of its data.
@@ -33,30 +34,32 @@ pub struct Observer {
     thread: Option<JoinHandle<()>>,
 }
 
-#[derive(Default)]
 struct Shared {
-    segments: Mutex<Vec<Segment>>,
+    /// For each link, in the order of their arrival.
+    segments: Vec<Mutex<Vec<Segment>>>,
     is_over: AtomicBool,
 }
 
 impl Observer {
     pub fn start(wan: &Wan) -> Result<Self> {
-        let open = |link: &super::Link| Ok((link.number, RawSocket::open(&wan.branch.switch, &link.interface())?));
-        let sockets = wan.links.iter().map(open).collect::<Result<Vec<_>>>()?;
-        let shared = Arc::<Shared>::default();
+        let sockets = wan.links.iter().map(|link| RawSocket::open(&wan.branch.switch, &link.interface()));
+        let sockets = sockets.collect::<Result<Vec<_>>>()?;
+        let shared = Arc::new(Shared { segments: sockets.iter().map(|_| Mutex::default()).collect(), is_over: false.into() });
         let own = Arc::clone(&shared);
         let thread = thread::spawn(move || {
             while !own.is_over.load(Ordering::Relaxed) {
-                sockets.iter().for_each(|(link, socket)| own.drain(*link, socket));
-                thread::sleep(PAUSE);
+                let most = sockets.iter().enumerate().map(|(link, socket)| own.read(link, socket)).max();
+                if most < Some(TURN) {
+                    thread::sleep(PAUSE);
+                }
             }
         });
         Ok(Self { shared, thread: Some(thread) })
     }
 
-    /// Those of one link are in the order of their arrival.
-    pub fn segments(&self) -> MutexGuard<'_, Vec<Segment>> {
-        self.shared.segments()
+    /// Those of the link at this position, in the order of their arrival.
+    pub fn segments(&self, link: usize) -> MutexGuard<'_, Vec<Segment>> {
+        self.shared.segments(link)
     }
 }
 
@@ -68,17 +71,20 @@ impl Drop for Observer {
 }
 
 impl Shared {
-    fn drain(&self, link: u8, socket: &RawSocket) {
-        while let Some(frame) = socket.take(&mut [0; HEADERS]) {
+    /// Returns the number of frames.
+    fn read(&self, link: usize, socket: &RawSocket) -> usize {
+        for count in 0..TURN {
+            let Some(frame) = socket.take(&mut [0; HEADERS]) else { return count };
             if let Some((to, length @ 1..)) = tcp_data(&frame) {
                 let time = Instant::now() - socket.age_of_last();
-                self.segments().push(Segment { time, link, to, length });
+                self.segments(link).push(Segment { time, to, length });
             }
         }
+        TURN
     }
 
-    fn segments(&self) -> MutexGuard<'_, Vec<Segment>> {
-        self.segments.lock().unwrap_or_else(PoisonError::into_inner)
+    fn segments(&self, link: usize) -> MutexGuard<'_, Vec<Segment>> {
+        self.segments[link].lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

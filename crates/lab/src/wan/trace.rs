@@ -124,7 +124,7 @@ mod tests {
     fn a_burst_does_not_hide_a_second_stall() {
         let twice = trace(|time| match time {
             ..100 | 300..400 => 0,
-            101 => 50_000,
+            100 => 50_000,
             _ => 100,
         });
         assert_eq!(twice.latency_repaired(0.0..2.0), Some(0.4));

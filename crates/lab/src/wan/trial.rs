@@ -94,11 +94,11 @@ impl Outage {
         length: Duration,
         meanwhile: impl FnOnce(&Transfer) -> Result<()>,
     ) -> Result<Self> {
-        let observer = Observer::start(wan)?;
+        let (observer, position) = (Observer::start(wan)?, usize::from(link) - 1);
         let is_used_since = |start: Instant| {
-            let segments = observer.segments();
-            let recent = segments.iter().rev().filter(|segment| segment.link == link);
-            recent.take_while(|segment| segment.time > start).map(|segment| segment.length).sum::<u64>() >= IN_USE
+            let segments = observer.segments(position);
+            let recent = segments.iter().rev().take_while(|segment| segment.time > start);
+            recent.map(|segment| segment.length).sum::<u64>() >= IN_USE
         };
         sleep(WARM_UP);
         let warm = Instant::now();
@@ -117,21 +117,19 @@ impl Outage {
         let (end, client) = (seconds(cut, Instant::now()), Trace::of_arrivals(&download.arrivals(), cut));
         let bytes = download.finish()?;
 
-        let segments = observer.segments();
-        let trace = |is_wanted: &dyn Fn(&Segment) -> bool| {
-            let wanted = segments.iter().filter(|segment| is_wanted(segment));
-            Trace::of_pieces(wanted.map(|segment| (seconds(cut, segment.time), segment.length)))
-        };
-        let others = segments.iter().filter(|segment| segment.link != link && (warm..cut).contains(&segment.time));
-        let others = BTreeSet::from_iter(others.map(|segment| segment.to));
+        let links = Vec::from_iter((0..wan.links.len()).map(|link| observer.segments(link).clone()));
+        let piece = |segment: &Segment| (seconds(cut, segment.time), segment.length);
+        let subflow = |to| Trace::of_pieces(links.iter().flatten().filter(|segment| segment.to == to).map(piece));
+        let others = links.iter().enumerate().filter(|&(link, _)| link != position).flat_map(|(_, segments)| segments);
+        let others = others.filter(|segment| (warm..cut).contains(&segment.time)).map(|segment| segment.to);
         Ok(Self {
             client,
-            links: wan.links.iter().map(|link| trace(&|segment| segment.link == link.number)).collect(),
-            other_subflows: others.into_iter().map(|to| trace(&|segment| segment.to == to)).collect(),
+            links: links.iter().map(|segments| Trace::of_pieces(segments.iter().map(piece))).collect(),
+            other_subflows: BTreeSet::from_iter(others).into_iter().map(subflow).collect(),
             restored: seconds(cut, restored),
             end,
             bytes,
-            link: usize::from(link) - 1,
+            link: position,
         })
     }
 
