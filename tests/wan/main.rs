@@ -19,6 +19,7 @@ mod handoff;
 mod hook;
 mod hosts;
 mod last_resort;
+mod long_outage;
 mod machine;
 mod mtu;
 mod new_address;

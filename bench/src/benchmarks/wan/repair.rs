@@ -104,8 +104,9 @@ pub fn after_long_outage(rig: &Rig) -> Result<Vec<Figure>> {
 
 fn stage(rig: &Rig, setup: Setup, length: Duration) -> Result<Outage> {
     let testbed = setup.start(rig, 2)?;
+    let meanwhile = |_: &_| if length == LONG { testbed.wan.forget_neighbours(1) } else { Ok(()) };
     let outage =
-        Outage::stage(&testbed.wan, 1, testbed.download()?, length, |_| Ok(())).with_context(|| setup.name())?;
+        Outage::stage(&testbed.wan, 1, testbed.download()?, length, meanwhile).with_context(|| setup.name())?;
     testbed.note_false_alarms([2]).map(|()| outage)
 }
 

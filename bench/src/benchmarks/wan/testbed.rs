@@ -97,7 +97,9 @@ impl Testbed {
     /// It begins once all links are up. A false alarm may refuse it just then, so it is tried twice.
     pub fn download(&self) -> Result<Transfer> {
         let connect = || {
-            self.weirs.iter().try_for_each(|weir| self.wan.links.iter().try_for_each(|link| link.wait_for(weir, "up")))?;
+            self.weirs
+                .iter()
+                .try_for_each(|weir| self.wan.links.iter().try_for_each(|link| link.wait_for(weir, "up")))?;
             self.wan.connect(self.mechanism.transport(), Version::V4)
         };
         connect().or_else(|_| connect()).map(Transfer::download).context("cannot start a download")

@@ -11,6 +11,7 @@ pub mod isolation;
 pub mod link;
 pub mod mapping;
 pub mod multipath;
+mod neighbour;
 mod netlink;
 mod nftables;
 pub mod poll;

@@ -6,6 +6,7 @@ use std::net::IpAddr;
 use weir_wire::build::Mac;
 
 use super::link::{FIXED, Link};
+use super::neighbour;
 use super::netlink::{self, Request, attribute, octets};
 
 /// From `linux/if_link.h`.
@@ -35,6 +36,13 @@ impl TunnelDevice {
     pub fn all(group: u32) -> io::Result<Vec<(Self, Link)>> {
         let replies = Request::new(libc::RTM_GETLINK, libc::NLM_F_DUMP, &[0; FIXED]).send()?;
         Ok(replies.iter().filter_map(|reply| Self::parse(reply)).filter(|(_, link)| link.group == group).collect())
+    }
+
+    /// Linux asks for a lost next hop only once a second. This has it ask now, for the tunnel of this name.
+    pub fn seek_next_hop(name: &str) -> io::Result<()> {
+        let replies = Request::new(libc::RTM_GETLINK, 0, &[0; FIXED]).with_text(libc::IFLA_IFNAME, name).send()?;
+        let (tunnel, _) = replies.first().and_then(|reply| Self::parse(reply)).ok_or(io::ErrorKind::NotFound)?;
+        neighbour::ask_again(tunnel.underlay, tunnel.local, tunnel.remote)
     }
 
     fn parse(reply: &[u8]) -> Option<(Self, Link)> {

@@ -160,6 +160,12 @@ impl Wan {
         Ok(())
     }
 
+    /// Has both gateways' machines forget their neighbours on a link, as they do within a minute of silence.
+    pub fn forget_neighbours(&self, link: u8) -> Result<()> {
+        let line = format!("ip neighbour flush dev {}", self.link(link).interface());
+        Side::BOTH.into_iter().try_for_each(|side| self.gateway(side).switch.run(&line).map(drop))
+    }
+
     /// A policy that allows everything over all the links, for the caller to add to.
     pub fn policy(&self, side: Side) -> Policy {
         Policy::new(side, &self.links)

@@ -44,7 +44,8 @@ impl Observer {
     pub fn start(wan: &Wan) -> Result<Self> {
         let sockets = wan.links.iter().map(|link| RawSocket::open(&wan.branch.switch, &link.interface()));
         let sockets = sockets.collect::<Result<Vec<_>>>()?;
-        let shared = Arc::new(Shared { segments: sockets.iter().map(|_| Mutex::default()).collect(), is_over: false.into() });
+        let shared =
+            Arc::new(Shared { segments: sockets.iter().map(|_| Mutex::default()).collect(), is_over: false.into() });
         let own = Arc::clone(&shared);
         let thread = thread::spawn(move || {
             while !own.is_over.load(Ordering::Relaxed) {

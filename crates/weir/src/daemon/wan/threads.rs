@@ -5,10 +5,11 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, SyncSender, channel, sync_channel};
 use std::sync::{Arc, Mutex};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use weir_datapath::{Datapath, spawn};
+use weir_datapath::{Datapath, TunnelDevice, spawn};
 use weir_engine::{Action, PacketOut, Uplink, port};
+use weir_policy::Carrier;
 use weir_wan::{Advertiser, Monitor, Notice, Usable};
 
 use super::Layout;
@@ -20,6 +21,8 @@ use crate::events::Hub;
 /// Beyond these, more are lost.
 const MAX_SOLICITATIONS: usize = 64;
 const MAX_UNTOLD: usize = 4096;
+/// How often the machine asks for the next hop of a tunnel that is out of use, once it has lost that.
+const SEEKING: Duration = Duration::from_millis(100);
 
 /// It is locked only for moments.
 #[derive(Default)]
@@ -62,10 +65,11 @@ impl Threads {
         let (scene, is_inheriting, is_closed) = Default::default();
         let threads =
             Arc::new(Self { monitor, scene, datapath, inputs, advertiser, sweeper, is_inheriting, is_closed });
-        let [steering, advertising, sweeping] = [&threads; 3].map(Arc::clone);
+        let [steering, advertising, sweeping, seeking] = [&threads; 4].map(Arc::clone);
         spawn("weir-wan-steer".into(), move || steering.steer(&waiting, &teller))?;
         spawn("weir-wan-advert".into(), move || advertising.advertise(&cues))?;
         spawn("weir-wan-sweep".into(), move || calls.iter().for_each(|()| sweeping.sweep(None)))?;
+        spawn("weir-wan-seek".into(), move || seeking.seek())?;
         spawn("weir-wan-tell".into(), move || {
             for notice in untold {
                 if let Notice::Health { name, port, from, to } = notice {
@@ -164,6 +168,22 @@ impl Threads {
         if outages.update(usable) {
             // If there is no room, a sweep is about to begin.
             let _ = self.sweeper.try_send(());
+        }
+    }
+
+    /// After a long outage, a tunnel would else be back up to a second late.
+    fn seek(&self) {
+        while !self.is_closed.load(SeqCst) {
+            std::thread::sleep(SEEKING);
+            let scene = lock(&self.scene);
+            let (layout, usable) = (scene.layout.clone(), scene.usable.clone());
+            drop(scene);
+            for watch in layout.iter().flat_map(|layout| &layout.watches) {
+                if matches!(watch.link.carrier, Carrier::Tunnel(_)) && !usable.contains(&watch.port) {
+                    // Without an interface, a route or a neighbour, there is nothing to hurry.
+                    let _ = TunnelDevice::seek_next_hop(&watch.interface);
+                }
+            }
         }
     }
 
