@@ -44,6 +44,11 @@ const NEWER_SETTINGS: [(&str, &str); 2] =
 pub fn tune(enclave: &Enclave) -> io::Result<()> {
     SETTINGS.iter().try_for_each(|(name, value)| enclave.set(name, value))?;
     NEWER_SETTINGS.iter().for_each(|(name, value)| drop(enclave.set(name, value)));
+    // Backoff is cut short, so a connection goes on soon after an outage, or after a host has not read for long. So many
+    // tries then take the five minutes of the keepalives. Listeners hand this down, so it is set before they are opened.
+    if enclave.set("ipv4/tcp_rto_max_ms", "2000").is_ok() {
+        enclave.set("ipv4/tcp_retries2", "155")?;
+    }
     enclave.set("mptcp/path_manager", "userspace").or_else(|_| enclave.set("mptcp/pm_type", "1"))
 }
 

@@ -111,13 +111,9 @@ impl<'a> Gateway<'a> {
         self.wan.addresses.first().map(IpNet::addr)
     }
 
-    pub fn translates(&self) -> bool {
-        self.wan.translates()
-    }
-
     /// Whether a host's connection may end here: with its link, or with the proxy.
     pub fn ends_connections(&self) -> bool {
-        self.translates() || self.wan.proxy.is_some()
+        self.wan.translates() || self.wan.proxy.is_some()
     }
 
     /// What a rule that allows leaves for [`Table::Handoff`].
