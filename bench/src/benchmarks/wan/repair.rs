@@ -15,7 +15,7 @@ use crate::report::{Figure, Series, Target};
 use crate::rig::{Rig, side_by_side};
 
 const SHORT: Duration = Duration::from_millis(1500);
-/// TCP that backs off tries after about 13 s, and then after 27 s.
+/// By then, TCP that backs off tries only every 13 s.
 const LONG: Duration = Duration::from_secs(15);
 const REPAIRED: Target = Target::AtMost(0.3);
 const BACK_IN_USE: Target = Target::AtMost(0.4);
@@ -90,10 +90,11 @@ pub fn run(rig: &Rig, plot: &Path) -> Result<Vec<Figure>> {
     Ok(figures)
 }
 
-/// Once, and all at the same time, since it is mostly waiting.
+/// Once, and two at a time, since it is mostly waiting. More would compete for two cores.
 pub fn after_long_outage(rig: &Rig) -> Result<Vec<Figure>> {
-    let mechanisms = RETURNING.into_iter().chain([Mechanism::Linux]);
-    let outages = side_by_side(mechanisms, |mechanism| stage(rig, Setup::of(mechanism), LONG));
+    let mechanisms = [&RETURNING[..], &[Mechanism::Linux]].concat();
+    let pair = |pair: &[Mechanism]| Vec::from_iter(side_by_side(pair.iter(), |&one| stage(rig, Setup::of(one), LONG)));
+    let outages = mechanisms.chunks(2).flat_map(pair);
     let times = outages.map(|outage| Ok(samples(&[outage?], Outage::back_in_use))).collect::<Result<Vec<_>>>()?;
     let linux = Series::new(Mechanism::Linux.name(), times[RETURNING.len()].clone());
     let figure = |(mechanism, time): (Mechanism, _)| {
