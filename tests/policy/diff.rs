@@ -162,6 +162,14 @@ fn a_gateways_links_and_handoffs_are_differences() {
 }
 
 #[test]
+fn dhcp_is_a_difference() {
+    let fixed = "address: 192.0.2.2, gateway: 192.0.2.1";
+    let old = format!("version: 1\nwan: {{ address: 10.1.1.1/24, links: {{ a: {{ interface: e1, {fixed} }} }} }}\n");
+    let text = differences(&edited(&old, &[(fixed, "address: dhcp")]), "");
+    assert!(text.contains("wan.links.a.address: 192.0.2.2 -> dhcp\n") && !text.contains("0.0.0.0"), "{text}");
+}
+
+#[test]
 fn a_capture_shows_which_connections_break() {
     let desk = edited(POLICY, &[("5432", "5433"), ("tcp/80,", "tcp/80, none: { server_name: '*.example.org' },")]);
     save(

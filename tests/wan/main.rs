@@ -13,6 +13,7 @@ mod tier;
 
 mod bfd;
 mod dead_link;
+mod dhcp;
 mod exits;
 mod gateway;
 mod handoff;

@@ -1,11 +1,11 @@
 //! Where a policy is enforced.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr};
 
 use weir_facts::End;
 use weir_wire::build::Mac;
 
-use crate::{Axis, Carrier, Edge, Policy, PortId, Ranges, Wan};
+use crate::{Axis, Carrier, Edge, LinkEnds, Policy, PortId, Ranges, Wan};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Site {
@@ -72,6 +72,10 @@ impl Site {
     }
 }
 
+/// Without a switch all links are taken to work. No provider leases these addresses (RFC 7335).
+const ASSUMED_LEASE: LinkEnds =
+    LinkEnds { address: IpAddr::V4(Ipv4Addr::new(192, 0, 0, 2)), gateway: IpAddr::V4(Ipv4Addr::new(192, 0, 0, 1)) };
+
 /// The first link has the number of the entry `wan`. The other links and the proxy come behind all entries.
 fn seat_gateway(wan: &Wan, all: &mut Vec<Attachment>) {
     let mac = wan.mac();
@@ -86,7 +90,7 @@ fn seat_gateway(wan: &Wan, all: &mut Vec<Attachment>) {
                 }
             }
         };
-        Role::Link { index, mac, mtu: link.mtu.unwrap_or(usual) }
+        Role::Link { index, mac, mtu: link.mtu.unwrap_or(usual), lease: link.dhcp.then_some(ASSUMED_LEASE) }
     });
     let proxy = wan.proxy.iter().flat_map(|_| [Role::ProxyHosts(mac), Role::ProxyPeers(mac)]);
     let numbers = [wan.port.0.into()].into_iter().chain(all.len() as u32 + 1..);
@@ -113,8 +117,9 @@ pub struct Attachment {
 /// What a port is to the [gateway](crate::Wan).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
-    /// With its position in [`Wan::links`](crate::Wan::links), weir's MAC address on it, and the longest IP packet.
-    Link { index: usize, mac: Mac, mtu: u16 },
+    /// With its position in [`Wan::links`](crate::Wan::links), weir's MAC address on it, the longest IP packet,
+    /// and what DHCP has given it.
+    Link { index: usize, mac: Mac, mtu: u16, lease: Option<LinkEnds> },
     /// The proxy's side towards hosts, and the MAC address that it has there.
     ProxyHosts(Mac),
     /// Its side towards other gateways.

@@ -1,13 +1,17 @@
 //! What a fuzzer calls, by name. Each takes any bytes, and panics only on a bug.
 
+use std::cell::Cell;
+use std::rc::Rc;
+
 use weir_policy::Method;
 use weir_wire::Checksum;
 
+use crate::Health;
 use crate::advertiser::is_solicitation;
 use crate::bfd::Control;
 use crate::watch::sim::{self, Pair, ms};
 
-pub const TARGETS: &[weir_wire::FuzzTarget] = &[("wan_frame", frame), ("wan_link", link)];
+pub const TARGETS: &[weir_wire::FuzzTarget] = &[("wan_frame", frame), ("wan_link", link), ("wan_dhcp", dhcp)];
 
 const MAX_STEPS: usize = 64;
 
@@ -59,6 +63,35 @@ fn link(bytes: &[u8]) {
         pair.run(ms(time.into()));
         for link in pair.sides.iter().flat_map(|side| &side.links) {
             assert!(link.report(pair.now).quality.loss.is_none_or(|loss| (0.0..=1.0).contains(&loss)));
+        }
+    }
+}
+
+/// A DHCP server's answers, four bytes for each. They know the transaction, and have one byte damaged.
+fn dhcp(bytes: &[u8]) {
+    let (mut pair, asked) = (Pair::new([sim::leasing(None), sim::watch(1)]), Rc::new(Cell::new([0; 4])));
+    let seen = Rc::clone(&asked);
+    pair.checksum = Checksum::Valid;
+    pair.cable = Box::new(move |_, frame| sim::transaction(frame).inspect(|&new| seen.set(new)).is_none());
+    for &[kind, first, second, time] in bytes.as_chunks().0.iter().take(MAX_STEPS) {
+        pair.run(ms(0));
+        let given = if kind & 8 == 0 { [192, 0, 2, 1] } else { [second, 1, 1, 9] };
+        match kind & 7 {
+            0 => pair.set_carrier(0, first & 1 == 0),
+            1 => pair.now += ms(5000 * u64::from(time)),
+            2 => pair.sides[0].configure([sim::leasing(pair.sides[0].links[0].lease())], pair.now),
+            other => {
+                let mut frame = sim::dhcp_answer([2, 5, 6][usize::from(other) % 3], asked.get(), given, [192, 0, 2, 2]);
+                let at = usize::from(first) + if kind & 16 == 0 { 42 } else { 278 };
+                frame.get_mut(at).into_iter().for_each(|byte| *byte ^= second);
+                pair.deliver(0, frame);
+            }
+        }
+        pair.run(ms(time.into()));
+        let link = &pair.sides[0].links[0];
+        assert!(link.lease().is_some() || !matches!(link.standing.health, Health::Up | Health::Damped));
+        for address in link.lease().into_iter().flat_map(|ends| [ends.address, ends.gateway]) {
+            assert!(!address.is_multicast() && !address.is_loopback() && !link.watch.hosts[0].contains(&address));
         }
     }
 }

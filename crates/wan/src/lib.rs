@@ -7,6 +7,7 @@
 mod advertiser;
 mod bfd;
 mod chance;
+mod dhcp;
 pub mod fuzz;
 mod monitor;
 mod patience;

@@ -1,8 +1,10 @@
 //! What is known of the links and the proxy.
 
+use std::net::Ipv4Addr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use weir_policy::LinkEnds;
 use weir_wire::build::Mac;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -20,6 +22,8 @@ pub enum Health {
 pub enum Failure {
     /// Its interface is missing, down or without a carrier.
     NoCarrier,
+    /// DHCP has given it no address, or the tables do not have that yet.
+    NoLease,
     /// ARP or neighbour discovery has had no answer.
     NoNextHop,
     /// BFD packets or the answers to probes have stopped.
@@ -43,6 +47,14 @@ pub struct BfdReport {
     /// As negotiated.
     pub interval: Duration,
     pub detection: Duration,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct LeaseReport {
+    pub ends: LinkEnds,
+    pub server: Ipv4Addr,
+    /// None if it is for ever.
+    pub left: Option<Duration>,
 }
 
 /// Over the last pings.
@@ -72,6 +84,9 @@ pub struct LinkReport {
     pub quality: Quality,
     /// BFD packets that were malformed, or not from the peer.
     pub refused: u64,
+    pub lease: Option<LeaseReport>,
+    /// Offers and leases that it cannot use.
+    pub refused_leases: u64,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

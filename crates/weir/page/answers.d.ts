@@ -44,6 +44,7 @@ interface Uplink {
   rx_bytes: number;
   tx_bytes: number;
   refused_bfd: number;
+  refused_dhcp: number;
   forged: number;
 }
 

@@ -9,6 +9,7 @@ const TONES = { starting: "accent", up: "allow", damped: "would_drop", down: "de
 /** @type {Record<string, string>} */
 const CAUSES = {
   no_carrier: "no carrier",
+  no_lease: "no lease",
   no_next_hop: "no next hop",
   silent: "no answer",
   peer_down: "the peer says so",
@@ -38,7 +39,7 @@ function linkRow(link) {
   };
   const delays = delay === null ? [] : track(`link ${name} delay`, 1000 * delay, "level");
   const lost = loss === null ? "–" : `${Number((100 * loss).toFixed(1))}%`;
-  const refused = link.refused_bfd + link.forged;
+  const refused = link.refused_bfd + link.refused_dhcp + link.forged;
   const title = html("span", {}, html("strong", {}, name), refused > 0 && toned("would_drop", ` ${scaled(refused)} refused`));
   return [
     lines(title, quiet(`${kind} · ${link.interface} · ${check}`)),

@@ -8,6 +8,7 @@ use std::os::fd::AsFd;
 use weir_wire::build::Mac;
 
 use super::address::{Address, addresses};
+use super::doorbell::Doorbell;
 use super::link::{FIXED, Link, LinkMonitor};
 use super::netlink::{self, Request, find};
 use super::poll::Poller;
@@ -161,9 +162,10 @@ impl Lookout {
         Ok(Self([links].into_iter().chain(tables).collect()))
     }
 
-    /// Returns once something has changed since it last returned.
-    pub fn wait(&self) {
-        Poller::default().wait(self.0.iter().map(AsFd::as_fd), None);
+    /// Returns once something has changed since it last returned, or the bell has rung.
+    pub fn wait(&self, bell: &Doorbell) {
+        Poller::default().wait(self.0.iter().map(AsFd::as_fd).chain([bell.as_fd()]), None);
+        bell.silence();
         self.0.iter().for_each(LinkMonitor::drain);
     }
 }

@@ -1,6 +1,7 @@
 //! The settings of a gateway, for a diff.
 
 use std::fmt::Display;
+use std::net::IpAddr;
 
 use humantime::format_duration;
 
@@ -45,7 +46,8 @@ fn spell(Handoff { choice, links }: &Handoff, wan: &Wan) -> String {
 
 /// The pattern names every field, so that a new one cannot be forgotten here.
 fn link_values(link: &Uplink) -> [(&'static str, String); 11] {
-    let Uplink { name: _, place: _, carrier, ends, nat, to, from, subnets, weight, mtu, check, damping } = link;
+    let Uplink { name: _, place: _, carrier, ends, dhcp: _, nat, to, from, subnets, weight, mtu, check, damping } =
+        link;
     let carrier = match carrier {
         Carrier::Interface(name) => ("interface", name.clone()),
         Carrier::Tunnel(it) => ("tunnel", format!("{} to {}, key {}, port {}", it.local, it.remote, it.key, it.port)),
@@ -54,13 +56,15 @@ fn link_values(link: &Uplink) -> [(&'static str, String); 11] {
     let timing = format!("every {}, {misses} misses", format_duration(*interval));
     let check = match method {
         Method::Bfd => ("bfd", timing),
-        Method::Probe(targets) => ("probe", format!("{} {timing}", sorted(targets))),
+        Method::Probe(targets) => {
+            ("probe", format!("{} {timing}", sorted(&Vec::from_iter(targets.iter().copied().map(or_dhcp)))))
+        }
     };
     let &Damping { least, most } = damping;
     [
         carrier,
-        ("address", listed(ends.iter().flatten().map(|ends| ends.address))),
-        ("gateway", listed(ends.iter().flatten().map(|ends| ends.gateway))),
+        ("address", listed(ends.iter().flatten().map(|ends| or_dhcp(ends.address)))),
+        ("gateway", listed(ends.iter().flatten().map(|ends| or_dhcp(ends.gateway)))),
         ("nat", listed(["ipv4", "ipv6"].iter().zip(nat).filter_map(|(word, is_on)| is_on.then_some(word)))),
         ("to", sorted(to)),
         ("from", sorted(from)),
@@ -70,6 +74,10 @@ fn link_values(link: &Uplink) -> [(&'static str, String); 11] {
         check,
         ("damping", format!("{} to {}", format_duration(least), format_duration(most))),
     ]
+}
+
+fn or_dhcp(address: IpAddr) -> String {
+    if address.is_unspecified() { "dhcp".into() } else { address.to_string() }
 }
 
 fn listed(values: impl IntoIterator<Item = impl Display>) -> String {

@@ -2,6 +2,7 @@
 //!
 //! All the links together are one entry of `ports`, so rules see `port: wan` whichever link a packet takes.
 
+use std::borrow::Cow;
 use std::net::{IpAddr, Ipv4Addr};
 use std::sync::Arc;
 use std::time::Duration;
@@ -51,6 +52,8 @@ pub struct Uplink {
     /// weir's own address on it and its next hop, for IPv4 and IPv6. It has at least one. A tunnel has IPv4 only, by
     /// which it carries both versions. Any other link carries only the versions that it has.
     pub ends: [Option<LinkEnds>; 2],
+    /// Its IPv4 ends come from a lease. In a policy they are [`LinkEnds::UNKNOWN`]: see [`Uplink::with_lease`].
+    pub dhcp: bool,
     /// Whether IPv4, and IPv6, leave from its own address. Never on a tunnel.
     pub nat: [bool; 2],
     /// The destinations that it leads to. Only the links with the longest prefix that fits compete for a packet.
@@ -87,6 +90,12 @@ pub struct Tunnel {
 pub struct LinkEnds {
     pub address: IpAddr,
     pub gateway: IpAddr,
+}
+
+impl LinkEnds {
+    /// Those that a lease is to give.
+    pub const UNKNOWN: Self =
+        Self { address: IpAddr::V4(Ipv4Addr::UNSPECIFIED), gateway: IpAddr::V4(Ipv4Addr::UNSPECIFIED) };
 }
 
 /// How a link is found to work.
@@ -170,6 +179,18 @@ impl Wan {
 }
 
 impl Uplink {
+    /// A policy's link as it is on a switch. If it has DHCP and no lease, it carries no IPv4.
+    pub fn with_lease(&self, lease: Option<LinkEnds>) -> Cow<'_, Self> {
+        if !self.dhcp {
+            return Cow::Borrowed(self);
+        }
+        let mut link = Self { ends: [lease, self.ends[1]], ..self.clone() };
+        if let (Method::Probe(targets), Some(lease)) = (&mut link.check.method, lease) {
+            targets.iter_mut().filter(|target| target.is_unspecified()).for_each(|target| *target = lease.gateway);
+        }
+        Cow::Owned(link)
+    }
+
     /// The name of the interface that its port is on. weir makes a tunnel's.
     pub fn interface(&self) -> String {
         match &self.carrier {

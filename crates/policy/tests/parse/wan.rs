@@ -45,7 +45,10 @@ ports: { p: { interface: xdp:e1 } }|$WAN, links: { a: { interface: ^e1, $ENDS } 
 ports: { p: { interface: wan-a } }|$WAN, links: { ^a: { $TUNNEL } } }               => of the port `p`
 wire: [e0, e1]|$WAN, links: { a: { interface: ^e1, $ENDS } } }                      => of the port `e1`
 functions: { f: { kind: ids, ports: [e0, e1] } }|$WAN, links: { a: { interface: ^e1, $ENDS } } } => of the function `f`
-$WAN, links: { a: { interface: e1, address: ^dhcp } } }                             => `dhcp` is not supported
+$WAN, links: { a: { $TUNNEL, address: ^dhcp } } }                                   => a tunnel has no `dhcp`
+$WAN, links: { a: { interface: e1, address: dhcp, gateway: ^192.0.2.1 } } }         => the lease names the IPv4 gateway
+$WAN, links: { a: { interface: e1, address: [dhcp, ^192.0.2.2] } } }                => only one IPv4 address
+$WAN, links: { a: ^{ interface: e1, address: [dhcp, fd09::2] } } }                  => needs `gateway`
 $WAN, links: { a: ^{ interface: e1, address: 192.0.2.2 } } }                        => needs `gateway`
 $WAN, links: { a: { interface: e1, address: ^10.1.1.9, gateway: 192.0.2.1 } } }     => the hosts' subnet 10.1.1.0/24
 $WAN, links: { a: { interface: e1, address: 192.0.2.2, gateway: ^10.1.1.9 } } }     => the hosts' subnet 10.1.1.0/24

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
 use weir_engine::{Destination, Outbox, Uplink};
-use weir_policy::{Budget, Role, Site};
+use weir_policy::{Budget, LinkEnds, Role, Site};
 use weir_wire::build::{self, Draft, Mac, mac_for};
 use weir_wire::numbers::ether::VLAN;
 use weir_wire::numbers::tcp::{ACK, RST, SYN};
@@ -68,9 +68,14 @@ impl Gateway {
     }
 
     fn with(ports: &str, lines: &[&str]) -> Self {
+        Self::seated(ports, lines, |_| {})
+    }
+
+    fn seated(ports: &str, lines: &[&str], edit: impl FnMut(&mut Role)) -> Self {
         let policy = policy(&[&[ports], lines].concat());
-        let (site, wan) = (Site::as_written(&policy), policy.wan.as_ref().unwrap());
-        let Site::Switch(attachments) = &site else { panic!() };
+        let (mut site, wan) = (Site::as_written(&policy), policy.wan.as_ref().unwrap());
+        let Site::Switch(attachments) = &mut site else { panic!() };
+        attachments.iter_mut().filter_map(|one| one.role.as_mut()).for_each(edit);
         let name = |role| match role {
             Some(Role::Link { index, .. }) => wan.links[index].name.to_string(),
             Some(Role::ProxyHosts(_)) => "hosts".into(),
@@ -146,6 +151,26 @@ fn a_connection_moves_to_the_next_link_and_returns() {
     }
     let reply = gateway.pass("b", segment(OFFICE, HOST, 1, 1).ttl(9)).unwrap();
     assert_eq!((&reply.bytes[..12], reply.get(Field::IpTtl)), (&[mac_for(at(HOST).ip()), gateway.mac].concat()[..], 8));
+}
+
+#[test]
+fn a_link_with_dhcp_carries_nothing_without_its_lease() {
+    let links = "wan:
+  address: 10.1.1.1/24
+  links:
+    a: { interface: a, address: dhcp, nat: true, to: [0.0.0.0/0, 10.2.0.0/16] }
+    b: { interface: b, address: 203.0.113.2, gateway: 203.0.113.1, nat: true }";
+    let given = LinkEnds { address: ip("192.0.2.50"), gateway: ip("192.0.2.1") };
+    for (given, source, office) in [(Some(given), "192.0.2.50", "a"), (None, "203.0.113.2", "lan")] {
+        let mut gateway = Gateway::seated("ports: { lan: { interface: lan } }", &[links, ALL], |role| {
+            if let Role::Link { index: 0, lease, .. } = role {
+                *lease = given;
+            }
+        });
+        assert_eq!(at(&gateway.connect(HOST, INTERNET, &[]).1).ip(), ip(source));
+        // Its prefix does not fall to the default route: the host is reset.
+        assert_eq!(gateway.exit("lan", syn(HOST, OFFICE)), office);
+    }
 }
 
 #[test]

@@ -5,6 +5,8 @@ mod v6;
 
 use std::net::IpAddr;
 
+pub use v4::{Answer, Verdict};
+
 /// The most addresses that are read from one message.
 pub const MAX_LEASES: usize = 16;
 
@@ -63,6 +65,7 @@ fn before_dot(name: &[u8]) -> Option<Vec<u8>> {
 }
 
 pub(crate) fn fuzz(bytes: &[u8]) {
+    Answer::parse(bytes);
     for (v6, message) in [false, true].into_iter().filter_map(|v6| Some((v6, Message::parse(bytes, v6)?))) {
         assert!(message.leases.len() <= MAX_LEASES);
         assert!(message.leases.iter().all(|lease| lease.address.is_ipv6() == v6));

@@ -4,6 +4,7 @@ use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 
 use weir_datapath::bystander::Pattern;
 use weir_policy::{LinkEnds, Method};
+use weir_protocols::dhcp::Answer;
 use weir_wire::build::{self, BROADCAST, Draft, Mac};
 use weir_wire::discovery::{self, Message};
 use weir_wire::numbers::{ether, icmp, ip};
@@ -12,6 +13,7 @@ use weir_wire::{Field, Frame, Headers, Packet, checksum};
 use super::Watch;
 use super::pings::Stamp;
 use crate::bfd::{self, Control};
+use crate::dhcp::message::{CLIENT_AT, CLIENT_PORT, SERVER_PORT};
 
 const ETHERNET: usize = 14;
 /// Class selector 6, for network control.
@@ -34,6 +36,7 @@ pub enum Content<'a> {
         to: IpAddr,
         control: Option<Control>,
     },
+    Dhcp(Answer),
     /// `rest` is the identifier and the sequence number.
     Ping {
         from: IpAddr,
@@ -70,6 +73,8 @@ pub fn read<'a>(frame: &'a Frame, mac: Mac) -> Option<Arrival<'a>> {
     let content = if tuple.protocol == ip::UDP && tuple.dst_port == bfd::PORT {
         let control = Control::parse(data).filter(|_| is_sound && key.get(Field::IpTtl) == bfd::TTL.into());
         Content::Bfd { from, to, control }
+    } else if tuple.protocol == ip::UDP && (tuple.src_port, tuple.dst_port) == (SERVER_PORT, CLIENT_PORT) {
+        Content::Dhcp(Answer::parse(data).filter(|_| is_sound && from.is_ipv4())?)
     } else if tuple.is_icmp() && is_sound && tuple.dst_port == 0 {
         let rest = u32::from_be_bytes(*bytes.get(..start)?.last_chunk()?);
         match (tuple.src_port as u8, echo_types(to)) {
@@ -153,7 +158,8 @@ fn octets(address: IpAddr) -> Vec<u8> {
 }
 
 /// What the kernel lets through of a link's frames. Nobody beyond the next hop can fill the socket with these, short of
-/// knowing the pings' identifier or forging the next hop's address. Packets with IP options or extensions are left out.
+/// knowing the pings' identifier or the link's MAC address, or forging the next hop's address. Packets with IP options or
+/// extensions are left out.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Sieve {
     pub wanted: Vec<Pattern>,
@@ -190,6 +196,11 @@ impl Sieve {
                 let arp = |at, address| vec![(12, ether::ARP.to_be_bytes().into()), (at, address)];
                 sieve.wanted.extend([arp(28, gateway), arp(38, address)]);
             }
+        }
+        if watch.link.dhcp {
+            let ports = [SERVER_PORT, CLIENT_PORT].map(u16::to_be_bytes).concat();
+            let udp = [(12, ether::IPV4.to_be_bytes().into()), (23, vec![ip::UDP]), (34, ports)];
+            sieve.wanted.push(udp.into_iter().chain([(42 + CLIENT_AT, watch.mac.into())]).collect());
         }
         sieve
     }

@@ -1,9 +1,9 @@
-//! One link: its next hops, its pings and its BFD session, and the verdict that they come to.
+//! One link: its lease, its next hops, its pings and its BFD session, and the verdict that they come to.
 
 use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
-use weir_policy::{Carrier, Check, Method};
+use weir_policy::{Carrier, Check, LinkEnds, Method};
 use weir_wire::Frame;
 use weir_wire::build::Mac;
 use weir_wire::discovery::Message;
@@ -14,9 +14,10 @@ use super::pings::{Pings, Stamp};
 use super::standing::Standing;
 use super::{Outgoing, Usable, Watch};
 use crate::bfd::{Control, Session, Timers};
+use crate::dhcp::Client;
 use crate::patience::Patience;
 use crate::ration::Ration;
-use crate::{BfdState, Failure, LinkReport};
+use crate::{BfdState, Failure, Health, LinkReport};
 
 /// What a new check gets besides its detection time. A BFD peer that is down may take that long to speak.
 const TRIAL: Duration = Duration::from_secs(1);
@@ -28,6 +29,7 @@ const PINGS_WHILE_DOWN: Duration = Duration::from_millis(25);
 const SECOND: Duration = Duration::from_secs(1);
 
 pub struct Link {
+    /// Without an address whose lease has ended.
     pub watch: Watch,
     pub standing: Standing,
     pub pings: Pings,
@@ -36,6 +38,9 @@ pub struct Link {
     ping_id: u16,
     random: fastrand::Rng,
     has_carrier: bool,
+    dhcp: Option<Client>,
+    /// The IPv4 ends that the tables have.
+    compiled: Option<LinkEnds>,
     neighbours: [Option<Neighbour>; 2],
     session: Option<Session>,
     /// While pings are answered.
@@ -59,6 +64,8 @@ impl Link {
             ping_id,
             random: fastrand::Rng::with_seed(!seed),
             has_carrier: false,
+            dhcp: watch.link.dhcp.then(|| Client::new(watch.mac, &watch.hosts, now)),
+            compiled: watch.link.ends[0],
             neighbours: watch.link.ends.map(|ends| ends.map(|ends| Neighbour::new(ends, None, now))),
             session: None,
             answered: None,
@@ -74,6 +81,32 @@ impl Link {
 
     /// For the same carrier. Its health stays as it is until a changed check has come to a verdict.
     pub fn configure(&mut self, watch: Watch, now: Instant) {
+        self.compiled = watch.link.ends[0];
+        self.dhcp = watch.link.dhcp.then(|| {
+            let mut client = self.dhcp.take().unwrap_or_else(|| Client::new(watch.mac, &watch.hosts, now));
+            client.configure(watch.mac, &watch.hosts, now);
+            client
+        });
+        self.change(watch, now);
+    }
+
+    pub fn lease(&self) -> Option<LinkEnds> {
+        self.dhcp.as_ref()?.ends()
+    }
+
+    /// A leased address is used only while both the client and the tables have it.
+    fn follow_lease(&mut self, now: Instant) {
+        let Some(client) = &mut self.dhcp else { return };
+        self.outbox.extend(client.poll(now).map(|frame| Outgoing { frame, is_urgent: true }));
+        let ends = self.compiled.filter(|ends| client.ends().is_some_and(|lease| lease.address == ends.address));
+        if ends != self.watch.link.ends[0] {
+            let mut watch = self.watch.clone();
+            watch.link.ends[0] = ends;
+            self.change(watch, now);
+        }
+    }
+
+    fn change(&mut self, watch: Watch, now: Instant) {
         let old = std::mem::replace(&mut self.watch, watch);
         let new = &self.watch.link;
         self.standing.damping = new.damping;
@@ -101,6 +134,7 @@ impl Link {
             return;
         }
         if has_carrier {
+            self.dhcp.iter_mut().for_each(|client| client.ask_again(now));
             return self.introduce(now);
         }
         (self.answered, self.trial, self.trusted_until) = (None, None, None);
@@ -115,6 +149,7 @@ impl Link {
             Content::Bfd { from, to, control } => self.hear_bfd(station, from, to, control, now),
             Content::Pong { from, to, id, stamp } if id == self.ping_id => self.hear_pong(from, to, stamp, now),
             Content::Pong { .. } => {}
+            Content::Dhcp(answer) => self.dhcp.iter_mut().for_each(|client| client.receive(answer, station, now)),
             Content::Ping { from, to, rest, data } => {
                 let is_from_gateway = self.neighbour_at(to).is_some_and(|hop| hop.ends.gateway == from);
                 if is_from_gateway && self.rations[0].take(now) {
@@ -142,11 +177,14 @@ impl Link {
 
     /// Judges, and sends what is due.
     pub fn tick(&mut self, now: Instant) {
+        self.follow_lease(now);
         self.session.iter_mut().for_each(|session| session.expire(now));
         self.answered.take_if(|patience| patience.is_over(now));
         let verdict = self.check();
         self.trial.take_if(|end| *end <= now || verdict.is_ok());
-        self.standing.judge(Some(verdict).filter(|_| self.trial.is_none() || !self.has_carrier), now);
+        let is_certain =
+            !self.has_carrier || verdict == Err(Failure::NoLease) && self.standing.health != Health::Starting;
+        self.standing.judge(Some(verdict).filter(|_| self.trial.is_none() || is_certain), now);
         if self.trusted_until.take_if(|end| *end <= now).is_some() {
             return self.tick(now);
         }
@@ -173,6 +211,7 @@ impl Link {
             self.pings.due(self.ping_interval()).filter(|_| self.pings_count()),
             self.answered.map(|patience| patience.end()),
             self.standing.release(),
+            self.dhcp.as_ref().map(Client::deadline),
             self.trial,
             self.trusted_until,
         ];
@@ -202,6 +241,8 @@ impl Link {
             bfd: self.session.as_ref().map(Session::report),
             quality: self.pings.quality(now),
             refused: self.refused,
+            lease: self.dhcp.as_ref().and_then(|client| client.report(now)),
+            refused_leases: self.dhcp.as_ref().map_or(0, |client| client.refused),
         }
     }
 
@@ -231,6 +272,7 @@ impl Link {
         let is_answered = self.answered.is_some();
         match &self.session {
             _ if !self.has_carrier => Err(Failure::NoCarrier),
+            _ if self.dhcp.is_some() && self.watch.link.ends[0].is_none() => Err(Failure::NoLease),
             None if is_answered => Ok(()),
             Some(session) if session.is_up() => Ok(()),
             Some(_) if self.is_peer_off && (is_answered || self.trusted_until.is_some()) => Ok(()),
@@ -328,10 +370,11 @@ impl Link {
     }
 
     fn send_bfd(&mut self, now: Instant) {
-        let (Some(session), Some(hop)) = (&mut self.session, self.neighbours.iter().flatten().next()) else { return };
+        let Some(session) = &mut self.session else { return };
+        let peer = self.neighbours.iter().flatten().next().and_then(|hop| Some((hop.ends, hop.mac?)));
         while let Some(control) = session.poll(now) {
             let frame =
-                hop.mac.map(|peer| frames::control(hop.ends, (self.watch.mac, peer), session.source_port, control));
+                peer.map(|(ends, peer)| frames::control(ends, (self.watch.mac, peer), session.source_port, control));
             self.outbox.extend(frame.map(|frame| Outgoing { frame, is_urgent: true }));
         }
     }

@@ -16,7 +16,8 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Instant;
 
-use weir_policy::Uplink;
+use ipnet::IpNet;
+use weir_policy::{LinkEnds, Uplink};
 use weir_wire::build::Mac;
 
 pub use self::link::Link;
@@ -28,11 +29,14 @@ const MAX_MARKS: usize = 64;
 /// A link to watch. It is known by its name.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Watch {
+    /// With the lease that the tables have.
     pub link: Uplink,
     pub port: u32,
     pub interface: String,
     /// weir's own on the link.
     pub mac: Mac,
+    /// The hosts' subnets, in which no lease may lie.
+    pub hosts: Vec<IpNet>,
 }
 
 /// A link that traffic may take.
@@ -49,6 +53,8 @@ pub enum Notice {
     Usable(Vec<Usable>),
     /// It follows the change that it makes to the usable links.
     Health { name: Arc<str>, port: u32, from: Health, to: Health },
+    /// A link has gained, lost or changed its lease. It uses a new address once it has been configured with it.
+    Leased,
     /// What had been sent on the marked links has arrived, or never will.
     Marked(u64),
 }
@@ -71,13 +77,14 @@ pub struct Watcher {
     random: fastrand::Rng,
     /// As last told.
     usable: Vec<Usable>,
+    leases: Vec<(u32, LinkEnds)>,
     marks: VecDeque<Mark>,
 }
 
 impl Watcher {
     pub fn new(ping_id: u16, seed: u64) -> Self {
         let random = fastrand::Rng::with_seed(seed);
-        Self { links: Vec::new(), ping_id, random, usable: Vec::new(), marks: VecDeque::new() }
+        Self { links: Vec::new(), ping_id, random, usable: Vec::new(), leases: Vec::new(), marks: VecDeque::new() }
     }
 
     /// A link with the same name and carrier as before keeps what is known of it. A new one has no carrier yet.
@@ -119,6 +126,11 @@ impl Watcher {
         if usable != self.usable {
             notices.insert(0, Notice::Usable(usable.clone()));
             self.usable = usable;
+        }
+        let leases = self.links.iter().filter_map(|link| Some((link.watch.port, link.lease()?)));
+        if !leases.clone().eq(self.leases.iter().copied()) {
+            self.leases = leases.collect();
+            notices.push(Notice::Leased);
         }
         self.marks.retain(|mark| {
             let awaits = |link: &Link, (port, round)| link.watch.port == port && link.pings.passed <= round;

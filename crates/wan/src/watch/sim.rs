@@ -1,13 +1,15 @@
 //! Two watchers and the cable between them, on a clock that jumps to the next event. For tests and the fuzzer.
 
 use std::collections::VecDeque;
-use std::net::{IpAddr, Ipv6Addr};
+use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 use std::time::{Duration, Instant};
 
 use weir_policy::{Carrier, Check, Damping, LinkEnds, Method, Place, Uplink};
+use weir_wire::build::Draft;
 use weir_wire::{Checksum, Frame, Meta};
 
 use super::{Notice, Watch, Watcher};
+use crate::dhcp::message::{self, CLIENT_PORT, MESSAGE_TYPE, SERVER, SERVER_PORT};
 
 pub const PORT: u32 = 7;
 
@@ -28,6 +30,7 @@ pub fn watch(side: usize) -> Watch {
         place: Place::default(),
         carrier: Carrier::Interface("wan".into()),
         ends: [false, true].map(ends),
+        dhcp: false,
         nat: [false; 2],
         to: Vec::new(),
         from: Vec::new(),
@@ -37,7 +40,29 @@ pub fn watch(side: usize) -> Watch {
         check: Check { method: Method::Bfd, interval: ms(10), misses: 3 },
         damping: Damping { least: ms(100), most: ms(60_000) },
     };
-    Watch { link, port: PORT, interface: "wan".into(), mac: [2, 0, 0, 0, 0, side as u8 + 1] }
+    Watch { link, port: PORT, interface: "wan".into(), mac: [2, 0, 0, 0, 0, side as u8 + 1], hosts: Vec::new() }
+}
+
+/// Side 0 with DHCP and IPv4 alone, as the tables have it with this lease.
+pub fn leasing(lease: Option<LinkEnds>) -> Watch {
+    let mut watch = Watch { hosts: "10.1.1.1/24".parse().into_iter().collect(), ..watch(0) };
+    (watch.link.dhcp, watch.link.ends) = (true, [lease, None]);
+    watch
+}
+
+/// The transaction of a DHCP client's frame.
+pub fn transaction(frame: &[u8]) -> Option<[u8; 4]> {
+    let is_question = frame.get(23) == Some(&17) && frame.get(36..38)? == SERVER_PORT.to_be_bytes();
+    frame.get(46..)?.first_chunk().copied().filter(|_| is_question)
+}
+
+/// Side 1's DHCP message of a type, which gives side 0 an address for 1000 s.
+pub fn dhcp_answer(kind: u8, transaction: [u8; 4], given: [u8; 4], router: [u8; 4]) -> Vec<u8> {
+    let options =
+        [(MESSAGE_TYPE, vec![kind]), (SERVER, vec![192, 0, 2, 2]), (3, router.into()), (51, vec![0, 0, 3, 232])];
+    let start = [[2, 1, 6, 0], transaction, [0; 4], [0; 4], given].concat();
+    let draft = Draft::udp(SocketAddr::new(address(1, false), SERVER_PORT), SocketAddr::from((given, CLIENT_PORT)));
+    draft.macs(watch(1).mac, watch(0).mac).payload(&message::message(&start, watch(0).mac, &options)).finish()
 }
 
 /// Sees each frame with the side that sent it, and says whether it arrives.

@@ -89,7 +89,7 @@ impl Standing {
     fn explain(&mut self, known: Failure, cause: Failure, now: Instant) {
         let seen = self.new_cause.filter(|&(new, _)| new == cause).map_or(now, |(_, seen)| seen);
         self.new_cause = (cause != known).then_some((cause, seen));
-        if cause == Failure::NoCarrier || seen + CAUSE_SETTLES <= now {
+        if matches!(cause, Failure::NoCarrier | Failure::NoLease) || seen + CAUSE_SETTLES <= now {
             self.health = Health::Down(cause);
         }
     }

@@ -34,7 +34,12 @@ pub fn run(Args { request: None | Some(Request::Status), instance, json }: Args)
         table(out, titles, 2..7, status.links.iter().map(health))?;
         let titles =
             ["LINK", "KIND", "INTERFACE", "PORT", "MTU", "WEIGHT", "RX BYTES", "TX BYTES", "REFUSED", "NEXT HOP"];
-        table(out, titles, 3..9, status.links.iter().map(carriage))
+        table(out, titles, 3..9, status.links.iter().map(carriage))?;
+        let leases = Vec::from_iter(status.links.iter().filter_map(lease));
+        if leases.is_empty() {
+            return Ok(());
+        }
+        table(out, ["LINK", "LEASE", "GATEWAY", "SERVER", "LEFT"], 4..5, leases.into_iter())
     })
 }
 
@@ -70,13 +75,22 @@ fn health(link: &UplinkStatus) -> [String; 8] {
     let [delay, jitter] =
         [link.delay, link.jitter].map(|time| time.map_or("-".into(), |it| format!("{:.2}ms", it * 1e3)));
     let loss = link.loss.map_or("-".into(), |share| format!("{:.1}%", share * 100.0));
-    let whole = link.age as u64;
-    let age = format!("{}:{:02}:{:02}", whole / 3600, whole / 60 % 60, whole % 60);
-    [printable(&link.name), state, age, link.failures.to_string(), delay, jitter, loss, check]
+    [printable(&link.name), state, clock(link.age), link.failures.to_string(), delay, jitter, loss, check]
+}
+
+fn lease(link: &UplinkStatus) -> Option<[String; 5]> {
+    let lease = link.lease.as_ref()?;
+    let [address, gateway, server] = [lease.address, lease.gateway, lease.server].map(|address| address.to_string());
+    Some([printable(&link.name), address, gateway, server, lease.left.map_or("for ever".into(), clock)])
+}
+
+fn clock(seconds: f64) -> String {
+    let whole = seconds as u64;
+    format!("{}:{:02}:{:02}", whole / 3600, whole / 60 % 60, whole % 60)
 }
 
 fn carriage(link: &UplinkStatus) -> [String; 10] {
-    let refused = link.refused_bfd + link.forged;
+    let refused = link.refused_bfd + link.refused_dhcp + link.forged;
     let numbers = [link.port.into(), link.mtu.into(), link.weight.into(), link.rx_bytes, link.tx_bytes, refused];
     let [a, b, c, d, e, f] = numbers.map(|number: u64| number.to_string());
     let hops = link.next_hops.iter().map(|hop| match &hop.mac {

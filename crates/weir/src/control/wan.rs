@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use weir_datapath::{PortCounters, PortLink};
 use weir_policy::{Carrier, LinkEnds, Method, Uplink, mac_name};
-use weir_wan::{BfdReport, BfdState, Failure, Health, LinkReport, ProxyReport};
+use weir_wan::{BfdReport, BfdState, Failure, Health, LeaseReport, LinkReport, ProxyReport};
 use weir_wire::build::Mac;
 
 /// What the daemon knows of its gateway.
@@ -41,7 +41,7 @@ pub struct UplinkStatus {
     /// `direct`, `nat` or `tunnel`.
     pub kind: String,
     pub state: UplinkState,
-    /// Why it is down: `no_carrier`, `no_next_hop`, `silent` or `peer_down`.
+    /// Why it is down: `no_carrier`, `no_lease`, `no_next_hop`, `silent` or `peer_down`.
     pub cause: Option<String>,
     /// How long it has been in this state.
     pub age: f64,
@@ -60,12 +60,16 @@ pub struct UplinkStatus {
     pub weight: u16,
     pub mtu: u16,
     pub next_hops: Vec<NextHop>,
+    /// While DHCP has given it an address.
+    pub lease: Option<LeaseStatus>,
     pub rx_packets: u64,
     pub rx_bytes: u64,
     pub tx_packets: u64,
     pub tx_bytes: u64,
     /// BFD packets that were malformed, or not from the peer.
     pub refused_bfd: u64,
+    /// DHCP offers and leases that it cannot use.
+    pub refused_dhcp: u64,
     /// Packets with the tunnel's key that were not from its other end.
     pub forged: u64,
 }
@@ -96,6 +100,18 @@ pub struct NextHop {
     pub address: IpAddr,
     /// Once it has answered.
     pub mac: Option<String>,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct LeaseStatus {
+    #[schema(value_type = String)]
+    pub address: IpAddr,
+    #[schema(value_type = String)]
+    pub gateway: IpAddr,
+    #[schema(value_type = String)]
+    pub server: IpAddr,
+    /// The time until it expires, unless it is for ever.
+    pub left: Option<f64>,
 }
 
 /// Counts of connections, and of their bytes.
@@ -152,11 +168,13 @@ impl UplinkStatus {
             weight: link.weight,
             mtu,
             next_hops: next_hops.filter_map(|(ends, mac)| Some(NextHop::new(ends?, mac))).collect(),
+            lease: report.lease.map(LeaseStatus::from),
             rx_packets: received.packets,
             rx_bytes: received.bytes,
             tx_packets: sent.packets,
             tx_bytes: sent.bytes,
             refused_bfd: report.refused,
+            refused_dhcp: report.refused_leases,
             forged,
         }
     }
@@ -190,6 +208,7 @@ impl From<Health> for UplinkState {
 pub fn cause_of(health: Health) -> Option<&'static str> {
     match health {
         Health::Down(Failure::NoCarrier) => Some("no_carrier"),
+        Health::Down(Failure::NoLease) => Some("no_lease"),
         Health::Down(Failure::NoNextHop) => Some("no_next_hop"),
         Health::Down(Failure::Silent) => Some("silent"),
         Health::Down(Failure::PeerDown) => Some("peer_down"),
@@ -206,6 +225,12 @@ impl From<BfdReport> for BfdStatus {
             BfdState::Up => "up",
         };
         Self { state: state.into(), interval: seconds(interval), detection: seconds(detection) }
+    }
+}
+
+impl From<LeaseReport> for LeaseStatus {
+    fn from(LeaseReport { ends: LinkEnds { address, gateway }, server, left }: LeaseReport) -> Self {
+        Self { address, gateway, server: server.into(), left: left.map(seconds) }
     }
 }
 

@@ -153,7 +153,7 @@ impl Daemon {
             note(Link::from(link));
         };
         let datapath = Arc::new(Datapath::start(switch, pipeline, options, sink, on_link).context("cannot start")?);
-        let gateway = Arc::new(Gateway::new(&name, &datapath, &events));
+        let gateway = Arc::new(Gateway::new(&name, &datapath, &events)?);
         datapath.set_upcalls(|| {
             let (mailbox, gateway) = (Arc::clone(&mailbox), Arc::clone(&gateway));
             Box::new(move |upcalls| {

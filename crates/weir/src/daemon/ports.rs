@@ -51,6 +51,7 @@ impl Daemon {
 
     /// Adds the ports, with those that were added to an earlier daemon while it ran, and takes over its connections.
     pub fn open_ports(&self, queues: &[Queueing]) -> Result<()> {
+        self.inherit_leases()?;
         let premises = lock(&self.premises);
         let (ports, seats) = (premises.given.clone(), premises.seating.seats.clone());
         self.datapath.set_host(&premises.seating.host).context("cannot join the machine to the switch")?;

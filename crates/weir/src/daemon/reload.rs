@@ -62,7 +62,7 @@ impl Daemon {
     }
 
     fn read_source(&self) -> Result<Loaded> {
-        let site = |policy: &_| Ok(lock(&self.premises).plan(policy, Rigour::AllOrNothing)?.site());
+        let site = |policy: &_| Ok(self.plan(&lock(&self.premises), policy, Rigour::AllOrNothing)?.site());
         match &self.source {
             Some(source) => source.load(&self.loader(), site),
             // The sets of the controller's flows are still read again.

@@ -90,10 +90,6 @@ impl Premises {
         Ok(())
     }
 
-    pub(super) fn plan(&self, policy: &Policy, rigour: Rigour) -> Result<Seating> {
-        self.plan_from(policy, &self.given, &self.seating.seats, rigour)
-    }
-
     fn plan_from(&self, policy: &Policy, given: &[Assignment], earlier: &[Seat], rigour: Rigour) -> Result<Seating> {
         let found = weir_datapath::survey().context("cannot list the interfaces")?;
         let wiring = Wiring::plan(policy, &found, given, &self.seating.wiring)?;
@@ -115,11 +111,30 @@ impl Premises {
 }
 
 impl Daemon {
+    pub(super) fn plan(&self, premises: &Premises, policy: &Policy, rigour: Rigour) -> Result<Seating> {
+        let mut seating = premises.plan_from(policy, &premises.given, &premises.seating.seats, rigour)?;
+        seating.take_leases(policy, &self.gateway.reports());
+        Ok(seating)
+    }
+
+    /// Gives the tables the leases that an earlier daemon had, before any port is opened.
+    pub(super) fn inherit_leases(&self) -> Result<()> {
+        let seating = &mut lock(&self.premises).seating;
+        let Some(file) = self.policy() else { return Ok(()) };
+        if self.gateway.await_leases(&file.policy, seating)? {
+            seating.take_leases(&file.policy, &self.gateway.reports());
+            let mut loaded = file.load(&seating.site())?;
+            let pipeline = loaded.build(Some(&self.datapath.pipeline()))?;
+            self.install(self.openflow.pause(false)?.0, &pipeline, loaded, None);
+        }
+        Ok(())
+    }
+
     /// Brings the ports and the tables in step with a policy. `fresh` are rules that are to replace those in force.
     /// The caller has the [turn](super::trial::Trials::turn).
     pub(super) fn arrange(&self, file: &Arc<PolicyFile>, fresh: Option<Loaded>, rigour: Rigour) -> Result<Recalls> {
         let premises = &mut *lock(&self.premises);
-        let seating = premises.plan(&file.policy, rigour)?;
+        let seating = self.plan(premises, &file.policy, rigour)?;
         let site = seating.site();
         // A guest that comes or goes is no reason to give a chain its plan again.
         let is_rewired = seating.wiring.ports != premises.seating.wiring.ports;
@@ -176,7 +191,7 @@ impl Daemon {
         Ok(())
     }
 
-    /// Follows the interfaces, for as long as the process lasts if the switch has a policy.
+    /// Follows the interfaces and the leases, for as long as the process lasts if the switch has a policy.
     pub fn follow_site(&self) {
         if self.policy().is_none() {
             return;
@@ -194,7 +209,7 @@ impl Daemon {
             outcome.iter().filter(|_| outcome != failure).for_each(note);
             failure = outcome;
             match lookout.as_ref().filter(|_| failure.is_none()) {
-                Some(lookout) => lookout.wait(),
+                Some(lookout) => lookout.wait(&self.gateway.leased),
                 None => std::thread::sleep(RETRY),
             }
         }

@@ -63,6 +63,9 @@ fn write_monitor(gateway: &Gateway, seat: &Seat, accept: &str, sheet: &mut Sheet
     for kind in ["arp"].iter().chain(&NEIGHBOURS) {
         sheet.add(Table::Ingress, 2, format!("{from},{kind}"), &sink);
     }
+    if seat.link.dhcp {
+        sheet.add(Table::Ingress, 2, format!("{from},udp,tp_src=67,tp_dst=68"), &sink);
+    }
     for &LinkEnds { address, gateway: next_hop } in seat.link.ends.iter().flatten() {
         let (udp, request, reply) = match address {
             IpAddr::V4(_) => ("udp", "icmp,icmp_type=8", "icmp,icmp_type=0"),

@@ -19,6 +19,7 @@ mod departure;
 mod proxy;
 mod station;
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::net::IpAddr;
@@ -61,7 +62,8 @@ pub struct Gateway<'a> {
 
 /// A link and its port.
 struct Seat<'a> {
-    link: &'a Uplink,
+    /// With its lease.
+    link: Cow<'a, Uplink>,
     index: usize,
     number: u32,
     mac: Mac,
@@ -80,8 +82,9 @@ impl<'a> Gateway<'a> {
         let (mut links, mut hosts, mut peers) = (Vec::new(), None, None);
         for &Attachment { number, role, .. } in attachments {
             match role {
-                Some(Role::Link { index, mac, mtu }) => {
-                    links.extend(wan.links.get(index).map(|link| Seat { link, index, number, mac, mtu }))
+                Some(Role::Link { index, mac, mtu, lease }) => {
+                    let link = wan.links.get(index).map(|link| link.with_lease(lease));
+                    links.extend(link.map(|link| Seat { link, index, number, mac, mtu }))
                 }
                 Some(Role::ProxyHosts(mac)) => hosts = Some((number, mac)),
                 Some(Role::ProxyPeers(mac)) => peers = Some((number, mac)),
@@ -162,7 +165,7 @@ impl<'a> Gateway<'a> {
         self.carriers(family).filter(move |seat| seat.outer_address(family).is_none())
     }
 
-    /// The links behind which each prefix lies, whether or not they have a port. The longest one that fits counts.
+    /// The links behind which each prefix lies, whether or not they have a port or a lease. The longest one that fits counts.
     fn routes(&self) -> BTreeMap<IpNet, Links> {
         let mut routes = BTreeMap::new();
         for (index, link) in self.wan.links.iter().enumerate() {

@@ -22,7 +22,7 @@ impl Gateway<'_> {
 
     /// Those and its links'.
     pub fn addresses(&self) -> BTreeSet<IpAddr> {
-        let far = self.wan.links.iter().flat_map(|link| link.ends.iter().flatten().map(|ends| ends.address));
+        let far = self.links.iter().flat_map(|seat| seat.link.ends.iter().flatten().map(|ends| ends.address));
         self.near_addresses().chain(far).collect()
     }
 }

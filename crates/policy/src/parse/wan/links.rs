@@ -56,6 +56,7 @@ impl<'a> Reader<'a> {
             place: entry.key.place,
             carrier,
             ends,
+            dhcp: ends[0] == Some(LinkEnds::UNKNOWN),
             nat: fields.read("nat", |node| nat(node, fields, &ends))?.unwrap_or_default(),
             to: Vec::new(),
             from: Vec::new(),
@@ -112,17 +113,24 @@ fn interface<'a>(node: &'a Node<'a>) -> Parsed<'a, &'a str> {
 
 fn ends<'a>(fields: Fields<'a>, wan: &Wan) -> Parsed<'a, Ends> {
     let own = fields.require("address").map_err(|fault| fault.help("write weir's own address on the link"))?;
-    let own =
-        one_of_each(own, |text| match text.split_once('/') {
-            _ if text.eq_ignore_ascii_case("dhcp") => Err(Fault::new(text, "`dhcp` is not supported on a link")
-                .help("write the address, and reload when it changes")),
-            Some((address, _)) => foreign(address, wan),
-            None => foreign(text, wan),
-        })?;
+    let own = one_of_each(own, |text| match text.split_once('/') {
+        _ if is_dhcp(text) && fields.get("tunnel").is_some() => Err(Fault::new(text, "a tunnel has no `dhcp`")),
+        _ if is_dhcp(text) => Ok(LinkEnds::UNKNOWN.address),
+        Some((address, _)) => foreign(address, wan),
+        None => foreign(text, wan),
+    })?;
+    let is_leased = own[0].is_some_and(|(_, text)| is_dhcp(text));
+    if is_leased && own[1].is_none() && fields.get("gateway").is_none() {
+        return Ok([Some(LinkEnds::UNKNOWN), None]);
+    }
     let next = fields.require("gateway").map_err(|fault| fault.help("write the address of the link's next hop"))?;
     let next = one_of_each(next, |text| foreign(text, wan))?;
     let pair = |at: usize| match (own[at], next[at]) {
         (None, None) => Ok(None),
+        (_, None) if at == 0 && is_leased => Ok(Some(LinkEnds::UNKNOWN)),
+        (_, Some((_, text))) if at == 0 && is_leased => {
+            Err(Fault::new(text, "with `dhcp`, the lease names the IPv4 gateway").help("leave this out"))
+        }
         (Some((_, text)), _) if at == 1 && fields.get("tunnel").is_some() => {
             Err(Fault::new(text, "a tunnel has only IPv4 addresses inside").help("it carries IPv6 by them too"))
         }
@@ -141,6 +149,10 @@ fn ends<'a>(fields: Fields<'a>, wan: &Wan) -> Parsed<'a, Ends> {
         }
     };
     Ok([pair(0)?, pair(1)?])
+}
+
+fn is_dhcp(text: &str) -> bool {
+    text.eq_ignore_ascii_case("dhcp")
 }
 
 /// Up to one address of each version, with its text.

@@ -31,7 +31,8 @@ fn of_links(links: &[UplinkStatus]) -> Vec<Family> {
         .iter()
         .flat_map(|link| UplinkState::ALL.map(|it| sample(link, "state", it.name(), (link.state == it).into())));
     let refused = links.iter().flat_map(|link| {
-        [("bfd", link.refused_bfd), ("tunnel", link.forged)].map(|(what, count)| sample(link, "what", what, count))
+        [("bfd", link.refused_bfd), ("dhcp", link.refused_dhcp), ("tunnel", link.forged)]
+            .map(|(what, count)| sample(link, "what", what, count))
     });
     vec![
         Family("wan_link_up", Gauge, "1 if the link is up", each(|link| (link.state == UplinkState::Up).into())),

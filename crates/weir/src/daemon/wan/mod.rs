@@ -7,7 +7,8 @@
 //!
 //! A reload, or a change of the interfaces, goes the other way. The tunnels and the proxy are made before their ports are
 //! opened, the monitor gets its links once the tables know them, and then the connections end that NAT has tied to an
-//! address which is no more. A switch that has never had a `wan` section has none of these threads.
+//! address which is no more. A lease is a fact of the machine like an interface's MTU: it goes into the seating, and so
+//! takes the same way. A switch that has never had a `wan` section has none of these threads.
 
 mod handover;
 mod seats;
@@ -19,11 +20,12 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use weir_datapath::bystander::Doorbell;
 use weir_datapath::{Datapath, Tunnels};
 use weir_engine::Upcall;
-use weir_policy::{Policy, Role, SOLICITATIONS, Wan};
+use weir_policy::{Policy, Role, SOLICITATIONS, Uplink, Wan};
 use weir_wan::proxy::Proxy;
-use weir_wan::{Health, LinkReport, Watch};
+use weir_wan::{Failure, Health, LinkReport, Watch};
 
 use self::threads::Threads;
 use self::ties::ties_of;
@@ -52,6 +54,8 @@ pub struct Gateway {
     datapath: Arc<Datapath>,
     events: Hub,
     threads: OnceLock<Arc<Threads>>,
+    /// It rings when a lease has changed.
+    pub(super) leased: Arc<Doorbell>,
     /// With the section that it follows. It is locked only for moments.
     proxy: Mutex<Option<(Arc<Proxy>, Wan)>>,
 }
@@ -61,9 +65,10 @@ impl Layout {
         let wan = policy.wan.clone()?;
         let links = wan.links.iter().enumerate().filter_map(|(position, link)| {
             seating.seats.iter().find_map(|seat| match seat.attachment.role? {
-                Role::Link { index, mac, mtu } if index == position => {
+                Role::Link { index, mac, mtu, lease } if index == position => {
                     let (port, interface) = (seat.attachment.number, seat.interface.name.clone());
-                    Some((Watch { link: link.clone(), port, interface, mac }, mtu))
+                    let (link, hosts) = (link.with_lease(lease).into_owned(), wan.addresses.clone());
+                    Some((Watch { link, port, interface, mac, hosts }, mtu))
                 }
                 _ => None,
             })
@@ -72,15 +77,26 @@ impl Layout {
         Some(Self { wan, watches, mtus })
     }
 
+    fn ties(&self) -> Vec<u32> {
+        ties_of(self.watches.iter().map(|one| &one.link))
+    }
+
     fn positions_of(&self, ports: &[u32]) -> Vec<usize> {
         self.watches.iter().enumerate().filter(|(_, one)| ports.contains(&one.port)).map(|(at, _)| at).collect()
     }
 }
 
 impl Gateway {
-    pub fn new(switch: &str, datapath: &Arc<Datapath>, events: &Hub) -> Self {
-        let (threads, proxy) = Default::default();
-        Self { switch: switch.into(), datapath: Arc::clone(datapath), events: events.clone(), threads, proxy }
+    pub fn new(switch: &str, datapath: &Arc<Datapath>, events: &Hub) -> Result<Self> {
+        let ((threads, proxy), leased) = (Default::default(), Arc::new(Doorbell::new().context("cannot start")?));
+        Ok(Self {
+            switch: switch.into(),
+            datapath: Arc::clone(datapath),
+            events: events.clone(),
+            threads,
+            leased,
+            proxy,
+        })
     }
 
     /// Takes the hosts' router solicitations out of the list. Workers call this.
@@ -111,7 +127,7 @@ impl Gateway {
         if let Some(threads) = self.threads.get() {
             return Ok(threads);
         }
-        let threads = Threads::start(Arc::clone(&self.datapath), self.events.clone());
+        let threads = Threads::start(Arc::clone(&self.datapath), self.events.clone(), Arc::clone(&self.leased));
         let threads = threads.context("cannot watch the links")?;
         Ok(self.threads.get_or_init(|| threads))
     }
@@ -128,6 +144,25 @@ impl Gateway {
         }
         *lock(&self.proxy) = wan.map(|wan| (proxy, wan.clone()));
         Ok(())
+    }
+
+    /// What the monitor says, for its leases.
+    pub(super) fn reports(&self) -> Vec<LinkReport> {
+        self.threads.get().map(|threads| threads.monitor.report()).unwrap_or_default()
+    }
+
+    /// Asks for the leases of an earlier daemon, without which its connections cannot go on. Says whether it has any.
+    pub(super) fn await_leases(&self, policy: &Policy, seating: &Seating) -> Result<bool> {
+        let is_needed =
+            |layout: &Layout| layout.wan.links.iter().any(|link| link.dhcp) && !self.datapath.leftovers().is_empty();
+        let Some(Layout { watches, .. }) = Layout::of(policy, seating).filter(is_needed) else { return Ok(false) };
+        let threads = self.start_threads()?;
+        threads.is_inheriting.store(true, SeqCst);
+        threads.monitor.configure(watches.clone());
+        await_all(threads, &watches, HEIRS_PATIENCE, |report, link| {
+            !link.dhcp || report.lease.is_some() || report.health == Health::Down(Failure::NoCarrier)
+        });
+        Ok(self.reports().iter().any(|report| report.lease.is_some()))
     }
 
     /// Finds the links of an earlier daemon before its ports are opened, so that hosts are not refused meanwhile.
@@ -150,7 +185,7 @@ impl Gateway {
         }
         let watches = layout.as_ref().map(|layout| layout.watches.clone()).unwrap_or_default();
         threads.monitor.configure(watches.clone());
-        let [ties, earlier_ties] = [&layout, &earlier].map(|one| ties_of(one.iter().flat_map(|one| &one.wan.links)));
+        let [ties, earlier_ties] = [&layout, &earlier].map(|one| one.as_deref().map(Layout::ties).unwrap_or_default());
         threads.set_layout(layout);
         await_links(threads, &watches, PATIENCE);
         if earlier_ties.iter().any(|tie| !ties.contains(tie)) {
@@ -169,7 +204,7 @@ impl Gateway {
     pub(super) fn sweep_inheritance(&self) {
         if let Some((threads, layout)) = self.in_force() {
             threads.is_inheriting.store(false, SeqCst);
-            threads.sweep(Some(ties_of(&layout.wan.links)));
+            threads.sweep(Some(layout.ties()));
         }
     }
 
@@ -188,11 +223,17 @@ impl Gateway {
 
 /// Until each link is known not to work, or works with all its next hops.
 fn await_links(threads: &Threads, watches: &[Watch], patience: Duration) {
-    let is_known = |(report, Watch { link, .. }): (&LinkReport, &Watch)| match report.health {
+    await_all(threads, watches, patience, |report, link| match report.health {
+        // It waits for the tables, and so for the caller.
+        _ if link.dhcp && link.ends[0].is_none() => true,
         Health::Starting => false,
         Health::Up => link.ends.iter().zip(report.next_hops).all(|(ends, mac)| ends.is_none() || mac.is_some()),
         Health::Damped | Health::Down(_) => true,
-    };
+    });
+}
+
+fn await_all(threads: &Threads, watches: &[Watch], patience: Duration, holds: impl Fn(&LinkReport, &Uplink) -> bool) {
+    let is_known = |(report, watch): (&LinkReport, &Watch)| holds(report, &watch.link);
     let deadline = Instant::now() + patience;
     while !threads.monitor.report().iter().zip(watches).all(is_known) && Instant::now() < deadline {
         std::thread::sleep(GLANCE);

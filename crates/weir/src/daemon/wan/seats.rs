@@ -4,6 +4,7 @@ use anyhow::{Context, Result, ensure};
 use weir_datapath::{Found, Interface, PortKind, TunnelDevice, is_relay};
 use weir_openflow::printable;
 use weir_policy::{Attachment, Carrier, Policy, PortId, Role, Tunnel, Uplink};
+use weir_wan::LinkReport;
 use weir_wire::build::Mac;
 
 use crate::daemon::machine::claim_on;
@@ -45,7 +46,7 @@ impl Seating {
                 Carrier::Interface(_) => self.plan_interface(&at, link, own, before),
                 Carrier::Tunnel(tunnel) => self.plan_tunnel(&at, link, tunnel, found),
             };
-            self.seats.push(seat(name, wan.port, Role::Link { index, mac, mtu }));
+            self.seats.push(seat(name, wan.port, Role::Link { index, mac, mtu, lease: None }));
         }
         if wan.proxy.is_some() {
             let [hosts, peers] = weir_wan::proxy::veths(switch);
@@ -53,6 +54,16 @@ impl Seating {
             self.seats.push(seat(peers.name, wan.port, Role::ProxyPeers(peers.mac)));
         }
         Ok(())
+    }
+
+    /// Gives the links with DHCP the leases that the monitor has reported, once they have their numbers.
+    pub(in crate::daemon) fn take_leases(&mut self, policy: &Policy, reports: &[LinkReport]) {
+        for Attachment { number, role, .. } in self.seats.iter_mut().map(|seat| &mut seat.attachment) {
+            let (Some(Role::Link { index, lease, .. }), Some(wan)) = (role, &policy.wan) else { continue };
+            let link = wan.links.get(*index).filter(|link| link.dhcp);
+            let is_its = |report: &&LinkReport| report.port == *number && link.is_some_and(|it| it.name == report.name);
+            *lease = reports.iter().find(is_its).and_then(|report| report.lease).map(|lease| lease.ends);
+        }
     }
 
     /// weir speaks from the interface's own MAC address, which a modem or a provider may insist on.

@@ -7,6 +7,7 @@ use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, SyncSender, channel, s
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use weir_datapath::bystander::Doorbell;
 use weir_datapath::{Datapath, TunnelDevice, spawn};
 use weir_engine::{Action, PacketOut, Uplink, port};
 use weir_policy::Carrier;
@@ -55,7 +56,7 @@ pub struct Threads {
 
 impl Threads {
     /// All but the monitor's last as long as the process.
-    pub fn start(datapath: Arc<Datapath>, events: Hub) -> io::Result<Arc<Self>> {
+    pub fn start(datapath: Arc<Datapath>, events: Hub, leased: Arc<Doorbell>) -> io::Result<Arc<Self>> {
         let ((inputs, waiting), (advertiser, cues)) = (channel(), sync_channel(MAX_SOLICITATIONS));
         let ((sweeper, calls), (teller, untold)) = (sync_channel(1), sync_channel(MAX_UNTOLD));
         // Until it is told, the engine takes every port with a carrier for usable.
@@ -66,7 +67,7 @@ impl Threads {
         let threads =
             Arc::new(Self { monitor, scene, datapath, inputs, advertiser, sweeper, is_inheriting, is_closed });
         let [steering, advertising, sweeping, seeking] = [&threads; 4].map(Arc::clone);
-        spawn("weir-wan-steer".into(), move || steering.steer(&waiting, &teller))?;
+        spawn("weir-wan-steer".into(), move || steering.steer(&waiting, &teller, &leased))?;
         spawn("weir-wan-advert".into(), move || advertising.advertise(&cues))?;
         spawn("weir-wan-sweep".into(), move || calls.iter().for_each(|()| sweeping.sweep(None)))?;
         spawn("weir-wan-seek".into(), move || seeking.seek())?;
@@ -119,7 +120,7 @@ impl Threads {
     }
 
     /// Failover waits for this thread, so whatever can be slow is left to the others.
-    fn steer(&self, inputs: &Receiver<Input>, teller: &SyncSender<Notice>) {
+    fn steer(&self, inputs: &Receiver<Input>, teller: &SyncSender<Notice>, leased: &Doorbell) {
         let mut handover = Handover::default();
         while let Some(first) = next_by(inputs, handover.deadline()) {
             let batch: Vec<_> = first.into_iter().chain(inputs.try_iter()).collect();
@@ -142,6 +143,7 @@ impl Threads {
                         lock(&self.scene).outages.note(port, to);
                         let _ = teller.try_send(notice.clone());
                     }
+                    Input::Notice(Notice::Leased) => leased.ring(),
                     Input::Notice(Notice::Usable(_)) | Input::Barrier(_) => {}
                 }
             }
