@@ -35,7 +35,7 @@ wan:
       headquarters: { address: 10.2.0.1, net: [10.2.0.0/16, "fd00:2::/48"] }
 
 groups:
-  staff: { port: office, net: [10.1.0.0/16, "fd00:1::/48"] }
+  staff: { port: office, net: [10.1.0.0/16, "fd00:1::/32"] }
   headquarters: { port: wan, net: [10.2.0.0/16, "fd00:2::/48"] }
   internet: { port: wan, none: [10.0.0.0/8, "fd00::/8"] }
   files: { group: headquarters, net: [10.2.0.10, "fd00:2::10"] }
@@ -57,3 +57,4 @@ expect:
   - { in_port: office, from: 10.1.1.7, to: 203.0.113.80, service: tcp/25, is: deny }
   - { from: 10.2.9.5, to: 10.1.1.7, out_port: office, service: tcp/22, is: allow, rule: support }
   - { from: 203.0.113.80, to: 10.1.1.7, out_port: office, service: tcp/22, is: deny }
+  - { in_port: office, from: "fd00:1:2::7", to: "fd00:2::10", service: tcp/445, is: allow, rule: shares }

@@ -13,7 +13,7 @@ wan:
     # `subnet` is the same as at the branch, so that a subflow's replies take its own tunnel.
     fibre:
       tunnel: { local: 203.0.113.10, remote: 192.0.2.2 }
-      to: &branch [10.1.0.0/16, "fd00:1::/48"]
+      to: &branch [10.1.0.0/16, "fd00:1::/32"]
       subnet: [10.1.1.0/24, "fd00:1:1::/64"]
       weight: 3
       bfd: 50ms
@@ -44,3 +44,4 @@ expect:
   - { from: 10.1.1.7, to: 10.2.0.10, out_port: servers, service: tcp/22, is: deny }
   - { from: 10.1.2.7, to: 203.0.113.80, service: tcp/443, is: allow, rule: browsing }
   - { from: 203.0.113.80, to: 10.2.0.10, out_port: servers, service: tcp/445, is: deny }
+  - { from: "fd00:1:2::7", to: "fd00:2::10", out_port: servers, service: tcp/445, is: allow, rule: company }

@@ -112,7 +112,7 @@ fn sessions_with_bird_see_a_cut_and_ignore_forgeries() -> Result<()> {
     wait_for_sessions()?;
 
     let from_weir = RawSocket::open(&wan.middle, &wan.link(1).port(Side::Branch))?;
-    weir.stop()?;
+    weir.process.stop()?;
     from_weir.receive(|frame| control(frame).is_some_and(|packet| packet[1] == ADMIN_DOWN))?;
     wait_for_bird(&["Down"])
 }

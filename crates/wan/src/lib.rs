@@ -17,6 +17,6 @@ mod report;
 mod watch;
 
 pub use advertiser::Advertiser;
-pub use monitor::Monitor;
+pub use monitor::{Farewell, Monitor};
 pub use report::*;
 pub use watch::{Notice, Usable, Watch};

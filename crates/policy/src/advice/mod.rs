@@ -298,6 +298,9 @@ impl Policy {
         keys.extend((!profiles.is_empty()).then(|| format!("inspect: {}", list(&profiles))));
         keys.extend(rule.queue.iter().map(|(name, _)| format!("queue: {}", values::scalar(name))));
         keys.extend(self.chain_of(rule).map(|chain| format!("chain: {}", values::scalar(&chain.name))));
+        keys.extend(
+            rule.handoff.as_ref().and(crate::analysis::wan::handoff(self, rule)).map(|text| format!("wan: {text}")),
+        );
         let options = [
             ("audit", rule.audit),
             ("midstream", rule.midstream && rule.action == Action::Allow),

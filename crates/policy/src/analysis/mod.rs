@@ -26,7 +26,7 @@ mod settings;
 mod space;
 mod spelling;
 mod trust;
-mod wan;
+pub(crate) mod wan;
 mod witness;
 mod wording;
 mod work;

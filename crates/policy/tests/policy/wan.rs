@@ -321,6 +321,7 @@ fn what_must_not_cross_does_not_even_if_all_is_allowed() {
         ("lan", udp(HOST, INTERNET).vlan(VLAN, 5)),
         ("lan", udp("10.1.1.7:68", "198.51.100.9:67")),
         ("peers", syn("10.1.1.1:9", OFFICE)),
+        ("hosts", syn("10.1.2.99:9", HOST)),
     ]
     .into_iter()
     .enumerate()

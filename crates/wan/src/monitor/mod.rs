@@ -28,7 +28,7 @@ enum Order {
     Configure(Vec<Post>, SyncSender<()>),
     Report(SyncSender<Vec<LinkReport>>),
     Mark(u64, Vec<u32>),
-    Close,
+    Close(Farewell),
 }
 
 /// The real-time thread's orders. Not a channel: that spins for a sender, whom this thread may have preempted.
@@ -57,6 +57,14 @@ struct Shared {
     inbox: Inbox,
     keeper: Mutex<Keeper>,
     closing: Doorbell,
+}
+
+/// What becomes of the links when the monitor ends.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Farewell {
+    /// They go on forwarding, so BFD peers are told that the silence to come is no failure.
+    ForNow,
+    ForGood,
 }
 
 /// Finds out which of a gateway's links are usable.
@@ -93,9 +101,9 @@ impl Monitor {
         self.shared.inbox.post(Order::Mark(token, ports.into()));
     }
 
-    /// Tells the BFD peers that the silence to come is no failure, and ends the threads.
-    pub fn close(&self) {
-        self.shared.inbox.post(Order::Close);
+    /// Ends the threads.
+    pub fn close(&self, farewell: Farewell) {
+        self.shared.inbox.post(Order::Close(farewell));
         self.shared.closing.ring();
         for thread in lock(&self.threads).drain(..) {
             let _ = thread.join();
@@ -111,7 +119,7 @@ impl Monitor {
 
 impl Drop for Monitor {
     fn drop(&mut self) {
-        self.close();
+        self.close(Farewell::ForGood);
     }
 }
 

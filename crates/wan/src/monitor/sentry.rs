@@ -11,7 +11,7 @@ use weir_datapath::bystander::{Poller, Readiness, be_punctual};
 use weir_wire::build::Mac;
 
 use super::keeper::{Post, Sockets};
-use super::{Inbox, Order, lock};
+use super::{Farewell, Inbox, Order, lock};
 use crate::Notice;
 use crate::chance::secret;
 use crate::ration::Ration;
@@ -102,7 +102,7 @@ impl Sentry {
                         let _ = answer.send(self.watcher.links.iter().map(|link| link.report(now)).collect());
                     }
                     Order::Mark(token, ports) => self.watcher.mark(token, &ports),
-                    Order::Close => return self.close(inbox),
+                    Order::Close(farewell) => return self.close(inbox, farewell),
                 }
             }
             let notices = self.watcher.tick(now);
@@ -163,9 +163,9 @@ impl Sentry {
         }
     }
 
-    fn close(mut self, inbox: &Inbox) {
+    fn close(mut self, inbox: &Inbox, farewell: Farewell) {
         lock(&inbox.orders).take();
-        for _ in 0..FAREWELLS {
+        for _ in (0..FAREWELLS).filter(|_| farewell == Farewell::ForNow) {
             self.watcher.links.iter_mut().for_each(|link| link.turn_bfd_off(Instant::now()));
             self.send();
             std::thread::sleep(FAREWELL_GAP);

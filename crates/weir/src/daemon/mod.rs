@@ -28,6 +28,7 @@ use weir_datapath::{Datapath, EventSink, LinkState, Options, PortLink};
 use weir_engine::{Action, Ending, Event, Origin, Pipeline, Rule, Settings, Switch, port};
 use weir_facts::Identities;
 use weir_offload::Strategy;
+use weir_wan::Farewell;
 
 use self::hosts::Clients;
 pub use self::hosts::SavedHosts;
@@ -228,7 +229,7 @@ impl Daemon {
     pub fn stop(&self) -> Result<()> {
         self.openflow.close();
         self.balancer.stop();
-        self.gateway.close();
+        self.gateway.close(Farewell::ForGood);
         self.datapath.stop(|mut events| self.events.send(&mut events));
         let cleared = lock(&self.premises).clear();
         self.events.history.end();
@@ -240,7 +241,7 @@ impl Daemon {
     pub fn leave(&self) -> Result<()> {
         self.openflow.close();
         self.balancer.stop();
-        self.gateway.close();
+        self.gateway.close(Farewell::ForNow);
         let ports = self.datapath.links().into_iter().map(|link| (link.number, link.interface.name)).collect();
         self.datapath.leave();
         self.events.exporter().inspect(|exporter| exporter.hand_on(&self.datapath));

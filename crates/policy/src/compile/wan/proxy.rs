@@ -26,6 +26,10 @@ pub fn write(job: &Job, gateway: &Gateway, sheet: &mut Sheet) {
         }
         sheet.add(Table::Ingress, 0, format!("in_port={port}"), refusal("not_ip"));
     }
+    // A peer's `net` may hold the hosts' subnets, and it must not speak for those.
+    for &net in &gateway.wan.addresses {
+        sheet.add(Table::Ingress, 2, format!("in_port={},{}", ports[0].0, within("src", net)), refusal("spoofed"));
+    }
     write_hosts(job, (gateway, proxy), (ports[0].0, &to_hosts), sheet);
     write_peers(job, (gateway, proxy), (ports[1].0, &to_peers), sheet);
 }

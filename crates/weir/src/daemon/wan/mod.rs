@@ -25,7 +25,7 @@ use weir_datapath::{Datapath, Tunnels};
 use weir_engine::Upcall;
 use weir_policy::{Policy, Role, SOLICITATIONS, Uplink, Wan};
 use weir_wan::proxy::Proxy;
-use weir_wan::{Failure, Health, LinkReport, Watch};
+use weir_wan::{Failure, Farewell, Health, LinkReport, Watch};
 
 use self::threads::Threads;
 use self::ties::ties_of;
@@ -214,10 +214,10 @@ impl Gateway {
     }
 
     /// To be called while the ports still forward.
-    pub(super) fn close(&self) {
+    pub(super) fn close(&self, farewell: Farewell) {
         let proxy = lock(&self.proxy).take();
         proxy.inspect(|(proxy, _)| proxy.close());
-        self.threads.get().inspect(|threads| threads.close());
+        self.threads.get().inspect(|threads| threads.close(farewell));
     }
 }
 

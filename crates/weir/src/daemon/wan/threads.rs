@@ -11,7 +11,7 @@ use weir_datapath::bystander::Doorbell;
 use weir_datapath::{Datapath, TunnelDevice, spawn};
 use weir_engine::{Action, PacketOut, Uplink, port};
 use weir_policy::Carrier;
-use weir_wan::{Advertiser, Monitor, Notice, Usable};
+use weir_wan::{Advertiser, Farewell, Monitor, Notice, Usable};
 
 use super::Layout;
 use super::handover::{Handover, Step};
@@ -113,9 +113,9 @@ impl Threads {
     }
 
     /// Leaves the links in use, for the kernel's connections to go on over a restart.
-    pub fn close(&self) {
+    pub fn close(&self, farewell: Farewell) {
         self.is_closed.store(true, SeqCst);
-        self.monitor.close();
+        self.monitor.close(farewell);
         self.catch_up();
     }
 
