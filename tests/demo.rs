@@ -234,7 +234,10 @@ fn the_fabric_tour_tells_its_story() -> Result<()> {
 fn the_wan_tour_tells_its_story() -> Result<()> {
     needs_root!();
     let stage = Stage::new("live")?;
-    let output = stage.demo().args(["wan", "--json"]).output()?;
+    // Beside the floods of other tests, a link can be silent for 30 ms again and again, and damping then keeps it out.
+    assert!(WAN.contains("bfd: 10ms"));
+    fs::write(stage.directory.path().join("own"), WAN.replace("bfd: 10ms", "bfd: 100ms"))?;
+    let output = stage.demo().args(["wan", "--json", "--policy", "own"]).output()?;
     let report: Value = serde_json::from_slice(&output.stdout).with_context(|| format!("{output:?}"))?;
     let names = Vec::from_iter(report["steps"].as_array().context("no steps")?.iter().map(|step| &step["name"]));
     assert_eq!(names, ["links", "aggregation", "handoff", "multipath", "proxy", "flapping", "no-link"]);

@@ -50,7 +50,7 @@ impl Talk {
 
     /// Sends more than any window holds, both ways. For TCP.
     pub fn transfer(&self) -> Result<()> {
-        let data: Vec<_> = (0..8u32 << 20).map(|at| (at % 251) as u8).collect();
+        let data = Vec::from_iter(0..251u8).repeat((8 << 20) / 251);
         for (mut from, mut to) in [(&self.server, &self.client), (&self.client, &self.server)] {
             let mut received = vec![0; data.len()];
             std::thread::scope(|scope| {

@@ -105,7 +105,10 @@ impl Session {
 
     /// Exchanges so many bytes.
     pub fn copy(&self, length: usize) -> Result<()> {
-        self.exchange(&(0..length as u32).map(|at| (at.wrapping_mul(0x9e37_79b9) >> 24) as u8).collect::<Vec<_>>())
+        // Making each byte takes seconds without optimisation. No buffer's size is a multiple of a prime.
+        const PERIOD: u32 = 1_000_003;
+        let block = Vec::from_iter((0..PERIOD).take(length).map(|at| (at.wrapping_mul(0x9e37_79b9) >> 24) as u8));
+        self.exchange(&block.repeat(length.div_ceil(PERIOD as usize))[..length])
     }
 
     /// Fails unless each end's FIN arrives.
