@@ -234,7 +234,7 @@ fn the_fabric_tour_tells_its_story() -> Result<()> {
 fn the_wan_tour_tells_its_story() -> Result<()> {
     needs_root!();
     let stage = Stage::new("live")?;
-    // Beside the floods of other tests, a link can be silent for 30 ms again and again, and damping then keeps it out.
+    // On a busy machine a link can be silent for 30 ms again and again, and damping then keeps it out.
     assert!(WAN.contains("bfd: 10ms"));
     fs::write(stage.directory.path().join("own"), WAN.replace("bfd: 10ms", "bfd: 100ms"))?;
     let output = stage.demo().args(["wan", "--json", "--policy", "own"]).output()?;

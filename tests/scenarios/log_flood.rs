@@ -15,15 +15,20 @@ use weir_lab::traffic::udp_socket;
 const MILLION: usize = 1_000_000;
 const LOG: &str = "log/events.json";
 
+/// A million take long, and once is enough to show what the number does.
+fn repeats(family: Family) -> usize {
+    if family.address(CLIENT).is_ipv4() { MILLION } else { MILLION / 20 }
+}
+
 for_both_families!(repeats_are_counted, the_disk_is_full, without_folding_the_size_is_still_capped);
 
 fn repeats_are_counted(family: Family) -> Result<()> {
     let rig = Rig::new()?;
     fs::create_dir(rig.lab.directory().join("log"))?;
     let mut weir = start(&rig, family, "")?;
-    flood(&rig, family, MILLION)?;
+    flood(&rig, family, repeats(family))?;
     assert!(weir.process.stop()?.success());
-    assert_summarised(&rig.lab.directory().join(LOG), &weir)
+    assert_summarised(&rig.lab.directory().join(LOG), &weir, repeats(family))
 }
 
 fn the_disk_is_full(family: Family) -> Result<()> {
@@ -33,7 +38,7 @@ fn the_disk_is_full(family: Family) -> Result<()> {
     let (ballast, log) = (rig.lab.directory().join("log/ballast"), rig.lab.directory().join(LOG));
     fs::write(&ballast, vec![1; DISK])?;
     let mut weir = start(&rig, family, "")?;
-    flood(&rig, family, MILLION)?;
+    flood(&rig, family, repeats(family))?;
     weir.process.wait_for_output("No space left on device")?;
     assert!(weir.ask("status")?["events_error"].is_string());
     assert_eq!(fs::metadata(&log)?.len(), 0);
@@ -43,7 +48,7 @@ fn the_disk_is_full(family: Family) -> Result<()> {
     wait_for_status(&weir, "/events_error", Value::Null)?;
     assert!(weir.process.stop()?.success());
     assert_eq!(weir.process.output().matches("No space left on device").count(), 1, "the complaint floods too");
-    assert_summarised(&log, &weir)
+    assert_summarised(&log, &weir, repeats(family))
 }
 
 fn without_folding_the_size_is_still_capped(family: Family) -> Result<()> {
@@ -77,13 +82,13 @@ fn flood(rig: &Rig, family: Family, times: usize) -> Result<()> {
     Ok(())
 }
 
-fn assert_summarised(log: &Path, weir: &Weir) -> Result<()> {
+fn assert_summarised(log: &Path, weir: &Weir, repeats: usize) -> Result<()> {
     let events = read_events(log)?;
     let total = |pattern: &str| -> Result<u64> {
         let is_it = |event: &&Value| event["alert"]["signature"].as_str().is_some_and(|name| name.contains(pattern));
         events.iter().filter(is_it).map(|event| number(&event["weir"]["count"])).sum()
     };
-    assert_eq!((total("common")?, total("rare")?), (MILLION as u64, 1), "{}", weir.process.output());
+    assert_eq!((total("common")?, total("rare")?), (repeats as u64, 1), "{}", weir.process.output());
     assert!(events.len() < 200, "{} events", events.len());
     Ok(())
 }
