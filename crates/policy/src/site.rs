@@ -82,13 +82,7 @@ fn seat_gateway(wan: &Wan, all: &mut Vec<Attachment>) {
     let links = wan.links.iter().enumerate().map(|(index, link)| {
         let usual = match link.carrier {
             Carrier::Interface(_) => 1500,
-            Carrier::Tunnel(tunnel) => {
-                if tunnel.local.is_ipv6() {
-                    1430
-                } else {
-                    1450
-                }
-            }
+            Carrier::Tunnel(tunnel) => 1500 - tunnel.overhead(),
         };
         Role::Link { index, mac, mtu: link.mtu.unwrap_or(usual), lease: link.dhcp.then_some(ASSUMED_LEASE) }
     });

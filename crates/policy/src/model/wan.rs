@@ -178,6 +178,13 @@ impl Wan {
     }
 }
 
+impl Tunnel {
+    /// The bytes of Ethernet, VXLAN, UDP and IP around each packet.
+    pub fn overhead(&self) -> u16 {
+        if self.local.is_ipv6() { 70 } else { 50 }
+    }
+}
+
 impl Uplink {
     /// A policy's link as it is on a switch. If it has DHCP and no lease, it carries no IPv4.
     pub fn with_lease(&self, lease: Option<LinkEnds>) -> Cow<'_, Self> {

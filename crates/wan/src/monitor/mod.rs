@@ -9,7 +9,7 @@ mod sentry;
 use std::io;
 use std::os::fd::AsFd;
 use std::sync::mpsc::{SyncSender, sync_channel};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::thread::{Builder, JoinHandle};
 use std::time::Duration;
 
@@ -18,6 +18,7 @@ use weir_datapath::bystander::{Doorbell, LinkMonitor, Poller, Readiness};
 use self::keeper::{Keeper, Post};
 use self::sentry::Sentry;
 use crate::chance::secret;
+use crate::lock;
 use crate::{LinkReport, Notice, Watch};
 
 /// How often a socket that would not open is tried again.
@@ -129,8 +130,4 @@ fn follow_interfaces(shared: &Shared, changes: &LinkMonitor) {
         changes.drain();
         lock(&shared.keeper).refresh(&shared.inbox);
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

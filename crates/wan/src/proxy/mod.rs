@@ -32,7 +32,7 @@ mod subflows;
 
 use std::io;
 use std::sync::mpsc::{self, Sender};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use mio::{Poll, Waker};
 use weir_datapath::Enclave;
@@ -42,6 +42,7 @@ use weir_policy::Wan;
 use self::plan::Plan;
 use self::server::Server;
 use crate::ProxyReport;
+use crate::lock;
 
 pub const FUZZ_TARGETS: &[weir_wire::FuzzTarget] = &[("proxy_messages", message::fuzz)];
 
@@ -112,8 +113,4 @@ impl Drop for Proxy {
 
 fn closed() -> io::Error {
     io::Error::other("the proxy is closed")
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -12,8 +12,6 @@ use crate::daemon::seating::{Seat, Seating, Tenure};
 
 /// What is assumed of an interface that is not there.
 const USUAL_MTU: u32 = 1500;
-/// Ethernet, VXLAN, UDP, and IPv4 or IPv6.
-const TUNNEL_HEADERS: [u32; 2] = [50, 70];
 const LEAST_MTU: u32 = 68;
 /// In every network namespace.
 const LOOPBACK: u32 = 1;
@@ -82,7 +80,7 @@ impl Seating {
     fn plan_tunnel(&mut self, at: &str, link: &Uplink, tunnel: &Tunnel, found: &[Found]) -> (Mac, u16) {
         let &Tunnel { local, remote, key, port } = tunnel;
         // The two ends must differ, since Linux drops what comes from the interface's own address.
-        let (mac, headers) = (made_up_mac(&format!("{local} {key}")), TUNNEL_HEADERS[usize::from(local.is_ipv6())]);
+        let (mac, headers) = (made_up_mac(&format!("{local} {key}")), u32::from(tunnel.overhead()));
         let holders = found.iter().filter(|one| one.addresses.iter().any(|address| address.ip == local));
         match holders.max_by_key(|one| (one.index != LOOPBACK, one.is_up)) {
             None => self.remarks.push(format!("{at}: waiting for the machine to have the address {local}")),
