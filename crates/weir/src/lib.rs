@@ -1,4 +1,4 @@
-//! The `weir` binary: its commands and their exit codes.
+//! The `weir` program: its commands and their exit codes. It is a library so that the fuzzer can reach its parsers.
 
 mod api;
 mod balancer;
@@ -27,9 +27,6 @@ mod why;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
-
-#[global_allocator]
-static ALLOCATOR: weir_datapath::HugePages = weir_datapath::HugePages;
 
 /// A software switch with security built into its flow table.
 #[derive(Parser)]
@@ -100,7 +97,7 @@ enum Command {
 /// The exit code for input that cannot be used. A finding, such as a failed demo step, is 1.
 const UNUSABLE: u8 = 2;
 
-fn main() -> ExitCode {
+pub fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
         Command::Demo(args) => commands::demo::run(args),
         Command::Init(args) => commands::init::run(args),
