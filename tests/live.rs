@@ -8,6 +8,8 @@ mod confirm;
 mod control;
 #[path = "live/events.rs"]
 mod events;
+#[path = "live/installed.rs"]
+mod installed;
 #[path = "live/isolation.rs"]
 mod isolation;
 #[path = "live/ports.rs"]

@@ -26,7 +26,7 @@ mod why;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 /// A software switch with security built into its flow table.
 #[derive(Parser)]
@@ -92,6 +92,10 @@ enum Command {
     Chain(commands::chain::Args),
     /// Group the Multipath TCP subflows of a capture into sessions
     Mptcp(commands::mptcp::Args),
+    /// Print a script that completes weir's commands and flags in a shell
+    Completions(commands::completions::Args),
+    /// Write a man page for each command
+    Manual(commands::manual::Args),
 }
 
 /// The exit code for input that cannot be used. A finding, such as a failed demo step, is 1.
@@ -126,6 +130,8 @@ pub fn main() -> ExitCode {
         Command::Offload(args) => commands::offload::run(args),
         Command::Chain(args) => commands::chain::run(args),
         Command::Mptcp(args) => commands::mptcp::run(args),
+        Command::Completions(args) => commands::completions::run(args, Cli::command()),
+        Command::Manual(args) => commands::manual::run(args, Cli::command()),
     };
     outcome.unwrap_or_else(|error| {
         eprintln!("weir: {error:#}");

@@ -1,6 +1,5 @@
 //! `weir run`: the live switch, from its start to its last event.
 
-use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
@@ -236,7 +235,6 @@ fn serve(daemon: &Arc<Daemon>, listeners: Listeners, mut reloads: Signals, endin
     }
     daemon.openflow.open()?;
     let server = Server::start(listeners, api::of_switch(daemon), endings)?;
-    // The switch works whether or not anyone is reading.
-    let _ = writeln!(io::stdout(), "weir: ready");
+    daemon::announce_ready();
     Ok(server)
 }

@@ -9,6 +9,7 @@ mod learning;
 mod machine;
 mod notices;
 mod ports;
+mod readiness;
 mod reload;
 mod seating;
 mod site;
@@ -44,6 +45,7 @@ use crate::openflow::{self, Mailbox, OpenFlow};
 use crate::output::counted;
 use crate::retraining::Retrainer;
 use crate::state::{SavedIdentities, StateDir};
+pub use readiness::announce_ready;
 pub use seating::is_plumbing;
 pub use site::Premises;
 

@@ -105,7 +105,7 @@ fn possible_mode() -> Mode {
         return Mode::Replay;
     }
     // Root in a container often may not.
-    match weir_lab::Namespace::new() {
+    match find_tools("live", &[("ip", "iproute2")]).and_then(|()| weir_lab::Namespace::new()) {
         Ok(_) => Mode::Live,
         Err(error) => {
             note(format_args!("{error:#}; replaying a capture instead"));

@@ -77,7 +77,7 @@ impl Screen {
         };
         let weir = std::env::args_os().next().map_or("weir".into(), |name| name.display().to_string());
         let weir = printable(&weir);
-        writeln!(out, "\n{summary} Next, in weir's source directory:")?;
+        writeln!(out, "\n{summary} Next, in weir's source directory or in /usr/share/doc/weir:")?;
         for (aim, command) in next {
             let command = command.replacen("weir", &weir, 1);
             writeln!(out, "   {}\n   {command}", self.paint(DIM, &format!("# {aim}")))?;

@@ -1,6 +1,5 @@
 //! A controller, from its start to its last event.
 
-use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
@@ -16,7 +15,7 @@ use crate::controller::portal::PortalArgs;
 use crate::controller::steward::Steward;
 use crate::controller::store::StoreArgs;
 use crate::controller::{Journal, ListenArgs, Office};
-use crate::daemon::note;
+use crate::daemon::{announce_ready, note};
 use crate::events::EventArgs;
 use crate::load::Loader;
 use crate::paths;
@@ -76,8 +75,7 @@ fn serve(office: &Arc<Office>, listeners: Listeners, mut reloads: Signals, endin
     let reload = move || reloads.forever().for_each(|_| drop(reloaded.reload(Reload::default())));
     thread::Builder::new().name("weir-reload".into()).spawn(reload).context("cannot start a thread")?;
     let server = Server::start(listeners, api::of_fabric(office), endings)?;
-    // The controller works whether or not anyone is reading.
-    let _ = writeln!(io::stdout(), "weir: ready");
+    announce_ready();
     Ok(server)
 }
 
