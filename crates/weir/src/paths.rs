@@ -26,6 +26,13 @@ pub fn refuse_overwriting<'a, const N: usize>(
     Ok(())
 }
 
+/// For what a daemon obeys: its rules, and its directories.
+pub fn warn_if_public(path: &Path) {
+    if fs::metadata(path).is_ok_and(|found| (found.is_file() || found.is_dir()) && found.mode() & 0o002 != 0) {
+        crate::daemon::note(format_args!("warning: every user can write to {path:?}, which weir trusts"));
+    }
+}
+
 #[derive(PartialEq, Eq)]
 enum Identity {
     Existing { device: u64, inode: u64 },

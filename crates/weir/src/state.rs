@@ -4,9 +4,9 @@
 //! clean exit, and removed once the next run has started, so that a crash cannot bring back what has long since moved on.
 
 use std::collections::BTreeMap;
-use std::fs::{self, DirBuilder, File, TryLockError};
+use std::fs::{self, DirBuilder, File, Permissions, TryLockError};
 use std::io::{self, BufWriter, ErrorKind, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
@@ -17,6 +17,7 @@ use weir_engine::{MAX_CONNECTIONS, Record};
 use weir_facts::Identity;
 
 use crate::daemon::{SavedHosts, note};
+use crate::paths::warn_if_public;
 
 pub struct Format {
     pub name: &'static str,
@@ -57,9 +58,18 @@ impl StateDir {
     pub fn open(path: &Path) -> Result<Self> {
         let open = || {
             DirBuilder::new().recursive(true).mode(0o700).create(path)?;
-            File::options().create(true).append(true).open(path.join("lock"))
+            // Whoever can open it can hold it, and so keep a switch from starting.
+            let lock = File::options()
+                .create(true)
+                .append(true)
+                .mode(0o600)
+                .custom_flags(libc::O_NOFOLLOW)
+                .open(path.join("lock"))?;
+            let _ = lock.set_permissions(Permissions::from_mode(0o600));
+            io::Result::Ok(lock)
         };
         let lock = open().with_context(|| format!("cannot use the state directory {path:?}"))?;
+        warn_if_public(path);
         match lock.try_lock() {
             Err(TryLockError::WouldBlock) => bail!("another switch is using the state directory {path:?}"),
             locked => locked.with_context(|| format!("cannot lock the state directory {path:?}"))?,
@@ -193,7 +203,9 @@ impl StateDir {
 pub fn replace(path: &Path, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<File> {
     let draft = path.with_added_extension("new");
     let save = || {
-        let mut out = BufWriter::new(File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft)?);
+        // What has that name may be a link, or be open to others.
+        let _ = fs::remove_file(&draft);
+        let mut out = BufWriter::new(File::options().write(true).create_new(true).mode(0o600).open(&draft)?);
         write(&mut out)?;
         let file = out.into_inner()?;
         file.sync_all()?;

@@ -110,6 +110,7 @@ impl Instance {
         let (name, directory) = (self.name()?, directory());
         let path = socket_path(&name);
         let _turn = take_turn(&directory).with_context(|| format!("cannot use {}", directory.display()))?;
+        crate::paths::warn_if_public(&directory);
         if UnixStream::connect(&path).is_ok() {
             bail!("a switch named {name} is already running; give this one another --name");
         }
