@@ -14,6 +14,8 @@ mod installed;
 mod isolation;
 #[path = "live/ports.rs"]
 mod ports;
+#[path = "live/privileges.rs"]
+mod privileges;
 #[path = "live/queues.rs"]
 mod queues;
 #[path = "live/schema.rs"]

@@ -462,10 +462,11 @@ fn load_brings_in_a_standby_calls_the_hook_and_shows_in_the_api() -> Result<()> 
     let bench = Bench::new()?;
     let lab = &bench.lab;
     let (_first, _second) = (Function::bridge(&lab.switch, "one")?, Function::bridge(&lab.switch, "two")?);
+    // The hook takes a capability that most of the daemon has given up.
     let all = format!(
         "functions:\n  ids:\n    kind: ids\n    {PATIENT}\n    rate: 2pps\n    \
          instances: [{{ ports: [one-a, one-b] }}, {{ ports: [two-a, two-b], standby: true }}]\n    \
-         scale: {{ for: 100ms, hook: [sh, -c, 'echo \"hook: $WEIR_EVENT $WEIR_FUNCTION $0\"', '$HOME; x'] }}"
+         scale: {{ for: 100ms, hook: [unshare, --net, sh, -c, 'echo \"hook: $WEIR_EVENT $WEIR_FUNCTION $0\"', '$HOME; x'] }}"
     );
     let weir = bench.start(&[PORTS, &all, "chains: { c: [ids] }", RULES], "--name api")?;
     let datagrams = bench.datagrams()?;

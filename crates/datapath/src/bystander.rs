@@ -29,34 +29,41 @@ const CONTROL_PRIORITY: u32 = 7;
 const REAL_TIME_PRIORITY: i32 = 10;
 
 /// Receives the untagged frames that fit a pattern, and sends through the interface's qdisc.
-pub struct Listener(Socket);
+pub struct Listener {
+    socket: Socket,
+    /// It only sends. Setting its priority takes a capability, which the thread that sends has not.
+    urgent: Socket,
+}
 
 impl Listener {
     pub fn open(index: u32, wanted: &[Pattern]) -> io::Result<Self> {
-        let socket = Socket::new(libc::AF_PACKET, 0)?;
-        socket.set(SOL_PACKET, libc::PACKET_VNET_HDR, &1u32)?;
-        socket.set(SOL_SOCKET, libc::SO_MARK, &MARK)?;
-        listen(socket, index, &program(&[], wanted)).map(Self)
+        let open = |priority: u32| {
+            let socket = Socket::new(libc::AF_PACKET, 0)?;
+            socket.set(SOL_PACKET, libc::PACKET_VNET_HDR, &1u32)?;
+            socket.set(SOL_SOCKET, libc::SO_MARK, &MARK)?;
+            socket.set(SOL_SOCKET, libc::SO_PRIORITY, &priority).map(|()| socket)
+        };
+        let urgent = bind(open(CONTROL_PRIORITY)?, index, 0)?;
+        Ok(Self { socket: listen(open(0)?, index, &program(&[], wanted))?, urgent })
     }
 
     /// Takes a frame without waiting. One that is too long for the buffer is cut short.
     pub fn receive<'a>(&self, buffer: &'a mut [u8]) -> Option<Frame<'a>> {
-        let length = self.0.receive(buffer).ok()?.min(buffer.len());
+        let length = self.socket.receive(buffer).ok()?.min(buffer.len());
         let meta = virtio::read(buffer.first_chunk()?, Meta::default()).unwrap_or_default();
         Some(Frame::new(&mut buffer[..length], virtio::HEADER_LEN, meta))
     }
 
     /// An urgent frame passes those that wait, if the qdisc lets it.
     pub fn send(&self, frame: &[u8], is_urgent: bool) -> io::Result<()> {
-        // Without the right to this, it goes as any other.
-        let _ = self.0.set(SOL_SOCKET, libc::SO_PRIORITY, &if is_urgent { CONTROL_PRIORITY } else { 0 });
-        self.0.send(&[&virtio::Header::default(), frame].concat())
+        let socket = if is_urgent { &self.urgent } else { &self.socket };
+        socket.send(&[&virtio::Header::default(), frame].concat())
     }
 }
 
 impl AsFd for Listener {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.0.as_fd()
+        self.socket.as_fd()
     }
 }
 
@@ -91,9 +98,13 @@ pub fn be_punctual() {
 fn listen(socket: Socket, index: u32, program: &[Instruction]) -> io::Result<Socket> {
     socket.set_program(SOL_SOCKET, libc::SO_ATTACH_FILTER, program)?;
     socket.set(SOL_PACKET, libc::PACKET_IGNORE_OUTGOING, &1u32)?;
+    bind(socket, index, libc::ETH_P_ALL as u16)
+}
+
+fn bind(socket: Socket, index: u32, protocol: u16) -> io::Result<Socket> {
     let mut address = libc::sockaddr_ll::zeroed();
     address.sll_family = libc::AF_PACKET as u16;
-    address.sll_protocol = (libc::ETH_P_ALL as u16).to_be();
+    address.sll_protocol = protocol.to_be();
     address.sll_ifindex = index as i32;
     socket.bind(&address)?;
     Ok(socket)

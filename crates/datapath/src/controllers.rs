@@ -3,6 +3,7 @@
 use weir_engine::{PacketOut, PortConfig, TableCounters};
 use weir_wire::{Frame, Meta};
 
+use crate::privileges;
 use crate::worker::Thread;
 use crate::{Datapath, PortError, PortLink, UpcallSink, lock};
 
@@ -44,6 +45,6 @@ impl Datapath {
 
     /// When this returns, the workers and the kernel keep to it. A change of the link's state is reported as any other.
     pub fn configure_port(&self, number: u32, config: PortConfig) -> Result<PortLink, PortError> {
-        lock(&self.ports).set_config(number, config)
+        privileges::entrust(|| lock(&self.ports).set_config(number, config))
     }
 }

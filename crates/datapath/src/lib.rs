@@ -20,6 +20,7 @@ mod leftovers;
 mod offload;
 mod port;
 mod ports;
+pub mod privileges;
 mod report;
 mod restart;
 mod revocation;
@@ -132,7 +133,10 @@ impl Datapath {
                 Lender::new(&kernel.table, weir_offload::Config { slots, rate, ..all }, &mut engine)
             });
             let thread = Thread::new(index, &switch, engine, lender, crew.clone(), events());
-            spawn(format!("weir-worker-{index}"), move || thread.run())?;
+            spawn(format!("weir-worker-{index}"), move || {
+                privileges::keep(privileges::NOTHING);
+                thread.run()
+            })?;
         }
         let adopted = Mutex::new(restart::restore(&crew, &switch, connections, kernel.as_deref()));
         let is_adoptable = kernel.as_ref().is_some_and(|kernel| kernel.table.maps.can_be_found());
@@ -338,6 +342,7 @@ impl Datapath {
 }
 
 fn watch_links(monitor: &LinkMonitor, alarm: &Doorbell, ports: &Mutex<PortTable>, on_link: impl Fn(&PortLink)) {
+    privileges::keep(privileges::PORTS);
     let (mut poller, mut retry) = (Poller::default(), None);
     loop {
         poller.wait([monitor.as_fd(), alarm.as_fd()], retry);

@@ -12,6 +12,7 @@ use crate::kernel::guard::Guard;
 use crate::kernel::isolation::Label;
 use crate::kernel::link::{Link, own_group};
 use crate::leftovers::name_hash;
+use crate::privileges;
 
 /// Of all the interfaces that a gateway makes.
 pub const PREFIX: &str = "wan-";
@@ -63,7 +64,7 @@ impl Tunnels {
 
     /// The packets from elsewhere that were dropped, by interface.
     pub fn forged(&self) -> BTreeMap<String, u64> {
-        self.guard.dropped()
+        privileges::entrust(|| self.guard.dropped())
     }
 
     /// A try that fails again changes nothing, and so does not wake whoever watches the interfaces for another.

@@ -11,6 +11,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use weir_datapath::privileges;
 use weir_engine::Flow;
 use weir_offload::{Algorithm, Features, Model, Record, SharedModel, WINDOW};
 
@@ -37,7 +38,12 @@ impl Retrainer {
         let (records, queue) = mpsc::sync_channel(QUEUE);
         let trainer = Trainer::new(model, file);
         let thread = thread::Builder::new().name("retraining".into());
-        thread.spawn(move || trainer.run(&queue)).context("cannot start the thread that retrains the offload model")?;
+        thread
+            .spawn(move || {
+                privileges::keep(privileges::FILES);
+                trainer.run(&queue)
+            })
+            .context("cannot start the thread that retrains the offload model")?;
         Ok(Self { records })
     }
 

@@ -19,6 +19,7 @@ use weir_engine::balance::Steer;
 pub use self::ethtool::Ethtool;
 use self::steering::Steering;
 use crate::ports::PortTable;
+use crate::privileges;
 use crate::worker::Crew;
 use crate::{Datapath, LinkState, PortKind, PortLink, lock, spawn};
 
@@ -101,6 +102,7 @@ impl NicAssist {
         let assistant = Arc::new(Mutex::new(assistant));
         let shared = Arc::clone(&assistant);
         spawn("weir-assist".into(), move || {
+            privileges::keep(privileges::NETWORK);
             loop {
                 std::thread::sleep(ROUND);
                 lock(&shared).round();

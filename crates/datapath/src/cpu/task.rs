@@ -7,6 +7,7 @@ use std::{fs, io};
 use weir_chain::cpu::Ids;
 
 use crate::kernel::check;
+use crate::privileges::{Capabilities, needing};
 
 const WORDS: usize = (Ids::LIMIT / c_ulong::BITS) as usize;
 /// The calls for memory read one bit fewer than they are told to.
@@ -34,7 +35,9 @@ pub fn affinity(thread: u32) -> io::Result<Ids> {
 pub fn set_affinity(thread: u32, cpus: &Ids) -> io::Result<()> {
     let mask = mask_of(cpus);
     // SAFETY: the kernel reads no more than the length that it is given.
-    check(unsafe { libc::syscall(libc::SYS_sched_setaffinity, thread, size_of::<Mask>(), &raw const mask) }).map(drop)
+    check(unsafe { libc::syscall(libc::SYS_sched_setaffinity, thread, size_of::<Mask>(), &raw const mask) })
+        .map(drop)
+        .map_err(needing(Capabilities::SYS_NICE))
 }
 
 /// Those of `cpus` that this process's cpuset has. They may lie outside the affinity that it has inherited.
@@ -65,6 +68,7 @@ pub fn migrate_memory(process: u32, from: &Ids, to: &Ids) -> io::Result<()> {
     // SAFETY: the kernel reads `Ids::LIMIT` bits of each mask. Pages keep their addresses and contents.
     check(unsafe { libc::syscall(libc::SYS_migrate_pages, process, MAX_NODE, &raw const from, &raw const to) })
         .map(drop)
+        .map_err(needing(Capabilities::SYS_PTRACE | Capabilities::SYS_NICE))
 }
 
 /// In nanoseconds, how long a thread has run, and how long it has waited for a processor.

@@ -25,6 +25,8 @@ use std::time::Duration;
 
 use rustix::thread::{MembarrierCommand, membarrier};
 
+use crate::privileges::{Capabilities, NETWORK, needing};
+
 /// Returns once every eBPF program that was running has finished.
 pub fn outwait_programs() {
     // This barrier is an RCU grace period. A kernel with tickless cores refuses it.
@@ -46,8 +48,9 @@ pub trait During<T> {
 impl<T> During<T> for io::Result<T> {
     fn during(self, step: &str) -> io::Result<T> {
         self.map_err(|error| {
-            let hint = if error.kind() == io::ErrorKind::PermissionDenied { "; this needs root" } else { "" };
-            io::Error::new(error.kind(), format!("cannot {step}: {error}{hint}"))
+            let is_file = error.raw_os_error() == Some(libc::EACCES);
+            let error = needing(if is_file { Capabilities::DAC_OVERRIDE } else { NETWORK })(error);
+            io::Error::new(error.kind(), format!("cannot {step}: {error}"))
         })
     }
 }

@@ -14,6 +14,7 @@ use std::thread::{Builder, JoinHandle};
 use std::time::Duration;
 
 use weir_datapath::bystander::{Doorbell, LinkMonitor, Poller, Readiness};
+use weir_datapath::privileges;
 
 use self::keeper::{Keeper, Post};
 use self::sentry::Sentry;
@@ -125,6 +126,7 @@ impl Drop for Monitor {
 }
 
 fn follow_interfaces(shared: &Shared, changes: &LinkMonitor) {
+    privileges::keep(privileges::NETWORK);
     let mut poller = Poller::default();
     while poller.wait([shared.closing.as_fd(), changes.as_fd()], Some(RETRY)).first() == Some(&Readiness::Quiet) {
         changes.drain();

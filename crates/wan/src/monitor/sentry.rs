@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use weir_datapath::bystander::{Poller, Readiness, be_punctual};
+use weir_datapath::privileges;
 use weir_wire::build::Mac;
 
 use super::keeper::{Post, Sockets};
@@ -83,6 +84,7 @@ impl Sentry {
 
     pub fn run(mut self, inbox: &Inbox, mut tell: impl FnMut(Notice)) {
         be_punctual();
+        privileges::keep(privileges::NOTHING);
         loop {
             let (planned, is_called) = self.sleep(inbox);
             let now = Instant::now();

@@ -37,6 +37,7 @@ use std::sync::{Arc, Mutex};
 use mio::{Poll, Waker};
 use weir_datapath::Enclave;
 pub use weir_datapath::Veth;
+use weir_datapath::privileges::{self, Capabilities};
 use weir_policy::Wan;
 
 use self::plan::Plan;
@@ -73,6 +74,8 @@ impl Proxy {
         weir_datapath::spawn("weir-proxy".into(), move || {
             match Enclave::enter(&switch, &veths(&switch)).and_then(|enclave| Server::new(enclave, poll, plan)) {
                 Ok(server) => {
+                    // For transparent sockets, subflows and addresses.
+                    privileges::keep(Capabilities::NET_ADMIN);
                     let _ = tell.send(Ok(()));
                     server.run(&inbox, &report);
                 }

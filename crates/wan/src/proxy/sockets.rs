@@ -19,7 +19,7 @@ const BACKLOG: i32 = 1024;
 /// With BBR the links are as full, but the stream arrives less evenly.
 const CONGESTION_CONTROL: &[u8] = b"cubic";
 
-const SETTINGS: [(&str, &str); 9] = [
+const SETTINGS: [(&str, &str); 10] = [
     ("mptcp/enabled", "1"),
     // An end that has vanished is given up after five minutes of silence.
     ("ipv4/tcp_keepalive_time", "60"),
@@ -35,6 +35,8 @@ const SETTINGS: [(&str, &str); 9] = [
     // What a subflow has learned of one link says nothing of the next.
     ("ipv4/tcp_no_metrics_save", "1"),
     ("ipv4/ip_local_port_range", "10000 65535"),
+    // A server is called from its client's port, however low that is.
+    ("ipv4/ip_unprivileged_port_start", "0"),
 ];
 
 /// A kernel that has these takes lost SYNs for a sign that Multipath TCP is blocked, and would do without it for an hour.

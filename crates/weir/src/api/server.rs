@@ -25,6 +25,7 @@ use tokio::runtime::{Builder, Runtime};
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
+use weir_datapath::privileges;
 
 use super::call::Refusal;
 use super::patience::{Impatient, PATIENCE};
@@ -125,7 +126,10 @@ impl Server {
             }
         }
         let served = Arc::clone(&runtime);
-        let serve = move || served.block_on(std::future::pending::<()>());
+        let serve = move || {
+            privileges::keep(privileges::NOTHING);
+            served.block_on(std::future::pending::<()>())
+        };
         thread::Builder::new().name("weir-api".into()).spawn(serve).context("cannot start the API's thread")?;
         Ok(Self { runtime: Arc::clone(&runtime), closing })
     }

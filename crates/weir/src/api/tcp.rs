@@ -7,6 +7,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, bail};
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::rustls::ServerConfig;
+use weir_datapath::privileges::{LOW_PORTS, needing};
 
 use super::tokens::Tokens;
 use crate::daemon::note;
@@ -49,7 +50,11 @@ impl ApiArgs {
         if let (None, Some(address)) = (&tls, self.api.iter().find(|it| !it.ip().to_canonical().is_loopback())) {
             bail!("--api {address} is beyond loopback, so it needs TLS: give --api-cert and --api-key");
         }
-        let bind = |address| TcpListener::bind(address).with_context(|| format!("cannot listen on {address}"));
+        let bind = |address| {
+            TcpListener::bind(address)
+                .map_err(needing(LOW_PORTS))
+                .with_context(|| format!("cannot listen on {address}"))
+        };
         let listeners = self.api.iter().map(bind).collect::<Result<Vec<_>>>()?;
         let read_token = self.api_read_token.as_deref().unwrap_or(default_read_token);
         let tokens = Tokens::load(read_token, self.api_admin_token.as_deref())?;

@@ -10,6 +10,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Instant, SystemTime};
 
 use mio::{Events, Poll, Registry, Token, Waker};
+use weir_datapath::privileges;
 use weir_engine::Health;
 use weir_engine::balance::{Check, Pool, Pools};
 
@@ -61,6 +62,7 @@ impl Monitor {
         let monitor = Self { state: Arc::clone(&state), waker: Waker::new(poll.registry(), WAKE)? };
         let mut events = Events::with_capacity(MAX_PROBES);
         std::thread::Builder::new().name("weir-health".into()).spawn(move || {
+            privileges::keep(privileges::NOTHING);
             loop {
                 let (changes, next) = lock(&state).step(&events, poll.registry());
                 changes.into_iter().for_each(&report);

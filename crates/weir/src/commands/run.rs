@@ -10,6 +10,7 @@ use clap::builder::RangedU64ValueParser;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::{Handle, Signals};
 use weir_datapath::MAX_SLOTS;
+use weir_datapath::privileges;
 use weir_engine::Settings;
 use weir_offload::Strategy;
 use weir_wire::Dialect;
@@ -142,6 +143,7 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
     loader.cache_dir = loader.cache_dir.or(state.as_ref().map(StateDir::cache));
     loader.facts.records = args.events.records();
     let source = args.flows.take().map(Source::Flows).or(args.policy.take().map(Source::Policy));
+    source.iter().for_each(|source| paths::warn_if_public(source.path()));
     let mut premises = Premises::new(&name, std::mem::take(&mut args.ports), outage);
     let rules = match source {
         Some(Source::Policy(_)) => Rules::Policy,
@@ -162,6 +164,10 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
     };
     paths::refuse_overwriting(loaded.inputs.iter(), [("--events", args.events.path().filter(|&path| path != "-"))])?;
     let placer = args.cpus.prepare(&args.instance, settings.workers, &premises.interfaces(), &loaded)?;
+    // Any reload of a policy may make the switch a gateway.
+    let duties = privileges::PORTS | if rules == Rules::Policy { privileges::GATEWAY } else { privileges::NOTHING };
+    let undoing = if placer.is_some() { privileges::PLACEMENT } else { privileges::NOTHING };
+    privileges::appoint_deputy(duties).context("cannot start")?;
     let pipeline = loaded.build(None)?;
     let log = args.events.open(Mode::Live)?;
     let _janitor = args.kernel.ephemeral.then(|| Janitor::hire(&name)).transpose()?;
@@ -187,6 +193,7 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
     let tried = opened
         .and_then(|()| daemon.pin(placer))
         .and_then(|()| args.confirm.map_or(Ok(()), |window| put_on_trial(&daemon, &name, window, endings.handle())));
+    daemon::give_up_all_but(duties | undoing);
     let server = tried.and_then(|()| serve(&daemon, listeners, reloads, &endings.handle()));
     // `weir stop` closes the signals, and so ends the wait without one.
     let is_signalled = server.as_ref().map(|_| endings.forever().next().is_some());
@@ -231,7 +238,12 @@ fn serve(daemon: &Arc<Daemon>, listeners: Listeners, mut reloads: Signals, endin
         .context("cannot start a thread")?;
     if let Some(exporter) = daemon.events.exporter().cloned() {
         let swept = Arc::clone(daemon);
-        named("weir-sweep").spawn(move || exporter.keep_sweeping(&swept.datapath)).context("cannot start a thread")?;
+        named("weir-sweep")
+            .spawn(move || {
+                privileges::keep(privileges::NOTHING);
+                exporter.keep_sweeping(&swept.datapath)
+            })
+            .context("cannot start a thread")?;
     }
     daemon.openflow.open()?;
     let server = Server::start(listeners, api::of_switch(daemon), endings)?;

@@ -7,8 +7,9 @@ use std::process::{Child, Command, ExitCode, Stdio};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use serde::Serialize;
+use weir_datapath::privileges::{self, Capabilities};
 use weir_datapath::{Fence, Leftover, Tunnels};
 
 use crate::control::{Either, Instance, Status};
@@ -43,6 +44,7 @@ struct Stopped {
 pub fn run(args: Args) -> Result<ExitCode> {
     let mut stopped = Stopped { was_running: false, interfaces: Vec::new(), had_tables: false };
     if let Some(parent) = args.after {
+        crate::daemon::give_up_all_but(privileges::CLEARING);
         if io::stdin().read(&mut [0]).is_ok_and(|dismissals| dismissals > 0) {
             return Ok(ExitCode::SUCCESS);
         }
@@ -67,7 +69,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
     args.instance.clear_away(|| {
         crate::cpus::undo_leftovers(&args.instance)?;
         let leftovers = Leftover::find(&name).context("cannot list the interfaces")?;
-        ensure!(leftovers.is_empty() || weir_lab::is_root(), "detaching {name} needs root");
+        if let Some(lack) = privileges::lack_of(Capabilities::NET_ADMIN).filter(|_| !leftovers.is_empty()) {
+            bail!("detaching {name} {lack}");
+        }
         stopped.interfaces.extend(leftovers.into_iter().map(|leftover| leftover.detach().name));
         stopped.had_tables = Fence::of(&name).remove()? | Tunnels::of(&name).remove()?;
         weir_datapath::release_host(&name).context("cannot give the machine its interfaces back")

@@ -10,6 +10,7 @@ use mio::unix::SourceFd;
 use mio::{Events, Interest, Poll, Token, Waker};
 use tokio_rustls::rustls::ServerConnection;
 use weir_controller::{Controller, TICK};
+use weir_datapath::privileges;
 use weir_engine::SECOND;
 
 use super::handle::Job;
@@ -89,13 +90,18 @@ impl Switchboard {
             next_token,
             is_closed,
         };
-        weir_datapath::spawn("weir-switches".into(), move || board.run(&inbox))?;
+        weir_datapath::spawn("weir-switches".into(), move || {
+            privileges::keep(privileges::NOTHING);
+            board.run(&inbox)
+        })?;
         Ok(handle)
     }
 
     pub fn close(&mut self) {
         self.publish();
-        (self.lines, self.listeners, self.is_closed) = (BTreeMap::new(), Vec::new(), true);
+        // That removes the sockets' files.
+        privileges::entrust(|| self.listeners.clear());
+        (self.lines, self.is_closed) = (BTreeMap::new(), true);
     }
 
     fn run(mut self, inbox: &mpsc::Receiver<Job>) {

@@ -4,6 +4,7 @@ use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result};
 use weir_datapath::Interface;
+use weir_datapath::privileges;
 
 use super::{Daemon, Premises, lock};
 use crate::cpus::{CpuStatus, Placer, Scene};
@@ -42,6 +43,7 @@ impl Daemon {
         self.follow_placement();
         let daemon = Arc::clone(self);
         let follow = move || {
+            privileges::keep(privileges::PLACEMENT);
             loop {
                 std::thread::sleep(round);
                 daemon.follow_placement();

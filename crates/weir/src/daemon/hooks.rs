@@ -9,6 +9,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
+use weir_datapath::privileges;
 use weir_openflow::printable;
 
 use super::note;
@@ -27,9 +28,13 @@ pub struct Hook {
 pub struct Hooks(SyncSender<Hook>);
 
 impl Hooks {
-    pub fn start() -> io::Result<Self> {
+    /// A hook may do anything, and any reload may bring one. So under a policy, this thread alone gives up no privilege.
+    pub fn start(has_policy: bool) -> io::Result<Self> {
         let (sender, waiting) = mpsc::sync_channel::<Hook>(MAX_WAITING);
         let work = move || {
+            if !has_policy {
+                privileges::keep(privileges::NOTHING);
+            }
             for hook in waiting {
                 if let Err(error) = hook.run(TIME_LIMIT) {
                     note(format_args!("the hook of {}: {}", hook.function, printable(&format!("{error:#}"))));

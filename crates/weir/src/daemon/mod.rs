@@ -25,6 +25,7 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Instant;
 
 use anyhow::{Context, Result};
+use weir_datapath::privileges::{self, Capabilities};
 use weir_datapath::{Datapath, EventSink, LinkState, Options, PortLink};
 use weir_engine::{Action, Ending, Event, Origin, Pipeline, Rule, Settings, Switch, port};
 use weir_facts::Identities;
@@ -106,6 +107,12 @@ pub fn note(message: impl Display) {
     let _ = io::stderr().write_all(format!("weir: {message}\n").as_bytes());
 }
 
+/// A sandbox that forbids this is no reason to stop forwarding.
+pub fn give_up_all_but(duties: Capabilities) {
+    privileges::give_up_all_but(duties)
+        .unwrap_or_else(|error| note(format_args!("warning: cannot give up privileges: {error}")));
+}
+
 impl Daemon {
     /// Starts the workers with the connections of an earlier daemon, and no ports yet.
     pub fn start(plan: Plan) -> Result<Self> {
@@ -164,7 +171,7 @@ impl Daemon {
                 mailbox.offer_upcalls(upcalls)
             })
         });
-        let notices = Notices::start(&datapath).context("cannot start a thread")?;
+        let notices = Notices::start(&datapath, loaded.policy.is_some()).context("cannot start a thread")?;
         let openflow = OpenFlow::start(openflow, (mailbox, poll), &datapath, &balancer)?;
         if let Some(why) = &datapath.offload_error {
             note(format_args!("no kernel path, so every packet goes through the engine: {why}"));

@@ -9,6 +9,7 @@ use weir_chain::Catalog;
 use weir_chain::steer::Notice;
 use weir_chain::steer::instances::What;
 use weir_datapath::Datapath;
+use weir_datapath::privileges;
 use weir_engine::{Alert, Event, Origin, Signature};
 use weir_openflow::printable;
 
@@ -29,13 +30,13 @@ pub struct Notices {
 }
 
 impl Notices {
-    pub fn start(datapath: &Datapath) -> std::io::Result<Self> {
+    pub fn start(datapath: &Datapath, has_policy: bool) -> std::io::Result<Self> {
         let ((sender, waiting), lost) = (mpsc::sync_channel(MAX_WAITING), Arc::new(AtomicU64::new(0)));
         let counter = Arc::clone(&lost);
         datapath.set_notices(Box::new(move |notice| {
             _ = counter.fetch_add(sender.try_send(notice).is_err().into(), Relaxed)
         }));
-        Ok(Self { waiting: Mutex::new(waiting), lost, alerts: AtomicU64::new(0), hooks: Hooks::start()? })
+        Ok(Self { waiting: Mutex::new(waiting), lost, alerts: AtomicU64::new(0), hooks: Hooks::start(has_policy)? })
     }
 
     pub fn alerts(&self) -> u64 {
@@ -50,6 +51,7 @@ impl Notices {
 impl Daemon {
     /// It never returns.
     pub fn tell_notices(&self) {
+        privileges::keep(privileges::NOTHING);
         for notice in lock(&self.notices.waiting).iter() {
             let sentence = printable(&notice.to_string());
             note(&sentence);

@@ -12,6 +12,7 @@ use std::time::SystemTime;
 
 use anyhow::{Context, Result};
 use tokio::sync::Notify;
+use weir_datapath::privileges;
 use weir_engine::{Alert, Event, Switch};
 
 use super::queue::{Loss, Queue};
@@ -81,7 +82,13 @@ impl Feed {
         let (readers, wanted, alerts, lost) = Default::default();
         let feed = Arc::new(Self { queue: Queue::new(Mode::Live), switch, readers, wanted, alerts, lost });
         let fed = Arc::clone(&feed);
-        thread::Builder::new().name("weir-feed".into()).spawn(move || fed.run()).context("cannot start a thread")?;
+        thread::Builder::new()
+            .name("weir-feed".into())
+            .spawn(move || {
+                privileges::keep(privileges::NOTHING);
+                fed.run()
+            })
+            .context("cannot start a thread")?;
         Ok(feed)
     }
 

@@ -24,6 +24,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
 use serde::{Deserialize, Serialize};
+use weir_datapath::privileges;
 use weir_engine::{Event, Flow, Scope, Switch};
 use weir_facts::Facts;
 use weir_policy::{Attachment, Site};
@@ -276,6 +277,7 @@ impl History {
     }
 
     fn run(&self) {
+        privileges::keep(privileges::FILES);
         loop {
             thread::sleep(TICK);
             let is_due = lock(&self.failure).as_ref().is_none_or(|(_, since)| since.elapsed() >= RETRY);

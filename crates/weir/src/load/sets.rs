@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use jiff::tz::TimeZone;
+use weir_datapath::privileges::entrust;
 use weir_engine::security::{Files, Shelf};
 use weir_openflow::{Vocabulary, quoted};
 
@@ -80,12 +81,13 @@ impl Names {
 impl Shelf for Names {
     fn read(&mut self, name: &str) -> Result<Vec<u8>, String> {
         let path = self.members.remove(name).map_or_else(|| self.path(name), Ok)?;
-        read_regular(Path::new(&path)).map_err(|error| format!("cannot read the set {name}: {error}"))
+        entrust(|| read_regular(Path::new(&path))).map_err(|error| format!("cannot read the set {name}: {error}"))
     }
 
     fn list(&mut self, name: &str) -> Result<Vec<String>, String> {
         let pattern = self.path(name)?;
-        let files = self.disk().list(&pattern).map_err(|_| format!("cannot list the files of the set {name}"))?;
+        let files =
+            entrust(|| self.disk().list(&pattern)).map_err(|_| format!("cannot list the files of the set {name}"))?;
         let member = |path: &String| format!("{name}/{}", Path::new(path).file_name().unwrap_or_default().display());
         let names: Vec<String> = files.iter().map(member).collect();
         self.members = names.iter().cloned().zip(files).collect();
@@ -93,14 +95,14 @@ impl Shelf for Names {
     }
 
     fn time_zone(&mut self, name: Option<&str>) -> Result<TimeZone, String> {
-        self.disk().time_zone(name)
+        entrust(|| self.disk().time_zone(name))
     }
 
     fn recall(&mut self, key: &str) -> Option<Vec<u8>> {
-        self.disk().recall(key)
+        entrust(|| self.disk().recall(key))
     }
 
     fn keep(&mut self, key: &str, bytes: &[u8]) {
-        self.disk().keep(key, bytes);
+        entrust(|| self.disk().keep(key, bytes));
     }
 }

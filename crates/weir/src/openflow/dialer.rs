@@ -4,6 +4,7 @@ use std::io;
 use std::sync::Arc;
 
 use socket2::{SockAddr, Socket, Type};
+use weir_datapath::privileges::entrust;
 use weir_engine::{NEVER, SECOND};
 
 use super::endpoint::Active;
@@ -63,7 +64,7 @@ impl Dialer {
 fn open(target: &Active) -> io::Result<Socket> {
     let (socket, _) = match target {
         Active::Tcp { address, .. } => address.connect(Type::STREAM)?,
-        Active::Unix(path) => connect(&SockAddr::unix(path)?, Type::STREAM)?,
+        Active::Unix(path) => entrust(|| connect(&SockAddr::unix(path)?, Type::STREAM))?,
     };
     Ok(socket)
 }

@@ -14,6 +14,7 @@ use socket2::Socket;
 use tokio_rustls::rustls::{self, ServerConnection};
 use weir_controller::control::{self, Warden};
 use weir_datapath::Vigil;
+use weir_datapath::privileges::entrust;
 use weir_engine::{Entries, NEVER, Pipeline, Upcall};
 use weir_openflow::agent::Agent;
 
@@ -245,7 +246,9 @@ impl Keeper {
         for peer in std::mem::take(&mut self.connections).into_values().filter_map(|connection| connection.peer) {
             self.agent.disconnect(peer, &mut self.device);
         }
-        (self.is_open, self.dialers, self.listeners, self.standalone) = Default::default();
+        // That removes the sockets' files.
+        entrust(|| self.listeners.clear());
+        (self.is_open, self.dialers, self.standalone) = Default::default();
     }
 
     /// Tells what has been added to the tables, and waits for the pipeline that replaces them, if one comes.

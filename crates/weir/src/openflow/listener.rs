@@ -8,6 +8,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use socket2::Socket;
 use tokio_rustls::rustls::ServerConfig;
+use weir_datapath::privileges::{LOW_PORTS, needing};
 use weir_engine::SECOND;
 
 use super::endpoint::Passive;
@@ -31,7 +32,7 @@ impl Listener {
         let bind = || {
             let (target, socket, file) = match *target {
                 Passive::Tcp { address, is_tls } => {
-                    let socket = TcpListener::bind(address)?;
+                    let socket = TcpListener::bind(address).map_err(needing(LOW_PORTS))?;
                     (Passive::Tcp { address: socket.local_addr()?, is_tls }, OwnedFd::from(socket), None)
                 }
                 Passive::Unix(ref path) => {

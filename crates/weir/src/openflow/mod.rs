@@ -23,6 +23,7 @@ use std::sync::{Arc, mpsc};
 
 use anyhow::{Context, Result};
 use weir_datapath::Datapath;
+use weir_datapath::privileges;
 use weir_engine::{Entries, Pipeline};
 
 pub use self::additions::joined;
@@ -61,8 +62,11 @@ impl OpenFlow {
         let (expects_controller, set_names) = (plan.expects_controller(), plan.sets.names());
         let (own, device) =
             (Arc::clone(&mailbox), device::Live::new(datapath, balancer, &mailbox, &plan.sets.learning));
-        weir_datapath::spawn("weir-openflow".into(), move || Keeper::new(plan, own, poll, device).run())
-            .context("cannot start a thread")?;
+        weir_datapath::spawn("weir-openflow".into(), move || {
+            privileges::keep(privileges::NOTHING);
+            Keeper::new(plan, own, poll, device).run()
+        })
+        .context("cannot start a thread")?;
         Ok(Self { mailbox, expects_controller, set_names })
     }
 

@@ -23,6 +23,7 @@ pub use self::veths::Veth;
 use super::link::{Link, own_group};
 use super::{During, check};
 use crate::leftovers::name_hash;
+use crate::privileges::{Capabilities, needing};
 
 /// The names of the veths' inner ends.
 const INNER: [&str; 2] = ["hosts", "peers"];
@@ -48,7 +49,7 @@ impl Enclave {
             _ => error,
         })?;
         let outside = namespace()?;
-        unshare().during("make a network namespace (CAP_SYS_ADMIN)")?;
+        unshare().map_err(needing(Capabilities::SYS_ADMIN)).during("make a network namespace")?;
         let inside = namespace()?;
         join(&outside)?;
         for (veth, inner) in veths.iter().zip(INNER) {

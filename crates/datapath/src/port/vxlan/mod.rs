@@ -25,6 +25,7 @@ use super::Queue;
 use crate::kernel::socket::{Socket, inet_address};
 use crate::kernel::{During, filter};
 use crate::lock;
+use crate::privileges::{LOW_PORTS, needing};
 
 /// What fits into an IPv4 datagram. The host fragments what its path does not carry whole.
 pub const MTU: u32 = 65_000;
@@ -81,7 +82,7 @@ impl Endpoints {
 
 impl Endpoint {
     fn open(local: SocketAddrV4) -> io::Result<Self> {
-        let incoming = UdpSocket::bind(local).during(&format!("listen on {local}"))?;
+        let incoming = UdpSocket::bind(local).map_err(needing(LOW_PORTS)).during(&format!("listen on {local}"))?;
         incoming.set_nonblocking(true)?;
         let settings = Socket::from(OwnedFd::from(incoming.try_clone()?));
         let outgoing = Socket::new(libc::AF_INET, libc::IPPROTO_UDP).during("open a raw socket")?;

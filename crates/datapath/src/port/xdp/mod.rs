@@ -130,7 +130,9 @@ fn open_queue(link: &Link, queue: u32) -> io::Result<(XdpReceiver, SendRings)> {
     registration.addr = memory.at::<u8>(0).expose_provenance() as u64;
     registration.len = length as u64;
     registration.chunk_size = BUFFER as u32;
-    socket.set(SOL_XDP, libc::XDP_UMEM_REG, &registration).during("lock memory for AF_XDP (see ulimit -l)")?;
+    socket
+        .set(SOL_XDP, libc::XDP_UMEM_REG, &registration)
+        .during("lock memory for AF_XDP (see ulimit -l, or CAP_IPC_LOCK)")?;
     for (ring, size) in [
         (libc::XDP_UMEM_FILL_RING, RECEIVE_BUFFERS),
         (libc::XDP_RX_RING, RECEIVE_BUFFERS),

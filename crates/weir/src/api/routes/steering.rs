@@ -4,6 +4,7 @@ use axum::extract::Path;
 use axum::extract::rejection::PathRejection;
 use axum::http::StatusCode;
 use weir_datapath::PortError;
+use weir_datapath::privileges::entrust;
 
 use crate::api::call::{Body, Call, Refusal, Reply};
 use crate::api::server::Client;
@@ -19,7 +20,7 @@ type InPath = Result<Path<String>, PathRejection>;
 /// Rules that cannot be used change nothing, and get status 422. A policy that fails one of its tests gets 412.
 #[utoipa::path(post, path = "/v1/reload", request_body = Option<Reload>, responses((status = OK, description = "The rules are in force", body = Reloaded)))]
 pub async fn reload(call: Call, Body(reload): Body<Reload>) -> Reply {
-    call.json(move |daemon| daemon.reload(reload).map_err(unusable)).await
+    call.json(move |daemon| entrust(|| daemon.reload(reload)).map_err(unusable)).await
 }
 
 pub fn unusable(error: anyhow::Error) -> Refusal {
@@ -42,7 +43,9 @@ pub async fn confirm(call: Call) -> Reply {
 pub async fn add_port(call: Call, port: InPath, Body(new): Body<NewPort>) -> Reply {
     let (port, interface) = (number(port)?, new.interface.parse().map_err(Refusal::bad)?);
     call.json(move |daemon| {
-        daemon.give_port(port, interface).inspect(|link| note(format_args!("added {link}"))).map_err(refusal)
+        entrust(|| daemon.give_port(port, interface))
+            .inspect(|link| note(format_args!("added {link}")))
+            .map_err(refusal)
     })
     .await
 }
@@ -54,7 +57,7 @@ pub async fn add_port(call: Call, port: InPath, Body(new): Body<NewPort>) -> Rep
 )]
 pub async fn remove_port(call: Call, port: InPath) -> Reply {
     let port = number(port)?;
-    call.json(move |daemon| daemon.take_port(port).map_err(refusal)).await
+    call.json(move |daemon| entrust(|| daemon.take_port(port)).map_err(refusal)).await
 }
 
 /// Give a port a rate and queues, in place of any that it has

@@ -8,6 +8,7 @@ use std::thread;
 use anyhow::{Context, Result};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::{Handle, Signals};
+use weir_datapath::privileges;
 
 use crate::api::{self, ApiArgs, Listeners, Server};
 use crate::control::{Instance, Reload};
@@ -53,12 +54,15 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let (name, loader) = (instance.name()?, Loader::default());
     let file = Office::read_policy(&loader, &path)?;
     paths::refuse_overwriting([&path].into_iter(), [("--events", args.events.path().filter(|&path| path != "-"))])?;
+    paths::warn_if_public(&path);
     let (unix, _socket_file) = instance.listen()?;
+    privileges::appoint_deputy(privileges::FILES).context("cannot start")?;
     let (switches, journal) = (args.openflow.bind()?, Journal::open(&args.events)?);
     let steward = Steward::open(&args.store, &name, &loader, file)?;
     warn_if_not_steered(&steward.file().policy, &name);
     let tcp = args.api.listen(&steward.state_dir().token_file())?;
     let listeners = Listeners { unix, tcp, annex: args.portal.listen(&steward)? };
+    crate::daemon::give_up_all_but(privileges::FILES);
     let office = Office::open(name, loader, steward, switches, journal)?;
     let server = serve(&office, listeners, reloads, &endings.handle());
     // `weir stop` closes the signals, and so ends the wait without one.

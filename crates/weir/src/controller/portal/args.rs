@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex};
 use anyhow::{Context, Result, bail};
 use ipnet::IpNet;
 use weir_controller::portal::Throttle;
+use weir_datapath::privileges::{LOW_PORTS, needing};
 
 use super::Portal;
 use super::passwords::Doorman;
@@ -46,7 +47,11 @@ impl PortalArgs {
         if let Some(address) = exposed.filter(|_| !has_tls && proxies.is_empty()) {
             bail!("--portal {address} is beyond loopback: give --portal-cert and --portal-key, or --portal-proxy");
         }
-        let bind = |address| TcpListener::bind(address).with_context(|| format!("cannot listen on {address}"));
+        let bind = |address| {
+            TcpListener::bind(address)
+                .map_err(needing(LOW_PORTS))
+                .with_context(|| format!("cannot listen on {address}"))
+        };
         let listeners = self.portal.iter().map(bind).collect::<Result<Vec<_>>>()?;
         for listener in &listeners {
             note(format_args!("the portal is at http{}://{}/", if has_tls { "s" } else { "" }, listener.local_addr()?));

@@ -20,6 +20,7 @@ use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use weir_controller::Controller;
+use weir_datapath::privileges;
 
 use super::Handle;
 use super::store::{Opened, Store, StoreArgs};
@@ -112,7 +113,10 @@ impl Steward {
     pub fn start(self: &Arc<Self>, handle: Handle) -> Result<()> {
         self.handle.get_or_init(|| handle);
         let (steward, (settled, outcome)) = (Arc::clone(self), mpsc::channel());
-        let thread = thread::Builder::new().name("weir-store".into()).spawn(move || steward.run(settled));
+        let thread = thread::Builder::new().name("weir-store".into()).spawn(move || {
+            privileges::keep(privileges::FILES);
+            steward.run(settled)
+        });
         *lock(&self.thread) = Some(thread.context("cannot start the store's thread")?);
         outcome.recv()?
     }

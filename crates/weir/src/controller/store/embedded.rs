@@ -8,6 +8,7 @@ use std::sync::Mutex;
 use anyhow::{Context, Result, ensure};
 use redb::{Database, ReadableDatabase, ReadableTable, TableDefinition, TableError};
 use weir_controller::Stored;
+use weir_datapath::privileges::entrust;
 
 use super::{Ballot, Deposed, LeaseId, Store, Until, Write};
 use crate::daemon::lock;
@@ -42,7 +43,11 @@ impl Embedded {
             File::options().append(true).create(true).mode(0o600).open(&self.path)?;
             anyhow::Ok(Database::builder().set_cache_size(CACHE_BYTES).create(&self.path)?)
         };
-        let done = state.database.take().map_or_else(open, Ok).and_then(|database| Ok((work(&database)?, database)));
+        let done = state
+            .database
+            .take()
+            .map_or_else(|| entrust(open), Ok)
+            .and_then(|database| Ok((work(&database)?, database)));
         let (result, database) = done.with_context(|| format!("cannot use the store {:?}", self.path))?;
         state.database = Some(database);
         Ok(result)

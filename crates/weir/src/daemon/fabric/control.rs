@@ -5,6 +5,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use weir_controller::control::Plan;
 use weir_controller::note::Note;
+use weir_datapath::privileges::entrust;
 
 use super::Handler;
 use crate::daemon::{Daemon, note};
@@ -24,7 +25,7 @@ impl Handler for ControlRoutes {
         let Note::Control(plan) = heard else { return };
         daemon.openflow.set_control_routes(plan.clone());
         if let Some(state) = daemon.state.as_ref().filter(|_| *plan != self.saved) {
-            match state.save_control_routes(plan.as_ref()) {
+            match entrust(|| state.save_control_routes(plan.as_ref())) {
                 Ok(()) => self.saved.clone_from(plan),
                 Err(error) => note(format_args!("{error:#}")),
             }
@@ -35,7 +36,7 @@ impl Handler for ControlRoutes {
 impl ControlRoutes {
     fn restore(&mut self, daemon: &Daemon) -> Result<()> {
         let Some(state) = &daemon.state else { return Ok(()) };
-        self.saved = state.load_control_routes()?;
+        self.saved = entrust(|| state.load_control_routes())?;
         let Some(plan) = &self.saved else { return Ok(()) };
         let (status, links) = (daemon.openflow.status(), daemon.datapath.links());
         let is_other =

@@ -13,6 +13,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use weir_controller::note::Note;
+use weir_datapath::privileges;
 
 use super::Daemon;
 use crate::openflow::Tidings;
@@ -48,6 +49,7 @@ fn handlers() -> Vec<Box<dyn Handler>> {
 impl Daemon {
     /// It never returns. A switch that is in no fabric sleeps here.
     pub fn serve_fabric(self: &Arc<Self>) {
+        privileges::keep(privileges::NOTHING);
         let (mut handlers, mut next_tick) = (handlers(), None::<Instant>);
         handlers.iter_mut().for_each(|handler| handler.start(self));
         loop {

@@ -8,6 +8,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use weir_datapath::bystander::Doorbell;
+use weir_datapath::privileges::{self, Capabilities, NOTHING};
 use weir_datapath::{Datapath, TunnelDevice, spawn};
 use weir_engine::{Action, PacketOut, Uplink, port};
 use weir_policy::Carrier;
@@ -67,11 +68,11 @@ impl Threads {
         let threads =
             Arc::new(Self { monitor, scene, datapath, inputs, advertiser, sweeper, is_inheriting, is_closed });
         let [steering, advertising, sweeping, seeking] = [&threads; 4].map(Arc::clone);
-        spawn("weir-wan-steer".into(), move || steering.steer(&waiting, &teller, &leased))?;
-        spawn("weir-wan-advert".into(), move || advertising.advertise(&cues))?;
-        spawn("weir-wan-sweep".into(), move || calls.iter().for_each(|()| sweeping.sweep(None)))?;
-        spawn("weir-wan-seek".into(), move || seeking.seek())?;
-        spawn("weir-wan-tell".into(), move || {
+        start("weir-wan-steer", NOTHING, move || steering.steer(&waiting, &teller, &leased))?;
+        start("weir-wan-advert", NOTHING, move || advertising.advertise(&cues))?;
+        start("weir-wan-sweep", NOTHING, move || calls.iter().for_each(|()| sweeping.sweep(None)))?;
+        start("weir-wan-seek", Capabilities::NET_ADMIN, move || seeking.seek())?;
+        start("weir-wan-tell", NOTHING, move || {
             for notice in untold {
                 if let Notice::Health { name, port, from, to } = notice {
                     events.link_changed(&name, port, from, to);
@@ -206,6 +207,13 @@ impl Threads {
             }
         }
     }
+}
+
+fn start(name: &str, needs: Capabilities, work: impl FnOnce() + Send + 'static) -> io::Result<()> {
+    spawn(name.into(), move || {
+        privileges::keep(needs);
+        work()
+    })
 }
 
 /// The next message, or nothing once the deadline has passed. None if no more can come.

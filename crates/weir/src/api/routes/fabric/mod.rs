@@ -4,6 +4,7 @@ pub mod metrics;
 pub mod shared;
 
 use axum::http::StatusCode;
+use weir_datapath::privileges::entrust;
 
 use super::reading::Detail;
 use super::steering::unusable;
@@ -45,7 +46,7 @@ pub async fn why(call: Call<Office>, Query(query): Query<why::Query>) -> Reply {
 /// with 409.
 #[utoipa::path(post, path = "/v1/reload", request_body = Option<Reload>, responses((status = OK, description = "The policy is in force", body = FabricReloaded)))]
 pub async fn reload(call: Call<Office>, Body(reload): Body<Reload>) -> Reply {
-    call.json(move |office| office.reload(reload).map_err(refusal(unusable))).await
+    call.json(move |office| entrust(|| office.reload(reload)).map_err(refusal(unusable))).await
 }
 
 pub fn refusal(otherwise: fn(anyhow::Error) -> Refusal) -> impl Fn(anyhow::Error) -> Refusal {
