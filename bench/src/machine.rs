@@ -35,6 +35,17 @@ pub fn peak_memory(process: u32) -> Result<u64> {
     Ok(peak.trim_end_matches(" kB").parse::<u64>()? * 1024)
 }
 
+/// The seconds that all threads of a process have run. It may have ended, if nobody has waited for it yet.
+#[expect(unsafe_code, reason = "/proc counts in hundredths of a second, or leaves out the threads that have ended")]
+pub fn processor_time(process: u32) -> Result<f64> {
+    let (mut clock, mut time) = (0, libc::timespec { tv_sec: 0, tv_nsec: 0 });
+    // SAFETY: each call writes only to the value that it is given.
+    let is_known = unsafe {
+        libc::clock_getcpuclockid(process as libc::pid_t, &mut clock) == 0 && libc::clock_gettime(clock, &mut time) == 0
+    };
+    is_known.then(|| time.tv_sec as f64 + time.tv_nsec as f64 / 1e9).context("there is no such process")
+}
+
 /// The value of the first `name: value` line.
 fn field<'a>(text: &'a str, name: &str) -> Option<&'a str> {
     let mut pairs = text.lines().filter_map(|line| line.split_once(':'));

@@ -6,6 +6,7 @@ mod dpi;
 mod engine;
 mod fabric;
 mod kernel;
+mod limits;
 mod live;
 mod load;
 mod memory;
@@ -57,6 +58,8 @@ pub enum Benchmark {
     Load,
     /// The time to reload a policy of 10,000 rules over 5,000 hosts, under traffic
     Policy,
+    /// Ten times the usual input at each stated limit, and the refusal of too much
+    Limits,
     /// TCP throughput and ping between namespaces, through the engine alone
     Live,
     /// A firewall with the kernel path, against a bridge with nftables
@@ -93,6 +96,7 @@ impl Benchmark {
             Self::Memory => memory::run(rig),
             Self::Load => load::run(rig, LARGE_ACL_FLOWS),
             Self::Policy => policy::run(rig),
+            Self::Limits => limits::run(rig),
             Self::Openflow => openflow::run(rig),
             Self::Live => live::run(rig),
             Self::Kernel => kernel::run(rig, FIREWALL_RULES),

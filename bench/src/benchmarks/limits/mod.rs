@@ -1,0 +1,15 @@
+//! The stated limits: what ten times the usual input costs, and what it costs to refuse one that is far too large.
+
+mod cost;
+mod files;
+
+use anyhow::Result;
+
+use crate::report::Figure;
+use crate::rig::Rig;
+
+pub fn run(rig: &Rig) -> Result<Vec<Figure>> {
+    let mut figures = files::growth(rig)?;
+    figures.extend(files::refusals(rig)?);
+    Ok(figures)
+}
