@@ -11,6 +11,7 @@ TEST_PACKAGES := $(DEMO_PACKAGES) $(PYTHON_PACKAGES) mininet curl ethtool iputil
 BENCH_PACKAGES := $(DEMO_PACKAGES) ethtool iperf3 iputils-ping nftables openvswitch-switch openvswitch-switch-dpdk \
 	etcd-server openssl tcpdump librte-mempool-ring23 librte-net-null23 librte-net-pcap23
 GUEST_PACKAGES := $(TEST_PACKAGES) kmod qemu-system-x86
+DEB_PACKAGES := binutils dpkg-dev jq
 FUZZ_PACKAGES := $(BUILD_PACKAGES) g++
 LINT_PACKAGES := $(BUILD_PACKAGES) $(PYTHON_PACKAGES) node-typescript shellcheck
 
@@ -28,7 +29,7 @@ TEST_IN_GUEST = WEIR_NO_SKIP=1 RUST_TEST_THREADS=1 $(CARGO) test --profile check
 # Cargo cannot reach make's job server, and would warn of that.
 unexport MAKEFLAGS MFLAGS
 
-.PHONY: build demo test-programs test test-debian-kernel conformance bench fuzz lint rust
+.PHONY: build demo package test-package test-programs test test-debian-kernel conformance bench fuzz lint rust
 
 build: rust
 	@scripts/need-packages $(BUILD_PACKAGES)
@@ -37,6 +38,16 @@ build: rust
 demo: rust
 	@scripts/need-packages $(DEMO_PACKAGES)
 	$(CARGO) run --release --locked -p weir -- demo
+
+package: build
+	@scripts/need-packages $(DEB_PACKAGES)
+	@rm -f target/weir_*.deb
+	CARGO='$(CARGO)' scripts/package target/release/weir
+
+test-package: package
+	@scripts/need-packages debootstrap lintian systemd-container
+	lintian --fail-on error,warning target/weir_*.deb
+	scripts/test-package target/weir_*.deb
 
 test-programs: rust
 	@scripts/need-packages $(BUILD_PACKAGES)
@@ -72,6 +83,7 @@ lint: rust
 	nice $(CARGO) clippy $(CHECKED) --all-targets -- -D warnings
 	tsc --project crates/weir/page
 	shellcheck .ci/run packaging/wan/weir-multipath $(filter-out %.txt,$(wildcard scripts/*))
+	shellcheck packaging/debian/p* packaging/test/steps packaging/test/*.sh
 	@scripts/python-tools
 	target/python/bin/ruff check
 	target/python/bin/ruff format --check
