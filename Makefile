@@ -29,7 +29,7 @@ TEST_IN_GUEST = WEIR_NO_SKIP=1 RUST_TEST_THREADS=1 $(CARGO) test --profile check
 # Cargo cannot reach make's job server, and would warn of that.
 unexport MAKEFLAGS MFLAGS
 
-.PHONY: build demo package test-package test-programs test test-debian-kernel conformance bench fuzz lint rust
+.PHONY: build demo package test-package test-programs test test-debian-kernel conformance bench soak fuzz lint rust
 
 build: rust
 	@scripts/need-packages $(BUILD_PACKAGES)
@@ -72,6 +72,10 @@ bench: rust
 	@scripts/need-packages $(BENCH_PACKAGES)
 	$(CARGO) build --release --locked -p weir
 	$(CARGO) run --release --locked -p weir-bench -- $(BENCH)
+
+soak: build
+	@scripts/need-packages $(DEMO_PACKAGES)
+	$(CARGO) run --release --locked -p weir-bench -- soak $(SOAK)
 
 fuzz: rust
 	@scripts/need-packages $(FUZZ_PACKAGES)

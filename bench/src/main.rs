@@ -6,6 +6,7 @@ mod machine;
 mod ovs;
 mod report;
 mod rig;
+mod soak;
 mod weir;
 mod workloads;
 
@@ -14,7 +15,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Result;
-use clap::{Parser, ValueEnum};
+use clap::{Parser, Subcommand, ValueEnum};
 
 use crate::benchmarks::{Benchmark, RealData, WanOptions};
 use crate::report::{Report, Verdict};
@@ -24,7 +25,10 @@ use crate::rig::Rig;
 ///
 /// The binary under test is the `weir` beside this program, or the one that WEIR names.
 #[derive(Parser)]
+#[command(args_conflicts_with_subcommands = true)]
 struct Args {
+    #[command(subcommand)]
+    command: Option<Command>,
     /// The benchmarks to run [default: all]
     #[arg(value_name = "NAME")]
     names: Vec<Benchmark>,
@@ -40,6 +44,12 @@ struct Args {
     json: bool,
 }
 
+#[derive(Subcommand)]
+enum Command {
+    /// Run traffic and denied probes through weir while faults strike at random. Exits with 1 if anything goes wrong
+    Soak(soak::Args),
+}
+
 /// How long one contender's turn lasts, where it has no natural length.
 const TURN: Duration = Duration::from_secs(1);
 
@@ -51,6 +61,9 @@ fn main() -> ExitCode {
 }
 
 fn run(args: &Args) -> Result<ExitCode> {
+    if let Some(Command::Soak(args)) = &args.command {
+        return soak::run(args);
+    }
     let rig = Rig::new(args.rounds.into())?;
     let mut report = Report::new(machine::describe(&rig.cores)?, args.rounds);
     let chosen = if args.names.is_empty() { Benchmark::value_variants() } else { &args.names };
