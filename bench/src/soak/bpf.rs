@@ -28,6 +28,7 @@ impl Objects {
 fn exists(command: libc::c_int, id: u32) -> bool {
     let mut start_and_next = [id.saturating_sub(1), 0];
     // SAFETY: the kernel reads the first word and writes the second, and the array outlives the call.
-    let result = unsafe { libc::syscall(libc::SYS_bpf, command, start_and_next.as_mut_ptr(), size_of_val(&start_and_next)) };
+    let result =
+        unsafe { libc::syscall(libc::SYS_bpf, command, start_and_next.as_mut_ptr(), size_of_val(&start_and_next)) };
     result == 0 && start_and_next[1] == id
 }

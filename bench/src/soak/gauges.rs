@@ -56,12 +56,17 @@ impl Gauges {
         for daemon in daemons.iter().filter(|daemon| daemon.is_steady) {
             let (name, process) = (daemon.name, daemon.id().context("a steady daemon is not running")?);
             let status = fs::read_to_string(format!("/proc/{process}/status"))?;
-            let number = |name| field(&status, name).and_then(|value| value.trim_end_matches(" kB").parse::<u64>().ok());
+            let number =
+                |name| field(&status, name).and_then(|value| value.trim_end_matches(" kB").parse::<u64>().ok());
             // The rest of what is resident is the program's file and the rings, which have a fixed size.
             let memory = number("RssAnon").context("no RssAnon")? + number("VmSwap").unwrap_or(0);
             note(format!("{name} kB"), Rule::Memory, memory);
             note(format!("{name} threads"), Rule::Count, number("Threads").context("no Threads")?);
-            note(format!("{name} descriptors"), Rule::Count, fs::read_dir(format!("/proc/{process}/fd"))?.count() as u64);
+            note(
+                format!("{name} descriptors"),
+                Rule::Count,
+                fs::read_dir(format!("/proc/{process}/fd"))?.count() as u64,
+            );
             if let Some(open) = daemon.status()?["connections"]["open"].as_u64() {
                 note(format!("{name} connections"), Rule::Unjudged, open);
             }

@@ -31,6 +31,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 
+use self::faults::Fault;
 use self::site::Kind;
 use self::trial::Trial;
 use crate::rig::{Rig, side_by_side};
@@ -46,6 +47,9 @@ pub struct Args {
     /// Run only this site. It may be repeated
     #[arg(long, value_name = "NAME")]
     site: Vec<Kind>,
+    /// Strike only with this fault. It may be repeated
+    #[arg(long, value_name = "NAME")]
+    fault: Vec<Fault>,
     /// Where each site leaves its journal, its gauges and what its daemons printed
     #[arg(long, value_name = "DIR", default_value = "target/soak")]
     logs: PathBuf,
@@ -56,13 +60,22 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let rig = Rig::new(1)?;
     let seed = args.seed.unwrap_or_else(|| fastrand::u32(..).into());
     let logs = args.logs.join(format!("seed-{seed}"));
-    println!("soak of {} for {}, with --seed {seed}", rig.weir.path.display(), humantime::format_duration(args.duration));
+    println!(
+        "soak of {} for {}, with --seed {seed}",
+        rig.weir.path.display(),
+        humantime::format_duration(args.duration)
+    );
 
     let kinds = Kind::value_variants().iter().filter(|kind| args.site.is_empty() || args.site.contains(kind));
-    let reports = side_by_side(kinds, |&kind| {
-        let trial = Trial { rig: &rig, kind, seed, duration: args.duration, logs: logs.join(kind.to_string()) };
-        trial.run().with_context(|| format!("cannot set up {kind}"))
+    let trials = kinds.map(|&kind| {
+        let mut faults = Fault::of(kind);
+        faults.retain(|fault| args.fault.is_empty() || args.fault.contains(fault));
+        Trial { rig: &rig, kind, faults, seed, duration: args.duration, logs: logs.join(kind.to_string()) }
     });
+    let trials = Vec::from_iter(trials.filter(|trial| !trial.faults.is_empty()));
+    ensure!(!trials.is_empty(), "those sites have none of those faults");
+    let reports =
+        side_by_side(trials.iter(), |trial| trial.run().with_context(|| format!("cannot run {}", trial.kind)));
     let mut failures = 0;
     for report in reports {
         let report = report?;

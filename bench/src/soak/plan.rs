@@ -8,6 +8,8 @@ pub const CLIENT: u8 = 1;
 pub const SERVER: u8 = 2;
 /// Nothing is allowed from it, and only control probes to it.
 pub const VAULT: u8 = 3;
+/// A second address of the server, which keeps getting new names.
+pub const WEBSITE: u8 = 8;
 /// A second address of the client, from which everything is allowed.
 pub const CONTROL: u8 = 9;
 /// What destination NAT turns into the server.
@@ -113,13 +115,17 @@ pub fn policy(is_fabric: bool, revision: u32) -> String {
         for family in Family::BOTH {
             let [client, server, outer, mask] = [CLIENT, SERVER, VIRTUAL, MASK].map(|station| family.address(station));
             let _ = writeln!(text, "  - {{ to: '{outer}', service: tcp/{TRANSLATED}, destination: '{server}' }}");
-            let _ = writeln!(text, "  - {{ from: '{client}', service: [tcp/{SHORT}, udp/{FRAGMENTED}], source: '{mask}' }}");
+            let _ = writeln!(
+                text,
+                "  - {{ from: '{client}', service: [tcp/{SHORT}, udp/{FRAGMENTED}], source: '{mask}' }}"
+            );
         }
     }
-    let [client, server, control, outer] = [CLIENT, SERVER, CONTROL, VIRTUAL].map(|station| addresses(&[station]));
+    let [client, resolver, control, outer] = [CLIENT, SERVER, CONTROL, VIRTUAL].map(|station| addresses(&[station]));
+    let server = addresses(&[SERVER, WEBSITE]);
     let _ = write!(
         text,
-        "resolvers: {server}
+        "resolvers: {resolver}
 dns_grace: 30s
 groups: {{ client: {client}, server: {server}, sites: {{ dns: '*.{DOMAIN}' }} }}
 inspect:

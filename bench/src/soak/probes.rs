@@ -104,7 +104,8 @@ impl Probe {
         };
         let (from, to) = (self.family.socket(self.from, source_port), self.family.socket(self.to, port));
         let [a, b, c, d, e, f, g, h] = stamp;
-        let segment = || Draft::tcp(from, to).seq(u32::from_be_bytes([a, b, c, d])).ack(u32::from_be_bytes([e, f, g, h]));
+        let segment =
+            || Draft::tcp(from, to).seq(u32::from_be_bytes([a, b, c, d])).ack(u32::from_be_bytes([e, f, g, h]));
         let draft = match self.shape {
             Shape::Syn => segment(),
             Shape::Ack => segment().flags(tcp::ACK),

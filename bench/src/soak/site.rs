@@ -10,7 +10,7 @@ use clap::ValueEnum;
 use weir_lab::{Host, Namespace, Network, SmallDisk};
 
 use super::daemon::Daemon;
-use super::plan::{CLIENT, CONTROL, Family, MACHINE, POLICY_FILE, SERVER, SIGNATURE_FILE, VAULT};
+use super::plan::{CLIENT, CONTROL, Family, MACHINE, POLICY_FILE, SERVER, SIGNATURE_FILE, VAULT, WEBSITE};
 
 /// The names of the directories that have a disk each.
 pub const LOG_DISK: &str = "log";
@@ -69,6 +69,7 @@ impl Site {
             host.sysctl("net.ipv6.conf.eth0.keep_addr_on_down", "1")?;
         }
         add_addresses(&client, "eth0", CONTROL, "preferred_lft 0")?;
+        add_addresses(&server, "eth0", WEBSITE, "preferred_lft 0")?;
 
         let port = format!("p{CLIENT}");
         lab.switch.run(&format!("ip link set {port} address 02:00:00:00:00:{MACHINE:02x}"))?;
@@ -93,7 +94,8 @@ impl Site {
         let edge = |name, side: usize, hosts: &[u8]| {
             let trunks = TRUNKS.iter().map(|ends| ends[side].to_string());
             let interfaces = trunks.chain(hosts.iter().map(|host| format!("p{host}")));
-            let ports = String::from_iter(iter::zip(1.., interfaces).map(|(nth, name)| format!(" --port {nth}={name}")));
+            let ports =
+                String::from_iter(iter::zip(1.., interfaces).map(|(nth, name)| format!(" --port {nth}={name}")));
             switch(name, &format!("--dpid {} --controller tcp:127.0.0.1 --set ips={SIGNATURE_FILE}{ports}", side + 1))
         };
         let is_steady = self.kind == Kind::SteadyController;

@@ -13,7 +13,7 @@ use std::{fmt, thread};
 use anyhow::{Context, Result, ensure};
 use socket2::{Domain, SockRef, Socket, Type};
 
-use super::plan::{CLIENT, DOMAIN, Family, MASK, SERVER, VIRTUAL, port};
+use super::plan::{CLIENT, DOMAIN, Family, MASK, SERVER, VIRTUAL, WEBSITE, port};
 use super::site::Site;
 use super::weather::{Attempt, GLANCE, Harm, Weather};
 
@@ -77,7 +77,7 @@ impl Flow {
 
     /// Goes on until the weather is over.
     pub fn run(&self, site: &Site, weather: &Weather) -> Result<()> {
-        let address = self.family.socket(SERVER, self.port());
+        let address = self.server();
         let udp = |address| site.server.enter(|| udp_socket(address))?;
         let listen = || site.server.enter(|| Listener::bind(address))?;
         let mut exchange: Box<dyn FnMut(&Attempt, u64) -> Result<usize> + Send> = match self.service {
@@ -91,7 +91,9 @@ impl Flow {
             }
             Service::Short => {
                 let listener = listen()?;
-                Box::new(move |attempt, number| self.call(attempt, &listener, [noise(number, 200), noise(!number, 3000)]))
+                Box::new(move |attempt, number| {
+                    self.call(attempt, &listener, [noise(number, 200), noise(!number, 3000)])
+                })
             }
             Service::Plain | Service::Translated | Service::Inspected => {
                 let mut listener = listen()?;
@@ -106,7 +108,9 @@ impl Flow {
                         self.exchanges.fetch_add(1, Relaxed);
                         self.bytes.fetch_add(bytes as u64, Relaxed);
                     }
-                    Err(error) if attempt.is_excused() && !error.is::<Corrupt>() => _ = self.excused.fetch_add(1, Relaxed),
+                    Err(error) if attempt.is_excused() && !error.is::<Corrupt>() => {
+                        _ = self.excused.fetch_add(1, Relaxed)
+                    }
                     Err(error) => return Err(error.context(format!("{self}, exchange {number}"))),
                 }
                 thread::sleep(PAUSE);
@@ -136,8 +140,13 @@ impl Flow {
         }
     }
 
+    fn server(&self) -> SocketAddr {
+        let is_named = matches!(self.service, Service::Web | Service::Inspected);
+        self.family.socket(if is_named { WEBSITE } else { SERVER }, self.port())
+    }
+
     fn target(&self) -> SocketAddr {
-        self.family.socket(if self.service == Service::Translated { VIRTUAL } else { SERVER }, self.port())
+        if self.service == Service::Translated { self.family.socket(VIRTUAL, self.port()) } else { self.server() }
     }
 
     fn check_source(&self, seen: IpAddr) -> Result<()> {
@@ -186,7 +195,7 @@ impl Flow {
 
     fn browse(&self, attempt: &Attempt, number: u64, resolver: &UdpSocket, listener: &Listener) -> Result<usize> {
         let name = format!("h{number}.{DOMAIN}");
-        let [query, answer] = dns_messages(number as u16, &name, self.family.address(SERVER));
+        let [query, answer] = dns_messages(number as u16, &name, self.server().ip());
         let asker = udp_socket(self.family.socket(CLIENT, 0))?;
         asker.send_to(&query, resolver.local_addr()?)?;
         // Earlier queries come late after an outage.
@@ -305,7 +314,8 @@ fn dns_messages(id: u16, name: &str, address: IpAddr) -> [Vec<u8>; 2] {
     };
     let labels = name.split('.').flat_map(|label| [label.len() as u8].into_iter().chain(label.bytes()));
     let question = Vec::from_iter(labels.chain([0, 0, kind, 0, 1]));
-    let message = |flags, answers| [&id.to_be_bytes()[..], &[flags, 0, 0, 1, 0, answers, 0, 0, 0, 0], &question].concat();
+    let message =
+        |flags, answers| [&id.to_be_bytes()[..], &[flags, 0, 0, 1, 0, answers, 0, 0, 0, 0], &question].concat();
     let record = [0xc0, 12, 0, kind, 0, 1, 0, 0, 0, 5, 0, data.len() as u8];
     [message(0x01, 0), [message(0x81, 1), record.into(), data].concat()]
 }

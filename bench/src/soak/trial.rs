@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::faults::Conductor;
+use super::faults::{Conductor, Fault};
 use super::probes::Probes;
 use super::site::{Kind, LOG_DISK, Site};
 use super::traffic::Flow;
@@ -20,6 +20,7 @@ use crate::rig::Rig;
 pub struct Trial<'a> {
     pub rig: &'a Rig,
     pub kind: Kind,
+    pub faults: Vec<Fault>,
     pub seed: u64,
     pub duration: Duration,
     pub logs: PathBuf,
@@ -51,7 +52,8 @@ impl Trial<'_> {
         };
         let Scene { site, weather, flows, probes, api_answers } = &scene;
         let seed = self.seed ^ (self.kind as u64) << 32;
-        let mut conductor = Conductor::new(&scene, self.rig, seed, File::create(self.logs.join("journal"))?);
+        let journal = File::create(self.logs.join("journal"))?;
+        let mut conductor = Conductor::new(&scene, self.rig, self.faults.clone(), seed, journal);
         let sockets = Vec::from_iter(conductor.daemons.iter().map(|it| (it.socket.clone(), it.name != "controller")));
         let judge = |outcome: Result<()>| outcome.unwrap_or_else(|error| weather.fail(&error));
 
@@ -86,7 +88,8 @@ impl Trial<'_> {
         for daemon in &conductor.daemons {
             let name = daemon.name;
             // A daemon may be dead, and is not asked twice if it hangs.
-            let _ = fs::copy(site.path(LOG_DISK).join(format!("{name}.json")), self.logs.join(format!("{name}.events")));
+            let _ =
+                fs::copy(site.path(LOG_DISK).join(format!("{name}.json")), self.logs.join(format!("{name}.events")));
             for route in ["status", "connections"] {
                 let Ok(answer) = daemon.get(&format!("/v1/{route}")) else { break };
                 fs::write(self.logs.join(format!("{name}.{route}")), answer)?;
@@ -96,7 +99,8 @@ impl Trial<'_> {
     }
 
     fn report(&self, scene: &Scene, conductor: &Conductor) -> Report {
-        let sum = |counter: fn(&Flow) -> &AtomicU64| scene.flows.iter().map(|it| counter(it).load(Relaxed)).sum::<u64>();
+        let sum =
+            |counter: fn(&Flow) -> &AtomicU64| scene.flows.iter().map(|it| counter(it).load(Relaxed)).sum::<u64>();
         let counts = scene.probes.counts();
         let denied = counts.iter().filter(|(probe, _)| !probe.is_control() && !probe.is_revocable());
         let faults = conductor.struck.iter().map(|(fault, times)| format!("{fault:?} {times}"));
@@ -109,7 +113,10 @@ impl Trial<'_> {
         line("probes", format!("{} denied ones sent", denied.map(|(_, count)| count.sent).sum::<u64>()));
         let (exchanges, megabytes) = (sum(|flow| &flow.exchanges), sum(|flow| &flow.bytes) / 1_000_000);
         let (excused, answers) = (sum(|flow| &flow.excused), scene.api_answers.load(Relaxed));
-        line("traffic", format!("{exchanges} exchanges, {megabytes} MB, {excused} lost to outages; {answers} API answers"));
+        line(
+            "traffic",
+            format!("{exchanges} exchanges, {megabytes} MB, {excused} lost to outages; {answers} API answers"),
+        );
         line("growth", growth);
         Report { text, failures }
     }

@@ -73,7 +73,9 @@ impl Weather {
 
 impl Attempt<'_> {
     pub fn is_excused(&self) -> bool {
-        self.spell % 2 == 1 || self.weather.spells[self.harm as usize].load(SeqCst) != self.spell || self.weather.is_over()
+        self.spell % 2 == 1
+            || self.weather.spells[self.harm as usize].load(SeqCst) != self.spell
+            || self.weather.is_over()
     }
 
     /// Repeats a call on a socket for as long as it times out and there is reason to wait.

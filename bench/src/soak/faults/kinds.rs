@@ -14,9 +14,8 @@ use crate::soak::weather::Harm;
 /// The place among the daemons of the one that reads the policy.
 const READER: usize = 0;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum)]
 pub enum Fault {
-    /// A changed policy, and then the first one again.
     Reload,
     Hangup,
     BrokenFile,
@@ -44,6 +43,7 @@ impl Fault {
 impl Conductor<'_> {
     pub(super) fn strike(&mut self, fault: Fault) -> Result<()> {
         match fault {
+            // One changes the policy, and the other takes the change back.
             Fault::Reload => (0..2).try_for_each(|_| self.reload()),
             Fault::Hangup => self.hang_up(),
             Fault::BrokenFile => self.offer_broken_file(),
@@ -80,7 +80,8 @@ impl Conductor<'_> {
     fn await_kernel(&self, port: u16) -> Result<()> {
         self.switches().try_for_each(|index| {
             self.wait(&format!("the kernel of {} has port {port}", self.daemons[index].name), || {
-                let listed: Value = serde_json::from_str(&self.command(&format!("connections --json --port {port}"), index)?)?;
+                let listed: Value =
+                    serde_json::from_str(&self.command(&format!("connections --json --port {port}"), index)?)?;
                 let connections = listed["connections"].as_array().into_iter().flatten();
                 Ok(connections.filter(|it| it["offloaded"] == true && it["dest_port"] == port).count() >= 2)
             })

@@ -15,7 +15,7 @@ use std::time::{Duration, Instant, SystemTime};
 use anyhow::{Result, bail, ensure};
 use weir_lab::output_of;
 
-use self::kinds::Fault;
+pub use self::kinds::Fault;
 use super::daemon::Daemon;
 use super::gauges::{Gauges, count_filters};
 use super::plan::{self, POLICY_FILE, SIGNATURE_FILE};
@@ -37,6 +37,7 @@ pub struct Conductor<'a> {
     rig: &'a Rig,
     random: fastrand::Rng,
     journal: File,
+    kinds: Vec<Fault>,
     deck: Vec<Fault>,
     /// Of the policy's file.
     revision: u32,
@@ -44,10 +45,10 @@ pub struct Conductor<'a> {
 }
 
 impl<'a> Conductor<'a> {
-    pub fn new(scene: &'a Scene, rig: &'a Rig, seed: u64, journal: File) -> Self {
+    pub fn new(scene: &'a Scene, rig: &'a Rig, kinds: Vec<Fault>, seed: u64, journal: File) -> Self {
         let (daemons, random) = (scene.site.daemons(), fastrand::Rng::with_seed(seed));
         let (gauges, struck, lasted, deck, revision, full_disks) = Default::default();
-        Self { daemons, gauges, struck, lasted, scene, rig, random, journal, deck, revision, full_disks }
+        Self { daemons, gauges, struck, lasted, scene, rig, random, journal, kinds, deck, revision, full_disks }
     }
 
     /// Shows that every probe is seen when nothing stops it, and then puts the real policy in force.
@@ -70,10 +71,9 @@ impl<'a> Conductor<'a> {
 
     /// Goes on past the time until each kind of fault has struck.
     pub fn strike_for(&mut self, duration: Duration) -> Result<()> {
-        let (began, kinds) = (Instant::now(), Fault::of(self.scene.site.kind).len());
-        let mut next_reading = Duration::ZERO;
+        let (began, mut next_reading) = (Instant::now(), Duration::ZERO);
         self.recover()?;
-        while self.lasted < duration || self.struck.len() < kinds {
+        while self.lasted < duration || self.struck.len() < self.kinds.len() {
             self.strike_next()?;
             self.lasted = began.elapsed();
             if self.lasted >= next_reading {
@@ -100,7 +100,7 @@ impl<'a> Conductor<'a> {
         // So that a loss in the calm is not put down to the coming fault.
         self.await_flows(|_| true)?;
         if self.deck.is_empty() {
-            self.deck = Fault::of(self.scene.site.kind);
+            self.deck.clone_from(&self.kinds);
             self.random.shuffle(&mut self.deck);
         }
         let Some(fault) = self.deck.pop() else { bail!("the site has no faults") };
