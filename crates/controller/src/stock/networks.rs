@@ -91,10 +91,14 @@ impl Networks {
         self.all.get(key).filter(|network| !network.has_lapsed(key, now))
     }
 
-    /// Whether the tuple is known, with any MAC addresses and in any VLAN.
+    /// Those that have its tuple, with any MAC addresses and in any VLAN.
+    pub fn akin(&self, &Key { tuple, .. }: &Key, now: u64) -> impl Iterator<Item = Key> {
+        let same = self.all.range(Key { tuple, ..Key::default() }..).take_while(move |(other, _)| other.tuple == tuple);
+        same.filter(move |(key, it)| !it.has_lapsed(key, now)).map(|(&key, _)| key)
+    }
+
     pub fn has_tuple(&self, key: &Key, now: u64) -> bool {
-        let from = self.all.range(Key { tuple: key.tuple, ..Key::default() }..);
-        from.take_while(|(other, _)| other.tuple == key.tuple).any(|(key, it)| !it.has_lapsed(key, now))
+        self.akin(key, now).next().is_some()
     }
 
     pub fn after(&self, key: Option<Key>) -> Option<(&Key, &Network)> {

@@ -23,9 +23,17 @@ use crate::{Context, Kind, Order, Packet, Wait};
 const ANSWERS: Rate = Rate { per_second: 1000, burst: 1000 };
 /// An Ethernet header with one tag.
 const MAX_LINK_BYTES: u16 = 18;
+/// Of one connection, between the routers on its way, that are tried for an ICMP error.
+const MAX_LEGS: usize = 8;
 
 fn view<'a>(packet: &Packet<'a>, meta: &'a Meta) -> weir_wire::Packet<'a> {
     weir_wire::Packet { bytes: packet.frame, meta, key: &packet.headers.key, layout: &packet.headers.layout }
+}
+
+/// For an ICMP error, the packet that it quotes, if that was from its receiver.
+fn cause_of(packet: &Packet) -> Option<Key> {
+    let (quote, sent) = view(packet, &Meta::default()).quote().zip(Key::of(packet.headers))?;
+    (quote.tuple.src == sent.tuple.dst).then(|| sent.with(quote.tuple))
 }
 
 fn packet_out(actions: Vec<WireAction>, frame: Vec<u8>) -> Body {
@@ -50,10 +58,22 @@ impl Stock {
 
     /// Whether it is an ICMP error about a known connection.
     pub(super) fn is_related(&self, packet: &Packet, now: u64) -> bool {
-        view(packet, &Meta::default()).quote().zip(Key::of(packet.headers)).is_some_and(|(quote, sent)| {
-            let cause = sent.with(quote.tuple);
-            quote.tuple.src == sent.tuple.dst
-                && [cause, cause.reversed()].iter().any(|key| self.networks.has_tuple(key, now))
+        cause_of(packet)
+            .is_some_and(|cause| [cause, cause.reversed()].iter().any(|key| self.networks.has_tuple(key, now)))
+    }
+
+    /// Whether it is an ICMP error for an end of a known connection. At another MAC address, such as a virtual router's,
+    /// that end must be allowed the connection too.
+    fn may_be_told(&mut self, packet: &Packet, context: &Context) -> bool {
+        let Some(cause) = cause_of(packet) else { return false };
+        let receiver = packet.headers.key.mac(Field::EthDst);
+        [(cause, 0), (cause.reversed(), 1)].iter().any(|&(ref quoted, end)| {
+            let known = || self.networks.akin(quoted, context.now);
+            known().any(|key| key.macs[end] == receiver)
+                || known().take(MAX_LEGS).any(|mut key| {
+                    key.macs[end] = receiver;
+                    self.planner.plan(context.fabric, &key).is_some_and(|plan| plan.verdict.passes())
+                })
         })
     }
 
@@ -197,7 +217,7 @@ impl Stock {
 
     /// For a packet that can have no flows of its own. An ICMP error passes if it is about an allowed connection.
     fn judge_stray(&mut self, packet: &Packet, sent: &Key, context: &mut Context) -> Option<Passage> {
-        let is_related = self.is_related(packet, context.now);
+        let is_related = self.may_be_told(packet, context);
         let reason = if sent.tuple.is_icmp() { Reason::Unrelated } else { Reason::Untrackable };
         let verdict = if is_related { Verdict::PASS } else { Verdict::refusal(&context.fabric.policy, reason.name()) };
         if !is_related {

@@ -496,3 +496,18 @@ fn a_broadcast_that_goes_around_a_failed_link_arrives_once() {
         sim.set_link(end(one, other), true);
     }
 }
+
+#[test]
+fn an_icmp_error_reaches_only_hosts_that_may_have_its_connection() {
+    let rules = "[{ from: { port: [a, d] }, to: { port: c }, service: tcp/80, action: allow }]";
+    for leaves in [[Make::Weir; 2], [Make::Stock; 2]] {
+        let mut sim = network_of(&file("", None, rules), leaves);
+        let cause = tcp((1, 7), (3, 80), SYN).finish();
+        assert_eq!(sim.send(at(1), &cause).len(), 1);
+        for (receiver, passes) in [(1, true), (2, false), (4, true)] {
+            let error = Draft::icmp(v4(3).into(), v4(1).into(), 3, 4, 1400).payload(&cause[14..]);
+            let out = sim.send(at(3), &error.macs(mac(3), mac(receiver)).finish());
+            assert_eq!(out.len(), usize::from(passes), "host {receiver}, {leaves:?}");
+        }
+    }
+}
