@@ -139,6 +139,7 @@ fn a_controller_keeps_only_the_right_to_files() -> Result<()> {
     };
     let controller = ready(weir("controller weir.yaml --listen ptcp:653"))?;
     Process::spawn(weir("reload --name controller"))?.wait_for_output("reloaded weir.yaml")?;
+    assert_eq!(output_of(&mut weir("status --name controller --json"))?.parse::<Value>()?["file_differs"], false);
     let holders = ["weir", "weir-deputy", "weir-reload", "weir-store", "weir-lease"].map(|name| (name, FILES));
     expect(&controller, &holders, &["weir-switches", "weir-api"])
 }

@@ -2,6 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
+use weir_datapath::privileges::entrust;
+
 use super::text;
 
 #[derive(Clone)]
@@ -21,6 +23,6 @@ impl Revision {
 
     /// None if it cannot be read, or might never end.
     pub fn checksum_of(path: &Path) -> Option<u32> {
-        path.is_file().then(|| text::read_text(path).ok())?.map(|text| Self::of(path, &text).checksum)
+        entrust(|| path.is_file().then(|| text::read_text(path).ok()))?.map(|text| Self::of(path, &text).checksum)
     }
 }
