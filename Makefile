@@ -29,7 +29,7 @@ TEST_IN_GUEST = WEIR_NO_SKIP=1 RUST_TEST_THREADS=1 $(CARGO) test --profile check
 # Cargo cannot reach make's job server, and would warn of that.
 unexport MAKEFLAGS MFLAGS
 
-.PHONY: build demo package test-package test-programs test test-debian-kernel conformance bench soak fuzz lint rust
+.PHONY: build demo package test-package test-programs test snapshots test-debian-kernel conformance bench soak fuzz lint rust
 
 build: rust
 	@scripts/need-packages $(BUILD_PACKAGES)
@@ -56,6 +56,11 @@ test-programs: rust
 
 test: test-programs
 	scripts/run-tests $(CARGO) test $(CHECKED)
+
+# Records what was added to the stable surface, and refuses to record a break. See docs/compatibility.md.
+snapshots: rust
+	@scripts/need-packages $(BUILD_PACKAGES) python3
+	WEIR_RECORD=1 $(CARGO) test $(CHECKED) --lib surface::
 
 test-debian-kernel: rust
 	@scripts/need-packages $(GUEST_PACKAGES)

@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use serde_json::{Value, json};
 use weir_engine::SECOND;
 use weir_wire::build::Mac;
 
-use crate::{Context, Fabric, Jack, Order};
+use crate::events::{Place, TopologyChange};
+use crate::{Context, Jack, Order};
 
 const FOLDED_FOR: u64 = 10 * SECOND;
 /// Pairs of a port and a reason that are reported in that time. Others are only counted.
@@ -22,19 +22,27 @@ pub(crate) struct Complaints {
 struct Open {
     until: u64,
     unreported: u64,
-    last: Value,
+    last: TopologyChange,
 }
 
 impl Complaints {
     /// The first is reported at once, and repeats later, with their number.
-    pub fn add(&mut self, change: &str, at: Jack, reason: &'static str, mac: Option<Mac>, context: &mut Context) {
+    pub fn add(
+        &mut self,
+        change: &'static str,
+        at: Jack,
+        reason: &'static str,
+        mac: Option<Mac>,
+        context: &mut Context,
+    ) {
         *self.counts.entry(reason).or_default() += 1;
         if let Some(open) = self.open.get_mut(&(at, reason)) {
             open.unreported += 1;
         } else if self.open.len() < MAX_OPEN {
-            let mut last = json!({"change": change, "at": place(context.fabric, at), "reason": reason, "count": 1});
-            mac.into_iter().for_each(|mac| last["mac"] = mac_text(mac).into());
-            report(context, last.clone());
+            let (place, mac) = (Some(Place::of(context.fabric, at)), mac.map(mac_text));
+            let last =
+                TopologyChange { change, at: place, mac, reason: Some(reason), count: Some(1), ..Default::default() };
+            context.orders.push(Order::report(&last));
             self.open.insert((at, reason), Open { until: context.now + FOLDED_FOR, unreported: 0, last });
         }
     }
@@ -43,23 +51,13 @@ impl Complaints {
         let now = context.now;
         self.open.retain(|_, open| {
             if open.until <= now && open.unreported > 0 {
-                open.last["count"] = std::mem::take(&mut open.unreported).into();
+                open.last.count = Some(std::mem::take(&mut open.unreported));
                 open.until = now + FOLDED_FOR;
-                report(context, open.last.clone());
+                context.orders.push(Order::report(&open.last));
             }
             open.until > now
         });
     }
-}
-
-pub(crate) fn report(context: &mut Context, what: Value) {
-    context.orders.push(Order::Report("topology", what));
-}
-
-pub(crate) fn place(fabric: &Fabric, jack: Jack) -> Value {
-    let switch =
-        fabric.switches.get(&jack.switch).map_or_else(|| format!("{:x}", jack.switch), |it| it.name.to_string());
-    json!({"switch": switch, "port": jack.port, "interface": fabric.port(jack).map(|port| &port.name)})
 }
 
 pub(crate) fn mac_number([a, b, c, d, e, f]: Mac) -> u64 {

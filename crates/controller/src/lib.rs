@@ -11,6 +11,7 @@ pub mod control;
 mod controller;
 pub mod discovery;
 pub mod engines;
+pub mod events;
 mod fabric;
 pub mod forwarding;
 pub mod fuzz;

@@ -22,6 +22,8 @@ mod paths;
 mod pem;
 mod retraining;
 mod state;
+#[cfg(test)]
+mod surface;
 mod why;
 
 use std::process::ExitCode;

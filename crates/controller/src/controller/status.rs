@@ -1,10 +1,11 @@
 //! What a controller tells people.
 
-use serde_json::{Value, json};
+use serde_json::Value;
 use weir_openflow::message::Alert;
 
 use super::Controller;
 use crate::Dpid;
+use crate::events::SwitchChange;
 use crate::session::Session;
 
 /// Those that the rim has not taken. Further ones are lost.
@@ -118,9 +119,8 @@ impl Controller {
     }
 
     pub(super) fn report_switch(&mut self, dpid: Dpid, state: &str, cause: Option<&str>) {
-        let name = self.member(dpid).map(|member| &*member.name);
-        let about = json!({ "switch": name, "dpid": format!("{dpid:016x}"), "state": state, "cause": cause });
-        self.report(Report::Event("switch", about));
+        let switch = self.member(dpid).map(|member| &*member.name);
+        self.report(Report::event(&SwitchChange { switch, dpid: format!("{dpid:016x}"), state, cause }));
     }
 
     pub fn report(&mut self, report: Report) {

@@ -14,14 +14,14 @@ mod tests;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use serde_json::json;
 use weir_engine::{SECOND, port};
 use weir_openflow::flow::WireAction;
 use weir_openflow::message::{Reply, Request};
 use weir_protocols::lldp;
 
 use self::probe::{ECHO, NEIGHBOUR, Probe, Prober};
-use crate::complaints::{Complaints, place, report};
+use crate::complaints::Complaints;
+use crate::events::{Place, TopologyChange};
 use crate::plain::{self, OWN_MAC, apply, eth_dst, eth_src, eth_type, in_port, output};
 use crate::tables::{ENTRY, band};
 use crate::{Context, Dpid, Event, Fabric, Heard, Jack, Order, Packet, Page, Part, Program, Stored, Wait};
@@ -222,7 +222,7 @@ impl Discovery {
         }
     }
 
-    fn unlink(&mut self, jack: Jack, reason: &str, context: &mut Context) {
+    fn unlink(&mut self, jack: Jack, reason: &'static str, context: &mut Context) {
         let Some(far) = context.fabric.links.remove(&jack) else { return };
         context.fabric.links.remove(&far);
         self.health.remove(&jack);
@@ -230,11 +230,16 @@ impl Discovery {
         self.changed("link_down", [jack, far], Some(reason), context);
     }
 
-    fn changed(&mut self, change: &str, mut ends: [Jack; 2], reason: Option<&str>, context: &mut Context) {
+    fn changed(
+        &mut self,
+        change: &'static str,
+        mut ends: [Jack; 2],
+        reason: Option<&'static str>,
+        context: &mut Context,
+    ) {
         ends.sort();
-        let mut what = json!({"change": change, "ends": ends.map(|jack| place(context.fabric, jack))});
-        reason.into_iter().for_each(|reason| what["reason"] = reason.into());
-        report(context, what);
+        let ends = Some(ends.map(|jack| Place::of(context.fabric, jack)));
+        context.orders.push(Order::report(&TopologyChange { change, ends, reason, ..Default::default() }));
         context.fabric.revisions.links += 1;
         self.is_unsaved = true;
     }

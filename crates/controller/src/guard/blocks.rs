@@ -1,14 +1,14 @@
 //! The flows that drop a flood. Each lies just above the one that sends packets to the controller, so hosts that are known
 //! and connections that have their flows never meet it.
 
-use serde_json::{Map, Value};
 use weir_engine::SECOND;
 use weir_openflow::message::numbers::flow::DELETE_STRICT;
 use weir_openflow::message::{FlowMod, FlowStats};
 use weir_wire::build::Mac;
 use weir_wire::numbers::ip;
 
-use crate::complaints::{mac_text, place};
+use crate::complaints::mac_text;
+use crate::events::{FloodBlock, FloodMatch, Place};
 use crate::plain::flow;
 use crate::stock::key::{Name, Term, to_address, to_mac, to_match, to_terms};
 use crate::tables::SOURCES;
@@ -58,28 +58,27 @@ impl Block {
     }
 
     /// For events and the status.
-    pub fn describe(&self, switch: Dpid, origin: Jack, fabric: &Fabric, now: u64) -> Value {
-        let mut fields = Map::new();
+    pub fn describe(&self, switch: Dpid, origin: Jack, fabric: &Fabric, now: u64) -> FloodBlock {
+        let mut fields = FloodMatch::default();
         for &(name, value) in &self.terms {
-            let (name, value) = match name {
-                Name::InPort | Name::Tag | Name::DestinationMac => continue,
-                Name::SourceMac => ("src_mac", mac_text(to_mac(value)).into()),
-                Name::Type => ("eth_type", (value as u16).into()),
-                Name::Protocol => ("protocol", (value as u8).into()),
-                Name::Source { v6 } => ("src_ip", to_address(v6, value).to_ip(v6).to_string().into()),
-                Name::Destination { v6 } => ("dest_ip", to_address(v6, value).to_ip(v6).to_string().into()),
-                Name::SourcePort(ip::ICMP | ip::ICMPV6) => ("icmp_type", (value as u8).into()),
-                Name::SourcePort(_) => ("src_port", (value as u16).into()),
-                Name::DestinationPort(_) => ("dest_port", (value as u16).into()),
-            };
-            fields.insert(name.into(), value);
+            match name {
+                Name::InPort | Name::Tag | Name::DestinationMac => {}
+                Name::SourceMac => fields.src_mac = Some(mac_text(to_mac(value))),
+                Name::Type => fields.eth_type = Some(value as u16),
+                Name::Protocol => fields.protocol = Some(value as u8),
+                Name::Source { v6 } => fields.src_ip = Some(to_address(v6, value).to_ip(v6)),
+                Name::Destination { v6 } => fields.dest_ip = Some(to_address(v6, value).to_ip(v6)),
+                Name::SourcePort(ip::ICMP | ip::ICMPV6) => fields.icmp_type = Some(value as u8),
+                Name::SourcePort(_) => fields.src_port = Some(value as u16),
+                Name::DestinationPort(_) => fields.dest_port = Some(value as u16),
+            }
         }
-        serde_json::json!({
-            "flood": if self.table == SOURCES { "hosts" } else { "connections" },
-            "switch": fabric.switches.get(&switch).map(|switch| &*switch.name),
-            "from": place(fabric, origin),
-            "match": fields,
-            "seconds": self.until.saturating_sub(now).div_ceil(SECOND),
-        })
+        FloodBlock {
+            flood: if self.table == SOURCES { "hosts" } else { "connections" }.into(),
+            switch: fabric.switches.get(&switch).map(|switch| switch.name.to_string()),
+            from: Place::of(fabric, origin),
+            r#match: fields,
+            seconds: self.until.saturating_sub(now).div_ceil(SECOND),
+        }
     }
 }

@@ -14,8 +14,8 @@ mod tests;
 
 use std::collections::BTreeMap;
 
-use serde::Serialize;
-use serde_json::Value;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 use weir_engine::SECOND;
 use weir_openflow::message::{Body, FlowStats};
 use weir_policy::Guard as Settings;
@@ -25,6 +25,7 @@ use weir_wire::{Address, Field};
 use self::blocks::Block;
 use self::counters::Counters;
 use crate::complaints::mac_number;
+use crate::events::FloodBlock;
 use crate::stock::key::{Key, Name, Term};
 use crate::tables::{CONNECTIONS, SOURCES};
 use crate::{Context, Dpid, Fabric, Jack, Order, Packet};
@@ -50,14 +51,15 @@ pub struct Guard {
     shed: u64,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+#[schema(as = GuardStatus)]
 pub struct Status {
     pub on: bool,
     /// The blocks of this term.
     pub blocked: u64,
     /// The packet-ins that the controller has ignored.
     pub shed: u64,
-    pub blocks: Vec<Value>,
+    pub blocks: Vec<FloodBlock>,
 }
 
 #[derive(Clone, Copy, Hash)]
@@ -208,7 +210,7 @@ impl Guard {
         }
         let block = Block { table, terms, until: context.now + u64::from(settings.seconds) * SECOND };
         context.send(place.0, Body::FlowMod(block.flow(settings.seconds)));
-        context.orders.push(Order::Report("guard", block.describe(place.0, place.1, context.fabric, context.now)));
+        context.orders.push(Order::report(&block.describe(place.0, place.1, context.fabric, context.now)));
         self.blocks.entry(place).or_default().push(block);
         (self.active, self.blocked) = (self.active + 1, self.blocked + 1);
         true

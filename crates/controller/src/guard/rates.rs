@@ -4,11 +4,12 @@
 //! neighbour, and each tail is summed from its own end. So nothing overflows, and a tiny probability keeps its digits.
 
 use serde::Serialize;
+use utoipa::ToSchema;
 
 /// Of a sender's packet-ins in one window.
 pub const MAX_MEAN: f64 = 1e7;
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, ToSchema)]
 pub struct Rates {
     pub threshold: u32,
     /// The highest count that an honest host has in a window, on average.

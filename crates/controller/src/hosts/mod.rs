@@ -15,7 +15,6 @@ mod tests;
 
 use std::collections::BTreeMap;
 
-use serde_json::json;
 use weir_engine::{SECOND, port};
 use weir_openflow::message::{FlowStats, Reply};
 use weir_wire::build::Mac;
@@ -26,7 +25,8 @@ use self::inquiry::{Claim, Finding, Inquiry};
 use self::pages::{Copied, Pages};
 pub use self::register::{MAX_HOSTS, MAX_HOSTS_AT_PORT};
 use self::register::{Register, Resident};
-use crate::complaints::{Complaints, mac_text, place, report};
+use crate::complaints::{Complaints, mac_text};
+use crate::events::{Place, TopologyChange};
 use crate::plain::{self, OWN_MAC};
 use crate::tables::{ARRIVALS, SOURCES};
 use crate::{Context, Dpid, Event, Fabric, Heard, Jack, Kind, Order, Packet, Part, Program, Wait};
@@ -163,8 +163,10 @@ impl Hosts {
         let mac = key.mac(Field::EthSrc);
         self.inquiries.remove(&mac);
         if let Some(before) = self.register.place(mac, at, admission::tag(key), context) {
-            let [from, to] = [before, at].map(|jack| place(context.fabric, jack));
-            report(context, json!({"change": "host_moved", "mac": mac_text(mac), "from": from, "at": to}));
+            let [from, at] = [before, at].map(|jack| Some(Place::of(context.fabric, jack)));
+            let moved =
+                TopologyChange { change: "host_moved", mac: Some(mac_text(mac)), from, at, ..Default::default() };
+            context.orders.push(Order::report(&moved));
         }
         self.register.learn_addresses(mac, key, &self.guards, context);
         self.send_back(mac, at, frame, context);

@@ -122,6 +122,27 @@ impl Ledger {
         change
     }
 
+    /// Whether it is one of the ledger's records, and cannot be read.
+    pub fn is_damaged(key: &str, value: &[u8]) -> bool {
+        fn fails<T: DeserializeOwned>(value: &[u8]) -> bool {
+            serde_json::from_slice::<T>(value).is_err()
+        }
+        match key.strip_prefix(LEDGER).and_then(|key| key.split('/').next()) {
+            Some("users") => fails::<User>(value),
+            Some("sessions") => fails::<Session>(value),
+            Some("grants") => fails::<Grant>(value),
+            Some("audited") => fails::<u64>(value),
+            Some("secret") => fails::<String>(value),
+            _ => false,
+        }
+    }
+
+    /// Sees to it that no later entry takes the place of the one with this key.
+    pub fn count_from(&mut self, key: &str) {
+        let number = key.strip_prefix(AUDIT).and_then(|number| number.parse().ok());
+        self.audited = self.audited.max(number.unwrap_or(0));
+    }
+
     /// A record that cannot be read counts as removed. Other keys than the ledger's are passed over.
     pub fn apply(&mut self, key: &str, value: Option<&[u8]>) {
         fn read<T: DeserializeOwned>(value: Option<&[u8]>) -> Option<T> {

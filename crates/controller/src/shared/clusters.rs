@@ -5,11 +5,11 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
-use serde_json::json;
 use weir_engine::SECOND;
 use weir_inspect::monitor::spanning::{Alarms, Collected, Envoy, MAX_ALARMS, Name, Sum, Suspect};
 
 use super::{Member, Premises, listeners};
+use crate::events::ClusterAlarm;
 use crate::note::Note;
 use crate::{Context, Dpid, Event, Fabric, Heard, Order, Part};
 
@@ -142,20 +142,15 @@ impl Clusters {
             room -= new.len();
             for &(suspect @ Suspect(address, port), level) in new {
                 reported.insert(suspect, now);
-                let event = json!({
-                    "detector": name.detector,
-                    "cluster": name.id,
-                    "profile": profile_of(context.fabric, name),
-                    "address": address,
-                    "port": port,
-                    "value": (level * *scale * 1e6).round() / 1e6,
-                });
-                context.orders.push(Order::Report("cluster", event));
+                let (detector, cluster, profile) = (&*name.detector, name.id, profile_of(context.fabric, name));
+                let value = (level * *scale * 1e6).round() / 1e6;
+                let event = ClusterAlarm::Raised { detector, cluster, profile, address, port, value };
+                context.orders.push(Order::report(&event));
             }
         }
         if self.left_out > 0 && now >= self.next_complaint {
             self.next_complaint = now + EVENT_PAUSE;
-            context.orders.push(Order::Report("cluster", json!({ "left_out": std::mem::take(&mut self.left_out) })));
+            context.orders.push(Order::report(&ClusterAlarm::LeftOut { left_out: std::mem::take(&mut self.left_out) }));
         }
     }
 }

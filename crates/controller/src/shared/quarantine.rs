@@ -9,11 +9,12 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use serde_json::json;
 use weir_engine::{Origin, SECOND, Sentence, port};
 use weir_wire::build::Mac;
 
 use super::{Member, Premises, listeners, listens};
+use crate::complaints::mac_text;
+use crate::events::Detention;
 use crate::note::Note;
 use crate::tables::{ENTRY, band};
 use crate::{Context, Dpid, Event, Fabric, Heard, Jack, Kind, Order, Page, Part, Program};
@@ -193,14 +194,14 @@ impl Quarantine {
         let [detector, signature, file] =
             [&offence.detector, &offence.signature, &offence.file].map(|text| short(text));
         let name = |switch| fabric.switches.get(&switch).map(|switch| &*switch.name);
-        let event = json!({
-            "address": address,
-            "mac": offence.mac.map(|byte| format!("{byte:02x}")).join(":"),
-            "switch": at.and_then(|at| name(at.switch)),
-            "detected_by": name(switch),
-            "detector": detector,
-            "signature": signature,
-            "seconds": left.div_ceil(SECOND),
+        let event = Order::report(&Detention {
+            address,
+            mac: mac_text(offence.mac),
+            switch: at.and_then(|at| name(at.switch)),
+            detected_by: name(switch),
+            detector: &detector,
+            signature: &signature,
+            seconds: left.div_ceil(SECOND),
         });
         let offence = Offence { detector, signature, file, ..*offence };
         self.inmates.insert(
@@ -209,7 +210,7 @@ impl Quarantine {
         );
         self.changed.push(address);
         self.store(address, context);
-        context.orders.push(Order::Report("fabric_quarantine", event));
+        context.orders.push(event);
     }
 
     fn store(&mut self, address: IpAddr, context: &mut Context) {

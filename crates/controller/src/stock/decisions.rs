@@ -3,26 +3,24 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
-use serde::Serialize;
-use serde_json::json;
 use weir_engine::{Rate, Tokens};
 
 use super::key::Key;
 use super::shares::Shares;
 use super::verdict::Verdict;
-use crate::complaints::{mac_text, place};
+use crate::complaints::mac_text;
+use crate::events::{Place, Refusal};
 use crate::{Context, Jack, Order};
 
 const MAX_DECISIONS: usize = 8_192;
 const EVENTS: Rate = Rate { per_second: 20, burst: 200 };
 
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Decided {
     /// In nanoseconds since 1970.
     pub time: u64,
     /// Where the packet came in, or for a connection that was cut, where its client is.
     pub at: Jack,
-    #[serde(skip)]
     pub key: Key,
     pub src_ip: IpAddr,
     /// 0 for a protocol without ports.
@@ -92,9 +90,11 @@ impl Decisions {
         if !self.tokens.take(EVENTS, context.now) {
             return self.unreported += 1;
         }
-        let mut event = json!(decided);
-        event.as_object_mut().map(|fields| fields.remove("time"));
-        (event["at"], event["src_mac"]) = (place(context.fabric, decided.at), mac_text(decided.key.macs[0]).into());
-        context.orders.push(Order::Report("refusal", event));
+        let &Decided { at, key, src_ip, src_port, dest_ip, dest_port, protocol, vlan, verdict, reason, cut, .. } =
+            decided;
+        let (at, src_mac, rule) = (Place::of(context.fabric, at), mac_text(key.macs[0]), decided.rule.as_deref());
+        let event =
+            Refusal { at, src_mac, src_ip, src_port, dest_ip, dest_port, protocol, vlan, verdict, reason, rule, cut };
+        context.orders.push(Order::report(&event));
     }
 }

@@ -27,7 +27,8 @@ use std::collections::{BTreeMap, BTreeSet};
 pub use decisions::Decided;
 pub use key::Key;
 pub use queues::{MissingQueue, queue_ids};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 pub use verdict::NEEDS_INSPECTION;
 use weir_engine::Tokens;
 use weir_openflow::error::{FlowModFailed, Refusal};
@@ -97,7 +98,8 @@ struct Sweep {
     owed: usize,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+#[schema(as = StockStatus)]
 pub struct Status {
     pub connections: usize,
     pub asleep: usize,
@@ -105,13 +107,14 @@ pub struct Status {
     pub cut: u64,
     pub displaced: u64,
     pub forgotten: u64,
-    pub drops: BTreeMap<&'static str, u64>,
+    pub drops: BTreeMap<String, u64>,
     pub unreported: u64,
     pub queues: BTreeMap<String, u32>,
     pub switches: BTreeMap<String, SwitchStatus>,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+#[schema(as = StockSwitch)]
 pub struct SwitchStatus {
     pub flows: usize,
     pub table_size: usize,
@@ -183,7 +186,7 @@ impl Stock {
             cut: self.decisions.cut,
             displaced: self.networks.displaced,
             forgotten: self.networks.forgotten,
-            drops: self.decisions.drops.clone(),
+            drops: self.decisions.drops.iter().map(|(&reason, &count)| (reason.into(), count)).collect(),
             unreported: self.decisions.unreported,
             queues: queue_ids(&fabric.policy).into_iter().map(|(name, id)| (name.to_string(), id)).collect(),
             switches: switches.collect(),

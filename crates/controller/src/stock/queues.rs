@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use serde::Serialize;
-use serde_json::json;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 use weir_engine::SECOND;
 use weir_engine::queues::{DEFAULT_QUEUE, Plan, Queue};
 use weir_openflow::message::numbers::ANY;
@@ -12,7 +12,7 @@ use weir_openflow::message::{QueueFilter, QueueStats, Request};
 use weir_policy::{Policy, Port};
 
 use super::delivery::host_ports;
-use crate::complaints::place;
+use crate::events::{Place, QueueLack};
 use crate::{Context, Dpid, Fabric, Jack, Kind, Order};
 
 const ASKED_EVERY: u64 = 30 * SECOND;
@@ -27,7 +27,7 @@ fn names(port: &Port) -> impl Iterator<Item = &Arc<str>> {
     own.filter_map(|Queue { name, .. }| name.as_ref())
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct MissingQueue {
     pub port: u32,
     pub name: String,
@@ -69,8 +69,8 @@ impl Queues {
         }
         let known = self.missing.entry(switch).or_default();
         for MissingQueue { port, name, queue } in missing.iter().filter(|one| !known.contains(one)) {
-            let event = json!({"at": place(fabric, Jack { switch, port: *port }), "name": name, "queue": queue});
-            context.orders.push(Order::Report("missing_queue", event));
+            let at = Place::of(fabric, Jack { switch, port: *port });
+            context.orders.push(Order::report(&QueueLack { at, name, queue: *queue }));
         }
         *known = missing;
     }

@@ -43,7 +43,7 @@ pub enum PortDrop {
 }
 
 impl PortDrop {
-    const ALL: [Self; 17] = [
+    pub const ALL: [Self; 17] = [
         Self::RxOverrun,
         Self::RxOversize,
         Self::Offload,

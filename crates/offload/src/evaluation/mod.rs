@@ -9,6 +9,7 @@ mod table;
 mod trace;
 
 use serde::Serialize;
+use utoipa::ToSchema;
 
 use crate::{Admission, Algorithm, Config, SharedModel, Strategy};
 pub use prediction::{Score, holdout};
@@ -26,7 +27,7 @@ pub struct Limits {
     pub rate: f64,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, ToSchema)]
 pub struct Outcome {
     pub byte_share: f64,
     pub mean_slots: f64,

@@ -4,6 +4,7 @@
 use std::sync::Arc;
 
 use serde::Serialize;
+use utoipa::ToSchema;
 
 use super::table::Policy;
 use super::{Limits, Trace, admission};
@@ -12,7 +13,7 @@ use crate::{Admission, Algorithm, Decision, FlowId, Model, Record, SharedModel, 
 /// The flows are cut into this many parts by their start, and a model is learned before each part but the first.
 const PARTS: usize = 8;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, ToSchema)]
 pub struct Score {
     pub scored_flows: usize,
     /// Of the flows predicted to be large, the share that were. None if there were no such predictions.

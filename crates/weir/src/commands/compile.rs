@@ -4,7 +4,8 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use serde_json::json;
+use serde::Serialize;
+use utoipa::ToSchema;
 use weir_engine::Rule;
 use weir_openflow::printable;
 use weir_policy::{NamedFile, Policy, PortId, Site, Tables};
@@ -24,6 +25,18 @@ pub struct Args {
     json: bool,
     #[command(flatten)]
     loader: Loader,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct Compiled<'a> {
+    flows: Vec<Flow<'a>>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct Flow<'a> {
+    /// Of the policy.
+    line: u32,
+    text: &'a str,
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
@@ -54,8 +67,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
 }
 
 fn print_json(rules: &[Rule]) -> Result<ExitCode> {
-    let flows: Vec<_> = rules.iter().map(|rule| json!({"line": rule.origin.line, "text": rule.text})).collect();
-    output::report(true, &json!({"flows": flows}), |_| Ok(()))
+    let flows = rules.iter().map(|rule| Flow { line: rule.origin.line, text: &rule.text }).collect();
+    output::report(true, &Compiled { flows }, |_| Ok(()))
 }
 
 fn print_fabric(file: &PolicyFile, as_json: bool) -> Result<ExitCode> {

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use clap::value_parser;
 use serde::Serialize;
+use utoipa::ToSchema;
 use weir_mptcp::{Basis, Grouper, MAX_PAIRS, MAX_SUBFLOWS, Member, Settings};
 use weir_wire::{Frame, Headers, Meta, Packet};
 
@@ -29,8 +30,8 @@ pub struct Args {
     json: bool,
 }
 
-#[derive(Serialize)]
-struct Report {
+#[derive(Serialize, ToSchema)]
+pub struct Report {
     packets: u64,
     sampling: f64,
     /// No capture was damaged, and no limit was reached.
@@ -38,7 +39,7 @@ struct Report {
     sessions: Vec<Session>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 struct Session {
     version: Option<u8>,
     client_token: Option<String>,
@@ -47,10 +48,12 @@ struct Session {
     subflows: Vec<Subflow>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 struct Subflow {
+    #[schema(value_type = String)]
     src_ip: IpAddr,
     src_port: u16,
+    #[schema(value_type = String)]
     dest_ip: IpAddr,
     dest_port: u16,
     packets: u64,

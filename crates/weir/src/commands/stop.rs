@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use serde::Serialize;
+use utoipa::ToSchema;
 use weir_datapath::privileges::{self, Capabilities};
 use weir_datapath::{Fence, Leftover, Tunnels};
 
@@ -33,8 +34,8 @@ pub struct Args {
     after: Option<u32>,
 }
 
-#[derive(Serialize)]
-struct Stopped {
+#[derive(Serialize, ToSchema)]
+pub struct Stopped {
     was_running: bool,
     interfaces: Vec<String>,
     #[serde(skip)]

@@ -3,8 +3,9 @@
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 use utoipa::ToSchema;
+use weir_controller::guard::Status as GuardStatus;
+use weir_controller::stock::Status as StockStatus;
 use weir_openflow::printable;
 
 use super::{Drops, PolicyInForce, Reloads, rules_in_force};
@@ -54,11 +55,9 @@ pub struct Findings {
     #[schema(value_type = BTreeMap<String, u64>)]
     pub refused_hosts: Drops,
     /// The connections that the controller judges for stock switches.
-    #[schema(value_type = Option<Object>)]
-    pub stock: Option<Value>,
+    pub stock: Option<StockStatus>,
     /// The flood guard, and its present blocks.
-    #[schema(value_type = Option<Object>)]
-    pub guard: Option<Value>,
+    pub guard: Option<GuardStatus>,
 }
 
 #[derive(Serialize, Deserialize, ToSchema)]

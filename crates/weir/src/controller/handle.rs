@@ -4,6 +4,7 @@ use std::sync::{Arc, mpsc};
 
 use anyhow::{Context, Result};
 use mio::Waker;
+use weir_controller::events::Details;
 use weir_controller::{Controller, Report};
 
 use super::switchboard::Switchboard;
@@ -29,8 +30,9 @@ impl Handle {
     }
 
     /// For the event log. It does not wait.
-    pub fn report(&self, event_type: &'static str, details: serde_json::Value) {
-        self.post(move |board| board.controller.report(Report::Event(event_type, details)));
+    pub fn report(&self, details: &impl Details) {
+        let report = Report::event(details);
+        self.post(move |board| board.controller.report(report));
     }
 
     /// Returns once the connections are closed, and the last events are on their way.

@@ -4,6 +4,7 @@
 //! switch. It waits for no peer and no disk. Other threads reach it through a [`Handle`].
 
 mod args;
+pub mod events;
 mod handle;
 mod journal;
 mod line;

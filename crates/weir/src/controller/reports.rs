@@ -1,6 +1,5 @@
 //! What the controller's parts add to the status.
 
-use serde_json::json;
 use weir_controller::discovery::Discovery;
 use weir_controller::engines;
 use weir_controller::hosts::Hosts;
@@ -18,8 +17,8 @@ pub fn findings(controller: &Controller, now: u64) -> Findings {
     Findings {
         refused_probes: counts(controller.part::<Discovery>().map(Discovery::rejected)),
         refused_hosts: counts(controller.part::<Hosts>().map(Hosts::refused)),
-        stock: stock.map(|stock| json!(stock.status(fabric))),
-        guard: stock.map(|stock| json!(stock.guard().status(fabric, now))),
+        stock: stock.map(|stock| stock.status(fabric)),
+        guard: stock.map(|stock| stock.guard().status(fabric, now)),
     }
 }
 

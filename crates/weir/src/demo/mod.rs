@@ -20,6 +20,7 @@ use std::process::Command;
 
 use anyhow::{Result, ensure};
 use serde::Serialize;
+use utoipa::ToSchema;
 
 pub use interrupt::Interrupt;
 
@@ -46,15 +47,15 @@ const NEXT: [(&str, &str); 4] = [
     ("Write a first policy for this machine", "weir init"),
 ];
 
-#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 enum Mode {
     Live,
     Replay,
 }
 
-#[derive(Serialize)]
-struct Report {
+#[derive(Serialize, ToSchema)]
+pub struct Report {
     mode: Mode,
     passed: bool,
     steps: Vec<Step>,

@@ -6,6 +6,7 @@
 use anyhow::Result;
 use serde::Serialize;
 use serde_json::Value;
+use utoipa::ToSchema;
 use weir_lab::output_of;
 
 use super::Rules;
@@ -34,14 +35,14 @@ pub struct Scene {
     pub act: fn(&mut dyn Network, &Rules) -> Result<Vec<Check>>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 pub struct Step {
     name: &'static str,
     pub passed: bool,
     pub checks: Vec<Check>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 pub struct Check {
     pub passed: bool,
     /// A host, or weir.

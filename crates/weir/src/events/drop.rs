@@ -1,11 +1,12 @@
 //! weir's own fields of a `drop` event.
 
 use serde::Serialize;
+use utoipa::ToSchema;
 use weir_engine::{Decision, SECOND, Scope};
 
 use crate::known::Known;
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 pub struct Dropped<'a> {
     verdict: &'static str,
     reason: Option<&'static str>,
@@ -32,7 +33,7 @@ pub struct Dropped<'a> {
     known: Known,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 struct Expired<'a> {
     name: &'a str,
     seconds_ago: u64,

@@ -9,6 +9,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Serialize, Serializer};
 use serde_json::Number;
 use serde_json::value::RawValue;
+use utoipa::ToSchema;
 use weir_engine::{
     Alert, Bulletin, Decision, Ending, Event, Exchange, Flow, Health, Limit, Phase, Reason, SECOND, Sentence,
 };
@@ -48,8 +49,8 @@ pub const TYPES: &[&str] = &[
     "guard",
 ];
 
-#[derive(Serialize)]
-struct Line<'a> {
+#[derive(Serialize, ToSchema)]
+pub struct Line<'a> {
     timestamp: Time,
     #[serde(skip_serializing_if = "Option::is_none")]
     flow_id: Option<u64>,
@@ -64,14 +65,17 @@ struct Line<'a> {
     body: Body<'a>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 struct Ends {
+    #[schema(value_type = String)]
     src_ip: IpAddr,
     #[serde(skip_serializing_if = "Option::is_none")]
     src_port: Option<u16>,
+    #[schema(value_type = String)]
     dest_ip: IpAddr,
     #[serde(skip_serializing_if = "Option::is_none")]
     dest_port: Option<u16>,
+    #[schema(value_type = String)]
     proto: Cow<'static, str>,
     #[serde(skip_serializing_if = "Option::is_none")]
     icmp_type: Option<u16>,
@@ -79,9 +83,10 @@ struct Ends {
     icmp_code: Option<u16>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 #[serde(untagged)]
 enum Body<'a> {
+    #[schema(title = "alert")]
     Alert {
         #[serde(skip_serializing_if = "Option::is_none")]
         app_proto: Option<&'static str>,
@@ -90,40 +95,46 @@ enum Body<'a> {
         packet: Option<SavedPacket>,
         weir: Detection<'a>,
     },
+    #[schema(title = "drop")]
     Drop {
         #[serde(skip_serializing_if = "Option::is_none")]
         app_proto: Option<&'static str>,
         weir: Box<super::drop::Dropped<'a>>,
     },
-    Flow {
-        app_proto: &'static str,
-        flow: Counters,
-        weir: Tracking<'a>,
-    },
+    #[schema(title = "flow")]
+    Flow { app_proto: &'static str, flow: Counters, weir: Tracking<'a> },
+    #[schema(title = "record", value_type = Object)]
     Exchange(&'a Transaction),
+    #[schema(title = "quarantine")]
     Quarantine {
+        #[schema(value_type = String)]
         src_ip: IpAddr,
         weir: Conviction<'a>,
     },
+    #[schema(title = "limit")]
     Limit {
         #[serde(skip_serializing_if = "Option::is_none")]
+        #[schema(value_type = Option<String>)]
         src_ip: Option<IpAddr>,
         weir: Refusal,
     },
+    #[schema(title = "health")]
     Health {
+        #[schema(value_type = String)]
         dest_ip: IpAddr,
         dest_port: u16,
         weir: Finding<'a>,
     },
-    Lost {
-        weir: Loss,
-    },
+    #[schema(title = "lost")]
+    Lost { weir: Loss },
+    #[schema(title = "bulletin")]
     Bulletin {
+        #[schema(value_type = Object)]
         weir: Option<&'a RawValue>,
     },
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 struct Signature<'a> {
     action: &'static str,
     gid: u32,
@@ -140,37 +151,39 @@ struct Signature<'a> {
     parties: Option<Parties>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 struct Parties {
     source: Party,
     target: Party,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 struct Party {
+    #[schema(value_type = String)]
     ip: IpAddr,
     #[serde(skip_serializing_if = "Option::is_none")]
     port: Option<u16>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 struct SavedPacket {
     packet: String,
     packet_info: PacketInfo,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 struct PacketInfo {
     linktype: u16,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 struct Detection<'a> {
     detector: &'static str,
     cookie: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
     cluster: Option<u32>,
     in_port: u32,
+    #[schema(value_type = Option<f64>)]
     value: Option<Number>,
     count: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -185,7 +198,7 @@ struct Detection<'a> {
     signature_line: Option<u32>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 struct Counters {
     start: Time,
     end: Time,
@@ -198,7 +211,7 @@ struct Counters {
     reason: &'static str,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 struct Tracking<'a> {
     in_port: u32,
     zone: u16,
@@ -216,7 +229,7 @@ struct Tracking<'a> {
     known: Known,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 struct Conviction<'a> {
     until: Time,
     in_port: u32,
@@ -226,20 +239,22 @@ struct Conviction<'a> {
     line: u32,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 struct Refusal {
     reason: &'static str,
     limit: usize,
     in_port: u32,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 struct Finding<'a> {
     health: &'static str,
     #[serde(skip_serializing_if = "Option::is_none")]
     failure: Option<&'a str>,
 }
 
+#[derive(ToSchema)]
+#[schema(value_type = String)]
 struct Time(SystemTime);
 
 /// One of [`TYPES`].

@@ -15,6 +15,8 @@ mod ipfix;
 mod link;
 mod log;
 mod queue;
+#[cfg(test)]
+mod surface;
 mod syslog;
 #[cfg(test)]
 mod tests;

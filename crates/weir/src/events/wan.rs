@@ -1,12 +1,28 @@
 //! The event `wan`: a link of the gateway has changed its state.
 
-use serde_json::json;
+use serde::Serialize;
+use utoipa::ToSchema;
+use weir_controller::events::Details;
 use weir_engine::{Bulletin, Event};
 use weir_wan::Health;
 
 use super::Hub;
 use crate::control::{UplinkState, cause_of};
 use crate::daemon::note;
+
+#[derive(Serialize, ToSchema)]
+pub struct LinkChange<'a> {
+    link: &'a str,
+    port: u32,
+    state: UplinkState,
+    previous: UplinkState,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    cause: Option<&'a str>,
+}
+
+impl Details for LinkChange<'_> {
+    const TYPE: &'static str = "wan";
+}
 
 impl Hub {
     /// It is also said on standard error.
@@ -19,10 +35,7 @@ impl Hub {
 
 pub fn change(time: u64, name: &str, port: u32, from: Health, to: Health) -> Event {
     let [previous, state] = [from, to].map(UplinkState::from);
-    let mut details = json!({ "link": name, "port": port, "state": state, "previous": previous });
-    if let Some(cause) = cause_of(to) {
-        details["cause"] = cause.into();
-    }
+    let details = LinkChange { link: name, port, state, previous, cause: cause_of(to) }.to_json().to_string();
     let is_warning = state == UplinkState::Down;
-    Event::Bulletin(Box::new(Bulletin { time, event_type: "wan", is_warning, details: details.to_string() }))
+    Event::Bulletin(Box::new(Bulletin { time, event_type: LinkChange::TYPE, is_warning, details }))
 }

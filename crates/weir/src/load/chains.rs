@@ -5,6 +5,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
 use serde::Serialize;
+use utoipa::ToSchema;
 use weir_chain::plan::{self, Plan};
 use weir_chain::steer::{Destination, Outbox, Setup, Steering};
 use weir_chain::{Body, Catalog, Chain, Field, Function, Graph, Instance, Profile};
@@ -24,7 +25,7 @@ pub struct Overhead {
     pub source: OverheadSource,
 }
 
-#[derive(Clone, Copy, Serialize)]
+#[derive(Clone, Copy, Serialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum OverheadSource {
     Flag,

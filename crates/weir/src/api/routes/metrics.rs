@@ -29,12 +29,15 @@ pub struct Family(pub &'static str, pub MetricType, pub &'static str, pub Sample
 )]
 pub async fn metrics(call: Call) -> Reply {
     call.run(|daemon| {
-        let (status, events) = (daemon.status(false), &daemon.events);
-        let families = [of_switch(&status), of_ports(&status), of_queues(&status), of_workers(&status)];
-        let others = [of_events(&events.feed, events.losses()), of_chains(&status.chaining)];
-        encode(families.into_iter().chain(others).chain(status.wan.as_ref().map(super::wan::families)))
+        let events = &daemon.events;
+        encode([families(&daemon.status(false)), of_events(&events.feed, events.losses())])
     })
     .await
+}
+
+pub fn families(status: &Status) -> Vec<Family> {
+    let own = [of_switch(status), of_ports(status), of_queues(status), of_workers(status), of_chains(&status.chaining)];
+    own.into_iter().chain(status.wan.as_ref().map(super::wan::families)).flatten().collect()
 }
 
 pub fn encode(families: impl IntoIterator<Item = Vec<Family>>) -> Reply {

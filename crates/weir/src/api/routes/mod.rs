@@ -11,6 +11,8 @@ mod portal;
 mod quarantine;
 mod reading;
 mod steering;
+#[cfg(test)]
+mod surface;
 mod wan;
 
 use std::sync::Arc;

@@ -5,6 +5,9 @@ mod profile;
 
 use std::process::ExitCode;
 
+pub use self::plan::Report as Plans;
+pub use self::profile::Report as Profiled;
+
 #[derive(clap::Args)]
 pub struct Args {
     #[command(subcommand)]

@@ -4,23 +4,16 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use serde_json::json;
-use weir_facts::ClassError;
 
+use super::Report;
 use crate::{load, output};
 
 pub fn check(path: &Path, as_json: bool) -> Result<ExitCode> {
     let classes = load::classes(path).inspect_err(|error| {
-        let error = match error.downcast_ref() {
-            Some(ClassError { file, line, column, message }) => {
-                json!({"file": file, "line": line, "column": column, "message": message})
-            }
-            None => json!({"message": format!("{error:#}")}),
-        };
-        let _ = output::report(as_json, &json!({"valid": false, "errors": [error]}), |_| Ok(()));
+        let _ = output::report(as_json, &Report::of_error(error), |_| Ok(()));
     })?;
     let (names, packets) = (Vec::from_iter(classes.names().map(|name| &**name)), classes.packets());
-    output::report(as_json, &json!({"valid": true, "classes": names, "packets": packets, "errors": []}), |out| {
+    output::report(as_json, &Report::of_classes(&names, packets), |out| {
         if names.is_empty() {
             return writeln!(out, "ok: no classes");
         }

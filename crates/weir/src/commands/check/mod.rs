@@ -2,6 +2,7 @@
 
 mod classes;
 mod flows;
+mod json;
 mod policy;
 mod summary;
 
@@ -9,8 +10,8 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Result, anyhow, ensure};
-use serde_json::json;
 
+pub use self::json::Report;
 use crate::load::{Loader, PortArgs, PortNames};
 use crate::output;
 
@@ -72,21 +73,18 @@ pub fn run(args: Args) -> Result<ExitCode> {
         Kind::Policy => policy::check(&args.loader, &args.file),
     };
     let print = |out: &mut dyn std::io::Write| outcome.iter().try_for_each(|summary| summary.print(out));
-    output::report(args.json, &summary::as_json(&outcome), print)?;
+    output::report(args.json, &outcome.as_ref().map_or_else(Report::of_error, Report::of), print)?;
     outcome.map(|summary| if summary.failures().is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
 /// It is valid if a switch would take it. A refused signature is a finding even then.
 fn check_signatures(args: &Args) -> Result<ExitCode> {
     let loaded = args.loader.watching(&args.file, args.tuning.as_deref()).inspect_err(|error| {
-        let failure = json!({"valid": false, "errors": [{"message": format!("{error:#}")}]});
-        let _ = output::report(args.json, &failure, |_| Ok(()));
+        let _ = output::report(args.json, &Report::of_error(error), |_| Ok(()));
     })?;
     ensure!(loaded.signatures.len() == 1, "there are no signatures");
     let set = &loaded.signatures[0];
-    let mut report = serde_json::to_value(set)?;
-    report["valid"] = set.ensure_fit().is_ok().into();
-    output::report(args.json, &report, |out| {
+    output::report(args.json, &Report::of_signatures(set), |out| {
         set.warnings().for_each(|warning| eprintln!("{warning}"));
         if set.loaded + set.refused == 0 {
             eprintln!("warning: no signature is enabled, and a switch refuses an empty set");

@@ -2,10 +2,8 @@
 
 use std::io::{self, Write};
 
-use anyhow::Result;
-use serde_json::{Value, json};
 use weir_engine::Origin;
-use weir_openflow::{Errors, printable};
+use weir_openflow::printable;
 
 use crate::load::SignatureSet;
 use crate::output::counted;
@@ -64,37 +62,5 @@ fn print_some(remarks: &[Warning], kind: &str) {
     }
     if remarks.len() > SHOWN {
         eprintln!("… and {} more; --json lists them all", remarks.len() - SHOWN);
-    }
-}
-
-fn listed(remarks: &[Warning]) -> Value {
-    let one =
-        |Warning { origin, message }: &Warning| json!({"file": *origin.file, "line": origin.line, "message": message});
-    remarks.iter().map(one).collect()
-}
-
-pub fn as_json(outcome: &Result<Summary>) -> Value {
-    match outcome {
-        Ok(Summary { rules, contents, warnings, signatures }) => {
-            let mut report = json!({"valid": true, "rules": rules, "signatures": signatures, "warnings": listed(warnings), "errors": []});
-            match contents {
-                Contents::Flows { tables } => report["tables"] = json!(tables),
-                Contents::Policy { tests, failures } => {
-                    (report["tests"], report["failures"]) = (json!(tests), listed(failures));
-                }
-            }
-            report
-        }
-        Err(error) => {
-            let located = |error: &weir_openflow::Error| {
-                let weir_openflow::Error { origin, column, message, help, .. } = error;
-                json!({"file": *origin.file, "line": origin.line, "column": column, "message": message, "help": help})
-            };
-            let errors = match error.downcast_ref::<Errors>() {
-                Some(Errors { errors, .. }) => errors.iter().map(located).collect(),
-                None => json!([{"message": format!("{error:#}")}]),
-            };
-            json!({"valid": false, "warnings": [], "errors": errors})
-        }
     }
 }

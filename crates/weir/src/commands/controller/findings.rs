@@ -3,6 +3,7 @@
 use std::io::{self, Write};
 
 use serde_json::Value;
+use weir_controller::stock::{MissingQueue, Status};
 use weir_openflow::printable;
 
 use super::status::line;
@@ -11,14 +12,6 @@ use crate::control::{EngineWork, FabricStatus, Findings};
 
 fn text(value: &Value) -> String {
     value.as_str().map_or_else(|| value.to_string(), printable)
-}
-
-fn entries(object: &Value) -> impl Iterator<Item = (&String, &Value)> {
-    object.as_object().into_iter().flatten()
-}
-
-fn elements(list: &Value) -> impl Iterator<Item = &Value> {
-    list.as_array().into_iter().flatten()
 }
 
 pub fn summary(
@@ -30,24 +23,31 @@ pub fn summary(
             line(out, "", format!("refused {what}: {}", by_reason(counts)))?;
         }
     }
-    if let Some(stock) = stock.as_ref().filter(|stock| entries(&stock["switches"]).next().is_some()) {
-        let drops = by_reason(&serde_json::from_value(stock["drops"].clone()).unwrap_or_default());
-        let [open, allowed, cut] = ["connections", "allowed", "cut"].map(|field| &stock[field]);
-        line(out, "stock", format!("{open} connections have flows; allowed {allowed}, cut {cut}, dropped {drops}"))?;
-        if entries(&stock["queues"]).count() > 1 {
-            let queues: Vec<_> = entries(&stock["queues"]).map(|(name, number)| format!("{name} {number}")).collect();
+    if let Some(Status { connections, allowed, cut, drops, queues, switches, .. }) = stock
+        && !switches.is_empty()
+    {
+        let drops = by_reason(drops);
+        line(
+            out,
+            "stock",
+            format!("{connections} connections have flows; allowed {allowed}, cut {cut}, dropped {drops}"),
+        )?;
+        if queues.len() > 1 {
+            let queues: Vec<_> = queues.iter().map(|(name, number)| format!("{name} {number}")).collect();
             line(out, "queues", queues.join(", "))?;
         }
-        for (switch, about) in entries(&stock["switches"]) {
-            for missing in elements(&about["missing_queues"]) {
-                let [port, queue, name] = ["port", "queue", "name"].map(|field| text(&missing[field]));
-                line(out, "", format!("port {port} of {switch} lacks queue {queue}, for {name}"))?;
+        for (switch, about) in switches {
+            for MissingQueue { port, queue, name } in &about.missing_queues {
+                line(out, "", format!("port {port} of {switch} lacks queue {queue}, for {}", printable(name)))?;
             }
         }
     }
-    for block in guard.iter().flat_map(|guard| elements(&guard["blocks"])) {
-        let terms: Vec<_> = entries(&block["match"]).map(|(name, value)| format!("{name}={}", text(value))).collect();
-        line(out, "guard", format!("{} drops {} for {} s", text(&block["switch"]), terms.join(","), block["seconds"]))?;
+    for block in guard.iter().flat_map(|guard| &guard.blocks) {
+        let fields = serde_json::to_value(&block.r#match)?;
+        let terms = fields.as_object().into_iter().flatten().map(|(name, value)| format!("{name}={}", text(value)));
+        let (switch, terms) =
+            (printable(block.switch.as_deref().unwrap_or("a switch")), Vec::from_iter(terms).join(","));
+        line(out, "guard", format!("{switch} drops {terms} for {} s", block.seconds))?;
     }
     Ok(())
 }

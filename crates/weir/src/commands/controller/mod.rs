@@ -8,6 +8,8 @@ mod tune;
 
 use std::process::ExitCode;
 
+pub use self::tune::Report as Tuned;
+
 #[derive(clap::Args)]
 #[command(args_conflicts_with_subcommands = true, subcommand_negates_reqs = true)]
 pub struct Args {

@@ -7,6 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use clap::value_parser;
 use serde::Serialize;
+use utoipa::ToSchema;
 use weir_controller::guard::rates::{MAX_MEAN, Model, Rates};
 use weir_policy::Guard;
 
@@ -36,8 +37,8 @@ pub struct Args {
     json: bool,
 }
 
-#[derive(Serialize)]
-struct Report {
+#[derive(Serialize, ToSchema)]
+pub struct Report {
     hosts: u32,
     rate: f64,
     attack_rate: f64,

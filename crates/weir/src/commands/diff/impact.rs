@@ -6,6 +6,7 @@ use std::net::IpAddr;
 
 use indexmap::IndexMap;
 use serde::Serialize;
+use utoipa::ToSchema;
 use weir_facts::{End, Facts, Subject};
 
 use super::report::{Kind, Ruling};
@@ -15,14 +16,14 @@ const MAX_LISTED: usize = 10_000;
 /// A client with more cases comes after the others, so that a scan does not bury what matters.
 const FEW: usize = 20;
 
-#[derive(Clone, Copy, PartialEq, Serialize)]
+#[derive(Clone, Copy, PartialEq, Serialize, ToSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Source {
     Capture,
     Running,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 pub struct Impact {
     pub source: Source,
     pub compared: u64,
@@ -35,7 +36,7 @@ pub struct Impact {
     pub notes: Vec<String>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 pub struct Affected {
     #[serde(flatten)]
     pub case: Case,
@@ -44,18 +45,20 @@ pub struct Affected {
 }
 
 /// What connections must have in common to be listed as one.
-#[derive(PartialEq, Eq, Hash, Serialize)]
+#[derive(PartialEq, Eq, Hash, Serialize, ToSchema)]
 pub struct Case {
     pub kind: Kind,
     /// None for frames that are not IP.
+    #[schema(value_type = Option<String>)]
     pub from: Option<IpAddr>,
+    #[schema(value_type = Option<String>)]
     pub to: Option<IpAddr>,
     pub service: String,
     pub old: Ruling,
     pub new: Ruling,
 }
 
-#[derive(Default, Serialize)]
+#[derive(Default, Serialize, ToSchema)]
 pub struct Tally {
     pub connections: u64,
     /// How many of them the running switch has open.

@@ -14,7 +14,7 @@ use anyhow::Result;
 use crate::control::Instance;
 use crate::load::Loader;
 use crate::output;
-use report::Report;
+pub use report::Report;
 
 #[derive(clap::Args)]
 pub struct Args {

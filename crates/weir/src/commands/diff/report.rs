@@ -3,6 +3,7 @@
 use std::net::IpAddr;
 
 use serde::Serialize;
+use utoipa::ToSchema;
 use weir_engine::Reason;
 use weir_facts::{App, End, Source, Subject};
 use weir_policy::{Action, Axis, Decision, Diff, Ground, Handling, Policy, Traffic, Version};
@@ -10,7 +11,7 @@ use weir_policy::{Action, Axis, Decision, Diff, Ground, Handling, Policy, Traffi
 use super::impact::Impact;
 use crate::explanation::Passage;
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 pub struct Report {
     pub different: bool,
     /// No bound was reached.
@@ -21,7 +22,7 @@ pub struct Report {
     pub connections: Option<Impact>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 pub struct Setting {
     pub key: String,
     pub old: Option<String>,
@@ -29,7 +30,7 @@ pub struct Setting {
 }
 
 /// In the order of how much it matters.
-#[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Kind {
     Denied,
@@ -39,7 +40,7 @@ pub enum Kind {
     Treatment,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 pub struct Change {
     pub kind: Kind,
     pub old: Treatment,
@@ -51,7 +52,7 @@ pub struct Change {
 }
 
 /// A verdict, and what it rests on.
-#[derive(Clone, PartialEq, Eq, Hash, Serialize)]
+#[derive(Clone, PartialEq, Eq, Hash, Serialize, ToSchema)]
 pub struct Ruling {
     pub verdict: &'static str,
     pub rule: Option<String>,
@@ -61,7 +62,7 @@ pub struct Ruling {
     pub reason: Option<&'static str>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 pub struct Treatment {
     #[serde(flatten)]
     pub ruling: Ruling,
@@ -77,20 +78,20 @@ pub struct Treatment {
     pub granted: bool,
 }
 
-#[derive(PartialEq, Serialize)]
+#[derive(PartialEq, Serialize, ToSchema)]
 pub struct Inspection {
     pub profile: String,
     pub audit: bool,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 pub struct Phrase {
     pub key: &'static str,
     pub any_of: Vec<String>,
     pub except: Vec<String>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 pub struct Exception {
     pub file: String,
     /// None for the sources that only this file takes for spoofed.
@@ -99,7 +100,7 @@ pub struct Exception {
 }
 
 /// With the keys of a test under `expect`. What no rule asks about is left out.
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 pub struct Example {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub in_port: Option<String>,
@@ -120,8 +121,9 @@ pub struct Example {
     pub at: Option<String>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 pub struct Party {
+    #[schema(value_type = String)]
     pub address: IpAddr,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub mac: Option<String>,

@@ -4,7 +4,8 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Result, anyhow, ensure};
-use serde_json::json;
+use serde::Serialize;
+use utoipa::ToSchema;
 use weir_engine::Entries;
 use weir_openflow::message::numbers::bundle;
 use weir_openflow::message::{Body, BundleAdd, BundleControl, Extension, Message};
@@ -27,6 +28,13 @@ pub struct Args {
     file: Option<PathBuf>,
 }
 
+#[derive(Serialize, ToSchema)]
+pub struct Added {
+    flows: usize,
+    groups: usize,
+    meters: usize,
+}
+
 pub fn run(args: &Args, instance: &Instance, json: bool) -> Result<ExitCode> {
     let (name, text) = match &args.file {
         None => ("FLOW".into(), args.flows.join("\n")),
@@ -42,7 +50,7 @@ pub fn run(args: &Args, instance: &Instance, json: bool) -> Result<ExitCode> {
         Some(refused) => anyhow!("{}\nnothing was added", explain(refused, &entries)),
         None => error,
     })?;
-    output::report(json, &json!({"flows": flows, "groups": groups, "meters": meters}), |out| {
+    output::report(json, &Added { flows, groups, meters }, |out| {
         let others = [(groups, "group"), (meters, "meter")].into_iter().filter(|&(count, _)| count > 0);
         let others: String = others.map(|(count, noun)| format!(", {}", counted(count, noun))).collect();
         writeln!(out, "added {}{others}", counted(flows, "flow"))

@@ -3,7 +3,8 @@
 use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
-use serde_json::json;
+use serde::Serialize;
+use utoipa::ToSchema;
 use weir_openflow::message::numbers::flow;
 use weir_openflow::message::{Body, FlowFilter, FlowMod, FlowStats, Reply, Request};
 use weir_openflow::parse_selection;
@@ -23,6 +24,11 @@ pub struct Args {
     /// Delete every flow
     #[arg(long, conflicts_with_all = ["matches", "strict"])]
     all: bool,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct Deleted {
+    flows: usize,
 }
 
 pub fn run(args: &Args, instance: &Instance, json: bool) -> Result<ExitCode> {
@@ -53,5 +59,5 @@ pub fn run(args: &Args, instance: &Instance, json: bool) -> Result<ExitCode> {
     let change = FlowMod { table, cookie, cookie_mask, matches, priority: like.priority, ..plain };
     session.send(OWN_XID, Body::FlowMod(change))?;
     session.settle()?;
-    output::report(json, &json!({"flows": count}), |out| writeln!(out, "deleted {}", counted(count, "flow")))
+    output::report(json, &Deleted { flows: count }, |out| writeln!(out, "deleted {}", counted(count, "flow")))
 }

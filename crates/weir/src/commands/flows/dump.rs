@@ -5,6 +5,7 @@ use std::process::ExitCode;
 
 use anyhow::{Result, anyhow};
 use serde::Serialize;
+use utoipa::ToSchema;
 use weir_engine::{Life, Rule};
 use weir_openflow::error::Refusal;
 use weir_openflow::flow::Instruction;
@@ -22,12 +23,12 @@ pub struct Args {
     matches: Option<String>,
 }
 
-#[derive(Serialize)]
-struct Dump {
+#[derive(Serialize, ToSchema)]
+pub struct Dump {
     flows: Vec<Flow>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 struct Flow {
     table: u8,
     priority: u16,

@@ -13,6 +13,9 @@ use weir_openflow::flow::WireMatch;
 use weir_openflow::message::FlowFilter;
 use weir_openflow::message::numbers::ALL_TABLES;
 
+pub use self::add::Added;
+pub use self::del::Deleted;
+pub use self::dump::Dump;
 use crate::control::Instance;
 
 #[derive(clap::Args)]

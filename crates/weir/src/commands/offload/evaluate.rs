@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use clap::value_parser;
 use serde::Serialize;
+use utoipa::ToSchema;
 use weir_offload::evaluation::{self, Limits, Outcome, Score};
 use weir_offload::{Algorithm, IDLE, Strategy};
 
@@ -34,8 +35,8 @@ pub struct Args {
     json: bool,
 }
 
-#[derive(Serialize)]
-struct Report {
+#[derive(Serialize, ToSchema)]
+pub struct Report {
     flows: usize,
     bytes: u64,
     seconds: f64,
@@ -44,7 +45,7 @@ struct Report {
     models: BTreeMap<&'static str, Row>,
 }
 
-#[derive(Clone, Copy, Serialize)]
+#[derive(Clone, Copy, Serialize, ToSchema)]
 struct Row {
     #[serde(flatten)]
     outcome: Outcome,

@@ -7,6 +7,9 @@ mod train;
 
 use std::process::ExitCode;
 
+pub use self::evaluate::Report as Evaluated;
+pub use self::train::Report as Trained;
+
 #[derive(clap::Args)]
 pub struct Args {
     #[command(subcommand)]

@@ -5,6 +5,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use serde::Serialize;
+use utoipa::ToSchema;
 use weir_offload::evaluation::{Score, holdout};
 use weir_offload::{Algorithm, LARGE, Model};
 
@@ -28,8 +29,8 @@ pub struct Args {
     json: bool,
 }
 
-#[derive(Serialize)]
-struct Report {
+#[derive(Serialize, ToSchema)]
+pub struct Report {
     algorithm: &'static str,
     flows: usize,
     large_flows: usize,

@@ -42,6 +42,7 @@ use files::{Captures, Progress};
 use intake::Intake;
 pub(super) use pair::side_by_side;
 use report::Report;
+pub use report::Summary;
 use results::Results;
 use store::{Shift, Store};
 pub(super) use walk::walk;

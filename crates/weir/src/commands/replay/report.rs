@@ -8,6 +8,7 @@ use std::time::{Duration, SystemTime};
 
 use indicatif::{DecimalBytes, HumanCount};
 use serde::Serialize;
+use utoipa::ToSchema;
 use weir_engine::{Reason, SECOND, Stats, Tally};
 use weir_openflow::printable;
 
@@ -34,7 +35,7 @@ pub struct Report {
     pub playing: Duration,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 pub struct Summary {
     packets: u64,
     bytes: u64,

@@ -8,10 +8,10 @@ use argon2::Argon2;
 use argon2::password_hash::phc::PasswordHash;
 use argon2::password_hash::{PasswordHasher, PasswordVerifier};
 use axum::http::StatusCode;
-use serde_json::json;
 use weir_controller::portal::{Attempts, Refusal, Throttle, User, user_name};
 
 use super::{Rebuff, random_token};
+use crate::controller::events::SignIn;
 use crate::controller::steward::Steward;
 use crate::daemon::lock;
 
@@ -68,17 +68,13 @@ impl Doorman {
             attempts.fail(&name, address, is_regular, now);
             let is_last = !attempts.allows(&name, address, is_regular, now);
             // A name without an account may be a password in the wrong field.
-            let user = user.map(|_| name);
-            steward.report(
-                "portal",
-                json!({"act": "sign_in_failed", "user": user, "address": address, "limited": is_last}),
-            );
+            steward.report(&SignIn::SignInFailed { user: user.map(|_| &*name), address, limited: is_last });
             return Err(WRONG.into());
         };
         drop(attempts);
         lock(&self.successes).take(name.clone(), now)?;
         steward.commit(|view| view.ledger.sign_in(&name, hash, session, address, view.now))?;
-        steward.report("portal", json!({"act": "signed_in", "user": name, "address": address}));
+        steward.report(&SignIn::SignedIn { user: &name, address });
         Ok(())
     }
 }

@@ -10,6 +10,7 @@ use weir_policy::Policy;
 use super::term::Term;
 use super::{Standby, Steward, format, lock};
 use crate::controller::portal::{AuditEntry, random_token};
+use crate::daemon::note;
 use crate::load::PolicyFile;
 
 /// Long enough to wait out a master that has gone.
@@ -84,7 +85,17 @@ impl Steward {
 
     pub(super) fn open_books(&self, term: &Arc<Term>) -> Result<Books> {
         let mut books = Books { term: Arc::clone(term), ledger: Ledger::default(), enforced: Vec::new(), reviewed: 0 };
-        self.store.read(LEDGER)?.iter().for_each(|(key, value)| books.ledger.apply(key, Some(value)));
+        let mut is_whole = true;
+        for (key, value) in self.store.read(LEDGER)? {
+            books.ledger.apply(&key, Some(&value));
+            if Ledger::is_damaged(&key, &value) {
+                note(format_args!("warning: the store's record {key:?} is damaged, and is passed over"));
+                is_whole = false;
+            }
+        }
+        if !is_whole {
+            self.store.read(AUDIT)?.keys().for_each(|key| books.ledger.count_from(key));
+        }
         if books.ledger.secret.is_empty() {
             let change = books.ledger.set_secret(&random_token()?);
             self.carry_out(&mut books, change)?;
@@ -139,7 +150,7 @@ impl Steward {
         books.term.write(&writes).context("the store has not confirmed the change, which may or may not hold")?;
         writes.iter().for_each(|(key, value)| books.ledger.apply(key, value.as_deref()));
         for entry in &change.entries {
-            self.report("portal", serde_json::to_value(AuditEntry::from(entry.clone()))?);
+            self.report(&AuditEntry::from(entry.clone()));
         }
         self.enforce(books, false)?;
         Ok(change.entries)

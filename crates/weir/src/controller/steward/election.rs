@@ -7,13 +7,13 @@ use std::thread::{self, park_timeout};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use serde_json::json;
 use weir_controller::Stored;
 use weir_controller::portal::{AUDIT, LEDGER};
 
 use super::format::{self, FABRIC, Meta, Newer, PolicyHead};
 use super::term::Term;
 use super::{Steward, lock};
+use crate::controller::events::Mastership;
 use crate::controller::store::Ballot;
 use crate::daemon::note;
 
@@ -112,10 +112,7 @@ impl Steward {
             let outcome = self.take_office(term).map(|()| {
                 self.set_trouble(None);
                 note(format_args!("leading, as generation {}", term.generation()));
-                self.report(
-                    "mastership",
-                    json!({"role": "master", "generation": term.generation(), "after": predecessor}),
-                );
+                self.report(&Mastership::Master { generation: term.generation(), after: predecessor.as_deref() });
                 settle(settled, Ok(()));
                 self.govern(term);
             });
@@ -215,7 +212,7 @@ impl Steward {
         }
         if has_led {
             note(format_args!("stepped down: {why}"));
-            self.report("mastership", json!({"role": "standby", "generation": term.generation(), "reason": why}));
+            self.report(&Mastership::Standby { generation: term.generation(), reason: why });
         }
     }
 

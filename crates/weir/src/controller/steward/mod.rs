@@ -20,6 +20,7 @@ use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use weir_controller::Controller;
+use weir_controller::events::Details;
 use weir_datapath::privileges;
 
 use super::Handle;
@@ -176,9 +177,9 @@ impl Steward {
         self.handle.get().context("the controller has not started")
     }
 
-    pub fn report(&self, event_type: &'static str, details: serde_json::Value) {
+    pub fn report(&self, details: &impl Details) {
         if let Some(handle) = self.handle.get() {
-            handle.report(event_type, details);
+            handle.report(details);
         }
     }
 }

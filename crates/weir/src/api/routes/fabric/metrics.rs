@@ -4,7 +4,7 @@ use prometheus_client::metrics::MetricType::{Counter, Gauge};
 
 use crate::api::call::{Call, Reply};
 use crate::api::routes::metrics::{Family, by, encode, of_events, one};
-use crate::control::{Drops, EngineWork, FabricStatus, Member};
+use crate::control::{EngineWork, FabricStatus, Member};
 use crate::controller::Office;
 use crate::events::Log;
 
@@ -16,14 +16,13 @@ use crate::events::Log;
 pub async fn metrics(call: Call<Office>) -> Reply {
     call.run(|office| {
         let (status, journal) = (office.status()?, &office.journal);
-        encode([
-            of_controller(&status),
-            of_switches(&status),
-            of_stock(&status),
-            of_events(&journal.feed, journal.log.iter().flat_map(Log::losses)),
-        ])
+        encode([families(&status), of_events(&journal.feed, journal.log.iter().flat_map(Log::losses))])
     })
     .await
+}
+
+pub fn families(status: &FabricStatus) -> Vec<Family> {
+    [of_controller, of_switches, of_stock].into_iter().flat_map(|part| part(status)).collect()
 }
 
 fn of_controller(status: &FabricStatus) -> Vec<Family> {
@@ -66,8 +65,6 @@ fn of_stock(status: &FabricStatus) -> Vec<Family> {
     let Some((stock, guard)) = status.findings.stock.as_ref().zip(status.findings.guard.as_ref()) else {
         return Vec::new();
     };
-    let count = |value: &serde_json::Value| value.as_u64().unwrap_or(0);
-    let drops: Drops = serde_json::from_value(stock["drops"].clone()).unwrap_or_default();
     let served = status.switches.iter().filter_map(|it| Some((&it.name, it.engines.as_ref()?)));
     let each = |value: fn(&EngineWork) -> u64| by("switch", served.clone().map(|(name, work)| (name, value(work))));
     vec![
@@ -75,16 +72,21 @@ fn of_stock(status: &FabricStatus) -> Vec<Family> {
             "stock_connections",
             Gauge,
             "Connections that have flows in stock switches",
-            one(count(&stock["connections"])),
+            one(stock.connections as u64),
         ),
         Family(
             "stock_allowed_connections",
             Counter,
             "Connections that the controller has admitted",
-            one(count(&stock["allowed"])),
+            one(stock.allowed),
         ),
-        Family("stock_dropped_packets", Counter, "Packets that the controller has refused", by("reason", drops)),
-        Family("guard_blocks", Counter, "Floods that were blocked", one(count(&guard["blocked"]))),
+        Family(
+            "stock_dropped_packets",
+            Counter,
+            "Packets that the controller has refused",
+            by("reason", stock.drops.clone()),
+        ),
+        Family("guard_blocks", Counter, "Floods that were blocked", one(guard.blocked)),
         Family(
             "bypassed_connections",
             Gauge,

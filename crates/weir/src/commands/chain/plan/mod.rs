@@ -15,7 +15,8 @@ use weir_openflow::printable;
 
 use crate::load::{self, Loader};
 use crate::{output, paths};
-use report::{ChainReport, Report};
+use report::ChainReport;
+pub use report::Report;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -5,6 +5,7 @@ use std::fmt;
 use anyhow::Result;
 use indexmap::IndexMap;
 use serde::Serialize;
+use utoipa::ToSchema;
 use weir_chain::place::{self, Journey, Junction, Placement, Resource, Size, Stop};
 use weir_chain::{Catalog, Graph};
 use weir_policy::MAX_INSTANCES;
@@ -13,10 +14,14 @@ use super::paste;
 use super::report::Time;
 use super::text::listed;
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
+#[schema(as = Placement)]
 pub struct Report<'a> {
+    #[schema(value_type = BTreeMap<String, Function<'a>>)]
     functions: IndexMap<&'a str, Function<'a>>,
+    #[schema(value_type = BTreeMap<String, Server>)]
     servers: IndexMap<&'a str, Server>,
+    #[schema(value_type = BTreeMap<String, Chain<'a>>)]
     chains: IndexMap<&'a str, Chain<'a>>,
     /// Rate × delay, which is what placement makes least.
     in_flight_packets: Option<f64>,
@@ -24,7 +29,7 @@ pub struct Report<'a> {
     yaml: Option<String>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 struct Function<'a> {
     target_pps: Option<f64>,
     rate_pps: Option<f64>,
@@ -34,10 +39,11 @@ struct Function<'a> {
     wait_us: Option<Time>,
     separate_wait_us: Option<Time>,
     /// The active instances on each.
+    #[schema(value_type = BTreeMap<String, usize>)]
     servers: IndexMap<&'a str, usize>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 struct Server {
     cpus: Option<f64>,
     cpus_used: f64,
@@ -45,7 +51,7 @@ struct Server {
     memory_bytes_used: u64,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 struct Chain<'a> {
     travel_us: Time,
     mirrors: Vec<Fork<'a>>,
@@ -54,7 +60,7 @@ struct Chain<'a> {
 }
 
 /// No function stands for the chain's entry or exit.
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 struct Fork<'a> {
     function: Option<&'a str>,
     branches: Vec<&'a str>,

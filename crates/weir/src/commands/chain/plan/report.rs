@@ -4,20 +4,22 @@ use std::fmt;
 
 use indexmap::IndexMap;
 use serde::{Serialize, Serializer};
+use utoipa::ToSchema;
 use weir_chain::plan::{self, Plan};
 use weir_chain::{Catalog, Chain, Graph, Positions, members};
 
 use crate::load::chains::{Overhead, OverheadSource};
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 pub struct Report<'a> {
+    #[schema(value_type = BTreeMap<String, ChainReport<'a>>)]
     pub chains: IndexMap<&'a str, ChainReport<'a>>,
     /// Of all chains, since they share functions and servers.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub placement: Option<super::placement::Report<'a>>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 pub struct ChainReport<'a> {
     pub line: u32,
     pub overhead_us: Time,
@@ -29,7 +31,7 @@ pub struct ChainReport<'a> {
 }
 
 /// The plan for one direction.
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 pub struct Way<'a> {
     pub sequential_us: Time,
     /// The least that the dependencies allow.
@@ -47,7 +49,7 @@ pub struct Way<'a> {
     pub graph: Graph,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 pub struct Step<'a> {
     pub name: &'a str,
     pub delay_us: Time,
@@ -57,7 +59,7 @@ pub struct Step<'a> {
     pub critical: bool,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 pub struct Wait<'a> {
     pub function: &'a str,
     pub after: &'a str,
@@ -70,7 +72,7 @@ pub struct Wait<'a> {
     pub is_needed: bool,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 pub struct Advice<'a> {
     pub fault: &'static str,
     pub reason: String,
@@ -80,7 +82,8 @@ pub struct Advice<'a> {
 }
 
 /// In nanoseconds. JSON has it in microseconds.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, ToSchema)]
+#[schema(value_type = f64)]
 pub struct Time(pub u64);
 
 impl<'a> ChainReport<'a> {

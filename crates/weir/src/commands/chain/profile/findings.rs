@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::net::IpAddr;
 
 use serde::Serialize;
+use utoipa::ToSchema;
 use weir_chain::{Field, Fields, Profile, Scope};
 use weir_wire::Tuple;
 
@@ -29,7 +30,7 @@ pub struct Findings {
 }
 
 /// The packets of one direction.
-#[derive(Default, Serialize)]
+#[derive(Default, Serialize, ToSchema)]
 pub struct Way {
     pub sent: u64,
     pub passed: u64,
@@ -44,7 +45,7 @@ pub struct Way {
     pub writes: Fields,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 pub struct Change {
     pub field: &'static str,
     pub packets: u64,

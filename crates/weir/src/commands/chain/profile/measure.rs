@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use serde::Serialize;
+use utoipa::ToSchema;
 
 use super::rig::{Rig, Specimen};
 
@@ -12,7 +13,7 @@ const BURST: usize = 32;
 /// If this share of a flood comes through, the sender was the limit and not the function.
 const NEARLY_ALL: f64 = 0.99;
 
-#[derive(Clone, Copy, Serialize)]
+#[derive(Clone, Copy, Serialize, ToSchema)]
 pub struct Speed {
     /// The median, with one packet under way at a time.
     pub delay_us: f64,

@@ -23,7 +23,7 @@ use weir_datapath::Interface;
 use weir_wire::build::Mac;
 
 use self::findings::Findings;
-use self::report::Report;
+pub use self::report::Report;
 use self::rig::Rig;
 use crate::demo::Interrupt;
 use crate::load::{Loader, shown};

@@ -4,6 +4,7 @@ use std::io::{self, Write};
 use std::net::IpAddr;
 
 use serde::Serialize;
+use utoipa::ToSchema;
 use weir_chain::{Fields, Profile};
 
 use super::Subject;
@@ -14,7 +15,7 @@ use crate::output::counted;
 /// More than so many source addresses are not taken for a NAT's own.
 const MOST_ADDRESSES: usize = 8;
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 pub struct Report {
     function: Option<String>,
     ports: [String; 2],
@@ -26,6 +27,7 @@ pub struct Report {
     answers: u64,
     left_out: u64,
     shows_state: Option<bool>,
+    #[schema(value_type = Vec<String>)]
     addresses: Vec<IpAddr>,
     notes: Vec<String>,
     pub violations: Vec<String>,
@@ -33,7 +35,7 @@ pub struct Report {
     entry: String,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 struct Direction {
     #[serde(flatten)]
     way: Way,

@@ -1,15 +1,18 @@
 //! A command's result on standard output.
 
+pub mod printed;
+
 use std::io::{self, BufWriter, Write};
 use std::process::ExitCode;
 
 use anyhow::Result;
-use serde::Serialize;
+
+use self::printed::Printed;
 
 /// Prints `value` as a line of JSON, or else what `text` writes.
 pub fn report(
     json: bool,
-    value: &impl Serialize,
+    value: &impl Printed,
     text: impl FnOnce(&mut dyn Write) -> io::Result<()>,
 ) -> Result<ExitCode> {
     stream(|out| Ok(if json { writeln!(out, "{}", serde_json::to_string(value)?) } else { text(out) }?))
