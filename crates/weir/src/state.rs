@@ -221,14 +221,7 @@ impl Format {
 
     pub fn behind_header<'a>(&self, file: &'a [u8]) -> Result<&'a [u8], String> {
         let (version, rest) = file.strip_prefix(self.magic).and_then(<[u8]>::split_first_chunk).ok_or(DAMAGED)?;
-        let version = u32::from_le_bytes(*version);
-        if version > self.version {
-            return Err(format!(
-                "it is in format {version}, from a newer weir; this one reads format {}",
-                self.version
-            ));
-        }
-        Ok(rest)
+        check_version(u32::from_le_bytes(*version), self.version).map(|()| rest)
     }
 
     fn body<'a>(&self, file: &'a [u8]) -> Result<&'a [u8], String> {
@@ -236,6 +229,13 @@ impl Format {
         let is_whole = crc32c::crc32c(&file[..file.len() - crc.len()]) == u32::from_le_bytes(*crc);
         if is_whole { Ok(body) } else { Err(DAMAGED.into()) }
     }
+}
+
+pub fn check_version(found: u32, own: u32) -> Result<(), String> {
+    if found > own {
+        return Err(format!("it is in format {found}, from a newer weir; this one reads format {own}"));
+    }
+    Ok(())
 }
 
 /// Nothing in the directory is a reason not to start. The file is kept under a name that no other has.

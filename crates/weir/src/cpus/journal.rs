@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
-use std::io::{self, BufReader};
+use std::io::{self, Read};
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
@@ -14,10 +14,16 @@ use super::confinement::Confinement;
 use super::partition::Claim;
 use crate::control::Instance;
 use crate::daemon::note;
+use crate::state::{check_version, set_aside};
+
+const VERSION: u32 = 1;
 
 /// A later version of weir may have to read it.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Journal {
+    /// The first journals had none, and are of format 1.
+    #[serde(default)]
+    version: u32,
     /// By their directories.
     pub cgroups: BTreeMap<PathBuf, Confinement>,
     pub cache: Option<Claim>,
@@ -33,18 +39,31 @@ pub fn undo_leftovers(instance: &Instance) -> Result<()> {
         // It names files to write to.
         let (owner, own) = (file.metadata()?.uid(), fs::metadata("/proc/self")?.uid());
         ensure!([0, own].contains(&owner), "it belongs to another user");
-        Ok(serde_json::from_reader(BufReader::new(&file))?)
+        let mut json = Vec::new();
+        (&file).read_to_end(&mut json)?;
+        Journal::parse(&json).map(Some).or_else(|fault| set_aside(&path, &fault).map(|()| None))
     };
     match read() {
-        Ok(journal) => Journal { path, ..journal }.undo(),
-        Err(error) => note(format_args!("cannot undo what {} lists: {error}", path.display())),
+        Ok(journal) => journal.into_iter().for_each(|journal| Journal { path: path.clone(), ..journal }.undo()),
+        Err(error) => note(format_args!("cannot undo what {} lists: {error:#}", path.display())),
     }
     Ok(())
 }
 
 impl Journal {
     pub fn new(path: PathBuf) -> Self {
-        Self { path, ..Self::default() }
+        Self { version: VERSION, path, ..Self::default() }
+    }
+
+    fn parse(json: &[u8]) -> Result<Self, String> {
+        #[derive(Deserialize)]
+        struct Header {
+            #[serde(default)]
+            version: u32,
+        }
+        let damaged = |error| format!("it is damaged ({error})");
+        check_version(serde_json::from_slice::<Header>(json).map_err(damaged)?.version, VERSION)?;
+        serde_json::from_slice(json).map_err(damaged)
     }
 
     pub fn save(&self) -> Result<()> {

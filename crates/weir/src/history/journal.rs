@@ -48,10 +48,11 @@ impl Line<'_> {
     }
 }
 
-/// Shows every line that is whole. False if there is no file; the error says what is wrong with one.
-pub fn read(path: &Path, mut take: impl FnMut(Line)) -> Result<bool, String> {
+/// Shows every line that is whole, and counts the others, but for a last one that was cut short. None if there is no
+/// file; the error says what is wrong with one.
+pub fn read(path: &Path, mut take: impl FnMut(Line)) -> Result<Option<usize>, String> {
     match path.metadata() {
-        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(false),
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
         Ok(file) if !file.is_file() || file.len() > FORMAT.max_bytes => return Err("it is not a history".into()),
         _ => {}
     }
@@ -59,8 +60,15 @@ pub fn read(path: &Path, mut take: impl FnMut(Line)) -> Result<bool, String> {
     let mut header = Vec::new();
     file.by_ref().take(FORMAT.header().len() as u64).read_to_end(&mut header).map_err(|error| error.to_string())?;
     FORMAT.behind_header(&header)?;
-    file.split(b'\n').map_while(Result::ok).filter_map(|line| Line::parse(&line)).for_each(&mut take);
-    Ok(true)
+    let (mut line, mut damaged) = (Vec::new(), 0);
+    while file.read_until(b'\n', &mut line).map_err(|error| error.to_string())? > 0 {
+        match Line::parse(line.trim_ascii_end()) {
+            Some(whole) => take(whole),
+            None => damaged += usize::from(line.ends_with(b"\n")),
+        }
+        line.clear();
+    }
+    Ok(Some(damaged))
 }
 
 impl Journal {

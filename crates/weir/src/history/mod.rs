@@ -38,6 +38,7 @@ use self::table::Table;
 use crate::daemon::{lock, note};
 use crate::known::Known;
 use crate::load::Loaded;
+use crate::output::counted;
 use crate::state::set_aside;
 
 const MAX_ENTRIES: usize = 65_536;
@@ -116,8 +117,11 @@ impl Book {
     /// None if there is no such file.
     pub fn read(path: &Path) -> Result<Option<Self>> {
         let mut book = Self::new(MAX_ENTRIES, 0);
-        let exists = book.load(path).map_err(|fault| anyhow!("cannot use {path:?}: {fault}"))?;
-        Ok(exists.then_some(book))
+        let damaged = book.load(path).map_err(|fault| anyhow!("cannot use {path:?}: {fault}"))?;
+        if let Some(lines @ 1..) = damaged {
+            note(format_args!("warning: {path:?} has {}", counted(lines, "damaged line")));
+        }
+        Ok(damaged.map(|_| book))
     }
 
     /// In no order.
@@ -135,7 +139,7 @@ impl Book {
         Entry::of_flow(flow, flow.judgement.as_ref().and_then(|judgement| self.editions.get(&judgement.epoch)))
     }
 
-    fn load(&mut self, path: &Path) -> Result<bool, String> {
+    fn load(&mut self, path: &Path) -> Result<Option<usize>, String> {
         journal::read(path, |line| match line {
             Line::Heading(heading) => self.heading = heading.into_owned(),
             Line::Entry(entry) => self.table.restore(entry.into_owned()),
@@ -166,7 +170,13 @@ impl History {
         let keeping = file.as_ref().map_or(Keeping::Memory, |(_, keeping)| *keeping);
         let mut book = Book::new(if keeping == Keeping::RunDir { MAX_ENTRIES_IN_RUN_DIR } else { MAX_ENTRIES }, now());
         if let Some((path, _)) = &file {
-            book.load(path).map(drop).or_else(|fault| set_aside(path, &fault))?;
+            match book.load(path) {
+                Ok(None | Some(0)) => {}
+                Ok(Some(lines)) => {
+                    set_aside(path, &format!("it has {}, and the rest is taken over", counted(lines, "damaged line")))?
+                }
+                Err(fault) => set_aside(path, &fault)?,
+            }
         }
         let (inbox, has_mail, failure, lost) = Default::default();
         let (switch, book, journal) =

@@ -41,7 +41,10 @@ impl Embedded {
         let open = || {
             // It has the hashes of passwords.
             File::options().append(true).create(true).mode(0o600).open(&self.path)?;
-            anyhow::Ok(Database::builder().set_cache_size(CACHE_BYTES).create(&self.path)?)
+            // Unchecked, redb would believe a damaged page, or panic at it.
+            anyhow::Ok(
+                Database::builder().set_cache_size(CACHE_BYTES).set_check_integrity_on_open(true).create(&self.path)?,
+            )
         };
         let done = state
             .database
