@@ -32,6 +32,7 @@ mod ports;
 mod quarantine;
 mod recording;
 mod schema;
+mod stored;
 mod verdicts;
 mod wire;
 

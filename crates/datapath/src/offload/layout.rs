@@ -267,3 +267,13 @@ pub struct Exits {
     /// An interface and a VLAN each.
     pub all: [[u32; 2]; MAX_EXITS],
 }
+
+/// A daemon that adopted maps of another layout would forward by what it misreads.
+#[test]
+fn the_maps_change_only_with_their_version() {
+    let pieces = include_str!("../../bpf/tables.h").split("/*");
+    let code = pieces.flat_map(|piece| piece.split_once("*/").map_or(piece, |(_, code)| code).split_whitespace());
+    let checksum = crc32c::crc32c(String::from_iter(code).as_bytes());
+    assert_eq!((LAYOUT, checksum), (2, 0xae54_6e12), "if tables.h lays the maps out anew, raise LAYOUT");
+    assert!(is_adoptable(1 << 16 | 2) && !is_adoptable(VERSION + 1) && !is_adoptable(VERSION + (1 << 16)));
+}

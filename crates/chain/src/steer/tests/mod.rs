@@ -2,6 +2,7 @@
 
 mod connections;
 mod equivalence;
+mod format;
 mod limits;
 mod model;
 mod offences;
