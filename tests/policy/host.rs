@@ -210,6 +210,21 @@ fn management_opens_nothing_else() -> Result<()> {
 }
 
 #[test]
+fn the_machine_serves_dhcp_beside_a_port_only_if_it_says_so() -> Result<()> {
+    needs_root!();
+    let site = Site::new("br0")?;
+    let ports = "ports: { uplink: { interface: p1, dhcp_server: true }, guests: { bridge: br0 } }";
+    let policy = |serves| format!("{ports}\nhost: {{ management: none, dhcp_server: {serves} }}");
+    let weir = site.start(&policy(false), "")?;
+    let (server, client) = (udp_socket(site.machine(), IPV4, 67)?, udp_socket(&site.guest, site.guest.ipv4, 68)?);
+    server.send_to(b"rogue", client.local_addr()?)?;
+    wait_until("it is dropped", || weir.ask("status").is_ok_and(|status| status["drops"]["rogue_server"] == 1))?;
+    site.reload(&weir, &policy(true))?;
+    server.send_to(WORDS, client.local_addr()?)?;
+    expect(&client, 0, WORDS)
+}
+
+#[test]
 fn the_machine_keeps_its_lease_its_router_and_its_paths_without_a_daemon() -> Result<()> {
     needs_root!();
     let site = Site::new("br0")?;

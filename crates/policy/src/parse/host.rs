@@ -11,7 +11,7 @@ use crate::{Action, Axis, Clause, Condition, Host, Link, MANAGEMENT, Port, PortI
 
 /// The name of its port, and a word in `from` and `to`.
 pub const HOST: &str = "host";
-pub const KEYS: &[&str] = &[MANAGEMENT, "interface", "vlan"];
+pub const KEYS: &[&str] = &[MANAGEMENT, "interface", "vlan", "dhcp_server", "router"];
 pub const MANAGEMENT_KEYS: &[&str] = &["from", "service"];
 const PROTOCOLS: [u8; 4] = [6, 17, ICMP, ICMPV6];
 
@@ -33,6 +33,7 @@ impl<'a> Reader<'a> {
         let port = &mut self.policy.ports[usize::from(id.0) - 1];
         port.link = Link::Host(Host { interfaces: interfaces.unwrap_or_default(), managed });
         (port.place, port.vlan) = (section.place, vlan);
+        (port.dhcp_server, port.router) = (fields.is_on("dhcp_server")?, fields.is_on("router")?);
         Ok(())
     }
 
