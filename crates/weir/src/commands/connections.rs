@@ -56,14 +56,17 @@ fn describe(out: &mut dyn Write, connection: &Connection) -> io::Result<()> {
             .map(|(address, port)| port.map_or(address.to_string(), |port| SocketAddr::new(address, port).to_string()))
     };
     let [source, destination] = show(&connection.original);
+    // What a gateway keeps in the mark and the label means nothing to people.
+    let shows_bits = connection.link.is_none();
     let notes = [
         connection.verdict.as_ref().filter(|verdict| *verdict != "allow").map(|verdict| verdict.replace('_', " ")),
         connection.rule.as_deref().map(|rule| format!("rule {}", weir_openflow::printable(rule))),
         connection.app_proto.as_ref().map(|app| connection.known.describe(app)),
         connection.nat.as_ref().map(|nat| format!("nat {}", show(nat).join(" > "))),
         (connection.zone != 0).then(|| format!("zone {}", connection.zone)),
-        (connection.mark != 0).then(|| format!("mark {:#x}", connection.mark)),
-        connection.label.as_ref().map(|label| format!("label {label}")),
+        connection.link.as_deref().map(|link| format!("link {}", weir_openflow::printable(link))),
+        (shows_bits && connection.mark != 0).then(|| format!("mark {:#x}", connection.mark)),
+        connection.label.as_ref().filter(|_| shows_bits).map(|label| format!("label {label}")),
         connection.offloaded.then(|| "in the kernel".into()),
         (!connection.committed).then(|| "only observed".into()),
     ];

@@ -74,6 +74,9 @@ pub struct Connection {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub label: Option<String>,
     pub in_port: PortNumber,
+    /// The link of the gateway that it took when it was last judged.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub link: Option<String>,
     pub pkts_toserver: u64,
     pub pkts_toclient: u64,
     pub bytes_toserver: u64,
@@ -140,7 +143,7 @@ impl Selection {
 }
 
 impl Connection {
-    pub fn new(flow: &Flow, now: u64) -> Self {
+    pub fn new(flow: &Flow, link: Option<String>, now: u64) -> Self {
         Self {
             flow_id: flow.id,
             proto: crate::events::protocol_name(flow.tuple.protocol).to_string(),
@@ -153,6 +156,7 @@ impl Connection {
             mark: flow.mark,
             label: (flow.label != 0).then(|| format!("{:#x}", flow.label)),
             in_port: PortNumber(flow.in_port),
+            link,
             pkts_toserver: flow.to_server.packets,
             pkts_toclient: flow.to_client.packets,
             bytes_toserver: flow.to_server.bytes,

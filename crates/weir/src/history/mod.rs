@@ -134,6 +134,13 @@ impl Book {
         self.table.is_crowded(client)
     }
 
+    /// The name of the gateway's link that a connection took when it was last judged.
+    pub fn link_of(&self, flow: &Flow) -> Option<String> {
+        let judgement = flow.judgement.as_ref()?;
+        let links = &self.editions.get(&judgement.epoch)?.links;
+        [judgement.server, judgement.client].iter().find_map(|end| links.get(&end.port?)).cloned()
+    }
+
     /// The entry that a connection belongs to, without any count.
     pub fn entry_for(&self, flow: &Flow) -> Entry {
         Entry::of_flow(flow, flow.judgement.as_ref().and_then(|judgement| self.editions.get(&judgement.epoch)))
