@@ -182,6 +182,7 @@ fn switches_are_told_apart_by_name_or_by_namespace() -> Result<()> {
     assert_says(&refusal(&weir, "run --name edge")?, "a switch named edge is already running");
     assert_says(&refusal(&weir, "run --name core --state-dir state")?, "another switch is using the state");
     assert_says(&refusal(&weir, "status --name core")?, "no switch named core is running; --name can choose edge");
+    assert_says(&weir_lab::output_of(&mut weir.command("stop --name core"))?, "; --name can choose edge");
     assert_says(&refusal(&weir, "status --name ../edge")?, "a name has 1 to 48 letters");
     assert_says(&refusal(&weir, &format!("reload --name {name}"))?, "started without --flows");
     Ok(())

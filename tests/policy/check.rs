@@ -33,6 +33,18 @@ fn a_good_policy_passes_in_any_encoding() {
 }
 
 #[test]
+fn a_file_of_the_other_kind_is_called_what_it_is() {
+    let desk = Desk::with("p", sample());
+    desk.write("f", "# Everything passes.\n\npriority=0,actions=normal\n");
+    for (arguments, words) in
+        [("trace --flows p arp", "weir: p is a policy, and not"), ("compile f", "weir: f is a flow file, and not")]
+    {
+        let refusal = desk.weir(arguments).refusal();
+        assert!(refusal.starts_with(words) && refusal.lines().count() == 1, "{refusal}");
+    }
+}
+
+#[test]
 fn a_failed_test_is_a_finding() {
     let desk = Desk::with("p.yaml", sample().replace("is: allow", "is: deny"));
     let message = "expected it to be denied, but it is allowed by rule `reports` in line 9";

@@ -43,6 +43,13 @@ fn the_first_policy_runs_and_breaks_nothing() -> Result<()> {
 }
 
 #[test]
+fn a_policy_without_ports_is_not_offered_for_running() -> Result<()> {
+    needs_root!();
+    assert_says(&String::from_utf8(weir(&Lab::new()?, "init")?.stdout)?, "it found no Ethernet interface");
+    Ok(())
+}
+
+#[test]
 fn whoever_is_logged_in_stays_so() -> Result<()> {
     needs_root!();
     let lab = Lab::new()?;

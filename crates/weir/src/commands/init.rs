@@ -28,7 +28,7 @@ const HEAD: &str = "\
 # A first policy, which `weir init` wrote from this machine's interfaces. Read it before you run it.
 version: 1
 
-# Everything passes, and what the rules would drop is reported. Write `enforce` once nothing that you need is.
+# Everything passes, and what the rules would drop is reported. Take this line out to enforce the rules.
 mode: audit
 ";
 
@@ -68,7 +68,10 @@ pub fn run(Args { file }: Args) -> Result<ExitCode> {
     }
     crate::output::stream(|out| {
         writeln!(out, "wrote {name}, with {}, in audit mode", counted(policy.ports.len(), "port"))?;
-        Ok(writeln!(out, "read it, and then try: weir run {name} --confirm 60s")?)
+        if policy.ports.is_empty() {
+            return Ok(writeln!(out, "it found no Ethernet interface that is free to take: name some under `ports`")?);
+        }
+        Ok(writeln!(out, "read it, and then try: sudo weir run {name} --confirm 60s")?)
     })
 }
 
@@ -92,7 +95,7 @@ impl Machine {
             }
             let mut about = match one.is_bridge() {
                 true => self.members(one),
-                false if addresses.is_empty() && !is_stacked(one) => "Free.".into(),
+                false if addresses.is_empty() && !is_stacked(one) => "It has no address.".into(),
                 false => "In use.".into(),
             };
             if !addresses.is_empty() {

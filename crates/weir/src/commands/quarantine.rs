@@ -27,7 +27,10 @@ enum Request {
     /// List the hosts in quarantine. This is the default
     List,
     /// End a host's quarantine now
-    Release { address: IpAddr },
+    Release {
+        /// The host's IP address
+        address: IpAddr,
+    },
 }
 
 pub fn run(Args { request, instance, json }: Args) -> Result<ExitCode> {

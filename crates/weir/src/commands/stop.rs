@@ -83,7 +83,10 @@ pub fn run(args: Args) -> Result<ExitCode> {
     crate::output::report(args.json, &stopped, |out| {
         let interfaces = weir_openflow::printable(&stopped.interfaces.join(", "));
         match (stopped.was_running || stopped.had_tables, interfaces.is_empty()) {
-            (false, true) => writeln!(out, "{name} is not running, and has left nothing in this network namespace"),
+            (false, true) => {
+                let others = Instance::alternatives();
+                writeln!(out, "{name} is not running, and has left nothing in this network namespace{others}")
+            }
             (true, true) => writeln!(out, "stopped {name}"),
             (_, false) => writeln!(out, "stopped {name}, and detached it from {interfaces}"),
         }

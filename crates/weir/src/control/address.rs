@@ -10,7 +10,7 @@ use std::os::unix::fs::{DirBuilderExt, FileTypeExt, MetadataExt, PermissionsExt}
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use socket2::{Domain, SockAddr, Socket, Type};
 
 const BACKLOG: i32 = 128;
@@ -54,12 +54,17 @@ impl Instance {
                     Some(name) => format!("no switch named {name} is running"),
                     None => "no unnamed switch is running in this network namespace".into(),
                 };
-                match running().as_slice() {
-                    [] => bail!(missing),
-                    others => bail!("{missing}; --name can choose {}", others.join(", ")),
-                }
+                bail!("{missing}{}", Self::alternatives())
             }
-            stream => stream.with_context(|| format!("cannot connect to {}", path.display())),
+            stream => stream.map_err(|error| unreached(&path, &error)),
+        }
+    }
+
+    /// The end of a sentence which says that the switch was not found.
+    pub fn alternatives() -> String {
+        match running().as_slice() {
+            [] => String::new(),
+            others => format!("; --name can choose {}", others.join(", ")),
         }
     }
 
@@ -87,7 +92,7 @@ impl Instance {
         let path = socket_path(&self.name()?);
         match UnixStream::connect(&path) {
             Err(error) if is_nobody(&error) => Ok(false),
-            stream => stream.map(|_| true).with_context(|| format!("cannot connect to {}", path.display())),
+            stream => stream.map(|_| true).map_err(|error| unreached(&path, &error)),
         }
     }
 
@@ -109,7 +114,10 @@ impl Instance {
     pub fn listen(&self) -> Result<(UnixListener, SocketFile)> {
         let (name, directory) = (self.name()?, directory());
         let path = socket_path(&name);
-        let _turn = take_turn(&directory).with_context(|| format!("cannot use {}", directory.display()))?;
+        let _turn = take_turn(&directory).map_err(|error| {
+            let advice = if_forbidden(&error, "; try sudo, or for a controller name another directory in WEIR_RUN_DIR");
+            anyhow!("cannot use {}: {error}{advice}", directory.display())
+        })?;
         crate::paths::warn_if_public(&directory);
         if UnixStream::connect(&path).is_ok() {
             bail!("a switch named {name} is already running; give this one another --name");
@@ -164,6 +172,14 @@ fn bind(path: &Path) -> io::Result<UnixListener> {
     socket.bind(&SockAddr::unix(path)?)?;
     socket.listen(BACKLOG)?;
     Ok(OwnedFd::from(socket).into())
+}
+
+fn unreached(path: &Path, error: &io::Error) -> anyhow::Error {
+    anyhow!("cannot connect to {}: {error}{}", path.display(), if_forbidden(error, "; try sudo"))
+}
+
+fn if_forbidden(error: &io::Error, advice: &'static str) -> &'static str {
+    if error.kind() == io::ErrorKind::PermissionDenied { advice } else { "" }
 }
 
 fn is_nobody(error: &io::Error) -> bool {

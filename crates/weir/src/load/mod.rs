@@ -14,7 +14,7 @@ mod text;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, bail};
 use weir_engine::security::{Files, Parameters};
 use weir_engine::{Action, Entries, Origin, Pipeline, Rule, port};
 use weir_facts::Settings;
@@ -90,7 +90,14 @@ impl Loader {
         let parse = |files: &mut Files, learning: &Settings| {
             Ok(weir_openflow::parse_flows(&shown(path), &text, weir_inspect::ACTIONS, files, learning)?)
         };
-        let mut loaded = self.load(path.parent().unwrap_or(Path::new("")), parse)?;
+        let mut loaded = match self.load(path.parent().unwrap_or(Path::new("")), parse) {
+            Err(_) if text.lines().any(|line| line.starts_with("version:")) => bail!(
+                "{} is a policy, and not a flow file: `weir run` takes it without --flows, `weir check` with \
+                 --type policy, and other commands with --policy",
+                shown(path)
+            ),
+            loaded => loaded?,
+        };
         loaded.signatures.iter().try_for_each(SignatureSet::ensure_fit)?;
         loaded.inputs.push(path.into());
         Ok(Loaded { revision: Some(Revision::of(path, &text)), ..loaded })

@@ -18,6 +18,7 @@ use crate::output::{counted, report};
 const MAX_LINE: u64 = 4096;
 
 #[derive(clap::Args)]
+#[command(mut_arg("name", |arg| arg.help("The controller's name [default: controller]")))]
 pub struct Target {
     #[command(flatten)]
     instance: Instance,
@@ -38,6 +39,7 @@ pub struct UserArgs {
 enum UserRequest {
     /// Add a user, or replace one's password and groups. The password is asked for, or read from standard input
     Add {
+        /// The name with which the user signs in
         #[arg(value_parser = user_name)]
         user: String,
         /// Groups of the policy's `portal`
@@ -46,6 +48,7 @@ enum UserRequest {
     },
     /// Remove a user, and end the user's grants
     Del {
+        /// The user's name
         #[arg(value_parser = user_name)]
         user: String,
     },
@@ -66,7 +69,10 @@ enum GrantRequest {
     /// List the grants, and the requests that wait for approval. This is the default
     List,
     /// End one, and cut its connections
-    Revoke { id: u64 },
+    Revoke {
+        /// Its number in the list
+        id: u64,
+    },
 }
 
 #[derive(clap::Args)]
