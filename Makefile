@@ -7,7 +7,7 @@ DEMO_PACKAGES := $(BUILD_PACKAGES) iproute2
 PYTHON_PACKAGES := gcc python3-dev python3-venv
 TEST_PACKAGES := $(DEMO_PACKAGES) $(PYTHON_PACKAGES) mininet curl ethtool iputils-ping nftables openssl tcpdump \
 	openvswitch-switch python3-prometheus-client python3-jsonschema python3-yaml nfdump busybox-static \
-	chromium chromium-driver etcd-server bird2 dnsmasq-base isc-dhcp-client
+	chromium chromium-driver netcat-openbsd etcd-server bird2 dnsmasq-base isc-dhcp-client
 BENCH_PACKAGES := $(DEMO_PACKAGES) ethtool iperf3 iputils-ping nftables openvswitch-switch openvswitch-switch-dpdk \
 	etcd-server openssl tcpdump librte-mempool-ring23 librte-net-null23 librte-net-pcap23
 GUEST_PACKAGES := $(TEST_PACKAGES) kmod qemu-system-x86

@@ -23,6 +23,7 @@ mod host;
 mod init;
 mod learn;
 mod live;
+mod manual;
 #[allow(dead_code)]
 #[path = "../support/messages.rs"]
 mod messages;
