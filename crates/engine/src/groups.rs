@@ -83,7 +83,11 @@ pub(crate) struct Compiled {
 
 /// Cheap to clone. Clones count together.
 #[derive(Clone, Default)]
-pub struct Groups(ById<Entry>);
+pub struct Groups {
+    entries: ById<Entry>,
+    /// Some group may lead to one that is not there. Otherwise nothing leads to a new group, and it closes no loop.
+    has_loose_ends: bool,
+}
 
 impl Groups {
     /// The groups must have passed [`Groups::put`]. Those that `previous` has too keep their counters and their age.
@@ -91,15 +95,16 @@ impl Groups {
         let mut all = ById::default();
         for group in groups {
             let is_alike = |old: &&Arc<Entry>| (old.group.kind, &old.group.buckets) == (group.kind, &group.buckets);
-            let old = previous.and_then(|previous| previous.0.get(group.id)).filter(is_alike);
+            let old = previous.and_then(|previous| previous.entries.get(group.id)).filter(is_alike);
             all.insert(group.id, old.cloned().unwrap_or_else(|| Arc::new(Entry::new(group))));
         }
-        Self(all)
+        let has_loose_ends = all.iter().flat_map(|entry| entry.group.leads_to()).any(|id| all.get(id).is_none());
+        Self { entries: all, has_loose_ends }
     }
 
     /// Adds a group, or replaces the one with its id. Its counters start from zero.
     pub fn put(&mut self, group: Group) -> Result<(), GroupError> {
-        if !self.0.has_room(group.id, MAX_GROUPS) {
+        if !self.entries.has_room(group.id, MAX_GROUPS) {
             return Err(GroupError::TooManyGroups);
         } else if group.buckets.len() > MAX_BUCKETS {
             return Err(GroupError::TooManyBuckets);
@@ -113,11 +118,15 @@ impl Groups {
         } else if self.would_loop(&group) {
             return Err(GroupError::Loop);
         }
-        self.0.insert(group.id, Arc::new(Entry::new(group)));
+        self.has_loose_ends |= group.leads_to().any(|id| self.get(id).is_none());
+        self.entries.insert(group.id, Arc::new(Entry::new(group)));
         Ok(())
     }
 
     fn would_loop(&self, group: &Group) -> bool {
+        if !self.has_loose_ends && self.get(group.id).is_none() {
+            return group.leads_to().any(|id| id == group.id);
+        }
         let (mut ahead, mut seen): (Vec<u32>, _) = (group.leads_to().collect(), HashSet::default());
         while let Some(id) = ahead.pop() {
             if id == group.id {
@@ -129,16 +138,17 @@ impl Groups {
     }
 
     pub fn remove(&mut self, id: u32) -> bool {
-        self.0.remove(id)
+        self.has_loose_ends = true;
+        self.entries.remove(id)
     }
 
     pub fn get(&self, id: u32) -> Option<&Group> {
-        Some(&self.0.get(id)?.group)
+        Some(&self.entries.get(id)?.group)
     }
 
     /// In the order of their ids.
     pub fn iter(&self) -> impl Iterator<Item = &Group> {
-        self.0.iter().map(|entry| &entry.group)
+        self.entries.iter().map(|entry| &entry.group)
     }
 
     /// Those of all buckets, with the actions inside them.
@@ -148,22 +158,22 @@ impl Groups {
 
     /// Those that are new or have changed.
     pub(crate) fn since<'a>(&'a self, earlier: &'a Groups) -> impl Iterator<Item = &'a Group> {
-        self.0.since(&earlier.0).map(|entry| &entry.group)
+        self.entries.since(&earlier.entries).map(|entry| &entry.group)
     }
 
     pub fn counters(&self, id: u32) -> Option<GroupCounters> {
-        let counters = &self.0.get(id)?.counters;
+        let counters = &self.entries.get(id)?.counters;
         Some(GroupCounters { all: counters.whole(), buckets: counters.parts() })
     }
 
     /// False if either has changed since it was a clone of the other.
     pub fn is_same(&self, other: &Groups) -> bool {
-        self.0.is_same(&other.0)
+        self.entries.is_same(&other.entries)
     }
 
     #[inline]
     pub(crate) fn entry(&self, id: u32) -> Option<&Arc<Entry>> {
-        self.0.get(id)
+        self.entries.get(id)
     }
 }
 

@@ -333,3 +333,17 @@ fn a_bucket_cannot_balance() {
     let group = Group { id: 1, kind: Kind::All, buckets: vec![Bucket { actions, ..Bucket::default() }], since: 0 };
     assert!(matches!(Groups::default().put(group), Err(GroupError::BadBucket(why)) if why.contains("`balance`")));
 }
+
+#[test]
+fn a_new_group_closes_a_loop_only_through_itself_or_one_that_is_missing() {
+    let leading = |id, next| group(id, Kind::All, [vec![Action::Group(next)]]);
+    let mut groups = Groups::default();
+    assert_eq!(groups.put(leading(1, 1)), Err(GroupError::Loop));
+    for one in [group(1, Kind::All, []), leading(2, 1)] {
+        groups.put(one).unwrap();
+    }
+    assert_eq!(groups.put(leading(1, 2)), Err(GroupError::Loop));
+    groups.remove(1);
+    assert_eq!(groups.put(leading(1, 2)), Err(GroupError::Loop));
+    assert_eq!(Groups::new(vec![leading(2, 1)], None).put(leading(1, 2)), Err(GroupError::Loop));
+}
