@@ -37,9 +37,11 @@ fn at(keyword: &str) -> impl Fn(String) -> Fault {
 /// Escapes what a terminal might obey.
 pub fn safe(text: &str) -> String {
     let is_plain = |letter: char| matches!(letter, ' '..='~') || letter.is_alphanumeric();
-    text.chars()
-        .map(|letter| if is_plain(letter) { letter.into() } else { letter.escape_default().to_string() })
-        .collect()
+    let mut shown = String::with_capacity(text.len());
+    for letter in text.chars() {
+        if is_plain(letter) { shown.push(letter) } else { shown.extend(letter.escape_default()) }
+    }
+    shown
 }
 
 pub fn refusal(file: Arc<str>, line: u32, sid: Option<u32>, keyword: &str, message: &str) -> Refusal {

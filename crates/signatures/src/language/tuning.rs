@@ -12,7 +12,7 @@ use super::values::{Parsed, bare, items, number, quoted, word};
 use crate::rule::Ranges;
 use crate::{Refusal, Source};
 
-/// Every line is held against every rule.
+/// A line that lists no sids is held against every rule.
 const MAX_LINES: usize = 20_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,7 +26,7 @@ pub enum Verb {
 #[derive(Clone, Debug)]
 pub struct Directive {
     pub verb: Verb,
-    sids: Option<Vec<RangeInclusive<u32>>>,
+    sids: Option<Ranges>,
     classes: Option<Vec<String>>,
     /// Either end, the source, and the destination.
     hosts: [Option<Arc<Ranges>>; 3],
@@ -34,8 +34,14 @@ pub struct Directive {
 
 impl Directive {
     pub fn selects(&self, sid: Option<u32>, class: &str) -> bool {
-        self.sids.as_ref().is_none_or(|sids| sid.is_some_and(|sid| sids.iter().any(|range| range.contains(&sid))))
+        self.sids.as_ref().is_none_or(|sids| sid.is_some_and(|sid| sids.contains(sid.into())))
             && self.classes.as_ref().is_none_or(|classes| classes.iter().any(|name| name == class))
+    }
+
+    /// The only sids that it can select, unless it names none or long ranges of them.
+    pub fn listed_sids(&self) -> Option<impl Iterator<Item = u32>> {
+        let sids = self.sids.as_ref().filter(|sids| sids.size() <= 4 * sids.list().len() as u128)?;
+        Some(sids.iter().flatten().map(|sid| sid as u32))
     }
 
     pub fn names_hosts(&self) -> bool {
@@ -186,9 +192,9 @@ impl Tuning {
     }
 }
 
-fn sids(text: &str) -> Parsed<RangeInclusive<u32>> {
+fn sids(text: &str) -> Parsed<RangeInclusive<u128>> {
     let (first, last) = text.split_once('-').unwrap_or((text, text));
-    Some(number(first)?..=number(last)?)
-        .filter(|range| !range.is_empty())
+    Some(number::<u32>(first)?.into()..=number::<u32>(last)?.into())
+        .filter(|range: &RangeInclusive<u128>| !range.is_empty())
         .ok_or_else(|| format!("{} runs backwards", quoted(text)))
 }

@@ -4,7 +4,9 @@ mod cache;
 mod index;
 mod prefilter;
 
-use foldhash::{HashMap, HashSet};
+use std::collections::BTreeSet;
+
+use foldhash::HashMap;
 
 pub use index::{Index, Traffic};
 pub use prefilter::{Channel, Lane, MAX_LITERAL, Prefilter};
@@ -158,9 +160,12 @@ type Tuned = (Vec<(Label, Rule)>, Vec<Refusal>, usize);
 fn tune(entries: Vec<Entry>, directives: &[Directive]) -> Result<Tuned, String> {
     let (mut loaded, mut refusals, mut spare, mut disabled) = (Vec::new(), Vec::new(), Vec::new(), 0);
     let (mut places, mut exceptions) = (HashMap::default(), 0);
+    let (by_sid, general) = sort_out(directives, &entries);
     for (label, outcome) in entries {
-        let chosen: Vec<_> =
-            (0..directives.len()).filter(|&at| directives[at].selects(label.sid, &label.class)).collect();
+        let candidates = general.iter().chain(label.sid.and_then(|sid| by_sid.get(&sid)).into_iter().flatten());
+        let mut chosen: Vec<_> =
+            candidates.copied().filter(|&at| directives[at].selects(label.sid, &label.class)).collect();
+        chosen.sort_unstable();
         let is_disabled =
             chosen.iter().any(|&at| directives[at].verb == Verb::Disable && !directives[at].names_hosts());
         let outcome = outcome.and_then(|rule| match places.get(&label.id()) {
@@ -201,18 +206,37 @@ fn tune(entries: Vec<Entry>, directives: &[Directive]) -> Result<Tuned, String> 
             }
         }
     }
-    revive(&mut loaded, &mut spare);
-    Ok((loaded, refusals, disabled + spare.len()))
+    disabled += revive(&mut loaded, spare);
+    Ok((loaded, refusals, disabled))
 }
 
-/// Loads the disabled rules whose bits others read, without their alerts and actions.
-fn revive(loaded: &mut Vec<(Label, Rule)>, spare: &mut Vec<(Label, Rule)>) {
-    let mut checked = 0;
+/// The positions of the directives that list each of the rules' sids, and of those that every rule must be held against.
+fn sort_out(directives: &[Directive], entries: &[Entry]) -> (HashMap<u32, Vec<usize>>, Vec<usize>) {
+    let sids = entries.iter().filter_map(|(label, _)| label.sid).filter(|_| !directives.is_empty());
+    let (mut by_sid, mut general): (HashMap<_, _>, _) = (sids.map(|sid| (sid, Vec::new())).collect(), Vec::new());
+    for (at, directive) in directives.iter().enumerate() {
+        match directive.listed_sids() {
+            Some(sids) => sids.for_each(|sid| by_sid.get_mut(&sid).into_iter().for_each(|list| list.push(at))),
+            None => general.push(at),
+        }
+    }
+    (by_sid, general)
+}
+
+/// Loads the disabled rules whose bits others read, without their alerts and actions. Returns how many are left.
+fn revive(loaded: &mut Vec<(Label, Rule)>, spare: Vec<(Label, Rule)>) -> usize {
+    let mut writers: HashMap<Name, Vec<usize>> = HashMap::default();
+    for (at, (_, rule)) in spare.iter().enumerate() {
+        rule.effects.iter().for_each(|effect| writers.entry(effect.name).or_default().push(at));
+    }
+    let (mut spare, mut checked) = (Vec::from_iter(spare.into_iter().map(Some)), 0);
     while checked < loaded.len() {
-        let conditions = loaded[checked..].iter().flat_map(|(_, rule)| &rule.conditions);
-        let needed: HashSet<Name> = conditions.flat_map(|condition| condition.names.iter().copied()).collect();
+        let names =
+            loaded[checked..].iter().flat_map(|(_, rule)| &rule.conditions).flat_map(|condition| &condition.names);
+        let needed: BTreeSet<usize> = names.filter_map(|name| writers.remove(name)).flatten().collect();
         checked = loaded.len();
-        let revived = spare.extract_if(.., |(_, rule)| rule.effects.iter().any(|effect| needed.contains(&effect.name)));
+        let revived = needed.into_iter().filter_map(|at| spare[at].take());
         loaded.extend(revived.map(|(label, rule)| (label, Rule { action: Action::Alert, alerts: false, ..rule })));
     }
+    spare.iter().flatten().count()
 }
