@@ -8,6 +8,8 @@ use weir_engine::Origin;
 const CONTEXT: usize = 70;
 /// How many characters of the user's text a message repeats.
 const QUOTED: usize = 48;
+/// Pairs of characters, in the search for the name that was meant.
+const MAX_COMPARED: usize = 5_000_000;
 
 pub type Parsed<'a, T> = Result<T, Box<Fault<'a>>>;
 
@@ -58,12 +60,13 @@ impl<'a> Fault<'a> {
     pub fn suggest<'k>(self: Box<Self>, known: impl IntoIterator<Item = &'k str>) -> Box<Self> {
         let known: Vec<&str> = known.into_iter().collect();
         let written = self.at.chars().take(QUOTED).collect::<String>().to_ascii_lowercase();
-        let distances = known.iter().map(|name| (strsim::osa_distance(&written, &name.to_ascii_lowercase()), name));
+        let (length, furthest) = (written.chars().count(), written.len().div_ceil(3));
+        let alike = known.iter().filter(|name| name.chars().count().abs_diff(length) <= furthest);
+        let compared = alike.take(MAX_COMPARED / (length * length).max(1));
+        let distances = compared.map(|name| (strsim::osa_distance(&written, &name.to_ascii_lowercase()), name));
         match distances.min_by_key(|&(distance, _)| distance) {
-            Some((distance, name)) if distance <= written.len().div_ceil(3) => {
-                self.help(format!("did you mean `{name}`?"))
-            }
-            Some(_) if known.len() <= 12 => self.help(format!("the choices are {}", known.join(", "))),
+            Some((distance, name)) if distance <= furthest => self.help(format!("did you mean `{name}`?")),
+            _ if (1..=12).contains(&known.len()) => self.help(format!("the choices are {}", known.join(", "))),
             _ => self,
         }
     }
