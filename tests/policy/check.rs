@@ -68,6 +68,26 @@ fn a_test_may_name_its_rule_and_a_rejection_is_a_denial() {
 }
 
 #[test]
+fn an_empty_fabric_and_an_offer_without_a_unit_load_with_a_warning() {
+    let (switch, port) = ("fabric: { switches: { s: { dpid: 1 } } }\n", "ports: { p: { interface: p } }\n");
+    let offer = |time| {
+        format!(
+            "{switch}{port}portal: {{}}\nrules: [{{ name: r, action: allow, offer: {{ users: any, for: {time} }} }}]"
+        )
+    };
+    for (policy, warning) in [
+        (format!("fabric: {{ switches: {{}} }}\n{port}"), "p.yaml:2: warning: the fabric has no switches"),
+        (switch.into(), "p.yaml:2: warning: the fabric has no ports"),
+        (offer("8"), "p.yaml:5: warning: rule `r` is offered for 8 s"),
+        (offer("8s"), ""),
+    ] {
+        let outcome = Desk::with("p.yaml", format!("version: 1\n{policy}")).weir("check p.yaml");
+        assert_eq!((outcome.code, outcome.stderr.is_empty()), (Some(0), warning.is_empty()), "{}", outcome.stderr);
+        assert!(outcome.stderr.starts_with(warning), "{}", outcome.stderr);
+    }
+}
+
+#[test]
 fn a_typo_is_shown_as_the_manual_shows_it() {
     let desk = Desk::with("weir.yaml", sample().replace("to: db", "to: dbs"));
     let shown = desk.weir("check weir.yaml").refusal();

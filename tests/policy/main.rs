@@ -22,6 +22,7 @@ mod guests;
 mod host;
 mod init;
 mod learn;
+mod limits;
 mod live;
 mod manual;
 #[allow(dead_code)]

@@ -23,7 +23,7 @@ pub use compile::{Budget, Edge, Inspected, Station, Tables, compile, compile_wit
 pub use expect::{Failure, Outcome, Rehearsal};
 pub use management::{Admission, MANAGEMENT};
 pub use model::*;
-pub use parse::{parse, parse_with, schema, service};
+pub use parse::{MAX_POLICY_BYTES, parse, parse_with, schema, service};
 pub use reading::{Calendar, Decision, Doubt, Ground, Party, Traffic};
 pub use site::{Attachment, Role, Segment, Site};
 pub use weir_wire::Ranges;

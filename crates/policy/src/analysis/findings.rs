@@ -40,6 +40,10 @@ pub enum Flaw {
     ChangesChain,
     /// A rule's `wan` decides for connections whose application is not known yet, and they cannot change afterwards.
     EarlyHandoff,
+    /// A fabric has no switches, or no ports for hosts.
+    EmptyFabric,
+    /// An offer's time has no unit, so it is in seconds.
+    BareTime,
     /// The bound on work was reached.
     Incomplete,
 }
@@ -56,6 +60,8 @@ fn findings_within(policy: &Policy, budget: u64) -> Vec<Finding> {
     let (mut found, mut unchecked) = (unused(policy), Vec::new());
     found.extend(trust::findings(policy));
     found.extend(policy.rules.iter().filter_map(|rule| early_handoff(policy, rule)));
+    found.extend(empty_fabric(policy));
+    found.extend(policy.rules.iter().filter_map(bare_time));
     found.extend(chains::findings(policy, budget));
     let mut survey = Survey::new(policy, budget);
     let mark = survey.as_ref().map(|survey| survey.space.sets.mark()).map_err(|error| *error);
@@ -101,6 +107,29 @@ fn early_handoff(policy: &Policy, rule: &Rule) -> Option<Finding> {
             quoted(&rule.name)
         ),
         help: "a link is chosen by the first packet, so narrow the rule with `service`".into(),
+    })
+}
+
+fn empty_fabric(policy: &Policy) -> Option<Finding> {
+    let fabric = policy.fabric.as_ref()?;
+    let (message, help) = if fabric.members.iter().all(|member| member.engine.is_some()) {
+        ("the fabric has no switches, so the controller turns every one away", "name them under `switches`")
+    } else if policy.ports.is_empty() {
+        ("the fabric has no ports, so no host can send anything", "name the hosts' interfaces under `ports`")
+    } else {
+        return None;
+    };
+    Some(Finding { place: fabric.place, kind: Flaw::EmptyFabric, message: message.into(), help: help.into() })
+}
+
+fn bare_time(rule: &Rule) -> Option<Finding> {
+    let offer = rule.offer.as_ref()?;
+    let seconds = offer.longest.as_secs();
+    Some(Finding {
+        place: offer.without_unit?,
+        kind: Flaw::BareTime,
+        message: format!("rule {} is offered for {seconds} s: a time without a unit is in seconds", quoted(&rule.name)),
+        help: format!("write {seconds}s, {seconds}m or {seconds}h"),
     })
 }
 
@@ -272,6 +301,15 @@ impl<'a> Survey<'a> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn rules_that_do_not_meet_are_not_compared_with_each_other() {
+        const RULES: u64 = 2_000;
+        let rule = |at| format!("- {{ from: 10.0.{}.{}, service: tcp/{at}, action: allow }}\n", at / 200, at % 200);
+        let policy =
+            crate::parse("p.yaml", &format!("version: 1\nrules:\n{}", String::from_iter((1..=RULES).map(rule))));
+        assert!(findings_within(&policy.unwrap(), RULES * RULES).is_empty());
+    }
 
     #[test]
     fn too_little_work_is_said_and_never_gives_a_wrong_finding() {

@@ -8,6 +8,7 @@ use foldhash::fast::RandomState;
 use indexmap::IndexMap;
 
 use super::diagram::{Label, Set};
+use super::overlaps::Overlaps;
 use super::space::{SCALARS, Space};
 use super::witness::Point;
 use super::work::Answer;
@@ -24,11 +25,16 @@ pub struct Ladder {
     pub sets: Vec<Set>,
     hulls: Vec<Hull>,
     /// For each variable, the rungs by the values in their hulls.
-    rungs: [IndexMap<Label, Vec<usize>, RandomState>; SCALARS],
+    rungs: [IndexMap<Label, Bits, RandomState>; SCALARS],
+    /// Of those values.
+    overlaps: [Overlaps; SCALARS],
     /// A bit for each rung that meets some values of a variable.
     known: HashMap<(usize, Ranges), Rc<[u64]>>,
     known_bytes: usize,
 }
+
+/// The words that have bits for some rungs, each with its position.
+type Bits = Vec<(usize, u64)>;
 
 pub enum Climb {
     /// It meets none of the obstacles.
@@ -40,11 +46,17 @@ pub enum Climb {
 impl Ladder {
     pub fn new(space: &mut Space, sets: Vec<Set>) -> Answer<Self> {
         let hulls = sets.iter().map(|&set| space.sets.hull(set)).collect::<Answer<Vec<Hull>>>()?;
-        let mut rungs: [IndexMap<Label, Vec<usize>, RandomState>; SCALARS] = Default::default();
+        let mut rungs: [IndexMap<Label, Bits, RandomState>; SCALARS] = Default::default();
         for (at, hull) in hulls.iter().enumerate() {
-            rungs.iter_mut().zip(hull).for_each(|(rungs, &label)| rungs.entry(label).or_default().push(at));
+            for bits in rungs.iter_mut().zip(hull).map(|(rungs, &label)| rungs.entry(label).or_default()) {
+                match bits.last_mut() {
+                    Some((position, word)) if *position == at / 64 => *word |= 1 << (at % 64),
+                    _ => bits.push((at / 64, 1 << (at % 64))),
+                }
+            }
         }
-        Ok(Self { sets, hulls, rungs, known: HashMap::default(), known_bytes: 0 })
+        let overlaps = rungs.each_ref().map(|rungs| Overlaps::new(rungs.keys().map(|&own| space.sets.values(own))));
+        Ok(Self { sets, hulls, rungs, overlaps, known: HashMap::default(), known_bytes: 0 })
     }
 
     /// In order, all the rungs in a range that meet the set, and perhaps some others.
@@ -87,12 +99,17 @@ impl Ladder {
         if let Some(known) = self.known.get(&key) {
             return Ok(known.clone());
         }
-        let (mut words, mut steps) = (vec![0; self.sets.len().div_ceil(64)], 0);
-        for (&own, rungs) in &self.rungs[variable] {
+        let (all, mut words) = (&self.rungs[variable], vec![0; self.sets.len().div_ceil(64)]);
+        let mut visits = all.len();
+        let (candidates, mut steps) = match self.overlaps[variable].candidates(&key.1, &mut visits) {
+            Some(candidates) => (candidates, all.len() - visits),
+            None => ((0..all.len()).collect(), 0),
+        };
+        for (&own, rungs) in candidates.into_iter().filter_map(|at| all.get_index(at)) {
             let own = space.sets.values(own);
             // Large sets that meet soon show it.
             if own.meets(&key.1) {
-                rungs.iter().for_each(|at| words[at / 64] |= 1 << (at % 64));
+                rungs.iter().for_each(|&(position, word)| words[position] |= word);
                 steps += 2 + rungs.len() / 2;
             } else {
                 steps += 2 * ranges.min(own.iter().len());

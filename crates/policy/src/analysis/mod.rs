@@ -22,6 +22,7 @@ mod fabric;
 mod findings;
 mod ladder;
 mod names;
+mod overlaps;
 mod settings;
 mod space;
 mod spelling;

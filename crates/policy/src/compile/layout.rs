@@ -2,6 +2,8 @@
 
 use std::fmt::{self, Display, Write};
 
+use weir_engine::{BuildError, MAX_RULES};
+
 use super::Job;
 use crate::Place;
 
@@ -140,13 +142,22 @@ pub struct Sheet {
     /// Where the next flows come from.
     place: Place,
     flows: usize,
+    is_bounded: bool,
+    /// The place whose flows went past the limit. Nothing is written from then on.
+    overflow: Option<Place>,
     /// The number of the first table.
     first: u8,
 }
 
 impl Sheet {
     pub fn new(first: u8) -> Self {
-        Self { pages: vec![Default::default(); HEADINGS.len()], place: Place::default(), flows: 0, first }
+        let pages = vec![Default::default(); HEADINGS.len()];
+        Self { pages, place: Place::default(), flows: 0, is_bounded: false, overflow: None, first }
+    }
+
+    /// It takes no more flows than a switch does, so its writer must call [`Self::ensure_whole`].
+    pub fn bounded(first: u8) -> Self {
+        Self { is_bounded: true, ..Self::new(first) }
     }
 
     /// The flows that follow stand for this place. The default stands for the file as a whole.
@@ -156,12 +167,22 @@ impl Sheet {
     }
 
     pub fn add(&mut self, table: Table, priority: u32, matches: impl Display, actions: impl Display) {
+        if self.overflow.is_some() {
+            return;
+        }
         let (text, origins) = &mut self.pages[table as usize];
         let _ = write!(text, "table={},priority={priority},{matches}", self.first + table as u8);
         text.truncate(text.trim_end_matches(',').len());
         let _ = writeln!(text, " actions={actions}");
         origins.push(self.place.line);
         self.flows += 1;
+        self.overflow = (self.is_bounded && self.flows > MAX_RULES).then_some(self.place);
+    }
+
+    /// Fails if flows have been left out.
+    pub fn ensure_whole(&self, job: &Job) -> Result<(), BuildError> {
+        self.overflow
+            .map_or(Ok(()), |place| Err(job.error(place, format!("the policy needs more than {MAX_RULES} flows"))))
     }
 
     /// Adds a flow for packets that are tracked, once for each zone. `actions` gets the zone as an argument of `ct()`.
@@ -212,4 +233,21 @@ impl Sheet {
 /// The match for these bits, or nothing if there are none.
 pub fn metadata(bits: Bits) -> String {
     if bits.mask == 0 { String::new() } else { format!("metadata={bits}") }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_bounded_sheet_stops_at_the_flow_that_is_too_many() {
+        let policy = crate::parse("p.yaml", "version: 1").unwrap();
+        let (job, mut sheet) =
+            (Job::new(&policy, &crate::Site::Paper), Sheet { flows: MAX_RULES - 1, ..Sheet::bounded(0) });
+        let refusals = [1, 2, 3].map(|line| {
+            sheet.at(Place { line, column: 1 }).add(Table::Ingress, 0, "", "drop");
+            sheet.ensure_whole(&job).err().map(|error| error.origin.line)
+        });
+        assert_eq!((refusals, sheet.flows()), ([None, Some(2), Some(2)], MAX_RULES + 1));
+    }
 }

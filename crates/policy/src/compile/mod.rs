@@ -74,7 +74,7 @@ pub fn compile(policy: &Policy, site: &Site) -> Result<Tables, BuildError> {
 }
 
 pub fn compile_within(policy: &Policy, site: &Site, budget: Budget) -> Result<Tables, BuildError> {
-    let (job, mut sheet) = (Job::new(policy, site), Sheet::new(site.first_table()));
+    let (job, mut sheet) = (Job::new(policy, site), Sheet::bounded(site.first_table()));
     let rules = rules::Rules::read(&job, if site.edge().is_some() { fabric::within(budget) } else { budget })?;
     rules.write(&job, &mut sheet)?;
     match site.edge() {
@@ -87,6 +87,7 @@ pub fn compile_within(policy: &Policy, site: &Site, budget: Budget) -> Result<Ta
     ports::write_ingress(&job, &entered, &mut sheet);
     chains::write(&job, &mut sheet);
     wan::write(&job, &guard::tracking(&job, rules.asks_about(Axis::Minute), 0), &mut sheet);
+    sheet.ensure_whole(&job)?;
     let (text, origins) = sheet.finish();
     site.edge().map_or(Ok(()), |_| fabric::ensure_portable(&job, &text, &origins))?;
     let inspectors = policy.profiles.iter().flat_map(Profile::clusters);

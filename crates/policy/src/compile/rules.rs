@@ -13,13 +13,17 @@ use super::layout::{
     Bits, IS_ONE_WAY, IS_REVERSED, MIDSTREAM, ONE_WAY, OWES_INSPECTION, PROFILES, REJECT, Sheet, Table, metadata,
 };
 use super::tags::{Budget, Tags};
-use super::terms::{MAX_TERMS, SetId, Sets, Term, TooComplex};
+use super::terms::{MAX_RANGES, MAX_TERMS, SetId, Sets, Term, TooComplex};
 use super::wan::Gateway;
 use super::{Job, chains, fabric, ports, translation};
 use crate::{Action, Axis, MAX_POLICY_RULES, Place, Rule};
 
 /// A segment that is not the start of its connection, and has had no answer.
 pub const MID_STREAM: &str = "ct_state=+trk+new,tcp_flags=-syn-rst";
+
+/// Of the lists of names in all flows. Unlike addresses, names have no tags, and each flow spells them out.
+const MAX_NAMES_BYTES: usize = 1 << 30;
+const LEAVE_OUT: &str = "put what `none` leaves out into an earlier rule";
 
 pub struct Rules<'a> {
     sets: Sets<'a>,
@@ -51,9 +55,12 @@ fn lends(rule: &Rule, terms: &[Term], job: &Job) -> bool {
 
 fn terms_of(rule: &Rule, doubts_names: bool, job: &Job, sets: &mut Sets) -> Result<Vec<Term>, BuildError> {
     let conditions = rule.clauses.iter().map(|clause| &clause.condition);
-    sets.terms(conditions, rule.action == Action::Allow, doubts_names).map_err(|TooComplex| {
-        let help = "put what `none` leaves out into an earlier rule";
-        job.error(rule.place, format!("the rule's conditions combine in more than {MAX_TERMS} ways; {help}"))
+    sets.terms(conditions, rule.action == Action::Allow, doubts_names).map_err(|why| {
+        let what = match why {
+            TooComplex::Ways => format!("the rule's conditions combine in more than {MAX_TERMS} ways"),
+            TooComplex::Size => format!("the sets that the rules make of groups have more than {MAX_RANGES} ranges"),
+        };
+        job.error(rule.place, format!("{what}; {LEAVE_OUT}"))
     })
 }
 
@@ -61,9 +68,13 @@ impl<'a> Rules<'a> {
     pub fn read(job: &Job<'a>, budget: Budget) -> Result<Self, BuildError> {
         let (mut sets, mut terms, mut inspections) = (Sets::new(job.site), Vec::new(), IndexSet::new());
         let (mut first_lender, mut last_searcher) = (None, None);
-        let (mut first_borrower, mut last_heir) = (None, None);
+        let (mut first_borrower, mut last_heir, mut ways) = (None, None, 0);
         for (at, rule) in job.policy.rules.iter().enumerate() {
             terms.push(terms_of(rule, false, job, &mut sets)?);
+            ways += terms[at].len();
+            if ways > MAX_RULES {
+                return Err(job.error(rule.place, format!("the policy needs more than {MAX_RULES} flows; {LEAVE_OUT}")));
+            }
             inspections.extend(Inspection::of(rule, job));
             if lends(rule, &terms[at], job) {
                 first_lender.get_or_insert(at);
@@ -99,6 +110,7 @@ impl<'a> Rules<'a> {
     }
 
     pub fn write(&self, job: &Job, sheet: &mut Sheet) -> Result<(), BuildError> {
+        self.ensure_names_fit(job)?;
         translation::write_commit(job, sheet)?;
         self.write_rules(job, sheet)?;
         self.write_profiles(job, sheet);
@@ -111,6 +123,21 @@ impl<'a> Rules<'a> {
             }
         }
         self.write_admission(job, sheet.at(Place::default()));
+        Ok(())
+    }
+
+    fn ensure_names_fit(&self, job: &Job) -> Result<(), BuildError> {
+        let bytes =
+            |term: &Term| term.facts.iter().map(|fact| fact.len()).sum::<usize>().saturating_mul(self.tags.flows(term));
+        let mut all = 0;
+        for (rule, terms) in job.policy.rules.iter().zip(&self.terms) {
+            all = terms.iter().map(bytes).fold(all, usize::saturating_add);
+            if all > MAX_NAMES_BYTES {
+                let (limit, help) =
+                    (MAX_NAMES_BYTES >> 30, "a long list is written out for each rule, so give it to fewer");
+                return Err(job.error(rule.place, format!("the rules have more than {limit} GiB of names; {help}")));
+            }
+        }
         Ok(())
     }
 

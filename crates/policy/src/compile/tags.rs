@@ -9,6 +9,7 @@ use std::collections::BTreeMap;
 use std::fmt::Write;
 
 use foldhash::HashMap;
+use weir_engine::MAX_RULES;
 
 use super::axes::{Block, Family, Piece, TAG_TABLES, TAG_WORDS, View};
 use super::layout::{Bits, Sheet};
@@ -89,6 +90,9 @@ impl Tags {
         }
         // A list overlaps its members and most other lists, so it tends to take a field of its own.
         for (axis, choice) in by_saving(savings).take(tags.bits_left as usize) {
+            if sets.is_full() {
+                break;
+            }
             let id = sets.id(axis, sets.union(choice));
             tags.costs.resize(sets.all.len(), usize::MAX);
             if tags.costs[id] == 1 || tags.place(sets, id) {
@@ -194,7 +198,8 @@ fn tag_blocks(view: View, tagged: &[(&Ranges, &Words)]) -> Vec<(Block, [u64; TAG
     let mut changes = Vec::new();
     for &(values, tag) in tagged {
         let (inside, outside) = view.split(values);
-        let members: Vec<Block> = view.blocks(&inside).collect();
+        // Each block is a flow, so a policy with more is refused whatever they are.
+        let members: Vec<Block> = view.blocks(&inside).take(MAX_RULES + 1).collect();
         if view.blocks(&outside).take(members.len()).count() < members.len() {
             changes.push((view.root(), true, tag));
             changes.extend(view.blocks(&outside).map(|block| (block, false, tag)));

@@ -1,5 +1,6 @@
 //! A condition as a list of terms, any of which may hold.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use foldhash::HashMap;
@@ -10,6 +11,10 @@ use crate::{Axis, Condition, PortId, Ranges, Site, Test};
 
 /// For one condition. Only `none` over many groups with several keys each gets near it.
 pub const MAX_TERMS: usize = 4096;
+/// Of all sets together. A group is one set however often it is named, but each part that a rule cuts from it is another.
+pub const MAX_RANGES: usize = 1 << 24;
+/// A term takes about as much memory as so many ranges.
+const RANGES_IN_TERM: usize = 8;
 /// A flow has a limited length, so a longer list of names is spread over several.
 const MAX_NAMES_BYTES: usize = 250_000;
 /// The same for a flow that goes over OpenFlow.
@@ -27,7 +32,12 @@ pub struct Term {
     pub facts: Vec<Arc<str>>,
 }
 
-pub struct TooComplex;
+pub enum TooComplex {
+    /// Past [`MAX_TERMS`].
+    Ways,
+    /// Past [`MAX_RANGES`].
+    Size,
+}
 
 type Terms = Result<Vec<Term>, TooComplex>;
 
@@ -45,11 +55,13 @@ pub struct Sets<'a> {
     pub all: IndexSet<(Axis, Ranges), foldhash::fast::RandomState>,
     /// By the address of a named condition.
     named: HashMap<(usize, Sense), Vec<Term>>,
+    /// What those two hold, in ranges.
+    size: usize,
 }
 
 impl<'a> Sets<'a> {
     pub fn new(site: &'a Site) -> Self {
-        Self { site, all: IndexSet::default(), named: HashMap::default() }
+        Self { site, all: IndexSet::default(), named: HashMap::default(), size: 0 }
     }
 
     pub fn terms<'c>(
@@ -65,8 +77,20 @@ impl<'a> Sets<'a> {
         choice.iter().flat_map(|&id| self.all[id].1.iter()).collect()
     }
 
+    /// The same, without a copy of a lone set.
+    fn values(&self, choice: &[SetId]) -> Cow<'_, Ranges> {
+        if let &[only] = choice { Cow::Borrowed(&self.all[only].1) } else { Cow::Owned(self.union(choice)) }
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.size > MAX_RANGES
+    }
+
     pub fn id(&mut self, axis: Axis, values: Ranges) -> SetId {
-        self.all.insert_full((axis, values)).0
+        // A copy has no spare capacity.
+        let (id, is_new) = self.all.insert_full((axis, values.clone()));
+        self.size += if is_new { values.list().len() } else { 0 };
+        id
     }
 
     fn names_bytes(&self) -> usize {
@@ -75,6 +99,7 @@ impl<'a> Sets<'a> {
 
     fn read(&mut self, condition: &Condition, sense: Sense) -> Terms {
         match (condition, sense.holds) {
+            _ if self.is_full() => Err(TooComplex::Size),
             (Condition::All(parts), true) | (Condition::Any(parts), false) => self.every(parts.iter(), sense),
             (Condition::Any(parts), true) | (Condition::All(parts), false) => self.some(parts, sense),
             (Condition::Not(inner), holds) => self.read(inner, Sense { holds: !holds, ..sense }),
@@ -83,7 +108,10 @@ impl<'a> Sets<'a> {
                 if let Some(known) = self.named.get(&key) {
                     return Ok(known.clone());
                 }
-                self.read(inner, sense).inspect(|terms| _ = self.named.insert(key, terms.clone()))
+                let terms = self.read(inner, sense)?;
+                self.size += RANGES_IN_TERM * terms.len();
+                self.named.insert(key, terms.clone());
+                Ok(terms)
             }
             (Condition::Is(Test::In(axis, values)), _) => Ok(self.within(*axis, values, sense)),
             (Condition::Is(Test::Fact(Subject::Name(..), _)), _) if sense.doubts_names => {
@@ -100,10 +128,16 @@ impl<'a> Sets<'a> {
         for part in parts {
             let others = self.read(part, sense)?;
             if terms.len() * others.len() > 16 * MAX_TERMS {
-                return Err(TooComplex);
+                return Err(TooComplex::Ways);
             }
-            let pairs = terms.iter().flat_map(|one| others.iter().map(move |other| (one, other)));
-            terms = tidy(pairs.filter_map(|(one, other)| self.both(one, other)).collect())?;
+            let mut joined = Vec::new();
+            for (one, other) in terms.iter().flat_map(|one| others.iter().map(move |other| (one, other))) {
+                joined.extend(self.both(one, other));
+                if self.is_full() {
+                    return Err(TooComplex::Size);
+                }
+            }
+            terms = tidy(joined)?;
         }
         Ok(terms)
     }
@@ -143,7 +177,7 @@ impl<'a> Sets<'a> {
                 Err(at) => term.choices.insert(at, (*axis, choice.clone())),
                 Ok(at) if term.choices[at].1 == *choice => {}
                 Ok(at) => {
-                    let common = self.union(&term.choices[at].1).intersection(&self.union(choice));
+                    let common = self.values(&term.choices[at].1).intersection(&self.values(choice));
                     term.choices[at].1 = vec![self.id(*axis, Some(common).filter(|common| !common.is_empty())?)];
                 }
             }
@@ -176,7 +210,7 @@ fn tidy(mut terms: Vec<Term>) -> Terms {
     if terms.first() == Some(&Term::default()) {
         terms.truncate(1);
     }
-    if terms.len() > MAX_TERMS { Err(TooComplex) } else { Ok(terms) }
+    if terms.len() > MAX_TERMS { Err(TooComplex::Ways) } else { Ok(terms) }
 }
 
 fn facts(
@@ -201,4 +235,26 @@ fn facts(
         _ => {}
     }
     ways.into_iter().map(|facts| Term { choices: Vec::new(), facts }).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_group_counts_once_and_each_cut_of_it_again() {
+        let hosts = Vec::from_iter((0..100).map(|host| format!("10.0.0.{}", 2 * host))).join(",");
+        let rules = ["g", "g", "g", "{ group: g, none: 10.0.0.2 }", "{ group: g, none: 10.0.0.4 }"];
+        let rules = rules.map(|from| format!("{{ from: {from}, action: allow }}")).join(",");
+        let policy =
+            crate::parse("p.yaml", &format!("{{ version: 1, groups: {{ g: [{hosts}] }}, rules: [{rules}] }}")).unwrap();
+        let mut sets = Sets { size: MAX_RANGES - 250, ..Sets::new(&Site::Paper) };
+        let mut is_refused = |rule: &crate::Rule| {
+            matches!(
+                sets.terms(rule.clauses.iter().map(|clause| &clause.condition), true, false),
+                Err(TooComplex::Size)
+            )
+        };
+        assert_eq!(policy.rules.iter().position(&mut is_refused), Some(4));
+    }
 }

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use weir_facts::End;
 
-use super::{Axis, Condition, Policy, Rule, Test};
+use super::{Axis, Condition, Place, Policy, Rule, Test};
 use crate::Ranges;
 
 pub const MAX_OFFERS: usize = 256;
@@ -28,6 +28,8 @@ pub struct Offer {
     /// The groups whose members may ask for it. Empty is everybody who has signed in.
     pub users: Vec<String>,
     pub longest: Duration,
+    /// Where that time is written, if it is a bare number.
+    pub without_unit: Option<Place>,
     /// The groups of which one member must agree. Empty if nobody needs to.
     pub approvers: Vec<String>,
     /// The rule's own.

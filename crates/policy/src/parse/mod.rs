@@ -39,6 +39,7 @@ use node::Fields;
 pub(crate) use node::{Node, Value};
 pub use schema::schema;
 pub use services::literal as service;
+pub use source::MAX_BYTES as MAX_POLICY_BYTES;
 use source::Source;
 
 pub(crate) use groups::NAMES as NAME_KEYS;

@@ -65,9 +65,10 @@ impl<'a> Reader<'a> {
         if longest.is_zero() || longest > LONGEST {
             return Err(length.expected("a time from 1s to 90d"));
         }
+        let without_unit = length.text()?.parse::<f64>().is_ok().then_some(length.place);
         let approvers = terms.read("approval", |node| node.each_text(group))?.unwrap_or_default();
         let description = fields.get("description").and_then(|node| node.text().ok()).map(str::to_owned);
-        rule.offer = Some(Arc::new(Offer { users, longest, approvers, description }));
+        rule.offer = Some(Arc::new(Offer { users, longest, without_unit, approvers, description }));
         let condition = Condition::within(Axis::Address(End::Client), Ranges::default());
         rule.clauses.push(Clause {
             key: OFFER,

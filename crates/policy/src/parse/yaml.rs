@@ -29,6 +29,9 @@ pub fn read<'a>(source: &Source<'a>, faults: &mut Vec<Fault<'a>>) -> Parsed<'a, 
     if let Some(at) = text.find('\0') {
         return Err(Fault::new(&text[at..=at], "a policy cannot hold a zero byte"));
     }
+    if let Some(at) = surplus_separator(text, MAX_VALUES) {
+        return Err(too_many(at));
+    }
     let parser = Parser::new_from_str(text);
     let mut builder = Builder { source, parser, anchors: HashMap::new(), values: 0, repeats: Vec::new() };
     let root = builder.document();
@@ -120,7 +123,7 @@ impl<'a> Builder<'a, '_> {
     fn count(&mut self, values: usize, at: &'a str) -> Parsed<'a, ()> {
         self.values += values;
         if self.values > MAX_VALUES {
-            return Err(Fault::new(at, format!("the policy has more than {MAX_VALUES} values, with its aliases")));
+            return Err(too_many(at));
         }
         Ok(())
     }
@@ -196,6 +199,35 @@ impl<'a> Builder<'a, '_> {
     }
 }
 
+/// The first comma or colon that shows a text to have more than `most` values, since each stands behind one of its own.
+///
+/// The scanner gives out nothing of a `[…]` or `{…}` before it has seen whether that is a key, and keeps hundreds of
+/// bytes for each value meanwhile. So a file in JSON's style would take gigabytes before its first value was counted.
+fn surplus_separator(text: &str, most: usize) -> Option<&str> {
+    let (mut depth, mut quote, mut is_comment, mut before) = (0usize, None, false, b'\n');
+    let is_separator = |&(at, byte): &(usize, u8)| {
+        let before = std::mem::replace(&mut before, byte);
+        match byte {
+            b'\n' | b'\r' => (quote, is_comment) = (None, false),
+            _ if is_comment => {}
+            _ if quote.is_some() => quote = quote.filter(|&quote| quote != byte || before == b'\\'),
+            b'"' | b'\'' => quote = Some(byte),
+            b'#' => is_comment = before.is_ascii_whitespace(),
+            b'[' | b'{' => depth += 1,
+            b']' | b'}' => depth = depth.saturating_sub(1),
+            b',' => return depth > 0,
+            b':' => return before == b'"' || text.as_bytes().get(at + 1).is_some_and(u8::is_ascii_whitespace),
+            _ => {}
+        }
+        false
+    };
+    text.bytes().enumerate().filter(is_separator).nth(most).map(|(at, _)| &text[at..=at])
+}
+
+fn too_many(at: &str) -> Box<Fault<'_>> {
+    Fault::new(at, format!("the policy has more than {MAX_VALUES} values, with its aliases"))
+}
+
 fn too_deep(at: &str) -> Box<Fault<'_>> {
     Fault::new(at, format!("lists and maps nest more than {MAX_DEPTH} deep"))
 }
@@ -227,4 +259,16 @@ fn merge<'a>(node: Node<'a>, merged: &mut Vec<Entry<'a>>) -> Parsed<'a, ()> {
 fn first_uses(entries: &[Entry]) -> Vec<usize> {
     let mut firsts = HashMap::with_capacity(entries.len());
     entries.iter().enumerate().map(|(at, entry)| *firsts.entry(entry.name()).or_insert(at)).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_separators_count_as_values() {
+        let count = |text| (0..).take_while(|&most| surplus_separator(text, most).is_some()).count();
+        assert_eq!(count(r#"{"a":[1,2],"b":3}"#), 4);
+        assert_eq!(count("a:\n- [fd00::1, 'x, y: z', \"\\\",\"] # b: [c, d]\n- e, f"), 3);
+    }
 }

@@ -2,7 +2,7 @@
 
 use weir_policy::{Action, Axis, EditKind, Flaw, Policy, Ranges, advise, diff, findings, parse};
 
-const HEAD: &str = "version: 1\nfabric: { switches: { s: { dpid: 1 } } }\nportal: { groups: [finance, bosses] }\n";
+const HEAD: &str = "version: 1\nfabric: { switches: { s: { dpid: 1 } } }\nports: { p: { interface: p } }\nportal: { groups: [finance, bosses] }\n";
 const ERP: &str = "{ name: erp, from: 10.1.0.0/16, to: 10.2.0.1, service: tcp/443, action: allow, offer: { users: finance, for: 8h } }";
 const TEST: &str = "expect: [{ from: 10.1.0.7, to: 10.2.0.1, service: tcp/443, is: deny }]";
 

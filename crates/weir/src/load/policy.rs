@@ -33,7 +33,7 @@ pub struct Unmet(pub String);
 
 impl Loader {
     pub fn policy(&self, path: &Path) -> Result<Arc<PolicyFile>> {
-        let text = text::read_text(path)?;
+        let text = text::read_policy(path)?;
         let first_line = || text.lines().map(str::trim).find(|line| !line.is_empty() && !line.starts_with('#'));
         match self.policy_in(path, &text) {
             Err(_) if first_line().is_some_and(|line| line.contains("actions=")) => anyhow::bail!(

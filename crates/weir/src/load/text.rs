@@ -6,11 +6,20 @@ use std::os::fd::AsFd;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
+use weir_policy::MAX_POLICY_BYTES;
 
 const MAX_FILE_BYTES: u64 = 256 << 20;
+const FIRST_READ: u64 = 64 << 10;
 
 pub fn read_text(path: &Path) -> Result<String> {
     read(path).and_then(decode).with_context(|| format!("cannot read {}", shown(path)))
+}
+
+/// The parser holds the text to its limit. This reads no more than could keep to that, in UTF-16.
+pub fn read_policy(path: &Path) -> Result<String> {
+    let too_large = || format!("the policy is larger than {} MiB", MAX_POLICY_BYTES >> 20);
+    let read = || decode(read_at_most(File::open(path)?, 2 * MAX_POLICY_BYTES as u64 + 2)?.with_context(too_large)?);
+    read().with_context(|| format!("cannot read {}", shown(path)))
 }
 
 pub fn read_input() -> Result<String> {
@@ -33,14 +42,27 @@ fn read(path: &Path) -> Result<Vec<u8>> {
 }
 
 fn read_open(file: File) -> Result<Vec<u8>> {
-    let stated = file.metadata()?.len();
-    let mut bytes = Vec::new();
-    if stated <= MAX_FILE_BYTES {
-        bytes.reserve(stated as usize);
-        file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)?;
+    read_at_most(file, MAX_FILE_BYTES)?.with_context(|| format!("it is larger than {} MiB", MAX_FILE_BYTES >> 20))
+}
+
+/// None if there is more. A lack of memory is an error like any other.
+fn read_at_most(mut file: File, most: u64) -> io::Result<Option<Vec<u8>>> {
+    let (mut bytes, stated) = (Vec::new(), file.metadata()?.len());
+    if stated > most {
+        return Ok(None);
     }
-    ensure!(stated.max(bytes.len() as u64) <= MAX_FILE_BYTES, "it is larger than {} MiB", MAX_FILE_BYTES >> 20);
-    Ok(bytes)
+    // A pipe states no size. Its buffer grows in few steps, since each is a copy, and never past the limit.
+    let mut wanted = (stated + 1).max(FIRST_READ);
+    loop {
+        let more = wanted.min(most) - bytes.len() as u64;
+        bytes.try_reserve_exact(more as usize)?;
+        if (file.by_ref().take(more).read_to_end(&mut bytes)? as u64) < more {
+            return Ok(Some(bytes));
+        } else if wanted >= most {
+            return Ok((io::copy(&mut file.take(1), &mut io::sink())? == 0).then_some(bytes));
+        }
+        wanted = if wanted > most / 8 { most } else { 4 * wanted };
+    }
 }
 
 /// UTF-8, or UTF-16 behind its byte order mark. Other bytes become U+FFFD, which only a comment can bear.

@@ -85,7 +85,7 @@ fn check_signatures(args: &Args) -> Result<ExitCode> {
     ensure!(loaded.signatures.len() == 1, "there are no signatures");
     let set = &loaded.signatures[0];
     output::report(args.json, &Report::of_signatures(set), |out| {
-        set.warnings().for_each(|warning| eprintln!("{warning}"));
+        summary::print_refusals(set);
         if set.loaded + set.refused == 0 {
             eprintln!("warning: no signature is enabled, and a switch refuses an empty set");
         }

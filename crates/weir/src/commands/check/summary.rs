@@ -39,7 +39,7 @@ impl Summary {
     pub fn print(&self, out: &mut dyn Write) -> io::Result<()> {
         let Self { rules, contents, warnings, signatures } = self;
         for set in signatures {
-            set.warnings().for_each(|warning| eprintln!("{warning}"));
+            print_refusals(set);
             writeln!(out, "signatures {set}")?;
         }
         print_some(warnings, "warning");
@@ -54,6 +54,12 @@ impl Summary {
         }?;
         if warnings.is_empty() { writeln!(out) } else { writeln!(out, ", {}", counted(warnings.len(), "warning")) }
     }
+}
+
+/// There may be half a million.
+pub fn print_refusals(set: &SignatureSet) {
+    let mut out = io::BufWriter::new(io::stderr().lock());
+    let _ = set.warnings().try_for_each(|warning| writeln!(out, "{warning}"));
 }
 
 fn print_some(remarks: &[Warning], kind: &str) {
