@@ -10,6 +10,7 @@ mod capture;
 mod counters;
 mod dns_names;
 mod extension_headers;
+mod floods;
 mod fragments;
 mod ipfix;
 mod log_flood;

@@ -4,15 +4,19 @@
 //! leaves in new fragments, so that a host cannot put together anything other than what was judged. Fragments may
 //! repeat and overlap while they agree. If they do not, the whole datagram is dropped, and remembered until its
 //! timeout so that what comes later is dropped too.
+//!
+//! A source has a share of the memory. Forged sources escape that, so when all of it is taken, the port that holds the
+//! most loses its oldest datagram.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::hash::Hash;
 use std::num::NonZeroU16;
 
 use foldhash::HashMap;
 use weir_wire::fragment::{Fragment, Head};
-use weir_wire::{Address, Checksum, Detour, Field, Meta, Packet, Reassembled, Tunnel, Tuple};
+use weir_wire::{Checksum, Detour, Field, Meta, Packet, Reassembled, Tunnel, Tuple};
 
-use crate::{NEVER, Reason, SECOND};
+use crate::{Holder, NEVER, Reason, SECOND};
 
 const TIMEOUT: u64 = 30 * SECOND;
 const MAX_PIECES: usize = 256;
@@ -33,10 +37,12 @@ struct Name {
     passed: Detour,
 }
 
+/// A datagram's deadline, and its place in the order of arrival.
+type Ticket = (u64, u64);
+
 #[derive(Default)]
 struct Datagram {
-    /// Its place in the order of arrival, with its deadline.
-    ticket: (u64, u64),
+    ticket: Ticket,
     pieces: Vec<(usize, Vec<u8>)>,
     head: Option<Head>,
     length: Option<usize>,
@@ -58,8 +64,10 @@ pub struct Loss {
 pub struct Fragments {
     losses: Vec<Loss>,
     datagrams: HashMap<Name, Datagram>,
-    by_age: BTreeMap<(u64, u64), Name>,
-    cost_by_source: HashMap<Address, usize>,
+    by_age: BTreeMap<Ticket, Name>,
+    by_port: BTreeSet<(u32, Ticket)>,
+    cost_by_source: HashMap<Holder, usize>,
+    cost_by_port: HashMap<u32, usize>,
     cost: usize,
     arrivals: u64,
     held: u64,
@@ -80,11 +88,12 @@ impl Fragments {
         let loss = |reason, fragments| Loss { reason, fragments, tuple, in_port: packet.meta.in_port };
         let cost =
             fragment.data.len() + 2 * OVERHEAD + if fragment.offset == 0 { packet.layout.transport.into() } else { 0 };
-        if let Some(reason) = self.refusal(packet, tuple.src, cost) {
+        let source = Holder::new(packet.meta.in_port, tuple.src);
+        if let Some(reason) = self.refusal(packet, source, cost) {
             self.losses.push(loss(reason, 1));
             return None;
         }
-        while self.cost + cost > MAX_BYTES && self.drop_oldest(Reason::FragmentLimit) {}
+        while self.cost + cost > MAX_BYTES && self.give_up(self.oldest_of_greediest(), Reason::FragmentLimit) {}
 
         // IPv6 takes the protocol from the first fragment alone.
         let tuple = Tuple { protocol: if tuple.v6 { 0 } else { tuple.protocol }, ..tuple };
@@ -93,8 +102,10 @@ impl Fragments {
         let name = Name { tuple, id: fragment.id, in_port, tunnel, vlan, passed };
         let datagram = self.datagrams.entry(name).or_insert_with(|| {
             self.arrivals += 1;
-            self.by_age.insert((now + TIMEOUT, self.arrivals), name);
-            Datagram { ticket: (now + TIMEOUT, self.arrivals), ..Datagram::default() }
+            let ticket = (now + TIMEOUT, self.arrivals);
+            self.by_age.insert(ticket, name);
+            self.by_port.insert((in_port, ticket));
+            Datagram { ticket, ..Datagram::default() }
         });
         if let Some(reason) = datagram.condemned {
             self.losses.push(loss(reason, 1));
@@ -102,7 +113,8 @@ impl Fragments {
         }
         datagram.cost += cost;
         self.cost += cost;
-        *self.cost_by_source.entry(tuple.src).or_default() += cost;
+        *self.cost_by_source.entry(source).or_default() += cost;
+        *self.cost_by_port.entry(in_port).or_default() += cost;
         if let Err(reason) = datagram.add(packet, &fragment) {
             let pieces = std::mem::take(&mut datagram.pieces).len() as u64;
             datagram.condemned = Some(reason);
@@ -123,7 +135,7 @@ impl Fragments {
     }
 
     pub fn expire(&mut self, now: u64) -> impl Iterator<Item = Loss> {
-        while self.deadline() <= now && self.drop_oldest(Reason::FragmentTimeout) {}
+        while self.deadline() <= now && self.give_up(self.by_age.keys().next().copied(), Reason::FragmentTimeout) {}
         self.take_losses()
     }
 
@@ -131,7 +143,7 @@ impl Fragments {
         self.losses.drain(..)
     }
 
-    fn refusal(&self, packet: &Packet, source: Address, cost: usize) -> Option<Reason> {
+    fn refusal(&self, packet: &Packet, source: Holder, cost: usize) -> Option<Reason> {
         if packet.is_cut_short() {
             Some(if packet.meta.missing > 0 { Reason::Truncated } else { Reason::MalformedLength })
         } else if !packet.header_checksum_ok() {
@@ -142,8 +154,15 @@ impl Fragments {
         }
     }
 
-    fn drop_oldest(&mut self, reason: Reason) -> bool {
-        let Some(name @ Name { tuple, in_port, .. }) = self.by_age.values().next().copied() else { return false };
+    fn oldest_of_greediest(&self) -> Option<Ticket> {
+        let (&port, _) = self.cost_by_port.iter().max_by_key(|&(port, cost)| (cost, port))?;
+        self.by_port.range((port, (0, 0))..).next().map(|&(_, ticket)| ticket)
+    }
+
+    fn give_up(&mut self, ticket: Option<Ticket>, reason: Reason) -> bool {
+        let Some(&name @ Name { tuple, in_port, .. }) = ticket.and_then(|ticket| self.by_age.get(&ticket)) else {
+            return false;
+        };
         let fragments = self.remove(&name).map(|datagram| datagram.pieces.len() as u64);
         fragments.inspect(|&fragments| self.losses.push(Loss { reason, fragments, tuple, in_port })).is_some()
     }
@@ -153,11 +172,17 @@ impl Fragments {
         self.by_age.remove(&datagram.ticket);
         self.held -= datagram.pieces.len() as u64;
         self.cost -= datagram.cost;
-        let left = self.cost_by_source.remove(&name.tuple.src).unwrap_or(0) - datagram.cost;
-        if left > 0 {
-            self.cost_by_source.insert(name.tuple.src, left);
-        }
+        self.by_port.remove(&(name.in_port, datagram.ticket));
+        refund(&mut self.cost_by_source, Holder::new(name.in_port, name.tuple.src), datagram.cost);
+        refund(&mut self.cost_by_port, name.in_port, datagram.cost);
         Some(datagram)
+    }
+}
+
+fn refund<K: Eq + Hash>(costs: &mut HashMap<K, usize>, key: K, cost: usize) {
+    let left = costs.remove(&key).unwrap_or(0) - cost;
+    if left > 0 {
+        costs.insert(key, left);
     }
 }
 

@@ -31,8 +31,10 @@ pub struct Settings {
     pub workers: usize,
     /// At most [`MAX_CONNECTIONS`]. Each worker gets an equal part.
     pub max_connections: usize,
-    /// The open connections that one source address may have. None means a quarter of the table.
+    /// The open connections that one source address on one port may have. None means a quarter of the table.
     pub connections_per_source: Option<usize>,
+    /// The bytes that studies and signatures may keep of connections' data. Each worker gets an equal part.
+    pub inspection_memory: usize,
     /// Observes the connections of all forwarded packets, even if no rule needs them.
     pub track: bool,
     /// For watching captures: tracking does not check checksums.
@@ -63,6 +65,7 @@ impl Default for Settings {
             workers: 1,
             max_connections: 1 << 20,
             connections_per_source: None,
+            inspection_memory: 1 << 30,
             track: false,
             ignore_checksums: false,
             fold_alerts: true,
@@ -123,7 +126,7 @@ impl Switch {
         let per_source = settings.connections_per_source.unwrap_or(settings.max_connections.div_ceil(4));
         Arc::new(Self {
             owners: Owners::new(&settings),
-            quota: Quota::new(per_source),
+            quota: Quota::new(per_source, settings.max_connections),
             macs: MacTable::new(),
             identities: Identities::default(),
             neighbours: Neighbours::default(),

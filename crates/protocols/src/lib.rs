@@ -5,6 +5,7 @@
 pub mod apps;
 pub mod dhcp;
 pub mod dns;
+mod footprint;
 pub mod fuzz;
 mod hex;
 pub mod http;
@@ -12,6 +13,8 @@ pub mod lldp;
 pub mod quic;
 mod reader;
 pub mod tls;
+
+pub use footprint::Footprint;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Direction {

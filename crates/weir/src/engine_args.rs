@@ -15,6 +15,9 @@ pub struct EngineArgs {
     /// The most open connections of one source address [default: a quarter of --max-connections]
     #[arg(long, value_name = "N", value_parser = up_to(MAX_CONNECTIONS))]
     connections_per_source: Option<usize>,
+    /// The memory for what studies and signatures keep of connections' data, as in 256M
+    #[arg(long, value_name = "SIZE", default_value = "1G", value_parser = memory)]
+    inspection_memory: usize,
     /// Track the connections of all forwarded packets, even if no rule needs them
     #[arg(long)]
     track: bool,
@@ -27,10 +30,15 @@ fn up_to(most: usize) -> RangedU64ValueParser<usize> {
     RangedU64ValueParser::new().range(1..=most as u64)
 }
 
+fn memory(text: &str) -> Result<usize, String> {
+    let size = usize::try_from(crate::size::parse(text)?).unwrap_or(usize::MAX);
+    if size < 1 << 20 { Err("the least is 1M".into()) } else { Ok(size) }
+}
+
 impl EngineArgs {
     /// What no option covers has its default.
     pub fn settings(&self) -> anyhow::Result<Settings> {
-        let Self { workers, max_connections, connections_per_source, track, no_fold } = *self;
+        let Self { workers, max_connections, connections_per_source, inspection_memory, track, no_fold } = *self;
         anyhow::ensure!(
             max_connections >= workers,
             "--max-connections {max_connections} is less than one for each of {workers} workers"
@@ -39,6 +47,7 @@ impl EngineArgs {
             workers,
             max_connections,
             connections_per_source,
+            inspection_memory,
             track,
             fold_alerts: !no_fold,
             ..Settings::default()

@@ -21,6 +21,7 @@ mod output;
 mod paths;
 mod pem;
 mod retraining;
+mod size;
 mod state;
 #[cfg(test)]
 mod surface;

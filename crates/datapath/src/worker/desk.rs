@@ -103,7 +103,7 @@ impl Desk {
     /// Leaves frames for the worker's engine.
     pub(super) fn hand<'a>(&self, frames: impl Iterator<Item = (&'a [u8], &'a Meta)>) {
         let mut parcels = lock(&self.parcels);
-        let lost = frames.filter(|&(bytes, meta)| !parcels.push(bytes, *meta));
+        let lost = frames.filter(|&(bytes, meta)| !parcels.push_share(bytes, *meta));
         let lost = lost.map(|(bytes, meta)| traffic(bytes, meta).packets).sum::<u64>();
         drop(parcels);
         if lost > 0 {

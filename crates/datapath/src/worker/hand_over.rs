@@ -127,7 +127,7 @@ impl Thread {
             if self.crew.clock.now() > deadline {
                 return false;
             }
-            if !self.read_parcels() & (self.read_ports(ports.clone()) == 0) {
+            if self.read_parcels() + self.read_ports(ports.clone()) == 0 {
                 // The ring's own worker may be waiting for this very core.
                 std::thread::yield_now();
             }

@@ -205,25 +205,32 @@ impl Thread {
             return false;
         }
         let jobs = mem::take(&mut *lock(&desk.jobs));
-        let has_worked = self.read_parcels();
+        let bursts = self.read_parcels();
         jobs.into_iter().for_each(|job| job(self));
-        has_worked
+        // A flood that is handed over must not get more turns than ports that are busy too.
+        for _ in 1..bursts {
+            if self.read_ports(None) < BURST {
+                break;
+            }
+        }
+        bursts > 0
     }
 
-    fn read_parcels(&mut self) -> bool {
+    /// Returns how many bursts.
+    fn read_parcels(&mut self) -> usize {
         mem::swap(&mut self.parcels, &mut lock(&self.crew.desks[self.index].parcels));
-        let mut has_worked = false;
+        let mut bursts = 0;
         {
             let mut frames = self.parcels.frames().peekable();
             while frames.peek().is_some() {
                 let (start, mut burst) = (self.crew.clock.now(), Burst::from_iter(frames.by_ref().take(BURST)));
                 self.outputs.forward(&mut self.engine, &mut burst);
                 self.load.record(start, self.crew.clock.now(), burst.len() as f64 / BURST as f64);
-                has_worked = true;
+                bursts += 1;
             }
         }
         self.parcels.clear();
-        has_worked
+        bursts
     }
 
     fn sleep(&mut self, now: u64) {

@@ -13,6 +13,9 @@ pub struct Parcels {
     bytes: Vec<u8>,
     /// Each frame's length with its headroom.
     frames: Vec<(usize, Meta)>,
+    /// What each port has [taken](Parcels::push_share). Ports whose numbers differ by a multiple of 32 count as one.
+    shares: [usize; 32],
+    shared_out: usize,
 }
 
 impl Parcels {
@@ -26,6 +29,20 @@ impl Parcels {
             self.frames.push((HEADROOM + bytes.len(), meta));
         }
         has_room
+    }
+
+    /// The same, but a port gets no more than seven times what is free, so that a flood leaves room for the others.
+    #[must_use]
+    pub fn push_share(&mut self, bytes: &[u8], meta: Meta) -> bool {
+        let cost = (HEADROOM + bytes.len()).max(MAX_BYTES / MAX_FRAMES);
+        let (share, free) =
+            (meta.in_port as usize % self.shares.len(), MAX_BYTES.saturating_sub(self.shared_out + cost));
+        let is_taken = self.shares[share] + cost <= 7 * free && self.push(bytes, meta);
+        if is_taken {
+            self.shares[share] += cost;
+            self.shared_out += cost;
+        }
+        is_taken
     }
 
     pub fn frames(&mut self) -> impl Iterator<Item = Frame<'_>> {
@@ -47,5 +64,23 @@ impl Parcels {
     pub fn clear(&mut self) {
         self.bytes.clear();
         self.frames.clear();
+        (self.shares, self.shared_out) = Default::default();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_flood_on_one_port_leaves_room_for_another() {
+        let mut parcels = Parcels::default();
+        for (length, expected) in [(60, [3584, 448]), ((64 << 10) - HEADROOM, [112, 14])] {
+            let frame = vec![0; length];
+            let flood =
+                |in_port| (0..5000).filter(|_| parcels.push_share(&frame, Meta { in_port, ..Meta::default() })).count();
+            assert_eq!([1, 2].map(flood), expected);
+            parcels.clear();
+        }
     }
 }

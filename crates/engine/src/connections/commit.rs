@@ -1,10 +1,10 @@
 //! Admits new connections: observing them, committing them, and making room.
 
-use weir_wire::{Address, Tuple};
+use weir_wire::Tuple;
 
 use super::visit::Arrival;
-use super::{Connection, Connections, Phase, Role, Side, Visit};
-use crate::{Ending, Event, Limit, Nat, Reason, Traffic};
+use super::{Connection, Connections, Role, Side, Visit};
+use crate::{Ending, Event, Holder, Limit, Nat, Reason, Settings, Traffic};
 
 /// How many connections a full table looks through for one that can give way.
 const EVICTION_SEARCH: usize = 64;
@@ -23,8 +23,8 @@ impl Connections {
 
     /// Commits the connection of a packet that can start one, with a mapping if `nat` has a range.
     pub fn commit(&mut self, visit: &mut Visit, arrival: &Arrival, nat: Option<&Nat>) -> Result<u32, Reason> {
-        let (tuple, side) = (arrival.key.tuple, visit.side);
-        let (reply, listing) = self.choose_reply(&tuple, arrival.hash, visit, nat)?;
+        let side = visit.side;
+        let (reply, listing) = self.choose_reply(arrival, visit, nat)?;
         let admitted = match visit.slot {
             None => self.open(visit, arrival, Some(reply)),
             Some(slot) => self.adopt(slot, side, arrival, reply),
@@ -73,10 +73,12 @@ impl Connections {
         if reply.is_none() && self.find(&key.tuple.reversed(), hash, visit.zone).is_some() {
             return Err(Reason::TupleInUse);
         }
-        self.take_quota(arrival)?;
-        if self.len() >= self.capacity && !self.evict(now) {
-            self.switch.quota.release(key.tuple.src);
-            self.report(None, self.switch.settings.max_connections, arrival);
+        let source = Holder::new(packet.meta.in_port, key.tuple.src);
+        self.take_quota(source, arrival)?;
+        if self.is_crowded() && !self.make_room(source, now) {
+            self.switch.quota.release(source);
+            let Settings { max_connections, workers, .. } = self.switch.settings;
+            self.report(None, max_connections.min(self.capacity * workers), arrival);
             return Err(Reason::TableFull);
         }
         let first = if visit.side == Side::First { key.tuple } else { key.tuple.reversed() };
@@ -99,7 +101,7 @@ impl Connections {
     /// Makes an observed connection the packet's own, whichever side that is.
     fn adopt(&mut self, slot: u32, side: Side, arrival: &Arrival, reply: Tuple) -> Result<u32, Reason> {
         if !self.get(slot).is_charged_to(side) {
-            self.take_quota(arrival)?;
+            self.take_quota(Holder::new(self.get(slot).ingress_port(), arrival.key.tuple.src), arrival)?;
             self.release_quota(slot);
             self.get_mut(slot).charge(side);
         }
@@ -126,8 +128,7 @@ impl Connections {
         }
     }
 
-    fn take_quota(&mut self, arrival: &Arrival) -> Result<(), Reason> {
-        let source = arrival.key.tuple.src;
+    fn take_quota(&mut self, source: Holder, arrival: &Arrival) -> Result<(), Reason> {
         if self.switch.quota.take(source) {
             return Ok(());
         }
@@ -135,29 +136,39 @@ impl Connections {
         Err(Reason::SourceQuota)
     }
 
-    fn report(&mut self, source: Option<Address>, limit: usize, arrival: &Arrival) {
+    fn report(&mut self, source: Option<Holder>, limit: usize, arrival: &Arrival) {
         if self.switch.quota.should_report(source, arrival.now) {
-            let (meta, source) = (arrival.packet.meta, source.map(|source| source.to_ip(arrival.key.tuple.v6)));
+            let (meta, source) = (arrival.packet.meta, source.map(|_| arrival.key.tuple.src_ip()));
             self.events.push(Event::Limit(Limit { time: meta.time, in_port: meta.in_port, source, limit }));
         }
     }
 
-    /// Removes a connection that is not carrying traffic both ways. The hand goes round the table, and the new
-    /// connection takes the slot behind it, so it has a whole round to be answered in.
-    fn evict(&mut self, now: u64) -> bool {
+    /// For a table that is crowded.
+    #[inline(never)]
+    fn make_room(&mut self, newcomer: Holder, now: u64) -> bool {
+        match self.confinement(newcomer, now) {
+            Some(level) => self.evict(now, |holder| holder.at(level) == newcomer.at(level)),
+            None => self.len() < self.capacity || self.evict(now, |_| true),
+        }
+    }
+
+    /// Removes a connection that can give way. The hand goes round the table, and the new connection takes the slot
+    /// behind it, so it has a whole round to be answered in.
+    fn evict(&mut self, now: u64, may_lose: impl Fn(Holder) -> bool) -> bool {
         for _ in 0..EVICTION_SEARCH {
             self.hand = if self.hand + 1 < self.slots.len() { self.hand + 1 } else { 0 };
             let connection = &self.slots[self.hand];
-            let expired = connection.has_expired(now);
-            // One that this very packet has visited in another zone is still in use.
-            let is_open = matches!(connection.phase(), Phase::Established | Phase::Closing) && !connection.seems_over();
-            let idle = !is_open && connection.last_seen < now;
-            if connection.is_live() && (expired || idle) {
-                self.evicted += u64::from(!expired);
-                self.remove(self.hand as u32, if expired { Ending::Timeout } else { Ending::Evicted });
+            if connection.is_live() && connection.can_give_way(now) && may_lose(connection.holder()) {
+                self.push_out(self.hand as u32, now);
                 return true;
             }
         }
         false
+    }
+
+    pub(super) fn push_out(&mut self, slot: u32, now: u64) {
+        let expired = self.get(slot).has_expired(now);
+        self.evicted += u64::from(!expired);
+        self.remove(slot, if expired { Ending::Timeout } else { Ending::Evicted });
     }
 }

@@ -2,18 +2,25 @@
 //!
 //! A dossier is *open* while its study wants packets. The connection then has no shortcuts and is lent to no tier. Its
 //! labels are looked up again only when its facts or the rules have changed, and its names when their stamp has.
+//!
+//! A study for which the budget has no room is *starved*. It ends, but its dossier stays open, since nobody can say what
+//! the connection's data would have shown.
 
-use weir_facts::{App, Condition, Conflict, Facts, Identities, Sender, Settings, Sight, Study, Transaction};
+use weir_facts::{App, Condition, Facts, Identities, Sender, Settings, Sight, Study, Transaction};
 use weir_wire::numbers::ip;
 use weir_wire::{Address, Packet};
 
 use super::{Connection, Connections, Phase, Side};
-use crate::{Event, Exchange, Pipeline};
+use crate::budget::{Account, Claim};
+use crate::{Event, Exchange, Pipeline, Reason};
 
 #[derive(Default)]
 pub struct Dossier {
     facts: Facts,
     study: Option<Box<Study>>,
+    /// For what the study keeps.
+    account: Option<Account>,
+    is_starved: bool,
     /// Counts the changes of the facts.
     revision: u32,
     /// That of the identities when the names were looked up.
@@ -46,11 +53,17 @@ impl Dossier {
 
     /// A study cannot be copied, so the copy's starts afresh.
     pub(super) fn copy(&self) -> Box<Self> {
-        Box::new(Self { stamp: self.stamp, sender: self.sender, ..*Self::new(self.facts.clone(), true) })
+        let Self { stamp, sender, is_starved, .. } = *self;
+        Box::new(Self { stamp, sender, is_starved, ..*Self::new(self.facts.clone(), true) })
     }
 
     pub(super) fn is_open(&self) -> bool {
-        self.study.is_some()
+        self.study.is_some() || self.is_starved
+    }
+
+    fn end_study(&mut self, settings: &Settings, transactions: &mut Vec<Transaction>) {
+        self.account = None;
+        self.change(|facts, study| study.take().map(|mut study| study.finish(settings, facts, transactions)));
     }
 
     fn change<T>(&mut self, how: impl FnOnce(&mut Facts, &mut Option<Box<Study>>) -> T) -> T {
@@ -156,22 +169,36 @@ impl Connections {
         self.learning = learning;
     }
 
-    /// Shows a packet to a connection that is under study.
-    pub fn study(&mut self, slot: u32, evidence: &Evidence, settings: &Settings) -> Result<(), Conflict> {
-        let (&Evidence { packet, side, now, is_valid, is_first_visit }, connection) = (evidence, self.get_mut(slot));
-        let direction = side.direction();
+    /// Shows a packet to a connection that is under study. An error says why its facts do not hold for the packet.
+    pub fn study(&mut self, slot: u32, evidence: &Evidence, settings: &Settings) -> Result<(), Reason> {
+        let &Evidence { packet, side, now, is_valid, is_first_visit } = evidence;
+        let (connection, budget) = (&mut self.slots[slot as usize], &self.budget);
+        let (direction, holder, claim) = (side.direction(), connection.holder(), Claim::of(connection));
         let sight = Sight { packet, direction, now, initial_sequence: connection.initial_seq(side), valid: is_valid };
         let mut transactions = Vec::new();
         let outcome = connection.edit_dossier(|dossier| {
             dossier.is_silent = !is_first_visit;
-            dossier.change(|facts, study| {
+            let outcome = dossier.change(|facts, study| {
                 let outcome = study.as_mut()?.feed(&sight, settings, facts, &mut transactions);
                 study.take_if(|study| study.is_done());
-                Some(outcome)
-            })
+                outcome.err().map(|_| Reason::StreamConflict)
+            });
+            match &dossier.study {
+                None => dossier.account = None,
+                Some(study)
+                    if dossier
+                        .account
+                        .get_or_insert_with(|| budget.account(holder))
+                        .cover(study.kept_bytes(), claim) => {}
+                Some(study) => {
+                    dossier.is_starved = !study.only_records(settings);
+                    dossier.end_study(settings, &mut transactions);
+                }
+            }
+            outcome.or((dossier.is_starved && !packet.payload().is_empty()).then_some(Reason::InspectionLimit))
         });
         self.report_transactions(slot, transactions, packet.meta.time, packet.meta.number);
-        outcome.flatten().unwrap_or(Ok(()))
+        outcome.flatten().map_or(Ok(()), Err)
     }
 
     /// Ends a connection's study, if it has one, with what is known by now.
@@ -181,8 +208,8 @@ impl Connections {
         let (true, Some(settings)) = (connection.is_under_study(), &self.learning) else { return };
         let (mut transactions, time) = (Vec::new(), connection.last_seen);
         connection.edit_dossier(|dossier| {
-            dossier
-                .change(|facts, study| study.take().map(|mut study| study.finish(settings, facts, &mut transactions)))
+            dossier.is_starved = false;
+            dossier.end_study(settings, &mut transactions);
         });
         self.report_transactions(slot, transactions, time, 0);
     }

@@ -10,9 +10,10 @@
 //! the other side's tuple.
 //!
 //! Connections lie in one array, at three cache lines each, of which an ordinary packet touches two. The [`index`] finds
-//! them, [`expiry`] ends them, and [`quota`] shares the room out.
+//! them, [`expiry`] ends them, and [`quota`] and [`crowding`] share the room out.
 
 mod commit;
+mod crowding;
 mod dossier;
 mod entrance;
 mod entry;
@@ -41,12 +42,15 @@ pub use side::{Phase, Side};
 pub use tcp::Window;
 pub use visit::{Arrival, Visit};
 
+use crate::budget::Budget;
 use crate::hash::Keys;
 use crate::security::Revisit;
 use crate::{Ending, Event, Flow, Switch};
+use crowding::Census;
 use expiry::Expiry;
 use held::Lending;
 use index::Index;
+use nat::Shortages;
 
 pub struct Connections {
     switch: Arc<Switch>,
@@ -59,9 +63,13 @@ pub struct Connections {
     expiry: Expiry,
     /// Where the search for a connection to evict goes on.
     hand: usize,
+    census: Census,
     removed_up_to: usize,
     /// Counts NAT's choices, so that they differ.
     choices: u64,
+    shortages: Shortages,
+    /// For what studies and detectors keep of their data.
+    budget: Arc<Budget>,
     /// How connections are studied, if they are.
     learning: Option<Arc<weir_facts::Settings>>,
     pub opened: u64,
@@ -76,6 +84,8 @@ pub struct Connections {
 impl Connections {
     pub fn new(switch: Arc<Switch>, worker: usize) -> Self {
         let capacity = switch.settings.max_connections.div_ceil(switch.settings.workers);
+        let budget =
+            Budget::new(switch.settings.inspection_memory / switch.settings.workers, Some(switch.settings.seed));
         Self {
             switch,
             worker,
@@ -86,8 +96,11 @@ impl Connections {
             index: Index::new(),
             expiry: Expiry::new(),
             hand: 0,
+            census: Census::default(),
             removed_up_to: 0,
             choices: 0,
+            shortages: Shortages::new(),
+            budget,
             learning: None,
             opened: 0,
             evicted: 0,
@@ -114,6 +127,20 @@ impl Connections {
     #[inline(always)]
     pub fn get_mut(&mut self, slot: u32) -> &mut Connection {
         &mut self.slots[slot as usize]
+    }
+
+    #[inline(always)]
+    pub fn get_with_budget(&mut self, slot: Option<u32>) -> (Option<&mut Connection>, &Arc<Budget>) {
+        (slot.map(|slot| &mut self.slots[slot as usize]), &self.budget)
+    }
+
+    pub fn set_ingress_port(&mut self, slot: u32, port: u32) {
+        let connection = &mut self.slots[slot as usize];
+        let before = connection.payer();
+        connection.set_ingress_port(port);
+        if let Some((before, after)) = before.zip(connection.payer()) {
+            self.switch.quota.transfer(before, after);
+        }
     }
 
     /// The same for both directions, and for every zone.
@@ -227,8 +254,7 @@ impl Connections {
             }
             None => {
                 if self.slots.is_empty() {
-                    // Memory that is never touched costs nothing, and the table then never has to move.
-                    let _ = self.slots.try_reserve_exact(self.capacity);
+                    self.reserve();
                 }
                 self.slots.push(connection);
                 self.slots.len() as u32 - 1
@@ -237,6 +263,17 @@ impl Connections {
         self.link(slot, hash);
         self.expiry.schedule(slot, expires);
         slot
+    }
+
+    /// Memory that is never touched costs nothing, and the table then never has to move. Where the process may not have
+    /// that much, and half as much again for the index and the rest, the table is full sooner.
+    #[cold]
+    fn reserve(&mut self) {
+        let fits = |slots| std::hint::black_box(&mut Vec::<Connection>::new()).try_reserve_exact(slots).is_ok();
+        while self.capacity > 1 && !fits(self.capacity + self.capacity / 2) {
+            self.capacity /= 2;
+        }
+        let _ = self.slots.try_reserve_exact(self.capacity);
     }
 
     fn remove(&mut self, slot: u32, ending: Ending) {

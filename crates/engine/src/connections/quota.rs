@@ -2,16 +2,19 @@
 //!
 //! The counts are a sketch: each source adds to one counter in each of two rows, and has at most the smaller. That
 //! takes no lock and no memory for each source, however many are forged. A source is refused wrongly only if it shares
-//! both its counters with sources that are at their quota, and the keys are random.
+//! both its counters with sources that are at their quota, and the keys are random. The rows are longer
+//! the more such sources the table has room for. An address on another port is another source, so that nobody can use up
+//! a host's quota from elsewhere.
 
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 
-use weir_wire::Address;
-
-use crate::SECOND;
 use crate::hash::Keys;
+use crate::{Holder, SECOND};
 
-const ROW: usize = 1 << 15;
+const SHORTEST_ROW: usize = 1 << 15;
+const LONGEST_ROW: usize = 1 << 22;
+/// A table full of sources at their quota then costs one other source in a thousand its own.
+const COUNTERS_PER_SOURCE: usize = 32;
 const REPORT_SLOTS: usize = 1024;
 const REPORT_INTERVAL: u64 = 60 * SECOND;
 
@@ -24,15 +27,16 @@ pub struct Quota {
 }
 
 impl Quota {
-    pub fn new(limit: usize) -> Self {
-        let counters = (0..2 * ROW).map(|_| AtomicU32::new(0)).collect();
+    pub fn new(limit: usize, connections: usize) -> Self {
+        let row = (connections / limit.max(1) * COUNTERS_PER_SOURCE).next_power_of_two();
+        let counters = (0..2 * row.clamp(SHORTEST_ROW, LONGEST_ROW)).map(|_| AtomicU32::new(0)).collect();
         let quiet_until = (0..=REPORT_SLOTS).map(|_| AtomicU64::new(0)).collect();
         Self { limit, keys: Keys::random(), counters, quiet_until }
     }
 
     /// Counts one more connection for `source`, unless it has used up its quota.
     #[inline]
-    pub fn take(&self, source: Address) -> bool {
+    pub fn take(&self, source: Holder) -> bool {
         let counters = self.counters_of(source);
         let allowed = counters.iter().any(|counter| (counter.load(Relaxed) as usize) < self.limit);
         if allowed {
@@ -41,21 +45,27 @@ impl Quota {
         allowed
     }
 
+    /// Counts a connection for another source, whatever that has.
+    pub fn transfer(&self, from: Holder, to: Holder) {
+        self.counters_of(to).iter().for_each(|counter| _ = counter.fetch_add(1, Relaxed));
+        self.release(from);
+    }
+
     #[inline]
-    pub fn release(&self, source: Address) {
+    pub fn release(&self, source: Holder) {
         self.counters_of(source).iter().for_each(|counter| _ = counter.fetch_sub(1, Relaxed));
     }
 
     /// True once a minute for a source, or for the full table.
-    pub fn should_report(&self, source: Option<Address>, now: u64) -> bool {
-        let slot = source.map_or(REPORT_SLOTS, |source| (self.keys.address(source) >> 48) as usize % REPORT_SLOTS);
+    pub fn should_report(&self, source: Option<Holder>, now: u64) -> bool {
+        let slot = source.map_or(REPORT_SLOTS, |source| (source.hash_by(&self.keys) >> 48) as usize % REPORT_SLOTS);
         let next = |quiet_until: u64| (quiet_until <= now).then_some(now + REPORT_INTERVAL);
         self.quiet_until[slot].fetch_update(Relaxed, Relaxed, next).is_ok()
     }
 
     #[inline]
-    fn counters_of(&self, source: Address) -> [&AtomicU32; 2] {
-        let hash = self.keys.address(source);
-        [&self.counters[hash as usize % ROW], &self.counters[ROW + (hash >> 24) as usize % ROW]]
+    fn counters_of(&self, source: Holder) -> [&AtomicU32; 2] {
+        let (hash, row) = (source.hash_by(&self.keys), self.counters.len() / 2);
+        [&self.counters[hash as usize & (row - 1)], &self.counters[row + ((hash >> 32) as usize & (row - 1))]]
     }
 }

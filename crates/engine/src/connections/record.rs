@@ -248,7 +248,7 @@ impl Connections {
             connection.add_listing(self.switch.owners.list(&second, self.worker)?);
         }
         let initiator = connection.initiator();
-        if !connection.phase().is_over() && self.switch.quota.take(connection.tuple(initiator).src) {
+        if !connection.phase().is_over() && self.switch.quota.take(connection.holder()) {
             connection.charge(initiator);
         }
         if let Some(facts) = &record.facts {

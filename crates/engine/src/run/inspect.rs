@@ -65,6 +65,7 @@ impl<R: Recorder> Run<'_, '_, R> {
         }
         let (state, serial, clusters) = (&mut *self.state, self.serial, &self.pipeline.clusters);
         let packet = Packet::new(self.frame, &self.prepared.headers);
+        let (connection, budget) = state.connections.get_with_budget(slot);
         let mut subject = Subject {
             packet,
             tuple: packet.tuple(),
@@ -72,7 +73,8 @@ impl<R: Recorder> Run<'_, '_, R> {
             weight: self.fate.weight,
             tracking,
             is_trace: R::MODE == Mode::Trace,
-            connection: slot.map(|slot| (slot, state.connections.get_mut(slot))),
+            connection: slot.zip(connection),
+            budget,
             findings: &mut state.findings,
             cluster_key: 0,
         };

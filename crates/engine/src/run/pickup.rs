@@ -40,7 +40,7 @@ impl<R: Recorder> Run<'_, '_, R> {
         if let Some(Ok(slot)) = reverse.then(|| self.observe(at))
             && ![0, port::ROUTER].contains(&client_port)
         {
-            self.state.connections.get_mut(slot).set_ingress_port(client_port);
+            self.state.connections.set_ingress_port(slot, client_port);
         }
     }
 

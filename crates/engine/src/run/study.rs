@@ -80,8 +80,11 @@ impl<R: Recorder> Run<'_, '_, R> {
             let evidence = Evidence { packet, side: visit.side, now: state.now, is_valid, is_first_visit };
             doubt = match state.connections.study(slot, &evidence, &self.pipeline.learning) {
                 Ok(()) => fault.filter(|_| !packet.payload().is_empty()),
-                Err(_) => Some(Reason::StreamConflict),
+                Err(reason) => Some(reason),
             };
+            if doubt == Some(Reason::InspectionLimit) && !self.pipeline.needs.facts && R::MODE == Mode::Forward {
+                state.stats.uninspected.add(Reason::InspectionLimit, self.fate.weight.packets);
+            }
         }
         let connection = state.connections.get_mut(slot);
         if R::MODE == Mode::Trace {

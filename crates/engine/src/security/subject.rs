@@ -7,6 +7,7 @@ use weir_wire::numbers::tcp::{ACK, RST};
 use weir_wire::{Packet, Tuple};
 
 use super::Term;
+use crate::budget::{Account, Budget};
 use crate::{Connection, Handle, NEVER, Reason, Side, Signature, Traffic};
 
 /// How a packet relates to its connection. All false or None if no action next to this one tracks connections.
@@ -59,6 +60,7 @@ pub struct Subject<'a> {
     /// The packet is not real, and its connection is a copy without any detector's data.
     pub is_trace: bool,
     pub(crate) connection: Option<(u32, &'a mut Connection)>,
+    pub(crate) budget: &'a Arc<Budget>,
     pub(crate) findings: &'a mut Findings,
     pub(crate) cluster_key: u64,
 }
@@ -117,6 +119,11 @@ impl Subject<'_> {
         if let Some((_, connection)) = &mut self.connection {
             connection.set_data(self.cluster_key, Box::new(data));
         }
+    }
+
+    /// A new one, for what a detector keeps of the connection's data. It is charged to whoever opened the connection.
+    pub fn account(&self) -> Option<Account> {
+        self.connection().map(|connection| self.budget.account(connection.holder()))
     }
 
     /// Has the tracker keep [`Connection::acknowledged`] from the next packet on, whichever rules packets meet.

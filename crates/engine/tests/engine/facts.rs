@@ -6,7 +6,7 @@ use weir_engine::*;
 use weir_facts::{Facts, Label};
 use weir_wire::build::Draft;
 use weir_wire::numbers::ether;
-use weir_wire::numbers::tcp::{ACK, SYN};
+use weir_wire::numbers::tcp::{ACK, RST, SYN};
 use weir_wire::{Field, fragment};
 
 use crate::messages::{client_hello, dns_answer, dns_query, http_request};
@@ -141,6 +141,30 @@ fn denied_first_packets_take_no_room_and_a_packet_without_room_is_not_trusted() 
     assert_eq!((rig.stats().connections, rig.outbox.events.len()), (0, 0));
     let fates = [1, 2, 3].map(|port| rig.fate(1, &question(V4, port, "good.test")));
     assert_eq!(fates, ["passed", "passed", "source_quota"]);
+}
+
+#[test]
+fn a_study_without_room_lets_no_data_pass_and_costs_others_nothing() {
+    let mut rig = Rig::with(Settings { inspection_memory: 100_000, ..Settings::default() }, denying("host=bad.test"));
+    let (hello, server) = (client_hello("good.test", 3000), V4.at(2, 443));
+    let send = |rig: &mut Rig, client, from: usize, to: usize| {
+        rig.fate(1, &Draft::tcp(client, server).flags(ACK).seq(1001 + from as u32).ack(5001).payload(&hello[from..to]))
+    };
+    let begin = |rig: &mut Rig, client| {
+        rig.handshake(client, server);
+        send(rig, client, 0, 2000)
+    };
+    let fates = Vec::from_iter((0..30).map(|port| begin(&mut rig, V4.at(66, port))));
+    let studied = fates.partition_point(|&fate| fate == "passed");
+    assert!((5..13).contains(&studied) && fates[studied..].iter().all(|&fate| fate == "inspection_limit"), "{fates:?}");
+    assert_eq!([begin(&mut rig, V4.at(1, 1)), send(&mut rig, V4.at(1, 1), 2000, hello.len())], ["passed"; 2]);
+
+    // The room comes back, but not what a starved study has missed.
+    rig.fate(1, &Draft::tcp(V4.at(66, 0), server).flags(RST).seq(3001));
+    rig.fate(1, &Draft::tcp(V4.at(66, 1), server).flags(RST).seq(3001));
+    rig.wait(12);
+    assert_eq!(begin(&mut rig, V4.at(66, 99)), "passed");
+    assert_eq!(send(&mut rig, V4.at(66, 29), 0, 2000), "inspection_limit");
 }
 
 #[test]

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use weir_protocols::Direction;
+use weir_protocols::footprint;
 use weir_wire::Packet;
 
 use super::Classes;
@@ -12,6 +13,8 @@ use super::Classes;
 pub struct Shape {
     samples: Vec<Sample>,
 }
+
+footprint!(Shape: samples);
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Sample {

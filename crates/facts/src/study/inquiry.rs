@@ -1,6 +1,7 @@
 //! Takes a connection's ordered data from recognition to reading, and says when the facts are settled.
 
 use weir_protocols::Direction;
+use weir_protocols::Footprint;
 use weir_protocols::apps::{Carrier, Recogniser};
 
 use super::Transaction;
@@ -13,6 +14,16 @@ pub enum Inquiry {
     Reading(App, Reader),
     Recording(Reader),
     Over,
+}
+
+impl Footprint for Inquiry {
+    fn footprint(&self) -> usize {
+        match self {
+            Self::Recognising(recogniser, ..) => recogniser.footprint(),
+            Self::Reading(_, reader) | Self::Recording(reader) => reader.footprint(),
+            Self::Over => 0,
+        }
+    }
 }
 
 impl Inquiry {

@@ -21,6 +21,7 @@ use stream::{Piece, Stream};
 pub use transaction::{DnsAnswer, DnsRecord, HttpRecord, Ja3, TlsRecord, Transaction};
 use weir_protocols::Direction;
 use weir_protocols::apps::Carrier;
+use weir_protocols::footprint;
 use weir_wire::numbers::{ip, tcp};
 use weir_wire::{Field, Packet, Segment};
 
@@ -54,12 +55,16 @@ pub struct Study {
     is_done: bool,
 }
 
+footprint!(Study: content, shape);
+
 struct Content {
     inquiry: Inquiry,
     streams: [Stream; 2],
     /// The data so far, without repeats.
     used: Depth,
 }
+
+footprint!(Content: inquiry, streams);
 
 impl Study {
     pub fn new() -> Self {
@@ -108,6 +113,17 @@ impl Study {
         }
         facts.app.get_or_insert(App::Unknown);
         self.is_done = true;
+    }
+
+    /// What it has on the heap.
+    pub fn kept_bytes(&self) -> usize {
+        weir_protocols::Footprint::footprint(self)
+    }
+
+    /// Whether only records are left to gather, so that ending it now would hide nothing from a rule.
+    pub fn only_records(&self, settings: &Settings) -> bool {
+        let is_safe = |content: &Content| content.streams.iter().all(Stream::is_confirmed);
+        self.content.as_deref().is_some_and(is_safe) && self.shape.is_done(&settings.classes)
     }
 
     /// Whether further packets can change nothing, so that the study can be dropped.

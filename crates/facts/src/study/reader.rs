@@ -6,6 +6,7 @@ use std::sync::Arc;
 use weir_protocols::apps::{Carrier, google_quic_host};
 use weir_protocols::tls::{ClientHello, Transport};
 use weir_protocols::{Direction, dns, http, quic, tls};
+use weir_protocols::{Footprint, footprint};
 
 use super::{DnsRecord, HttpRecord, TlsRecord, Transaction, host};
 use crate::{App, Records};
@@ -31,6 +32,8 @@ pub struct Reader {
     bytes: usize,
 }
 
+footprint!(Reader: parser);
+
 enum Parser {
     None,
     Tls(Box<tls::Parser>, Option<Box<TlsRecord>>),
@@ -39,6 +42,20 @@ enum Parser {
     Quic(Box<quic::Initials>),
     DnsDatagrams,
     DnsStreams(Box<[dns::Stream; 2]>),
+}
+
+impl Footprint for Parser {
+    fn footprint(&self) -> usize {
+        match self {
+            Self::None | Self::DnsDatagrams => 0,
+            Self::Tls(parser, record) => parser.footprint() + record.footprint(),
+            Self::Http(parser, waiting) => {
+                parser.footprint() + waiting.footprint() + waiting.iter().map(|(_, one)| one.footprint()).sum::<usize>()
+            }
+            Self::Quic(initials) => initials.footprint(),
+            Self::DnsStreams(streams) => streams.footprint(),
+        }
+    }
 }
 
 impl Opening {

@@ -3,6 +3,8 @@
 //! A segment may be lost behind the switch, by design too, and be sent again with other bytes. So a studied byte may
 //! not change before it is acknowledged. There are few pieces, since the depth bounds them, so they lie in a plain list.
 
+use weir_protocols::Footprint;
+
 use super::Conflict;
 
 /// What may wait behind a hole once the application is decided. Beyond it, the hole is skipped.
@@ -32,6 +34,12 @@ pub struct Stream {
     /// Where the bytes end that the application was decided on.
     decided: Option<i64>,
     pieces: Vec<Piece<Box<[u8]>>>,
+}
+
+impl Footprint for Stream {
+    fn footprint(&self) -> usize {
+        self.pieces.footprint() + self.pieces.iter().map(|piece| piece.bytes.footprint()).sum::<usize>()
+    }
 }
 
 impl<Bytes: AsRef<[u8]>> Piece<Bytes> {

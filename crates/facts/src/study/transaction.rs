@@ -3,6 +3,7 @@
 use std::time::{Duration, UNIX_EPOCH};
 
 use serde::Serialize;
+use weir_protocols::footprint;
 use weir_protocols::tls::{Certificate, ClientHello, ServerHello, Transport};
 use weir_protocols::{dns, http};
 
@@ -79,6 +80,8 @@ pub struct HttpRecord {
     pub redirect: Option<String>,
 }
 
+footprint!(HttpRecord: hostname, url, http_method, protocol, http_user_agent, http_refer);
+
 /// What a handshake shows in the clear.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct TlsRecord {
@@ -106,11 +109,15 @@ pub struct TlsRecord {
     pub ja4: Option<String>,
 }
 
+footprint!(TlsRecord: sni, version, subject, issuerdn, serial, fingerprint, notbefore, notafter, ja3, ja3s, ja4);
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Ja3 {
     pub hash: String,
     pub string: String,
 }
+
+footprint!(Ja3: hash, string);
 
 fn text(bytes: &[u8]) -> String {
     String::from_utf8_lossy(&bytes[..bytes.len().min(MAX_TEXT)]).into_owned()

@@ -2,7 +2,7 @@
 
 use weir_engine::Side::{First, Second};
 use weir_engine::security::{Policy, Subject};
-use weir_engine::{Connection, NEVER, Phase, Reason};
+use weir_engine::{Connection, Holder, NEVER, Phase, Reason};
 use weir_signatures::{Context, Outcome};
 use weir_wire::numbers::tcp::{FIN, RST, SYN, URG};
 use weir_wire::numbers::{ether, ip};
@@ -62,12 +62,18 @@ impl Report {
 
     /// Shows a packet to the signatures, with its conversation.
     #[inline]
-    fn match_signatures(&mut self, Searcher { tools, inquiry, .. }: &mut Searcher, context: &Context) {
+    fn match_signatures(
+        &mut self,
+        Searcher { tools, inquiry, .. }: &mut Searcher,
+        connection: &Connection,
+        context: &Context,
+    ) {
         if let Some((matcher, flow)) = tools.signatures.as_mut().zip(inquiry.flow.as_deref_mut()) {
             let Outcome { hits, limits } = &mut inquiry.unjudged;
             hits.truncate(MAX_UNJUDGED);
             limits.truncate(MAX_UNJUDGED);
             matcher.packet(Some(flow), context, &mut inquiry.unjudged);
+            inquiry.weigh(connection);
             self.outcome.hits.extend(&inquiry.unjudged.hits);
             self.outcome.limits.extend(&inquiry.unjudged.limits);
         }
@@ -132,7 +138,7 @@ impl Dpi {
         let is_deep_enough = self.tools.cluster.depth.is_some_and(|depth| session.datagram_bytes >= depth);
         session.datagram_bytes += subject.packet.payload().len() as u64;
         session.open(&mut self.tools, connection, |open| {
-            self.report.match_signatures(&mut open.reader.searcher, &context);
+            self.report.match_signatures(&mut open.reader.searcher, connection, &context);
             if is_deep_enough {
                 open.close();
             }
@@ -188,8 +194,11 @@ impl Dpi {
 #[inline]
 fn begin_session(subject: &mut Subject, segment: Option<&Segment>) -> bool {
     if subject.data::<Shared>().is_none() {
-        let Some((connection, tuple)) = subject.connection().zip(subject.tuple) else { return false };
-        subject.set_data(Shared::new(Session::new(connection, subject.tracking.side, tuple, segment)));
+        let (Some(connection), Some(tuple), Some(account)) = (subject.connection(), subject.tuple, subject.account())
+        else {
+            return false;
+        };
+        subject.set_data(Shared::new(Session::new(connection, subject.tracking.side, tuple, segment, account)));
         if segment.is_some() {
             subject.follow_acknowledgements();
         }
@@ -208,9 +217,10 @@ fn read_segment(
     let (side, bytes, reader) = (subject.tracking.side, subject.packet.payload(), &mut open.reader);
     let (is_credible, tolerance) =
         (is_credible(subject, &reader.searcher.tools.cluster), reader.searcher.tools.cluster.tolerance);
+    let source = Holder::new(subject.packet.meta.in_port, tuple.src);
     let mut outcome = match &mut reader.detour {
         Some(detour) if is_credible => {
-            detour.note(&mut reader.searcher, connection, (side, tuple.src, subject.now), segment)
+            detour.note(&mut reader.searcher, connection, (side, source, subject.now), segment)
         }
         _ => Ok(()),
     };
@@ -222,7 +232,7 @@ fn read_segment(
             _ if tolerance.objection(report.doubts).is_some() || !may_go_on => {}
             Some(reason) if !is_credible => outcome = Err(reason),
             _ => {
-                let accepted = open.accept(connection, side, &Data { source: tuple.src, segment, bytes });
+                let accepted = open.accept(connection, side, &Data { source, segment, bytes });
                 (is_in_stream, outcome) = (accepted.is_ok(), outcome.and(accepted));
             }
         }
@@ -234,7 +244,7 @@ fn read_segment(
             is_reset || (segment.has(FIN) || open.reader.detour.is_some() || is_in_stream) && open.is_complete(side);
         let plain = context(subject, tuple, &open.reader.searcher.tools.cluster);
         let context = Context { direction: open.side_of(side).direction(), is_in_stream, ends_stream, ..plain };
-        report.match_signatures(&mut open.reader.searcher, &context);
+        report.match_signatures(&mut open.reader.searcher, connection, &context);
     }
     report.of_session = !is_remark(segment);
     if report.of_session {

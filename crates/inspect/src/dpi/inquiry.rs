@@ -5,9 +5,10 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use weir_engine::Side;
+use weir_engine::budget::{Account, Claim};
 use weir_engine::security::Policy;
-use weir_signatures::{Flow, Outcome};
+use weir_engine::{Connection, Side};
+use weir_signatures::{Flow, Limit, Outcome};
 use weir_wire::Tuple;
 
 use super::cluster::Cluster;
@@ -39,6 +40,8 @@ pub struct Inquiry {
     to_server: Tuple,
     pub searches: Vec<Search>,
     pub flow: Option<Box<Flow>>,
+    /// For what the flow keeps.
+    account: Account,
     /// What the signatures have found, and no action has seen yet.
     pub unjudged: Outcome,
     /// The policy that a match has brought on the conversation.
@@ -46,13 +49,14 @@ pub struct Inquiry {
 }
 
 impl Inquiry {
-    pub fn new(to_server: Tuple, verdict: Policy) -> Self {
-        Self { generation: 0, to_server, searches: Vec::new(), flow: None, unjudged: Outcome::default(), verdict }
+    pub fn new(to_server: Tuple, verdict: Policy, account: Account) -> Self {
+        let (generation, searches, flow, unjudged) = Default::default();
+        Self { generation, to_server, searches, flow, account, unjudged, verdict }
     }
 
     /// Leaves one that has seen nothing in its place.
     pub fn take(&mut self) -> Self {
-        std::mem::replace(self, Self::new(self.to_server, self.verdict))
+        std::mem::replace(self, Self::new(self.to_server, self.verdict, self.account.another()))
     }
 
     /// Catches up with a reload. True if the searches are new, and must be shown the last bytes of each stream.
@@ -66,6 +70,9 @@ impl Inquiry {
                 .signatures
                 .as_ref()
                 .map(|_| self.flow.take().unwrap_or_else(|| Flow::new(self.to_server).into()));
+            if self.flow.is_none() {
+                self.account.clear();
+            }
             self.unjudged = Outcome::default();
             if self.verdict != Policy::Alert {
                 self.verdict = cluster.successor_of(self.verdict);
@@ -74,9 +81,23 @@ impl Inquiry {
         is_stale
     }
 
+    /// Charges what the signatures keep by now. If there is no room for it, they lose it, and have met a limit.
+    #[inline]
+    pub fn weigh(&mut self, connection: &Connection) {
+        if let Some(flow) = &mut self.flow
+            && !self.account.cover(flow.kept_bytes(), Claim::of(connection))
+        {
+            flow.shed();
+            if !self.unjudged.limits.contains(&Limit::Buffer) {
+                self.unjudged.limits.push(Limit::Buffer);
+            }
+        }
+    }
+
     /// Frees what only further data would need.
     pub fn close(&mut self) {
         self.flow = None;
+        self.account.clear();
     }
 }
 

@@ -4,10 +4,11 @@
 
 use std::ops::Range;
 
+use weir_engine::budget::Account;
 use weir_engine::security::Policy;
-use weir_engine::{Connection, Reason, Side};
+use weir_engine::{Connection, Holder, Reason, Side};
 use weir_wire::numbers::tcp::{FIN, SYN};
-use weir_wire::{Address, Segment, Tuple};
+use weir_wire::{Segment, Tuple};
 
 use super::inquiry::{Inquiry, Searcher, Tools};
 use super::multipath::{Detour, Multipath, Sighting};
@@ -15,7 +16,7 @@ use super::stream::{Consumer, Mode, Stream};
 
 /// The data of a segment that is fit to be inspected.
 pub struct Data<'a> {
-    pub source: Address,
+    pub source: Holder,
     pub segment: &'a Segment<'a>,
     pub bytes: &'a [u8],
 }
@@ -54,7 +55,13 @@ pub struct Reader<'a> {
 
 impl Session {
     /// `sender` has sent the first packet that the cluster sees of the connection.
-    pub fn new(connection: &Connection, sender: Side, tuple: Tuple, segment: Option<&Segment>) -> Self {
+    pub fn new(
+        connection: &Connection,
+        sender: Side,
+        tuple: Tuple,
+        segment: Option<&Segment>,
+        account: Account,
+    ) -> Self {
         let direction = |side: Side| {
             let reached = if side == sender { segment.map(data_seq) } else { connection.next_seq(side) };
             let from_start = connection.initial_seq(side).is_none_or(|syn| reached == Some(syn.wrapping_add(1)));
@@ -62,7 +69,7 @@ impl Session {
         };
         // Opening the session makes this one of the cluster's own policies, as after a reload.
         let verdict = if connection.came_condemned() { Policy::Discard } else { Policy::Alert };
-        let inquiry = Inquiry::new(if sender == Side::First { tuple } else { tuple.reversed() }, verdict);
+        let inquiry = Inquiry::new(if sender == Side::First { tuple } else { tuple.reversed() }, verdict, account);
         let (is_watched, last_data, datagram_bytes, multipath) = Default::default();
         Self { is_watched, last_data, datagram_bytes, multipath, directions: Side::BOTH.map(direction), inquiry }
     }

@@ -62,7 +62,12 @@ impl Watch {
             let Some(connection) = connections.connection(entry.connection) else { continue };
             let mut session = shared.lock();
             let is_abandoned = now >= session.last_data + PATIENCE;
-            session.open(tools, connection, |open| is_abandoned.then(|| open.forget_all(now - PATIENCE)));
+            session.open(tools, connection, |open| {
+                if is_abandoned {
+                    open.forget_all(now - PATIENCE);
+                }
+                open.reader.searcher.inquiry.weigh(connection);
+            });
             session.is_watched = session.is_holding();
             if session.is_watched {
                 self.0.push_back(Entry { due: now + INTERVAL, ..entry });

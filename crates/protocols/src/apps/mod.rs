@@ -35,6 +35,7 @@ pub use quic::google_quic_host;
 use view::{Remnant, View};
 
 use crate::Direction;
+use crate::footprint;
 
 /// The most that is kept of the start of each side's stream.
 pub const MAX_HEAD: usize = 2048;
@@ -140,6 +141,8 @@ pub struct Recogniser {
     is_ice: bool,
 }
 
+footprint!(Recogniser: sides);
+
 #[derive(Debug, Default)]
 struct Side {
     /// The start of the stream, or what follows its last gap.
@@ -150,6 +153,8 @@ struct Side {
     /// The last datagrams, the latest first.
     earlier: [Remnant; 2],
 }
+
+footprint!(Side: head);
 
 impl Recogniser {
     /// The two ports may come in either order.

@@ -1,5 +1,6 @@
 //! DNS over TCP: each message follows its length.
 
+use crate::footprint;
 use crate::reader::Reader;
 
 /// Cuts one direction of a TCP connection into messages. It holds at most one, of 64 KiB.
@@ -7,6 +8,8 @@ use crate::reader::Reader;
 pub struct Stream {
     partial: Vec<u8>,
 }
+
+footprint!(Stream: partial);
 
 impl Stream {
     /// Gives each whole message, without its length, to `sink`.

@@ -5,6 +5,7 @@ use memchr::memchr;
 use super::headers::is_space;
 use super::inflate::{Encoding, Inflater, MAX_ENCODINGS, Output};
 use super::{Event, Headers, Limit, Malformed};
+use crate::Footprint;
 use crate::reader::Reader;
 
 /// How the rest of a body is delimited.
@@ -119,6 +120,12 @@ pub enum Content {
     /// Also for codings that are not undone, such as Brotli.
     Plain,
     Compressed(Box<Inflater>),
+}
+
+impl Footprint for Content {
+    fn footprint(&self) -> usize {
+        if let Self::Compressed(inflater) = self { inflater.footprint() } else { 0 }
+    }
 }
 
 impl Content {

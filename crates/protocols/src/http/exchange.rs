@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 
 use crate::Direction;
+use crate::footprint;
 
 /// The most HEAD and CONNECT requests that may await their answers. Other requests take no room.
 pub const MAX_PIPELINE: usize = 512;
@@ -25,6 +26,8 @@ pub struct Exchange {
     pub last_refused: bool,
     pub tunnel: bool,
 }
+
+footprint!(Exchange: specials);
 
 impl Exchange {
     /// Numbers a request, and says whether there was room for it.

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 
 use memchr::memchr;
 
+use crate::footprint;
 use crate::reader::Reader;
 
 /// The most bytes that are kept of a first line, and of the fields together.
@@ -18,6 +19,8 @@ pub struct Gather {
     line: LineSoFar,
     overflowed: bool,
 }
+
+footprint!(Gather: bytes);
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 enum LineSoFar {

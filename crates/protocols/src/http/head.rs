@@ -6,6 +6,7 @@ use memchr::memrchr;
 
 use super::headers::{Headers, Span, is_space};
 use super::uri;
+use crate::footprint;
 
 /// The methods that make a request of a line that names no protocol.
 const METHODS: [&[u8]; 9] = [b"GET", b"POST", b"HEAD", b"PUT", b"DELETE", b"OPTIONS", b"CONNECT", b"TRACE", b"PATCH"];
@@ -21,6 +22,8 @@ pub struct RequestLine {
     uri: Span,
     host: Span,
 }
+
+footprint!(RequestLine: bytes);
 
 impl RequestLine {
     /// `None` unless the line has a well-known method or ends in HTTP's name.
@@ -121,6 +124,8 @@ pub struct Request {
     pub headers: Headers,
 }
 
+footprint!(Request: line, headers);
+
 impl Request {
     /// `http.host`: in lower case and without a port. The URI's host comes before the field's, as for a server.
     pub fn host(&self) -> Option<Cow<'_, [u8]>> {
@@ -150,6 +155,8 @@ pub struct StatusLine {
     code: Span,
     message: Span,
 }
+
+footprint!(StatusLine: bytes);
 
 impl StatusLine {
     pub(super) fn parse(line: &[u8]) -> Self {
@@ -192,6 +199,8 @@ pub struct Response {
     pub line: StatusLine,
     pub headers: Headers,
 }
+
+footprint!(Response: line, headers);
 
 impl Response {
     /// Appends `http.start`.

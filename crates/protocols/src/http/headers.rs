@@ -5,6 +5,7 @@ use std::ops::Range;
 use memchr::{memchr, memchr2, memchr2_iter};
 
 use crate::Direction;
+use crate::footprint;
 
 /// The most lines of fields that are read in one head.
 pub const MAX_FIELDS: usize = 512;
@@ -54,6 +55,8 @@ pub struct Headers {
     /// Some line is a fold to one client, and a field or the end of the head to another.
     has_doubtful_fold: bool,
 }
+
+footprint!(Headers: bytes, fields);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 struct Field {

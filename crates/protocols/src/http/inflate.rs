@@ -3,6 +3,7 @@
 use flate2::{Decompress, FlushDecompress, Status};
 
 use super::{Limit, Malformed, gzip};
+use crate::Footprint;
 use crate::reader::Reader;
 
 /// The most layers of compression that are undone.
@@ -33,6 +34,14 @@ pub struct Inflater {
     /// The outermost comes first.
     layers: Vec<Layer>,
     allowance: Allowance,
+}
+
+impl Footprint for Inflater {
+    fn footprint(&self) -> usize {
+        /// A decompressor's tables and its window.
+        const EACH: usize = 48 << 10;
+        self.layers.len() * EACH
+    }
 }
 
 #[derive(Default)]

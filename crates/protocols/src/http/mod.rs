@@ -27,6 +27,7 @@ pub use headers::{Headers, MAX_FIELDS};
 pub use inflate::{FREE_DECODED, MAX_DECODED, MAX_ENCODINGS, MAX_RATIO};
 
 use crate::Direction;
+use crate::footprint;
 use exchange::Exchange;
 use side::Side;
 
@@ -112,6 +113,8 @@ pub struct Parser {
     sides: [Side; 2],
     exchange: Exchange,
 }
+
+footprint!(Parser: sides, exchange);
 
 impl Parser {
     pub fn feed(&mut self, direction: Direction, data: &[u8], sink: &mut impl FnMut(Event)) {

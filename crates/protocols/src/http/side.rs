@@ -9,6 +9,7 @@ use super::headers::is_space;
 use super::{Event, Headers, Limit, Malformed, Request, RequestLine, Response, StatusLine};
 use crate::Direction;
 use crate::reader::Reader;
+use crate::{Footprint, footprint};
 
 #[derive(Default)]
 pub struct Side {
@@ -25,6 +26,8 @@ pub struct Side {
     pub ignores_bodies: bool,
 }
 
+footprint!(Side: state, gather, content);
+
 #[derive(Default)]
 enum State {
     /// Where a message should begin.
@@ -37,6 +40,16 @@ enum State {
     ResponseFields(Box<StatusLine>),
     Body(Framing),
     Trailer,
+}
+
+impl Footprint for State {
+    fn footprint(&self) -> usize {
+        match self {
+            Self::RequestFields(line) => line.footprint(),
+            Self::ResponseFields(line) => line.footprint(),
+            _ => 0,
+        }
+    }
 }
 
 impl Side {

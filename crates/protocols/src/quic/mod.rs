@@ -8,6 +8,7 @@ mod packet;
 #[cfg(test)]
 pub(crate) mod tests;
 
+use crate::footprint;
 use crate::reader::Reader;
 use crate::tls::{ClientHello, Transport};
 use packet::Initial;
@@ -42,6 +43,8 @@ pub struct Initials {
     whole: usize,
     failed: bool,
 }
+
+footprint!(Initials: origin, hello, runs);
 
 impl Initials {
     /// Takes the next datagram from the client.

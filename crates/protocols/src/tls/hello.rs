@@ -3,6 +3,7 @@
 use std::fmt;
 
 use super::CLIENT_HELLO;
+use crate::footprint;
 use crate::reader::Reader;
 
 pub(super) const SERVER_NAME: u16 = 0;
@@ -76,6 +77,8 @@ pub(super) struct Hello {
     extensions_at: usize,
 }
 
+footprint!(Hello: lists);
+
 impl Hello {
     /// `tail` is what follows the compression methods. Extensions that are cut off are read as far as they go.
     fn new(legacy_version: u16, random: [u8; 32], ciphers: &[u8], mut tail: Reader) -> Self {
@@ -113,6 +116,8 @@ impl Hello {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ClientHello(pub(super) Hello);
+
+footprint!(ClientHello: 0);
 
 impl ClientHello {
     /// Parses a handshake message, from its type byte on. With `Transport::Dtls` it has DTLS's header and cookie,
@@ -164,6 +169,8 @@ impl ClientHello {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ServerHello(pub(super) Hello);
+
+footprint!(ServerHello: 0);
 
 impl ServerHello {
     pub(super) fn parse(message: &[u8]) -> Option<Self> {

@@ -1,6 +1,7 @@
 //! Cuts the bytes of handshake records into messages.
 
 use super::{CERTIFICATE, CLIENT_HELLO, SERVER_HELLO};
+use crate::footprint;
 use crate::reader::Reader;
 
 /// The longest hello or chain of certificates that is read.
@@ -13,6 +14,8 @@ pub struct Messages {
     /// What remains of a message that is not wanted.
     skip: usize,
 }
+
+footprint!(Messages: partial);
 
 impl Messages {
     /// Takes some bytes. If they complete a hello or a chain, `sink` gets it; if they begin too long a one, `None`.

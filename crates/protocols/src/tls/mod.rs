@@ -18,6 +18,7 @@ pub use hello::{ClientHello, ServerHello, Transport, Version};
 pub use messages::MAX_MESSAGE;
 
 use crate::Direction;
+use crate::footprint;
 use crate::reader::Reader;
 use messages::Messages;
 
@@ -55,6 +56,8 @@ pub struct Parser {
     phase: Phase,
 }
 
+footprint!(Parser: sides);
+
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 enum Phase {
     #[default]
@@ -76,6 +79,8 @@ struct Side {
     done: bool,
     messages: Messages,
 }
+
+footprint!(Side: messages);
 
 impl Parser {
     pub fn feed(&mut self, direction: Direction, data: &[u8], sink: &mut impl FnMut(Event)) {

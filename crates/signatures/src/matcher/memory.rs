@@ -1,5 +1,6 @@
 //! What rules remember of a connection, and their way to what they remember of hosts.
 
+use weir_protocols::footprint;
 use weir_wire::{Address, Tuple};
 
 use super::ledger::{Counter, Ledger, SECOND, Weight};
@@ -32,6 +33,8 @@ pub struct Memory {
     /// By rule, and by the threshold's place in it.
     counters: Vec<((u32, usize), Counter)>,
 }
+
+footprint!(Memory: values, counters);
 
 impl Memory {
     pub fn forget_rules(&mut self) {

@@ -3,6 +3,8 @@
 //! Each buffer is scanned once, at its stage. A rule whose literal turns up waits with the message: every part of it is
 //! checked when its buffer is there, and it matches, once, when all have.
 
+use weir_protocols::footprint;
+
 use super::Scene;
 use super::exact::{Checker, Text};
 use super::values::Source;
@@ -46,6 +48,8 @@ pub struct Message {
     /// The rules that waited are of this set.
     serial: u64,
 }
+
+footprint!(Message: waiting, body);
 
 /// What is new about a body.
 #[derive(Clone, Copy, PartialEq, Eq)]

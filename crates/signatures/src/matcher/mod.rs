@@ -21,6 +21,7 @@ mod window;
 
 use std::sync::Arc;
 
+use weir_protocols::footprint;
 use weir_wire::Tuple;
 use weir_wire::numbers::{ip, tcp};
 
@@ -60,9 +61,23 @@ pub struct Flow {
     condemned_by: Option<u32>,
 }
 
+footprint!(Flow: streams, application, memory, findings, sighted);
+
 impl Flow {
     pub fn new(to_server: Tuple) -> Self {
         Self { to_server, ..Self::default() }
+    }
+
+    /// What it has on the heap.
+    #[inline]
+    pub fn kept_bytes(&self) -> usize {
+        weir_protocols::Footprint::footprint(self)
+    }
+
+    /// Frees all that. Inspection goes on as behind a gap, without the flow's bits.
+    pub fn shed(&mut self) {
+        self.streams.iter_mut().for_each(|stream| stream.skip(0));
+        (self.application, self.memory, self.findings, self.sighted, self.is_sighted) = Default::default();
     }
 
     #[inline]

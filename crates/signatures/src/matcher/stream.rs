@@ -8,6 +8,8 @@
 //! A stream has no messages, but rules with `depth` or `^` are written as if it had. They are tried from each place at
 //! which one may start: the stream's first byte, the first of the sender's *turn*, and the first of the segment.
 
+use weir_protocols::footprint;
+
 use super::Scene;
 use super::exact::Checker;
 use super::window::Window;
@@ -41,6 +43,8 @@ pub struct Stream {
     /// In the order of their rules.
     suspects: Vec<Suspect>,
 }
+
+footprint!(Stream: window, suspects);
 
 impl Stream {
     /// Forgets all, and goes on this many bytes further.

@@ -1,5 +1,6 @@
 //! Turns what has been found into hits: the last checks, bits, the tuning, thresholds, and `pass`.
 
+use weir_protocols::footprint;
 use weir_wire::numbers::ip;
 
 use super::exact::Text;
@@ -32,6 +33,8 @@ pub struct Findings {
     limits: Vec<Limit>,
     messages: u32,
 }
+
+footprint!(Findings: list, limits);
 
 impl Findings {
     pub fn add(&mut self, rule: u32, direction: Direction, order: u32) {

@@ -1,5 +1,7 @@
 //! The latest bytes of a stream or of a body.
 
+use weir_protocols::footprint;
+
 use super::exact::Text;
 use crate::set::MAX_LITERAL;
 
@@ -11,6 +13,8 @@ pub struct Window {
     /// How many of them the last push brought.
     fresh: usize,
 }
+
+footprint!(Window: bytes);
 
 impl Window {
     /// Adds bytes to the last `keep` of the old ones.

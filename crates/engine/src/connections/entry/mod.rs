@@ -13,7 +13,7 @@ use super::key::as_in_packets;
 use super::tcp::Tcp;
 use super::{Phase, Side};
 use crate::hash::Keys;
-use crate::{Flow, Handshake, Traffic, port};
+use crate::{Flow, Handshake, Holder, Traffic, port};
 use extras::Extras;
 
 /// Names a connection without keeping it alive.
@@ -185,7 +185,7 @@ impl Connection {
         }
     }
 
-    pub(crate) fn set_ingress_port(&mut self, port: u32) {
+    pub(super) fn set_ingress_port(&mut self, port: u32) {
         self.in_port = port as u16;
     }
 
@@ -359,10 +359,29 @@ impl Connection {
         self.flags |= CHARGED[side as usize];
     }
 
-    /// The source whose quota it counted against until now.
-    pub(super) fn discharge(&mut self) -> Option<Address> {
-        let side = [Side::First, Side::Second].into_iter().find(|&side| self.is_charged_to(side))?;
-        self.flags &= !CHARGED[side as usize];
-        Some(self.tuple(side).src)
+    /// The source whose quota it counts against.
+    #[inline]
+    pub(super) fn payer(&self) -> Option<Holder> {
+        let side = Side::BOTH.into_iter().find(|&side| self.is_charged_to(side))?;
+        Some(Holder { port: self.in_port, address: self.tuple(side).src })
+    }
+
+    /// Returns who was its payer.
+    #[inline]
+    pub(super) fn discharge(&mut self) -> Option<Holder> {
+        self.payer().inspect(|_| self.flags &= !(CHARGED[0] | CHARGED[1]))
+    }
+
+    /// Who has opened it.
+    #[inline]
+    pub(crate) fn holder(&self) -> Holder {
+        Holder { port: self.in_port, address: self.tuple(self.initiator()).src }
+    }
+
+    /// Whether it is not carrying traffic both ways. One that this very packet has visited in another zone is in use.
+    #[inline]
+    pub(super) fn can_give_way(&self, now: u64) -> bool {
+        let is_open = matches!(self.phase(), Phase::Established | Phase::Closing) && !self.seems_over();
+        self.has_expired(now) || !is_open && self.last_seen < now
     }
 }

@@ -1,9 +1,9 @@
 //! The way from a subflow's streams to its session's.
 
-use weir_engine::{Connection, Reason, Side};
+use weir_engine::{Connection, Holder, Reason, Side};
 use weir_mptcp::{Key, Mapping, Options, Sequence};
+use weir_wire::Segment;
 use weir_wire::numbers::tcp::{RST, SYN};
-use weir_wire::{Address, Segment};
 
 use super::Subflow;
 use super::whole::{Piece, Streams};
@@ -51,7 +51,7 @@ impl<'a> Detour<'a> {
         &mut self,
         searcher: &mut Searcher,
         connection: &Connection,
-        (side, source, now): (Side, Address, u64),
+        (side, source, now): (Side, Holder, u64),
         segment: &Segment,
     ) -> Result<(), Reason> {
         let (sender, options) = (self.side_of(side), Options::of(segment).unwrap_or_default());

@@ -16,10 +16,10 @@ mod whole;
 use std::sync::{Arc, MutexGuard};
 
 use weir_engine::security::Policy;
-use weir_engine::{Connection, Reason, Side};
+use weir_engine::{Connection, Holder, Reason, Side};
 use weir_mptcp::{Join, Options, Sequence};
+use weir_wire::Segment;
 use weir_wire::numbers::tcp::{ACK, RST, SYN};
-use weir_wire::{Address, Segment};
 
 pub use detour::Detour;
 pub use directory::Directory;
@@ -55,7 +55,7 @@ pub struct Subflow {
     shown: [u32; 2],
     /// The latest data acknowledgements that went to the session.
     acknowledged: [Option<Sequence>; 2],
-    sources: [Address; 2],
+    sources: [Holder; 2],
 }
 
 /// A segment, and what came before it.

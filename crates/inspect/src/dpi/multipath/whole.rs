@@ -2,9 +2,8 @@
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use weir_engine::{Reason, Side};
+use weir_engine::{Holder, Reason, Side};
 use weir_mptcp::{Key, Mapping, Sequence};
-use weir_wire::Address;
 
 use super::directory::Listings;
 use crate::dpi::inquiry::{Inquiry, Searcher, Tools};
@@ -55,7 +54,7 @@ pub struct Piece<'a> {
     pub bytes: &'a [u8],
     /// Where they go in the session, if a mapping says.
     pub number: Option<u32>,
-    pub source: Address,
+    pub source: Holder,
     pub is_initial: bool,
 }
 

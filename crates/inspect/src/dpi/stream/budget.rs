@@ -1,16 +1,9 @@
-//! Shares a worker's memory for streams out among sources.
-//!
-//! Sources are counted by a keyed hash of their address, so forging addresses takes no memory. Two that collide share
-//! one allowance.
+//! A worker's memory for streams: the engine's [shares](weir_engine::budget), and limits for a stream and a source.
 
-use std::hash::BuildHasher;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use foldhash::fast::RandomState;
-use weir_wire::Address;
-
-const SOURCES: usize = 1 << 14;
+use weir_engine::Holder;
+use weir_engine::budget::{self, Claim};
 
 /// In bytes.
 #[derive(Clone, Copy)]
@@ -24,92 +17,69 @@ pub struct Limits {
 
 impl Limits {
     /// Linux has at most 4 MiB in flight unless it is tuned for more.
-    const USUAL: Self = Self { stream: 16 << 20, one_way: 5 << 20, source: 64 << 20, worker: 256 << 20 };
+    const USUAL: Self = Self { stream: 16 << 20, one_way: 5 << 20, source: 64 << 20, worker: 320 << 20 };
 }
 
 pub struct Budget {
     limits: Limits,
-    hasher: RandomState,
-    total: AtomicUsize,
-    by_source: Box<[AtomicUsize]>,
+    shares: Arc<budget::Budget>,
 }
 
 impl Budget {
-    pub fn new(limits: Limits) -> Arc<Self> {
-        let by_source = (0..SOURCES).map(|_| AtomicUsize::new(0)).collect();
-        Arc::new(Self { limits, hasher: RandomState::default(), total: AtomicUsize::new(0), by_source })
+    pub fn new(limits: Limits, seed: Option<u64>) -> Arc<Self> {
+        Arc::new(Self { limits, shares: budget::Budget::new(limits.worker, seed) })
     }
 
     /// The one that all the clusters on this thread's worker draw on.
     pub fn of_this_worker() -> Arc<Self> {
-        thread_local!(static BUDGET: Arc<Budget> = Budget::new(Limits::USUAL));
+        thread_local!(static BUDGET: Arc<Budget> = Budget::new(Limits::USUAL, None));
         BUDGET.with(Arc::clone)
     }
 
-    pub fn account(self: &Arc<Self>, source: Address) -> Account {
-        Account { budget: self.clone(), source: self.counter_of(source), used: 0 }
-    }
-
-    pub fn counter_of(&self, source: Address) -> usize {
-        self.hasher.hash_one(source) as usize % SOURCES
+    pub fn account(self: &Arc<Self>, source: Holder) -> Account {
+        Account { budget: self.clone(), share: self.shares.account(source) }
     }
 
     #[cfg(test)]
     pub fn used(&self) -> usize {
-        self.total.load(Relaxed)
+        self.shares.used()
     }
 }
 
 /// What one stream holds. It is given back when the account is dropped.
 pub struct Account {
     budget: Arc<Budget>,
-    source: usize,
-    used: usize,
+    share: budget::Account,
 }
 
 impl Account {
     #[inline]
     pub fn has_room(&self, bytes: usize) -> bool {
-        self.fits(bytes, |limit| limit)
+        self.fits(bytes, |limit| limit) && self.share.has_room(bytes, Claim::Usual)
     }
 
-    /// A quarter more than each limit is set aside for the segments without which a stream would stand still.
+    /// Somewhat more is set aside for the segments without which a stream would stand still.
     pub fn has_reserve(&self, bytes: usize) -> bool {
-        self.fits(bytes, |limit| limit + limit / 4)
+        self.fits(bytes, |limit| limit + limit / 4) && self.share.has_room(bytes, Claim::Urgent)
     }
 
     pub fn is_over_one_way_limit(&self) -> bool {
-        self.used > self.budget.limits.one_way
+        self.share.used() > self.budget.limits.one_way
     }
 
     #[inline]
     fn fits(&self, bytes: usize, allowance: impl Fn(usize) -> usize) -> bool {
-        let Budget { limits, total, by_source, .. } = &*self.budget;
-        self.used + bytes <= allowance(limits.stream)
-            && by_source[self.source].load(Relaxed) + bytes <= allowance(limits.source)
-            && total.load(Relaxed) + bytes <= allowance(limits.worker)
+        let Limits { stream, source, .. } = self.budget.limits;
+        self.share.used() + bytes <= allowance(stream) && self.share.used_by_source() + bytes <= allowance(source)
     }
 
     #[inline]
     pub fn charge(&mut self, bytes: usize) {
-        self.used += bytes;
-        self.counters().iter().for_each(|counter| _ = counter.fetch_add(bytes, Relaxed));
+        self.share.charge(bytes);
     }
 
     #[inline]
     pub fn refund(&mut self, bytes: usize) {
-        self.used -= bytes;
-        self.counters().iter().for_each(|counter| _ = counter.fetch_sub(bytes, Relaxed));
-    }
-
-    #[inline]
-    fn counters(&self) -> [&AtomicUsize; 2] {
-        [&self.budget.total, &self.budget.by_source[self.source]]
-    }
-}
-
-impl Drop for Account {
-    fn drop(&mut self) {
-        self.refund(self.used);
+        self.share.refund(bytes);
     }
 }

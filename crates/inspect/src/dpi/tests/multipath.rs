@@ -401,7 +401,8 @@ fn memory_is_freed_by_acknowledgements_by_time_and_with_the_last_subflow() {
 
 #[test]
 fn the_directory_empties() {
-    let (directory, inquiry) = (Arc::new(Directory::default()), || Inquiry::new(Default::default(), Policy::Alert));
+    let (directory, budget) = (Arc::new(Directory::default()), weir_engine::budget::Budget::new(0, None));
+    let inquiry = || Inquiry::new(Default::default(), Policy::Alert, budget.account(Default::default()));
     let whole = directory.found(inquiry());
     whole.lock().streams.learn_key(weir_engine::Side::First, Key::new(1, Version::V1), 0);
     let options = weir_mptcp::Options { data_ack: Some(Sequence { value: 5, is_wide: true }), ..Default::default() };

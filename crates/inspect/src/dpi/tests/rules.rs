@@ -49,6 +49,21 @@ fn learns_of_acknowledgements_that_other_rules_forward() {
 }
 
 #[test]
+fn signatures_without_room_meet_a_limit() {
+    let rule = "alert http any any -> any any (http.uri; content:\"/forbidden\"; sid:1;)";
+    let head = format!("GET / HTTP/1.1\r\nCookie: {}", "a".repeat(5000));
+    let limit = Reason::InspectionLimit;
+    for (policy, fates) in [("discard", [Dropped(limit), Discarded]), ("alert", [Unseen(limit), Passed])] {
+        let pipeline = pipeline(&format!("actions=sec_dpi(rules=words,policy={policy}),output:2"), rule, None);
+        let mut link = Link::with(pipeline.unwrap(), Settings { inspection_memory: 10_000, ..Settings::default() });
+        link.handshake();
+        assert_eq!(link.up(0, &head[..100]), Passed);
+        assert_eq!([link.up(100, &head[100..]), link.up(head.len() as u32, "a")], fates);
+        assert_eq!(link.alerts[0].signature.id, 900_000_007);
+    }
+}
+
+#[test]
 fn works_on_established_packets_alone() {
     let mut link = Link::open(
         "ip,ct_state=-trk,actions=ct(table=1)

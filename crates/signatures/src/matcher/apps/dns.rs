@@ -2,6 +2,7 @@
 
 use weir_protocols::apps::App;
 use weir_protocols::dns;
+use weir_protocols::footprint;
 
 use crate::Direction;
 use crate::matcher::Scene;
@@ -12,6 +13,8 @@ use crate::rule::{Apps, Buffer, Family, Stage};
 /// DNS over TCP.
 #[derive(Default)]
 pub struct Streams([dns::Stream; 2]);
+
+footprint!(Streams: 0);
 
 impl Streams {
     pub fn feed(&mut self, scene: &mut Scene, bytes: &[u8]) {

@@ -1,6 +1,7 @@
 //! The buffers of HTTP.
 
 use weir_protocols::http::{self, Event, Headers, Parser, Request, RequestLine, Response};
+use weir_protocols::{Footprint, footprint};
 
 use crate::matcher::Scene;
 use crate::matcher::message::Message;
@@ -14,16 +15,30 @@ enum Head {
     Response(Response),
 }
 
+impl Footprint for Head {
+    fn footprint(&self) -> usize {
+        match self {
+            Self::None => 0,
+            Self::Request(request) => request.footprint(),
+            Self::Response(response) => response.footprint(),
+        }
+    }
+}
+
 /// The message that one direction is sending.
 struct Side {
     message: Message,
     head: Head,
 }
 
+footprint!(Side: message, head);
+
 pub struct Http {
     parser: Parser,
     sides: [Side; 2],
 }
+
+footprint!(Http: parser, sides);
 
 impl Default for Http {
     fn default() -> Self {

@@ -2,6 +2,8 @@
 
 use memchr::memmem;
 
+use weir_protocols::Footprint;
+
 use crate::matcher::Scene;
 use crate::matcher::bytes::{decode_base64, is_base64};
 use crate::matcher::message::Message;
@@ -48,6 +50,13 @@ pub struct Mail {
     carried: Vec<u8>,
     boundaries: Vec<Vec<u8>>,
     file: Message,
+}
+
+impl Footprint for Mail {
+    fn footprint(&self) -> usize {
+        let texts = self.boundaries.iter().chain([&self.line, &self.carried]).map(Vec::footprint);
+        texts.sum::<usize>() + self.boundaries.footprint() + self.file.footprint()
+    }
 }
 
 impl Default for Mail {

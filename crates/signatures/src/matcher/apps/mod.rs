@@ -7,6 +7,7 @@ mod ssh;
 mod tls;
 
 use weir_protocols::apps::{App, Carrier, MAX_HEAD, Recogniser};
+use weir_protocols::{Footprint, footprint};
 
 use super::Scene;
 use super::stream::Stream;
@@ -36,6 +37,19 @@ enum Reader {
     Quic(Box<tls::Quic>),
 }
 
+impl Footprint for Reader {
+    fn footprint(&self) -> usize {
+        match self {
+            Self::None => 0,
+            Self::Http(http) => http.footprint(),
+            Self::Dns(dns) => dns.footprint(),
+            Self::Ssh(ssh) => ssh.footprint(),
+            Self::Mail(mail) => mail.footprint(),
+            Self::Quic(quic) => quic.footprint(),
+        }
+    }
+}
+
 #[derive(Default)]
 pub struct Application {
     apps: Apps,
@@ -48,6 +62,8 @@ pub struct Application {
     tls: Option<Box<tls::Handshake>>,
     is_encrypted: bool,
 }
+
+footprint!(Application: recogniser, reader, tls);
 
 /// The direction in which bytes go, if they show it.
 pub fn evident_direction(bytes: &[u8]) -> Option<Direction> {

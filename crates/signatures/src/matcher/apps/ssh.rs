@@ -1,5 +1,7 @@
 //! The buffers of SSH: what each side's banner says.
 
+use weir_protocols::footprint;
+
 use crate::matcher::Scene;
 use crate::matcher::message::Message;
 use crate::matcher::values::{Source, Values};
@@ -14,8 +16,12 @@ struct Banner {
     is_read: bool,
 }
 
+footprint!(Banner: line);
+
 #[derive(Default)]
 pub struct Banners([Banner; 2]);
+
+footprint!(Banners: 0);
 
 impl Banners {
     pub fn feed(&mut self, scene: &mut Scene, bytes: &[u8]) {

@@ -2,6 +2,7 @@
 
 use weir_protocols::quic::{Initials, Progress};
 use weir_protocols::tls::{Certificate, ClientHello, Event, Parser, ServerHello, Transport};
+use weir_protocols::{Footprint, footprint};
 
 use crate::matcher::Scene;
 use crate::matcher::message::Message;
@@ -20,9 +21,25 @@ struct Said {
     is_encrypted: bool,
 }
 
+impl Footprint for Said {
+    fn footprint(&self) -> usize {
+        self.client.as_ref().map_or(0, |(hello, _)| hello.footprint())
+            + self.server.footprint()
+            + self.own.footprint()
+            + self.latest.footprint()
+    }
+}
+
 pub struct Handshake {
     parser: Parser,
     sides: [(Message, Said); 2],
+}
+
+impl Footprint for Handshake {
+    fn footprint(&self) -> usize {
+        let sides = self.sides.iter().map(|(message, said)| message.footprint() + said.footprint());
+        self.parser.footprint() + sides.sum::<usize>()
+    }
 }
 
 impl Default for Handshake {
@@ -68,6 +85,8 @@ impl Handshake {
 
 #[derive(Default)]
 pub struct Quic(Initials);
+
+footprint!(Quic: 0);
 
 impl Quic {
     /// True once there is no more to learn.
