@@ -23,12 +23,13 @@ impl<R: Recorder> Run<'_, '_, R> {
             return;
         }
         let (tracks, connections) = (&mut self.state.tracks, &mut self.state.connections);
-        let stay = &mut tracks.visits[at];
-        stay.is_reversed = reverse;
+        tracks.visits[at].is_reversed = reverse;
         tracks.has_reversed = true;
         if visit.side == Side::Second && !visit.unknown {
             return;
         }
+        visit.slot.inspect(|&slot| tracks.disown(slot, Some(at)));
+        let stay = &mut tracks.visits[at];
         match visit.slot {
             Some(slot) if visit.unknown => connections.unopen(slot),
             _ => connections.replace(&mut stay.visit),

@@ -86,6 +86,18 @@ impl Tracks {
         Some((Settled { slot, side: visit.side }, key.role))
     }
 
+    /// For a connection that is about to end. A packet whose tuple has changed may have visited it more than once.
+    #[cold]
+    pub(super) fn disown(&mut self, slot: u32, except: Option<usize>) {
+        for (at, stay) in self.visits.iter_mut().enumerate() {
+            if stay.visit.slot == Some(slot) && Some(at) != except {
+                stay.visit = Visit { zone: stay.visit.zone, unknown: true, ..Visit::default() };
+                (stay.translated, stay.doubt) = (0, None);
+                (stay.is_reversed, stay.is_tentative, stay.is_studied) = (false, false, false);
+            }
+        }
+    }
+
     pub(super) fn has_visits(&self) -> bool {
         !self.visits.is_empty()
     }
@@ -389,11 +401,7 @@ impl<R: Recorder> Run<'_, '_, R> {
         self.prepared.headers.key.clear_tracking();
         let (tracks, connections) = (&mut self.state.tracks, &mut self.state.connections);
         let Some((Settled { slot, .. }, _)) = tracks.latest().filter(|_| R::MODE != Mode::Probe) else { return };
-        for stay in tracks.visits.iter_mut().filter(|stay| stay.visit.slot == Some(slot)) {
-            stay.visit = Visit { zone: stay.visit.zone, unknown: true, ..Visit::default() };
-            (stay.translated, stay.doubt) = (0, None);
-            (stay.is_reversed, stay.is_tentative, stay.is_studied) = (false, false, false);
-        }
+        tracks.disown(slot, None);
         match tracks.on_approval.take_if(|opened| *opened == slot) {
             Some(_) => connections.unopen(slot),
             None => connections.end(slot),
@@ -431,6 +439,9 @@ impl<R: Recorder> Run<'_, '_, R> {
     }
 
     fn commit(&mut self, at: usize, ct: &Ct, replaces: bool) -> Result<u32, Stop> {
+        if let (true, Some(slot)) = (replaces, self.state.tracks.visits[at].visit.slot) {
+            self.state.tracks.disown(slot, Some(at));
+        }
         let Stay { visit, key, hash, is_studied, is_reversed, .. } = &mut self.state.tracks.visits[at];
         if replaces {
             (*is_studied, *is_reversed) = (false, false);
