@@ -152,12 +152,13 @@ fn fragments_from_forged_sources(family: Family) -> Result<()> {
         split(&flood.frame(datagram), SIZE, id.into()).swap_remove(0)
     };
     scene.beside_a_transfer(|| {
-        own.send(&slow[..1])?;
         // More than a source's share under the bystander's own address, and then more than all there is.
         flood.send(&Vec::from_iter((0..2500).map(|id| unfinished(BYSTANDER, id))))?;
         assert!(scene.dropped("fragment_limit")? > 0);
         flow.exchange(&data)?;
-        flood.send(&Vec::from_iter((256..10_000).map(|source| unfinished(source, 1))))?;
+        let forged = Vec::from_iter((256..10_000).map(|source| unfinished(source, 1)));
+        own.send(&slow[..1])?;
+        flood.send(&forged)?;
         assert!(scene.dropped("fragment_limit")? > 3000);
         own.send(&slow[1..])?;
         expect(flow.ends()[1], 0, &data)?;

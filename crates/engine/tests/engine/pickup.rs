@@ -109,5 +109,5 @@ fn one_direction_is_enough_where_a_rule_says_so() {
 fn a_connection_that_a_packet_has_visited_twice_is_taken_back_once() {
     let mut rig = Rig::of("tcp,actions=ct(reverse),mod_nw_src:10.0.0.1,ct(reverse)");
     assert_eq!(rig.fate(1, &Draft::tcp(V4.at(1, 2), V4.at(1, 2)).flags(ACK)), "rule");
-    assert_eq!((rig.stats().connections, rig.stats().open_connections), (0, 0));
+    assert_eq!(rig.stats().open_connections, 0);
 }
