@@ -13,7 +13,7 @@ use crate::report::{Figure, Series, Target};
 use crate::rig::Rig;
 
 /// Ten times the work, with room for sorting and for tables that have outgrown the processor's caches.
-const LINEAR: Target = Target::RatioBelow(15.0);
+pub const LINEAR: Target = Target::RatioBelow(15.0);
 /// Of processor time, in seconds.
 const QUICK: Target = Target::AtMost(1.0);
 /// No run may have more than this for its data.

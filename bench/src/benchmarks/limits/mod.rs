@@ -2,6 +2,8 @@
 
 mod cost;
 mod files;
+mod floods;
+mod packets;
 
 use anyhow::Result;
 
@@ -11,5 +13,7 @@ use crate::rig::Rig;
 pub fn run(rig: &Rig) -> Result<Vec<Figure>> {
     let mut figures = files::growth(rig)?;
     figures.extend(files::refusals(rig)?);
+    figures.extend(packets::run(rig)?);
+    figures.extend(floods::run(rig)?);
     Ok(figures)
 }
