@@ -216,6 +216,16 @@ fn the_chain_tour_says_what_it_lacks() -> Result<()> {
 }
 
 #[test]
+fn without_ip_the_demo_names_its_package_and_replays() -> Result<()> {
+    needs_root!();
+    let stage = Stage::new("live")?;
+    let output = stage.demo().args(["--flows", "/dev/null", "--json"]).env("PATH", stage.directory.path()).output()?;
+    assert!(String::from_utf8_lossy(&output.stderr).contains("apt install iproute2"), "{output:?}");
+    assert_eq!(serde_json::from_slice::<Value>(&output.stdout)?["mode"], "replay");
+    Ok(())
+}
+
+#[test]
 fn the_fabric_tour_tells_its_story() -> Result<()> {
     needs_root!();
     let stage = Stage::new("live")?;

@@ -147,7 +147,7 @@ the_controller_runs_without_root() {
     write_fabric tcp/7
     systemctl start weir-controller
     before=$(property MainPID weir-controller)
-    [[ $(stat --format %U "/proc/$before") == weir-controller ]]
+    (($(ps -o uid= "$before") == $(id --user weir-controller)))
     start_afresh "--controller tcp:127.0.0.1 --dpid 1 --port 1=p1 --port 2=p2" ""
     eventually holds .in_step status --name controller
     eventually echoes

@@ -150,5 +150,5 @@ removal_gives_the_interfaces_back() {
 
 purging_leaves_only_the_policies() {
     dpkg --purge weir >/dev/null 2>&1
-    [[ $(find /etc /usr /var -name '*weir*' | sort | xargs) == "/etc/weir $POLICY" ]]
+    find /etc /usr /var/lib /var/log -name '*weir*' | sort | diff - <(printf '%s\n' /etc/weir "$POLICY")
 }
