@@ -1,4 +1,4 @@
-use serde_json::json;
+use serde_json::{Value, json};
 use weir_wire::build::{Draft, arp};
 use weir_wire::numbers::ether;
 use weir_wire::numbers::tcp::{ACK, SYN};
