@@ -23,13 +23,13 @@ fn read(bytes: &[u8]) -> Message<'_> {
 fn hops_keep_their_format() {
     let writes = Offence::Writes([Field::EthSrc, Field::Payload].into_iter().collect());
     assert_eq!(read(&frame(0, &[&[1, 1]])), Message::News(&[1]));
-    assert_eq!(read(&frame(0, &[&[2, 0, 9, 3, 0, 0x40, 1]])), Message::Caught { chain: 9, node: 3, offence: writes });
+    assert_eq!(read(&frame(0, &[&[2, 0, 9, 3, 0, 0x80, 1]])), Message::Caught { chain: 9, node: 3, offence: writes });
     assert_eq!(read(&frame(0, &[&[3, 0, 9, 1]])), Message::Disagreement { chain: 9, is_only_graph: true });
     assert_eq!(read(&frame(0, &[&[4]])), Message::Reloaded);
 
     let numbers = [&10u32.to_be_bytes()[..], &11u32.to_be_bytes(), &12u64.to_be_bytes(), &13u64.to_be_bytes()].concat();
     let hosts = [&[6][..], &14u64.to_be_bytes(), &[7], &[0; 8]].concat();
-    let bytes = frame(8, &[&[0, 0, 9, 2, 2, 0, 1, 4, 5], &numbers, &[1; 15], &hosts, b"packet"]);
+    let bytes = frame(8, &[&[0, 0, 9, 2, 2, 0, 1, 4, 5], &numbers, &[1; 16], &hosts, b"packet"]);
     let Message::Result(label, b"packet") = read(&bytes) else { panic!() };
     let ticket = label.ticket;
     assert_eq!((label.detour.chain(), label.detour.is_reverse(), ticket.is_parallel), (9, false, true));
