@@ -1,35 +1,49 @@
-//! Fuzzes the target that `WEIR_FUZZ` names. Without that, it lists them. `scripts/fuzz` builds and runs it.
+//! Runs the targets under libFuzzer. `scripts/fuzz` builds it and calls it.
+//!
+//! `WEIR_FUZZ` names the target, and without that the program lists them. With `WEIR_FUZZ_SEEDS=DIRECTORY` it writes
+//! the target's seeds and dictionary there, in place of fuzzing.
 
 #![no_main]
 
-use std::sync::LazyLock;
+mod targets;
+mod watch;
 
-use weir_wire::FuzzTarget;
+use std::path::Path;
+use std::sync::OnceLock;
+use std::{env, fs, io, process};
 
-const TARGETS: &[&[FuzzTarget]] = &[
-    weir_protocols::fuzz::TARGETS,
-    weir_protocols::apps::fuzz::TARGETS,
-    weir_facts::fuzz::TARGETS,
-    weir_signatures::fuzz::TARGETS,
-    weir_mptcp::fuzz::TARGETS,
-    weir_openflow::fuzz::TARGETS,
-    weir_policy::fuzz::TARGETS,
-    weir_chain::fuzz::TARGETS,
-    weir_controller::fuzz::TARGETS,
-    weir_controller::control::fuzz::TARGETS,
-    weir_wan::fuzz::TARGETS,
-    weir_wan::proxy::FUZZ_TARGETS,
-];
+use crate::targets::Target;
 
-static CHOSEN: LazyLock<fn(&[u8])> = LazyLock::new(|| {
-    let (wanted, targets) = (std::env::var("WEIR_FUZZ").ok(), TARGETS.concat());
-    if let Some(&(_, target)) = targets.iter().find(|(name, _)| Some(*name) == wanted.as_deref()) {
-        return target;
+static CHOSEN: OnceLock<Target> = OnceLock::new();
+
+fn start() {
+    let Ok(wanted) = env::var("WEIR_FUZZ") else {
+        targets::all().iter().for_each(|target| println!("{}", target.name));
+        process::exit(0);
+    };
+    let Some(target) = targets::all().into_iter().find(|target| target.name == wanted) else {
+        eprintln!("there is no target {wanted:?}");
+        process::exit(2);
+    };
+    if let Some(directory) = env::var_os("WEIR_FUZZ_SEEDS") {
+        let written = write_seeds(&target, directory.as_ref());
+        process::exit(written.inspect_err(|error| eprintln!("cannot write the seeds: {error}")).map_or(2, |()| 0));
     }
-    targets.iter().for_each(|(name, _)| println!("{name}"));
-    wanted
-        .inspect(|name| eprintln!("there is no target {name:?}"))
-        .map_or_else(|| std::process::exit(0), |_| std::process::exit(2))
-});
+    CHOSEN.get_or_init(|| target);
+    watch::start(env::var("WEIR_FUZZ_SECONDS").ok().and_then(|seconds| seconds.parse().ok()));
+}
 
-libfuzzer_sys::fuzz_target!(init: LazyLock::force(&CHOSEN), |bytes: &[u8]| CHOSEN(bytes));
+fn write_seeds(target: &Target, directory: &Path) -> io::Result<()> {
+    let (seeds, words) = (target.seeds(), target.dictionary());
+    let folder = directory.join("seeds");
+    fs::create_dir_all(&folder)?;
+    seeds.iter().enumerate().try_for_each(|(number, seed)| fs::write(folder.join(number.to_string()), seed))?;
+    let line =
+        |word: &Vec<u8>| format!("\"{}\"\n", String::from_iter(word.iter().map(|byte| format!("\\x{byte:02x}"))));
+    fs::write(directory.join("dictionary"), String::from_iter(words.iter().map(line)))
+}
+
+libfuzzer_sys::fuzz_target!(init: start(), |bytes: &[u8]| {
+    watch::begin_input();
+    CHOSEN.get().into_iter().for_each(|target| target.run(bytes));
+});

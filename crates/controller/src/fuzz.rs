@@ -1,4 +1,4 @@
-//! What a fuzzer calls, by name. It takes any bytes, and panics only on a bug.
+//! What a fuzzer calls, by name. Each takes any bytes, and panics only on a bug.
 
 use std::sync::{Arc, LazyLock};
 
@@ -11,16 +11,25 @@ use weir_openflow::message::{
 };
 use weir_policy::Policy;
 
+use crate::note::{Joiner, Note};
+use crate::portal::Ledger;
 use crate::session::xid;
 use crate::{Caller, Controller, SessionId, Stored, TICK};
 
-pub const TARGETS: &[weir_wire::FuzzTarget] = &[("controller_session", |bytes| _ = session(bytes))];
+pub const TARGETS: &[weir_wire::FuzzTarget] =
+    &[("controller_session", |bytes| _ = session(bytes)), ("controller_records", records)];
+
+const MAX_LINES: usize = 16;
 
 const TEXT: &str = "
 version: 1
 fabric: { switches: { weir: { dpid: 1 }, stock: { dpid: 2 } }, engines: { engine: { dpid: 3 } } }
 ports: { hosts: { interface: 'h*' } }
-rules: [{ name: no, service: udp, action: reject }, { name: yes, action: allow }]";
+inspect: { scans: { vscan: { ports: 2, time: 5s, by: src, policy: quarantine, for: 10m } } }
+rules:
+  - { name: no, service: udp, action: reject }
+  - { name: watched, service: tcp/22, inspect: scans, action: allow }
+  - { name: yes, action: allow }";
 
 static POLICY: LazyLock<Arc<Policy>> = LazyLock::new(|| Arc::new(weir_policy::parse("", TEXT).unwrap_or_default()));
 
@@ -56,6 +65,34 @@ fn session(mut bytes: &[u8]) -> Controller {
         ids.iter().for_each(|&id| confirm(&mut controller, id, now));
     }
     controller
+}
+
+/// Each line is a key, a blank and a record of the store. One whose key is a digit is a note from that switch.
+fn records(bytes: &[u8]) {
+    let (mut stored, mut notes, mut ledger) = (Stored::new(), Vec::new(), Ledger::default());
+    for line in bytes.split(|&byte| byte == b'\n').take(MAX_LINES) {
+        let mut words = line.splitn(2, |&byte| byte == b' ');
+        match (words.next().unwrap_or_default(), words.next().unwrap_or_default()) {
+            (&[digit @ b'1'..=b'3'], json) => notes.push((usize::from(digit - b'1'), [&[1, 3], json].concat())),
+            (key, record) => drop(stored.insert(String::from_utf8_lossy(key).into(), record.into())),
+        }
+    }
+    let (mut controller, mut now) = (Controller::new("c1", Arc::clone(&POLICY)), SECOND);
+    stored.iter().for_each(|(key, record)| ledger.apply(key, Some(record)));
+    ledger.review(&POLICY, now);
+    ledger.enforced(&POLICY, now);
+    controller.lead(1, &stored, now);
+    let ids = [1, 2, 3].map(|dpid| join(&mut controller, dpid, now));
+    ids.iter().for_each(|&id| confirm(&mut controller, id, now));
+    for (from, piece) in notes {
+        // A switch takes its control routes from such a note, and keeps them in its state directory.
+        if let Some(Note::Control(Some(plan))) = Joiner::default().join(&piece) {
+            crate::control::fuzz::follow(plan);
+        }
+        controller.receive(ids[from], &encoded(0, Extension::Note(piece)), now);
+        now += 2 * TICK;
+        ids.iter().for_each(|&id| confirm(&mut controller, id, now));
+    }
 }
 
 fn join(controller: &mut Controller, dpid: u64, now: u64) -> SessionId {

@@ -13,6 +13,7 @@ mod chains;
 mod clock;
 mod controllers;
 pub mod cpu;
+pub mod fuzz;
 mod host;
 mod huge_pages;
 mod kernel;

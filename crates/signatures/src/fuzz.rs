@@ -7,7 +7,8 @@ use weir_wire::build::Draft;
 use crate::rig::{CLIENT, Rig, SERVER, compile};
 use crate::{Direction, Refusal, RuleSet, Source, Tuning};
 
-pub const TARGETS: &[weir_wire::FuzzTarget] = &[("rules", rules), ("tuning", tuning), ("matcher", matcher)];
+pub const TARGETS: &[weir_wire::FuzzTarget] =
+    &[("rules", rules), ("tuning", tuning), ("matcher", matcher), ("prefilter_cache", crate::set::cache::fuzz)];
 
 /// Something of each kind of step and of buffer.
 pub(crate) const RULES: &str = r#"

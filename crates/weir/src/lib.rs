@@ -12,6 +12,7 @@ mod demo;
 mod engine_args;
 mod events;
 mod explanation;
+pub mod fuzz;
 mod history;
 mod known;
 mod load;
@@ -26,6 +27,13 @@ mod state;
 #[cfg(test)]
 mod surface;
 mod why;
+
+// The fuzzer's targets are tested here, which spares linking one more test program.
+#[cfg(test)]
+extern crate self as weir;
+#[cfg(test)]
+#[path = "../../../fuzz/src/targets/mod.rs"]
+mod fuzz_targets;
 
 use std::process::ExitCode;
 

@@ -3,6 +3,7 @@
 use super::message::Message;
 use super::plan::{Plan, Trunk};
 use super::router::{HELLO, Router};
+use super::warden::Warden;
 
 pub const TARGETS: &[weir_wire::FuzzTarget] = &[("control_message", messages)];
 
@@ -27,4 +28,13 @@ fn messages(mut bytes: &[u8]) {
             assert_eq!(Message::of(&said.frame()), Some(said));
         }
     }
+}
+
+/// Gives a switch these control routes.
+pub(crate) fn follow(plan: Plan) {
+    let Ok((mut agent, mut device)) = weir_openflow::agent::model::start(None, 0) else { return };
+    let mut warden = Warden::new(&mut agent, 0);
+    warden.follow(plan, &mut agent, &mut device, 0);
+    [HELLO, 9 * HELLO].into_iter().for_each(|now| warden.turn(&mut agent, &mut device, now));
+    warden.leave(&mut agent, &mut device, 9 * HELLO);
 }

@@ -31,7 +31,7 @@ pub fn addresses() -> io::Result<Vec<Address>> {
     Ok(replies.iter().filter_map(|reply| parse(reply)).collect())
 }
 
-fn parse(reply: &[u8]) -> Option<Address> {
+pub(super) fn parse(reply: &[u8]) -> Option<Address> {
     let (fixed, attributes) = reply.split_first_chunk::<FIXED>()?;
     // Where there are both, the second is the peer's.
     let bytes = netlink::find(attributes, libc::IFA_LOCAL).or_else(|| netlink::find(attributes, libc::IFA_ADDRESS))?;

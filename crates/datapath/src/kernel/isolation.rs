@@ -88,7 +88,7 @@ impl Label {
     }
 
     /// Later versions may add words, and must keep these.
-    fn read(program: &[u8]) -> Option<Self> {
+    pub(super) fn read(program: &[u8]) -> Option<Self> {
         let word = |at: usize| netlink::word(program, at * size_of::<Instruction>() + 4);
         let flags = word(3).filter(|_| program.starts_with(&[0; 4]))?;
         let [is_xdp, is_tap, is_late, was_promiscuous, is_held_down] = [0, 1, 2, 3, 4].map(|bit| flags >> bit & 1 != 0);

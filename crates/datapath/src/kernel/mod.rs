@@ -6,6 +6,7 @@ pub mod doorman;
 pub mod enclave;
 pub mod fence;
 pub mod filter;
+pub mod fuzz;
 pub mod guard;
 pub mod isolation;
 pub mod link;

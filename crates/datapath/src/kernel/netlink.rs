@@ -74,22 +74,29 @@ fn exchange(protocol: i32, request: &[u8]) -> io::Result<Vec<Vec<u8>>> {
     let (mut replies, mut buffer) = (Vec::new(), vec![0; 64 << 10]);
     loop {
         let received = socket.receive(&mut buffer)?;
-        let mut rest = buffer.get(..received).ok_or_else(malformed)?;
-        while let Some(length) = word(rest, 0) {
-            let body = rest.get(HEADER..length as usize).ok_or_else(malformed)?;
-            if flags_of(rest) & libc::NLM_F_DUMP_INTR != 0 {
-                return Err(io::ErrorKind::Interrupted.into());
-            }
-            if let libc::NLMSG_ERROR | libc::NLMSG_DONE = i32::from(u16::from_ne_bytes([rest[4], rest[5]])) {
-                return match word(body, 0).ok_or_else(malformed)? as i32 {
-                    0 => Ok(replies),
-                    error => Err(io::Error::from_raw_os_error(-error)),
-                };
-            }
-            replies.push(body.to_vec());
-            rest = rest.get((length as usize).next_multiple_of(ALIGNMENT)..).unwrap_or_default();
+        if take_replies(buffer.get(..received).ok_or_else(malformed)?, &mut replies)? {
+            return Ok(replies);
         }
     }
+}
+
+/// Adds the bodies in one datagram. True if it ends the answer.
+pub(super) fn take_replies(mut rest: &[u8], replies: &mut Vec<Vec<u8>>) -> io::Result<bool> {
+    while let Some(length) = word(rest, 0) {
+        let body = rest.get(HEADER..length as usize).ok_or_else(malformed)?;
+        if flags_of(rest) & libc::NLM_F_DUMP_INTR != 0 {
+            return Err(io::ErrorKind::Interrupted.into());
+        }
+        if let libc::NLMSG_ERROR | libc::NLMSG_DONE = i32::from(u16::from_ne_bytes([rest[4], rest[5]])) {
+            return match word(body, 0).ok_or_else(malformed)? as i32 {
+                0 => Ok(true),
+                error => Err(io::Error::from_raw_os_error(error.wrapping_neg())),
+            };
+        }
+        replies.push(body.to_vec());
+        rest = rest.get((length as usize).next_multiple_of(ALIGNMENT)..).unwrap_or_default();
+    }
+    Ok(false)
 }
 
 fn flags_of(header: &[u8]) -> i32 {

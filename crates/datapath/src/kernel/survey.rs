@@ -91,7 +91,7 @@ pub fn survey() -> io::Result<Vec<Found>> {
 }
 
 /// Also gives the index of its master.
-fn parse(reply: &[u8]) -> Option<(Found, Option<u32>)> {
+pub(super) fn parse(reply: &[u8]) -> Option<(Found, Option<u32>)> {
     let (link, attributes) = (Link::parse(reply)?, reply.get(FIXED..)?);
     let text = |bytes: &[u8]| String::from_utf8_lossy(bytes.strip_suffix(&[0]).unwrap_or(bytes)).into_owned();
     let info = find(attributes, libc::IFLA_LINKINFO).unwrap_or_default();
@@ -133,7 +133,7 @@ fn vlans() -> io::Result<HashMap<u32, Vec<BridgeVlans>>> {
     Ok(replies.iter().rev().filter_map(read).collect())
 }
 
-fn vlan_ranges(attributes: &[u8]) -> Vec<BridgeVlans> {
+pub(super) fn vlan_ranges(attributes: &[u8]) -> Vec<BridgeVlans> {
     let (mut ranges, mut first) = (Vec::new(), None);
     for value in netlink::each(attributes, IFLA_BRIDGE_VLAN_INFO) {
         let &[flags_0, flags_1, id_0, id_1] = value else { continue };

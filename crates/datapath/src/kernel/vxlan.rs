@@ -45,7 +45,7 @@ impl TunnelDevice {
         neighbour::ask_again(tunnel.underlay, tunnel.local, tunnel.remote)
     }
 
-    fn parse(reply: &[u8]) -> Option<(Self, Link)> {
+    pub(super) fn parse(reply: &[u8]) -> Option<(Self, Link)> {
         let (link, attributes) = (Link::parse(reply)?, reply.get(FIXED..)?);
         let info = netlink::find(attributes, libc::IFLA_LINKINFO)?;
         let is_vxlan = netlink::find(info, libc::IFLA_INFO_KIND) == Some(b"vxlan\0");

@@ -7,6 +7,7 @@
 mod counters;
 mod device;
 mod egress;
+pub mod fuzz;
 mod ingress;
 mod packet;
 mod pair;

@@ -13,7 +13,7 @@ mod features;
 mod flows;
 mod groups;
 mod meters;
-pub(crate) mod model;
+pub mod model;
 mod notes;
 mod peer;
 mod ports;

@@ -63,3 +63,9 @@ fn restore(key: &str, entry: &[u8]) -> Option<Vec<Database>> {
     }
     Some(databases)
 }
+
+/// The bytes as an entry, and as the body of one whose checksum is right.
+pub(crate) fn fuzz(bytes: &[u8]) {
+    restore("key", bytes);
+    restore("key", &[FORMAT, &checksum("key", bytes), bytes].concat());
+}

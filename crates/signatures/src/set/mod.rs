@@ -1,6 +1,6 @@
 //! A set of rules: tuned, put in order and indexed.
 
-mod cache;
+pub(crate) mod cache;
 mod index;
 mod prefilter;
 

@@ -68,7 +68,7 @@ pub fn is_literal_host(host: &str) -> bool {
     host.parse().is_ok_and(|host: Authority| is_literal(host.host()))
 }
 
-fn foreignness(guard: &Guard, request: &Request) -> Option<&'static str> {
+pub fn foreignness(guard: &Guard, request: &Request) -> Option<&'static str> {
     let value = |name| request.headers().get(name).map(|value| value.to_str().unwrap_or_default());
     let host = value("host").unwrap_or_default();
     // Any other name may be one that its owner has pointed at this machine. Under TLS, the certificate rules that out.
@@ -81,7 +81,7 @@ fn foreignness(guard: &Guard, request: &Request) -> Option<&'static str> {
     (!is_welcome).then_some("pages of other sites may not use this API")
 }
 
-fn authorize(guard: &Guard, needed: Access, request: &Request) -> Result<(), Refusal> {
+pub fn authorize(guard: &Guard, needed: Access, request: &Request) -> Result<(), Refusal> {
     let words = request.headers().get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
     let token = words.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("Bearer")).map(|(_, token)| token.trim());
     let (status, why) = match token.map(|token| guard.tokens.access(token.as_bytes())) {

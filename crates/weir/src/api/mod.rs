@@ -7,6 +7,7 @@
 //! [`Call`]: call::Call
 
 mod call;
+pub mod fuzz;
 mod gate;
 mod page;
 mod patience;

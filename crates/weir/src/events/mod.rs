@@ -10,6 +10,7 @@ mod drop;
 mod eve;
 mod feed;
 mod file;
+pub mod fuzz;
 mod hub;
 mod ipfix;
 mod link;

@@ -14,7 +14,7 @@ use super::entry::Entry;
 use super::{Heading, MAX_ENTRIES};
 use crate::state::{self, Format};
 
-const FORMAT: Format =
+pub const FORMAT: Format =
     Format { name: "history", magic: b"weir history\n\0\0\0", version: 1, max_bytes: MAX_ENTRIES as u64 * 8192 };
 /// An entry that is longer, by the names that its ends have been given, is not kept.
 const MAX_LINE: usize = 4096;
@@ -41,7 +41,7 @@ impl Line<'_> {
         }
     }
 
-    fn parse(line: &[u8]) -> Option<Self> {
+    pub fn parse(line: &[u8]) -> Option<Self> {
         let (crc, json) = str::from_utf8(line).ok()?.split_once(' ')?;
         (u32::from_str_radix(crc, 16) == Ok(crc32c::crc32c(json.as_bytes())))
             .then(|| serde_json::from_str(json).ok())?

@@ -6,6 +6,7 @@
 
 mod ended;
 mod entry;
+pub mod fuzz;
 mod journal;
 mod recollection;
 mod spelling;

@@ -19,6 +19,7 @@ use std::sync::{Arc, Mutex, Weak};
 use foldhash::fast::RandomState;
 
 use self::receive::TunnelReceiver;
+pub(super) use self::receive::{key_of, with_offloads};
 pub use self::spec::Vxlan;
 use self::transmit::TunnelTransmitter;
 use super::Queue;

@@ -76,7 +76,7 @@ impl AsFd for TunnelReceiver {
 }
 
 /// As in Linux, reserved bits must be zero: the extensions that use them change what the packet means.
-fn key_of(packet: &[u8]) -> Option<u32> {
+pub fn key_of(packet: &[u8]) -> Option<u32> {
     let (&[flags @ .., high, middle, low, reserved], frame) = packet.split_first_chunk::<HEADER_LEN>()?;
     let is_sound = flags == PLAIN_FLAGS && reserved == 0 && frame.len() >= ETHERNET_HEADER;
     is_sound.then_some(u32::from_be_bytes([0, high, middle, low]))
@@ -90,7 +90,7 @@ fn port_for(ports: &BTreeMap<Selector, u32>, key: u32, sender: Ipv4Addr) -> Opti
 
 /// A sender on the far side of a veth leaves the inner checksum, and the cutting of TCP, to a NIC that is not there. A
 /// UDP socket is told of neither, nor of the size to cut to. Any size is right for TCP, so this takes a safe one.
-fn with_offloads(mut frame: Frame) -> Frame {
+pub fn with_offloads(mut frame: Frame) -> Frame {
     frame.meta.checksum = unfinished_checksum(&mut frame).unwrap_or_default();
     if matches!(frame.meta.checksum, Checksum::Partial { offset: TCP_CHECKSUM, .. }) {
         let layout = Headers::of(&frame).layout;

@@ -15,6 +15,8 @@ mod steering;
 mod surface;
 mod wan;
 
+pub(super) use reading::parse_cursor;
+
 use std::sync::Arc;
 
 use axum::extract::Request;

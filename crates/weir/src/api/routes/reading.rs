@@ -50,7 +50,7 @@ pub async fn connections(call: Call, Query(selection): Query<Selection>) -> Repl
     .await
 }
 
-fn parse_cursor(text: &str) -> Option<Cursor> {
+pub fn parse_cursor(text: &str) -> Option<Cursor> {
     let (worker, slot) = text.split_at_checked(2).filter(|(_, slot)| slot.len() == 8)?;
     usize::from_str_radix(worker, 16).ok().zip(usize::from_str_radix(slot, 16).ok())
 }

@@ -1,6 +1,7 @@
 //! `weir offload`: which connections earn a slot, worked out on recorded traffic.
 
 mod evaluate;
+pub mod fuzz;
 mod input;
 mod records;
 mod train;

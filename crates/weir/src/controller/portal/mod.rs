@@ -5,6 +5,7 @@
 
 mod admin;
 mod args;
+pub mod fuzz;
 mod page;
 mod passwords;
 mod visit;

@@ -6,6 +6,7 @@
 mod args;
 mod embedded;
 mod etcd;
+pub mod fuzz;
 #[cfg(test)]
 mod tests;
 

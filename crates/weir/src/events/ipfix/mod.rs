@@ -8,7 +8,7 @@
 //! that page is therefore always handled afterwards.
 
 mod message;
-mod records;
+pub(super) mod records;
 
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant, SystemTime};
