@@ -33,6 +33,6 @@ impl Census {
     }
 
     pub fn lost(&self) -> u64 {
-        self.lost.values().sum()
+        self.lost.values().copied().fold(0, u64::saturating_add)
     }
 }

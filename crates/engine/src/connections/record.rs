@@ -59,6 +59,9 @@ struct SideRecord {
 
 const _: () = assert!(size_of::<Core>() == 174);
 
+/// Two months at 100 Gbit/s. It leaves room to count on, and to add up, whatever a damaged record says.
+const MAX_COUNT: u64 = 1 << 56;
+
 /// What a tier must know of a connection to follow it.
 #[derive(Clone, Copy, Debug)]
 pub struct Terms {
@@ -168,8 +171,12 @@ impl Record {
 
     pub fn progress(&self) -> Progress {
         let window = |[end, limit, largest_offer]: [u32; 3]| Window { end, limit, largest_offer };
+        let traffic = |side: SideRecord| {
+            let [packets, bytes] = [side.packets, side.bytes].map(|count| count.get().min(MAX_COUNT));
+            Traffic { packets, bytes }
+        };
         Progress {
-            traffic: self.core.sides.map(|side| Traffic { packets: side.packets.get(), bytes: side.bytes.get() }),
+            traffic: self.core.sides.map(traffic),
             windows: self.core.sides.map(|side| window(side.window.map(U32::get))),
             last_seen: self.core.last_seen.get(),
         }
