@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::panic::catch_unwind;
 
-use super::{all, catalog, seeds};
+use super::{Part, Target, all, catalog, seeds};
 
 const SEEDS: usize = 4;
 const MUTATIONS: usize = 6;
@@ -59,4 +59,16 @@ fn what_the_fuzzer_has_found_stays_fixed() {
 fn the_manual_has_the_keywords_of_each_target() {
     let pages = BTreeSet::from_iter(all().into_iter().flat_map(|target| target.pages));
     assert!(pages.into_iter().all(|page| !seeds::keywords(page).is_empty()));
+    let target = all().into_iter().find(|target| target.name == "small_files").unwrap();
+    assert!(["median", "tolerate", "65536"].iter().all(|word| target.dictionary().contains(word.as_bytes())));
+}
+
+#[test]
+fn the_first_byte_chooses_the_part() {
+    let first = Part { name: "first", run: |bytes| assert_eq!(bytes, b"a"), made_seeds: || vec![b"a".into()] };
+    let second = Part { name: "second", run: |bytes| assert_eq!(bytes, b"b"), made_seeds: || vec![b"b".into()] };
+    let target = Target { name: "both", parts: vec![first, second], pages: &[] };
+    assert_eq!(target.seeds(), [b"\0a", b"\x01b"]);
+    target.seeds().iter().for_each(|seed| target.run(seed));
+    assert!(catch_unwind(|| target.run(b"\0b")).is_err());
 }

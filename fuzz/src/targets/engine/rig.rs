@@ -14,8 +14,8 @@ use super::Scene;
 pub enum Deed<'a> {
     Frame(Vec<u8>, Meta),
     WaitUntil(u64),
-    /// Adds the rules that packets have asked for.
-    Amend,
+    /// Also adds the rules that packets have asked for.
+    EndBatch,
     Reload(&'a Scene),
     Remove(u16),
     /// Puts the rule back that was removed last, or else tidies the tables.
@@ -92,7 +92,7 @@ impl Rig {
                 }
             }
             Deed::WaitUntil(time) => self.wait_until(time),
-            Deed::Amend => {
+            Deed::EndBatch => {
                 for upcall in std::mem::take(&mut self.outbox.upcalls) {
                     let Upcall::Amend(amendment) = upcall else { continue };
                     self.edit(|tables, now| tables.amend(*amendment, now));

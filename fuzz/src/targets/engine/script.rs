@@ -129,10 +129,12 @@ impl<'a> Script<'a> {
     /// Gives what has come out.
     fn send(&mut self, frame: Vec<u8>, meta: Meta) -> Vec<(u32, Vec<u8>, Meta)> {
         self.now += 1000;
-        let before = self.rig.sent.len();
+        let (before, is_discovery) = (self.rig.sent.len(), read(&frame, |packet| Message::of(packet.key).is_some()));
         self.apply(Deed::Frame(frame, Meta { time: self.now, ..meta }));
-        if !self.rig.outbox.upcalls.is_empty() {
-            self.apply(Deed::Amend);
+        // Rules are learned, and packets that wait for a neighbour are let go, only when a batch ends.
+        let has_released = self.rig.sent[before..].iter().any(|(.., meta)| meta.time != self.now);
+        if is_discovery || has_released || !self.rig.outbox.upcalls.is_empty() {
+            self.apply(Deed::EndBatch);
         }
         let sent = self.rig.sent[before..].to_vec();
         for (port, frame, meta) in sent.iter().filter(|_| self.is_guarded) {
