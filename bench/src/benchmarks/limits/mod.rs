@@ -4,6 +4,7 @@ mod cost;
 mod files;
 mod floods;
 mod packets;
+mod running;
 
 use anyhow::Result;
 
@@ -15,5 +16,6 @@ pub fn run(rig: &Rig) -> Result<Vec<Figure>> {
     figures.extend(files::refusals(rig)?);
     figures.extend(packets::run(rig)?);
     figures.extend(floods::run(rig)?);
+    figures.extend(running::run(rig)?);
     Ok(figures)
 }
