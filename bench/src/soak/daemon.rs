@@ -64,10 +64,10 @@ impl Daemon {
         self.reap().map(drop)
     }
 
-    /// Waits for an end that it has been asked for.
-    pub fn await_exit(&mut self) -> Result<()> {
+    /// Waits for an end that it has been asked for. On a full disk it may say by its code that it could not write.
+    pub fn await_exit(&mut self, is_disk_full: bool) -> Result<()> {
         let status = self.reap()?;
-        ensure!(status.success(), "{} ended with {status}", self.name);
+        ensure!(status.success() || is_disk_full && status.code() == Some(2), "{} ended with {status}", self.name);
         Ok(())
     }
 

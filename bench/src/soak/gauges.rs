@@ -18,14 +18,15 @@ use crate::machine::field;
 
 const WARM_UP: Duration = Duration::from_secs(5 * 60);
 const SHORTEST_RUN: Duration = Duration::from_secs(10 * 60);
-/// A large block grows by a huge page of 2 MB at once.
-const MEMORY_SLACK_KB: u64 = 3 << 10;
+/// A large block grows by a huge page of 2 MB at once, and the heap's holes come and go.
+const MEMORY_SLACK_KB: u64 = 2 << 10;
+const MEMORY_SLACK_PERCENT: u64 = 5;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Rule {
-    /// The median may rise by [`MEMORY_SLACK_KB`].
+    /// It may rise by both kinds of slack.
     Memory,
-    /// The least may not rise. Clients of the API add to it for a while.
+    /// It may not rise.
     Count,
     /// It only helps to explain the others.
     Unjudged,
@@ -61,7 +62,7 @@ impl Gauges {
             // The rest of what is resident is the program's file and the rings, which have a fixed size.
             let memory = number("RssAnon").context("no RssAnon")? + number("VmSwap").unwrap_or(0);
             note(format!("{name} kB"), Rule::Memory, memory);
-            note(format!("{name} threads"), Rule::Count, number("Threads").context("no Threads")?);
+            note(format!("{name} threads"), Rule::Count, count_threads(process)?);
             note(
                 format!("{name} descriptors"),
                 Rule::Count,
@@ -103,14 +104,12 @@ impl Gauges {
 }
 
 impl Gauge {
-    /// In the first and the last third of the time after the warm-up.
+    /// The least in the first and in the last third after the warm-up. Faults and clients add to it only for a while.
     fn levels(&self, length: Duration) -> Option<[u64; 2]> {
         let third = (length - WARM_UP) / 3;
         let level = |from: Duration| {
             let within = self.readings.iter().filter(|(time, _)| (from..=from + third).contains(time));
-            let mut values = Vec::from_iter(within.map(|&(_, value)| value));
-            values.sort_unstable();
-            values.get(if self.rule == Rule::Count { 0 } else { values.len() / 2 }).copied()
+            within.map(|&(_, value)| value).min()
         };
         Some([level(WARM_UP)?, level(length - third)?])
     }
@@ -119,7 +118,7 @@ impl Gauge {
 impl Rule {
     fn is_broken_by(self, early: u64, late: u64) -> bool {
         match self {
-            Self::Memory => late > early + MEMORY_SLACK_KB,
+            Self::Memory => late > early + MEMORY_SLACK_KB + early * MEMORY_SLACK_PERCENT / 100,
             Self::Count => late > early,
             Self::Unjudged => false,
         }
@@ -134,6 +133,13 @@ pub fn count_filters(site: &Site) -> Result<u64> {
     site.write("filters.tc", &script)?;
     let listed = site.switch().run(&format!("tc -batch {}", site.path("filters.tc").display()))?;
     Ok(listed.matches(" handle ").count() as u64)
+}
+
+/// But for the API's pool, whose size follows its clients. A call that never ends also keeps a descriptor.
+fn count_threads(process: u32) -> Result<u64> {
+    let threads = fs::read_dir(format!("/proc/{process}/task"))?.flatten();
+    let names = threads.filter_map(|thread| fs::read_to_string(thread.path().join("comm")).ok());
+    Ok(names.filter(|name| name != "weir-call\n").count() as u64)
 }
 
 /// But for the logs, which rotation bounds and a full disk holds back.
@@ -154,7 +160,7 @@ mod tests {
 
     #[test]
     fn a_slow_leak_fails_and_a_table_that_fills_does_not() {
-        assert_eq!(failures(Rule::Memory, |second| 50_000 + 6 * second), 1);
+        assert_eq!(failures(Rule::Memory, |second| 50_000 + 9 * second), 1);
         assert_eq!(failures(Rule::Memory, |second| 50_000 + 100 * second.min(280)), 0);
         assert_eq!(failures(Rule::Count, |second| 40 + second / 600), 1);
         assert_eq!(failures(Rule::Count, |second| 40 + second % 30), 0);

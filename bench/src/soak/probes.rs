@@ -9,7 +9,6 @@ use std::fmt;
 use std::io::Read;
 use std::net::UdpSocket;
 use std::sync::{Mutex, MutexGuard, PoisonError};
-use std::thread;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
@@ -162,7 +161,7 @@ impl Probes {
         let turns = self.all.iter().enumerate().flat_map(|(index, probe)| std::iter::repeat_n(index, weight(probe)));
         let mut turns = Vec::from_iter(turns);
         random.shuffle(&mut turns);
-        for burst in turns.chunks(PER_TICK).cycle().take_while(|_| !weather.is_over()) {
+        for (burst, _) in turns.chunks(PER_TICK).cycle().zip(weather.beats(TICK)) {
             for &index in burst {
                 let (probe, stamp) = (&self.all[index], self.stamp(index));
                 let socket = if probe.shape == Shape::Spoofed { &watch.vault } else { &client };
@@ -171,7 +170,6 @@ impl Probes {
                     self.tally().counts[index].sent += 1;
                 }
             }
-            thread::sleep(TICK);
             watch.drain(|packet| self.notice(packet))?;
         }
         Ok(())

@@ -3,12 +3,12 @@
 //! One thread plays both ends of a flow, and sends nothing more until the last has arrived. So no queue overflows however
 //! busy the machine is, and a loss is weir's. Every byte is compared with what was sent.
 
+use std::fmt;
 use std::io::{ErrorKind, Read, Write};
 use std::net::{IpAddr, Shutdown, SocketAddr, TcpStream, UdpSocket};
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
-use std::{fmt, thread};
 
 use anyhow::{Context, Result, ensure};
 use socket2::{Domain, SockRef, Socket, Type};
@@ -17,7 +17,7 @@ use super::plan::{CLIENT, DOMAIN, Family, MASK, SERVER, VIRTUAL, WEBSITE, port};
 use super::site::Site;
 use super::weather::{Attempt, GLANCE, Harm, Weather};
 
-const PAUSE: Duration = Duration::from_millis(100);
+const PERIOD: Duration = Duration::from_millis(200);
 /// It fits a socket's buffer, so a write never waits for the reader.
 const CHUNK: usize = 30_000;
 const BURST: u64 = 3;
@@ -101,7 +101,7 @@ impl Flow {
             }
         };
         site.client.enter(|| {
-            for number in (0..).take_while(|_| !weather.is_over()) {
+            for number in weather.beats(PERIOD) {
                 let attempt = weather.attempt(self.is_lost_with());
                 match exchange(&attempt, number) {
                     Ok(bytes) => {
@@ -113,7 +113,6 @@ impl Flow {
                     }
                     Err(error) => return Err(error.context(format!("{self}, exchange {number}"))),
                 }
-                thread::sleep(PAUSE);
             }
             Ok(())
         })?

@@ -3,7 +3,6 @@
 use std::io::{self, Read};
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -11,7 +10,7 @@ use anyhow::{Context, Result};
 use super::daemon::{body_of, request};
 use super::weather::Weather;
 
-const PAUSE: Duration = Duration::from_millis(400);
+const PERIOD: Duration = Duration::from_millis(600);
 const TIMEOUT: Duration = Duration::from_secs(2);
 /// How many streams are left open and unread at a time.
 const IDLERS: usize = 3;
@@ -24,8 +23,7 @@ const OF_SWITCHES: [&str; 5] =
 /// `sockets` says of each daemon whether it is a switch. A daemon may be dead or frozen, so only whole answers are judged.
 pub fn run(sockets: &[(PathBuf, bool)], answers: &AtomicU64, weather: &Weather, seed: u64) -> Result<()> {
     let (mut random, mut idlers) = (fastrand::Rng::with_seed(seed), Vec::new());
-    for (socket, is_switch) in sockets.iter().cycle().take_while(|_| !weather.is_over()) {
-        thread::sleep(PAUSE);
+    for ((socket, is_switch), _) in sockets.iter().cycle().zip(weather.beats(PERIOD)) {
         let routes = [&OF_ALL[..], if *is_switch { &OF_SWITCHES } else { &["/v1/topology"] }].concat();
         let route = routes[random.usize(..routes.len())];
         match random.u8(..8) {

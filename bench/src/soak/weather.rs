@@ -66,6 +66,16 @@ impl Weather {
         self.is_over.store(true, SeqCst);
     }
 
+    /// Counts at a steady pace until it is over. What a busy machine delays is made up for, so that tables stay as full.
+    pub fn beats(&self, period: Duration) -> impl Iterator<Item = u64> {
+        let mut due = Instant::now();
+        let wait = move |_: &u64| {
+            due = (due + period).max(Instant::now() - GRACE);
+            std::thread::sleep(due.saturating_duration_since(Instant::now()));
+        };
+        (0..).inspect(wait).take_while(|_| !self.is_over())
+    }
+
     pub fn is_over(&self) -> bool {
         self.is_over.load(SeqCst)
     }

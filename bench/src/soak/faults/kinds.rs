@@ -42,6 +42,12 @@ impl Fault {
 
 impl Conductor<'_> {
     pub(super) fn strike(&mut self, fault: Fault) -> Result<()> {
+        // A controller puts no policy in force, and begins no term, that it cannot store.
+        if self.is_fabric()
+            && matches!(fault, Fault::Reload | Fault::Hangup | Fault::BrokenFile | Fault::KillController)
+        {
+            self.free(STATE_DISK)?;
+        }
         match fault {
             // One changes the policy, and the other takes the change back.
             Fault::Reload => (0..2).try_for_each(|_| self.reload()),
@@ -163,7 +169,12 @@ impl Conductor<'_> {
         self.pause(0..3000)?;
         self.scene.site.fill(disk)?;
         self.strike_next()?;
-        self.full_disks.pop();
+        self.free(disk)
+    }
+
+    fn free(&mut self, disk: &str) -> Result<()> {
+        let Some(index) = self.full_disks.iter().position(|&full| full == disk) else { return Ok(()) };
+        self.full_disks.remove(index);
         self.note(format_args!("  the {disk} disk is freed"));
         self.scene.site.free(disk)
     }
@@ -243,10 +254,7 @@ impl Conductor<'_> {
         let can_save = !self.full_disks.contains(&STATE_DISK);
         self.scene.weather.excuse(if can_save { Harm::Packets } else { Harm::EngineConnections });
         self.daemons[index].signal(libc::SIGTERM)?;
-        let exit = self.daemons[index].await_exit();
-        if can_save {
-            exit?;
-        }
+        self.daemons[index].await_exit(!self.full_disks.is_empty())?;
         self.pause(0..1000)?;
         self.daemons[index].start(&self.scene.site.network)
     }

@@ -89,7 +89,7 @@ impl<'a> Conductor<'a> {
         ensure!(self.gauges.bpf.count_alive() > 0 && count_filters(&self.scene.site)? > 0, "the gauges see no eBPF");
         for index in 0..self.daemons.len() {
             self.command("stop", index)?;
-            self.daemons[index].await_exit()?;
+            self.daemons[index].await_exit(false)?;
         }
         ensure!(count_filters(&self.scene.site)? == 0, "tc filters are left after `weir stop`");
         weir_lab::wait_until("the eBPF objects are gone", || self.gauges.bpf.count_alive() == 0)
