@@ -58,6 +58,24 @@ fn facts_outlive_crashes_and_restarts() -> Result<()> {
 }
 
 #[test]
+fn a_name_that_changes_no_verdict_leaves_a_connection_in_the_kernel() -> Result<()> {
+    needs_root!();
+    let flows = "priority=1,ip,actions=ct(commit,table=1)
+        table=1,priority=2,tcp,server_dns=bad.test,actions=drop
+        table=1,priority=1,actions=flood";
+    let rig = Rig::new()?;
+    let weir = rig.start(flows, &format!("--resolver {}", IPV4.address(SERVER)))?;
+    let (dns, talk) = (resolver(&rig)?, Talk::tcp(&rig, IPV4.address(SERVER))?);
+    talk.settle(&weir)?;
+    resolve(&dns, "good.test")?;
+    talk.exchange(1)?;
+    // Reading the counters has the switch look at the name. A connection that it took back now would die with it.
+    weir.ask("status")?;
+    crash(weir)?;
+    talk.exchange(10)
+}
+
+#[test]
 fn a_new_name_takes_a_connection_back_and_its_resolver_is_never_lent() -> Result<()> {
     needs_root!();
     let flows = "priority=2,udp,ct_state=-trk,actions=ct(commit,table=1)

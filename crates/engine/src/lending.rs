@@ -60,7 +60,7 @@ impl Worker {
     }
 
     /// Counts what a tier has forwarded along a route, which may be nothing. `id` is None if the connection has ended.
-    /// False if the route no longer holds, because a detector fires, a station has moved or an end has a new name.
+    /// False if the route no longer holds, because a detector fires or a station has moved.
     pub fn credit(
         &mut self,
         id: Option<ConnectionId>,
@@ -95,14 +95,18 @@ impl Worker {
         }
         let is_calm =
             run::inspect_in_hindsight(&self.pipeline, state, outbox, (Settled { slot, side }, route), traffic);
-        let is_known = route.revision.is_none_or(|revision| self.brief(slot) == revision);
         let is_free = !(route.is_screened
             && self.names_quarantined(route)
             && self.drop_reason(slot, side, &route.arrives).is_some());
         let (hop, neighbours) = (self.state.connections.get(slot).hop(side.other()), &self.state.switch.neighbours);
         let is_there =
             route.hop.is_none() || neighbours.current(hop, route.new_tuple.dst_ip(), self.state.now) == route.hop;
-        is_calm & is_known & is_free & is_there & self.confirm_stations(route, traffic.packets > 0)
+        is_calm & is_free & is_there & self.confirm_stations(route, traffic.packets > 0)
+    }
+
+    /// Whether an end has a name that the route was made without. If so, it must be asked for again.
+    pub fn is_renamed(&mut self, id: ConnectionId, route: &Route) -> bool {
+        route.revision.is_some_and(|revision| self.brief(id) != revision)
     }
 
     fn names_quarantined(&self, Route { tuple, new_tuple, .. }: &Route) -> bool {

@@ -117,8 +117,12 @@ impl Lender {
             let bytes = (traffic.bytes + tags(route.leaves.tag)).saturating_sub(tags(route.arrives.tag));
             self.counters.entry(route.leaves.port).or_default().sent += Traffic { bytes, ..traffic };
         }
+        let is_renamed = |route| id.is_some_and(|id| engine.is_current(route) && engine.is_renamed(id, route));
         if !holds {
             self.recall(place, Afterwards::Return, now);
+        } else if loan.routes.iter().flatten().any(is_renamed) {
+            // Most names change nothing, and a crash would lose a connection that is out of the kernel for a moment.
+            self.review(engine, place, now);
         }
     }
 

@@ -277,33 +277,37 @@ impl Lender {
     /// Recalls the loans whose routes have changed. True while more are to be reviewed.
     pub fn review_some(&mut self, engine: &mut Worker, now: u64) -> bool {
         for place in self.to_review.split_off(self.to_review.len().saturating_sub(PAGE)) {
-            let Some(&Loan { id, envelopes, recall: None, .. }) = self.loans.get(&place) else { continue };
-            let (entries, is_held) =
-                (self.borrower.entries(place), engine.is_held_in(id, place) && self.borrower.is_active(place));
-            let replan = |side: Side| {
-                self.plan(engine, id, side, entries[side as usize].and(envelopes[side as usize]).filter(|_| is_held)?)
-            };
-            let plan = Side::BOTH.map(replan);
-            if plan.each_ref().map(|side| side.as_ref().map(|&(_, entry)| entry)) == entries {
-                if is_held {
-                    // The new rules may have given it facts, which the next daemon will need.
-                    self.borrower.set_record(place, &engine.record(id));
-                }
-                self.follow(place, plan);
-                self.to_credit.push(place);
-            } else {
-                self.recall(place, Afterwards::Return, now);
-                self.has_withdrawn = true;
-                let is_dropped = |side: Side| {
-                    let lost = entries[side as usize].filter(|_| plan[side as usize].is_none());
-                    lost.and(envelopes[side as usize])
-                        .is_some_and(|envelope| engine.drop_reason(id, side, &envelope).is_some())
-                };
-                self.recalls.all += usize::from(is_held);
-                self.recalls.cut += usize::from(is_held && Side::BOTH.into_iter().any(is_dropped));
-            }
+            self.review(engine, place, now);
         }
         self.is_rerouting &= !self.to_review.is_empty();
         !self.to_review.is_empty()
+    }
+
+    fn review(&mut self, engine: &mut Worker, place: u32, now: u64) {
+        let Some(&Loan { id, envelopes, recall: None, .. }) = self.loans.get(&place) else { return };
+        let (entries, is_held) =
+            (self.borrower.entries(place), engine.is_held_in(id, place) && self.borrower.is_active(place));
+        let replan = |side: Side| {
+            self.plan(engine, id, side, entries[side as usize].and(envelopes[side as usize]).filter(|_| is_held)?)
+        };
+        let plan = Side::BOTH.map(replan);
+        if plan.each_ref().map(|side| side.as_ref().map(|&(_, entry)| entry)) == entries {
+            if is_held {
+                // The new rules may have given it facts, which the next daemon will need.
+                self.borrower.set_record(place, &engine.record(id));
+            }
+            self.follow(place, plan);
+            self.to_credit.push(place);
+        } else {
+            self.recall(place, Afterwards::Return, now);
+            self.has_withdrawn = true;
+            let is_dropped = |side: Side| {
+                let lost = entries[side as usize].filter(|_| plan[side as usize].is_none());
+                lost.and(envelopes[side as usize])
+                    .is_some_and(|envelope| engine.drop_reason(id, side, &envelope).is_some())
+            };
+            self.recalls.all += usize::from(is_held);
+            self.recalls.cut += usize::from(is_held && Side::BOTH.into_iter().any(is_dropped));
+        }
     }
 }
