@@ -52,6 +52,8 @@ fn a_policy_cuts_what_it_no_longer_allows(family: Family, tier: Tier) -> Result<
         let deny = format!("  - {{ service: [tcp/{REVOKED}, udp/{REVOKED}, icmp], action: deny }}");
         let reloaded = site.rig.amend(&site.weir, &format!("rules:\n{deny}\n{allow}"))?;
         assert_eq!([&reloaded["recalled"], &reloaded["cut"]], [tier.holds(3), 3]);
+        // They have been silent since, and are not cut twice.
+        assert_eq!(site.weir.ask("reload")?["cut"], 0);
         Ok(())
     })
 }

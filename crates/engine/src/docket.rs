@@ -47,6 +47,8 @@ pub struct Case {
     pub judgement: Judgement,
     /// Under the same rules.
     changes: u8,
+    /// A reload has counted it as cut, and no packet has been judged since.
+    pub is_cut: bool,
 }
 
 impl Docket {
@@ -77,8 +79,8 @@ impl State {
     pub fn sentence(&mut self, slot: u32, side: Side, mut new: Judgement) -> Option<Scope> {
         let connection = self.connections.get_mut(slot);
         let is_reply = side != connection.initiator();
-        let Some(Case { judgement: old, changes }) = connection.case_mut() else {
-            connection.set_case(Case { judgement: new, changes: 0 });
+        let Some(Case { judgement: old, changes, is_cut }) = connection.case_mut() else {
+            connection.set_case(Case { judgement: new, changes: 0, is_cut: false });
             return Some(Scope::Connection { is_first: true });
         };
         // Only an end's own packets show for certain where it is.
@@ -93,7 +95,7 @@ impl State {
         }
         let is_changed = (new.verdict, &new.rule, new.reason) != (old.verdict, &old.rule, old.reason);
         *changes = if new.epoch == old.epoch { changes.saturating_add(is_changed.into()) } else { 0 };
-        *old = new;
+        (*old, *is_cut) = (new, false);
         (is_changed && *changes <= MAX_CHANGES).then_some(Scope::Connection { is_first: false })
     }
 

@@ -19,20 +19,28 @@ impl Worker {
         (page.filter(|(_, one)| is_open(one) && passes(one)).map(|(slot, one)| one.handle(slot)).collect(), next)
     }
 
-    /// Whether the rules now drop what the connection's client sends, from where it last was.
+    /// Whether the rules now drop the connection, and did not when this was last asked. One that is silent keeps its old
+    /// verdict, and would else be counted by every reload.
     pub fn cuts(&mut self, handle: Handle) -> bool {
-        let Some(connection) = self.state.connections.connection(handle) else { return false };
-        let Some(judgement) = connection.judgement() else { return false };
+        let Some(is_dropped) = self.drops(handle) else { return false };
+        let case = self.state.connections.get_mut(handle.slot).case_mut();
+        case.is_some_and(|case| !std::mem::replace(&mut case.is_cut, is_dropped)) && is_dropped
+    }
+
+    /// Whether the rules drop what its client sends, from where that last was.
+    fn drops(&mut self, handle: Handle) -> Option<bool> {
+        let connection = self.state.connections.connection(handle)?;
+        let judgement = connection.judgement()?;
         let mac = |end: Whereabouts| std::array::from_fn(|at| end.mac.to_be_bytes()[2 + at]);
         let (side, src, dst) = (connection.initiator(), mac(judgement.client), mac(judgement.server));
         let port = judgement.client.port.unwrap_or(connection.ingress_port());
         let tag = judgement.vlan.map_or(0, |vlan| u32::from(ether::VLAN) << 16 | u32::from(vlan));
         let tagged = Envelope { port, src, dst, tag, class: 0, ttl: 64 };
         self.state.connections.catch_up(handle.slot);
-        match self.drop_reason(handle.slot, side, &tagged) {
+        Some(match self.drop_reason(handle.slot, side, &tagged) {
             // The tag was that of its port.
             Some(Reason::WrongVlan) => self.drop_reason(handle.slot, side, &Envelope { tag: 0, ..tagged }).is_some(),
             reason => reason.is_some(),
-        }
+        })
     }
 }
