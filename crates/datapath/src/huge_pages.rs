@@ -12,6 +12,18 @@ const HUGE_PAGE: usize = 2 << 20;
 /// The system allocator, except that allocations of 1 MB or more get whole huge pages of their own.
 pub struct HugePages;
 
+impl HugePages {
+    /// Gives the kernel back the pages of small blocks that have been freed. glibc would keep them in the arena of the
+    /// thread that used them, and so come to hold the peak of every thread. Other threads may wait meanwhile.
+    pub fn trim() {
+        #[cfg(target_env = "gnu")]
+        // SAFETY: it may be called at any time, and touches only free memory.
+        unsafe {
+            libc::malloc_trim(0);
+        }
+    }
+}
+
 fn is_large(size: usize, align: usize) -> bool {
     size >= HUGE_PAGE / 2 && align <= HUGE_PAGE
 }

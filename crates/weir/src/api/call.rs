@@ -5,18 +5,22 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use axum::Json;
-use axum::body::Bytes;
+use axum::body::{Bytes, HttpBody};
 use axum::extract::{FromRequest, FromRequestParts, Request};
 use axum::http::StatusCode;
 use axum::http::request::Parts;
 use axum::response::{IntoResponse, Response};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use weir_datapath::HugePages;
 
 use super::seats::Seat;
 use super::server::Client;
 use crate::control::Failure;
 use crate::daemon::Daemon;
+
+/// In bytes. Such an answer is made from a copy of a whole table, whose memory is worth giving back.
+const LARGE_ANSWER: u64 = 4 << 20;
 
 pub type Reply = Result<Response, Refusal>;
 
@@ -51,7 +55,14 @@ pub struct Call<S = Daemon>(pub Arc<Client>, pub Arc<S>);
 impl<S: Send + Sync + 'static> Call<S> {
     /// Answers with what `work` gives, as JSON.
     pub async fn json<T: Serialize>(self, work: impl FnOnce(&S) -> Result<T, Refusal> + Send + 'static) -> Reply {
-        self.run(|subject| Ok(Json(work(subject)?).into_response())).await
+        self.run(|subject| {
+            let response = Json(work(subject)?).into_response();
+            if response.body().size_hint().lower() > LARGE_ANSWER {
+                HugePages::trim();
+            }
+            Ok(response)
+        })
+        .await
     }
 
     /// Lets the client read as slowly as it likes. The route must bound what waits for it.
