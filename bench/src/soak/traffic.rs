@@ -12,6 +12,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use socket2::{Domain, SockRef, Socket, Type};
+use weir_lab::Namespace;
 
 use super::plan::{CLIENT, DOMAIN, Family, MASK, SERVER, VIRTUAL, WEBSITE, port};
 use super::site::Site;
@@ -56,9 +57,13 @@ struct Corrupt(String);
 
 /// The server's socket, and the connection that a transfer has open.
 struct Listener {
-    socket: Socket,
+    host: Namespace,
+    /// None after a handshake that was given up. That may yet end, and be taken for the next one's.
+    socket: Option<Listening>,
     line: Option<Line>,
 }
+
+struct Listening(Socket);
 
 /// The client's end and the server's.
 struct Line([TcpStream; 2]);
@@ -79,24 +84,24 @@ impl Flow {
     pub fn run(&self, site: &Site, weather: &Weather) -> Result<()> {
         let address = self.server();
         let udp = |address| site.server.enter(|| udp_socket(address))?;
-        let listen = || site.server.enter(|| Listener::bind(address))?;
+        let listen = || Listener { host: Namespace::clone(&site.server), socket: None, line: None };
         let mut exchange: Box<dyn FnMut(&Attempt, u64) -> Result<usize> + Send> = match self.service {
             Service::Numbered | Service::Fragmented => {
                 let ends = [site.client.enter(|| udp_socket(self.family.socket(CLIENT, self.port())))??, udp(address)?];
                 Box::new(move |attempt, number| self.datagrams(attempt, number, &ends))
             }
             Service::Web => {
-                let (resolver, listener) = (udp(self.family.socket(SERVER, port::DNS))?, listen()?);
-                Box::new(move |attempt, number| self.browse(attempt, number, &resolver, &listener))
+                let (resolver, mut listener) = (udp(self.family.socket(SERVER, port::DNS))?, listen());
+                Box::new(move |attempt, number| self.browse(attempt, number, &resolver, &mut listener))
             }
             Service::Short => {
-                let listener = listen()?;
+                let mut listener = listen();
                 Box::new(move |attempt, number| {
-                    self.call(attempt, &listener, [noise(number, 200), noise(!number, 3000)])
+                    self.call(attempt, &mut listener, [noise(number, 200), noise(!number, 3000)])
                 })
             }
             Service::Plain | Service::Translated | Service::Inspected => {
-                let mut listener = listen()?;
+                let mut listener = listen();
                 Box::new(move |attempt, number| self.transfer(attempt, number, &mut listener))
             }
         };
@@ -162,16 +167,15 @@ impl Flow {
         Ok(bytes)
     }
 
-    fn call(&self, attempt: &Attempt, listener: &Listener, messages: [&[u8]; 2]) -> Result<usize> {
+    fn call(&self, attempt: &Attempt, listener: &mut Listener, messages: [&[u8]; 2]) -> Result<usize> {
         let line = self.connect(attempt, listener)?;
         let bytes = line.exchange(attempt, messages)?;
         line.close(attempt).map(|()| bytes)
     }
 
-    fn connect(&self, attempt: &Attempt, listener: &Listener) -> Result<Line> {
-        // Forgets the calls of attempts that were given up.
-        listener.socket.shutdown(Shutdown::Both)?;
-        listener.socket.listen(1)?;
+    fn connect(&self, attempt: &Attempt, listener: &mut Listener) -> Result<Line> {
+        let listening =
+            listener.socket.take().map_or_else(|| listener.host.enter(|| Listening::on(self.server()))?, Ok)?;
         let caller = Socket::new(Domain::for_address(self.target()), Type::STREAM, None)?;
         caller.set_write_timeout(Some(GLANCE))?;
         attempt.wait_for("the handshake", || match caller.connect(&self.target().into()) {
@@ -180,7 +184,8 @@ impl Flow {
             }
             outcome => outcome,
         })?;
-        let (callee, source) = attempt.wait_for("the handshake's last segment", || listener.socket.accept())?;
+        let (callee, source) = attempt.wait_for("the handshake's last segment", || listening.0.accept())?;
+        listener.socket = Some(listening);
         self.check_source(source.as_socket().context("the caller has no address")?.ip())?;
         for end in [&caller, &callee] {
             end.set_read_timeout(Some(GLANCE))?;
@@ -192,7 +197,7 @@ impl Flow {
         Ok(Line([caller.into(), callee.into()]))
     }
 
-    fn browse(&self, attempt: &Attempt, number: u64, resolver: &UdpSocket, listener: &Listener) -> Result<usize> {
+    fn browse(&self, attempt: &Attempt, number: u64, resolver: &UdpSocket, listener: &mut Listener) -> Result<usize> {
         let name = format!("h{number}.{DOMAIN}");
         let [query, answer] = dns_messages(number as u16, &name, self.server().ip());
         let asker = udp_socket(self.family.socket(CLIENT, 0))?;
@@ -234,14 +239,21 @@ impl Flow {
     }
 }
 
-impl Listener {
-    fn bind(address: SocketAddr) -> Result<Self> {
+impl Listening {
+    fn on(address: SocketAddr) -> Result<Self> {
         let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
         socket.set_reuse_address(true)?;
         socket.set_read_timeout(Some(GLANCE))?;
         socket.bind(&address.into())?;
         socket.listen(1)?;
-        Ok(Self { socket, line: None })
+        Ok(Self(socket))
+    }
+}
+
+impl Drop for Listening {
+    fn drop(&mut self) {
+        // Closing is not enough to free the port: a process that another thread is starting may have a copy.
+        let _ = self.0.shutdown(Shutdown::Both);
     }
 }
 
@@ -258,7 +270,9 @@ impl Line {
                 let length = attempt.wait_for("the stream's next bytes", || to.read(&mut buffer))?;
                 ensure!(length > 0, "the stream has ended early");
                 let rest = message.strip_prefix(&buffer[..length]);
-                message = rest.ok_or_else(|| Corrupt("the bytes that arrived are not those that were sent".into()))?;
+                message = rest.ok_or_else(|| {
+                    Corrupt(format!("{length} bytes arrived that are not the next ones that were sent"))
+                })?;
             }
         }
         Ok(messages[0].len() + messages[1].len())

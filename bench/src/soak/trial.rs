@@ -90,9 +90,10 @@ impl Trial<'_> {
             // A daemon may be dead, and is not asked twice if it hangs.
             let _ =
                 fs::copy(site.path(LOG_DISK).join(format!("{name}.json")), self.logs.join(format!("{name}.events")));
-            for route in ["status", "connections"] {
-                let Ok(answer) = daemon.get(&format!("/v1/{route}")) else { break };
-                fs::write(self.logs.join(format!("{name}.{route}")), answer)?;
+            let Ok(status) = daemon.get("/v1/status") else { continue };
+            fs::write(self.logs.join(format!("{name}.status")), status)?;
+            if let Ok(connections) = site.network.ask(name, "connections") {
+                fs::write(self.logs.join(format!("{name}.connections")), connections.to_string())?;
             }
         }
         Ok(())
