@@ -165,12 +165,17 @@ pub fn signatures(revision: u32) -> String {
     let magic = MAGIC.map(|byte| format!("{byte:02x}")).join(" ");
     // Only two sets, so that the cache of compiled ones is full within the warm-up.
     let changing = revision % 2;
-    format!(
+    let mut text = format!(
         r#"drop udp any any -> any {screened} (msg:"{probe}"; content:"|{magic}|"; sid:1;)
-alert http any any -> any any (msg:"{page}"; flow:to_server,established; http.uri; content:"/page/"; sid:2;)
-drop tcp any any -> any any (msg:"never sent"; content:"|ff fe|revision {changing}"; sid:3;)
+drop tcp any any -> any any (msg:"never sent"; content:"|ff fe|revision {changing}"; sid:2;)
 "#
-    )
+    );
+    // Each folds by itself, so that the list of the last 1,000 alerts is full within the warm-up too.
+    for sid in 10..30 {
+        let _ =
+            writeln!(text, r#"alert http any any -> any any (msg:"{page}"; http.uri; content:"/page/"; sid:{sid};)"#);
+    }
+    text
 }
 
 /// Files that a reload must refuse. Each would let probes through if a part of it came into force.
