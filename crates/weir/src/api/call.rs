@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use axum::Json;
 use axum::body::{Bytes, HttpBody};
@@ -19,8 +19,9 @@ use super::server::Client;
 use crate::control::Failure;
 use crate::daemon::Daemon;
 
-/// In bytes. Such an answer is made from a copy of a whole table, whose memory is worth giving back.
-const LARGE_ANSWER: u64 = 4 << 20;
+/// An answer is made from a copy that is many times its size. Freed memory is given back after so many bytes of them.
+const ANSWERS_PER_TRIM: u64 = 4 << 20;
+static ANSWERED: AtomicU64 = AtomicU64::new(0);
 
 pub type Reply = Result<Response, Refusal>;
 
@@ -57,7 +58,8 @@ impl<S: Send + Sync + 'static> Call<S> {
     pub async fn json<T: Serialize>(self, work: impl FnOnce(&S) -> Result<T, Refusal> + Send + 'static) -> Reply {
         self.run(|subject| {
             let response = Json(work(subject)?).into_response();
-            if response.body().size_hint().lower() > LARGE_ANSWER {
+            let bytes = response.body().size_hint().lower();
+            if ANSWERED.fetch_add(bytes, Ordering::Relaxed) % ANSWERS_PER_TRIM + bytes >= ANSWERS_PER_TRIM {
                 HugePages::trim();
             }
             Ok(response)
