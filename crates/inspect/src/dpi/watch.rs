@@ -12,7 +12,8 @@ use weir_engine::{Handle, NEVER, SECOND};
 use super::inquiry::Tools;
 use super::session::Session;
 
-const INTERVAL: u64 = SECOND / 4;
+/// Between visits: of a session that has just had data, and of one that has had none for the longer of these.
+const INTERVALS: [u64; 2] = [SECOND / 4, 4 * SECOND];
 /// TCP retransmits every two minutes at the slowest, so after this long no sender waits for an acknowledgement.
 const PATIENCE: u64 = 300 * SECOND;
 /// Few enough not to hold up packets.
@@ -38,26 +39,28 @@ struct Entry {
     session: Weak<Mutex<Session>>,
 }
 
-/// The sessions that hold bytes, in the order in which they are due.
+/// The sessions that hold bytes, for each interval in the order in which they are due.
 #[derive(Default)]
-pub struct Watch(VecDeque<Entry>);
+pub struct Watch([VecDeque<Entry>; 2]);
 
 impl Watch {
     /// Returns when the session is due.
     pub fn add(&mut self, connection: Handle, session: &Shared, now: u64) -> u64 {
+        let (queue, due) = (&mut self.0[0], now + INTERVALS[0]);
         // Connections may come and go while the clock stands still, as it can in a capture.
-        if self.0.len() == self.0.capacity() {
-            self.0.retain(|entry| entry.session.strong_count() > 0);
-            self.0.reserve(self.0.len());
+        if queue.len() == queue.capacity() {
+            queue.retain(|entry| entry.session.strong_count() > 0);
+            queue.reserve(queue.len());
         }
-        self.0.push_back(Entry { due: now + INTERVAL, connection, session: Arc::downgrade(&session.0) });
-        now + INTERVAL
+        queue.push_back(Entry { due, connection, session: Arc::downgrade(&session.0) });
+        due
     }
 
     /// Visits some of the sessions that are due, and returns when to go on.
     pub fn visit(&mut self, tools: &mut Tools, now: u64, connections: &dyn Revisit) -> u64 {
         for _ in 0..MAX_AT_ONCE {
-            let Some(entry) = self.0.pop_front_if(|entry| entry.due <= now) else { break };
+            let earliest = self.0.iter_mut().min_by_key(|queue| next_due(queue));
+            let Some(entry) = earliest.and_then(|queue| queue.pop_front_if(|entry| entry.due <= now)) else { break };
             let Some(shared) = entry.session.upgrade().map(Shared) else { continue };
             let Some(connection) = connections.connection(entry.connection) else { continue };
             let mut session = shared.lock();
@@ -70,9 +73,14 @@ impl Watch {
             });
             session.is_watched = session.is_holding();
             if session.is_watched {
-                self.0.push_back(Entry { due: now + INTERVAL, ..entry });
+                let pace = usize::from(now >= session.last_data + INTERVALS[1]);
+                self.0[pace].push_back(Entry { due: now + INTERVALS[pace], ..entry });
             }
         }
-        self.0.front().map_or(NEVER, |entry| entry.due)
+        self.0.iter().map(next_due).fold(NEVER, u64::min)
     }
+}
+
+fn next_due(queue: &VecDeque<Entry>) -> u64 {
+    queue.front().map_or(NEVER, |entry| entry.due)
 }

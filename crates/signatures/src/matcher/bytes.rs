@@ -12,7 +12,7 @@ pub fn find(content: &Content, haystack: &[u8]) -> (Option<usize>, usize) {
     let needle = &*content.bytes;
     let Some(last_start) = haystack.len().checked_sub(needle.len()) else { return (None, 0) };
     if !content.is_caseless {
-        let found = memchr::memmem::find(haystack, needle);
+        let found = content.finder().find(haystack);
         return (found, found.unwrap_or(last_start) + needle.len());
     }
     // The search goes by one byte of the needle: if it can, one that is rare in text.

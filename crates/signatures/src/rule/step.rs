@@ -1,5 +1,9 @@
 //! The checks that a rule makes on one buffer, in order. Each may move a cursor, from which relative ones count.
 
+use std::sync::OnceLock;
+
+use memchr::memmem::Finder;
+
 use super::Interval;
 use crate::pcre::Regex;
 
@@ -64,9 +68,17 @@ pub struct Content {
     pub is_at_end: bool,
     /// It is marked as the `fast_pattern`.
     pub is_preferred: bool,
+    /// Made for the first search: it is large, and most contents are never sought.
+    pub(crate) finder: OnceLock<Box<Finder<'static>>>,
 }
 
 impl Content {
+    /// For one that heeds case.
+    #[inline]
+    pub fn finder(&self) -> &Finder<'static> {
+        self.finder.get_or_init(|| Box::new(Finder::new(&self.bytes).into_owned()))
+    }
+
     /// How far from the start of the data it can end, if that is known.
     pub fn reach(&self) -> Option<usize> {
         match (self.is_relative, self.skip.unwrap_or(Operand::Number(0)), self.span?) {
