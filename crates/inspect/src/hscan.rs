@@ -16,6 +16,7 @@ impl Kind for HorizontalScan {
     const REPORT: Report =
         Report { id: 900_000_004, name: "horizontal scan", category: "Detection of a Network Scan", severity: 3 };
     const TRACKS: bool = true;
+    const COUNTS_STEADY_PACKETS: bool = false;
 
     type Gauge = Distinct;
 

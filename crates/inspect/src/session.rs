@@ -19,8 +19,6 @@ const PATIENCE: u64 = 3 * SECOND / 2;
 /// The watch list is gone through on this grid, of about 67 ms.
 const REVIEW_GRID: u64 = 1 << 26;
 const MAX_WATCHED: usize = 100_000;
-/// After this many packets from one side, its packets say nothing new about the handshake.
-const EARLY_PACKETS: u64 = 4;
 
 #[derive(Default)]
 pub struct Session {
@@ -55,6 +53,7 @@ impl Kind for Session {
     const REPORT: Report =
         Report { id: 900_000_005, name: "invalid TCP connections", category: "Potentially Bad Traffic", severity: 2 };
     const TRACKS: bool = true;
+    const COUNTS_STEADY_PACKETS: bool = false;
 
     type Gauge = Distinct;
 
@@ -65,7 +64,7 @@ impl Kind for Session {
     #[inline(always)]
     fn feed(&mut self, subject: &Subject, views: &mut Views<Distinct>) -> u64 {
         match &subject.tuple {
-            Some(tuple) if tuple.protocol == ip::TCP => self.follow(subject, tuple, views),
+            Some(tuple) if tuple.protocol == ip::TCP && !subject.is_steady() => self.follow(subject, tuple, views),
             _ => NEVER,
         }
     }
@@ -109,10 +108,6 @@ impl Session {
             return NEVER;
         };
         let (tracking, connection) = (subject.tracking, subject.connection());
-        let early = connection.is_none_or(|connection| connection.traffic(tracking.side).packets <= EARLY_PACKETS);
-        if flags == ACK && !early && tracking.invalid.is_none() {
-            return NEVER;
-        }
         let phase = connection.map(Connection::phase);
         let has_sent = |side| connection.is_some_and(|connection| connection.next_seq(side).is_some());
         match (tracking.invalid, phase) {

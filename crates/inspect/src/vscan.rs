@@ -15,6 +15,7 @@ impl Kind for VerticalScan {
     const REPORT: Report =
         Report { id: 900_000_003, name: "vertical scan", category: "Detection of a Network Scan", severity: 3 };
     const TRACKS: bool = true;
+    const COUNTS_STEADY_PACKETS: bool = false;
 
     type Gauge = Distinct;
 

@@ -79,8 +79,11 @@ impl<R: Recorder> Run<'_, '_, R> {
             cluster_key: 0,
         };
         let mut ruling = Ruling::default();
+        // Only shortcuts spare detectors a packet, so the interpreter stays their slow twin.
+        let is_steady = self.recorder.settled().is_some() && subject.is_steady();
         for (at, check) in checks.iter().enumerate() {
             match flaw {
+                _ if is_steady && state.inspectors.is_lulled(check, subject.now) => continue,
                 Some((flaw, reason)) if lacks(flaw, check) => subject.blind(reason),
                 _ => state.inspectors.check(clusters, check, serial, &mut subject),
             }

@@ -9,8 +9,8 @@ use crate::NEVER;
 
 /// A detector, with its type erased.
 pub trait Running: Any + Send {
-    /// What nearly every packet gets, in one call.
-    fn feed_and_judge(&mut self, member: u32, subject: &mut Subject);
+    /// What nearly every packet gets, in one call. Returns the end of the [lull](Detector::lull).
+    fn feed_and_judge(&mut self, member: u32, subject: &mut Subject) -> u64;
     fn feed(&mut self, subject: &mut Subject);
     fn judge(&mut self, member: u32, subject: &mut Subject);
     fn tick(&mut self, now: u64, connections: &dyn Revisit) -> u64;
@@ -18,9 +18,10 @@ pub trait Running: Any + Send {
 }
 
 impl<D: Detector> Running for D {
-    fn feed_and_judge(&mut self, member: u32, subject: &mut Subject) {
+    fn feed_and_judge(&mut self, member: u32, subject: &mut Subject) -> u64 {
         Detector::feed(self, subject);
         Detector::judge(self, member as usize, subject);
+        self.lull()
     }
 
     fn feed(&mut self, subject: &mut Subject) {
@@ -46,11 +47,20 @@ struct Inspector {
     /// The serial number of the last packet that it was fed. A traced packet has 0, and so is never fed.
     fed: u64,
     due: u64,
+    lull: u64,
 }
 
 impl Default for Inspector {
     fn default() -> Self {
-        Self { detector: None, key: 0, fed: 0, due: NEVER }
+        Self { detector: None, key: 0, fed: 0, due: NEVER, lull: 0 }
+    }
+}
+
+impl Inspector {
+    /// For any call but the usual one.
+    fn rouse(&mut self) -> &mut Option<Box<dyn Running>> {
+        self.lull = 0;
+        &mut self.detector
     }
 }
 
@@ -82,18 +92,24 @@ impl Inspectors {
             let Inspector { detector: previous, due, .. } = old.remove(&cluster.key).unwrap_or_default();
             let detector =
                 cluster.shared.as_ref().zip(previous).map(|(shared, one)| shared.start(self.seat, Some(one)));
-            self.by_cluster[at as usize] = Inspector { detector, key: cluster.key, fed: 0, due };
+            self.by_cluster[at as usize] = Inspector { detector, key: cluster.key, fed: 0, due, lull: 0 };
             self.waiting.extend((due != NEVER).then_some(at));
         }
+    }
+
+    /// Whether the action has no use for a steady packet at this time.
+    #[inline(always)]
+    pub fn is_lulled(&self, check: &Check, now: u64) -> bool {
+        now < self.by_cluster[check.cluster as usize].lull && check.is_plain
     }
 
     /// Feeds the packet numbered `serial` to the action's clusters, and has the action judge it.
     #[inline(always)]
     pub fn check(&mut self, clusters: &Clusters, check: &Check, serial: u64, subject: &mut Subject) {
         match &mut self.by_cluster[check.cluster as usize] {
-            Inspector { detector: Some(detector), key, fed, .. } if *fed < serial && check.is_plain => {
+            Inspector { detector: Some(detector), key, fed, lull, .. } if *fed < serial && check.is_plain => {
                 (*fed, subject.cluster_key) = (serial, *key);
-                detector.feed_and_judge(check.member, subject);
+                *lull = detector.feed_and_judge(check.member, subject);
             }
             _ => self.check_in_steps(clusters, check, serial, subject),
         }
@@ -106,11 +122,11 @@ impl Inspectors {
         }
         for (at, &cluster) in check.also_feeds.iter().chain([&check.cluster]).enumerate() {
             let Some(shared) = &clusters[cluster as usize].shared else { continue };
-            let Inspector { detector, key, fed, .. } = &mut self.by_cluster[cluster as usize];
-            let detector = detector.get_or_insert_with(|| shared.start(self.seat, None));
-            subject.cluster_key = *key;
-            if *fed < serial {
-                *fed = serial;
+            let inspector = &mut self.by_cluster[cluster as usize];
+            let is_unfed = inspector.fed < serial;
+            (inspector.fed, subject.cluster_key) = (inspector.fed.max(serial), inspector.key);
+            let detector = inspector.rouse().get_or_insert_with(|| shared.start(self.seat, None));
+            if is_unfed {
                 detector.feed(subject);
             }
             if at == check.also_feeds.len() {
@@ -121,7 +137,7 @@ impl Inspectors {
     }
 
     pub fn read(&mut self, clusters: &Clusters, meter: &Meter, now: u64) -> Option<Reading> {
-        let own = self.by_cluster.get_mut(meter.cluster)?.detector.as_deref_mut();
+        let own = self.by_cluster.get_mut(meter.cluster)?.rouse().as_deref_mut();
         clusters.get(meter.cluster as u32)?.shared.as_ref()?.read(own, meter.member, now)
     }
 
@@ -129,7 +145,7 @@ impl Inspectors {
     pub fn confer(&mut self, clusters: &Clusters, envoy: &mut dyn Any) {
         for (id, number) in clusters.counting() {
             if let Some(shared) = &clusters[number].shared {
-                self.by_cluster[number].detector.get_or_insert_with(|| shared.start(self.seat, None)).confer(id, envoy);
+                self.by_cluster[number].rouse().get_or_insert_with(|| shared.start(self.seat, None)).confer(id, envoy);
             }
         }
     }
@@ -148,12 +164,13 @@ impl Inspectors {
     pub fn tick(&mut self, now: u64, connections: &dyn Revisit) {
         self.deadline = NEVER;
         self.waiting.retain(|&cluster| {
-            let Inspector { detector, due, .. } = &mut self.by_cluster[cluster as usize];
-            if *due <= now {
-                *due = detector.as_mut().map_or(NEVER, |detector| detector.tick(now, connections)).max(now + 1);
+            let inspector = &mut self.by_cluster[cluster as usize];
+            if inspector.due <= now {
+                let next = inspector.rouse().as_mut().map_or(NEVER, |detector| detector.tick(now, connections));
+                inspector.due = next.max(now + 1);
             }
-            self.deadline = self.deadline.min(*due);
-            *due != NEVER
+            self.deadline = self.deadline.min(inspector.due);
+            inspector.due != NEVER
         });
     }
 }

@@ -105,6 +105,12 @@ pub trait Detector: Sized + Send + 'static {
     /// been fed, and nothing that outlives it may change.
     fn judge(&mut self, member: usize, subject: &mut Subject);
 
+    /// Before this time it neither counts nor fires on [steady](Subject::is_steady) packets, and need not see them.
+    /// Any other call ends the lull.
+    fn lull(&self) -> u64 {
+        0
+    }
+
     /// Called at the time asked for with [`Subject::wake_at`]. Returns when to be called next, or [`NEVER`].
     fn tick(&mut self, _now: u64, _connections: &dyn Revisit) -> u64 {
         NEVER

@@ -3,12 +3,15 @@
 use std::any::Any;
 use std::sync::Arc;
 
-use weir_wire::numbers::tcp::{ACK, RST};
+use weir_wire::numbers::tcp::{ACK, FIN, RST, SYN};
 use weir_wire::{Packet, Tuple};
 
 use super::Term;
 use crate::budget::{Account, Budget};
 use crate::{Connection, Handle, NEVER, Reason, Side, Signature, Traffic};
+
+/// After this many packets from one side, its packets say nothing new about the handshake.
+const EARLY_PACKETS: u64 = 4;
 
 /// How a packet relates to its connection. All false or None if no action next to this one tracks connections.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -70,6 +73,15 @@ impl Subject<'_> {
     #[inline]
     pub fn connection(&self) -> Option<&Connection> {
         self.connection.as_ref().map(|(_, connection)| &**connection)
+    }
+
+    /// Whether the packet only carries on its connection: it is valid, not among the first, and neither opens nor closes.
+    #[inline(always)]
+    pub fn is_steady(&self) -> bool {
+        let Tracking { side, invalid, related, .. } = self.tracking;
+        self.connection().is_some_and(|connection| connection.traffic(side).packets > EARLY_PACKETS)
+            && (invalid, related) == (None, false)
+            && self.packet.tcp().is_none_or(|segment| segment.flags & (SYN | ACK | FIN | RST) == ACK)
     }
 
     /// Whether the packet is surely no answer. Of a TCP connection whose start was missed, either end may be the server.

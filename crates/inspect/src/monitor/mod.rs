@@ -51,6 +51,8 @@ pub trait Kind: Default + Send + 'static {
     const REPORT: Report;
     /// It needs the packet's connection.
     const TRACKS: bool;
+    /// If not, it may be spared [those packets](Subject::is_steady) while it has no alarm.
+    const COUNTS_STEADY_PACKETS: bool = true;
 
     type Gauge: Gauge;
 
@@ -231,6 +233,14 @@ impl<K: Kind> Detector for Monitor<K> {
     fn judge(&mut self, member: usize, subject: &mut Subject) {
         if !matches!(&*self.views.0, [view] if view.is_calm(subject.now, 0.0)) {
             self.judge_closely(member, subject);
+        }
+    }
+
+    #[inline(always)]
+    fn lull(&self) -> u64 {
+        match &*self.views.0 {
+            [view] if !K::COUNTS_STEADY_PACKETS => view.calm_until(),
+            _ => 0,
         }
     }
 

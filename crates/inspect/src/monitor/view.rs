@@ -85,6 +85,12 @@ impl<G: Gauge> View<G> {
         (now < self.due) & (self.peak <= threshold)
     }
 
+    /// Unless more is recorded, no key is over any threshold before this time.
+    #[inline(always)]
+    pub fn calm_until(&self) -> u64 {
+        if self.peak <= 0.0 { self.due } else { 0 }
+    }
+
     /// False if the amount must be [recorded](View::record) instead.
     #[inline(always)]
     pub fn batch(&mut self, now: u64, amount: u64) -> bool {

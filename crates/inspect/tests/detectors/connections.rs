@@ -138,3 +138,16 @@ fn a_servers_replies_are_no_scan_when_the_table_is_full() {
     play(&mut rig, 0..20, &[OPEN, CLOSE].concat()[..5]);
     assert_eq!(rig.send(0, &segment(0, OPEN[2])), None);
 }
+
+#[test]
+fn an_alarm_reaches_a_settled_connection_whichever_rule_has_raised_it() {
+    let scan = "sec_vscan(ports=3,time=5,by=src,id=1)";
+    for raising in [scan, "sec_vscan(ports=900,time=5,by=src,id=1+2)"] {
+        let mut rig = Rig::new(1, &[scan, raising]);
+        assert!((0..10).all(|_| rig.send(0, &probe(1)).is_none()));
+        (2..6).for_each(|port| _ = rig.send(1, &probe(port)));
+        assert_eq!(rig.send(0, &probe(1)), Some(5.0), "{raising}");
+        rig.wait(6 * SECOND);
+        assert_eq!(rig.send(0, &probe(1)), None, "{raising}");
+    }
+}
