@@ -23,6 +23,8 @@ const PERIOD: Duration = Duration::from_millis(200);
 const CHUNK: usize = 30_000;
 const BURST: u64 = 3;
 
+type Exchange<'a> = Box<dyn FnMut(&Attempt, u64) -> Result<usize> + Send + 'a>;
+
 static NOISE: LazyLock<Vec<u8>> = LazyLock::new(|| Vec::from_iter((0..1 << 20).map(|_| fastrand::u8(..128))));
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -85,7 +87,7 @@ impl Flow {
         let address = self.server();
         let udp = |address| site.server.enter(|| udp_socket(address))?;
         let listen = || Listener { host: Namespace::clone(&site.server), socket: None, line: None };
-        let mut exchange: Box<dyn FnMut(&Attempt, u64) -> Result<usize> + Send> = match self.service {
+        let mut exchange: Exchange = match self.service {
             Service::Numbered | Service::Fragmented => {
                 let ends = [site.client.enter(|| udp_socket(self.family.socket(CLIENT, self.port())))??, udp(address)?];
                 Box::new(move |attempt, number| self.datagrams(attempt, number, &ends))

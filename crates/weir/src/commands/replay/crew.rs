@@ -26,7 +26,6 @@ pub type Lanes = [Box<Lane>];
 
 pub struct Crew {
     switch: Arc<Switch>,
-    #[expect(clippy::vec_box)]
     lanes: Vec<Box<Lane>>,
     threads: Vec<(Sender<Job>, Receiver<Box<Lane>>)>,
     now: u64,
