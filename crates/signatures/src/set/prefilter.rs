@@ -88,8 +88,17 @@ impl Prefilter {
                 channel.seekers[place].push(seeker);
             }
         }
-        let lists: Vec<_> = gathered.iter().map(|channel| channel.literals.as_slice()).collect();
-        let databases = super::cache::compile(&lists, cache)?.into_iter().map(Arc::new);
+        // Rules without `flow` give both directions the same literals, and compiling is most of a load.
+        let mut lists: Vec<&[Literal]> = Vec::new();
+        let mut place_of = |literals| {
+            lists.iter().position(|known| *known == literals).unwrap_or_else(|| {
+                lists.push(literals);
+                lists.len() - 1
+            })
+        };
+        let places: Vec<_> = gathered.iter().map(|channel| place_of(channel.literals.as_slice())).collect();
+        let compiled: Vec<_> = super::cache::compile(&lists, cache)?.into_iter().map(Arc::new).collect();
+        let databases = places.into_iter().map(|place| compiled[place].clone());
         let channels: Vec<_> = gathered
             .into_iter()
             .zip(databases)
