@@ -36,12 +36,10 @@ fn a_good_policy_passes_in_any_encoding() {
 fn a_file_of_the_other_kind_is_called_what_it_is() {
     let desk = Desk::with("p", sample());
     desk.write("f", "# Everything passes.\n\npriority=0,actions=normal\n");
-    for (arguments, words) in
-        [("trace --flows p arp", "weir: p is a policy, and not"), ("compile f", "weir: f is a flow file, and not")]
-    {
-        let refusal = desk.weir(arguments).refusal();
-        assert!(refusal.starts_with(words) && refusal.lines().count() == 1, "{refusal}");
-    }
+    let refusal = desk.weir("trace --flows p arp").refusal();
+    assert!(refusal.starts_with("weir: p is a policy, and not") && refusal.lines().count() == 1, "{refusal}");
+    let refusal = desk.weir("compile f").refusal();
+    assert!(refusal.starts_with("weir: f is a flow file, and not") && refusal.contains("f:3:1:"), "{refusal}");
 }
 
 #[test]

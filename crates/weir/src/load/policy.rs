@@ -36,10 +36,10 @@ impl Loader {
         let text = text::read_policy(path)?;
         let first_line = || text.lines().map(str::trim).find(|line| !line.is_empty() && !line.starts_with('#'));
         match self.policy_in(path, &text) {
-            Err(_) if first_line().is_some_and(|line| line.contains("actions=")) => anyhow::bail!(
-                "{} is a flow file, and not a policy: `weir run`, `replay` and `trace` take it with --flows",
+            Err(error) if first_line().is_some_and(|line| line.contains("actions=")) => Err(error.context(format!(
+                "{} is a flow file, and not a policy (`weir run`, `replay` and `trace` take it with --flows)",
                 shown(path)
-            ),
+            ))),
             file => file,
         }
     }
