@@ -134,10 +134,7 @@ impl Datapath {
                 Lender::new(&kernel.table, weir_offload::Config { slots, rate, ..all }, &mut engine)
             });
             let thread = Thread::new(index, &switch, engine, lender, crew.clone(), events());
-            spawn(format!("weir-worker-{index}"), move || {
-                privileges::keep(privileges::NOTHING);
-                thread.run()
-            })?;
+            privileges::spawn(&format!("weir-worker-{index}"), privileges::NOTHING, move || thread.run())?;
         }
         let adopted = Mutex::new(restart::restore(&crew, &switch, connections, kernel.as_deref()));
         let is_adoptable = kernel.as_ref().is_some_and(|kernel| kernel.table.maps.can_be_found());

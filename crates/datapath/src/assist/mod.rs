@@ -21,7 +21,7 @@ use self::steering::Steering;
 use crate::ports::PortTable;
 use crate::privileges;
 use crate::worker::Crew;
-use crate::{Datapath, LinkState, PortKind, PortLink, lock, spawn};
+use crate::{Datapath, LinkState, PortKind, PortLink, lock};
 
 const ROUND: Duration = Duration::from_millis(200);
 /// How often a NIC that cannot steer is asked again, since its settings may have changed.
@@ -101,8 +101,7 @@ impl NicAssist {
         assistant.round();
         let assistant = Arc::new(Mutex::new(assistant));
         let shared = Arc::clone(&assistant);
-        spawn("weir-assist".into(), move || {
-            privileges::keep(privileges::NETWORK);
+        privileges::spawn("weir-assist", privileges::NETWORK, move || {
             loop {
                 std::thread::sleep(ROUND);
                 lock(&shared).round();

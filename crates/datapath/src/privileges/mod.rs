@@ -43,6 +43,14 @@ pub fn keep(wanted: Capabilities) {
     }
 }
 
+/// [Starts](crate::spawn) a thread that keeps only `wanted`.
+pub fn spawn(name: &str, wanted: Capabilities, work: impl FnOnce() + Send + 'static) -> io::Result<()> {
+    crate::spawn(name.into(), move || {
+        keep(wanted);
+        work()
+    })
+}
+
 /// For the calling thread and those that it starts. No program that they run gets any capability back.
 pub fn give_up_all_but(mut wanted: Capabilities) -> io::Result<()> {
     let had = thread::capabilities(None)?;

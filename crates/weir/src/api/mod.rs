@@ -20,5 +20,5 @@ mod tokens;
 pub use gate::{is_literal_host, read_body};
 pub use routes::{of_fabric, of_switch};
 pub use server::{Annex, Client, Listeners, Server};
-pub use tcp::{ApiArgs, acceptor, parse_address};
+pub use tcp::{ApiArgs, acceptor, bind_all, parse_address};
 pub use tokens::read_secret;

@@ -50,12 +50,7 @@ impl ApiArgs {
         if let (None, Some(address)) = (&tls, self.api.iter().find(|it| !it.ip().to_canonical().is_loopback())) {
             bail!("--api {address} is beyond loopback, so it needs TLS: give --api-cert and --api-key");
         }
-        let bind = |address| {
-            TcpListener::bind(address)
-                .map_err(needing(LOW_PORTS))
-                .with_context(|| format!("cannot listen on {address}"))
-        };
-        let listeners = self.api.iter().map(bind).collect::<Result<Vec<_>>>()?;
+        let listeners = bind_all(&self.api)?;
         let read_token = self.api_read_token.as_deref().unwrap_or(default_read_token);
         let tokens = Tokens::load(read_token, self.api_admin_token.as_deref())?;
         for listener in &listeners {
@@ -78,4 +73,11 @@ pub fn parse_address(text: &str) -> Result<SocketAddr, &'static str> {
     let port = text.strip_prefix("localhost:").or(text.strip_prefix(':')).unwrap_or(text);
     let loopback = port.parse().map(|port: u16| (Ipv4Addr::LOCALHOST, port).into());
     loopback.or_else(|_| text.parse()).map_err(|_| "expected a port, or an address such as 10.0.0.1:8443 or [::]:8443")
+}
+
+pub fn bind_all(addresses: &[SocketAddr]) -> Result<Vec<TcpListener>> {
+    let bind = |address| {
+        TcpListener::bind(address).map_err(needing(LOW_PORTS)).with_context(|| format!("cannot listen on {address}"))
+    };
+    addresses.iter().map(bind).collect()
 }

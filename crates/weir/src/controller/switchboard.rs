@@ -90,10 +90,7 @@ impl Switchboard {
             next_token,
             is_closed,
         };
-        weir_datapath::spawn("weir-switches".into(), move || {
-            privileges::keep(privileges::NOTHING);
-            board.run(&inbox)
-        })?;
+        privileges::spawn("weir-switches", privileges::NOTHING, move || board.run(&inbox))?;
         Ok(handle)
     }
 

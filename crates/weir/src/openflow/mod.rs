@@ -62,11 +62,8 @@ impl OpenFlow {
         let (expects_controller, set_names) = (plan.expects_controller(), plan.sets.names());
         let (own, device) =
             (Arc::clone(&mailbox), device::Live::new(datapath, balancer, &mailbox, &plan.sets.learning));
-        weir_datapath::spawn("weir-openflow".into(), move || {
-            privileges::keep(privileges::NOTHING);
-            Keeper::new(plan, own, poll, device).run()
-        })
-        .context("cannot start a thread")?;
+        privileges::spawn("weir-openflow", privileges::NOTHING, move || Keeper::new(plan, own, poll, device).run())
+            .context("cannot start a thread")?;
         Ok(Self { mailbox, expects_controller, set_names })
     }
 

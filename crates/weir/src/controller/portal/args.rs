@@ -1,17 +1,16 @@
 //! The portal's options, and what they must satisfy before it listens.
 
-use std::net::{IpAddr, SocketAddr, TcpListener};
+use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use ipnet::IpNet;
 use weir_controller::portal::Throttle;
-use weir_datapath::privileges::{LOW_PORTS, needing};
 
 use super::Portal;
 use super::passwords::Doorman;
-use crate::api::{Annex, acceptor, parse_address};
+use crate::api::{Annex, acceptor, bind_all, parse_address};
 use crate::controller::steward::Steward;
 use crate::daemon::note;
 
@@ -47,12 +46,7 @@ impl PortalArgs {
         if let Some(address) = exposed.filter(|_| !has_tls && proxies.is_empty()) {
             bail!("--portal {address} is beyond loopback: give --portal-cert and --portal-key, or --portal-proxy");
         }
-        let bind = |address| {
-            TcpListener::bind(address)
-                .map_err(needing(LOW_PORTS))
-                .with_context(|| format!("cannot listen on {address}"))
-        };
-        let listeners = self.portal.iter().map(bind).collect::<Result<Vec<_>>>()?;
+        let listeners = bind_all(&self.portal)?;
         for listener in &listeners {
             note(format_args!("the portal is at http{}://{}/", if has_tls { "s" } else { "" }, listener.local_addr()?));
         }

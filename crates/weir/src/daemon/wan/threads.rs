@@ -8,8 +8,8 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use weir_datapath::bystander::Doorbell;
-use weir_datapath::privileges::{self, Capabilities, NOTHING};
-use weir_datapath::{Datapath, TunnelDevice, spawn};
+use weir_datapath::privileges::{Capabilities, NOTHING, spawn};
+use weir_datapath::{Datapath, TunnelDevice};
 use weir_engine::{Action, PacketOut, Uplink, port};
 use weir_policy::Carrier;
 use weir_wan::{Advertiser, Farewell, Monitor, Notice, Usable};
@@ -68,11 +68,11 @@ impl Threads {
         let threads =
             Arc::new(Self { monitor, scene, datapath, inputs, advertiser, sweeper, is_inheriting, is_closed });
         let [steering, advertising, sweeping, seeking] = [&threads; 4].map(Arc::clone);
-        start("weir-wan-steer", NOTHING, move || steering.steer(&waiting, &teller, &leased))?;
-        start("weir-wan-advert", NOTHING, move || advertising.advertise(&cues))?;
-        start("weir-wan-sweep", NOTHING, move || calls.iter().for_each(|()| sweeping.sweep(None)))?;
-        start("weir-wan-seek", Capabilities::NET_ADMIN, move || seeking.seek())?;
-        start("weir-wan-tell", NOTHING, move || {
+        spawn("weir-wan-steer", NOTHING, move || steering.steer(&waiting, &teller, &leased))?;
+        spawn("weir-wan-advert", NOTHING, move || advertising.advertise(&cues))?;
+        spawn("weir-wan-sweep", NOTHING, move || calls.iter().for_each(|()| sweeping.sweep(None)))?;
+        spawn("weir-wan-seek", Capabilities::NET_ADMIN, move || seeking.seek())?;
+        spawn("weir-wan-tell", NOTHING, move || {
             for notice in untold {
                 if let Notice::Health { name, port, from, to } = notice {
                     events.link_changed(&name, port, from, to);
@@ -207,13 +207,6 @@ impl Threads {
             }
         }
     }
-}
-
-fn start(name: &str, needs: Capabilities, work: impl FnOnce() + Send + 'static) -> io::Result<()> {
-    spawn(name.into(), move || {
-        privileges::keep(needs);
-        work()
-    })
 }
 
 /// The next message, or nothing once the deadline has passed. None if no more can come.
