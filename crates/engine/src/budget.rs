@@ -17,6 +17,8 @@ const ROW: usize = 1 << 12;
 /// [`Account::cover`] charges whole multiples of this, and nothing for the first. What nearly every first packet leaves
 /// behind is then never refused, and few packets touch a counter.
 const GRAIN: usize = 512;
+/// A port may hold this many times what is free, here and wherever else ports share memory.
+pub const PORT_MULTIPLE: usize = 7;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Claim {
@@ -38,8 +40,8 @@ impl Claim {
     fn multiples(self) -> [usize; 3] {
         match self {
             Self::Doubtful => [1, 1, 1],
-            Self::Usual => [1, 3, 7],
-            Self::Urgent => [2, 6, 14],
+            Self::Usual => [1, 3, PORT_MULTIPLE],
+            Self::Urgent => [2, 6, 2 * PORT_MULTIPLE],
         }
     }
 }

@@ -3,13 +3,12 @@
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use crate::build::{self, Draft, Mac};
+use crate::numbers::icmp::{NEIGHBOUR_ADVERTISEMENT as ADVERTISEMENT, NEIGHBOUR_SOLICITATION as SOLICITATION};
 use crate::numbers::{ether, ip};
-use crate::{Field, FlowKey};
+use crate::{Field, FlowKey, mac};
 
 const REQUEST: u16 = 1;
 const REPLY: u16 = 2;
-const SOLICITATION: u8 = 135;
-const ADVERTISEMENT: u8 = 136;
 /// Any other shows that a router has passed the message on.
 const HOP_LIMIT: u8 = 255;
 const ROUTER: u32 = 1 << 31;
@@ -42,7 +41,7 @@ impl Message {
             _ => return None,
         };
         let mac = key.mac(if key.get(mac) == 0 { Field::EthSrc } else { mac });
-        let is_sane = mac[0] & 1 == 0 && !address.is_multicast() && address.to_canonical() == address;
+        let is_sane = mac::is_unicast(mac) && !address.is_multicast() && address.to_canonical() == address;
         // Asking for one's own address only announces it.
         is_sane.then_some(Self { address, mac, wanted: wanted.filter(|&wanted| wanted != address) })
     }

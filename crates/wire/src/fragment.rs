@@ -81,8 +81,7 @@ pub fn overhead(packet: &Packet) -> usize {
 /// Splits an IP frame into fragments with at most `size` bytes of data each. IPv6 fragments get the identifier `id`;
 /// IPv4 keeps its own. Returns nothing for any other frame.
 pub fn split(frame: &[u8], size: usize, id: u32) -> Vec<Vec<u8>> {
-    let mut headers = Headers::default();
-    headers.parse_bytes(frame, frame.len(), 0);
+    let headers = Headers::of_bytes(frame);
     let (layout, v6) = (headers.layout, headers.key.is_ipv6());
     let (network, transport) = (usize::from(layout.network), usize::from(layout.transport));
     if !headers.key.is_ip() || transport == 0 {

@@ -3,9 +3,9 @@
 //! The words of a plain IPv4 packet come first and fill one cache line. The rest are usually zero, so the key
 //! remembers whether they need clearing. The last of them, which few rules use, are cleared apart.
 
-use crate::Field;
 use crate::build::Mac;
-use crate::numbers::ether;
+use crate::numbers::{VLAN_ID, ether};
+use crate::{Field, mac};
 
 pub const KEY_WORDS: usize = 37;
 /// Stands for what is known of the packet's connection. No field has a part in it.
@@ -75,8 +75,13 @@ impl FlowKey {
     /// A field that holds a MAC address.
     #[inline(always)]
     pub fn mac(&self, field: Field) -> Mac {
-        let [.., a, b, c, d, e, f] = self.get(field).to_be_bytes();
-        [a, b, c, d, e, f]
+        mac::from_bits(self.get(field) as u64)
+    }
+
+    /// That of the outermost tag, or 0.
+    #[inline(always)]
+    pub fn vlan(&self) -> u16 {
+        self.get(Field::VlanTci) as u16 & VLAN_ID
     }
 
     #[inline(always)]

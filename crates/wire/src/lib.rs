@@ -18,6 +18,8 @@ pub mod fragment;
 mod frame;
 mod key;
 mod layout;
+pub mod locks;
+pub mod mac;
 pub mod numbers;
 pub mod offload;
 mod packet;
@@ -37,7 +39,7 @@ pub use packet::{Packet, Quote, Segment};
 pub use parse::{Headers, MAX_EXTENSION_HEADERS, MAX_VLAN_TAGS};
 pub use prefetch::prefetch;
 pub use ranges::Ranges;
-pub use tuple::{Address, Tuple};
+pub use tuple::{Address, Tuple, is_unicast};
 
 /// A name, and a function that a fuzzer may call with any bytes.
 pub type FuzzTarget = (&'static str, fn(&[u8]));

@@ -96,3 +96,5 @@ pub mod exthdr {
 
 /// Set in [`Field::VlanTci`](crate::Field::VlanTci) when the frame has a tag, in place of the drop-eligible bit.
 pub const VLAN_PRESENT: u16 = 0x1000;
+/// The bits of a tag that number its VLAN.
+pub const VLAN_ID: u16 = 0x0fff;

@@ -44,7 +44,7 @@ impl<'a> Packet<'a> {
     /// None unless the packet has an IP header. The ports are zero if it lacks a transport header.
     #[inline(always)]
     pub fn tuple(&self) -> Option<Tuple> {
-        (self.key.is_ip() && self.layout.lacks(Layer::Network).is_none()).then(|| tuple_of(self.key))
+        whole_tuple(self.key, self.layout)
     }
 
     /// The packets and bytes on the wire that this one stands for: more than itself if it is an offloaded segment or
@@ -191,6 +191,19 @@ impl<'a> Packet<'a> {
     pub(crate) fn from(&self, offset: u16) -> &'a [u8] {
         self.bytes.get(offset.into()..self.bytes.len().min(self.layout.end as usize)).unwrap_or_default()
     }
+}
+
+impl Headers {
+    /// The same as [`Packet::tuple`].
+    #[inline]
+    pub fn tuple(&self) -> Option<Tuple> {
+        whole_tuple(&self.key, &self.layout)
+    }
+}
+
+#[inline(always)]
+fn whole_tuple(key: &FlowKey, layout: &Layout) -> Option<Tuple> {
+    (key.is_ip() && layout.lacks(Layer::Network).is_none()).then(|| tuple_of(key))
 }
 
 #[inline(always)]

@@ -42,6 +42,12 @@ impl From<IpAddr> for Address {
     }
 }
 
+/// Whether an address can be that of one host: it is not unspecified, a group's, or IPv4's broadcast address.
+pub fn is_unicast(address: impl Into<IpAddr>) -> bool {
+    let address = address.into();
+    !address.is_unspecified() && !address.is_multicast() && address != Ipv4Addr::BROADCAST
+}
+
 /// For ICMP, the ports are the type and the code. Protocols without ports have zeros.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 #[repr(C)]

@@ -7,7 +7,7 @@
 use super::checksum::{TCP_CHECKSUM, UDP_CHECKSUM, own_checksum};
 use crate::checksum::{Sum, finish_partial, seal_ipv4};
 use crate::numbers::{ether, ip, tcp};
-use crate::{Checksum, Frame, Headers, Meta};
+use crate::{Checksum, Headers, Meta};
 
 /// How far into an offloaded frame its outer headers may reach.
 const MAX_HEADERS: usize = 512;
@@ -163,10 +163,9 @@ impl Datagram {
 
 /// What the engine's parser sees.
 pub fn outer_headers(bytes: &[u8]) -> Headers {
-    let (mut copy, length) = ([0; MAX_HEADERS], bytes.len().min(MAX_HEADERS));
-    copy[..length].copy_from_slice(&bytes[..length]);
-    let meta = Meta { missing: (bytes.len() - length) as u32, ..Meta::default() };
-    Headers::of(&Frame::new(&mut copy[..length], 0, meta))
+    let mut headers = Headers::default();
+    headers.parse_bytes(&bytes[..bytes.len().min(MAX_HEADERS)], bytes.len(), 0);
+    headers
 }
 
 /// None if anything follows the datagram: no rule has looked at that, and cutting would turn it into payload.

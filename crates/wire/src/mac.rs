@@ -1,0 +1,21 @@
+//! MAC addresses, as bytes and as the numbers that keys and rules hold.
+
+use crate::build::Mac;
+
+#[inline]
+pub fn bits([a, b, c, d, e, f]: Mac) -> u64 {
+    u64::from_be_bytes([0, 0, a, b, c, d, e, f])
+}
+
+/// From the low 48 bits.
+#[inline]
+pub fn from_bits(bits: u64) -> Mac {
+    let [_, _, mac @ ..] = bits.to_be_bytes();
+    mac
+}
+
+/// Whether it names one station, and not a group.
+#[inline]
+pub fn is_unicast(mac: Mac) -> bool {
+    mac[0] & 1 == 0
+}
