@@ -1,4 +1,4 @@
-"""Runs os-ken's OpenFlow 1.3 switch tester against weir. docs/conformance.md gives the method.
+"""Runs os-ken's OpenFlow 1.3 switch tester against weir. docs/benchmarks.md gives the method.
 
 The cases are dealt out to shards. Each shard has the unmodified tester and two switches of its own, in a network
 namespace with no route out. Most of a case's time is spent waiting, so shards run side by side, as many as the

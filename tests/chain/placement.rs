@@ -46,7 +46,7 @@ fn the_plan_counts_instances_and_places_them() {
 
     let text = Desk::with("weir.yaml", POLICY).weir("chain plan weir.yaml").success();
     let shown = &text[text.find("Instances\n").unwrap()..];
-    assert!(include_str!("../../docs/chain-scaling.md").contains(shown), "the manual does not have:\n{shown}");
+    assert!(include_str!("../../docs/chains.md").contains(shown), "the manual does not have:\n{shown}");
 }
 
 #[test]

@@ -195,7 +195,7 @@ fn tune_gives_error_rates_and_refuses_nonsense() -> Result<()> {
         |flags: &str| Command::new(WEIR).args(["controller", "tune", "--hosts", "100"]).args(flags.split(' ')).output();
     let documented = "--rate 1 --attack-rate 10 --window 5 --threshold 20";
     let text = String::from_utf8(tune(documented)?.stdout)?;
-    assert!(include_str!("../../docs/guard.md").contains(&format!("{documented}\n{text}```")), "{text}");
+    assert!(include_str!("../../docs/stock.md").contains(&format!("{documented}\n{text}```")), "{text}");
     let picked: Value = serde_json::from_slice(&tune("--rate 1 --json")?.stdout)?;
     assert!(picked["threshold"] == 22 && picked["false_positive"].as_f64() < Some(1e-5), "{picked}");
     for (flags, blamed) in [

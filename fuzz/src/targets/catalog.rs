@@ -35,11 +35,9 @@ pub const PARTS: &[&[FuzzTarget]] = &[
     ],
 ];
 
-const FLOWS: &[&str] =
-    &["flows.md", "extensions.md", "groups.md", "actions.md", "routing.md", "facts.md", "balancer.md"];
-const POLICY: &[&str] =
-    &["policy.md", "nat.md", "chains.md", "wan.md", "wan-links.md", "fabric.md", "queues.md", "host.md"];
-const SIGNATURES: &[&str] = &["signatures.md", "inspection.md"];
+const FLOWS: &[&str] = &["flows.md", "actions.md", "facts.md", "nat.md"];
+const POLICY: &[&str] = &["policy.md", "nat.md", "chains.md", "wan.md", "fabric.md", "queues.md", "ports.md"];
+const SIGNATURES: &[&str] = &["inspection.md"];
 
 type Seeds = fn() -> Vec<Vec<u8>>;
 const LISTED: Seeds = Vec::new;
@@ -76,12 +74,12 @@ pub fn all() -> Vec<Target> {
         target(
             "small_files",
             &[("classes", texts::classes), ("patterns", LISTED), ("text_file", LISTED), ("tuning", LISTED)],
-            &["classes.md", "signatures.md"],
+            &["facts.md", "inspection.md"],
         ),
         target(
             "arguments",
             &[("argument", texts::arguments), ("selection", texts::matches), ("trace_question", texts::matches)],
-            &["flows.md", "running.md", "tunnels.md"],
+            &["flows.md", "running.md", "ports.md"],
         ),
         // Files that programs write
         target(

@@ -1,4 +1,4 @@
-//! The frames that servers exchange for chains. `docs/chain-steering.md` has their layout.
+//! The frames that servers exchange for chains. docs/compatibility.md has their layout.
 //!
 //! Nothing in them names a port, and nothing that is read here is trusted.
 

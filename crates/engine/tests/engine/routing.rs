@@ -323,7 +323,8 @@ fn only_a_router_says_that_it_is_one() {
 
 #[test]
 fn the_example_in_the_manual_routes_both_ways() {
-    let mut rig = Rig::of(include_str!("../../../../docs/routing.md").split("```").nth(1).unwrap());
+    let (_, section) = include_str!("../../../../docs/flows.md").split_once("\n## Routing\n").unwrap();
+    let mut rig = Rig::of(section.split("```").nth(1).unwrap());
     let (host, gateway) = ([2, 0, 0, 0, 0, 7], [2, 0, 0, 0, 0, 1]);
     let (client, server) = (V4.at(7, 1000), "192.0.2.1:53".parse().unwrap());
     let question = weir_wire::build::arp(1, (host, [10, 0, 0, 7].into()), ([0; 6], [10, 0, 0, 1].into()));

@@ -1,6 +1,6 @@
 //! What gateways say to each other: a byte for the kind, three for the length, and a body. Numbers are big-endian.
 //!
-//! An address has 16 bytes, with IPv4 mapped into IPv6. docs/wan-proxy.md has the table of kinds.
+//! An address has 16 bytes, with IPv4 mapped into IPv6. docs/compatibility.md has the table of kinds.
 
 use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 
