@@ -8,6 +8,7 @@ use std::sync::{Arc, LazyLock, Mutex};
 use anyhow::Result;
 use clap::{Arg, Command, CommandFactory};
 use weir_engine::{Entries, Outbox, Pipeline, Record, SECOND, Settings, Switch, Trace, Worker};
+use weir_wire::locks::lock;
 
 pub use crate::events::fuzz::publish;
 use crate::explanation::{Explanation, Question};
@@ -54,7 +55,7 @@ static PARSERS: LazyLock<Mutex<Vec<Command>>> = LazyLock::new(|| {
 });
 
 pub fn arguments() -> usize {
-    crate::daemon::lock(&PARSERS).len()
+    lock(&PARSERS).len()
 }
 
 /// Two bytes choose among the [`arguments`] of all commands, and the rest is a value. No command is run.
@@ -62,7 +63,7 @@ fn argument(bytes: &[u8]) {
     let Some((&choice, value)) = bytes.split_first_chunk() else { return };
     let choice = usize::from(u16::from_be_bytes(choice)) % arguments();
     let words = [OsStr::new("weir"), OsStr::new("--"), OsStr::from_bytes(value)];
-    drop(crate::daemon::lock(&PARSERS)[choice].try_get_matches_from_mut(words));
+    drop(lock(&PARSERS)[choice].try_get_matches_from_mut(words));
 }
 
 /// A packet in flow syntax, and on a second line the state to assume.

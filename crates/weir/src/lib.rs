@@ -1,5 +1,8 @@
 //! The `weir` program: its commands and their exit codes. It is a library so that the fuzzer can reach its parsers.
 
+// These panic if they cannot write. `output` has what does not.
+#![deny(clippy::print_stdout, clippy::print_stderr)]
+
 mod api;
 mod balancer;
 mod capture;
@@ -145,7 +148,7 @@ pub fn main() -> ExitCode {
         Command::Manual(args) => commands::manual::run(args, Cli::command()),
     };
     outcome.unwrap_or_else(|error| {
-        eprintln!("weir: {error:#}");
+        output::note(format_args!("{error:#}"));
         if error.is::<load::Unmet>() { ExitCode::FAILURE } else { ExitCode::from(UNUSABLE) }
     })
 }

@@ -4,7 +4,7 @@
 //! drops records, which only thins the sample. The thread ends with the last [`Retrainer`].
 
 use std::collections::VecDeque;
-use std::io::{self, ErrorKind, Write};
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::{self, Receiver, SyncSender, TryRecvError};
 use std::thread;
@@ -16,6 +16,7 @@ use weir_engine::Flow;
 use weir_offload::{Algorithm, Features, Model, Record, SharedModel, WINDOW};
 
 use crate::model_file;
+use crate::output::note;
 
 const QUEUE: usize = 8192;
 /// The thread polls, so that offering a record never costs a worker the system call to wake it.
@@ -121,16 +122,11 @@ impl Trainer {
         let Some(model) = Model::train(algorithm, self.window.make_contiguous()) else { return };
         let saved = self.file.as_ref().map_or(Ok(()), |file| model_file::save(&model, file));
         if let (Err(error), false) = (&saved, self.saving_fails) {
-            warn(&format!("{error:#}"));
+            note(format_args!("warning: {error:#}"));
         }
         self.saving_fails = saved.is_err();
         self.model.set(model);
     }
-}
-
-/// Standard error may be on a full disk, which `eprintln!` would panic at.
-fn warn(message: &str) {
-    let _ = writeln!(io::stderr(), "weir: warning: {message}");
 }
 
 #[cfg(test)]

@@ -16,7 +16,8 @@ use weir_controller::note::MAX_NOTE_BYTES;
 use weir_engine::{MAX_CONNECTIONS, Record};
 use weir_facts::Identity;
 
-use crate::daemon::{SavedHosts, note};
+use crate::daemon::SavedHosts;
+use crate::output::note;
 use crate::paths::warn_if_public;
 
 pub struct Format {

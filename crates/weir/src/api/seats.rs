@@ -2,7 +2,9 @@
 
 use std::collections::HashMap;
 use std::net::IpAddr;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
+
+use weir_wire::locks::lock;
 
 /// None stands for the Unix socket.
 type Taken = Arc<Mutex<HashMap<Option<IpAddr>, usize>>>;
@@ -25,7 +27,7 @@ impl Seats {
     }
 
     pub fn take(&self, peer: Option<IpAddr>) -> Option<Seat> {
-        let mut taken = self.taken.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut taken = lock(&self.taken);
         if taken.values().sum::<usize>() >= self.all || taken.get(&peer) >= Some(&self.each) {
             return None;
         }
@@ -36,7 +38,7 @@ impl Seats {
 
 impl Drop for Seat {
     fn drop(&mut self) {
-        let mut taken = self.taken.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut taken = lock(&self.taken);
         taken.entry(self.peer).and_modify(|count| *count -= 1);
         taken.retain(|_, count| *count > 0);
     }

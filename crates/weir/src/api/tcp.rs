@@ -10,7 +10,7 @@ use tokio_rustls::rustls::ServerConfig;
 use weir_datapath::privileges::{LOW_PORTS, needing};
 
 use super::tokens::Tokens;
-use crate::daemon::note;
+use crate::output::note;
 use crate::pem;
 
 #[derive(clap::Args)]

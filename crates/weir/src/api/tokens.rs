@@ -10,7 +10,7 @@ use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use subtle::ConstantTimeEq;
 
 use super::gate::Access;
-use crate::daemon::note;
+use crate::output::note;
 
 const LENGTHS: std::ops::RangeInclusive<usize> = 32..=512;
 /// No test can prove a token random. This one catches a key that was held down.

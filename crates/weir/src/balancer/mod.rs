@@ -14,8 +14,8 @@ use weir_engine::{Event, Health, Pipeline};
 
 use self::monitor::Monitor;
 pub use self::status::Balancing;
-use crate::daemon::note;
 use crate::events::Hub;
+use crate::output::note;
 
 pub struct Balancer {
     monitor: Monitor,

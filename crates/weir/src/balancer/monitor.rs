@@ -6,13 +6,14 @@
 use std::collections::{BTreeSet, HashMap};
 use std::io;
 use std::net::SocketAddr;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Instant, SystemTime};
 
 use mio::{Events, Poll, Registry, Token, Waker};
 use weir_datapath::privileges;
 use weir_engine::Health;
 use weir_engine::balance::{Check, Pool, Pools};
+use weir_wire::locks::lock;
 
 use super::probe::{self, Outcome, Probe};
 
@@ -177,10 +178,6 @@ impl Standing {
         }
         changes
     }
-}
-
-fn lock(state: &Mutex<State>) -> MutexGuard<'_, State> {
-    state.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 #[cfg(test)]

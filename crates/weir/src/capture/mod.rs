@@ -19,10 +19,12 @@ use utoipa::IntoParams;
 use weir_capture::{Ethernet, Filter, Format, Writer};
 use weir_engine::{Outcome, Seen, Tap, Verdict};
 use weir_openflow::port_name;
+use weir_wire::locks::lock;
 
 use self::comment::comment;
 use crate::control::Window;
-use crate::daemon::{Daemon, lock, note};
+use crate::daemon::Daemon;
+use crate::output::note;
 
 const BUFFER_BYTES: usize = 8 << 20;
 const MAX_FILTER: usize = 4096;

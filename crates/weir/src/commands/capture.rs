@@ -13,11 +13,11 @@ use anyhow::{Context, Result, ensure};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 use weir_capture::Census;
+use weir_wire::locks::lock;
 
 use crate::capture::Request;
 use crate::control::{Instance, Window};
-use crate::daemon::{lock, note};
-use crate::output::counted;
+use crate::output::{counted, note};
 
 /// Packets hold what people send.
 const PERMISSIONS: u32 = 0o600;

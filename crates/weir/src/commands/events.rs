@@ -8,8 +8,8 @@ use anyhow::Result;
 use serde_json::Value;
 
 use crate::control::Instance;
-use crate::daemon::note;
 use crate::events::TYPES;
+use crate::output::note;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -13,6 +13,7 @@ use weir_mptcp::{Basis, Grouper, MAX_PAIRS, MAX_SUBFLOWS, Member, Settings};
 use weir_wire::{Frame, Headers, Meta, Packet};
 
 use super::replay::files::{Captures, Progress};
+use crate::output::note;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -82,10 +83,10 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 
     let grouping = grouper.finish();
     if unreadable > 0 {
-        eprintln!("weir: warning: {unreadable} packets have an unknown link type, or TCP options that are cut off");
+        note(format_args!("warning: {unreadable} packets have an unknown link type, or TCP options that are cut off"));
     }
     if !grouping.is_complete {
-        eprintln!("weir: warning: what came after {MAX_SUBFLOWS} subflows or {MAX_PAIRS} likely pairs is left out");
+        note(format_args!("warning: what came after {MAX_SUBFLOWS} subflows or {MAX_PAIRS} likely pairs is left out"));
     }
     let report = Report {
         packets,

@@ -31,7 +31,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         }
     };
     crate::output::report(args.json, &reloaded, |out| {
-        reloaded.signatures.iter().flat_map(|set| set.warnings()).for_each(|warning| eprintln!("{warning}"));
+        reloaded.signatures.iter().flat_map(|set| set.warnings()).for_each(crate::output::remark);
         writeln!(out, "{reloaded}")
     })
 }

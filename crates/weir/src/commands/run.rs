@@ -25,6 +25,7 @@ use crate::events::{EventArgs, Mode};
 use crate::history::Keeping;
 use crate::load::{Loader, Source};
 use crate::openflow::{OpenFlowArgs, Rules};
+use crate::output::note;
 use crate::paths;
 use crate::state::StateDir;
 
@@ -158,7 +159,7 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
         Some(source) => source.load(&loader, |policy| premises.first_site(policy))?,
         None if openflow.expects_controller() => loader.only(None)?,
         None => {
-            daemon::note("no policy and no --flows: forwarding everything, as a learning switch");
+            note("no policy and no --flows: forwarding everything, as a learning switch");
             loader.only(daemon::learning_switch())?
         }
     };
@@ -204,7 +205,7 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
     let ended = if stays { daemon.leave() } else { daemon.stop() };
     server.map(|server| server.close()).and(ended)?;
     if is_unconfirmed {
-        daemon::note("the start was not confirmed, so the interfaces are back with the host");
+        note("the start was not confirmed, so the interfaces are back with the host");
     }
     Ok(ExitCode::from(u8::from(is_unconfirmed)))
 }

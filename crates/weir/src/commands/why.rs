@@ -8,6 +8,7 @@ use anyhow::{Context, Result};
 use crate::control::Instance;
 use crate::history::{self, Book, Keeping};
 use crate::load::Loader;
+use crate::output::note;
 use crate::state::StateDir;
 use crate::why::{Present, Query, Why};
 
@@ -47,7 +48,7 @@ fn from_file(query: &Query, path: &Path, keeping: Keeping) -> Result<Option<Why>
     let load = |(path, _): &(PathBuf, bool)| {
         let file = Loader::default().policy(path);
         file.inspect_err(|_| {
-            eprintln!("weir: warning: no edits are suggested, since {path:?} cannot be used; `weir check` says why")
+            note(format_args!("warning: no edits are suggested, since {path:?} cannot be used; `weir check` says why"))
         })
         .ok()
     };

@@ -10,8 +10,8 @@ use weir_engine::{Alert, Bulletin, Event, Signature};
 use weir_openflow::{message, printable};
 use weir_wire::Tuple;
 
-use crate::daemon::note;
 use crate::events::{EventArgs, Feed, Log, Mode};
+use crate::output::note;
 
 pub struct Journal {
     pub feed: Arc<Feed>,

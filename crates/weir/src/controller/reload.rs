@@ -6,12 +6,13 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use weir_wire::locks::lock;
 
 use super::Office;
 use super::steward::Standby;
 use crate::control::{FabricReloaded, Laggard, Member, Reload, Reloads};
-use crate::daemon::{lock, note};
 use crate::load::{Loader, PolicyFile, shown};
+use crate::output::note;
 
 /// For the switches to confirm. They get the policy all the same.
 const PATIENCE: Duration = Duration::from_secs(30);

@@ -6,10 +6,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use anyhow::Result;
 use weir_controller::{Controller, Dpid, Fabric, Host, Jack, Kind, Rejection, SwitchStatus, Tally};
 use weir_wire::build::Mac;
+use weir_wire::locks::lock;
 
 use super::{Office, reports};
 use crate::control::{FabricStatus, LinkEnd, Member, PolicyInForce, Rejected, Topology};
-use crate::daemon::lock;
 use crate::events::Log;
 use crate::history::Time;
 use crate::load::shown;

@@ -13,7 +13,7 @@ use weir_datapath::cpu::Cgroup;
 use super::confinement::Confinement;
 use super::partition::Claim;
 use crate::control::Instance;
-use crate::daemon::note;
+use crate::output::note;
 use crate::state::{check_version, set_aside};
 
 const VERSION: u32 = 1;

@@ -18,7 +18,7 @@ use super::journal::Journal;
 use super::partition::{Partition, Party, Who};
 use super::status::{CpuStatus, Pinned, PinnedBy};
 use super::{Choice, Nics};
-use crate::daemon::note;
+use crate::output::note;
 
 const ROUND: Duration = Duration::from_secs(1);
 

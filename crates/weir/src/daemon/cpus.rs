@@ -5,8 +5,9 @@ use std::sync::{Arc, Mutex};
 use anyhow::{Context, Result};
 use weir_datapath::Interface;
 use weir_datapath::privileges;
+use weir_wire::locks::lock;
 
-use super::{Daemon, Premises, lock};
+use super::{Daemon, Premises};
 use crate::cpus::{CpuStatus, Placer, Scene};
 
 #[derive(Default)]

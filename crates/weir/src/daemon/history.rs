@@ -2,7 +2,9 @@
 
 use std::sync::MutexGuard;
 
-use super::{Daemon, lock};
+use weir_wire::locks::lock;
+
+use super::Daemon;
 use crate::history::{Book, Census, Recollection};
 use crate::why::{Evidence, Present, Query, Why};
 

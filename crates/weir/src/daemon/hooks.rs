@@ -12,7 +12,7 @@ use anyhow::{Context, Result, bail, ensure};
 use weir_datapath::privileges;
 use weir_openflow::printable;
 
-use super::note;
+use crate::output::note;
 
 const TIME_LIMIT: Duration = Duration::from_secs(30);
 const MAX_WAITING: usize = 16;

@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 use weir_engine::{MAX_NEIGHBOURS, Neighbour, Origin, Record, Sentence};
 use weir_wire::build::Mac;
 
-use super::{Daemon, note};
-use crate::output::counted;
+use super::Daemon;
+use crate::output::{counted, note};
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct SavedHosts {

@@ -19,9 +19,7 @@ mod wan;
 mod wiring;
 
 use std::collections::BTreeMap;
-use std::fmt::Display;
-use std::io::{self, Write};
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Instant;
 
 use anyhow::{Context, Result};
@@ -31,6 +29,7 @@ use weir_engine::{Action, Ending, Event, Origin, Pipeline, Rule, Settings, Switc
 use weir_facts::Identities;
 use weir_offload::Strategy;
 use weir_wan::Farewell;
+use weir_wire::locks::lock;
 
 use self::hosts::Clients;
 pub use self::hosts::SavedHosts;
@@ -43,7 +42,7 @@ use crate::events::{Hub, Log};
 use crate::history::{History, Keeping};
 use crate::load::{Loaded, Loader, PolicyFile, SignatureSet, Source};
 use crate::openflow::{self, Mailbox, OpenFlow};
-use crate::output::counted;
+use crate::output::{counted, note};
 use crate::retraining::Retrainer;
 use crate::state::{SavedIdentities, StateDir};
 pub use readiness::announce_ready;
@@ -100,11 +99,6 @@ pub struct Daemon {
     reload_error: Mutex<Option<String>>,
     reloads: Mutex<Reloads>,
     trials: Trials,
-}
-
-/// Writes a diagnostic. A switch goes on forwarding when nobody reads those any more.
-pub fn note(message: impl Display) {
-    let _ = io::stderr().write_all(format!("weir: {message}\n").as_bytes());
 }
 
 /// A sandbox that forbids this is no reason to stop forwarding.
@@ -273,10 +267,6 @@ impl Daemon {
         saved.transpose()?.inspect(|&count| note(format_args!("saved {}", counted(count, "connection"))));
         remembered.and(closed)
     }
-}
-
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 pub fn learning_switch() -> Rule {

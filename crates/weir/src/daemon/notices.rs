@@ -12,10 +12,12 @@ use weir_datapath::Datapath;
 use weir_datapath::privileges;
 use weir_engine::{Alert, Event, Origin, Signature};
 use weir_openflow::printable;
+use weir_wire::locks::lock;
 
+use super::Daemon;
 use super::hooks::{Hook, Hooks};
-use super::{Daemon, lock, note};
 use crate::load::PolicyFile;
+use crate::output::note;
 
 const MAX_WAITING: usize = 4096;
 /// That of all weir's own alerts.

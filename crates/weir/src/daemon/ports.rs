@@ -6,12 +6,13 @@ use anyhow::{Context, Result, ensure};
 use weir_datapath::{Interface, LinkState};
 use weir_engine::queues::Plan;
 use weir_openflow::printable;
+use weir_wire::locks::lock;
 
+use super::Daemon;
 use super::machine::claim_on;
-use super::{Daemon, lock, note};
 use crate::control::{Assignment, Link, PortNumber, Queueing, Queues};
 use crate::load::{Loader, PortNames};
-use crate::output::counted;
+use crate::output::{counted, note};
 use crate::state::{SavedIdentities, StateDir};
 
 impl Daemon {

@@ -6,7 +6,7 @@ use std::os::linux::net::SocketAddrExt;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
 
-use super::note;
+use crate::output::note;
 
 /// On standard output, and to a service manager as in sd_notify(3). The work goes on whether or not anyone listens.
 pub fn announce_ready() {

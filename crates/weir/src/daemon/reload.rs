@@ -7,12 +7,14 @@ use anyhow::{Context, Result, bail};
 use weir_chain::steer::Setup;
 use weir_datapath::Recalls;
 use weir_engine::Pipeline;
+use weir_wire::locks::lock;
 
+use super::Daemon;
 use super::site::Rigour;
-use super::{Daemon, lock, note};
 use crate::control::{PolicyInForce, Reload, Reloaded, Window};
 use crate::load::{Loaded, SignatureSet};
 use crate::openflow::{self, Pause};
+use crate::output::note;
 
 impl Daemon {
     /// Reads the policy or the flow file again, and says on standard error how that went. A bad file changes nothing.

@@ -11,13 +11,15 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use weir_datapath::{Fence, Interface, Leftover, LinkState, Lookout, PortError, Recalls, Tunnels, is_chain_port};
 use weir_policy::{Attachment, Policy, PortId, Site};
+use weir_wire::locks::lock;
 
+use super::Daemon;
 use super::ports::warn_of_addresses;
 use super::seating::{Seat, Seating, Tenure};
 use super::wiring::{ChainPort, Wiring};
-use super::{Daemon, lock, note};
 use crate::control::{Assignment, Link, Outage, PortNumber};
 use crate::load::{Loaded, PolicyFile};
+use crate::output::note;
 
 const RETRY: Duration = Duration::from_secs(1);
 

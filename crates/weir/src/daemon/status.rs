@@ -1,6 +1,8 @@
 //! What a running switch says of itself.
 
-use super::{Daemon, lock};
+use weir_wire::locks::lock;
+
+use super::Daemon;
 use crate::control::{Facts, Guarantees, Kernel, Outage, PolicyInForce, Reloads, Status, WanStatus};
 
 impl Daemon {

@@ -10,11 +10,13 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use weir_datapath::Recalls;
 use weir_engine::Entries;
+use weir_wire::locks::lock;
 
+use super::Daemon;
 use super::site::Rigour;
-use super::{Daemon, lock, note};
 use crate::control::{Confirmed, Otherwise, PolicyInForce, Unconfirmed, Window};
 use crate::load::Loaded;
+use crate::output::note;
 
 #[derive(Default)]
 pub struct Trials {

@@ -24,9 +24,8 @@ use utoipa::ToSchema;
 
 pub use interrupt::Interrupt;
 
-use crate::daemon::note;
 use crate::load::Source;
-use crate::output;
+use crate::output::{self, note};
 use live::Live;
 use network::Network;
 use recorded::Recorded;

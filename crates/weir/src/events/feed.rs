@@ -14,10 +14,10 @@ use anyhow::{Context, Result};
 use tokio::sync::Notify;
 use weir_datapath::privileges;
 use weir_engine::{Alert, Event, Switch};
+use weir_wire::locks::lock;
 
 use super::queue::{Loss, Queue};
 use super::{Mode, eve};
-use crate::daemon::lock;
 
 pub const RECENT_ALERTS: usize = 1000;
 const BACKLOG_BYTES: usize = 4 << 20;

@@ -15,7 +15,7 @@ use std::{fmt, thread};
 use socket2::{Domain, SockAddr, Socket, Type};
 
 use super::queue::Queue;
-use crate::daemon::note;
+use crate::output::note;
 
 /// To connect, or for a peer to take data.
 const PATIENCE: Duration = Duration::from_secs(1);

@@ -10,7 +10,7 @@ use super::Mode;
 use super::ipfix::Exporter;
 use super::queue::Queue;
 use super::writer::{Sink, Writer};
-use crate::daemon::note;
+use crate::output::note;
 
 pub const FILE: &str = "file";
 pub const SYSLOG: &str = "syslog";

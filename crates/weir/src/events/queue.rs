@@ -7,6 +7,7 @@ use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use weir_engine::Event;
+use weir_wire::locks::lock;
 
 use super::Mode;
 
@@ -62,42 +63,42 @@ impl Queue {
     }
 
     pub fn offer(&self, events: &mut Vec<Event>) {
-        self.admit(self.lock(), events.drain(..));
+        self.admit(lock(&self.state), events.drain(..));
     }
 
     pub fn send(&self, events: &mut Vec<Event>) {
         let mut events = events.drain(..);
         while events.len() > 0 {
             let is_full = |state: &State| state.events.len() > 2 * WORTH_WRITING && state.failure.is_none();
-            self.admit(self.await_writer(self.lock(), is_full), events.by_ref().take(WORTH_WRITING));
+            self.admit(self.await_writer(lock(&self.state), is_full), events.by_ref().take(WORTH_WRITING));
         }
     }
 
     /// Returns when the writer has ended.
     pub fn close(&self) {
-        let mut state = self.lock();
+        let mut state = lock(&self.state);
         state.closing = true;
         self.for_writer.notify_one();
         drop(self.await_writer(state, |state| !state.closed));
     }
 
     pub fn lost(&self) -> u64 {
-        self.lock().lost
+        lock(&self.state).lost
     }
 
     /// For events that were lost after they had left the queue.
     pub fn count_lost(&self, events: u64) {
-        self.lock().lost += events;
+        lock(&self.state).lost += events;
     }
 
     pub fn failure(&self) -> Option<String> {
-        self.lock().failure.clone()
+        lock(&self.state).failure.clone()
     }
 
     /// Waits for events and puts them into the empty `batch`. Gives what was lost after them, or None at the end.
     pub fn take(&self, batch: &mut Vec<Event>) -> Option<Loss> {
         let idle = |state: &mut State| state.events.is_empty() && !state.closing;
-        let state = self.for_writer.wait_while(self.lock(), idle).unwrap_or_else(PoisonError::into_inner);
+        let state = self.for_writer.wait_while(lock(&self.state), idle).unwrap_or_else(PoisonError::into_inner);
         let mut state = self.linger(state, GATHER, |state| state.events.len() < WORTH_WRITING);
         std::mem::swap(batch, &mut state.events);
         let loss = std::mem::take(&mut state.unreported);
@@ -108,7 +109,7 @@ impl Queue {
 
     /// Waits before another try. False if there is to be none.
     pub fn pause(&self, time: Duration) -> bool {
-        let state = self.lock();
+        let state = lock(&self.state);
         let closing = state.closing;
         drop(self.linger(state, time, |_| true));
         !closing
@@ -116,14 +117,14 @@ impl Queue {
 
     /// Returns whether the log was failing before.
     pub fn set_failure(&self, failure: Option<String>) -> bool {
-        let before = std::mem::replace(&mut self.lock().failure, failure);
+        let before = std::mem::replace(&mut lock(&self.state).failure, failure);
         self.for_senders.notify_all();
         before.is_some()
     }
 
     /// The writer's last call.
     pub fn end(&self) {
-        self.lock().closed = true;
+        lock(&self.state).closed = true;
         self.for_senders.notify_all();
     }
 
@@ -180,9 +181,5 @@ impl Queue {
     ) -> MutexGuard<'a, State> {
         let waiting = |state: &mut State| !state.closing && waiting(state);
         self.for_writer.wait_timeout_while(state, time, waiting).unwrap_or_else(PoisonError::into_inner).0
-    }
-
-    fn lock(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

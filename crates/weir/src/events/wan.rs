@@ -8,7 +8,7 @@ use weir_wan::Health;
 
 use super::Hub;
 use crate::control::{UplinkState, cause_of};
-use crate::daemon::note;
+use crate::output::note;
 
 #[derive(Serialize, ToSchema)]
 pub struct LinkChange<'a> {

@@ -9,7 +9,7 @@ use weir_engine::Event;
 use super::file::LogFile;
 use super::queue::{Loss, Queue};
 use super::{Mode, eve};
-use crate::daemon::note;
+use crate::output::note;
 
 const EVENTS_PER_WRITE: usize = 256;
 const RETRY: Duration = Duration::from_secs(1);

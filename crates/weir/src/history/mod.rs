@@ -29,6 +29,7 @@ use weir_datapath::privileges;
 use weir_engine::{Event, Flow, Scope, Switch};
 use weir_facts::Facts;
 use weir_policy::{Attachment, Site};
+use weir_wire::locks::lock;
 
 pub use self::ended::Ended;
 pub use self::entry::{Covers, Entry, Peer};
@@ -36,10 +37,9 @@ use self::journal::{Journal, Line};
 pub use self::recollection::{Census, Recollection};
 pub use self::spelling::{Time, by_name};
 use self::table::Table;
-use crate::daemon::{lock, note};
 use crate::known::Known;
 use crate::load::Loaded;
-use crate::output::counted;
+use crate::output::{counted, note};
 use crate::state::set_aside;
 
 const MAX_ENTRIES: usize = 65_536;

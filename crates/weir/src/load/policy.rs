@@ -2,13 +2,14 @@
 
 use std::fmt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use anyhow::Result;
 use weir_controller::{Kind, judge};
 use weir_engine::security::{Compiled, Elsewhere, Files};
 use weir_facts::{Classes, Settings};
 use weir_policy::{Edge, Failure, Policy, Rehearsal, Site, Tables};
+use weir_wire::locks::lock;
 
 use super::{Loaded, Loader, Revision, SignatureSet, shown, text};
 use crate::output::counted;
@@ -145,7 +146,7 @@ impl PolicyFile {
         learning: Settings,
         parse: impl FnOnce(&mut Files, &Settings) -> Result<weir_engine::Entries>,
     ) -> Result<Loaded> {
-        let mut compiled = self.compiled.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut compiled = lock(&self.compiled);
         self.loader.load_with(directory(&self.path), learning, |files, learning| {
             files.compiled = compiled.clone();
             let rules = parse(files, learning);

@@ -1,9 +1,10 @@
 //! The names by which flows may call ports: those of their interfaces.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use weir_engine::security::Shelf;
 use weir_openflow::printable;
+use weir_wire::locks::lock;
 
 use crate::control::Assignment;
 
@@ -55,7 +56,7 @@ impl PortNames {
 
     /// The names that [`PortNames::any`] and its clones have been asked for.
     pub fn assumed(&self) -> Vec<String> {
-        self.assumed.iter().flat_map(|names| names.lock().unwrap_or_else(PoisonError::into_inner).clone()).collect()
+        self.assumed.iter().flat_map(|names| lock(names).clone()).collect()
     }
 
     fn number(&self, name: &str) -> Option<u32> {
@@ -79,7 +80,7 @@ impl Shelf for PortNames {
                 }
             });
         };
-        let mut names = assumed.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut names = lock(assumed);
         let at = names.iter().position(|known| known == name).unwrap_or(names.len());
         if at == MAX_STAND_INS {
             return Err(format!("there are more than {MAX_STAND_INS} names of ports"));

@@ -6,6 +6,7 @@ use jiff::tz::TimeZone;
 use weir_engine::security::Shelf;
 
 use super::{Cache, PortNames, read_regular, shown};
+use crate::output::note;
 
 const MAX_FILES: usize = 1024;
 
@@ -69,7 +70,7 @@ impl Shelf for Disk<'_> {
 
     fn keep(&mut self, key: &str, bytes: &[u8]) {
         if let Some(Err(error)) = self.cache.as_ref().map(|cache| cache.put(key, bytes)) {
-            crate::daemon::note(format_args!("warning: {error:#}"));
+            note(format_args!("warning: {error:#}"));
         }
     }
 }

@@ -9,8 +9,8 @@ use weir_engine::{NEVER, SECOND};
 
 use super::endpoint::Active;
 use super::{Mailbox, tls};
-use crate::daemon::note;
 use crate::events::connect;
+use crate::output::note;
 
 /// The pause doubles with each failure.
 const FIRST_PAUSE: u64 = SECOND / 10;

@@ -5,8 +5,7 @@ use std::sync::{Condvar, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use weir_controller::note::{MAX_NOTE_BYTES, Note};
-
-use crate::daemon::lock;
+use weir_wire::locks::lock;
 
 /// Beyond it a note is refused, so its sender knows.
 const MAX_BYTES: usize = 2 * MAX_NOTE_BYTES;

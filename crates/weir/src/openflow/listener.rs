@@ -13,7 +13,7 @@ use weir_engine::SECOND;
 
 use super::endpoint::Passive;
 use crate::control::SocketFile;
-use crate::daemon::note;
+use crate::output::note;
 
 const BETWEEN_COMPLAINTS: u64 = SECOND;
 

@@ -8,10 +8,10 @@ use std::sync::{Arc, Mutex};
 use mio::{Poll, Token, Waker};
 use weir_controller::note::Note;
 use weir_engine::{Alert, Event, Upcall};
+use weir_wire::locks::lock;
 
 use super::Keeper;
 use super::inbox::Inbox;
-use crate::daemon::lock;
 
 pub const TOKEN: Token = Token(usize::MAX);
 /// Of upcalls, and again of alerts and of notes. Beyond it they are lost, and counted.

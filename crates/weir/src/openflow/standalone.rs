@@ -5,7 +5,8 @@ use std::sync::Arc;
 use weir_engine::{NEVER, Pipeline, Rule, SECOND, Tables};
 
 use super::additions;
-use crate::daemon::{learning_switch, note};
+use crate::daemon::learning_switch;
+use crate::output::note;
 
 /// Long enough for a controller to be restarted, or for the switch to reach it at the start.
 const GRACE: u64 = 5 * SECOND;

@@ -1,7 +1,8 @@
-//! A command's result on standard output.
+//! A command's result on standard output, and diagnostics on standard error.
 
 pub mod printed;
 
+use std::fmt::Display;
 use std::io::{self, BufWriter, Write};
 use std::process::ExitCode;
 
@@ -25,6 +26,16 @@ pub fn stream(write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<ExitCo
         Err(error) if error.downcast_ref().map(io::Error::kind) != Some(io::ErrorKind::BrokenPipe) => Err(error),
         _ => Ok(ExitCode::SUCCESS),
     }
+}
+
+/// Writes a diagnostic in weir's name.
+pub fn note(message: impl Display) {
+    remark(format_args!("weir: {message}"));
+}
+
+/// Writes a line on standard error. That may be a full disk or a pipe that nobody reads, and the work goes on.
+pub fn remark(line: impl Display) {
+    let _ = io::stderr().write_all(format!("{line}\n").as_bytes());
 }
 
 pub fn counted(count: usize, noun: &str) -> String {

@@ -8,7 +8,7 @@ use axum::http::StatusCode;
 
 use crate::api::call::{Call, Refusal, Reply};
 use crate::control::{Quarantine, Quarantined};
-use crate::daemon::note;
+use crate::output::note;
 
 /// The hosts in quarantine
 #[utoipa::path(get, path = "/v1/quarantine", responses((status = OK, description = "All of them, by address", body = Quarantine)))]

@@ -10,8 +10,8 @@ use crate::api::call::{Body, Call, Refusal, Reply};
 use crate::api::server::Client;
 use crate::control::UNMET;
 use crate::control::{Confirmed, Link, NewPort, NewQueues, PortNumber, Queues, Reload, Reloaded};
-use crate::daemon::note;
 use crate::load::Unmet;
+use crate::output::note;
 
 type InPath = Result<Path<String>, PathRejection>;
 

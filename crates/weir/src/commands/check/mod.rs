@@ -13,7 +13,7 @@ use anyhow::{Result, anyhow, ensure};
 
 pub use self::json::Report;
 use crate::load::{Loader, PortArgs, PortNames};
-use crate::output;
+use crate::output::{self, remark};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -87,7 +87,7 @@ fn check_signatures(args: &Args) -> Result<ExitCode> {
     output::report(args.json, &Report::of_signatures(set), |out| {
         summary::print_refusals(set);
         if set.loaded + set.refused == 0 {
-            eprintln!("warning: no signature is enabled, and a switch refuses an empty set");
+            remark("warning: no signature is enabled, and a switch refuses an empty set");
         }
         writeln!(out, "{set}")
     })?;

@@ -6,7 +6,7 @@ use weir_engine::Origin;
 use weir_openflow::printable;
 
 use crate::load::SignatureSet;
-use crate::output::counted;
+use crate::output::{counted, remark};
 
 /// How many warnings, and how many failures, are printed for people. JSON has them all.
 const SHOWN: usize = 20;
@@ -64,9 +64,9 @@ pub fn print_refusals(set: &SignatureSet) {
 
 fn print_some(remarks: &[Warning], kind: &str) {
     for Warning { origin, message } in remarks.iter().take(SHOWN) {
-        eprintln!("{origin}: {kind}: {}", printable(message));
+        remark(format_args!("{origin}: {kind}: {}", printable(message)));
     }
     if remarks.len() > SHOWN {
-        eprintln!("… and {} more; --json lists them all", remarks.len() - SHOWN);
+        remark(format_args!("… and {} more; --json lists them all", remarks.len() - SHOWN));
     }
 }

@@ -16,9 +16,10 @@ use crate::controller::portal::PortalArgs;
 use crate::controller::steward::Steward;
 use crate::controller::store::StoreArgs;
 use crate::controller::{Journal, ListenArgs, Office};
-use crate::daemon::{announce_ready, note};
+use crate::daemon::announce_ready;
 use crate::events::EventArgs;
 use crate::load::Loader;
+use crate::output::note;
 use crate::paths;
 
 pub const DEFAULT_NAME: &str = "controller";

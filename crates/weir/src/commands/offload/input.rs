@@ -11,6 +11,7 @@ use weir_offload::evaluation::{Recorder, Trace};
 use weir_wire::{Frame, Headers, Meta, Packet};
 
 use super::records;
+use crate::output::note;
 
 pub struct Input<T> {
     pub traffic: T,
@@ -90,7 +91,7 @@ fn capture(file: impl Read + Send + 'static, name: &str, keep_packets: bool) -> 
             Ok(true) => continue,
             Ok(false) => {}
             Err(damage @ Error::Damaged { .. }) => {
-                eprintln!("weir: warning: {name} is {damage}; the rest of it is left out");
+                note(format_args!("warning: {name} is {damage}; the rest of it is left out"));
             }
             Err(error) => bail!(error),
         }

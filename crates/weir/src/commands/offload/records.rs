@@ -13,6 +13,7 @@ use weir_wire::Tuple;
 use weir_wire::numbers::ip;
 
 use super::input::Input;
+use crate::output::note;
 
 const MAX_LINE: u64 = 1 << 20;
 
@@ -65,7 +66,7 @@ pub fn read(mut file: impl BufRead, name: &str) -> Result<Input<Vec<Record>>> {
             Ok(None) => continue,
             // A switch may be writing the file.
             Err(error) if error.is_eof() && !line.ends_with(b"\n") => {
-                eprintln!("weir: warning: line {number} of {name} is cut off, and is left out");
+                note(format_args!("warning: line {number} of {name} is cut off, and is left out"));
                 break;
             }
             Err(error) => return Err(locate(&error, number)),

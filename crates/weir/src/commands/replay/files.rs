@@ -9,6 +9,7 @@ use anyhow::{Context, ensure};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use weir_capture::{Error, Reader, Record};
 
+use crate::output::note;
 use crate::paths::{is_stdin, metadata, name, stdin};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -62,7 +63,8 @@ impl Captures {
             Ok(false) => {}
             Err(damage @ Error::Damaged { .. }) => {
                 self.damaged += 1;
-                self.bar.suspend(|| eprintln!("weir: warning: {} is {damage}; the rest of it is left out", name(path)));
+                self.bar
+                    .suspend(|| note(format_args!("warning: {} is {damage}; the rest of it is left out", name(path))));
             }
             Err(error) => return Err(error).with_context(|| cannot_read(path)),
         }

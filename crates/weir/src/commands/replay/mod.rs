@@ -36,7 +36,7 @@ use weir_policy::{PortId, Site};
 use crate::engine_args::EngineArgs;
 use crate::events::{EventArgs, Mode};
 use crate::load::{Loaded, Loader, PolicyFile, PortArgs};
-use crate::output;
+use crate::output::{self, note};
 use crew::Crew;
 use files::{Captures, Progress};
 use intake::Intake;
@@ -113,7 +113,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let report = replay.finish(rounds)?;
     let code = output::report(args.json, &report.summary(), |out| report.write(out, args.has_rules()))?;
     if interrupted.load(Ordering::Relaxed) {
-        eprintln!("weir: interrupted: the report covers what was played until then");
+        note("interrupted: the report covers what was played until then");
         signal_hook::low_level::emulate_default_handler(SIGINT)?;
     }
     Ok(code)
@@ -125,10 +125,10 @@ fn policy_rules(file: &Arc<PolicyFile>, in_port: Option<u32>) -> anyhow::Result<
     ensure!(policy.ports.len().max(1) >= port.0.into(), "--in-port {}: the policy has {entries}", port.0);
     if policy.asks_about_ports() {
         let unknown = if in_port.is_some() { "the server's port" } else { "ports" };
-        eprintln!(
-            "weir: note: a capture does not show {unknown}. A group with `port` goes by its other keys; one with no other \
+        note(format_args!(
+            "note: a capture does not show {unknown}. A group with `port` goes by its other keys; one with no other \
              key matches in rules that allow, and not in rules that deny. Spoofed sources are not looked for."
-        );
+        ));
     }
     file.load(&Site::Capture(port))
 }
@@ -174,7 +174,7 @@ impl Replay {
         };
         for set in loaded.signatures.iter().filter(|set| set.refused > 0 || set.loaded == 0) {
             ensure!(set.loaded > 0, "no signature is usable in {set}; `weir check` says why");
-            eprintln!("weir: warning: signatures {set}; `weir check` says why");
+            note(format_args!("warning: signatures {set}; `weir check` says why"));
         }
         let pipeline = loaded.build(None)?;
         settings.decisions = settings.flow_events && pipeline.has_verdicts();
@@ -189,7 +189,7 @@ impl Replay {
             && let Some(why) =
                 sharing::needs_one_worker(&pipeline, settings.track || settings.meter, args.rounds.is_some())
         {
-            eprintln!("weir: using one worker: {why}");
+            note(format_args!("using one worker: {why}"));
             settings.workers = 1;
         }
         let switch = Switch::new(settings);
@@ -267,9 +267,12 @@ impl Replay {
             self.results.take_events(self.crew.lanes(), &self.intake.timeline)?;
         }
         self.captures.bar().finish_and_clear();
-        self.intake.timeline.warnings().for_each(|warning| eprintln!("weir: warning: {warning}"));
+        self.intake.timeline.warn();
         if let count @ 1.. = self.crew.unlearned() {
-            eprintln!("weir: warning: the limits of `learn` were reached {}", output::counted(count as usize, "time"));
+            note(format_args!(
+                "warning: the limits of `learn` were reached {}",
+                output::counted(count as usize, "time")
+            ));
         }
         Ok(Report {
             rounds: rounds.into(),

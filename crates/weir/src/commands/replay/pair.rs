@@ -56,6 +56,6 @@ pub fn side_by_side(
         }
     }
     captures.bar().finish_and_clear();
-    intake.timeline.warnings().for_each(|warning| eprintln!("weir: warning: {warning}"));
+    intake.timeline.warn();
     Ok(())
 }

@@ -10,6 +10,8 @@ use std::collections::VecDeque;
 use weir_capture::MAX_TIME;
 use weir_engine::SECOND;
 
+use crate::output::note;
+
 /// Captures from several queues or interfaces are a little out of order. The clock waits for such packets.
 const DISORDER: u64 = 10 * SECOND;
 const DISORDER_BETWEEN_FILES: u64 = SECOND / 100;
@@ -93,16 +95,19 @@ impl Timeline {
         self.now - self.start
     }
 
-    pub fn warnings(&self) -> impl Iterator<Item = String> {
+    /// Says what had to be mended.
+    pub fn warn(&self) {
         let cases = [
             (self.wild, "a wild timestamp was replaced by the one before it"),
             (self.setbacks, "the timestamps went back, and the packets were played as if they followed at once"),
         ];
-        cases.into_iter().filter_map(|(count, what)| match count {
-            0 => None,
-            1 => Some(what.into()),
-            _ => Some(format!("{count} times, {what}")),
-        })
+        for (count, what) in cases {
+            match count {
+                0 => {}
+                1 => note(format_args!("warning: {what}")),
+                _ => note(format_args!("warning: {count} times, {what}")),
+            }
+        }
     }
 
     #[inline]

@@ -28,6 +28,6 @@ pub fn walk(paths: &[PathBuf], mut each: impl FnMut(&[u8], Meta)) -> anyhow::Res
         store.clear();
     }
     captures.bar().finish_and_clear();
-    intake.timeline.warnings().for_each(|warning| eprintln!("weir: warning: {warning}"));
+    intake.timeline.warn();
     Ok(intake.seen)
 }

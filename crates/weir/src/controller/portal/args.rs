@@ -12,7 +12,7 @@ use super::Portal;
 use super::passwords::Doorman;
 use crate::api::{Annex, acceptor, bind_all, parse_address};
 use crate::controller::steward::Steward;
-use crate::daemon::note;
+use crate::output::note;
 
 /// Of one user: so many at once, and then one a minute.
 const REQUESTS: u64 = 30;

@@ -22,7 +22,9 @@ use ipnet::IpNet;
 use ring::rand::{SecureRandom, SystemRandom};
 use serde::Deserialize;
 use weir_controller::portal::{Person, Refusal, Throttle};
+use weir_wire::locks::lock;
 
+use crate::output::note;
 pub use admin::*;
 pub use args::PortalArgs;
 use passwords::Doorman;
@@ -30,7 +32,6 @@ use visit::Visit;
 
 use super::steward::{Standby, Steward, View};
 use crate::api::{Client, read_body};
-use crate::daemon::{lock, note};
 
 const MAX_FORM: usize = 8 << 10;
 const HEADERS: [(&str, &str); 5] = [

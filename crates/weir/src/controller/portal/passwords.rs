@@ -9,11 +9,11 @@ use argon2::password_hash::phc::PasswordHash;
 use argon2::password_hash::{PasswordHasher, PasswordVerifier};
 use axum::http::StatusCode;
 use weir_controller::portal::{Attempts, Refusal, Throttle, User, user_name};
+use weir_wire::locks::lock;
 
 use super::{Rebuff, random_token};
 use crate::controller::events::SignIn;
 use crate::controller::steward::Steward;
-use crate::daemon::lock;
 
 const LENGTHS: std::ops::RangeInclusive<usize> = 10..=256;
 const WRONG: Rebuff = Rebuff(StatusCode::FORBIDDEN, "the name or the password is wrong");

@@ -6,12 +6,13 @@ use std::time::{Duration, Instant, SystemTime};
 use anyhow::{Context, Result};
 use weir_controller::portal::{AUDIT, Change, Entry, LEDGER, Ledger, Refusal};
 use weir_policy::Policy;
+use weir_wire::locks::lock;
 
 use super::term::Term;
-use super::{Standby, Steward, format, lock};
+use super::{Standby, Steward, format};
 use crate::controller::portal::{AuditEntry, random_token};
-use crate::daemon::note;
 use crate::load::PolicyFile;
+use crate::output::note;
 
 /// Long enough to wait out a master that has gone.
 const RESCUE: Duration = Duration::from_secs(5);

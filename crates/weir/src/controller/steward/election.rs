@@ -9,13 +9,14 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use weir_controller::Stored;
 use weir_controller::portal::{AUDIT, LEDGER};
+use weir_wire::locks::lock;
 
+use super::Steward;
 use super::format::{self, FABRIC, Meta, Newer, PolicyHead};
 use super::term::Term;
-use super::{Steward, lock};
 use crate::controller::events::Mastership;
 use crate::controller::store::Ballot;
-use crate::daemon::note;
+use crate::output::note;
 
 const POLL: Duration = Duration::from_millis(100);
 /// Between a standby's looks at the policy, and after a failure of its own, which leaves the lease to the others.

@@ -22,10 +22,10 @@ use utoipa::ToSchema;
 use weir_controller::Controller;
 use weir_controller::events::Details;
 use weir_datapath::privileges;
+use weir_wire::locks::lock;
 
 use super::Handle;
 use super::store::{Opened, Store, StoreArgs};
-use crate::daemon::lock;
 use crate::load::{Loader, PolicyFile, Revision};
 use crate::state::StateDir;
 use books::Books;

@@ -7,11 +7,11 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use weir_controller::Controller;
+use weir_wire::locks::lock;
 
 use super::format::FABRIC;
-use super::lock;
 use crate::controller::store::{Deposed, LeaseId, MAX_WRITE_BYTES, Store, Until, Write, fitting};
-use crate::daemon::note;
+use crate::output::note;
 
 const RENEWAL: Duration = Duration::from_millis(200);
 const RETRY: Duration = Duration::from_millis(100);

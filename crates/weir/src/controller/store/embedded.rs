@@ -9,9 +9,9 @@ use anyhow::{Context, Result, ensure};
 use redb::{Database, ReadableDatabase, ReadableTable, TableDefinition, TableError};
 use weir_controller::Stored;
 use weir_datapath::privileges::entrust;
+use weir_wire::locks::lock;
 
 use super::{Ballot, Deposed, LeaseId, Store, Until, Write};
-use crate::daemon::lock;
 
 const RECORDS: TableDefinition<&str, &[u8]> = TableDefinition::new("records");
 const CACHE_BYTES: usize = 16 << 20;

@@ -7,10 +7,10 @@ use std::sync::{LazyLock, Mutex};
 
 use anyhow::{Result, anyhow};
 use socket2::SockRef;
+use weir_wire::locks::lock;
 
 use super::etcd::{Endpoint, Etcd};
 use super::{Ballot, Store};
-use crate::daemon::lock;
 
 static ANSWERS: Mutex<VecDeque<Vec<u8>>> = Mutex::new(VecDeque::new());
 

@@ -8,7 +8,8 @@ use weir_controller::judge::Equipment;
 use weir_controller::note::Note;
 
 use super::Handler;
-use crate::daemon::{Daemon, note};
+use crate::daemon::Daemon;
+use crate::output::note;
 
 #[derive(Default)]
 pub struct Outfitter {

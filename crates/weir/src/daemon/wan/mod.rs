@@ -26,11 +26,12 @@ use weir_engine::Upcall;
 use weir_policy::{Policy, Role, SOLICITATIONS, Uplink, Wan};
 use weir_wan::proxy::Proxy;
 use weir_wan::{Failure, Farewell, Health, LinkReport, Watch};
+use weir_wire::locks::lock;
 
 use self::threads::Threads;
 use self::ties::ties_of;
+use super::Daemon;
 use super::seating::Seating;
-use super::{Daemon, lock};
 use crate::control::{WanLink, WanReport};
 use crate::events::Hub;
 

@@ -13,11 +13,11 @@ use weir_datapath::{Datapath, TunnelDevice};
 use weir_engine::{Action, PacketOut, Uplink, port};
 use weir_policy::Carrier;
 use weir_wan::{Advertiser, Farewell, Monitor, Notice, Usable};
+use weir_wire::locks::lock;
 
 use super::Layout;
 use super::handover::{Handover, Step};
 use super::ties::{Doomed, Outages, ties_of};
-use crate::daemon::lock;
 use crate::events::Hub;
 
 /// Beyond these, more are lost.

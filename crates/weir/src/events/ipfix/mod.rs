@@ -17,6 +17,7 @@ use foldhash::HashMap;
 use weir_datapath::Datapath;
 use weir_engine::{Ending, Event, Flow, SECOND, Traffic};
 use weir_wire::Address;
+use weir_wire::locks::lock;
 
 use self::message::{Packer, Record};
 use self::records::EndReason;
@@ -24,7 +25,6 @@ use super::Mode;
 use super::link::{Link, Peer};
 use super::queue::Queue;
 use super::writer::{Sink, try_flush};
-use crate::daemon::lock;
 
 pub const PORT: u16 = 4739;
 const SWEEPS_PER_TIMEOUT: u32 = 4;

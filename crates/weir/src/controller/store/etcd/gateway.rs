@@ -25,8 +25,8 @@ use tokio_rustls::TlsConnector;
 use tokio_rustls::rustls::pki_types::ServerName;
 use tokio_rustls::rustls::{ClientConfig, RootCertStore};
 use weir_openflow::printable;
+use weir_wire::locks::lock;
 
-use crate::daemon::lock;
 use crate::pem;
 
 const PORT: u16 = 2379;

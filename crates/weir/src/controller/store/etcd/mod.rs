@@ -19,9 +19,9 @@ use anyhow::{Context, Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 use weir_controller::Stored;
+use weir_wire::locks::lock;
 
 use super::{Ballot, Deposed, LeaseId, Store, Until, Write};
-use crate::daemon::lock;
 pub use gateway::Endpoint;
 use gateway::{Gateway, Pace};
 use silence::Silence;
