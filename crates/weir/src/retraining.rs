@@ -38,13 +38,8 @@ impl Retrainer {
         }
         let (records, queue) = mpsc::sync_channel(QUEUE);
         let trainer = Trainer::new(model, file);
-        let thread = thread::Builder::new().name("retraining".into());
-        thread
-            .spawn(move || {
-                privileges::keep(privileges::FILES);
-                trainer.run(&queue)
-            })
-            .context("cannot start the thread that retrains the offload model")?;
+        privileges::spawn("weir-retraining", privileges::FILES, move || trainer.run(&queue))
+            .context("cannot start a thread")?;
         Ok(Self { records })
     }
 

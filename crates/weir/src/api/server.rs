@@ -6,7 +6,6 @@ use std::io;
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -126,11 +125,8 @@ impl Server {
             }
         }
         let served = Arc::clone(&runtime);
-        let serve = move || {
-            privileges::keep(privileges::NOTHING);
-            served.block_on(std::future::pending::<()>())
-        };
-        thread::Builder::new().name("weir-api".into()).spawn(serve).context("cannot start the API's thread")?;
+        privileges::spawn("weir-api", privileges::NOTHING, move || served.block_on(std::future::pending()))
+            .context("cannot start a thread")?;
         Ok(Self { runtime: Arc::clone(&runtime), closing })
     }
 

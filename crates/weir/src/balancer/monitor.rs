@@ -62,8 +62,7 @@ impl Monitor {
         let (mut poll, state) = (Poll::new()?, Arc::<Mutex<State>>::default());
         let monitor = Self { state: Arc::clone(&state), waker: Waker::new(poll.registry(), WAKE)? };
         let mut events = Events::with_capacity(MAX_PROBES);
-        std::thread::Builder::new().name("weir-health".into()).spawn(move || {
-            privileges::keep(privileges::NOTHING);
+        privileges::spawn("weir-health", privileges::NOTHING, move || {
             loop {
                 let (changes, next) = lock(&state).step(&events, poll.registry());
                 changes.into_iter().for_each(&report);

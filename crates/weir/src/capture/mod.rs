@@ -8,9 +8,9 @@ mod comment;
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, OnceLock};
-use std::thread::{self, Thread};
-use std::time::{Duration, Instant};
+use std::sync::mpsc::{self, SyncSender};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
@@ -63,7 +63,8 @@ struct Shared {
     buffer: Mutex<Buffer>,
     is_over: AtomicBool,
     news: Notify,
-    keeper: OnceLock<Thread>,
+    /// Wakes the capture's thread.
+    keeper: SyncSender<()>,
 }
 
 struct Buffer {
@@ -96,7 +97,8 @@ impl Capture {
         }
         let lost = interfaces.keys().map(|&port| (port, (0, false))).collect();
         let buffer = Mutex::new(Buffer { writer, packets: 0, lost, is_closed: false });
-        let (is_over, news, keeper) = Default::default();
+        let duration = choice.request.duration.map_or(Duration::MAX, Window::duration);
+        let ((is_over, news), (keeper, ended)) = (Default::default(), mpsc::sync_channel(1));
         let shared = Arc::new(Shared { choice, interfaces, buffer, is_over, news, keeper });
         let (kept, switch, tap) = (Arc::clone(&shared), Arc::clone(&daemon), Arc::clone(&shared) as Arc<dyn Tap>);
         note(format_args!(
@@ -105,13 +107,12 @@ impl Capture {
         ));
         daemon.datapath.add_tap(&tap);
         let keep = move || {
-            kept.wait_for_the_end();
+            let _ = ended.recv_timeout(duration);
+            kept.end();
             switch.datapath.remove_tap(&(kept as Arc<dyn Tap>));
         };
-        let spawned = thread::Builder::new().name("weir-capture".into()).spawn(keep);
-        let keeper = spawned.inspect_err(|_| daemon.datapath.remove_tap(&tap)).context("cannot start a thread")?;
-        // It may have ended before anyone could wake the keeper.
-        shared.keeper.get_or_init(|| keeper.thread().clone()).unpark();
+        let spawned = weir_datapath::spawn("weir-capture".into(), keep);
+        spawned.inspect_err(|_| daemon.datapath.remove_tap(&tap)).context("cannot start a thread")?;
         Ok(Self { shared, daemon })
     }
 
@@ -145,16 +146,6 @@ impl Capture {
 impl Drop for Capture {
     fn drop(&mut self) {
         self.shared.end();
-    }
-}
-
-impl Shared {
-    fn wait_for_the_end(&self) {
-        let (began, duration) = (Instant::now(), self.choice.request.duration.map_or(Duration::MAX, Window::duration));
-        while !self.is_over.load(Relaxed) && began.elapsed() < duration {
-            thread::park_timeout(duration.saturating_sub(began.elapsed()));
-        }
-        self.end();
     }
 }
 
@@ -194,6 +185,6 @@ impl Tap for Shared {
     fn end(&self) {
         self.is_over.store(true, Relaxed);
         self.news.notify_one();
-        self.keeper.get().inspect(|keeper| keeper.unpark());
+        let _ = self.keeper.try_send(());
     }
 }

@@ -87,7 +87,7 @@ fn exit_on_signal(census: Arc<Mutex<Census>>) -> Result<()> {
         summarise(&census);
         std::process::exit(0)
     };
-    std::thread::Builder::new().spawn(wait).map(drop).context("cannot start a thread")
+    weir_datapath::spawn("weir-signals".into(), wait).context("cannot start a thread")
 }
 
 fn summarise(census: &Census) {

@@ -3,7 +3,6 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
-use std::thread;
 
 use anyhow::{Context, Result};
 use clap::builder::RangedU64ValueParser;
@@ -226,28 +225,23 @@ fn put_on_trial(daemon: &Daemon, name: &str, window: Window, endings: Handle) ->
     Ok(())
 }
 
-fn serve(daemon: &Arc<Daemon>, listeners: Listeners, mut reloads: Signals, endings: &Handle) -> Result<Server> {
-    let [reloaded, timed, followed, told, member] = [daemon; 5].map(Arc::clone);
-    let named = |name: &str| thread::Builder::new().name(name.into());
-    // Each has a thread of its own, so that a slow reload delays neither a rollback nor the exit.
-    named("weir-reload")
-        .spawn(move || reloads.forever().for_each(|_| reloaded.reload_on_hangup()))
-        .and_then(|_| named("weir-confirm").spawn(move || timed.keep_deadlines()))
-        .and_then(|_| named("weir-site").spawn(move || followed.follow_site()))
-        .and_then(|_| named("weir-notices").spawn(move || told.tell_notices()))
-        .and_then(|_| named("weir-fabric").spawn(move || member.serve_fabric()))
-        .context("cannot start a thread")?;
-    if let Some(exporter) = daemon.events.exporter().cloned() {
-        let swept = Arc::clone(daemon);
-        named("weir-sweep")
-            .spawn(move || {
-                privileges::keep(privileges::NOTHING);
-                exporter.keep_sweeping(&swept.datapath)
-            })
-            .context("cannot start a thread")?;
-    }
+fn serve(daemon: &Arc<Daemon>, listeners: Listeners, reloads: Signals, endings: &Handle) -> Result<Server> {
+    start_threads(daemon, reloads).context("cannot start a thread")?;
     daemon.openflow.open()?;
     let server = Server::start(listeners, api::of_switch(daemon), endings)?;
     daemon::announce_ready();
     Ok(server)
+}
+
+/// Each job has its own, so that a slow reload delays neither a rollback nor the exit.
+fn start_threads(daemon: &Arc<Daemon>, mut reloads: Signals) -> std::io::Result<()> {
+    let [reloaded, timed, followed, told, member, swept] = [daemon; 6].map(Arc::clone);
+    // These three change the ports, and keep the main thread's capabilities.
+    weir_datapath::spawn("weir-reload".into(), move || reloads.forever().for_each(|_| reloaded.reload_on_hangup()))?;
+    weir_datapath::spawn("weir-confirm".into(), move || timed.keep_deadlines())?;
+    weir_datapath::spawn("weir-site".into(), move || followed.follow_site())?;
+    privileges::spawn("weir-notices", privileges::NOTHING, move || told.tell_notices())?;
+    privileges::spawn("weir-fabric", privileges::NOTHING, move || member.serve_fabric())?;
+    let Some(exporter) = daemon.events.exporter().cloned() else { return Ok(()) };
+    privileges::spawn("weir-sweep", privileges::NOTHING, move || exporter.keep_sweeping(&swept.datapath))
 }

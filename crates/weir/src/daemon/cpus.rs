@@ -44,13 +44,12 @@ impl Daemon {
         self.follow_placement();
         let daemon = Arc::clone(self);
         let follow = move || {
-            privileges::keep(privileges::PLACEMENT);
             loop {
                 std::thread::sleep(round);
                 daemon.follow_placement();
             }
         };
-        std::thread::Builder::new().name("weir-cpus".into()).spawn(follow).map(drop).context("cannot start a thread")
+        privileges::spawn("weir-cpus", privileges::PLACEMENT, follow).context("cannot start a thread")
     }
 
     fn follow_placement(&self) {

@@ -41,7 +41,7 @@ impl Hooks {
                 }
             }
         };
-        thread::Builder::new().name("weir-hooks".into()).spawn(work).map(|_| Self(sender))
+        weir_datapath::spawn("weir-hooks".into(), work).map(|()| Self(sender))
     }
 
     pub fn call(&self, hook: Hook) {

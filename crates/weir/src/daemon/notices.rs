@@ -1,15 +1,13 @@
 //! Tells the user what becomes of chains and their functions: on standard error, by alerts, and through hooks.
 
-use std::sync::Arc;
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::mpsc::{self, Receiver};
+use std::sync::{Arc, Mutex};
 
 use weir_chain::Catalog;
 use weir_chain::steer::Notice;
 use weir_chain::steer::instances::What;
 use weir_datapath::Datapath;
-use weir_datapath::privileges;
 use weir_engine::{Alert, Event, Origin, Signature};
 use weir_openflow::printable;
 use weir_wire::locks::lock;
@@ -53,7 +51,6 @@ impl Notices {
 impl Daemon {
     /// It never returns.
     pub fn tell_notices(&self) {
-        privileges::keep(privileges::NOTHING);
         for notice in lock(&self.notices.waiting).iter() {
             let sentence = printable(&notice.to_string());
             note(&sentence);

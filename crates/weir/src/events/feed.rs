@@ -7,7 +7,6 @@
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
-use std::thread;
 use std::time::SystemTime;
 
 use anyhow::{Context, Result};
@@ -82,13 +81,7 @@ impl Feed {
         let (readers, wanted, alerts, lost) = Default::default();
         let feed = Arc::new(Self { queue: Queue::new(Mode::Live), switch, readers, wanted, alerts, lost });
         let fed = Arc::clone(&feed);
-        thread::Builder::new()
-            .name("weir-feed".into())
-            .spawn(move || {
-                privileges::keep(privileges::NOTHING);
-                fed.run()
-            })
-            .context("cannot start a thread")?;
+        privileges::spawn("weir-feed", privileges::NOTHING, move || fed.run()).context("cannot start a thread")?;
         Ok(feed)
     }
 

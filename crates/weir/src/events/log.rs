@@ -1,9 +1,9 @@
 //! The sinks that the command line has named, each behind a queue of its own, so that none holds up another.
 
 use std::sync::Arc;
-use std::thread;
 
 use anyhow::{Context, Result, bail};
+use weir_datapath::privileges;
 use weir_engine::Event;
 
 use super::Mode;
@@ -48,7 +48,8 @@ impl Log {
     ) -> Result<()> {
         let queue = Arc::new(Queue::new(self.mode));
         let writer = Writer { sink: sink(Arc::clone(&queue)), queue: Arc::clone(&queue), mode: self.mode };
-        thread::Builder::new().name(format!("weir-{name}")).spawn(|| writer.run()).context("cannot start a thread")?;
+        privileges::spawn(&format!("weir-{name}"), privileges::FILES, || writer.run())
+            .context("cannot start a thread")?;
         self.outlets.push(Outlet { name, queue, choice });
         Ok(())
     }

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use weir_datapath::privileges;
 use weir_engine::Event;
 
 use super::file::LogFile;
@@ -35,7 +34,6 @@ pub struct Lines(pub LogFile, pub Vec<u8>);
 
 impl<S: Sink> Writer<S> {
     pub fn run(mut self) {
-        privileges::keep(privileges::FILES);
         let mut batch = Vec::new();
         while self.queue.take(&mut batch).is_some_and(|loss| self.write(&batch, loss)) {
             batch.clear();

@@ -191,10 +191,7 @@ impl History {
             (switch.clone(), Mutex::new(book), Mutex::new(file.map(|(path, _)| Journal::new(path))));
         let history = Arc::new(Self { keeping, switch, inbox, has_mail, book, journal, failure, lost });
         let kept = history.clone();
-        thread::Builder::new()
-            .name("weir-history".into())
-            .spawn(move || kept.run())
-            .context("cannot start a thread")?;
+        privileges::spawn("weir-history", privileges::FILES, move || kept.run()).context("cannot start a thread")?;
         Ok(history)
     }
 
@@ -295,7 +292,6 @@ impl History {
     }
 
     fn run(&self) {
-        privileges::keep(privileges::FILES);
         loop {
             thread::sleep(TICK);
             let is_due = lock(&self.failure).as_ref().is_none_or(|(_, since)| since.elapsed() >= RETRY);

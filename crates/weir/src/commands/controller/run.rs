@@ -3,7 +3,6 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
-use std::thread;
 
 use anyhow::{Context, Result};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
@@ -78,7 +77,7 @@ fn serve(office: &Arc<Office>, listeners: Listeners, mut reloads: Signals, endin
     let reloaded = Arc::clone(office);
     // It reports its own outcome.
     let reload = move || reloads.forever().for_each(|_| drop(reloaded.reload(Reload::default())));
-    thread::Builder::new().name("weir-reload".into()).spawn(reload).context("cannot start a thread")?;
+    weir_datapath::spawn("weir-reload".into(), reload).context("cannot start a thread")?;
     let server = Server::start(listeners, api::of_fabric(office), endings)?;
     announce_ready();
     Ok(server)

@@ -142,7 +142,7 @@ fn start_thread(index: usize) -> anyhow::Result<(Sender<Job>, Receiver<Box<Lane>
             let _ = reply.send(lane);
         }
     };
-    thread::Builder::new().name(format!("weir-worker-{index}")).spawn(work).context("cannot start a thread")?;
+    weir_datapath::spawn(format!("weir-worker-{index}"), work).context("cannot start a thread")?;
     Ok((jobs, done))
 }
 

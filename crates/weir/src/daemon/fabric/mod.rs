@@ -13,7 +13,6 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use weir_controller::note::Note;
-use weir_datapath::privileges;
 
 use super::Daemon;
 use crate::openflow::Tidings;
@@ -35,21 +34,19 @@ trait Handler {
 }
 
 fn handlers() -> Vec<Box<dyn Handler>> {
-    let all: [Box<dyn Handler>; _] = [
+    vec![
         // In the order in which they hear of things.
         Box::new(witness::Witness::default()),
         Box::new(setup::Outfitter::default()),
         Box::new(shared::Shared::default()),
         Box::new(engine::Engine::default()),
         Box::new(control::ControlRoutes::default()),
-    ];
-    all.into()
+    ]
 }
 
 impl Daemon {
     /// It never returns. A switch that is in no fabric sleeps here.
     pub fn serve_fabric(self: &Arc<Self>) {
-        privileges::keep(privileges::NOTHING);
         let (mut handlers, mut next_tick) = (handlers(), None::<Instant>);
         handlers.iter_mut().for_each(|handler| handler.start(self));
         loop {

@@ -2,7 +2,6 @@
 
 use std::cmp::Reverse;
 use std::sync::Arc;
-use std::thread::{self, JoinHandle};
 
 use weir_controller::inquiry::Inquiry;
 use weir_controller::note::Note;
@@ -16,23 +15,26 @@ const MAX_ENTRIES: usize = 200;
 
 /// A search goes through every connection, so each has a thread, and holds up no other handler.
 #[derive(Default)]
-pub struct Witness(Vec<JoinHandle<()>>);
+pub struct Witness {
+    /// Each search holds a clone.
+    searches: Arc<()>,
+}
 
 impl Handler for Witness {
     fn hear(&mut self, note: &Note, daemon: &Arc<Daemon>) {
         let Note::Why(Inquiry { number, body }) = note else { return };
-        self.0.retain(|search| !search.is_finished());
-        let Some(query) = serde_json::from_value(body.clone()).ok().filter(|_| self.0.len() < MAX_SEARCHES) else {
-            return;
-        };
-        let (number, daemon) = (*number, Arc::clone(daemon));
+        let has_room = Arc::strong_count(&self.searches) <= MAX_SEARCHES;
+        let Some(query) = serde_json::from_value(body.clone()).ok().filter(|_| has_room) else { return };
+        let (number, daemon, seat) = (*number, Arc::clone(daemon), Arc::clone(&self.searches));
         let search = move || {
             let mut evidence = daemon.evidence(&query);
             evidence.seen.sort_by_key(|(entry, ..)| Reverse(entry.last));
             evidence.seen.truncate(MAX_ENTRIES);
             let body = serde_json::to_value(evidence).unwrap_or_default();
             daemon.openflow.mailbox.tell(&Note::Because(Inquiry { number, body }));
+            drop(seat);
         };
-        self.0.extend(thread::Builder::new().name("weir-why".into()).spawn(search));
+        // Without a thread, the master says that this switch was not heard.
+        let _ = weir_datapath::spawn("weir-why".into(), search);
     }
 }
