@@ -15,6 +15,7 @@ mod demo;
 mod engine_args;
 mod events;
 mod explanation;
+mod files;
 pub mod fuzz;
 mod history;
 mod known;

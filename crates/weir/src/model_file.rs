@@ -1,11 +1,10 @@
 //! The file of an offload model.
 
 use std::fs::{self, File};
-use std::io::{self, Read, Write};
+use std::io::{self, Read};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use tempfile::NamedTempFile;
 use weir_offload::Model;
 
 const MAX_SIZE: u64 = 64 << 20;
@@ -28,10 +27,7 @@ pub fn save(model: &Model, path: &Path) -> Result<()> {
         ensure!(fs::metadata(path).map_or(true, |file| file.is_file()), "it is not a regular file");
         let json = model.to_json()?;
         check_size(&json)?;
-        let mut file = NamedTempFile::new_in(std::path::absolute(path)?.parent().unwrap_or(path))?;
-        file.write_all(&json)?;
-        file.as_file().sync_all()?;
-        file.persist(path).map_err(|failure| failure.error)?;
+        crate::files::draft(path, &json)?.persist(path).map_err(|failure| failure.error)?;
         Ok(())
     };
     attempt().with_context(|| format!("cannot save the model as {path:?}"))

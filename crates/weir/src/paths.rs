@@ -8,8 +8,6 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{bail, ensure};
 
-use crate::output::note;
-
 /// Refuses an output that is an input or another output, by whatever name.
 pub fn refuse_overwriting<'a, const N: usize>(
     inputs: impl Iterator<Item = &'a PathBuf>,
@@ -26,13 +24,6 @@ pub fn refuse_overwriting<'a, const N: usize>(
         taken.push((output, format!("the file of {option}")));
     }
     Ok(())
-}
-
-/// For what a daemon obeys: its rules, and its directories.
-pub fn warn_if_public(path: &Path) {
-    if fs::metadata(path).is_ok_and(|found| (found.is_file() || found.is_dir()) && found.mode() & 0o002 != 0) {
-        note(format_args!("warning: every user can write to {path:?}, which weir trusts"));
-    }
 }
 
 #[derive(PartialEq, Eq)]

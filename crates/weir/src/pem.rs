@@ -4,12 +4,13 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
+use tokio_rustls::rustls::RootCertStore;
 use tokio_rustls::rustls::crypto::CryptoProvider;
 use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio_rustls::rustls::sign::{CertifiedKey, SingleCertAndKey};
 
-use crate::api::read_secret;
+use crate::files::read_secret;
 
 pub fn provider() -> Arc<CryptoProvider> {
     #[expect(deprecated, reason = "it lacks a post-quantum key exchange, but the other provider is a large C library")]
@@ -17,13 +18,22 @@ pub fn provider() -> Arc<CryptoProvider> {
 }
 
 /// At least one.
-pub fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
+fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
     let read = || {
         let all = CertificateDer::pem_slice_iter(&crate::load::read_regular(path)?).collect::<Result<Vec<_>, _>>()?;
         ensure!(!all.is_empty(), "it has none in PEM");
         Ok(all)
     };
     read().with_context(|| format!("cannot use the certificates in {path:?}"))
+}
+
+/// Those of which one must have signed the other end's certificate.
+pub fn authorities(path: &Path) -> Result<RootCertStore> {
+    let mut store = RootCertStore::empty();
+    for certificate in certificates(path)? {
+        store.add(certificate).with_context(|| format!("cannot use the certificates in {path:?}"))?;
+    }
+    Ok(store)
 }
 
 /// What one end shows to the other.

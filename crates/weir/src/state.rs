@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, DirBuilder, File, Permissions, TryLockError};
-use std::io::{self, BufWriter, ErrorKind, Write};
+use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
@@ -17,8 +17,8 @@ use weir_engine::{MAX_CONNECTIONS, Record};
 use weir_facts::Identity;
 
 use crate::daemon::SavedHosts;
+use crate::files::{replace, warn_if_public};
 use crate::output::note;
-use crate::paths::warn_if_public;
 
 pub struct Format {
     pub name: &'static str,
@@ -198,21 +198,6 @@ impl StateDir {
         };
         replace(&path, write).map(drop).with_context(|| format!("cannot save the {} in {path:?}", format.name))
     }
-}
-
-/// Writes a file beside the old one, which stays unless the new one is whole.
-pub fn replace(path: &Path, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<File> {
-    let draft = path.with_added_extension("new");
-    let save = || {
-        // What has that name may be a link, or be open to others.
-        let _ = fs::remove_file(&draft);
-        let mut out = BufWriter::new(File::options().write(true).create_new(true).mode(0o600).open(&draft)?);
-        write(&mut out)?;
-        let file = out.into_inner()?;
-        file.sync_all()?;
-        fs::rename(&draft, path).map(|()| file)
-    };
-    save().inspect_err(|_| drop(fs::remove_file(&draft)))
 }
 
 impl Format {

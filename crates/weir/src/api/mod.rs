@@ -21,4 +21,4 @@ pub use gate::{is_literal_host, read_body};
 pub use routes::{of_fabric, of_switch};
 pub use server::{Annex, Client, Listeners, Server};
 pub use tcp::{ApiArgs, acceptor, bind_all, parse_address};
-pub use tokens::read_secret;
+pub use tokens::random_token;

@@ -1,21 +1,21 @@
-//! Bearer tokens, and the files that secrets are kept in.
+//! Bearer tokens.
 
-use std::fs::{self, File};
-use std::io::{ErrorKind, Read, Write};
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::fs;
+use std::io::ErrorKind;
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
+use ring::rand::{SecureRandom, SystemRandom};
 use subtle::ConstantTimeEq;
 
 use super::gate::Access;
+use crate::files::{draft, read_secret};
 use crate::output::note;
 
 const LENGTHS: std::ops::RangeInclusive<usize> = 32..=512;
 /// No test can prove a token random. This one catches a key that was held down.
 const FEWEST_DIFFERENT: usize = 8;
-const MAX_SECRET_BYTES: u64 = 64 << 10;
 
 pub struct Tokens {
     read: Vec<u8>,
@@ -59,25 +59,13 @@ fn token(path: &Path) -> Result<Vec<u8>> {
 
 /// The file appears whole, with mode 0600.
 fn create(path: &Path) -> Result<()> {
-    let mut random = [0; 32];
-    File::open("/dev/urandom")?.read_exact(&mut random)?;
-    let mut file = tempfile::NamedTempFile::new_in(std::path::absolute(path)?.parent().unwrap_or(path))?;
-    writeln!(file, "{}", BASE64_URL_SAFE_NO_PAD.encode(random))?;
-    file.as_file().sync_all()?;
-    file.persist_noclobber(path)?;
+    draft(path, (random_token()? + "\n").as_bytes())?.persist_noclobber(path)?;
     note(format_args!("made a token in {path:?}"));
     Ok(())
 }
 
-/// Its group may read it, which is how a monitoring service gets a token, and how Debian keeps TLS keys.
-pub fn read_secret(path: &Path) -> Result<Vec<u8>> {
-    // Opening a named pipe would otherwise wait for a writer.
-    let file = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path)?;
-    let (about, user) = (file.metadata()?, fs::metadata("/proc/self")?.uid());
-    ensure!(about.is_file() && about.len() <= MAX_SECRET_BYTES, "it is no file of at most {MAX_SECRET_BYTES} bytes");
-    ensure!([0, user].contains(&about.uid()), "it belongs to another user");
-    ensure!(about.mode() & 0o026 == 0, "other users can read or change it; run chmod 600 on it");
-    let mut secret = Vec::new();
-    file.take(MAX_SECRET_BYTES).read_to_end(&mut secret)?;
-    Ok(secret)
+pub fn random_token() -> Result<String> {
+    let mut bytes = [0; 32];
+    SystemRandom::new().fill(&mut bytes).map_err(|_| anyhow!("the kernel gives no random numbers"))?;
+    Ok(BASE64_URL_SAFE_NO_PAD.encode(bytes))
 }

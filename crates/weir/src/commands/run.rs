@@ -25,8 +25,8 @@ use crate::history::Keeping;
 use crate::load::{Loader, Source};
 use crate::openflow::{OpenFlowArgs, Rules};
 use crate::output::note;
-use crate::paths;
 use crate::state::StateDir;
+use crate::{files, paths};
 
 /// Each install takes a worker some microseconds.
 const INSTALLS_PER_SECOND: f64 = 10_000.0;
@@ -143,7 +143,7 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
     loader.cache_dir = loader.cache_dir.or(state.as_ref().map(StateDir::cache));
     loader.facts.records = args.events.records();
     let source = args.flows.take().map(Source::Flows).or(args.policy.take().map(Source::Policy));
-    source.iter().for_each(|source| paths::warn_if_public(source.path()));
+    source.iter().for_each(|source| files::warn_if_public(source.path()));
     let mut premises = Premises::new(&name, std::mem::take(&mut args.ports), outage);
     let rules = match source {
         Some(Source::Policy(_)) => Rules::Policy,

@@ -118,7 +118,7 @@ impl Instance {
             let advice = if_forbidden(&error, "; try sudo, or for a controller name another directory in WEIR_RUN_DIR");
             anyhow!("cannot use {}: {error}{advice}", directory.display())
         })?;
-        crate::paths::warn_if_public(&directory);
+        crate::files::warn_if_public(&directory);
         if UnixStream::connect(&path).is_ok() {
             bail!("a switch named {name} is already running; give this one another --name");
         }
@@ -148,8 +148,13 @@ impl Drop for SocketFile {
     }
 }
 
+/// Where the user has moved the sockets to.
+pub fn moved_run_dir() -> Option<PathBuf> {
+    std::env::var_os("WEIR_RUN_DIR").filter(|path| !path.is_empty()).map(PathBuf::from)
+}
+
 fn directory() -> PathBuf {
-    std::env::var_os("WEIR_RUN_DIR").filter(|path| !path.is_empty()).map_or_else(|| "/run/weir".into(), PathBuf::from)
+    moved_run_dir().unwrap_or_else(|| "/run/weir".into())
 }
 
 fn socket_path(name: &str) -> PathBuf {

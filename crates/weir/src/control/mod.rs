@@ -23,7 +23,7 @@ mod wan;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-pub use self::address::{Instance, SocketFile};
+pub use self::address::{Instance, SocketFile, moved_run_dir};
 pub use self::chains::{Chaining, Form, InstanceStatus};
 pub use self::client::Either;
 pub use self::confirmation::{Confirmed, Otherwise, Unconfirmed, Window};

@@ -3,16 +3,16 @@
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{self, Read};
-use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 use weir_datapath::cpu::Cgroup;
 
 use super::confinement::Confinement;
 use super::partition::Claim;
 use crate::control::Instance;
+use crate::files;
 use crate::output::note;
 use crate::state::{check_version, set_aside};
 
@@ -37,8 +37,7 @@ pub fn undo_leftovers(instance: &Instance) -> Result<()> {
     let Ok(file) = File::open(&path) else { return Ok(()) };
     let read = || {
         // It names files to write to.
-        let (owner, own) = (file.metadata()?.uid(), fs::metadata("/proc/self")?.uid());
-        ensure!([0, own].contains(&owner), "it belongs to another user");
+        files::ensure_own(&file.metadata()?)?;
         let mut json = Vec::new();
         (&file).read_to_end(&mut json)?;
         Journal::parse(&json).map(Some).or_else(|fault| set_aside(&path, &fault).map(|()| None))
@@ -67,7 +66,7 @@ impl Journal {
     }
 
     pub fn save(&self) -> Result<()> {
-        let saved = crate::state::replace(&self.path, |out| serde_json::to_writer(out, self).map_err(io::Error::from));
+        let saved = files::replace(&self.path, |out| serde_json::to_writer(out, self).map_err(io::Error::from));
         saved.map(drop).with_context(|| format!("cannot write {}", self.path.display()))
     }
 

@@ -12,7 +12,8 @@ use serde::{Deserialize, Serialize};
 
 use super::entry::Entry;
 use super::{Heading, MAX_ENTRIES};
-use crate::state::{self, Format};
+use crate::files;
+use crate::state::Format;
 
 pub const FORMAT: Format =
     Format { name: "history", magic: b"weir history\n\0\0\0", version: 1, max_bytes: MAX_ENTRIES as u64 * 8192 };
@@ -90,7 +91,7 @@ impl Journal {
     pub fn rewrite(&mut self, lines: &[u8]) -> io::Result<()> {
         self.file = None;
         let file =
-            state::replace(&self.path, |out| out.write_all(&FORMAT.header()).and_then(|()| out.write_all(lines)))?;
+            files::replace(&self.path, |out| out.write_all(&FORMAT.header()).and_then(|()| out.write_all(lines)))?;
         self.file = Some((file, lines.len() as u64 / 2 + SLACK));
         Ok(())
     }

@@ -25,8 +25,8 @@ impl Cache {
     pub fn open(path: &Path) -> Result<Self> {
         let open = || {
             DirBuilder::new().recursive(true).mode(0o700).create(path)?;
-            let (directory, own) = (path.metadata()?, fs::metadata("/proc/self")?.uid());
-            ensure!([0, own].contains(&directory.uid()), "it belongs to another user");
+            let directory = path.metadata()?;
+            crate::files::ensure_own(&directory)?;
             ensure!(directory.mode() & WRITABLE_BY_OTHERS == 0, "other users can write to it");
             Ok(Self(path.into()))
         };

@@ -2,7 +2,6 @@
 
 use std::fs::File;
 use std::io::{self, Read};
-use std::os::fd::AsFd;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -23,8 +22,7 @@ pub fn read_policy(path: &Path) -> Result<String> {
 }
 
 pub fn read_input() -> Result<String> {
-    let file = io::stdin().as_fd().try_clone_to_owned().map(File::from);
-    file.map_err(Into::into).and_then(read_open).and_then(decode).context("cannot read standard input")
+    crate::paths::stdin().map_err(Into::into).and_then(read_open).and_then(decode).context("cannot read standard input")
 }
 
 pub fn shown(path: &Path) -> String {

@@ -23,11 +23,7 @@ pub struct Client {
 
 impl Credentials {
     pub fn read(chain: &Path, key: &Path, authorities: &Path) -> Result<Self> {
-        let mut store = RootCertStore::empty();
-        for certificate in pem::certificates(authorities)? {
-            store.add(certificate).with_context(|| format!("cannot use the certificates in {authorities:?}"))?;
-        }
-        Ok(Self { identity: pem::identity(chain, key)?, authorities: Arc::new(store) })
+        Ok(Self { authorities: Arc::new(pem::authorities(authorities)?), identity: pem::identity(chain, key)? })
     }
 
     /// `name` is what the controller's certificate must say.

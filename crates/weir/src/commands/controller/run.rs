@@ -19,7 +19,7 @@ use crate::daemon::announce_ready;
 use crate::events::EventArgs;
 use crate::load::Loader;
 use crate::output::note;
-use crate::paths;
+use crate::{files, paths};
 
 pub const DEFAULT_NAME: &str = "controller";
 
@@ -54,7 +54,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let (name, loader) = (instance.name()?, Loader::default());
     let file = Office::read_policy(&loader, &path)?;
     paths::refuse_overwriting([&path].into_iter(), [("--events", args.events.path().filter(|&path| path != "-"))])?;
-    paths::warn_if_public(&path);
+    files::warn_if_public(&path);
     let (unix, _socket_file) = instance.listen()?;
     privileges::appoint_deputy(privileges::FILES).context("cannot start")?;
     let (switches, journal) = (args.openflow.bind()?, Journal::open(&args.events)?);

@@ -39,7 +39,7 @@ pub fn flows(path: &Path) -> Result<Input<Vec<Record>>> {
 }
 
 fn read<T>(path: &Path, keep_packets: bool, convert: impl FnOnce(Traffic) -> Result<T>) -> Result<Input<T>> {
-    let name = if path == "-" { "standard input".into() } else { format!("{path:?}") };
+    let name = crate::paths::name(path);
     let attempt = || {
         let mut file = BufReader::new(open(path)?);
         let Input { traffic, skipped_packets } = match file.fill_buf()?.first() {

@@ -17,9 +17,7 @@ use axum::Router;
 use axum::extract::Request;
 use axum::http::{HeaderValue, Method, StatusCode, header};
 use axum::response::{Html, IntoResponse, Redirect, Response};
-use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use ipnet::IpNet;
-use ring::rand::{SecureRandom, SystemRandom};
 use serde::Deserialize;
 use weir_controller::portal::{Person, Refusal, Throttle};
 use weir_wire::locks::lock;
@@ -30,8 +28,8 @@ pub use args::PortalArgs;
 use passwords::Doorman;
 use visit::Visit;
 
-use super::steward::{Standby, Steward, View};
-use crate::api::{Client, read_body};
+use super::steward::{Standby, Steward, View, sha256};
+use crate::api::{Client, random_token, read_body};
 
 const MAX_FORM: usize = 8 << 10;
 const HEADERS: [(&str, &str); 5] = [
@@ -78,12 +76,6 @@ impl std::fmt::Display for Rebuff {
 }
 
 impl std::error::Error for Rebuff {}
-
-pub fn random_token() -> Result<String> {
-    let mut bytes = [0; 32];
-    SystemRandom::new().fill(&mut bytes).map_err(|_| anyhow!("the kernel gives no random numbers"))?;
-    Ok(BASE64_URL_SAFE_NO_PAD.encode(bytes))
-}
 
 impl Portal {
     fn router(self) -> Router {
@@ -161,14 +153,7 @@ impl Portal {
             anyhow::ensure!(self.proxies.is_empty(), Rebuff(StatusCode::NOT_FOUND, "this portal has no passwords"));
             // A cookie that somebody else has planted must not become a session.
             let cookie = random_token()?;
-            self.doorman.sign_in(
-                &self.steward,
-                &form.name,
-                &form.password,
-                visit.address,
-                &visit::digest(&cookie),
-                now,
-            )?;
+            self.doorman.sign_in(&self.steward, &form.name, &form.password, visit.address, &sha256(&cookie), now)?;
             return Ok(([visit.set_cookie(&cookie)], home).into_response());
         }
         self.steward.commit(|view @ View { ledger, policy, now }| {

@@ -11,7 +11,8 @@ use axum::http::StatusCode;
 use weir_controller::portal::{Attempts, Refusal, Throttle, User, user_name};
 use weir_wire::locks::lock;
 
-use super::{Rebuff, random_token};
+use super::Rebuff;
+use crate::api::random_token;
 use crate::controller::events::SignIn;
 use crate::controller::steward::Steward;
 

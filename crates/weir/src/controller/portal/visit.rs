@@ -9,8 +9,8 @@ use ring::hmac;
 use subtle::ConstantTimeEq;
 use weir_controller::portal::{Person, user_name};
 
-use super::{Portal, Rebuff, random_token};
-use crate::api::is_literal_host;
+use super::{Portal, Rebuff};
+use crate::api::{is_literal_host, random_token};
 use crate::controller::steward::sha256;
 
 const COOKIE_LENGTH: usize = 43;
@@ -41,10 +41,6 @@ fn cookie_name(is_secure: bool) -> &'static str {
     if is_secure { "__Host-weir" } else { "weir" }
 }
 
-pub fn digest(cookie: &str) -> String {
-    sha256(cookie)
-}
-
 impl Visit {
     pub fn new(portal: &Portal, peer: IpAddr, headers: &HeaderMap) -> Result<Self> {
         let (mut is_secure, mut vouched) = (portal.has_tls, None);
@@ -69,7 +65,7 @@ impl Visit {
     }
 
     pub fn session(&self) -> String {
-        digest(&self.cookie)
+        sha256(&self.cookie)
     }
 
     /// It is `Lax`, since a link from elsewhere would otherwise arrive without it, and have it replaced.

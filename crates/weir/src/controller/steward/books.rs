@@ -10,7 +10,8 @@ use weir_wire::locks::lock;
 
 use super::term::Term;
 use super::{Standby, Steward, format};
-use crate::controller::portal::{AuditEntry, random_token};
+use crate::api::random_token;
+use crate::controller::portal::AuditEntry;
 use crate::load::PolicyFile;
 use crate::output::note;
 

@@ -63,8 +63,8 @@ impl StoreArgs {
 
 /// Where the sockets have been moved, the same name can be another controller's.
 fn default_directory(name: &str) -> PathBuf {
-    match std::env::var_os("WEIR_RUN_DIR").filter(|path| !path.is_empty()) {
-        Some(path) => PathBuf::from(path).join(format!("{name}.state")),
+    match crate::control::moved_run_dir() {
+        Some(path) => path.join(format!("{name}.state")),
         None => PathBuf::from("/var/lib/weir").join(name),
     }
 }

@@ -22,8 +22,8 @@ use tokio::runtime::{Builder, Runtime};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout_at};
 use tokio_rustls::TlsConnector;
+use tokio_rustls::rustls::ClientConfig;
 use tokio_rustls::rustls::pki_types::ServerName;
-use tokio_rustls::rustls::{ClientConfig, RootCertStore};
 use weir_openflow::printable;
 use weir_wire::locks::lock;
 
@@ -190,12 +190,8 @@ async fn begin(stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static) -> 
 }
 
 fn connector(ca: &Path, identity: Option<(&Path, &Path)>) -> Result<TlsConnector> {
-    let mut authorities = RootCertStore::empty();
-    for certificate in pem::certificates(ca)? {
-        authorities.add(certificate).with_context(|| format!("cannot use the certificates in {ca:?}"))?;
-    }
     let config = ClientConfig::builder_with_provider(pem::provider()).with_safe_default_protocol_versions()?;
-    let config = config.with_root_certificates(authorities);
+    let config = config.with_root_certificates(pem::authorities(ca)?);
     let config = match identity {
         Some((chain, key)) => config.with_client_cert_resolver(pem::identity(chain, key)?),
         None => config.with_no_client_auth(),
