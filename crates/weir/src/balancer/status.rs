@@ -11,8 +11,8 @@ use weir_engine::Pipeline;
 use weir_openflow::printable;
 
 use super::monitor::Monitor;
-use crate::commands::status::table;
 use crate::control::PortNumber;
+use crate::output::table;
 
 #[derive(Default, Serialize, Deserialize, ToSchema)]
 pub struct Balancing {

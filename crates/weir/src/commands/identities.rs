@@ -8,8 +8,8 @@ use anyhow::Result;
 use ipnet::IpNet;
 use wildmatch::WildMatch;
 
-use super::status::{by_reason, table};
 use crate::control::{Identity, Instance, PortNumber, Roll, parse_network};
+use crate::output::{by_reason, table};
 
 #[derive(clap::Args)]
 pub struct Args {

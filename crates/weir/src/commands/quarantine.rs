@@ -7,9 +7,8 @@ use anyhow::Result;
 use hyper::Method;
 use weir_openflow::printable;
 
-use super::status::table;
 use crate::control::{Instance, Quarantine, Quarantined};
-use crate::output::{counted, report};
+use crate::output::{counted, report, table};
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -7,7 +7,8 @@ use anyhow::Result;
 use weir_engine::queues::Rate;
 use weir_openflow::printable;
 
-use crate::control::{Drops, Either, Instance, Port, Queue, Status, rules_in_force};
+use crate::control::{Either, Instance, Port, Queue, Status, rules_in_force};
+use crate::output::{by_reason, clock, line, table};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -41,19 +42,13 @@ pub fn run(args: Args) -> Result<ExitCode> {
 
 fn summary(out: &mut dyn Write, status: &Status) -> io::Result<()> {
     let Status { name, pid, uptime, connections, .. } = status;
-    writeln!(
-        out,
-        "switch       {name}, process {pid}, up {}:{:02}:{:02}",
-        uptime / 3600,
-        uptime / 60 % 60,
-        uptime % 60
-    )?;
+    writeln!(out, "switch       {name}, process {pid}, up {}", clock(*uptime))?;
     let tables = status.tables.iter().map(|table| format!(", {} in table {}", table.rules, table.table));
     let rules =
         if status.policy.is_some() { format!(", {}", rules_in_force(0, status.policy)) } else { tables.collect() };
     writeln!(out, "rules        {}{rules}", printable(&status.flows))?;
     if let Some(error) = &status.reload_error {
-        writeln!(out, "             the last reload was refused: {}", error.lines().next().unwrap_or_default())?;
+        line(out, "", format!("the last reload was refused: {}", error.lines().next().unwrap_or_default()))?;
     }
     status.unconfirmed.iter().try_for_each(|unconfirmed| writeln!(out, "unconfirmed  {unconfirmed}"))?;
     status.signatures.iter().try_for_each(|set| writeln!(out, "signatures   {set}"))?;
@@ -67,10 +62,7 @@ fn summary(out: &mut dyn Write, status: &Status) -> io::Result<()> {
         writeln!(out, "uninspected  {}", by_reason(&status.uninspected))?;
     }
     writeln!(out, "alerts       {}", status.alerts)?;
-    if status.events_lost > 0 || status.events_error.is_some() {
-        let cause = status.events_error.as_ref().map(|error| format!(" ({error})"));
-        writeln!(out, "events lost  {}{}", status.events_lost, cause.unwrap_or_default())?;
-    }
+    events_lost(out, status.events_lost, status.events_error.as_deref())?;
     let (open, limit, total, evicted) = (connections.open, connections.limit, connections.total, connections.evicted);
     writeln!(out, "connections  {open} open of at most {limit}, {total} in all, {evicted} evicted")?;
     status.chaining.summarise(out)?;
@@ -78,6 +70,15 @@ fn summary(out: &mut dyn Write, status: &Status) -> io::Result<()> {
     status.openflow.write(out)?;
     status.kernel.write(out)?;
     status.guarantees.write(out, &status.kernel)
+}
+
+/// Nothing while all is well.
+pub fn events_lost(out: &mut dyn Write, lost: u64, error: Option<&str>) -> io::Result<()> {
+    match error {
+        Some(error) => line(out, "events lost", format!("{lost} ({error})")),
+        None if lost > 0 => line(out, "events lost", lost.to_string()),
+        None => Ok(()),
+    }
 }
 
 fn ports(out: &mut dyn Write, status: &Status) -> io::Result<()> {
@@ -174,31 +175,4 @@ fn rules(out: &mut dyn Write, status: &Status) -> io::Result<()> {
         ]
     });
     table(out, ["TABLE", "PACKETS", "BYTES", "COOKIE", "FROM", "RULE"], 1..3, rows)
-}
-
-/// A total, and what it is made of.
-pub fn by_reason(drops: &Drops) -> String {
-    let reasons: Vec<_> = drops.iter().map(|(reason, packets)| format!("{reason} {packets}")).collect();
-    if reasons.is_empty() { "0".into() } else { format!("{} ({})", drops.values().sum::<u64>(), reasons.join(", ")) }
-}
-
-/// After an empty line. The columns in `numbers` are aligned to the right.
-pub fn table<const N: usize>(
-    out: &mut dyn Write,
-    titles: [&str; N],
-    numbers: std::ops::Range<usize>,
-    rows: impl Iterator<Item = [String; N]>,
-) -> io::Result<()> {
-    let rows: Vec<_> = std::iter::once(titles.map(String::from)).chain(rows).collect();
-    let widths: [usize; N] = std::array::from_fn(|at| rows.iter().map(|row| row[at].len()).max().unwrap_or(0));
-    writeln!(out)?;
-    for row in &rows {
-        let cells = row.iter().zip(widths).enumerate().map(|(at, (cell, width))| match at {
-            _ if numbers.contains(&at) => format!("{cell:>width$}"),
-            _ if at == N - 1 => cell.clone(),
-            _ => format!("{cell:width$}"),
-        });
-        writeln!(out, "{}", cells.collect::<Vec<_>>().join("  "))?;
-    }
-    Ok(())
 }

@@ -6,8 +6,8 @@ use std::process::ExitCode;
 use anyhow::Result;
 use weir_openflow::printable;
 
-use super::status::table;
 use crate::control::{Instance, ProxyStatus, UplinkState, UplinkStatus, WanStatus};
+use crate::output::{clock, table};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -75,18 +75,19 @@ fn health(link: &UplinkStatus) -> [String; 8] {
     let [delay, jitter] =
         [link.delay, link.jitter].map(|time| time.map_or("-".into(), |it| format!("{:.2}ms", it * 1e3)));
     let loss = link.loss.map_or("-".into(), |share| format!("{:.1}%", share * 100.0));
-    [printable(&link.name), state, clock(link.age), link.failures.to_string(), delay, jitter, loss, check]
+    [printable(&link.name), state, clock(link.age as u64), link.failures.to_string(), delay, jitter, loss, check]
 }
 
 fn lease(link: &UplinkStatus) -> Option<[String; 5]> {
     let lease = link.lease.as_ref()?;
     let [address, gateway, server] = [lease.address, lease.gateway, lease.server].map(|address| address.to_string());
-    Some([printable(&link.name), address, gateway, server, lease.left.map_or("for ever".into(), clock)])
-}
-
-fn clock(seconds: f64) -> String {
-    let whole = seconds as u64;
-    format!("{}:{:02}:{:02}", whole / 3600, whole / 60 % 60, whole % 60)
+    Some([
+        printable(&link.name),
+        address,
+        gateway,
+        server,
+        lease.left.map_or("for ever".into(), |left| clock(left as u64)),
+    ])
 }
 
 fn carriage(link: &UplinkStatus) -> [String; 10] {

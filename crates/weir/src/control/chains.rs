@@ -9,7 +9,7 @@ use weir_chain::steer::instances::{Cause, InstanceReport};
 use weir_chain::steer::{self, ChainReport, Report};
 use weir_openflow::printable;
 
-use crate::commands::status::{by_reason, table};
+use crate::output::{by_reason, table};
 
 /// Counts by the name of what has happened.
 pub type Counts = BTreeMap<String, u64>;

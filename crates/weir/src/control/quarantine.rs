@@ -7,6 +7,7 @@ use utoipa::ToSchema;
 use weir_engine::{SECOND, Sentence};
 
 use super::PortNumber;
+use crate::output::mac_text;
 
 #[derive(Serialize, Deserialize, ToSchema)]
 pub struct Quarantine {
@@ -38,7 +39,7 @@ impl Quarantined {
         Self {
             address,
             port: PortNumber(in_port),
-            mac: mac.map(|byte| format!("{byte:02x}")).join(":"),
+            mac: mac_text(mac),
             age: now.saturating_sub(start) / SECOND,
             expires: end.saturating_sub(now).div_ceil(SECOND),
             detector,

@@ -6,9 +6,11 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use weir_datapath::{PortCounters, PortLink};
-use weir_policy::{Carrier, LinkEnds, Method, Uplink, mac_name};
+use weir_policy::{Carrier, LinkEnds, Method, Uplink};
 use weir_wan::{BfdReport, BfdState, Failure, Health, LeaseReport, LinkReport, ProxyReport};
 use weir_wire::build::Mac;
+
+use crate::output::mac_text;
 
 /// What the daemon knows of its gateway.
 pub struct WanReport {
@@ -236,8 +238,7 @@ impl From<LeaseReport> for LeaseStatus {
 
 impl NextHop {
     fn new(ends: LinkEnds, mac: Option<Mac>) -> Self {
-        let spell = |[a, b, c, d, e, f]: Mac| mac_name(u64::from_be_bytes([0, 0, a, b, c, d, e, f]));
-        Self { address: ends.gateway, mac: mac.map(spell) }
+        Self { address: ends.gateway, mac: mac.map(mac_text) }
     }
 }
 

@@ -10,9 +10,9 @@ use weir_controller::inquiry::Inquiries;
 use weir_controller::stock::{Decided, Stock};
 use weir_controller::{Dpid, Fabric, Kind};
 use weir_engine::{Judgement, Outcome, Reason, Whereabouts};
-use weir_wire::Tuple;
 use weir_wire::build::Mac;
 use weir_wire::numbers::{ip, tcp};
+use weir_wire::{Tuple, mac};
 
 use super::Office;
 use super::status::{location, name};
@@ -123,14 +123,14 @@ fn place(mut entry: Entry, switch: Dpid, fabric: &Fabric, file: &PolicyFile) -> 
 }
 
 fn locate(peer: &mut Peer, fabric: &Fabric) {
-    let [_, _, mac @ ..] = peer.whereabouts().mac.to_be_bytes();
+    let mac = mac::from_bits(peer.whereabouts().mac);
     let found = fabric.hosts.get(&mac).map(|host| location(fabric, &mac, host));
     (peer.switch_port, peer.port_name) = found.map_or((None, None), |it| (Some(PortNumber(it.port)), it.port_name));
 }
 
 fn entry_of(&Decided { time, key, vlan, verdict, reason, ref rule, cut, .. }: &Decided) -> Entry {
     let verdict = Outcome::ALL.into_iter().find(|outcome| outcome.name() == verdict).unwrap_or(Outcome::Deny);
-    let [client, server] = key.macs.map(|mac| Whereabouts { mac: number(&mac), port: None });
+    let [client, server] = key.macs.map(|mac| Whereabouts { mac: mac::bits(mac), port: None });
     let (rule, vlan) = (rule.as_deref().map(Into::into), Some(vlan).filter(|&vlan| vlan != 0));
     let judgement =
         Judgement { verdict, rule, origin: None, epoch: 0, reason: None, detector: None, client, server, vlan };
@@ -148,16 +148,12 @@ fn entry_of(&Decided { time, key, vlan, verdict, reason, ref rule, cut, .. }: &D
 /// An entry that says no more than where a host is.
 fn sighting(address: IpAddr, mac: &Mac, fabric: &Fabric, now: u64) -> Entry {
     let (rule, origin, epoch, reason, detector, server, vlan) = Default::default();
-    let client = Whereabouts { mac: number(mac), port: None };
+    let client = Whereabouts { mac: mac::bits(*mac), port: None };
     let judgement = Judgement { verdict: Outcome::Allow, rule, origin, epoch, reason, detector, client, server, vlan };
     let mut entry =
         Entry::of_judgement(Tuple { src: address.into(), v6: address.is_ipv6(), ..Tuple::default() }, &judgement, now);
     locate(&mut entry.client, fabric);
     entry
-}
-
-fn number(mac: &Mac) -> u64 {
-    mac.iter().fold(0, |number, &byte| number << 8 | u64::from(byte))
 }
 
 fn path(fabric: &Fabric, [from, to]: [Option<Dpid>; 2]) -> Option<Vec<String>> {

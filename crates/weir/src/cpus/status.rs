@@ -8,7 +8,7 @@ use utoipa::ToSchema;
 use weir_chain::cpu::Ids;
 use weir_openflow::printable;
 
-use crate::commands::status::table;
+use crate::output::table;
 
 #[derive(Clone, Serialize, Deserialize, ToSchema)]
 pub struct CpuStatus {

@@ -18,6 +18,7 @@ use weir_wire::{Frame, Headers, Meta, Slice};
 pub use self::link::Link;
 pub use self::passage::Passage;
 use crate::load::{PolicyFile, PortNames};
+use crate::output::mac_text;
 
 use crate::known::Known;
 
@@ -273,7 +274,6 @@ impl Explanation {
 
 fn step(note: &Note, rules: &weir_engine::Rules, file: Option<&PolicyFile>, original: &[u8]) -> Step {
     let catalog = file.map(|file| &*file.policy.catalog);
-    let written = |mac: [u8; 6]| mac.map(|byte| hex(&[byte])).join(":");
     let name = |reason: Reason| reason.name().to_owned();
     match *note {
         Note::Lookup { table, rule } => Step::Lookup { table, rule: rule.map(|number| entry(&rules[number as usize])) },
@@ -313,10 +313,10 @@ fn step(note: &Note, rules: &weir_engine::Rules, file: Option<&PolicyFile>, orig
             };
             Step::Inspect { action: action.to_owned(), policy, fired, uninspected: blind.map(name) }
         }
-        Note::NextHop { address, mac } => Step::NextHop { address: address.to_string(), mac: mac.map(written) },
+        Note::NextHop { address, mac } => Step::NextHop { address: address.to_string(), mac: mac.map(mac_text) },
         Note::Link { port, next_hop, is_hashed, ref candidates } => Step::Link {
             chosen: port.map(|port| Link { port, name: None, usable: true }),
-            next_hop: next_hop.map(written),
+            next_hop: next_hop.map(mac_text),
             hashed: is_hashed,
             candidates: candidates.iter().map(|&(port, usable)| Link { port, name: None, usable }).collect(),
         },

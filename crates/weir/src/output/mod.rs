@@ -1,6 +1,7 @@
 //! A command's result on standard output, and diagnostics on standard error.
 
 pub mod printed;
+mod text;
 
 use std::fmt::Display;
 use std::io::{self, BufWriter, Write};
@@ -9,6 +10,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 
 use self::printed::Printed;
+pub use self::text::{by_reason, clock, counted, line, mac_text, rule_text, table};
 
 /// Prints `value` as a line of JSON, or else what `text` writes.
 pub fn report(
@@ -36,13 +38,4 @@ pub fn note(message: impl Display) {
 /// Writes a line on standard error. That may be a full disk or a pipe that nobody reads, and the work goes on.
 pub fn remark(line: impl Display) {
     let _ = io::stderr().write_all(format!("{line}\n").as_bytes());
-}
-
-pub fn counted(count: usize, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
-}
-
-/// A rule as it was written. Nobody has written one that was learned.
-pub fn rule_text(rule: &weir_engine::Rule) -> String {
-    if rule.learned.is_some() { weir_openflow::show_rule(rule) } else { rule.text.to_string() }
 }

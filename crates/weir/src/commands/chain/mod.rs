@@ -28,3 +28,12 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         Task::Profile(args) => profile::run(args),
     }
 }
+
+/// In quotes, unless YAML is sure to read it as this text.
+fn scalar(text: &str) -> String {
+    let is_word = text.starts_with(|first: char| first.is_ascii_alphabetic())
+        && text.chars().all(|char| char.is_ascii_alphanumeric() || "-_./".contains(char));
+    let is_keyword =
+        ["null", "true", "false", "yes", "no", "on", "off", "y", "n"].contains(&&*text.to_ascii_lowercase());
+    if is_word && !is_keyword { text.into() } else { serde_json::Value::from(text).to_string() }
+}

@@ -6,9 +6,8 @@ use serde_json::Value;
 use weir_controller::stock::{MissingQueue, Status};
 use weir_openflow::printable;
 
-use super::status::line;
-use crate::commands::status::{by_reason, table};
 use crate::control::{EngineWork, FabricStatus, Findings};
+use crate::output::{by_reason, line, table};
 
 fn text(value: &Value) -> String {
     value.as_str().map_or_else(|| value.to_string(), printable)

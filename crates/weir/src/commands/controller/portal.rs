@@ -9,11 +9,10 @@ use weir_controller::portal::user_name;
 use weir_openflow::printable;
 
 use super::run::DEFAULT_NAME;
-use crate::commands::status::table;
 use crate::control::Instance;
 use crate::controller::portal::{Accounts, AuditEntry, AuditLog, AuditQuery, Granted, Grants, NewAccount};
 use crate::history::Time;
-use crate::output::{counted, report};
+use crate::output::{counted, report, table};
 
 const MAX_LINE: u64 = 4096;
 

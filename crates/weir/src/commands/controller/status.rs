@@ -7,9 +7,9 @@ use anyhow::Result;
 use weir_openflow::printable;
 
 use super::findings;
-use crate::commands::status::table;
+use crate::commands::status::events_lost;
 use crate::control::{FabricStatus, Member, rules_in_force};
-use crate::output::counted;
+use crate::output::{clock, counted, line, table};
 
 pub fn report(json: bool, status: &FabricStatus) -> Result<ExitCode> {
     crate::output::report(json, status, |out| {
@@ -21,17 +21,9 @@ pub fn report(json: bool, status: &FabricStatus) -> Result<ExitCode> {
     })
 }
 
-pub(super) fn line(out: &mut dyn Write, label: &str, text: impl AsRef<str>) -> io::Result<()> {
-    writeln!(out, "{:12} {}", printable(label), printable(text.as_ref()))
-}
-
 fn summary(out: &mut dyn Write, status: &FabricStatus) -> io::Result<()> {
     let FabricStatus { name, pid, uptime, standing, .. } = status;
-    line(
-        out,
-        "controller",
-        format!("{name}, process {pid}, up {}:{:02}:{:02}", uptime / 3600, uptime / 60 % 60, uptime % 60),
-    )?;
+    line(out, "controller", format!("{name}, process {pid}, up {}", clock(*uptime)))?;
     let role = match (standing.generation, &standing.master) {
         (Some(generation), _) => format!("master, generation {generation}"),
         (None, Some(master)) => format!("standby; the master is {master}"),
@@ -49,10 +41,7 @@ fn summary(out: &mut dyn Write, status: &FabricStatus) -> io::Result<()> {
     if standing.generation.is_some() {
         line(out, "alerts", status.alerts.to_string())?;
     }
-    if status.events_lost > 0 || status.events_error.is_some() {
-        let cause = status.events_error.as_ref().map(|error| format!(" ({error})"));
-        line(out, "events lost", format!("{}{}", status.events_lost, cause.unwrap_or_default()))?;
-    }
+    events_lost(out, status.events_lost, status.events_error.as_deref())?;
     let extent = format!("{}, {}", counted(status.links, "link"), counted(status.hosts, "host"));
     standing.generation.map_or(Ok(()), |_| line(out, "fabric", extent))
 }

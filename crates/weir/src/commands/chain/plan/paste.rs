@@ -2,10 +2,12 @@
 
 use std::collections::HashSet;
 
-use serde_json::json;
 use weir_chain::place::{Placed, Placement};
 use weir_chain::{Catalog, Instance};
 use weir_policy::MAX_INSTANCES;
+
+use crate::commands::chain::scalar;
+use crate::output::mac_text;
 
 /// The `instances` of each function whose own differ from the placement. None if no function's do.
 pub fn instances(catalog: &Catalog, placement: &Placement) -> Option<String> {
@@ -46,21 +48,12 @@ fn invent(catalog: &Catalog, at: usize, index: usize, taken: &mut HashSet<String
 
 fn keys(catalog: &Catalog, instance: &Instance) -> String {
     let pair = |[first, second]: [String; 2]| format!("[{}, {}]", scalar(&first), scalar(&second));
-    let mac = |mac: [u8; 6]| mac.map(|byte| format!("{byte:02x}")).join(":");
     let keys = [
         Some(format!("ports: {}", pair(instance.interfaces.clone()))),
-        instance.macs.map(|macs| format!("macs: {}", pair(macs.map(mac)))),
+        instance.macs.map(|macs| format!("macs: {}", pair(macs.map(mac_text)))),
         instance.server.map(|at| format!("server: {}", scalar(&catalog.servers[at].name))),
         instance.standby.then(|| "standby: true".into()),
         instance.cgroup.as_ref().map(|cgroup| format!("cgroup: {}", scalar(cgroup))),
     ];
     keys.into_iter().flatten().collect::<Vec<_>>().join(", ")
-}
-
-/// In quotes, unless YAML is sure to read it as this text.
-fn scalar(text: &str) -> String {
-    let is_word = text.starts_with(|first: char| first.is_ascii_alphabetic())
-        && text.chars().all(|char| char.is_ascii_alphanumeric() || "-_./".contains(char));
-    let is_keyword = ["null", "true", "false", "yes", "no", "on", "off"].contains(&&*text.to_ascii_lowercase());
-    if is_word && !is_keyword { text.into() } else { json!(text).to_string() }
 }

@@ -148,7 +148,8 @@ fn interface(text: &str) -> Result<Interface, String> {
 fn mac(text: &str) -> Result<Mac, String> {
     let byte = |part: &str| u8::from_str_radix(part, 16).ok().filter(|_| part.len() == 2 && !part.starts_with('+'));
     let mac = text.split(':').map(byte).collect::<Option<Vec<_>>>().and_then(|bytes| Mac::try_from(bytes).ok());
-    mac.filter(|mac| mac[0] & 1 == 0).ok_or(format!("{text:?} is not a unicast MAC address, such as 02:00:00:00:00:01"))
+    mac.filter(|&mac| weir_wire::mac::is_unicast(mac))
+        .ok_or(format!("{text:?} is not a unicast MAC address, such as 02:00:00:00:00:01"))
 }
 
 fn ends(text: &str) -> Result<[IpAddr; 2], String> {

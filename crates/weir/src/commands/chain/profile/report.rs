@@ -10,7 +10,8 @@ use weir_chain::{Fields, Profile};
 use super::Subject;
 use super::findings::{DIRECTIONS, Findings, Way};
 use super::measure::Speed;
-use crate::output::counted;
+use crate::commands::chain::scalar;
+use crate::output::{counted, mac_text};
 
 /// More than so many source addresses are not taken for a NAT's own.
 const MOST_ADDRESSES: usize = 8;
@@ -144,12 +145,12 @@ fn entry(subject: &Subject, findings: &Findings, speeds: &[Option<Speed>; 2]) ->
     };
     let is_new = declared.is_none();
     if is_new {
-        add("ports", list(subject.interfaces.iter().map(|interface| quoted(&interface.to_string()))), None);
+        add("ports", list(subject.interfaces.iter().map(|interface| scalar(&interface.to_string()))), None);
         if let Some(macs) = subject.macs {
-            add("macs", list(macs.map(|mac| quoted(&mac.map(|byte| format!("{byte:02x}")).join(":")))), None);
+            add("macs", list(macs.map(|mac| scalar(&mac_text(mac)))), None);
         }
         if (1..=MOST_ADDRESSES).contains(&findings.addresses.len()) && !findings.is_opaque() {
-            add("addresses", list(findings.addresses.iter().map(|address| quoted(&address.to_string()))), None);
+            add("addresses", list(findings.addresses.iter().map(|address| scalar(&address.to_string()))), None);
         }
     }
     let writes = if findings.is_opaque() { Fields::ALL } else { known.writes | findings.writes() };
@@ -175,19 +176,11 @@ fn entry(subject: &Subject, findings: &Findings, speeds: &[Option<Speed>; 2]) ->
         add("rate", rate, slower.rate_is_lower_bound.then_some("or more: it passed all that could be sent"));
     }
     match &subject.declared {
-        Some(function) => format!("  {}:  # keep its other keys\n{}", quoted(&function.name), lines.concat()),
+        Some(function) => format!("  {}:  # keep its other keys\n{}", scalar(&function.name), lines.concat()),
         None => format!("  function:\n{}", lines.concat()),
     }
 }
 
 fn list(items: impl IntoIterator<Item = impl ToString>) -> String {
     format!("[{}]", items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", "))
-}
-
-/// In quotes, unless YAML can only take it for this text.
-fn quoted(text: &str) -> String {
-    const WORDS: [&str; 9] = ["true", "false", "null", "yes", "no", "on", "off", "y", "n"];
-    let is_plain = text.starts_with(|first: char| first.is_ascii_lowercase())
-        && text.bytes().all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit() || b"-_.".contains(&byte));
-    if is_plain && !WORDS.contains(&text) { text.into() } else { serde_json::Value::from(text).to_string() }
 }
