@@ -1,14 +1,15 @@
 //! What a route is given, and what it gives back.
 
 use std::fmt::Display;
+use std::str::FromStr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use axum::Json;
-use axum::body::{Bytes, HttpBody};
-use axum::extract::{FromRequest, FromRequestParts, Request};
-use axum::http::StatusCode;
+use axum::body::Bytes;
+use axum::extract::{FromRequest, FromRequestParts, Path, Request};
 use axum::http::request::Parts;
+use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -57,12 +58,8 @@ impl<S: Send + Sync + 'static> Call<S> {
     /// Answers with what `work` gives, as JSON.
     pub async fn json<T: Serialize>(self, work: impl FnOnce(&S) -> Result<T, Refusal> + Send + 'static) -> Reply {
         self.run(|subject| {
-            let response = Json(work(subject)?).into_response();
-            let bytes = response.body().size_hint().lower();
-            if ANSWERED.fetch_add(bytes, Ordering::Relaxed) % ANSWERS_PER_TRIM + bytes >= ANSWERS_PER_TRIM {
-                HugePages::trim();
-            }
-            Ok(response)
+            let body = serde_json::to_vec(&work(subject)?);
+            json_reply(body)
         })
         .await
     }
@@ -79,8 +76,23 @@ impl<S: Send + Sync + 'static> Call<S> {
     /// Runs `work` where it may wait. The client keeps its seat meanwhile, even if it hangs up, which bounds the
     /// threads.
     pub async fn run(self, work: impl FnOnce(&S) -> Reply + Send + 'static) -> Reply {
-        tokio::task::spawn_blocking(move || work(&{ self }.1)).await.map_err(anyhow::Error::from)?
+        run_apart(Box::new(move || work(&{ self }.1))).await
     }
+}
+
+/// It is boxed, since the runtime's code for a task is large, and would be compiled for each route.
+async fn run_apart(work: Box<dyn FnOnce() -> Reply + Send>) -> Reply {
+    tokio::task::spawn_blocking(work).await.map_err(anyhow::Error::from)?
+}
+
+/// What the body was made from has been freed by now.
+fn json_reply(body: serde_json::Result<Vec<u8>>) -> Reply {
+    let body = body.map_err(anyhow::Error::from)?;
+    let bytes = body.len() as u64;
+    if ANSWERED.fetch_add(bytes, Ordering::Relaxed) % ANSWERS_PER_TRIM + bytes >= ANSWERS_PER_TRIM {
+        HugePages::trim();
+    }
+    Ok(([(header::CONTENT_TYPE, "application/json")], body).into_response())
 }
 
 /// Held for as long as an answer without an end is sent.
@@ -115,6 +127,18 @@ impl<S: Sync, T: DeserializeOwned> FromRequestParts<S> for Query<T> {
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Refusal> {
         let query = axum::extract::Query::try_from_uri(&parts.uri);
         query.map(|query| Self(query.0)).map_err(|rejection| malformed("query", &rejection))
+    }
+}
+
+/// The one parameter in a route's path.
+pub struct InPath<T>(pub T);
+
+impl<S: Send + Sync, T: FromStr<Err: Display>> FromRequestParts<S> for InPath<T> {
+    type Rejection = Refusal;
+
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, Refusal> {
+        let text = Path::<String>::from_request_parts(parts, state).await.map_err(Refusal::bad)?;
+        text.parse().map(Self).map_err(Refusal::bad)
     }
 }
 

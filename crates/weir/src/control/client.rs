@@ -37,10 +37,11 @@ impl<'de, S: DeserializeOwned, C: DeserializeOwned> Deserialize<'de> for Either<
         struct Shape {
             switches: Option<IgnoredAny>,
         }
-        let text = <&RawValue>::deserialize(input)?.get();
-        let parsed = serde_json::from_str(text).and_then(|Shape { switches }| match switches {
-            Some(_) => serde_json::from_str(text).map(Self::Controller),
-            None => serde_json::from_str(text).map(Self::Switch),
+        // As bytes, like every other answer: a parser for strings would be compiled a second time.
+        let text = <&RawValue>::deserialize(input)?.get().as_bytes();
+        let parsed = serde_json::from_slice(text).and_then(|Shape { switches }| match switches {
+            Some(_) => serde_json::from_slice(text).map(Self::Controller),
+            None => serde_json::from_slice(text).map(Self::Switch),
         });
         parsed.map_err(serde::de::Error::custom)
     }

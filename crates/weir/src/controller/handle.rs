@@ -1,5 +1,6 @@
 //! How other threads reach the controller.
 
+use std::any::Any;
 use std::sync::{Arc, mpsc};
 
 use anyhow::{Context, Result};
@@ -45,9 +46,10 @@ impl Handle {
         &self,
         question: impl FnOnce(&mut Switchboard) -> T + Send + 'static,
     ) -> Result<T> {
-        let (tell, answer) = mpsc::channel();
-        self.post(move |board| drop(tell.send(question(board))));
-        answer.recv().ok().context("the controller has stopped")
+        // One type of channel serves all questions, since each would be compiled anew.
+        let (tell, answer) = mpsc::channel::<Box<dyn Any + Send>>();
+        self.post(move |board| drop(tell.send(Box::new(question(board)))));
+        answer.recv().ok().and_then(|answer| Some(*answer.downcast().ok()?)).context("the controller has stopped")
     }
 
     fn post(&self, job: impl FnOnce(&mut Switchboard) + Send + 'static) {

@@ -40,11 +40,11 @@ impl Log {
     }
 
     /// Starts the thread of a sink.
-    pub(super) fn add<S: Sink + 'static>(
+    pub(super) fn add(
         &mut self,
         name: &'static str,
         choice: Option<Choice>,
-        sink: impl FnOnce(Arc<Queue>) -> S,
+        sink: impl FnOnce(Arc<Queue>) -> Box<dyn Sink>,
     ) -> Result<()> {
         let queue = Arc::new(Queue::new(self.mode));
         let writer = Writer { sink: sink(Arc::clone(&queue)), queue: Arc::clone(&queue), mode: self.mode };

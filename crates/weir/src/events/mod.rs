@@ -115,12 +115,12 @@ impl EventArgs {
         if let Some(Target(peer)) = self.syslog.clone() {
             let types = self.syslog_types.unwrap_or(Types::ALL);
             let choice = Arc::new(move |event: &Event| types.has(eve::event_type(event)));
-            log.add(SYSLOG, Some(choice), |queue| Syslog::new(Link::new(peer, queue)))?;
+            log.add(SYSLOG, Some(choice), |queue| Box::new(Syslog::new(Link::new(peer, queue))))?;
         }
         if let Some(collector) = self.ipfix.clone() {
             let (timeout, mut exporter) = (self.ipfix_timeout.map_or(ACTIVE_TIMEOUT, Window::duration), None);
             log.add(IPFIX, Some(Arc::new(Exporter::wants)), |queue| {
-                exporter.insert(Exporter::new(Peer::Udp(collector), queue, timeout)).clone()
+                Box::new(exporter.insert(Exporter::new(Peer::Udp(collector), queue, timeout)).clone())
             })?;
             log.exporter = exporter;
         }
@@ -129,7 +129,7 @@ impl EventArgs {
             let max_size = self.events_max_size.or((mode == Mode::Live).then_some(LIVE_MAX_SIZE));
             let file = LogFile::open(path, max_size.filter(|&size| size > 0), mode == Mode::Replay)
                 .with_context(|| format!("cannot open {path:?} for events"))?;
-            log.add(FILE, None, |_| Lines(file, Vec::new()))?;
+            log.add(FILE, None, |_| Box::new(Lines(file, Vec::new())))?;
         }
         Ok((self.has_lines() || self.has_ipfix()).then_some(log))
     }

@@ -23,8 +23,8 @@ pub trait Sink: Send {
     fn flush(&mut self) -> Result<(), String>;
 }
 
-pub struct Writer<S> {
-    pub sink: S,
+pub struct Writer {
+    pub sink: Box<dyn Sink>,
     pub queue: Arc<Queue>,
     pub mode: Mode,
 }
@@ -32,7 +32,7 @@ pub struct Writer<S> {
 /// The file of `--events`, and whole lines that are not in it yet.
 pub struct Lines(pub LogFile, pub Vec<u8>);
 
-impl<S: Sink> Writer<S> {
+impl Writer {
     pub fn run(mut self) {
         let mut batch = Vec::new();
         while self.queue.take(&mut batch).is_some_and(|loss| self.write(&batch, loss)) {
@@ -56,7 +56,7 @@ impl<S: Sink> Writer<S> {
     }
 
     fn flush(&mut self) -> bool {
-        while !try_flush(&mut self.sink, &self.queue, self.mode) {
+        while !try_flush(&mut *self.sink, &self.queue, self.mode) {
             if self.mode == Mode::Replay || !self.queue.pause(RETRY) {
                 return false;
             }
@@ -66,7 +66,7 @@ impl<S: Sink> Writer<S> {
 }
 
 /// Says when a sink begins and ceases to fail.
-pub fn try_flush(sink: &mut impl Sink, queue: &Queue, mode: Mode) -> bool {
+pub fn try_flush(sink: &mut dyn Sink, queue: &Queue, mode: Mode) -> bool {
     let failure = sink.flush().err();
     match (&failure, queue.set_failure(failure.clone())) {
         (Some(failure), false) if mode == Mode::Live => {

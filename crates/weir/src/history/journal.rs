@@ -45,7 +45,7 @@ impl Line<'_> {
     pub fn parse(line: &[u8]) -> Option<Self> {
         let (crc, json) = str::from_utf8(line).ok()?.split_once(' ')?;
         (u32::from_str_radix(crc, 16) == Ok(crc32c::crc32c(json.as_bytes())))
-            .then(|| serde_json::from_str(json).ok())?
+            .then(|| serde_json::from_slice(json.as_bytes()).ok())?
     }
 }
 

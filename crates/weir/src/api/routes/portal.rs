@@ -1,9 +1,6 @@
 //! Routes for a controller's portal: its users, its grants and its audit log.
 
-use axum::extract::Path;
-use axum::extract::rejection::PathRejection;
-
-use crate::api::call::{Body, Call, Query, Refusal, Reply};
+use crate::api::call::{Body, Call, InPath, Query, Refusal, Reply};
 use crate::controller::Office;
 use crate::controller::portal::{Accounts, AuditLog, AuditQuery, Grants, NewAccount, hash_password, status_of};
 use crate::controller::steward::View;
@@ -26,12 +23,7 @@ pub async fn users(call: Call<Office>) -> Reply {
     put, path = "/v1/portal/users/{name}", params(("name" = String, Path, description = "The user's")),
     request_body = NewAccount, responses((status = OK, description = "What was logged", body = AuditLog))
 )]
-pub async fn set_user(
-    call: Call<Office>,
-    name: Result<Path<String>, PathRejection>,
-    Body(account): Body<NewAccount>,
-) -> Reply {
-    let name = name.map_err(Refusal::bad)?;
+pub async fn set_user(call: Call<Office>, InPath(name): InPath<String>, Body(account): Body<NewAccount>) -> Reply {
     call.json(move |office| {
         let hash = hash_password(&account.password).map_err(Refusal::bad)?;
         let set = |View { ledger, policy, now }: View| ledger.set_user(policy, &name, hash, &account.groups, now);
@@ -45,8 +37,7 @@ pub async fn set_user(
     delete, path = "/v1/portal/users/{name}", params(("name" = String, Path, description = "The user's")),
     responses((status = OK, description = "What was logged", body = AuditLog))
 )]
-pub async fn remove_user(call: Call<Office>, name: Result<Path<String>, PathRejection>) -> Reply {
-    let name = name.map_err(Refusal::bad)?;
+pub async fn remove_user(call: Call<Office>, InPath(name): InPath<String>) -> Reply {
     let remove = move |view: View| view.ledger.remove_user(&name, view.now);
     call.json(|office| office.steward.commit(remove).map(AuditLog::from).map_err(refusal)).await
 }
@@ -62,8 +53,7 @@ pub async fn grants(call: Call<Office>) -> Reply {
     delete, path = "/v1/portal/grants/{id}", params(("id" = u64, Path, description = "The grant's")),
     responses((status = OK, description = "What was logged", body = AuditLog))
 )]
-pub async fn revoke(call: Call<Office>, id: Result<Path<u64>, PathRejection>) -> Reply {
-    let Path(id) = id.map_err(Refusal::bad)?;
+pub async fn revoke(call: Call<Office>, InPath(id): InPath<u64>) -> Reply {
     let revoke = move |view: View| view.ledger.revoke(id, view.now);
     call.json(move |office| office.steward.commit(revoke).map(AuditLog::from).map_err(refusal)).await
 }

@@ -2,11 +2,9 @@
 
 use std::net::IpAddr;
 
-use axum::extract::Path;
-use axum::extract::rejection::PathRejection;
 use axum::http::StatusCode;
 
-use crate::api::call::{Call, Refusal, Reply};
+use crate::api::call::{Call, InPath, Refusal, Reply};
 use crate::control::{Quarantine, Quarantined};
 use crate::output::note;
 
@@ -26,8 +24,8 @@ pub async fn list(call: Call) -> Reply {
     delete, path = "/v1/quarantine/{address}", params(("address" = String, Path, description = "Its IP address")),
     responses((status = OK, description = "The quarantine as it was", body = Quarantined))
 )]
-pub async fn release(call: Call, address: Result<Path<String>, PathRejection>) -> Reply {
-    let address = address.map_err(Refusal::bad)?.parse::<IpAddr>().map_err(Refusal::bad)?.to_canonical();
+pub async fn release(call: Call, InPath(address): InPath<IpAddr>) -> Reply {
+    let address = address.to_canonical();
     call.json(move |daemon| {
         let now = daemon.datapath.now();
         let sentence = daemon.datapath.switch().quarantine().release(address, now);

@@ -1,19 +1,15 @@
 //! Routes that change the switch.
 
-use axum::extract::Path;
-use axum::extract::rejection::PathRejection;
 use axum::http::StatusCode;
 use weir_datapath::PortError;
 use weir_datapath::privileges::entrust;
 
-use crate::api::call::{Body, Call, Refusal, Reply};
+use crate::api::call::{Body, Call, InPath, Refusal, Reply};
 use crate::api::server::Client;
 use crate::control::UNMET;
 use crate::control::{Confirmed, Link, NewPort, NewQueues, PortNumber, Queues, Reload, Reloaded};
 use crate::load::Unmet;
 use crate::output::note;
-
-type InPath = Result<Path<String>, PathRejection>;
 
 /// Read the rules again
 ///
@@ -40,8 +36,8 @@ pub async fn confirm(call: Call) -> Reply {
     put, path = "/v1/ports/{port}", params(("port" = String, Path, description = "A number from 1 to 65279, or LOCAL")),
     request_body = NewPort, responses((status = OK, description = "The port forwards", body = Link))
 )]
-pub async fn add_port(call: Call, port: InPath, Body(new): Body<NewPort>) -> Reply {
-    let (port, interface) = (number(port)?, new.interface.parse().map_err(Refusal::bad)?);
+pub async fn add_port(call: Call, InPath(port): InPath<PortNumber>, Body(new): Body<NewPort>) -> Reply {
+    let interface = new.interface.parse().map_err(Refusal::bad)?;
     call.json(move |daemon| {
         entrust(|| daemon.give_port(port, interface))
             .inspect(|link| note(format_args!("added {link}")))
@@ -55,8 +51,7 @@ pub async fn add_port(call: Call, port: InPath, Body(new): Body<NewPort>) -> Rep
     delete, path = "/v1/ports/{port}", params(("port" = String, Path, description = "Its number, or LOCAL")),
     responses((status = OK, description = "The port as it was", body = Link))
 )]
-pub async fn remove_port(call: Call, port: InPath) -> Reply {
-    let port = number(port)?;
+pub async fn remove_port(call: Call, InPath(port): InPath<PortNumber>) -> Reply {
     call.json(move |daemon| entrust(|| daemon.take_port(port)).map_err(refusal)).await
 }
 
@@ -67,8 +62,8 @@ pub async fn remove_port(call: Call, port: InPath) -> Reply {
     put, path = "/v1/ports/{port}/queues", params(("port" = String, Path, description = "Its number, or LOCAL")),
     request_body = NewQueues, responses((status = OK, description = "The queues as they are now", body = Queues))
 )]
-pub async fn set_queues(call: Call, port: InPath, Body(new): Body<NewQueues>) -> Reply {
-    let (port, plan) = (number(port)?, new.plan().map_err(Refusal::bad)?);
+pub async fn set_queues(call: Call, InPath(port): InPath<PortNumber>, Body(new): Body<NewQueues>) -> Reply {
+    let plan = new.plan().map_err(Refusal::bad)?;
     call.json(move |daemon| daemon.set_queues(port, Some(plan)).map_err(refusal)).await
 }
 
@@ -77,8 +72,7 @@ pub async fn set_queues(call: Call, port: InPath, Body(new): Body<NewQueues>) ->
     delete, path = "/v1/ports/{port}/queues", params(("port" = String, Path, description = "Its number, or LOCAL")),
     responses((status = OK, description = "It has none", body = Queues))
 )]
-pub async fn remove_queues(call: Call, port: InPath) -> Reply {
-    let port = number(port)?;
+pub async fn remove_queues(call: Call, InPath(port): InPath<PortNumber>) -> Reply {
     call.json(move |daemon| daemon.set_queues(port, None).map_err(refusal)).await
 }
 
@@ -87,10 +81,6 @@ pub async fn remove_queues(call: Call, port: InPath) -> Reply {
 pub async fn stop(Call(client, _): Call<Client>) -> StatusCode {
     client.door.endings.close();
     StatusCode::ACCEPTED
-}
-
-fn number(port: InPath) -> Result<PortNumber, Refusal> {
-    port.map_err(Refusal::bad)?.parse().map_err(Refusal::bad)
 }
 
 fn refusal(error: anyhow::Error) -> Refusal {

@@ -2,12 +2,10 @@
 
 use std::net::IpAddr;
 
-use axum::extract::Path;
-use axum::extract::rejection::PathRejection;
 use axum::http::StatusCode;
 use weir_controller::{Context, Part, shared};
 
-use crate::api::call::{Call, Refusal, Reply};
+use crate::api::call::{Call, InPath, Refusal, Reply};
 use crate::control::{Quarantine, Quarantined, Roll};
 use crate::controller::Office;
 use crate::controller::steward::Standby;
@@ -49,8 +47,8 @@ pub async fn quarantine(call: Call<Office>) -> Reply {
     delete, path = "/v1/quarantine/{address}", params(("address" = String, Path, description = "Its IP address")),
     responses((status = OK, description = "The quarantine as it was", body = Quarantined))
 )]
-pub async fn release(call: Call<Office>, address: Result<Path<String>, PathRejection>) -> Reply {
-    let address = address.map_err(Refusal::bad)?.parse::<IpAddr>().map_err(Refusal::bad)?.to_canonical();
+pub async fn release(call: Call<Office>, InPath(address): InPath<IpAddr>) -> Reply {
+    let address = address.to_canonical();
     let release = move |part: &mut shared::quarantine::Quarantine, context: &mut Context| {
         Some(Quarantined::new(part.release(address, context)?.sentence(), context.now))
     };
