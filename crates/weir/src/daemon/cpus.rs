@@ -3,11 +3,10 @@
 use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result};
-use weir_datapath::Interface;
 use weir_datapath::privileges;
 use weir_wire::locks::lock;
 
-use super::{Daemon, Premises};
+use super::Daemon;
 use crate::cpus::{CpuStatus, Placer, Scene};
 
 #[derive(Default)]
@@ -15,14 +14,6 @@ pub struct Pinning {
     placer: Mutex<Option<Placer>>,
     /// Apart, since moving a function's memory can take seconds.
     status: Mutex<Option<CpuStatus>>,
-}
-
-impl Premises {
-    /// Those that the start was planned with.
-    pub fn interfaces(&self) -> Vec<Interface> {
-        let seats = self.seating.seats.iter().map(|seat| &seat.interface);
-        self.given.iter().map(|given| &given.interface).chain(seats).cloned().collect()
-    }
 }
 
 impl Pinning {

@@ -1,7 +1,9 @@
 //! A running switch, from its start to its end. The [API](crate::api) asks and steers it.
 
 mod cpus;
+mod entries;
 mod fabric;
+mod furnishing;
 mod history;
 mod hooks;
 mod hosts;
@@ -9,6 +11,7 @@ mod learning;
 mod machine;
 mod notices;
 mod ports;
+mod premises;
 mod readiness;
 mod reload;
 mod seating;
@@ -45,9 +48,9 @@ use crate::openflow::{self, Mailbox, OpenFlow};
 use crate::output::{counted, note};
 use crate::retraining::Retrainer;
 use crate::state::{SavedIdentities, StateDir};
+pub use entries::is_plumbing;
+pub use premises::Premises;
 pub use readiness::announce_ready;
-pub use seating::is_plumbing;
-pub use site::Premises;
 
 const BUILT_IN: &str = "(built in)";
 
@@ -110,21 +113,7 @@ pub fn give_up_all_but(duties: Capabilities) {
 impl Daemon {
     /// Starts the workers with the connections of an earlier daemon, and no ports yet.
     pub fn start(plan: Plan) -> Result<Self> {
-        let Plan {
-            name,
-            source,
-            loader,
-            pipeline,
-            loaded,
-            premises,
-            openflow,
-            settings,
-            offload,
-            outage,
-            state,
-            log,
-            history,
-        } = plan;
+        let Plan { name, loader, loaded, settings, offload, outage, state, .. } = plan;
         loaded.signatures.iter().flat_map(SignatureSet::warnings).for_each(note);
         loaded.signatures.iter().for_each(|set| note(format_args!("signatures {set}")));
         let (max_connections, saved) =
@@ -132,12 +121,12 @@ impl Daemon {
         let predicts = offload.as_ref().filter(|offload| matches!(offload.strategy, Strategy::Predict));
         let model_file = state.as_ref().map(StateDir::model_file);
         let retrainer = predicts.map(|offload| Retrainer::start(offload.model.clone(), model_file)).transpose()?;
-        let flow_events = log.is_some() || retrainer.is_some();
-        let study = log.as_ref().is_some_and(Log::has_facts) || loader.facts.records != Default::default();
+        let flow_events = plan.log.is_some() || retrainer.is_some();
+        let study = plan.log.as_ref().is_some_and(Log::has_facts) || loader.facts.records != Default::default();
         let switch = Switch::new(Settings { flow_events, study, identify: true, decisions: true, ..settings });
-        let history = History::start(&switch, history)?;
-        history.announce(pipeline.epoch(), &loaded);
-        let events = Hub::start(&switch, log, retrainer, history)?;
+        let history = History::start(&switch, plan.history)?;
+        history.announce(plan.pipeline.epoch(), &loaded);
+        let events = Hub::start(&switch, plan.log, retrainer, history)?;
         let (mailbox, poll) = Mailbox::new()?;
         let sink = || -> EventSink {
             let (hub, mailbox) = (events.clone(), Arc::clone(&mailbox));
@@ -146,7 +135,7 @@ impl Daemon {
                 hub.offer(events)
             })
         };
-        let balancer = Arc::new(Balancer::start(&pipeline, events.clone())?);
+        let balancer = Arc::new(Balancer::start(&plan.pipeline, events.clone())?);
         let options = Options { name: name.clone(), offload: offload.clone(), fails_open: outage == Outage::Open };
         let (watched, told) = (Arc::clone(&switch), Arc::clone(&mailbox));
         let on_link = move |link: &PortLink| {
@@ -156,7 +145,8 @@ impl Daemon {
             told.ports_changed();
             note(Link::from(link));
         };
-        let datapath = Arc::new(Datapath::start(switch, pipeline, options, sink, on_link).context("cannot start")?);
+        let datapath =
+            Arc::new(Datapath::start(switch, plan.pipeline, options, sink, on_link).context("cannot start")?);
         let gateway = Arc::new(Gateway::new(&name, &datapath, &events)?);
         datapath.set_upcalls(|| {
             let (mailbox, gateway) = (Arc::clone(&mailbox), Arc::clone(&gateway));
@@ -166,29 +156,22 @@ impl Daemon {
             })
         });
         let notices = Notices::start(&datapath, loaded.policy.is_some()).context("cannot start a thread")?;
-        let openflow = OpenFlow::start(openflow, (mailbox, poll), &datapath, &balancer)?;
-        if let Some(why) = &datapath.offload_error {
-            note(format_args!("no kernel path, so every packet goes through the engine: {why}"));
-        } else if offload.is_some() && outage != Outage::Detached && !datapath.is_adoptable {
-            note("without CAP_SYS_ADMIN, the next `weir run` cannot adopt the connections in the kernel");
-        }
-        if let Some(why) = &datapath.adoption_error {
-            note(format_args!("cannot adopt the kernel's table of connections: {why}"));
-        }
+        let openflow = OpenFlow::start(plan.openflow, (mailbox, poll), &datapath, &balancer)?;
+        explain_kernel_path(&datapath, offload.is_some() && outage != Outage::Detached);
         let restored = saved.map_or(0, |saved| datapath.restore(saved));
         if restored > 0 {
             note(format_args!("restored {} from the state directory", counted(restored, "connection")));
         }
         events.exporter().inspect(|exporter| exporter.inherit(&datapath));
-        let is_heir = restored > 0 || !datapath.leftovers().is_empty() || premises.fence.stands();
+        let is_heir = restored > 0 || !datapath.leftovers().is_empty() || plan.premises.fence.stands();
         let (reloading, reload_error, reloads, trials) = Default::default();
         Ok(Self {
             name,
             started: Instant::now(),
-            source,
+            source: plan.source,
             loader,
             in_force: Mutex::new(loaded),
-            premises: Mutex::new(premises),
+            premises: Mutex::new(plan.premises),
             chain_ports: Mutex::default(),
             max_connections,
             offload,
@@ -266,6 +249,18 @@ impl Daemon {
         note(format_args!("the ports {passing} until the next `weir run`; `weir stop` gives them back to the host"));
         saved.transpose()?.inspect(|&count| note(format_args!("saved {}", counted(count, "connection"))));
         remembered.and(closed)
+    }
+}
+
+/// Says what the kernel path cannot do here. `is_to_last` if its connections should outlast this daemon.
+fn explain_kernel_path(datapath: &Datapath, is_to_last: bool) {
+    if let Some(why) = &datapath.offload_error {
+        note(format_args!("no kernel path, so every packet goes through the engine: {why}"));
+    } else if is_to_last && !datapath.is_adoptable {
+        note("without CAP_SYS_ADMIN, the next `weir run` cannot adopt the connections in the kernel");
+    }
+    if let Some(why) = &datapath.adoption_error {
+        note(format_args!("cannot adopt the kernel's table of connections: {why}"));
     }
 }
 

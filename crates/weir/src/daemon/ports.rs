@@ -2,14 +2,16 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Context, Result, ensure};
-use weir_datapath::{Interface, LinkState};
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use weir_datapath::{Interface, LinkState, PortError};
 use weir_engine::queues::Plan;
 use weir_openflow::printable;
+use weir_policy::Policy;
 use weir_wire::locks::lock;
 
 use super::Daemon;
 use super::machine::claim_on;
+use super::premises::Rigour;
 use crate::control::{Assignment, Link, PortNumber, Queueing, Queues};
 use crate::load::{Loader, PortNames};
 use crate::output::{counted, note};
@@ -26,7 +28,7 @@ impl Daemon {
     }
 
     /// `is_late` has the next daemon add it again without being told.
-    pub(super) fn add_port(&self, port: PortNumber, interface: Interface, is_late: bool) -> Result<Link> {
+    fn add_port(&self, port: PortNumber, interface: Interface, is_late: bool) -> Result<Link> {
         let link = self.datapath.add_port(port.0, interface.clone(), is_late);
         self.openflow.mailbox.ports_changed();
         Ok(Link::from(&link.with_context(|| format!("cannot add port {port}={interface}"))?))
@@ -38,6 +40,48 @@ impl Daemon {
         self.openflow.mailbox.ports_changed();
         note(format_args!("removed port {port} ({})", link.interface.name));
         Ok(Link::from(&link))
+    }
+
+    /// As `weir port add` does.
+    pub fn give_port(&self, port: PortNumber, interface: Interface) -> Result<Link> {
+        let _turn = self.trials.turn().map_err(|_| PortError::Stopping)?;
+        if let Some(seat) = lock(&self.premises).seating.seats.iter().find(|seat| seat.attachment.number == port.0) {
+            let taken = anyhow!(PortError::NumberTaken(seat.interface.clone()));
+            return Err(taken.context(format!("cannot add port {port}={interface}")));
+        }
+        let new = Assignment { port, interface: interface.clone() };
+        match self.policy() {
+            Some(file) => self.prepare_for(&file.policy, new)?,
+            None => warn_of_addresses([&new]),
+        }
+        let link = self.add_port(port, interface.clone(), true).inspect_err(|_| drop(self.rearrange()))?;
+        lock(&self.premises).given.push(Assignment { port, interface });
+        self.rearrange().inspect_err(|_| {
+            lock(&self.premises).given.pop();
+            let _ = self.close_port(port);
+        })?;
+        Ok(link)
+    }
+
+    /// Refuses a port that would cut the machine off, and else lets management in by it before it is taken.
+    fn prepare_for(&self, policy: &Policy, new: Assignment) -> Result<()> {
+        let premises = lock(&self.premises);
+        let (given, earlier) = ([&premises.given[..], &[new]].concat(), &premises.seating);
+        let mut seating = premises.plan_from(policy, &given, &earlier.seats, Rigour::WhatCanBe)?;
+        seating.faults.retain(|fault| !earlier.faults.contains(fault));
+        ensure!(seating.faults.is_empty(), "{}", seating.faults.join("\n"));
+        Ok(self.datapath.set_host(&seating.host)?)
+    }
+
+    /// As `weir port del` does.
+    pub fn take_port(&self, port: PortNumber) -> Result<Link> {
+        let _turn = self.trials.turn().map_err(|_| PortError::Stopping)?;
+        if let Some(name) = self.port_names().get(&port.0) {
+            bail!("cannot remove port {port}: the policy has it under `{name}`; change that, and reload");
+        }
+        let link = self.close_port(port)?;
+        lock(&self.premises).given.retain(|one| one.port != port);
+        self.rearrange().map(|()| link)
     }
 
     /// As `weir port queues` does.
@@ -115,7 +159,7 @@ impl Daemon {
 }
 
 /// Without a policy, weir takes what it is given.
-pub(super) fn warn_of_addresses<'a>(ports: impl IntoIterator<Item = &'a Assignment>) {
+fn warn_of_addresses<'a>(ports: impl IntoIterator<Item = &'a Assignment>) {
     let found = weir_datapath::survey().unwrap_or_default();
     for Assignment { interface, .. } in ports.into_iter().filter(|one| one.port.0 != weir_engine::port::LOCAL) {
         let own = found.iter().find(|one| one.name == interface.name && interface.kind.takes_interface());

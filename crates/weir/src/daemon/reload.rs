@@ -10,7 +10,7 @@ use weir_engine::Pipeline;
 use weir_wire::locks::lock;
 
 use super::Daemon;
-use super::site::Rigour;
+use super::premises::Rigour;
 use crate::control::{PolicyInForce, Reload, Reloaded, Window};
 use crate::load::{Loaded, SignatureSet};
 use crate::openflow::{self, Pause};

@@ -13,7 +13,7 @@ use weir_engine::Entries;
 use weir_wire::locks::lock;
 
 use super::Daemon;
-use super::site::Rigour;
+use super::premises::Rigour;
 use crate::control::{Confirmed, Otherwise, PolicyInForce, Unconfirmed, Window};
 use crate::load::Loaded;
 use crate::output::note;
