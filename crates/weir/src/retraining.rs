@@ -181,7 +181,7 @@ mod tests {
                 first_packet: features.first_packet,
                 offloaded: Default::default(),
             };
-            retrainer.offer(&Flow { first_packet: features.first_packet, ..flow });
+            retrainer.offer(&flow);
         }
         weir_lab::wait_until("there is a model", || model.get().is_some()).unwrap();
         let restarted = SharedModel::default();

@@ -5,8 +5,6 @@
 //! differ only in what gives way when a sink cannot keep up: see [`Mode`]. A live switch also has a [`feed`] for the
 //! API, and its [`hub`] hands each event to both.
 
-mod community_id;
-mod drop;
 mod eve;
 mod feed;
 mod file;

@@ -7,7 +7,7 @@ use weir_controller::events::*;
 use weir_facts::{DnsAnswer, DnsRecord, HttpRecord, Ja3, TlsRecord, Transaction};
 
 use super::TYPES;
-use super::eve::Line;
+use super::eve::shape::Line;
 use super::wan::LinkChange;
 use crate::controller::events::{Mastership, SignIn};
 use crate::controller::portal::AuditEntry;

@@ -27,15 +27,11 @@ impl Details for LinkChange<'_> {
 impl Hub {
     /// It is also said on standard error.
     pub fn link_changed(&self, name: &str, port: u32, from: Health, to: Health) {
-        let cause = cause_of(to).map(|cause| format!(": {cause}")).unwrap_or_default();
-        note(format_args!("link {name} is {}{cause}", UplinkState::from(to).name()));
-        self.offer(&mut vec![change(crate::history::now(), name, port, from, to)]);
+        let ([previous, state], cause) = ([from, to].map(UplinkState::from), cause_of(to));
+        note(format_args!("link {name} is {}{}", state.name(), cause.map(|it| format!(": {it}")).unwrap_or_default()));
+        let details = LinkChange { link: name, port, state, previous, cause }.to_json().to_string();
+        let (time, is_warning) = (crate::history::now(), state == UplinkState::Down);
+        let bulletin = Bulletin { time, event_type: LinkChange::TYPE, is_warning, details };
+        self.offer(&mut vec![Event::Bulletin(Box::new(bulletin))]);
     }
-}
-
-pub fn change(time: u64, name: &str, port: u32, from: Health, to: Health) -> Event {
-    let [previous, state] = [from, to].map(UplinkState::from);
-    let details = LinkChange { link: name, port, state, previous, cause: cause_of(to) }.to_json().to_string();
-    let is_warning = state == UplinkState::Down;
-    Event::Bulletin(Box::new(Bulletin { time, event_type: LinkChange::TYPE, is_warning, details }))
 }

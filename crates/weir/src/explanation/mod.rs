@@ -2,41 +2,24 @@
 
 mod link;
 mod passage;
+mod question;
+mod step;
 mod text;
 
-use anyhow::{Context, Result, ensure};
-use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use weir_engine::security::Policy;
-use weir_engine::{Assumed, Note, Reason, Rule, Trace, Verdict};
-use weir_openflow::{
-    Sample, describe_ct_state, describe_packet, packet_fields, parse_ct_state, parse_packet_at, port_name, show_rule,
-};
+use weir_engine::{Note, Reason, Rule, Trace, Verdict};
+use weir_openflow::{describe_ct_state, describe_packet, packet_fields, port_name, show_rule};
 use weir_wire::{Frame, Headers, Meta, Slice};
 
-pub use self::link::Link;
+use self::link::Link;
 pub use self::passage::Passage;
-use crate::load::{PolicyFile, PortNames};
-use crate::output::mac_text;
-
+pub use self::question::Question;
+use self::step::{Change, Entry, Step};
 use crate::known::Known;
-
-/// Fits in a request to a running switch.
-const MAX_FRAME_BYTES: usize = 60_000;
-
-/// A packet to trace.
-#[derive(Serialize, Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-pub struct Question {
-    /// In flow syntax, such as `in_port=1,tcp,nw_dst=10.0.0.2,tp_dst=80`, or a frame in hexadecimal.
-    pub packet: String,
-    /// The data that it carries, in Base64.
-    #[serde(default)]
-    pub payload: String,
-    /// The state that every `ct()` is assumed to find, such as `est,rpl`.
-    pub ct_state: Option<String>,
-}
+use crate::load::PolicyFile;
+use crate::output::mac_text;
 
 #[derive(Serialize, Deserialize, ToSchema)]
 pub struct Explanation {
@@ -57,190 +40,6 @@ enum Outcome {
     Forwarded,
     Dropped,
     Held,
-}
-
-#[derive(Serialize, Deserialize, ToSchema)]
-#[serde(tag = "step", rename_all = "snake_case")]
-enum Step {
-    /// No rule means a miss.
-    Lookup {
-        table: u8,
-        rule: Option<Entry>,
-    },
-    /// Back at an earlier rule, for the rest of its actions.
-    Resume {
-        table: u8,
-        rule: Entry,
-    },
-    /// The lookup before has satisfied this conjunction, with these rules.
-    Conjunction {
-        id: u32,
-        clauses: Vec<Entry>,
-    },
-    Undecidable {
-        table: u8,
-    },
-    Ct {
-        zone: u16,
-        state: String,
-        committed: bool,
-        invalid: Option<String>,
-    },
-    /// What `exec` leaves in the connection. The label is in hexadecimal.
-    Exec {
-        mark: u32,
-        label: String,
-    },
-    /// What `move` or `pop` writes, in hexadecimal.
-    Load {
-        field: String,
-        value: String,
-    },
-    Push {
-        field: String,
-        value: String,
-    },
-    /// What follows happens to a copy.
-    Clone,
-    Exit,
-    /// The next lookup sees this port, or the tuple with which the connection began.
-    Resubmit {
-        in_port: Option<u32>,
-        ct: bool,
-    },
-    /// The rule is in flow syntax.
-    Learn {
-        rule: String,
-        known: bool,
-    },
-    FinTimeout {
-        idle_timeout: u16,
-        hard_timeout: u16,
-    },
-    Facts {
-        app_proto: String,
-        #[serde(flatten)]
-        known: Box<Known>,
-    },
-    Balance {
-        backend: String,
-        available: usize,
-        backends: usize,
-    },
-    Nat {
-        tuple: String,
-    },
-    Inspect {
-        action: String,
-        policy: String,
-        fired: bool,
-        uninspected: Option<String>,
-    },
-    /// No MAC address means that the packet would wait for one.
-    NextHop {
-        address: String,
-        mac: Option<String>,
-    },
-    /// What `choose_link()` made of the links that counted. None is chosen if none is usable.
-    Link {
-        chosen: Option<Link>,
-        next_hop: Option<String>,
-        /// By a hash of the connection, and not the first.
-        hashed: bool,
-        candidates: Vec<Link>,
-    },
-    CtEnd,
-    Quarantined {
-        address: String,
-    },
-    /// `normal(table)` goes on for this port.
-    Normal {
-        port: u32,
-        flooded: bool,
-    },
-    /// Later outputs wait in this queue, if their port has it.
-    Queue {
-        queue: u32,
-    },
-    /// Later outputs go through a service chain first, whose functions a trace does not run. Only a policy has chains.
-    Chain {
-        id: u16,
-        reverse: bool,
-        chain: Option<Passage>,
-    },
-    Clock {
-        minute_of_week: u16,
-    },
-    /// The TTL that is left, the MSS if it was lowered, and the MTU if the packet will leave in fragments.
-    Route {
-        ttl: u8,
-        mss: Option<u16>,
-        fragmented_to: Option<u16>,
-    },
-    /// The answer of `reject`, or the error of `route`.
-    Reject {
-        port: u32,
-        packet: String,
-        frame: String,
-    },
-    Output {
-        port: u32,
-        changes: Vec<Change>,
-        frame: String,
-    },
-    /// No bucket means that none is live. They are counted from 0.
-    Group {
-        group: u32,
-        kind: String,
-        bucket: Option<u32>,
-    },
-    /// No rate means that the packet is within all bands. A band that does not remark drops.
-    Meter {
-        meter: u32,
-        rate: Option<u32>,
-        remark: Option<u8>,
-    },
-    /// The action set runs, in this order.
-    ActionSet {
-        actions: Vec<String>,
-    },
-    NoOutput {
-        reason: String,
-    },
-    Verdict {
-        verdict: String,
-        rule: Option<String>,
-        reason: Option<String>,
-    },
-}
-
-#[derive(Serialize, Deserialize, ToSchema)]
-struct Entry {
-    file: String,
-    line: u32,
-    priority: u16,
-    cookie: u64,
-    text: String,
-}
-
-/// A field that differs from the frame as it came in. None stands for a header that is not there.
-#[derive(Serialize, Deserialize, ToSchema)]
-struct Change {
-    field: String,
-    from: Option<String>,
-    to: Option<String>,
-}
-
-impl Question {
-    /// The frame, its port, and what is assumed of it.
-    pub fn parse(&self, ports: &PortNames) -> Result<(Vec<u8>, u32, Assumed)> {
-        let payload = BASE64_STANDARD.decode(&self.payload).context("the payload is not in Base64")?;
-        let Sample { in_port, frame, facts, out_port, minute, tunnel } =
-            parse_packet_at(&self.packet, &payload, ports)?;
-        ensure!(frame.len() <= MAX_FRAME_BYTES, "the frame is longer than {MAX_FRAME_BYTES} bytes");
-        let state = self.ct_state.as_deref().map(parse_ct_state).transpose()?;
-        Ok((frame, in_port, Assumed { state, facts, out_port, minute, tunnel }))
-    }
 }
 
 impl Explanation {

@@ -1,23 +1,25 @@
 //! Events as lines of JSON. Names that Suricata has mean the same here, and all others are under `weir`.
 
+mod community_id;
+mod drop;
+pub(super) mod shape;
+
 use std::borrow::Cow;
 use std::collections::BTreeMap;
-use std::net::IpAddr;
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use serde::{Serialize, Serializer};
 use serde_json::Number;
-use serde_json::value::RawValue;
-use utoipa::ToSchema;
 use weir_engine::{
     Alert, Bulletin, Decision, Ending, Event, Exchange, Flow, Health, Limit, Phase, Reason, SECOND, Sentence,
 };
-use weir_facts::{App, Transaction};
+use weir_facts::App;
 use weir_wire::Tuple;
 use weir_wire::numbers::{ether, ip};
 
-use super::community_id::community_id;
+use self::community_id::community_id;
+use self::drop::Dropped;
+use self::shape::*;
 use super::queue::Loss;
 use crate::known::Known;
 
@@ -48,214 +50,6 @@ pub const TYPES: &[&str] = &[
     "missing_queue",
     "guard",
 ];
-
-#[derive(Serialize, ToSchema)]
-pub struct Line<'a> {
-    timestamp: Time,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    flow_id: Option<u64>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    community_id: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pcap_cnt: Option<u64>,
-    event_type: &'static str,
-    #[serde(flatten)]
-    ends: Option<Ends>,
-    #[serde(flatten)]
-    body: Body<'a>,
-}
-
-#[derive(Serialize, ToSchema)]
-struct Ends {
-    #[schema(value_type = String)]
-    src_ip: IpAddr,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    src_port: Option<u16>,
-    #[schema(value_type = String)]
-    dest_ip: IpAddr,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    dest_port: Option<u16>,
-    #[schema(value_type = String)]
-    proto: Cow<'static, str>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    icmp_type: Option<u16>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    icmp_code: Option<u16>,
-}
-
-#[derive(Serialize, ToSchema)]
-#[serde(untagged)]
-enum Body<'a> {
-    #[schema(title = "alert")]
-    Alert {
-        #[serde(skip_serializing_if = "Option::is_none")]
-        app_proto: Option<&'static str>,
-        alert: Signature<'a>,
-        #[serde(flatten)]
-        packet: Option<SavedPacket>,
-        weir: Detection<'a>,
-    },
-    #[schema(title = "drop")]
-    Drop {
-        #[serde(skip_serializing_if = "Option::is_none")]
-        app_proto: Option<&'static str>,
-        weir: Box<super::drop::Dropped<'a>>,
-    },
-    #[schema(title = "flow")]
-    Flow { app_proto: &'static str, flow: Counters, weir: Tracking<'a> },
-    #[schema(title = "record", value_type = Object)]
-    Exchange(&'a Transaction),
-    #[schema(title = "quarantine")]
-    Quarantine {
-        #[schema(value_type = String)]
-        src_ip: IpAddr,
-        weir: Conviction<'a>,
-    },
-    #[schema(title = "limit")]
-    Limit {
-        #[serde(skip_serializing_if = "Option::is_none")]
-        #[schema(value_type = Option<String>)]
-        src_ip: Option<IpAddr>,
-        weir: Refusal,
-    },
-    #[schema(title = "health")]
-    Health {
-        #[schema(value_type = String)]
-        dest_ip: IpAddr,
-        dest_port: u16,
-        weir: Finding<'a>,
-    },
-    #[schema(title = "lost")]
-    Lost { weir: Loss },
-    #[schema(title = "bulletin")]
-    Bulletin {
-        #[schema(value_type = Object)]
-        weir: Option<&'a RawValue>,
-    },
-}
-
-#[derive(Serialize, ToSchema)]
-struct Signature<'a> {
-    action: &'static str,
-    gid: u32,
-    signature_id: u32,
-    rev: u32,
-    signature: &'a str,
-    category: &'a str,
-    severity: u8,
-    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    metadata: BTreeMap<&'a str, Vec<&'a str>>,
-    #[serde(skip_serializing_if = "<[_]>::is_empty")]
-    references: &'a [String],
-    #[serde(flatten)]
-    parties: Option<Parties>,
-}
-
-#[derive(Serialize, ToSchema)]
-struct Parties {
-    source: Party,
-    target: Party,
-}
-
-#[derive(Serialize, ToSchema)]
-struct Party {
-    #[schema(value_type = String)]
-    ip: IpAddr,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    port: Option<u16>,
-}
-
-#[derive(Serialize, ToSchema)]
-struct SavedPacket {
-    packet: String,
-    packet_info: PacketInfo,
-}
-
-#[derive(Serialize, ToSchema)]
-struct PacketInfo {
-    linktype: u16,
-}
-
-#[derive(Serialize, ToSchema)]
-struct Detection<'a> {
-    detector: &'static str,
-    cookie: u64,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    cluster: Option<u32>,
-    in_port: u32,
-    #[schema(value_type = Option<f64>)]
-    value: Option<Number>,
-    count: u64,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    switch: Option<&'a str>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    file: Option<&'a str>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    line: Option<u32>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    signature_file: Option<&'a str>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    signature_line: Option<u32>,
-}
-
-#[derive(Serialize, ToSchema)]
-struct Counters {
-    start: Time,
-    end: Time,
-    pkts_toserver: u64,
-    pkts_toclient: u64,
-    bytes_toserver: u64,
-    bytes_toclient: u64,
-    age: u64,
-    state: &'static str,
-    reason: &'static str,
-}
-
-#[derive(Serialize, ToSchema)]
-struct Tracking<'a> {
-    in_port: u32,
-    zone: u16,
-    mark: u32,
-    committed: bool,
-    phase: &'static str,
-    first_packet: u16,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    nat: Option<Ends>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    rule: Option<&'a str>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    verdict: Option<&'static str>,
-    #[serde(flatten)]
-    known: Known,
-}
-
-#[derive(Serialize, ToSchema)]
-struct Conviction<'a> {
-    until: Time,
-    in_port: u32,
-    detector: &'a str,
-    signature: &'a str,
-    file: &'a str,
-    line: u32,
-}
-
-#[derive(Serialize, ToSchema)]
-struct Refusal {
-    reason: &'static str,
-    limit: usize,
-    in_port: u32,
-}
-
-#[derive(Serialize, ToSchema)]
-struct Finding<'a> {
-    health: &'static str,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    failure: Option<&'a str>,
-}
-
-#[derive(ToSchema)]
-#[schema(value_type = String)]
-struct Time(SystemTime);
 
 /// One of [`TYPES`].
 pub fn event_type(event: &Event) -> &'static str {
@@ -382,7 +176,7 @@ fn flow_line(flow: &Flow, ending: Ending) -> Line<'_> {
 
 fn drop_line(decision: &Decision) -> Line<'_> {
     let app_proto = decision.facts.as_ref().and_then(|facts| facts.app).map(App::name);
-    let body = Body::Drop { app_proto, weir: Box::new(super::drop::Dropped::of(decision)) };
+    let body = Body::Drop { app_proto, weir: Box::new(Dropped::of(decision)) };
     let mut line = Line::new(decision.time.into(), "drop", decision.tuple.as_ref(), body);
     if let (Some(ends), ether::ARP) = (&mut line.ends, decision.eth_type) {
         (ends.proto, line.community_id) = ("ARP".into(), None);
@@ -464,20 +258,5 @@ pub fn protocol_name(protocol: u8) -> Cow<'static, str> {
         47 => "GRE".into(),
         50 => "ESP".into(),
         other => format!("{other:03}").into(),
-    }
-}
-
-impl From<u64> for Time {
-    fn from(nanos: u64) -> Self {
-        Self(SystemTime::UNIX_EPOCH + Duration::from_nanos(nanos))
-    }
-}
-
-impl Serialize for Time {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let mut text = humantime::format_rfc3339_micros(self.0.max(SystemTime::UNIX_EPOCH)).to_string();
-        // EVE spells the zone as an offset.
-        text.pop();
-        serializer.serialize_str(&(text + "+0000"))
     }
 }
