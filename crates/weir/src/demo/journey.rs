@@ -7,7 +7,8 @@ use weir_lab::output_of;
 
 use super::network::{Call, DB, INTRUDER, Network, WEB, Wait};
 use super::rules::{self, REVIEWED, Rules};
-use super::story::{Check, PAGE, QUERY, Scene, check, still_works, verdict};
+use super::step::{Check, check};
+use super::story::{PAGE, QUERY, Scene, still_works, verdict};
 
 pub const SCENES: [Scene; 4] = [
     Scene { name: "watch", title: "Watch: the network is open, and weir only takes notes", act: watch },

@@ -107,11 +107,6 @@ impl Network for Live {
     }
 
     fn alert(&mut self, detector: &str) -> Result<Option<Value>> {
-        let mut alert = None;
-        self.hosts.watch(Wait::Briefly, || {
-            alert = first_alert(read_events(&self.events)?, detector);
-            Ok(if alert.is_some() { Poll::Done } else { Poll::Nothing })
-        })?;
-        Ok(alert)
+        self.hosts.eventually(Wait::Briefly, || Ok(first_alert(read_events(&self.events)?, detector)))
     }
 }

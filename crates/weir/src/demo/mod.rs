@@ -13,6 +13,7 @@ mod network;
 mod recorded;
 mod rules;
 mod screen;
+mod step;
 mod story;
 pub mod wan;
 
@@ -31,7 +32,7 @@ use network::Network;
 use recorded::Recorded;
 use rules::Rules;
 use screen::Screen;
-use story::Step;
+use step::Step;
 
 const DIAGRAM: &str = "
     laptop --1--+------+--2-- web
@@ -60,6 +61,28 @@ pub struct Report {
     steps: Vec<Step>,
 }
 
+/// One that is always live.
+struct Tour {
+    name: &'static str,
+    policy: &'static str,
+    setting: &'static str,
+    diagram: &'static str,
+    /// What it needs root for.
+    in_namespaces: &'static str,
+    tools: &'static [(&'static str, &'static str)],
+}
+
+impl Tour {
+    fn open(&self, given: Option<Source>, json: bool) -> Result<(Screen, Rules)> {
+        let &Self { name, in_namespaces, .. } = self;
+        let (screen, rules) = (Screen::new(json), Rules::prepare(given, self.policy)?);
+        ensure!(weir_lab::is_root(), "the {name} demo needs root, since its {in_namespaces} run in network namespaces");
+        find_tools(name, self.tools)?;
+        screen.opening(&format!("weir demo {name}"), self.setting, self.diagram, &rules)?;
+        Ok((screen, rules))
+    }
+}
+
 /// Whether every step passed. All that it made is gone when it returns.
 pub fn run(given: Option<Source>, json: bool, interrupt: &Interrupt) -> Result<bool> {
     let screen = Screen::new(json);
@@ -74,14 +97,8 @@ pub fn run(given: Option<Source>, json: bool, interrupt: &Interrupt) -> Result<b
         Mode::Live => Box::new(Live::start(&rules, interrupt)?),
         Mode::Replay => Box::new(Recorded::new(&rules)),
     };
-    let mut steps = Vec::new();
-    for scene in journey::SCENES.iter().filter(|_| !rules.is_given).chain(&story::SCENES) {
-        interrupt.check()?;
-        screen.begin(steps.len() + 1, scene.title)?;
-        let step = scene.play(network.as_mut(), &rules)?;
-        screen.step(&step)?;
-        steps.push(step);
-    }
+    let scenes = journey::SCENES.iter().filter(|_| !rules.is_given).chain(&story::SCENES);
+    let steps = step::play(scenes, &screen, interrupt, |act| act(network.as_mut(), &rules))?;
     finish(&screen, mode, steps, &NEXT[usize::from(mode == Mode::Live)..])
 }
 

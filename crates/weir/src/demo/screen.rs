@@ -5,7 +5,7 @@ use std::io::{self, IsTerminal, Write};
 use anyhow::Result;
 use weir_openflow::printable;
 
-use super::story::{Check, Step};
+use super::step::{Check, Step};
 use super::{Report, Rules};
 use crate::output;
 

@@ -4,13 +4,12 @@
 //! traffic that still passes, and has weir say what it did.
 
 use anyhow::Result;
-use serde::Serialize;
 use serde_json::Value;
-use utoipa::ToSchema;
 use weir_lab::output_of;
 
 use super::Rules;
 use super::network::{BURST, BURSTS, Call, DB, INTRUDER, LAPTOP, Network, WEB, Wait, Why};
+use super::step::{self, Check, check, text};
 
 pub const PAGE: Call = Call {
     from: LAPTOP,
@@ -29,51 +28,7 @@ pub const SCENES: [Scene; 5] = [
     Scene { name: "flood", title: "The intruder floods the web server", act: flood },
 ];
 
-pub struct Scene {
-    pub name: &'static str,
-    pub title: &'static str,
-    pub act: fn(&mut dyn Network, &Rules) -> Result<Vec<Check>>,
-}
-
-#[derive(Serialize, ToSchema)]
-pub struct Step {
-    name: &'static str,
-    pub passed: bool,
-    pub checks: Vec<Check>,
-}
-
-#[derive(Serialize, ToSchema)]
-pub struct Check {
-    pub passed: bool,
-    /// A host, or weir.
-    pub witness: &'static str,
-    pub saw: String,
-    /// A command and its output, which the reader is shown first.
-    #[serde(skip)]
-    pub listing: Option<(String, String)>,
-}
-
-impl Check {
-    pub fn after(self, command: impl Into<String>, output: impl Into<String>) -> Self {
-        Self { listing: Some((command.into(), output.into())), ..self }
-    }
-
-    pub fn explained(self, why: Why) -> Self {
-        Self { listing: why.listing, ..self }
-    }
-}
-
-impl Scene {
-    pub fn play(&self, network: &mut dyn Network, rules: &Rules) -> Result<Step> {
-        Ok(Step::new(self.name, (self.act)(network, rules)?))
-    }
-}
-
-impl Step {
-    pub fn new(name: &'static str, checks: Vec<Check>) -> Self {
-        Self { name, passed: checks.iter().all(|check| check.passed), checks }
-    }
-}
+pub type Scene = step::Scene<fn(&mut dyn Network, &Rules) -> Result<Vec<Check>>>;
 
 fn web(network: &mut dyn Network, _: &Rules) -> Result<Vec<Check>> {
     let seen = network.call(&PAGE, Wait::Patiently)?;
@@ -183,15 +138,7 @@ fn alert(network: &mut dyn Network, rules: &Rules, detector: &str) -> Result<Che
     ))
 }
 
-pub fn check(witness: &'static str, passed: bool, saw: impl Into<String>) -> Check {
-    Check { passed, witness, saw: saw.into(), listing: None }
-}
-
 /// Quotes the first line.
 fn read(bytes: &[u8]) -> String {
     String::from_utf8_lossy(bytes).lines().next().map_or("read nothing".into(), |line| format!("read {line:?}"))
-}
-
-pub fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
 }

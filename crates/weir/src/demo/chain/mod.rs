@@ -3,16 +3,21 @@
 mod campus;
 mod story;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 
-use super::story::Step;
-use super::{Interrupt, Mode, Rules, Screen, find_tools, finish};
+use super::{Interrupt, Mode, Tour, finish, step};
 use crate::load::Source;
 use campus::Campus;
 
-const POLICY: &str = include_str!("../../../../../examples/demo/chain.yaml");
+const TOUR: Tour = Tour {
+    name: "chain",
+    policy: include_str!("../../../../../examples/demo/chain.yaml"),
+    setting: "two switches and four unmodified functions, each in a throwaway network namespace",
+    diagram: DIAGRAM,
+    in_namespaces: "functions",
+    tools: &[("ip", "iproute2"), ("nft", "nftables"), ("tcpdump", "tcpdump")],
+};
 
-const SETTING: &str = "two switches and four unmodified functions, each in a throwaway network namespace";
 const DIAGRAM: &str = "
   laptop ---[    east    ]=== VXLAN ===[    west    ]--- web
               ||      ||                 ||      ||
@@ -25,23 +30,10 @@ const NEXT: [(&str, &str); 2] = [
     ("Plan larger chains, with reasons", "weir chain plan examples/chains.yaml"),
 ];
 
-const TOOLS: [(&str, &str); 3] = [("ip", "iproute2"), ("nft", "nftables"), ("tcpdump", "tcpdump")];
-
 /// Whether every step passed. All that it made is gone when it returns.
 pub fn run(given: Option<Source>, json: bool, interrupt: &Interrupt) -> Result<bool> {
-    let screen = Screen::new(json);
-    let rules = Rules::prepare(given, POLICY)?;
-    ensure!(weir_lab::is_root(), "the chain demo needs root, since its functions run in network namespaces");
-    find_tools("chain", &TOOLS)?;
-    screen.opening("weir demo chain", SETTING, DIAGRAM, &rules)?;
+    let (screen, rules) = TOUR.open(given, json)?;
     let campus = Campus::start(&rules, interrupt).context("cannot set up the demo")?;
-    let mut steps = Vec::new();
-    for scene in &story::SCENES {
-        interrupt.check()?;
-        screen.begin(steps.len() + 1, scene.title)?;
-        let step = Step::new(scene.name, (scene.act)(&campus, &rules)?);
-        screen.step(&step)?;
-        steps.push(step);
-    }
+    let steps = step::play(&story::SCENES, &screen, interrupt, |act| act(&campus, &rules))?;
     finish(&screen, Mode::Live, steps, &NEXT)
 }

@@ -10,7 +10,8 @@ use super::campus::{Campus, FIREWALL_RULE, NAT_ADDRESS, Switch};
 use crate::demo::hosts::Poll;
 use crate::demo::network::{Call, LAPTOP, WEB, Wait};
 use crate::demo::rules::{self, Rules};
-use crate::demo::story::{Check, PAGE, check, text};
+use crate::demo::step::{self, Check, check, text};
+use crate::demo::story::PAGE;
 
 const CHAIN: &str = "outbound";
 const DOWNLOAD_LINES: usize = 20_000;
@@ -35,11 +36,7 @@ pub const SCENES: [Scene; 8] = [
     Scene { name: "fail-closed", title: "The firewall hangs, and later recovers", act: fail_closed },
 ];
 
-pub struct Scene {
-    pub name: &'static str,
-    pub title: &'static str,
-    pub act: fn(&Campus, &Rules) -> Result<Vec<Check>>,
-}
+type Scene = step::Scene<fn(&Campus, &Rules) -> Result<Vec<Check>>>;
 
 fn plan(campus: &Campus, rules: &Rules) -> Result<Vec<Check>> {
     let plan = output_of(rules::weir("chain")?.arg("plan").arg(rules.path()))?;

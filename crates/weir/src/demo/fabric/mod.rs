@@ -4,16 +4,26 @@ mod campus;
 mod story;
 mod takeover;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 
-use super::story::Step;
-use super::{Interrupt, Mode, Rules, Screen, find_tools, finish};
+use super::{Interrupt, Mode, Tour, finish, step};
 use crate::load::Source;
 use campus::Campus;
 
-const POLICY: &str = include_str!("../../../../../examples/demo/fabric.yaml");
+const TOUR: Tour = Tour {
+    name: "fabric",
+    policy: include_str!("../../../../../examples/demo/fabric.yaml"),
+    setting: "six switches, three controllers and etcd, in throwaway network namespaces",
+    diagram: DIAGRAM,
+    in_namespaces: "switches",
+    tools: &[
+        ("ip", "iproute2"),
+        ("ethtool", "ethtool"),
+        ("ovs-vswitchd", "openvswitch-switch"),
+        ("etcd", "etcd-server"),
+    ],
+};
 
-const SETTING: &str = "six switches, three controllers and etcd, in throwaway network namespaces";
 const DIAGRAM: &str = "
                 [spine1: weir]        [spine2: Open vSwitch]       c1  c2  c3
                  each leaf has a link to each spine                   etcd
@@ -28,24 +38,10 @@ const NEXT: [(&str, &str); 2] = [
     ("Choose a threshold for the flood guard", "weir controller tune --help"),
 ];
 
-const TOOLS: [(&str, &str); 4] =
-    [("ip", "iproute2"), ("ethtool", "ethtool"), ("ovs-vswitchd", "openvswitch-switch"), ("etcd", "etcd-server")];
-
 /// Whether every step passed. All that it made is gone when it returns.
 pub fn run(given: Option<Source>, json: bool, interrupt: &Interrupt) -> Result<bool> {
-    let screen = Screen::new(json);
-    let rules = Rules::prepare(given, POLICY)?;
-    ensure!(weir_lab::is_root(), "the fabric demo needs root, since its switches run in network namespaces");
-    find_tools("fabric", &TOOLS)?;
-    screen.opening("weir demo fabric", SETTING, DIAGRAM, &rules)?;
+    let (screen, rules) = TOUR.open(given, json)?;
     let campus = Campus::start(&rules, interrupt).context("cannot set up the demo")?;
-    let mut steps = Vec::new();
-    for scene in &story::SCENES {
-        interrupt.check()?;
-        screen.begin(steps.len() + 1, scene.title)?;
-        let step = Step::new(scene.name, (scene.act)(&campus)?);
-        screen.step(&step)?;
-        steps.push(step);
-    }
+    let steps = step::play(&story::SCENES, &screen, interrupt, |act| act(&campus))?;
     finish(&screen, Mode::Live, steps, &NEXT)
 }

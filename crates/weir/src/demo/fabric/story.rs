@@ -13,7 +13,8 @@ use serde_json::Value;
 use super::campus::{BACKUP, CLERK, Campus, HELPER, KIOSK, LINKS};
 use super::takeover;
 use crate::demo::network::{Call, DB, Host, INTRUDER, WEB, Wait};
-use crate::demo::story::{Check, PAGE, QUERY, check};
+use crate::demo::step::{self, Check, check};
+use crate::demo::story::{PAGE, QUERY};
 
 const SWITCHES: usize = 7;
 const DOWNLOAD_BYTES: u64 = 200_000_000;
@@ -27,11 +28,7 @@ pub const SCENES: [Scene; 6] = [
     Scene { name: "takeover", title: "The master is killed under traffic", act: takeover::act },
 ];
 
-pub struct Scene {
-    pub name: &'static str,
-    pub title: &'static str,
-    pub act: fn(&Campus) -> Result<Vec<Check>>,
-}
+type Scene = step::Scene<fn(&Campus) -> Result<Vec<Check>>>;
 
 fn topology(campus: &Campus) -> Result<Vec<Check>> {
     let mut seen = (String::new(), 0, 0);

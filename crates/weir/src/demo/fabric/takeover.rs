@@ -8,7 +8,8 @@ use anyhow::{Context, Result};
 use super::campus::{BACKUP, CLERK, Campus};
 use crate::demo::hosts::Poll;
 use crate::demo::network::{DB, Host, LAPTOP, WEB, Wait};
-use crate::demo::story::{Check, QUERY, check};
+use crate::demo::step::{Check, check};
+use crate::demo::story::QUERY;
 
 const PORT: u16 = 9;
 const TARGET: Duration = Duration::from_secs(3);

@@ -3,16 +3,21 @@
 mod sites;
 mod story;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 
-use super::story::{Step, check};
-use super::{Interrupt, Mode, Rules, Screen, find_tools, finish};
+use super::{Interrupt, Mode, Tour, finish, step};
 use crate::load::Source;
 use sites::Sites;
 
-const POLICY: &str = include_str!("../../../../../examples/demo/wan.yaml");
+const TOUR: Tour = Tour {
+    name: "wan",
+    policy: include_str!("../../../../../examples/demo/wan.yaml"),
+    setting: "two gateways and three links of 100 Mbit/s, in throwaway network namespaces",
+    diagram: DIAGRAM,
+    in_namespaces: "gateways",
+    tools: &[("ip", "iproute2")],
+};
 
-const SETTING: &str = "two gateways and three links of 100 Mbit/s, in throwaway network namespaces";
 const DIAGRAM: &str = "
              +--------+-- link1 --+--------+
   client ----| branch |-- link2 --|  far   |---- server
@@ -26,22 +31,10 @@ const NEXT: [(&str, &str); 2] = [
 
 /// Whether every step passed. All that it made is gone when it returns.
 pub fn run(given: Option<Source>, json: bool, interrupt: &Interrupt) -> Result<bool> {
-    let screen = Screen::new(json);
-    let rules = Rules::prepare(given, POLICY)?;
-    ensure!(weir_lab::is_root(), "the wan demo needs root, since its gateways run in network namespaces");
-    find_tools("wan", &[("ip", "iproute2")])?;
-    screen.opening("weir demo wan", SETTING, DIAGRAM, &rules)?;
+    let (screen, rules) = TOUR.open(given, json)?;
     let sites = Sites::start(&rules).context("cannot set up the demo")?;
-    let mut steps = Vec::new();
-    for scene in &story::SCENES {
-        interrupt.check()?;
-        screen.begin(steps.len() + 1, scene.title)?;
-        // A connection that is refused, breaks or stalls is something that a host saw.
-        let checks = (scene.act)(&sites).unwrap_or_else(|error| vec![check("client", false, format!("{error:#}"))]);
-        interrupt.check()?;
-        let step = Step::new(scene.name, checks);
-        screen.step(&step)?;
-        steps.push(step);
-    }
+    // A connection that is refused, breaks or stalls is something that a host saw.
+    let seen = |error| vec![step::check("client", false, format!("{error:#}"))];
+    let steps = step::play(&story::SCENES, &screen, interrupt, |act| Ok(act(&sites).unwrap_or_else(seen)))?;
     finish(&screen, Mode::Live, steps, &NEXT)
 }

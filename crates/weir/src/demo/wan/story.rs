@@ -11,7 +11,7 @@ use weir_lab::wan::trial::{BEFORE, Outage, Repair, flap, steady_rate};
 use weir_lab::wan::{Link, Side, Trace, Version, client_address};
 
 use super::sites::{AWARE, MBITS, PLAIN, PROXIED, Service, Sites, TELNET};
-use crate::demo::story::{Check, check};
+use crate::demo::step::{self, Check, check};
 
 const STATUS: &str = "weir wan status";
 const STEADY: Duration = Duration::from_millis(1500);
@@ -42,11 +42,7 @@ pub const SCENES: [Scene; 7] = [
     Scene { name: "no-link", title: "All three links die, and come back", act: no_link },
 ];
 
-pub struct Scene {
-    pub name: &'static str,
-    pub title: &'static str,
-    pub act: fn(&Sites) -> Result<Vec<Check>>,
-}
+type Scene = step::Scene<fn(&Sites) -> Result<Vec<Check>>>;
 
 fn links(sites: &Sites) -> Result<Vec<Check>> {
     sites.wait_for_links("up")?;
