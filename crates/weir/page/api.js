@@ -1,7 +1,7 @@
 // Asking the switch, and keeping the token.
 
 const PATIENCE = 10_000;
-const SUBJECT = document.body.dataset.subject ?? "switch";
+const SUBJECT = document.body.dataset.subject;
 
 /** The switch has answered, with an error. */
 export class Refusal extends Error {

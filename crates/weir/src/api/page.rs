@@ -15,15 +15,20 @@ macro_rules! files {
 }
 
 pub fn of_switch() -> Router {
-    router(include_str!("../../page/index.html"))
+    router("switch", "run", "main.js", include_str!("../../page/switch.html"))
 }
 
 pub fn of_fabric() -> Router {
-    router(include_str!("../../page/fabric.html"))
+    router("controller", "controller", "fabric.js", include_str!("../../page/fabric.html"))
 }
 
-fn router(index: &'static str) -> Router {
-    let index = ("/", "text/html; charset=utf-8", index);
+/// `subject` is what the page is about, and `command` what starts that.
+fn router(subject: &str, command: &str, script: &str, panels: &str) -> Router {
+    let blanks = [("{subject}", subject), ("{command}", command), ("{script}", script), ("{panels}", panels)];
+    let frame = include_str!("../../page/frame.html").to_owned();
+    let index = blanks.into_iter().fold(frame, |page, (blank, text)| page.replace(blank, text));
+    // It is made once, for a server that lasts as long as the process.
+    let index = ("/", "text/html; charset=utf-8", &*index.leak());
     let others = files! {
         "text/css; charset=utf-8": "page.css",
         "image/svg+xml": "icon.svg",
