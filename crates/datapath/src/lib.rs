@@ -273,6 +273,16 @@ impl Datapath {
         (flows, next.map(|slot| (worker, slot)).or(next_worker))
     }
 
+    /// All pages of [`Self::connections`]. Each is read when it is asked for.
+    pub fn connection_pages(&self) -> impl Iterator<Item = Vec<Flow>> {
+        let mut next = Some((0, 0));
+        std::iter::from_fn(move || {
+            let flows;
+            (flows, next) = self.connections(next?);
+            Some(flows)
+        })
+    }
+
     /// The pipeline in force, and its first `limit` meters. They are read one by one, so that packets pass in between.
     pub fn readings(&self, limit: usize) -> (Arc<Pipeline>, Vec<(Meter, Reading)>) {
         let pipeline = lock(&self.pipeline);

@@ -62,11 +62,10 @@ impl Balancer {
 /// Counted when asked for, so that packets pay nothing, and connections count however they came into the table.
 fn open_connections(datapath: &Datapath, pipeline: &Pipeline) -> HashMap<SocketAddr, u64> {
     let (pools, mut open) = (pipeline.pools(), HashMap::new());
-    let mut next = (!pools.is_empty()).then_some((0, 0));
-    while let Some(cursor) = next {
-        let flows;
-        (flows, next) = datapath.connections(cursor);
-        flows.iter().filter_map(|flow| pools.backend_of(flow)).for_each(|to| *open.entry(to).or_default() += 1);
+    if !pools.is_empty() {
+        for flows in datapath.connection_pages() {
+            flows.iter().filter_map(|flow| pools.backend_of(flow)).for_each(|to| *open.entry(to).or_default() += 1);
+        }
     }
     open
 }

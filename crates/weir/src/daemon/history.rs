@@ -2,6 +2,8 @@
 
 use std::sync::MutexGuard;
 
+use weir_engine::Flow;
+use weir_policy::wan_label::MULTIPATH;
 use weir_wire::locks::lock;
 
 use super::Daemon;
@@ -15,11 +17,19 @@ impl Daemon {
         self.events.history.book()
     }
 
+    /// The open connections, a page at a time. Those between the proxies of gateways are left out: they meet no rule,
+    /// and carry hosts' connections that are here too.
+    pub fn host_connections(&self) -> impl Iterator<Item = Vec<Flow>> {
+        let has_proxy = self.policy().is_some_and(|file| file.policy.wan.iter().any(|wan| wan.proxy.is_some()));
+        self.datapath.connection_pages().map(move |mut flows| {
+            flows.retain(|flow| !(has_proxy && flow.judgement.is_none() && flow.label & MULTIPATH != 0));
+            flows
+        })
+    }
+
     pub fn recollection(&self) -> Recollection {
-        let (mut census, mut next) = (Census::default(), Some((0, 0)));
-        while let Some(cursor) = next {
-            let flows;
-            (flows, next) = self.datapath.connections(cursor);
+        let mut census = Census::default();
+        for flows in self.host_connections() {
             census.add(&self.events.history.book(), &flows, self.datapath.now());
         }
         census.with(&self.history())
@@ -36,18 +46,10 @@ impl Daemon {
     }
 
     pub fn evidence(&self, query: &Query) -> Evidence {
-        let (mut open, mut next) = (Vec::new(), Some((0, 0)));
-        while let Some(cursor) = next {
-            let flows;
-            (flows, next) = self.datapath.connections(cursor);
-            let is_asked = |flow: &weir_engine::Flow| {
-                flow.translated
-                    .iter()
-                    .chain([&flow.tuple])
-                    .any(|tuple| query.is_between(tuple.src_ip(), tuple.dst_ip()))
-            };
-            open.extend(flows.into_iter().filter(is_asked));
-        }
+        let is_asked = |flow: &Flow| {
+            flow.translated.iter().chain([&flow.tuple]).any(|tuple| query.is_between(tuple.src_ip(), tuple.dst_ip()))
+        };
+        let mut open: Vec<_> = self.datapath.connection_pages().flatten().filter(is_asked).collect();
         if self.datapath.pipeline().has_verdicts() {
             open.retain(crate::history::has_passed);
         }

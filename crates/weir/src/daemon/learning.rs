@@ -25,10 +25,8 @@ impl Daemon {
         let is_forged =
             |entry: &Entry| guard.as_ref().is_some_and(|(policy, it)| it.holds(&entry.traffic(policy), false));
 
-        let (mut learner, mut next) = (Learner::default(), Some((0, 0)));
-        while let Some(cursor) = next {
-            let flows;
-            (flows, next) = self.datapath.connections(cursor);
+        let mut learner = Learner::default();
+        for flows in self.host_connections() {
             let is_wanted = |flow: &Flow| {
                 (flow.end >= start || flow.offloaded)
                     && needs_rule(flow.judgement.as_ref().and_then(|it| it.rule.as_deref()))

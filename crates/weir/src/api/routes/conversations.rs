@@ -83,13 +83,7 @@ pub async fn conversations(call: Call, Query(Span { seconds }): Query<Span>) -> 
 }
 
 fn open_connections(daemon: &Daemon) -> Vec<Flow> {
-    let (mut open, mut next) = (Vec::new(), Some((0, 0)));
-    for _ in 0..MAX_LOOKS {
-        let Some(cursor) = next.filter(|_| open.len() < MAX_OPEN) else { break };
-        let flows;
-        (flows, next) = daemon.datapath.connections(cursor);
-        open.extend(flows);
-    }
+    let mut open: Vec<_> = daemon.host_connections().take(MAX_LOOKS).flatten().take(MAX_OPEN).collect();
     open.retain(|flow| !flow.phase.is_over() && history::has_passed(flow));
     open
 }

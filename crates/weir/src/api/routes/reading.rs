@@ -42,7 +42,7 @@ pub async fn connections(call: Call, Query(selection): Query<Selection>) -> Repl
             let flows;
             (flows, next) = daemon.datapath.connections(cursor);
             let (selected, now) = (flows.iter().filter(|flow| selection.selects(flow)), daemon.datapath.now());
-            let history = daemon.history();
+            let history = daemon.events.history.book();
             connections.extend(selected.map(|flow| Connection::new(flow, history.link_of(flow), now)));
         }
         Ok(Page { connections, next: next.map(|(worker, slot)| format!("{worker:02x}{slot:08x}")) })

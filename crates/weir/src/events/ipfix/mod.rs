@@ -102,15 +102,13 @@ impl Exporter {
 
     /// False if it had to stop early. What was not reported then waits in the connections' counts.
     fn sweep(&self, datapath: &Datapath, deadline: Option<Instant>, visit: impl Fn(&mut Books, &Flow, u64)) -> bool {
-        let mut next = Some((0, 0));
+        let mut pages = datapath.connection_pages();
         loop {
             let mut books = lock(&self.books);
             if !try_flush(&mut *books, &self.queue, Mode::Live) || deadline.is_some_and(|end| Instant::now() > end) {
                 return false;
             }
-            let Some(cursor) = next else { return true };
-            let (now, flows);
-            (now, (flows, next)) = (datapath.now(), datapath.connections(cursor));
+            let (now, Some(flows)) = (datapath.now(), pages.next()) else { return true };
             flows.iter().for_each(|flow| visit(&mut books, flow, now));
         }
     }
