@@ -6,6 +6,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use weir_datapath::HugePages;
 use weir_wire::locks::lock;
 
 use super::Office;
@@ -41,6 +42,7 @@ impl Office {
         let (began, before) = (Instant::now(), self.members()?);
         let outcome =
             Self::read_policy(&self.loader, self.steward.file().path()).and_then(|it| self.steward.reload(it));
+        HugePages::trim();
         // Asking a standby says nothing of the file.
         if !outcome.as_ref().is_err_and(|error| error.is::<Standby>()) {
             let mut reloading = lock(&self.reloading);

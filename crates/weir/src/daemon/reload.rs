@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use anyhow::{Context, Result, bail};
 use weir_chain::steer::Setup;
-use weir_datapath::Recalls;
+use weir_datapath::{HugePages, Recalls};
 use weir_engine::Pipeline;
 use weir_wire::locks::lock;
 
@@ -55,6 +55,8 @@ impl Daemon {
             let (rules, unconfirmed) = (self.datapath.pipeline().rules().len(), self.trials.unconfirmed());
             Ok(Reloaded { file, rules, policy, recalled, cut, seconds, signatures, unconfirmed })
         });
+        // Each reload has a new thread, and so another arena of the allocator that would keep all that it has used.
+        HugePages::trim();
         *lock(&self.reload_error) = outcome.as_ref().err().map(|error| format!("{error:#}"));
         lock(&self.reloads).count(outcome.is_ok());
         outcome

@@ -12,7 +12,8 @@ use weir_facts::Facts;
 use weir_wire::Tuple;
 use weir_wire::numbers::ether;
 
-use super::{Edition, Ended, Time, by_name};
+use super::book::{Edition, MAX_TEXT};
+use super::{Ended, Time, by_name};
 use crate::control::PortNumber;
 use crate::known::Known;
 
@@ -119,8 +120,8 @@ impl Entry {
             expired: decision.expired.iter().map(expired).collect(),
             ..Self::new(tuple, &decision.judgement, decision.facts.as_deref(), time, edition)
         };
-        if edition.is_some_and(|edition| edition.policy.is_none()) {
-            entry.text = decision.flow.as_deref().map(|text| text.chars().take(super::MAX_TEXT).collect());
+        if edition.is_some_and(|edition| !edition.is_policy) {
+            entry.text = decision.flow.as_deref().map(|text| text.chars().take(MAX_TEXT).collect());
         }
         if let Scope::Source(_) | Scope::Port(_) = scope {
             (entry.server.ip, entry.server.port, entry.protocol, entry.icmp_type) = (NOBODY, None, 0, None);
@@ -166,7 +167,6 @@ impl Entry {
                 .zip(port)
                 .and_then(|(edition, port)| edition.port_name(port, tuple.map_or(NOBODY, |tuple| tuple.src_ip()))),
         };
-        let text = |(edition, rule): (&Edition, _)| edition.policy.as_ref()?.get(rule).cloned();
         Self {
             client: peer(judgement.client, tuple),
             server: peer(
@@ -183,7 +183,7 @@ impl Entry {
             rule: judgement.rule.as_deref().map(Into::into),
             file: judgement.origin.as_ref().map(|origin| origin.file.to_string()),
             line: judgement.origin.as_ref().map(|origin| origin.line),
-            text: edition.zip(judgement.rule.as_ref()).and_then(text),
+            text: edition.zip(judgement.rule.as_deref()).and_then(|(edition, rule)| edition.text_of(rule)),
             revision: edition.and_then(|edition| edition.checksum),
             first: Time(time),
             last: Time(time),

@@ -10,8 +10,9 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use super::MAX_ENTRIES;
+use super::book::Heading;
 use super::entry::Entry;
-use super::{Heading, MAX_ENTRIES};
 use crate::files;
 use crate::state::Format;
 

@@ -4,6 +4,7 @@
 //! thread folds them into the [`table`], and writes what has changed to the [`journal`]. Whoever reads the table empties
 //! the inbox first, so an answer is up to date even while a disk stalls.
 
+mod book;
 mod ended;
 mod entry;
 pub mod fuzz;
@@ -15,29 +16,25 @@ mod table;
 mod tests;
 
 use std::borrow::Cow;
-use std::collections::{BTreeMap, HashMap};
-use std::net::IpAddr;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 use weir_datapath::privileges;
 use weir_engine::{Event, Flow, Scope, Switch};
-use weir_facts::Facts;
-use weir_policy::{Attachment, Site};
 use weir_wire::locks::lock;
 
+pub use self::book::Book;
 pub use self::ended::Ended;
 pub use self::entry::{Covers, Entry, Peer};
 use self::journal::{Journal, Line};
 pub use self::recollection::{Census, Recollection};
 pub use self::spelling::{Time, by_name};
 use self::table::Table;
-use crate::known::Known;
 use crate::load::Loaded;
 use crate::output::{counted, note};
 use crate::state::set_aside;
@@ -47,8 +44,6 @@ const MAX_ENTRIES: usize = 65_536;
 const MAX_ENTRIES_IN_RUN_DIR: usize = 16_384;
 /// Connections have half of it, so that they leave room for drops.
 const INBOX: usize = 65_536;
-const MAX_TEXT: usize = 500;
-const EDITIONS: usize = 32;
 const TICK: Duration = Duration::from_millis(100);
 /// The new and the changed entries that a tick writes. It bounds the wear on a disk.
 const SAVED_PER_TICK: [usize; 2] = [100, 10];
@@ -64,32 +59,6 @@ pub enum Keeping {
     Memory,
 }
 
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Heading {
-    pub since: Time,
-    /// The file that the rules were last loaded from, and whether that is a policy.
-    pub source: Option<(PathBuf, bool)>,
-}
-
-/// What entries take from the rules of one epoch.
-struct Edition {
-    checksum: Option<u32>,
-    /// The text of each rule, by its name.
-    policy: Option<Arc<HashMap<Arc<str>, String>>>,
-    /// With the names of their entries.
-    ports: HashMap<u32, (Attachment, Arc<str>)>,
-    /// The names of a gateway's links, by their ports.
-    links: HashMap<u32, String>,
-}
-
-/// A history, for as long as it is locked or has been read from a file.
-pub struct Book {
-    pub heading: Heading,
-    table: Table,
-    editions: BTreeMap<u64, Edition>,
-    is_heading_saved: bool,
-}
-
 pub struct History {
     pub keeping: Keeping,
     switch: Arc<Switch>,
@@ -100,76 +69,6 @@ pub struct History {
     journal: Mutex<Option<Journal>>,
     failure: Mutex<Option<(String, Instant)>>,
     lost: AtomicU64,
-}
-
-impl Edition {
-    fn port_name(&self, port: u32, address: IpAddr) -> Option<String> {
-        let (attachment, name) = self.ports.get(&port)?;
-        (attachment.entry_of(address) == attachment.port).then(|| name.to_string())
-    }
-}
-
-impl Book {
-    fn new(capacity: usize, since: u64) -> Self {
-        let heading = Heading { since: Time(since), source: None };
-        Self { heading, table: Table::new(capacity), editions: BTreeMap::new(), is_heading_saved: false }
-    }
-
-    /// None if there is no such file.
-    pub fn read(path: &Path) -> Result<Option<Self>> {
-        let mut book = Self::new(MAX_ENTRIES, 0);
-        let damaged = book.load(path).map_err(|fault| anyhow!("cannot use {path:?}: {fault}"))?;
-        if let Some(lines @ 1..) = damaged {
-            note(format_args!("warning: {path:?} has {}", counted(lines, "damaged line")));
-        }
-        Ok(damaged.map(|_| book))
-    }
-
-    /// In no order.
-    pub fn entries(&self) -> impl Iterator<Item = &Entry> {
-        self.table.entries()
-    }
-
-    /// Whether entries of this client may have been pushed out.
-    pub fn is_crowded(&self, client: IpAddr) -> bool {
-        self.table.is_crowded(client)
-    }
-
-    /// The name of the gateway's link that a connection took when it was last judged.
-    pub fn link_of(&self, flow: &Flow) -> Option<String> {
-        let judgement = flow.judgement.as_ref()?;
-        let links = &self.editions.get(&judgement.epoch)?.links;
-        [judgement.server, judgement.client].iter().find_map(|end| links.get(&end.port?)).cloned()
-    }
-
-    /// The entry that a connection belongs to, without any count.
-    pub fn entry_for(&self, flow: &Flow) -> Entry {
-        Entry::of_flow(flow, flow.judgement.as_ref().and_then(|judgement| self.editions.get(&judgement.epoch)))
-    }
-
-    fn load(&mut self, path: &Path) -> Result<Option<usize>, String> {
-        journal::read(path, |line| match line {
-            Line::Heading(heading) => self.heading = heading.into_owned(),
-            Line::Entry(entry) => self.table.restore(entry.into_owned()),
-        })
-    }
-
-    fn take(&mut self, event: &Event, switch: &Switch) {
-        match event {
-            Event::Flow(flow, _) => self.table.add(Entry { ended: Some(Ended::of(flow)), ..self.entry_for(flow) }),
-            Event::Decision(decision) => {
-                let mut entry = Entry::of_decision(decision, self.editions.get(&decision.judgement.epoch));
-                // Rules that ask for no facts leave the connection without them.
-                if let (None, Some(tuple)) = (&decision.facts, decision.tuple) {
-                    let names =
-                        switch.identities().names(tuple.src, decision.judgement.client.port, tuple.dst, decision.time);
-                    entry.known = Known::of(Some(&Facts { names, ..Facts::default() }));
-                }
-                self.table.add(entry);
-            }
-            _ => {}
-        }
-    }
 }
 
 impl History {
@@ -197,32 +96,7 @@ impl History {
 
     /// Says what the rules of an epoch are made from, before they judge any packet.
     pub fn announce(&self, epoch: u64, loaded: &Loaded) {
-        let (checksum, policy) =
-            (loaded.revision.as_ref().map(|it| it.checksum), loaded.policy.as_ref().map(|it| &it.policy));
-        let mut book = self.book();
-        let latest = book.editions.values().next_back().filter(|latest| latest.checksum == checksum);
-        let text = |policy: &weir_policy::Policy, rule| policy.written(rule).chars().take(MAX_TEXT).collect();
-        let texts = latest.and_then(|latest| latest.policy.clone()).or_else(|| {
-            policy.map(|policy| {
-                Arc::new(policy.rules.iter().map(|rule| (rule.name.clone(), text(policy, rule))).collect())
-            })
-        });
-        let attachments = if let Some(Site::Switch(attachments)) = &loaded.site { &attachments[..] } else { &[] };
-        // What is refused on its way out has got no further than this.
-        let router =
-            policy.and_then(|policy| Some(Attachment::new(weir_engine::port::ROUTER, policy.wan.as_ref()?.port)));
-        let links = attachments.iter().filter_map(|one| Some((one.number, one.link_name(policy?)?))).collect();
-        let ports = attachments
-            .iter()
-            .chain(&router)
-            .filter_map(|one| Some((one.number, (one.clone(), policy?.port(one.port)?.name.clone()))))
-            .collect();
-        book.editions.insert(epoch, Edition { checksum, policy: texts, ports, links });
-        if book.editions.len() > EDITIONS {
-            book.editions.pop_first();
-        }
-        book.heading.source = loaded.revision.as_ref().map(|revision| (revision.path.clone(), policy.is_some()));
-        book.is_heading_saved = false;
+        self.book().begin_edition(epoch, loaded);
         self.has_mail.notify_one();
     }
 

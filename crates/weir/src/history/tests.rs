@@ -63,3 +63,22 @@ fn a_file_keeps_the_latest_state_and_loses_only_damaged_lines() {
     fs::write(&path, [&whole[..16], &[2], &whole[17..]].concat()).unwrap();
     assert!(read().unwrap_err().to_string().contains("from a newer weir"));
 }
+
+#[test]
+fn only_recent_editions_keep_the_texts_of_their_rules() {
+    let mut book = Book::new(64, 0);
+    for epoch in 1..=6 {
+        let text = format!("version: 1\nrules:\n  - {{ name: web, service: tcp/{epoch}, action: allow }}\n");
+        let file = crate::load::Loader::default().policy_in("p.yaml".as_ref(), &text).unwrap();
+        let revision = Some(file.revision().clone());
+        book.begin_edition(epoch, &Loaded { policy: Some(file), revision, ..Loaded::default() });
+    }
+    let has_text = |epoch| {
+        let mut ended = Entry { ended: Some(Ended::default()), rule: Some("web".into()), ..entry(1, 7, 80) };
+        ended.ended.as_mut().unwrap().best.state = "closed".into();
+        let mut flow = ended.flow().unwrap();
+        flow.judgement.as_mut().unwrap().epoch = epoch;
+        book.entry_for(&flow).text.is_some_and(|text| text.contains(&format!("tcp/{epoch}")))
+    };
+    assert_eq!([1, 2, 3, 6].map(has_text), [false, false, true, true]);
+}
