@@ -1,11 +1,12 @@
 //! The entries, and what it takes to make them of events.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Result, anyhow};
+use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 use weir_engine::{Event, Flow, Switch};
 use weir_facts::Facts;

@@ -4,11 +4,12 @@
 //! what did not. A client that has used up its share loses its own oldest entry. In a full table, the port that holds
 //! the most does. So a scanner pushes out only its own drops, and forged sources only drops of their own port.
 
-use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 use std::hash::Hash;
 use std::net::IpAddr;
 use std::sync::Arc;
 
+use foldhash::HashMap;
 use weir_engine::Outcome;
 
 use super::entry::{Entry, Key};
@@ -28,6 +29,7 @@ pub struct Table {
 }
 
 struct Slot {
+    key: Arc<Key>,
     entry: Entry,
     changed: u64,
     port: Option<u32>,
@@ -39,30 +41,35 @@ struct Shares<Holder>(HashMap<Holder, BTreeMap<u64, Arc<Key>>>);
 
 impl Table {
     pub fn new(capacity: usize) -> Self {
-        let (by_client, by_port) = (Shares(HashMap::new()), Shares(HashMap::new()));
-        Self { capacity, slots: HashMap::new(), by_client, by_port, clock: 0, unsaved: Default::default() }
+        let (by_client, by_port) = (Shares(HashMap::default()), Shares(HashMap::default()));
+        Self { capacity, slots: HashMap::default(), by_client, by_port, clock: 0, unsaved: Default::default() }
     }
 
     pub fn add(&mut self, entry: Entry) {
         let key = entry.key();
-        let (key, entry, queue) = match self.remove(&key) {
-            Some((key, mut known)) => {
-                known.entry.merge(entry);
-                (key, known.entry, known.is_saved.then_some(1))
+        let (key, queue) = match self.slots.get_mut(&key) {
+            Some(slot) => {
+                self.clock += 1;
+                slot.entry.merge(entry);
+                let (client, port) = holders(&slot.entry);
+                self.by_client.renew([client; 2], [slot.changed, self.clock]);
+                self.by_port.renew([(slot.port, port.1), port], [slot.changed, self.clock]);
+                (slot.changed, slot.port) = (self.clock, port.0);
+                if !std::mem::take(&mut slot.is_saved) {
+                    return;
+                }
+                (Arc::clone(&slot.key), &mut self.unsaved[1])
             }
-            None => (Arc::new(key), entry, Some(0)),
+            None => {
+                let key = Arc::new(key);
+                self.insert(Arc::clone(&key), entry, false);
+                (key, &mut self.unsaved[0])
+            }
         };
-        if let Some(queue) = queue.map(|at| &mut self.unsaved[at]) {
-            queue.push_back(key.clone());
-            if queue.len() > 2 * self.capacity {
-                queue.retain(|queued| {
-                    self.slots
-                        .get_key_value(queued)
-                        .map_or(Arc::ptr_eq(queued, &key), |(own, _)| Arc::ptr_eq(own, queued))
-                });
-            }
+        queue.push_back(key);
+        if queue.len() > 2 * self.capacity {
+            queue.retain(|queued| self.slots.get(queued).is_some_and(|slot| Arc::ptr_eq(&slot.key, queued)));
         }
-        self.insert(key, entry, false);
     }
 
     /// Takes an entry from the journal, in place of an earlier state of it.
@@ -110,7 +117,7 @@ impl Table {
     }
 
     fn insert(&mut self, key: Arc<Key>, entry: Entry, is_saved: bool) {
-        let (client, port) = ((entry.client.ip, entry.verdict), entry.client.switch_port.map(|port| port.0));
+        let (client, port) = holders(&entry);
         let own = self.by_client.0.get(&client).filter(|own| own.len() >= self.capacity / CLIENTS);
         let fullest = || self.by_port.0.values().max_by_key(|keys| keys.len());
         let loser = own.or_else(|| (self.slots.len() >= self.capacity).then(fullest)?);
@@ -119,16 +126,20 @@ impl Table {
         }
         self.clock += 1;
         self.by_client.0.entry(client).or_default().insert(self.clock, key.clone());
-        self.by_port.0.entry((port, entry.verdict)).or_default().insert(self.clock, key.clone());
-        self.slots.insert(key, Slot { entry, changed: self.clock, port, is_saved });
+        self.by_port.0.entry(port).or_default().insert(self.clock, key.clone());
+        self.slots.insert(key.clone(), Slot { key, entry, changed: self.clock, port: port.0, is_saved });
     }
 
-    fn remove(&mut self, key: &Key) -> Option<(Arc<Key>, Slot)> {
-        let (key, slot) = self.slots.remove_entry(key)?;
+    fn remove(&mut self, key: &Key) {
+        let Some(slot) = self.slots.remove(key) else { return };
         self.by_client.release(&(slot.entry.client.ip, slot.entry.verdict), slot.changed);
         self.by_port.release(&(slot.port, slot.entry.verdict), slot.changed);
-        Some((key, slot))
     }
+}
+
+/// The client and the port that an entry is charged to.
+fn holders(Entry { client, verdict, .. }: &Entry) -> ((IpAddr, Outcome), (Option<u32>, Outcome)) {
+    ((client.ip, *verdict), (client.switch_port.map(|port| port.0), *verdict))
 }
 
 impl<Holder: Eq + Hash> Shares<Holder> {
@@ -136,8 +147,22 @@ impl<Holder: Eq + Hash> Shares<Holder> {
         self.0.get(holder).map_or(0, BTreeMap::len)
     }
 
+    /// A key has changed again, and may have another holder now.
+    fn renew(&mut self, [from, to]: [Holder; 2], [changed, now]: [u64; 2]) {
+        let Some(keys) = self.0.get_mut(&from) else { return };
+        let Some(key) = keys.remove(&changed) else { return };
+        if from == to {
+            keys.insert(now, key);
+        } else {
+            self.release(&from, changed);
+            self.0.entry(to).or_default().insert(now, key);
+        }
+    }
+
     fn release(&mut self, holder: &Holder, changed: u64) {
-        if self.0.get_mut(holder).is_some_and(|keys| keys.remove(&changed).is_some() && keys.is_empty()) {
+        let Some(keys) = self.0.get_mut(holder) else { return };
+        keys.remove(&changed);
+        if keys.is_empty() {
             self.0.remove(holder);
         }
     }

@@ -41,6 +41,24 @@ fn forged_sources_push_out_only_drops_of_their_own_port() {
 }
 
 #[test]
+fn an_entry_that_is_seen_again_is_young_again_and_is_charged_to_its_new_port() {
+    let mut table = Table::new(64);
+    let saved = |table: &mut Table| {
+        let mut all = Vec::new();
+        table.save_some([usize::MAX; 2], |entry| all.push((entry.server.port, entry.packets)));
+        all
+    };
+    [1, 2].into_iter().for_each(|port| table.add(entry(1, 7, port)));
+    assert_eq!(saved(&mut table), [(Some(1), 3), (Some(2), 3)]);
+    [2, 2].into_iter().for_each(|switch_port| table.add(entry(switch_port, 7, 1)));
+    assert_eq!(saved(&mut table), [(Some(1), 9)]);
+    table.add(entry(1, 7, 3));
+    assert_eq!(ports(table.entries()), [1, 3]);
+    (1000..1100).for_each(|forged| table.add(entry(1, forged, 80)));
+    assert_eq!(ports(table.entries())[..2], [1, 80]);
+}
+
+#[test]
 fn a_file_keeps_the_latest_state_and_loses_only_damaged_lines() {
     let directory = tempfile::tempdir().unwrap();
     let path = directory.path().join("history");

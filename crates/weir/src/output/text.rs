@@ -16,8 +16,13 @@ pub fn rule_text(rule: &weir_engine::Rule) -> String {
     if rule.learned.is_some() { weir_openflow::show_rule(rule) } else { rule.text.to_string() }
 }
 
+/// Without the machinery of formatting, since the history writes four for each connection.
 pub fn mac_text(mac: Mac) -> String {
-    weir_policy::mac_name(weir_wire::mac::bits(mac))
+    let digit = |nibble: u8| char::from(b"0123456789abcdef"[usize::from(nibble)]);
+    let mut text = String::with_capacity(3 * mac.len());
+    mac.into_iter().for_each(|byte| text.extend([digit(byte >> 4), digit(byte & 15), ':']));
+    text.pop();
+    text
 }
 
 /// A length of time, as `1:05:09`.
