@@ -45,7 +45,11 @@ fn the_first_policy_runs_and_breaks_nothing() -> Result<()> {
 #[test]
 fn a_policy_without_ports_is_not_offered_for_running() -> Result<()> {
     needs_root!();
-    assert_says(&String::from_utf8(weir(&Lab::new()?, "init")?.stdout)?, "it found no Ethernet interface");
+    let lab = Lab::new()?;
+    assert_says(&String::from_utf8(weir(&lab, "init")?.stdout)?, "it found no Ethernet interface");
+    let report: serde_json::Value = serde_json::from_slice(&weir(&lab, "init other.yaml --json")?.stdout)?;
+    let policy = std::fs::read_to_string(lab.directory().join("other.yaml"))?;
+    assert_eq!(report, serde_json::json!({ "file": "other.yaml", "ports": 0, "policy": policy }));
     Ok(())
 }
 

@@ -77,7 +77,7 @@ fn every_surface_shows_a_link_fail_and_return() -> Result<()> {
     }
     assert_says(&output_of(&mut rig.weir.command("status"))?, "wan links 1 of 2 up, link2 down");
     // The proxy's subflows have the gateways' own addresses, and the map is of hosts.
-    let map: serde_json::Value = serde_json::from_str(&get("/v1/conversations")?)?;
+    let map: Value = serde_json::from_str(&get("/v1/conversations")?)?;
     let services = Vec::from_iter(map["conversations"].as_array().into_iter().flatten().map(|one| &one["services"][0]));
     assert!(!services.is_empty() && services.iter().all(|&service| service != "tcp/4790"), "{map}");
     let metrics = get("/metrics")?;

@@ -4,17 +4,19 @@ use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::{ErrorKind, Write};
 use std::net::IpAddr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail};
 use ipnet::IpNet;
+use serde::Serialize;
+use utoipa::ToSchema;
 use weir_datapath::{Found, Interface};
 use weir_openflow::printable;
 
 use crate::daemon::is_plumbing;
 use crate::load::shown;
-use crate::output::counted;
+use crate::output::{counted, report};
 
 /// Behind systemd's stub, the second has the servers that the first hides.
 const RESOLVER_FILES: [&str; 2] = ["/etc/resolv.conf", "/run/systemd/resolve/resolv.conf"];
@@ -44,35 +46,50 @@ pub struct Args {
     /// Where to write it, or - for standard output. It must not exist
     #[arg(default_value = "weir.yaml")]
     file: PathBuf,
+    /// Print one JSON object, with the policy
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct Drafted {
+    /// Null if none was written.
+    file: Option<String>,
+    ports: usize,
+    policy: String,
 }
 
 struct Machine {
     interfaces: Vec<Found>,
 }
 
-pub fn run(Args { file }: Args) -> Result<ExitCode> {
+pub fn run(Args { file, json }: Args) -> Result<ExitCode> {
     let machine = Machine { interfaces: weir_datapath::survey().context("cannot list the interfaces")? };
     let name = shown(&file);
     let text = [HEAD, &resolvers(), &machine.ports(), &machine.host(), RULES].concat();
+    let ports = weir_policy::parse(&name, &text)?.ports.len();
     if name == "-" {
-        return crate::output::stream(|out| Ok(out.write_all(text.as_bytes())?));
+        let drafted = Drafted { file: None, ports, policy: text };
+        return report(json, &drafted, |out| out.write_all(drafted.policy.as_bytes()));
     }
-    let policy = weir_policy::parse(&name, &text)?;
-    let mut out = match File::create_new(&file) {
+    create(&file, &text)?;
+    report(json, &Drafted { file: Some(name.clone()), ports, policy: text }, |out| {
+        writeln!(out, "wrote {name}, with {}, in audit mode", counted(ports, "port"))?;
+        if ports == 0 {
+            return writeln!(out, "it found no Ethernet interface that is free to take: name some under `ports`");
+        }
+        writeln!(out, "read it, and then try: sudo weir run {name} --confirm 60s")
+    })
+}
+
+fn create(file: &Path, text: &str) -> Result<()> {
+    let name = shown(file);
+    let mut out = match File::create_new(file) {
         Err(error) if error.kind() == ErrorKind::AlreadyExists => bail!("{name} exists already, and is left as it is"),
         out => out.with_context(|| format!("cannot create {name}"))?,
     };
-    if let Err(error) = out.write_all(text.as_bytes()) {
-        let _ = fs::remove_file(&file);
-        bail!("cannot write {name}: {error}");
-    }
-    crate::output::stream(|out| {
-        writeln!(out, "wrote {name}, with {}, in audit mode", counted(policy.ports.len(), "port"))?;
-        if policy.ports.is_empty() {
-            return Ok(writeln!(out, "it found no Ethernet interface that is free to take: name some under `ports`")?);
-        }
-        Ok(writeln!(out, "read it, and then try: sudo weir run {name} --confirm 60s")?)
-    })
+    let written = out.write_all(text.as_bytes()).inspect_err(|_| drop(fs::remove_file(file)));
+    written.with_context(|| format!("cannot write {name}"))
 }
 
 impl Machine {

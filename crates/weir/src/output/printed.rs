@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use crate::commands::{chain, check, compile, controller, diff, flows, mptcp, offload, replay, stop};
+use crate::commands::{chain, check, compile, controller, diff, flows, init, mptcp, offload, replay, stop};
 use crate::control;
 use crate::controller::portal;
 
@@ -45,6 +45,7 @@ printed! {
     flows::Added => ["flows add"],
     flows::Deleted => ["flows del"],
     flows::Dump => ["flows dump"],
+    init::Drafted => ["init"],
     mptcp::Report => ["mptcp"],
     offload::Evaluated => ["offload evaluate"],
     offload::Trained => ["offload train"],
