@@ -78,7 +78,7 @@ fn records(bytes: &[u8]) {
         }
     }
     let (mut controller, mut now) = (Controller::new("c1", Arc::clone(&POLICY)), SECOND);
-    stored.iter().for_each(|(key, record)| ledger.apply(key, Some(record)));
+    stored.iter().for_each(|(key, record)| _ = ledger.apply(key, Some(record)));
     ledger.review(&POLICY, now);
     ledger.enforced(&POLICY, now);
     controller.lead(1, &stored, now);

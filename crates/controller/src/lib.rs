@@ -26,6 +26,7 @@ pub mod plain;
 pub mod portal;
 mod program;
 mod reconcile;
+mod records;
 mod session;
 pub mod shared;
 #[cfg(test)]
@@ -37,3 +38,4 @@ pub use controller::*;
 pub use fabric::*;
 pub use part::*;
 pub use program::*;
+pub use records::*;

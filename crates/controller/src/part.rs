@@ -1,15 +1,11 @@
 //! What the controller's jobs have in common.
 
 use std::any::Any;
-use std::collections::BTreeMap;
 
 use weir_openflow::message::{Alert, Body, FlowRemoved, FlowStats, Reply};
 
 use crate::note::Note;
-use crate::{Dpid, Fabric, Jack, Program};
-
-/// The store's records by their keys, as JSON.
-pub type Stored = BTreeMap<String, Vec<u8>>;
+use crate::{Dpid, Fabric, Jack, Program, Records};
 
 /// One job of a master. Parts are made anew for each term, and hear of an event in a fixed order.
 pub trait Part: Any + Send {
@@ -34,7 +30,7 @@ pub enum Heard {
 #[derive(Debug)]
 pub enum Event<'a> {
     /// The first of a term.
-    Elected(&'a Stored),
+    Elected(&'a Records<'a>),
     /// With the [fleeting](crate::Owner) flows that it has from earlier terms.
     Joined(Dpid, &'a [FlowStats]),
     Left(Dpid),

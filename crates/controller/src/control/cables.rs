@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::plan::ranks_towards;
-use crate::{Dpid, Fabric, Jack};
+use crate::{Dpid, Fabric, Jack, Records};
 
 pub const RECORD: &str = "control/links";
 
@@ -21,8 +21,8 @@ pub struct End {
 }
 
 impl Cables {
-    pub fn read(record: &[u8]) -> Option<Self> {
-        serde_json::from_slice::<Vec<_>>(record).ok().map(|ends| Self(ends.into_iter().collect()))
+    pub fn read(records: &Records) -> Self {
+        Self(records.get::<Vec<_>>(RECORD).into_iter().flatten().collect())
     }
 
     pub fn record(&self) -> Option<Vec<u8>> {

@@ -54,8 +54,8 @@ struct Source {
 
 impl Part for Control {
     fn handle(&mut self, event: &Event, context: &mut Context) -> Heard {
-        if let Event::Elected(stored) = event {
-            self.cables = stored.get(cables::RECORD).and_then(|record| Cables::read(record)).unwrap_or_default();
+        if let Event::Elected(records) = event {
+            self.cables = Cables::read(records);
         }
         if let Event::Joined(..) | Event::Tick = event {
             self.seat_members(context.fabric);

@@ -22,7 +22,7 @@ pub use self::status::{Rejection, Report, SwitchStatus, Tally};
 use self::term::Term;
 use crate::reconcile::Shelf;
 use crate::session::{News, Session};
-use crate::{Dpid, Event, Fabric, Heard, Jack, Packet, Part, Revisions, Stored, TICK};
+use crate::{Dpid, Event, Fabric, Heard, Jack, Packet, Part, Records, Revisions, Stored, TICK};
 
 /// The packet-ins that one call takes, so that a switch that floods keeps the others waiting only so long.
 const PACKETS_AT_A_TIME: usize = 64;
@@ -104,14 +104,16 @@ impl Controller {
         }
     }
 
-    /// Begins a term, from what the last master has stored.
-    pub fn lead(&mut self, generation: u64, stored: &Stored, now: u64) {
+    /// Begins a term, from what the last master has stored. Gives the keys of the damaged records, which are passed over.
+    pub fn lead(&mut self, generation: u64, stored: &Stored, now: u64) -> Vec<String> {
         self.end_term();
         self.set_time(now);
         self.term = Some(Term::new(generation, (self.parts)()));
-        self.restore(stored);
-        self.tell(&Event::Elected(stored));
+        let records = Records::of(stored);
+        self.restore(&records);
+        self.tell(&Event::Elected(&records));
         self.take_roles();
+        records.damaged()
     }
 
     /// The switches keep what they have.

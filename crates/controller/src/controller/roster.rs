@@ -9,7 +9,7 @@ use weir_wire::build::Mac;
 
 use super::{Controller, SessionId};
 use crate::session::Session;
-use crate::{Dpid, Event, Jack, Kind, Port, Stored, Switch};
+use crate::{Dpid, Event, Jack, Kind, Port, Records, Switch, key_of_switch};
 
 const PREFIX: &str = "switches/";
 
@@ -58,12 +58,9 @@ impl Controller {
         self.rejections.remove(&dpid);
     }
 
-    pub(super) fn restore(&mut self, stored: &Stored) {
-        for (key, record) in stored {
-            let Some(dpid) = key.strip_prefix(PREFIX).and_then(|hex| Dpid::from_str_radix(hex, 16).ok()) else {
-                continue;
-            };
-            let switch = serde_json::from_slice(record).ok().and_then(|Record { is_weir, ports }| {
+    pub(super) fn restore(&mut self, records: &Records) {
+        for (dpid, record) in records.of_switches(PREFIX) {
+            let switch = record.and_then(|Record { is_weir, ports }| {
                 let port = |PortRecord { name, mac, is_up }| Port { name, mac, is_up, entry: None };
                 self.switch(dpid, is_weir, ports.into_iter().map(|(number, it)| (number, port(it))).collect())
             });
@@ -150,7 +147,7 @@ impl Controller {
             let ports = ports.iter().map(|(&number, it)| (number, port(it))).collect();
             serde_json::to_vec(&Record { is_weir: *kind != Kind::Stock, ports }).ok()
         });
-        (format!("{PREFIX}{dpid:016x}"), record)
+        (key_of_switch(PREFIX, dpid), record)
     }
 
     /// As the policy sees it, if that has a place for it.

@@ -24,7 +24,7 @@ use crate::complaints::Complaints;
 use crate::events::{Place, TopologyChange};
 use crate::plain::{self, OWN_MAC, apply, eth_dst, eth_src, eth_type, in_port, output};
 use crate::tables::{ENTRY, band};
-use crate::{Context, Dpid, Event, Fabric, Heard, Jack, Order, Packet, Page, Part, Program, Stored, Wait};
+use crate::{Context, Dpid, Event, Fabric, Heard, Jack, Order, Packet, Page, Part, Program, Records, Wait};
 
 const RECORD: &str = "links";
 const ROUND: u64 = SECOND;
@@ -68,7 +68,7 @@ impl Part for Discovery {
     fn handle(&mut self, event: &Event, context: &mut Context) -> Heard {
         let mut heard = Heard::PassOn;
         match *event {
-            Event::Elected(stored) => restore(stored, context.fabric),
+            Event::Elected(records) => restore(records, context.fabric),
             Event::Joined(switch, _) => {
                 self.rounds.insert(switch, Round { ends: context.now + ROUND, is_answered: true });
                 self.drop_impossible_links(context);
@@ -245,9 +245,8 @@ impl Discovery {
     }
 }
 
-fn restore(stored: &Stored, fabric: &mut Fabric) {
-    let links = stored.get(RECORD).and_then(|json| serde_json::from_slice::<Vec<(Jack, Jack)>>(json).ok());
-    for (one, other) in links.unwrap_or_default() {
+fn restore(records: &Records, fabric: &mut Fabric) {
+    for (one, other) in records.get::<Vec<(Jack, Jack)>>(RECORD).unwrap_or_default() {
         let is_free = |jack| can_link(fabric, jack) && !fabric.links.contains_key(&jack);
         if one.switch != other.switch && is_free(one) && is_free(other) {
             fabric.links.extend([(one, other), (other, one)]);

@@ -38,7 +38,7 @@ use weir_openflow::message::{Body, ErrorMessage, FlowMod, HEADER_BYTES, Header, 
 use weir_policy::Policy;
 
 use crate::note::Note;
-use crate::{Context, Dpid, Event, Fabric, Heard, Jack, Kind, Order, Owner, Part, Program, Revisions};
+use crate::{Context, Dpid, Event, Fabric, Heard, Jack, Kind, Order, Owner, Part, Program, Revisions, key_of_switch};
 use crew::{Crew, Roster};
 use loans::Loans;
 pub use mirror::copies;
@@ -216,12 +216,9 @@ impl Engines {
 impl Part for Engines {
     fn handle(&mut self, event: &Event, context: &mut Context) -> Heard {
         match *event {
-            Event::Elected(stored) => {
-                for (key, record) in stored {
-                    let switch = key.strip_prefix(RECORD).and_then(|dpid| Dpid::from_str_radix(dpid, 16).ok());
-                    if let Some((switch, roster)) = switch.zip(serde_json::from_slice(record).ok()) {
-                        self.served(switch).0.roster = roster;
-                    }
+            Event::Elected(records) => {
+                for (switch, roster) in records.of_switches(RECORD) {
+                    self.served(switch).0.roster = roster.unwrap_or_default();
                 }
             }
             Event::Joined(switch, flows) => {
@@ -286,7 +283,7 @@ impl Part for Engines {
             crew::enrol(&mut served.roster, context.fabric, switch);
             if served.roster != old {
                 let record = serde_json::to_vec(&served.roster).ok().filter(|_| !served.roster.is_empty());
-                context.orders.push(Order::Store(format!("{RECORD}{switch:016x}"), record));
+                context.orders.push(Order::Store(key_of_switch(RECORD, switch), record));
             }
             if before.is_some_and(|before| before.policy != now.policy) {
                 served.has_missed_policy = !context.fabric.switches.get(&switch).is_some_and(|it| it.is_connected);

@@ -73,8 +73,8 @@ impl<T: PartialEq> Kept<T> {
 impl Part for Forwarding {
     fn handle(&mut self, event: &Event, context: &mut Context) -> Heard {
         match *event {
-            Event::Elected(stored) => {
-                self.tree = stored.get(RECORD).and_then(|json| serde_json::from_slice(json).ok()).unwrap_or_default();
+            Event::Elected(records) => {
+                self.tree = records.get(RECORD).unwrap_or_default();
                 self.planned = self.tree.clone();
             }
             Event::Reply(_, Reply::Flows(flows)) => self.see_flows(flows, context),

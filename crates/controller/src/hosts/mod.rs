@@ -58,7 +58,7 @@ impl Part for Hosts {
     fn handle(&mut self, event: &Event, context: &mut Context) -> Heard {
         self.guards.follow(&context.fabric.policy);
         match *event {
-            Event::Elected(stored) => self.register.restore(stored, context.fabric),
+            Event::Elected(records) => self.register.restore(records, context.fabric),
             Event::Packet(packet)
                 if matches!(packet.table, SOURCES | ARRIVALS) && has_hosts(context.fabric, packet.from) =>
             {

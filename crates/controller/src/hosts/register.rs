@@ -10,7 +10,7 @@ use weir_wire::build::Mac;
 use super::admission::{self, Guards};
 use super::pages::Copied;
 use crate::complaints::mac_number;
-use crate::{Context, Fabric, Host, Jack, Order, Stored};
+use crate::{Context, Fabric, Host, Jack, Order, Records};
 
 pub const MAX_HOSTS: usize = 32_768;
 pub const MAX_HOSTS_AT_PORT: usize = 1_024;
@@ -46,9 +46,8 @@ pub struct Resident {
 }
 
 impl Register {
-    pub fn restore(&mut self, stored: &Stored, fabric: &mut Fabric) {
-        let records = stored.iter().filter(|(key, _)| key.starts_with(RECORDS));
-        for resident in records.filter_map(|(_, json)| serde_json::from_slice::<Resident>(json).ok()).take(MAX_HOSTS) {
+    pub fn restore(&mut self, records: &Records, fabric: &mut Fabric) {
+        for resident in records.under::<Resident>(RECORDS).take(MAX_HOSTS) {
             self.remove(resident.mac, fabric);
             self.insert(resident, fabric);
         }

@@ -122,46 +122,32 @@ impl Ledger {
         change
     }
 
-    /// Whether it is one of the ledger's records, and cannot be read.
-    pub fn is_damaged(key: &str, value: &[u8]) -> bool {
-        fn fails<T: DeserializeOwned>(value: &[u8]) -> bool {
-            serde_json::from_slice::<T>(value).is_err()
-        }
-        match key.strip_prefix(LEDGER).and_then(|key| key.split('/').next()) {
-            Some("users") => fails::<User>(value),
-            Some("sessions") => fails::<Session>(value),
-            Some("grants") => fails::<Grant>(value),
-            Some("audited") => fails::<u64>(value),
-            Some("secret") => fails::<String>(value),
-            _ => false,
-        }
-    }
-
     /// Sees to it that no later entry takes the place of the one with this key.
     pub fn count_from(&mut self, key: &str) {
         let number = key.strip_prefix(AUDIT).and_then(|number| number.parse().ok());
         self.audited = self.audited.max(number.unwrap_or(0));
     }
 
-    /// A record that cannot be read counts as removed. Other keys than the ledger's are passed over.
-    pub fn apply(&mut self, key: &str, value: Option<&[u8]>) {
-        fn read<T: DeserializeOwned>(value: Option<&[u8]>) -> Option<T> {
-            serde_json::from_slice(value?).ok()
+    /// False if the record cannot be read, and so counts as removed. Other keys than the ledger's are passed over.
+    pub fn apply(&mut self, key: &str, value: Option<&[u8]>) -> bool {
+        fn set<K: Ord, T: DeserializeOwned>(all: &mut BTreeMap<K, T>, key: K, value: Option<&[u8]>) -> bool {
+            all.remove(&key);
+            read(value, |record| _ = all.insert(key, record))
         }
-        fn set<K: Ord, T: DeserializeOwned>(all: &mut BTreeMap<K, T>, key: K, value: Option<&[u8]>) {
-            match read(value) {
-                Some(record) => all.insert(key, record),
-                None => all.remove(&key),
-            };
+        fn read<T: DeserializeOwned>(value: Option<&[u8]>, keep: impl FnOnce(T)) -> bool {
+            value.is_none_or(|json| serde_json::from_slice(json).map(keep).is_ok())
         }
-        let Some(key) = key.strip_prefix(LEDGER) else { return };
+        let Some(key) = key.strip_prefix(LEDGER) else { return true };
         match key.split_once('/').unwrap_or((key, "")) {
             ("users", name) => set(&mut self.users, name.into(), value),
             ("sessions", digest) => set(&mut self.sessions, digest.into(), value),
-            ("grants", id) => id.parse().into_iter().for_each(|id| set(&mut self.grants, id, value)),
-            ("audited", _) => self.audited = read(value).unwrap_or(self.audited),
-            ("secret", _) => self.secret = read(value).unwrap_or_default(),
-            _ => {}
+            ("grants", id) => id.parse().is_ok_and(|id| set(&mut self.grants, id, value)),
+            ("audited", _) => read(value, |audited| self.audited = audited),
+            ("secret", _) => {
+                self.secret.clear();
+                read(value, |secret| self.secret = secret)
+            }
+            _ => true,
         }
     }
 }

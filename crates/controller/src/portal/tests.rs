@@ -46,7 +46,7 @@ impl Books {
             self.store.extend(value.map(|value| (key, value)));
         }
         let mut next = Ledger::default();
-        self.store.iter().for_each(|(key, value)| next.apply(key, Some(value)));
+        self.store.iter().for_each(|(key, value)| assert!(next.apply(key, Some(value)), "{key}"));
         let old = std::mem::replace(&mut self.ledger, next);
         assert_eq!(
             (&old.users, &old.sessions, &old.grants),
@@ -146,6 +146,16 @@ fn a_users_sessions_and_grants_go_with_the_account() {
     assert_eq!(books.commit(|_| Ok(removal)).unwrap().len(), MAX_GRANTS_PER_USER + 1);
     assert!(books.ledger.users.is_empty() && books.ledger.grants.is_empty());
     assert_eq!(books.commit(|ledger| ledger.remove_user("ann", 11)), Err(Refusal::NoSuchUser));
+}
+
+#[test]
+fn a_damaged_record_is_told_and_counts_as_removed() {
+    let mut books = Books::default();
+    books.commit(|ledger| ledger.set_user(&policy(POLICY), "ann", "h".into(), &[], 0)).unwrap();
+    for key in ["users/ann", "sessions/1", "grants/1", "audited", "secret"] {
+        assert!(!books.ledger.apply(&format!("{LEDGER}{key}"), Some(b"{")), "{key}");
+    }
+    assert!(books.ledger.users.is_empty() && books.ledger.audited == 1);
 }
 
 /// Guesses as often as it is let, for an hour. Gives how often that was, and in how many seconds `ann` was kept out at a

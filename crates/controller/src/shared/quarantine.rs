@@ -80,10 +80,9 @@ pub struct Quarantine {
 impl Part for Quarantine {
     fn handle(&mut self, event: &Event, context: &mut Context) -> Heard {
         match *event {
-            Event::Elected(stored) => {
-                let records = stored.iter().filter(|(key, _)| key.starts_with(RECORDS));
-                let inmates = records.filter_map(|(_, json)| serde_json::from_slice::<Inmate>(json).ok());
-                self.inmates = inmates.take(MAX_HOSTS).map(|inmate| (inmate.offence.address, inmate)).collect();
+            Event::Elected(records) => {
+                let inmates = records.under::<Inmate>(RECORDS).take(MAX_HOSTS);
+                self.inmates = inmates.map(|inmate| (inmate.offence.address, inmate)).collect();
             }
             Event::Joined(switch, _) if listens(context.fabric, switch) => {
                 let held = self.inmates.values().map(|inmate| inmate.term(switch, context.now)).collect();

@@ -14,7 +14,7 @@ use weir_wire::{Frame, Meta};
 
 use super::*;
 use crate::note::Joiner;
-use crate::{Context, Event, Host, Jack, Order, Part, Program, Stored, TICK};
+use crate::{Context, Event, Host, Jack, Order, Part, Program, Records, Stored, TICK};
 
 const START: u64 = 1_767_571_200 * SECOND;
 const STOCK: Dpid = 99;
@@ -113,7 +113,7 @@ impl Net {
             Box::<identities::Identities>::default(),
             Box::<quarantine::Quarantine>::default(),
         ];
-        self.raise(&Event::Elected(&self.stored.clone()));
+        self.raise(&Event::Elected(&Records::of(&self.stored.clone())));
         for at in 0..self.sites.len() {
             self.sites[at].0.has_master.set(true);
             self.raise(&Event::Joined(at as Dpid, &[]));

@@ -124,7 +124,7 @@ impl Sim {
         let generation = self.controller.highest_generation() + 1;
         self.controller.step_down(self.now);
         Vec::from_iter(self.switches.keys().copied()).into_iter().for_each(|dpid| self.connect(dpid));
-        self.controller.lead(generation, &self.stored, self.now);
+        assert_eq!(self.controller.lead(generation, &self.stored, self.now), [""; 0], "it cannot read its own records");
     }
 
     #[track_caller]

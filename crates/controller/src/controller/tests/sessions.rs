@@ -156,3 +156,13 @@ fn a_caller_that_never_reads_takes_little_memory() {
     assert_eq!(sim.controller.receive(id, &bytes, sim.now), bytes.len());
     assert!((60_000..200_000).contains(&sim.controller.output(id).len()));
 }
+
+#[test]
+fn a_new_master_names_each_damaged_record() {
+    let keys =
+        ["control/links", "engines/01", "hosts/020000000001", "links", "quarantine/10.0.0.1", "switches/01", "tree"];
+    let stored = keys.iter().chain(&["of/a/later/version"]).map(|key| (key.to_string(), b"{".into())).collect();
+    let mut damaged = Controller::new("c1", sim::policy(POLICY)).lead(1, &stored, 0);
+    damaged.sort();
+    assert_eq!(damaged, keys);
+}

@@ -11,7 +11,7 @@ use weir_wire::build::Mac;
 use crate::forwarding::Forwarding;
 use crate::hosts::Hosts;
 use crate::tables::{JUDGE, onward};
-use crate::{Context, Dpid, Event, Fabric, Host, Jack, Kind, Order, Part, Port, Program, Stored, Switch};
+use crate::{Context, Dpid, Event, Fabric, Host, Jack, Kind, Order, Part, Port, Program, Records, Stored, Switch};
 
 const HOST_PORT: u32 = 1_000;
 /// No frame makes as many hops, with all its copies, unless it loops.
@@ -90,7 +90,7 @@ impl Model {
     pub fn elect_another_master(&mut self) {
         let stored = self.stored.clone();
         (self.forwarding, self.hosts) = Default::default();
-        self.with_context(|part, context| _ = part.handle(&Event::Elected(&stored), context));
+        self.with_context(|part, context| _ = part.handle(&Event::Elected(&Records::of(&stored)), context));
         self.plan();
     }
 

@@ -39,6 +39,10 @@ fn now() -> u64 {
     SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs()
 }
 
+pub(super) fn warn_of_damage(key: &str) {
+    note(format_args!("warning: the store's record {key:?} is damaged, and is passed over"));
+}
+
 impl Steward {
     /// Puts a policy in force, for all controllers.
     pub fn reload(&self, file: Arc<PolicyFile>) -> Result<()> {
@@ -89,9 +93,8 @@ impl Steward {
         let mut books = Books { term: Arc::clone(term), ledger: Ledger::default(), enforced: Vec::new(), reviewed: 0 };
         let mut is_whole = true;
         for (key, value) in self.store.read(LEDGER)? {
-            books.ledger.apply(&key, Some(&value));
-            if Ledger::is_damaged(&key, &value) {
-                note(format_args!("warning: the store's record {key:?} is damaged, and is passed over"));
+            if !books.ledger.apply(&key, Some(&value)) {
+                warn_of_damage(&key);
                 is_whole = false;
             }
         }
@@ -150,7 +153,7 @@ impl Steward {
             return Ok(Vec::new());
         }
         books.term.write(&writes).context("the store has not confirmed the change, which may or may not hold")?;
-        writes.iter().for_each(|(key, value)| books.ledger.apply(key, value.as_deref()));
+        writes.iter().for_each(|(key, value)| _ = books.ledger.apply(key, value.as_deref()));
         for entry in &change.entries {
             self.report(&AuditEntry::from(entry.clone()));
         }

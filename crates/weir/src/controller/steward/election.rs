@@ -167,13 +167,15 @@ impl Steward {
         let stored: Stored =
             records.filter_map(|(key, value)| Some((key.strip_prefix(FABRIC)?.into(), value))).collect();
         let (term, state) = (Arc::clone(term), Arc::clone(&self.state));
-        self.handle()?.ask(move |controller, now| {
-            if term.is_valid() {
+        let damaged = self.handle()?.ask(move |controller, now| {
+            term.is_valid().then(|| {
                 term.lead_as(generation);
                 lock(&state).term = Some(term);
-                controller.lead(generation, &stored, now);
-            }
-        })
+                controller.lead(generation, &stored, now)
+            })
+        })?;
+        damaged.iter().flatten().for_each(|key| super::books::warn_of_damage(&format!("{FABRIC}{key}")));
+        Ok(())
     }
 
     /// Returns when the term is over, or the controller is stopping.
