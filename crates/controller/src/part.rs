@@ -91,6 +91,12 @@ pub enum Wait {
     Switches(Vec<Dpid>),
 }
 
+impl Packet<'_> {
+    pub(crate) fn view<'a>(&'a self, meta: &'a weir_wire::Meta) -> weir_wire::Packet<'a> {
+        weir_wire::Packet { bytes: self.frame, meta, key: &self.headers.key, layout: &self.headers.layout }
+    }
+}
+
 impl Context<'_> {
     pub fn send(&mut self, switch: Dpid, body: impl Into<Body>) {
         self.orders.push(Order::Send(switch, body.into()));

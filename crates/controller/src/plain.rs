@@ -1,7 +1,7 @@
 //! Flows in plain OpenFlow 1.3, built without going through text.
 
 use weir_engine::port;
-use weir_openflow::flow::{Instruction, Oxm, WireAction, WireMatch};
+use weir_openflow::flow::{BASIC, Instruction, Oxm, WireAction, WireMatch};
 use weir_openflow::message::numbers::{NO_BUFFER, flow};
 use weir_openflow::message::{Body, FlowMod, PacketOut};
 use weir_wire::build::Mac;
@@ -18,7 +18,7 @@ pub const fn own_mac(number: u32) -> Mac {
 }
 
 fn basic(field: u8, value: &[u8]) -> Oxm {
-    Oxm { class: 0x8000, field, experimenter: None, value: value.into(), mask: None }
+    Oxm { class: BASIC, field, experimenter: None, value: value.into(), mask: None }
 }
 
 pub fn in_port(port: u32) -> Oxm {
@@ -86,5 +86,9 @@ pub fn flow(table: u8, priority: u16, matches: impl Into<Vec<Oxm>>, then: impl I
 }
 
 pub fn packet_out(in_port: u32, to: u32, frame: Vec<u8>) -> Body {
-    Body::PacketOut(PacketOut { buffer: NO_BUFFER, in_port, actions: vec![output(to)], frame })
+    packet_out_by(in_port, vec![output(to)], frame)
+}
+
+pub fn packet_out_by(in_port: u32, actions: Vec<WireAction>, frame: Vec<u8>) -> Body {
+    Body::PacketOut(PacketOut { buffer: NO_BUFFER, in_port, actions, frame })
 }

@@ -16,7 +16,7 @@ use super::flows::{self, CONTROLLER_ID};
 use super::message::Message;
 use super::plan::Plan;
 use super::router::Router;
-use crate::plain::{in_port, packet_out};
+use crate::plain::packet_out;
 use crate::{Dpid, Kind, Owner, Page};
 
 const COOKIE: u64 = Owner::Switch.cookie(0);
@@ -129,8 +129,7 @@ impl Warden {
     }
 
     fn hear(&mut self, packet: &PacketIn, now: u64) -> Option<bool> {
-        let port = packet.matches.0.iter().find(|field| field.header() == in_port(0).header())?;
-        Some(self.router.hear(u32::from_be_bytes(*port.value.as_array()?), &Message::of(&packet.frame)?, now))
+        Some(self.router.hear(packet.matches.in_port()?, &Message::of(&packet.frame)?, now))
     }
 
     fn amend_ways(&mut self) {

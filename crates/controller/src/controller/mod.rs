@@ -26,8 +26,6 @@ use crate::{Dpid, Event, Fabric, Heard, Jack, Packet, Part, Records, Revisions, 
 
 /// The packet-ins that one call takes, so that a switch that floods keeps the others waiting only so long.
 const PACKETS_AT_A_TIME: usize = 64;
-/// A field of OpenFlow's own class.
-const IN_PORT: (u16, u8) = (0x8000, 0);
 
 /// Makes the parts of a term.
 pub type Parts = Box<dyn Fn() -> Vec<Box<dyn Part>> + Send>;
@@ -270,9 +268,8 @@ impl Controller {
     }
 
     fn take_packet(&mut self, switch: Dpid, PacketIn { table, matches, frame, .. }: &PacketIn) {
-        let field = matches.0.iter().find(|field| (field.class, field.field) == IN_PORT);
-        let Some(port) = field.and_then(|field| field.value.first_chunk()).copied() else { return };
-        let (from, headers) = (Jack { switch, port: u32::from_be_bytes(port) }, &Headers::of_bytes(frame));
+        let Some(port) = matches.in_port() else { return };
+        let (from, headers) = (Jack { switch, port }, &Headers::of_bytes(frame));
         self.tell(&Event::Packet(Packet { from, table: *table, frame, headers }));
     }
 

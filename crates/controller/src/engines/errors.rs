@@ -3,32 +3,27 @@
 //! No engine knows such a connection, and no switch reads what an error quotes. So the controller passes these, and path
 //! MTU discovery goes on working.
 
-use weir_openflow::flow::WireAction;
-use weir_openflow::message::numbers::NO_BUFFER;
-use weir_openflow::message::{Body, PacketOut};
+use weir_engine::port;
 use weir_policy::{Party, Traffic};
 use weir_wire::numbers::ip::{TCP, UDP};
 use weir_wire::{Field, Meta};
 
 use super::statics::{Statics, class};
+use crate::plain::packet_out;
 use crate::{Context, Fabric, Packet};
 
 pub fn pass_if_open(packet: &Packet, statics: &Statics, context: &mut Context) {
     let switch = packet.from.switch;
     let Some((in_port, ..)) = context.fabric.engines_of(switch).next() else { return };
     if is_about_open_traffic(packet, statics, context.fabric) == Some(true) {
-        let actions = vec![WireAction::Output { port: weir_engine::port::TABLE, max_len: 0 }];
         // As if the engine had sent it back.
-        context.send(
-            switch,
-            Body::PacketOut(PacketOut { buffer: NO_BUFFER, in_port, actions, frame: packet.frame.into() }),
-        );
+        context.send(switch, packet_out(in_port, port::TABLE, packet.frame.into()));
     }
 }
 
 fn is_about_open_traffic(packet: &Packet, statics: &Statics, fabric: &Fabric) -> Option<bool> {
-    let (key, layout, meta) = (&packet.headers.key, &packet.headers.layout, &Meta::default());
-    let error = weir_wire::Packet { bytes: packet.frame, meta, key, layout };
+    let (key, meta) = (&packet.headers.key, Meta::default());
+    let error = packet.view(&meta);
     let quoted = error.quote()?.tuple;
     let party = |address, field| {
         let port = fabric.port(fabric.hosts.get(&key.mac(field))?.at)?.entry?;

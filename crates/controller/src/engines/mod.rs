@@ -34,7 +34,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use weir_engine::SECOND;
 use weir_openflow::error::{FlowModFailed, Refusal};
-use weir_openflow::message::{Body, ErrorMessage, FlowMod, HEADER_BYTES, Header, Reply};
+use weir_openflow::message::{Body, ErrorMessage, FlowMod, Reply};
 use weir_policy::Policy;
 
 use crate::note::Note;
@@ -49,8 +49,6 @@ use verdicts::Verdicts;
 const RECORD: &str = "engines/";
 /// How long a switch that has said that its table is full is believed.
 const FULL_FOR: u64 = 30 * SECOND;
-/// The type of a flow-mod.
-const FLOW_MOD: u8 = 14;
 
 #[derive(Default)]
 pub struct Engines {
@@ -176,9 +174,7 @@ impl Engines {
     }
 
     fn refused(&mut self, switch: Dpid, error: &ErrorMessage, context: &mut Context) -> Option<()> {
-        Header::of(&error.data).filter(|header| header.kind == FLOW_MOD)?;
-        let cookie = u64::from_be_bytes(*error.data.get(HEADER_BYTES..)?.first_chunk()?);
-        let served = self.switches.get_mut(&switch)?;
+        let (cookie, served) = (error.cookie()?, self.switches.get_mut(&switch)?);
         match Owner::of(cookie)? {
             Owner::Bypass => served.loans.failed(cookie, &mut self.post, context),
             Owner::Verdict => {

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::LazyLock;
 
-use weir_openflow::message::numbers::flow;
+use weir_openflow::message::numbers::{flow, kind};
 use weir_openflow::message::{Body, FlowMod, Message};
 
 use crate::Owner;
@@ -17,7 +17,6 @@ const TABLE: usize = 24;
 const COMMAND: usize = 25;
 const PRIORITY: usize = 30;
 const MATCH: usize = 48;
-const FLOW_MOD: u8 = 14;
 
 /// The same for a flow's statistics, whose match lies where a flow-mod's does.
 mod record {
@@ -89,7 +88,7 @@ impl Flow {
 /// The table and the priority, if these bytes are the beginning of a flow-mod.
 pub fn rank(message: &[u8]) -> Option<(u8, u16)> {
     let priority = u16::from_be_bytes(*message.get(PRIORITY..)?.first_chunk()?);
-    (message[1] == FLOW_MOD).then_some((message[TABLE], priority))
+    (message[1] == kind::FLOW_MOD).then_some((message[TABLE], priority))
 }
 
 fn encode(flow: FlowMod) -> Option<Box<[u8]>> {

@@ -5,12 +5,12 @@
 
 use std::sync::Arc;
 
-use weir_openflow::message::numbers::command;
+use weir_openflow::message::numbers::{command, kind};
 use weir_openflow::message::{Body, FlowFilter, FlowStats, GroupDescription, GroupMod, Message, Part, Reply, Request};
 
 use super::edition::Shelf;
 use super::flow::Flow;
-use crate::session::{Channel, MULTIPART_REPLY, xid};
+use crate::session::{Channel, xid};
 use crate::{OWN_GROUPS, Owner};
 
 /// Of flows and groups together. A switch that has more is cleared.
@@ -40,7 +40,7 @@ impl Inventory {
 
     /// Takes an answer to either request. True if it is the last.
     pub fn hear(&mut self, xid: u32, message: &[u8], shelf: &mut Shelf) -> bool {
-        let parts = message.split_first_chunk::<HEAD_BYTES>().filter(|(head, _)| head[1] == MULTIPART_REPLY);
+        let parts = message.split_first_chunk::<HEAD_BYTES>().filter(|(head, _)| head[1] == kind::MULTIPART_REPLY);
         let is_read = match (xid, parts) {
             // A switch that knows no groups has none.
             (xid::READ_GROUPS, None) => Some(()),

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use weir_openflow::error::ONF;
 use weir_openflow::flow::WEIR;
 use weir_openflow::message::numbers::bundle;
+use weir_openflow::message::numbers::kind::{EXPERIMENTER, GROUP_MOD};
 use weir_openflow::message::{Body, BundleControl, ErrorMessage, Extension, VERSION};
 
 use super::edition::Sheet;
@@ -14,8 +15,6 @@ use crate::session::{Channel, xid};
 /// A session has one bundle at a time.
 const BUNDLE_ID: u32 = 1;
 const BUNDLE_FLAGS: u16 = bundle::ATOMIC | bundle::ORDERED;
-const EXPERIMENTER: u8 = 4;
-const GROUP_MOD: u8 = 15;
 const BUNDLE_ADD: u32 = 2301;
 const WRAPPER_BYTES: usize = 24;
 

@@ -19,8 +19,6 @@ pub mod xid {
     pub const ORDER: u32 = 9;
 }
 
-pub const MULTIPART_REPLY: u8 = 19;
-
 #[derive(Default)]
 pub struct Channel {
     bytes: Vec<u8>,

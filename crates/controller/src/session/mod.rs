@@ -7,13 +7,13 @@ mod mastery;
 
 use weir_engine::SECOND;
 use weir_openflow::error::{BadRequest, Code, HelloFailed, Refusal, RoleRequestFailed};
-use weir_openflow::message::numbers::role;
+use weir_openflow::message::numbers::{kind, role};
 use weir_openflow::message::{
     Alert, Body, Description, ErrorMessage, Extension, FlowRemoved, FlowStats, Header, Hello, Message, PacketIn, Part,
     Reply, Request, Role, VERSION,
 };
 
-pub use self::channel::{Channel, MULTIPART_REPLY, xid};
+pub use self::channel::{Channel, xid};
 pub use self::mastery::Mastery;
 use crate::note::Note;
 use crate::reconcile::Shelf;
@@ -26,7 +26,6 @@ const PROBE_AFTER: u64 = SECOND;
 const PATIENCE: u64 = 3 * SECOND;
 /// Beyond this, its echo requests are not answered.
 const MAX_UNREAD_BYTES: usize = 128 << 10;
-const ERROR: u8 = 1;
 
 pub struct Session {
     pub caller: Caller,
@@ -128,7 +127,7 @@ impl Session {
     pub fn hear(&mut self, header: Header, bytes: &[u8], shelf: &mut Shelf, now: u64) -> Option<News> {
         (self.heard, self.probed) = (now, None);
         if let (Stage::Master(mastery), xid::READ_GROUPS | xid::READ_FLOWS) = (&mut self.stage, header.xid)
-            && [ERROR, MULTIPART_REPLY].contains(&header.kind)
+            && [kind::ERROR, kind::MULTIPART_REPLY].contains(&header.kind)
         {
             return mastery.reconciler.hear_listing(header.xid, bytes, shelf, now);
         }

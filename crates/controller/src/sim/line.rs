@@ -2,14 +2,11 @@
 
 use weir_openflow::agent::{PeerId, PeerKind};
 use weir_openflow::error::{BadRequest, ONF, Refusal};
-use weir_openflow::flow::{Instruction, WireAction};
+use weir_openflow::flow::{BASIC, Instruction, WireAction};
 use weir_openflow::message::{Body, ErrorMessage, Message, Name, Part, Reply, frame};
 
 use super::{Emulated, Make};
 use crate::{Caller, Controller, SessionId};
-
-/// The class of OpenFlow's own fields.
-const BASIC: u16 = 0x8000;
 
 pub struct Line {
     pub session: SessionId,
@@ -88,7 +85,7 @@ fn messages(mut stream: &[u8]) -> impl Iterator<Item = (&[u8], Message)> {
 fn is_standard(body: &Body) -> bool {
     let are_standard = |actions: &[WireAction]| {
         actions.iter().all(|action| match action {
-            WireAction::SetField(field) => field.class == BASIC,
+            WireAction::SetField(field) => field.class == BASIC && field.mask.is_none(),
             _ => !matches!(action, WireAction::Nicira(_) | WireAction::Text(_) | WireAction::Experimenter { .. }),
         })
     };

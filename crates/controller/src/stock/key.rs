@@ -1,7 +1,7 @@
 //! What tells one connection's frames from all others, in the fields that plain OpenFlow 1.3 has.
 
 use weir_facts::{End, Facts};
-use weir_openflow::flow::{Oxm, WireMatch};
+use weir_openflow::flow::{BASIC, Oxm, WireMatch};
 use weir_policy::{Party, Traffic};
 use weir_wire::build::Mac;
 use weir_wire::numbers::{VLAN_PRESENT, ether, icmp, ip};
@@ -63,7 +63,6 @@ const NAMES: [(Name, u8, usize); 18] = [
     (Name::Destination { v6: true }, 27, 16),
     (Name::SourcePort(ip::ICMPV6), 29, 1),
 ];
-const BASIC: u16 = 0x8000;
 
 pub fn to_match(terms: impl IntoIterator<Item = Term>) -> WireMatch {
     let oxm = |(name, value): Term| {

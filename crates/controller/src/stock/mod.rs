@@ -32,7 +32,7 @@ use utoipa::ToSchema;
 pub use verdict::NEEDS_INSPECTION;
 use weir_engine::Tokens;
 use weir_openflow::error::{FlowModFailed, Refusal};
-use weir_openflow::message::{ErrorMessage, HEADER_BYTES, Reply};
+use weir_openflow::message::{ErrorMessage, Reply};
 
 use self::decisions::Decisions;
 use self::fragments::Fragments;
@@ -249,6 +249,6 @@ impl Stock {
 
 /// Whether a switch has had no room for a connection's flow.
 fn is_table_full(error: &ErrorMessage) -> bool {
-    let cookie = error.data.get(HEADER_BYTES..).and_then(|rest| rest.first_chunk()).map(|&it| u64::from_be_bytes(it));
-    error.code == Refusal::from(FlowModFailed::TableFull).code && cookie.and_then(Owner::of) == Some(Owner::Connection)
+    error.code == Refusal::from(FlowModFailed::TableFull).code
+        && error.cookie().and_then(Owner::of) == Some(Owner::Connection)
 }

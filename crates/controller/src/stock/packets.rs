@@ -3,8 +3,6 @@
 use weir_engine::{Rate, Reason, port};
 use weir_facts::End;
 use weir_openflow::flow::WireAction;
-use weir_openflow::message::numbers::NO_BUFFER;
-use weir_openflow::message::{Body, PacketOut};
 use weir_policy::Action;
 use weir_wire::fragment::Fragment;
 use weir_wire::numbers::tcp::{ACK, FIN, RST, SYN};
@@ -16,7 +14,7 @@ use super::key::Key;
 use super::plan::Plan;
 use super::verdict::Verdict;
 use super::{Stock, is_reactive};
-use crate::plain::output;
+use crate::plain::{output, packet_out, packet_out_by};
 use crate::{Context, Kind, Order, Packet, Wait};
 
 /// Of resets and ICMP errors.
@@ -26,18 +24,10 @@ const MAX_LINK_BYTES: u16 = 18;
 /// Of one connection, between the routers on its way, that are tried for an ICMP error.
 const MAX_LEGS: usize = 8;
 
-fn view<'a>(packet: &Packet<'a>, meta: &'a Meta) -> weir_wire::Packet<'a> {
-    weir_wire::Packet { bytes: packet.frame, meta, key: &packet.headers.key, layout: &packet.headers.layout }
-}
-
 /// For an ICMP error, the packet that it quotes, if that was from its receiver.
 fn cause_of(packet: &Packet) -> Option<Key> {
-    let (quote, sent) = view(packet, &Meta::default()).quote().zip(Key::of(packet.headers))?;
+    let (quote, sent) = packet.view(&Meta::default()).quote().zip(Key::of(packet.headers))?;
     (quote.tuple.src == sent.tuple.dst).then(|| sent.with(quote.tuple))
-}
-
-fn packet_out(actions: Vec<WireAction>, frame: Vec<u8>) -> Body {
-    Body::PacketOut(PacketOut { buffer: NO_BUFFER, in_port: port::CONTROLLER, actions, frame })
 }
 
 fn flags(headers: &Headers) -> u8 {
@@ -84,7 +74,7 @@ impl Stock {
         if !sent.is_multicast() && !is_reactive(context.fabric, switch) {
             return false;
         }
-        let outcome = match (Fragment::of(&view(packet, &meta)), packet.headers.layout.flaw) {
+        let outcome = match (Fragment::of(&packet.view(&meta)), packet.headers.layout.flaw) {
             _ if packet.headers.layout.network > MAX_LINK_BYTES => Err(Reason::WrongVlan),
             (Some(fragment), _) => self.hear_fragment(packet, &sent, &fragment, context),
             (None, Some(flaw)) => Err(flaw.into()),
@@ -94,7 +84,7 @@ impl Stock {
             Err(reason) => self.decisions.add(packet.from, &sent, Verdict::dropped(reason.name()), false, context),
             Ok(None) => {}
             Ok(Some(Passage { actions, after })) => {
-                let out = packet_out(actions, packet.frame.into());
+                let out = packet_out_by(port::CONTROLLER, actions, packet.frame.into());
                 context.orders.push(Order::SendAfter(Wait::Switches(after), switch, out));
                 return true;
             }
@@ -115,7 +105,7 @@ impl Stock {
             return Ok(Some(Passage { actions, after: Vec::new() }));
         }
         self.fragments.revoke(&datagram);
-        let headers = first_headers(&view(packet, &Meta::default()), fragment).ok_or(Reason::FragmentInvalid)?;
+        let headers = first_headers(&packet.view(&Meta::default()), fragment).ok_or(Reason::FragmentInvalid)?;
         let Some(Passage { actions, .. }) = self.judge(packet, &headers, context) else { return Ok(None) };
         let holder = (sent.places(context.fabric)[0].unwrap_or(packet.from), sent.macs[0]);
         self.fragments.permit(datagram, holder, &headers, actions.clone(), context.now);
@@ -231,10 +221,10 @@ impl Stock {
     fn answer(&mut self, packet: &Packet, context: &mut Context) {
         let link = packet.frame.get(..usize::from(packet.headers.layout.network).saturating_sub(2));
         if packet.headers.layout.flaw.is_none()
-            && let Some(answer) = weir_engine::refusal(&view(packet, &Meta::default()), link.unwrap_or_default())
+            && let Some(answer) = weir_engine::refusal(&packet.view(&Meta::default()), link.unwrap_or_default())
             && self.answers.take(ANSWERS, context.now)
         {
-            context.send(packet.from.switch, packet_out(vec![output(port::TABLE)], answer));
+            context.send(packet.from.switch, packet_out(port::CONTROLLER, port::TABLE, answer));
         }
     }
 }

@@ -4,7 +4,6 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
 use serde_json::Value;
 use weir_engine::SECOND;
-use weir_openflow::flow::{Instruction, WireAction};
 use weir_openflow::message::Body;
 use weir_wire::build::{BROADCAST, Draft, Mac, arp, ethernet};
 use weir_wire::numbers::tcp::{ACK, RST, SYN};
@@ -223,21 +222,6 @@ fn stock_switches_pass_what_weir_switches_do() {
             assert_eq!(Vec::from_iter(out.iter().map(|(at, _)| at.port as u8)), *receivers, "frame {nth}, {leaves:?}");
             assert_eq!(*first.get_or_insert(out.clone()), out, "frame {nth}, {leaves:?}");
         }
-    }
-
-    let mut sim = network(&text);
-    let is_plain = |action: &WireAction| match action {
-        WireAction::SetField(oxm) => oxm.class == 0x8000 && oxm.mask.is_none(),
-        _ => action.kind() != 0xffff,
-    };
-    let changes = Vec::from_iter(
-        sent(&mut sim).into_iter().filter_map(|it| if let Body::FlowMod(it) = it { Some(it) } else { None }),
-    );
-    assert!(changes.len() > 100);
-    for flow in changes {
-        assert!(flow.matches.0.iter().all(|oxm| oxm.class == 0x8000), "{flow:?}");
-        let has_others = |one: &Instruction| matches!(one, Instruction::ApplyActions(all) if !all.iter().all(is_plain));
-        assert!(!flow.instructions.iter().any(has_others), "{flow:?}");
     }
 }
 

@@ -6,7 +6,7 @@ use super::bundles::Bundles;
 use super::requests::Unfinished;
 use super::{PeerId, PeerKind, PeerStatus};
 use crate::error::Refusal;
-use crate::message::numbers::{packet_in_format, role, topic};
+use crate::message::numbers::{kind, packet_in_format, role, topic};
 use crate::message::{AsyncConfig, Body, ErrorMessage, Extension, Header, Hello, Masks, Message, Subscription, frame};
 
 /// With more than this to read, a peer misses packet-ins and alerts.
@@ -90,7 +90,7 @@ impl Peer {
     pub fn next_request<'a>(&mut self, stream: &mut &'a [u8], now: u64) -> Option<(u32, &'a [u8])> {
         while self.ending.is_none() {
             let header = Header::of(stream)?;
-            if !self.is_open && header.kind != 0 {
+            if !self.is_open && header.kind != kind::HELLO {
                 self.turn_away(header, "the peer did not begin with an OpenFlow hello".into());
                 break;
             }

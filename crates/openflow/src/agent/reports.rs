@@ -1,6 +1,6 @@
 //! What the switch says without being asked: packet-ins, removed flows and alerts.
 
-use weir_engine::{Alert, Cause, PacketIn};
+use weir_engine::{Alert, PacketIn};
 
 use super::edit::Gone;
 use super::peer::Peer;
@@ -24,11 +24,7 @@ fn beginning(packet: &[u8], length: usize) -> Vec<u8> {
 impl Agent {
     /// The frame is one packet, as it would be on a wire.
     pub fn packet_in(&mut self, packet: &PacketIn) {
-        let reason = match packet.cause {
-            Cause::NoMatch => cause::NO_MATCH,
-            Cause::Action => cause::ACTION,
-            Cause::InvalidTtl => cause::INVALID_TTL,
-        };
+        let reason = cause::of(packet.cause);
         let body = |peer: &Peer| {
             let (table, cookie, length) = (packet.table, packet.cookie, packet.frame.len());
             let frame = beginning(&packet.frame, MAX_PACKET_BYTES);

@@ -4,14 +4,12 @@ use super::{Agent, Device};
 use crate::error::{
     BadRequest, FlowModFailed, GroupModFailed, HelloFailed, MeterModFailed, PortModFailed, Refusal, TableModFailed,
 };
-use crate::message::numbers::{ALL_TABLES, capability, flow};
+use crate::message::numbers::{ALL_TABLES, capability, flow, kind};
 use crate::message::{Body, Config, Extension, Features, Message, Part, Request};
 use crate::printable;
 
 /// The most that the parts of one request may add up to.
 const MAX_REQUEST_BYTES: usize = 4 << 20;
-/// The type of an error message.
-const ERROR: u8 = 1;
 
 /// A request that is being handled.
 pub(super) struct Call<'a> {
@@ -35,7 +33,7 @@ impl Agent {
     pub(super) fn answer(&mut self, call: &mut Call) {
         let outcome = Message::decode(call.request).and_then(|message| self.handle(call, message.body));
         // Answering an error with an error might never end.
-        if let Some(refusal) = outcome.err().filter(|_| call.request.get(1) != Some(&ERROR)) {
+        if let Some(refusal) = outcome.err().filter(|_| call.request.get(1) != Some(&kind::ERROR)) {
             self.peers[call.seat].refuse(call.xid, call.request, &refusal);
         }
     }

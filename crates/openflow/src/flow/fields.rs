@@ -6,12 +6,11 @@ use weir_engine::port;
 use weir_wire::{Field, Slice};
 
 use super::oxm::EXPERIMENTER;
-use super::{Header, Oxm, WEIR, WireSlice};
+use super::{BASIC, Header, Oxm, WEIR, WireSlice};
 use crate::error::ONF;
 use crate::text::names::{Form, Name};
 use crate::text::widen_port;
 
-pub(super) const BASIC: u16 = 0x8000;
 /// As in Open vSwitch, no port has a higher number, but for those of a chain's built-in functions.
 pub(super) const LAST_PORT: u32 = 0xfeff;
 

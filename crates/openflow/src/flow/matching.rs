@@ -7,14 +7,15 @@ use weir_facts::Label;
 use weir_wire::numbers::{VLAN_PRESENT, ip};
 use weir_wire::{Field, LABEL_WORD};
 
-use super::fields::{self, BASIC, Flaw, WireField};
+use super::fields::{self, Flaw, WireField};
 use super::oxm::EXPERIMENTER;
-use super::{Oxm, WEIR, WireMatch};
+use super::{BASIC, Oxm, WEIR, WireMatch};
 use crate::error::{BadMatch, Refusal};
 use crate::text::names::{FRAGMENTS, Form};
 use crate::text::needs::{Known, Need};
 use crate::text::{Vocabulary, parse_label, show_label};
 
+const IN_PORT: u8 = 0;
 const IN_PHY_PORT: u8 = 1;
 /// Of OpenFlow 1.5. Open vSwitch sends it for the word `eth`.
 const PACKET_TYPE: u8 = 44;
@@ -70,6 +71,12 @@ impl WireMatch {
         let is_given = |known: &WireField, field| known.name.field == field && known.header.experimenter.is_none();
         let oxm = |&(field, value)| Some(fields::all().find(|known| is_given(known, field))?.write(value, u128::MAX));
         Self([(Field::InPort, in_port.into())].iter().chain(context).filter_map(oxm).collect())
+    }
+
+    /// For a packet-in, where the packet has come from.
+    pub fn in_port(&self) -> Option<u32> {
+        let port = self.0.iter().find(|oxm| (oxm.class, oxm.field) == (BASIC, IN_PORT))?;
+        port.value.as_array().copied().map(u32::from_be_bytes)
     }
 }
 

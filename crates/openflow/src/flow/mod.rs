@@ -23,6 +23,8 @@ pub use learn::{WireLearn, WireSource, WireSpec};
 pub use nicira::{Nicira, Property, WireCt, WireNat};
 pub use oxm::{Header, Oxm, WireMatch, WireSlice};
 
+/// The class of OpenFlow's own fields.
+pub const BASIC: u16 = 0x8000;
 /// weir's experimenter id: the locally administered OUI that spells "wei", with its group bit cleared.
 pub const WEIR: u32 = 0x0076_6569;
 /// That of Open vSwitch.

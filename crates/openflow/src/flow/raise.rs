@@ -3,13 +3,14 @@
 use std::net::IpAddr;
 
 use weir_engine::learn::{Learn, Source, Spec};
-use weir_engine::{Action, Cause, Controller, Ct, Nat, NatRange, Rule, port};
+use weir_engine::{Action, Controller, Ct, Nat, NatRange, Rule, port};
 use weir_wire::numbers::VLAN_PRESENT;
 use weir_wire::{Field, Slice};
 
 use super::fields::{self, WireField, narrow_port};
 use super::lower::NO_TABLE;
 use super::{Instruction, Nicira, Property, WireAction, WireCt, WireLearn, WireNat, WireSlice, WireSource, WireSpec};
+use crate::message::numbers::cause;
 use crate::text::names::Form;
 use crate::text::needs::{Known, Need};
 use crate::text::{follow_spec, show_action};
@@ -149,11 +150,7 @@ fn nicira(action: &Action, known: &Known) -> Option<Nicira> {
 }
 
 fn controller(&Controller { max_len, cause, id, ref userdata }: &Controller) -> Nicira {
-    let reason = match cause {
-        Cause::NoMatch => 0,
-        Cause::Action => 1,
-        Cause::InvalidTtl => 2,
-    };
+    let reason = cause::of(cause);
     if userdata.is_empty() {
         return Nicira::Controller { max_len, id, reason };
     }

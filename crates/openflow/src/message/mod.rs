@@ -111,7 +111,7 @@ impl Message {
     pub fn decode(bytes: &[u8]) -> Result<Self, Refusal> {
         let header = Header::of(bytes).filter(|header| usize::from(header.length) == bytes.len());
         let Header { version, kind, xid, .. } = header.ok_or(BadRequest::BadLen)?;
-        let is_in_every_version = kind <= 1;
+        let is_in_every_version = matches!(kind, numbers::kind::HELLO | numbers::kind::ERROR);
         if version != VERSION && !is_in_every_version {
             return Err(BadRequest::BadVersion.into());
         }

@@ -7,6 +7,16 @@ pub const ALL_TABLES: u8 = 0xff;
 /// As a port, group, queue or meter: none in particular, or all.
 pub const ANY: u32 = u32::MAX;
 
+/// The types of the messages that are told by their headers, without being decoded.
+pub mod kind {
+    pub const HELLO: u8 = 0;
+    pub const ERROR: u8 = 1;
+    pub const EXPERIMENTER: u8 = 4;
+    pub const FLOW_MOD: u8 = 14;
+    pub const GROUP_MOD: u8 = 15;
+    pub const MULTIPART_REPLY: u8 = 19;
+}
+
 pub mod capability {
     pub const FLOW_STATS: u32 = 1 << 0;
     pub const TABLE_STATS: u32 = 1 << 1;
@@ -25,8 +35,7 @@ pub mod flow {
     pub const SEND_REMOVED: u16 = 1 << 0;
     pub const CHECK_OVERLAP: u16 = 1 << 1;
     pub const RESET_COUNTS: u16 = 1 << 2;
-    pub const NO_PACKET_COUNTS: u16 = 1 << 3;
-    pub const NO_BYTE_COUNTS: u16 = 1 << 4;
+    /// With the two that let a switch leave out its counters.
     pub const FLAGS: u16 = 0x1f;
 }
 
@@ -40,9 +49,19 @@ pub mod removal {
 
 /// Why a packet comes to the controller.
 pub mod cause {
+    use weir_engine::Cause;
+
     pub const NO_MATCH: u8 = 0;
     pub const ACTION: u8 = 1;
     pub const INVALID_TTL: u8 = 2;
+
+    pub(crate) fn of(cause: Cause) -> u8 {
+        match cause {
+            Cause::NoMatch => NO_MATCH,
+            Cause::Action => ACTION,
+            Cause::InvalidTtl => INVALID_TTL,
+        }
+    }
 }
 
 /// For groups and meters.

@@ -1,7 +1,7 @@
 //! The messages about the connection itself.
 
 use super::layout::{Property, Wire, layout};
-use super::{VERSION, numbers};
+use super::{HEADER_BYTES, Header, VERSION, numbers};
 use crate::error::{Code, Refusal};
 
 const VERSION_BITMAP: u16 = 1;
@@ -85,6 +85,14 @@ layout! {
         /// Also for a controller whose role is equal.
         master: u32,
         slave: u32,
+    }
+}
+
+impl ErrorMessage {
+    /// That of the refused request, if it was a flow-mod.
+    pub fn cookie(&self) -> Option<u64> {
+        Header::of(&self.data).filter(|header| header.kind == numbers::kind::FLOW_MOD)?;
+        self.data[HEADER_BYTES..].first_chunk().copied().map(u64::from_be_bytes)
     }
 }
 

@@ -8,9 +8,10 @@ use weir_engine::security::{Files, Registration};
 use weir_engine::{Entries, MAX_RULES, Origin, Rule};
 
 use super::error::{Errors, Fault, Parsed};
-use super::rule::{CHECK_OVERLAP, Parser};
+use super::rule::Parser;
 use super::{groups, meters};
 use crate::agent::selection::overlap;
+use crate::message::numbers::flow::CHECK_OVERLAP;
 
 const MAX_LINE_BYTES: usize = 1 << 20;
 /// How many pairs of rules `check_overlap` may compare in one file.

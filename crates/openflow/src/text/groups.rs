@@ -11,9 +11,8 @@ use super::order::Place;
 use super::rule::once;
 use super::scan::{Item, Items};
 use super::{ports, unsupported, value};
+use crate::message::numbers::group;
 
-/// OpenFlow reserves the numbers above.
-const LAST_ID: u128 = 0xffff_ff00;
 const KINDS: [(&str, Kind); 5] = [
     ("all", Kind::All),
     ("select", Kind::Select),
@@ -23,7 +22,7 @@ const KINDS: [(&str, Kind); 5] = [
 ];
 
 pub fn id(text: &str) -> Parsed<'_, u32> {
-    value::number_up_to(text, LAST_ID).map(|id| id as u32)
+    value::number_up_to(text, group::MAX.into()).map(|id| id as u32)
 }
 
 pub fn parse<'a>(text: &'a str, kinds: &[Registration], files: &mut Files) -> Parsed<'a, Group> {

@@ -6,16 +6,15 @@ use super::error::{Fault, Parsed};
 use super::rule::once;
 use super::scan::Items;
 use super::{unsupported, value};
+use crate::message::numbers::meter;
 
-/// OpenFlow reserves the numbers above.
-const LAST_ID: u128 = 0xffff_0000;
 const PARTS: [&str; 6] = ["meter", "kbps", "pktps", "burst", "stats", "bands"];
 
 pub fn id(text: &str) -> Parsed<'_, u32> {
     if matches!(text, "controller" | "slowpath") {
         return Err(Fault::new(text, "virtual meters are not supported: packet-ins are limited for each port"));
     }
-    value::number_within(text, 1..=LAST_ID).map(|id| id as u32)
+    value::number_within(text, 1..=meter::MAX.into()).map(|id| id as u32)
 }
 
 pub fn parse(text: &str) -> Parsed<'_, Meter> {

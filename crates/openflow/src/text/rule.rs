@@ -14,7 +14,6 @@ use super::{unsupported, value};
 pub const DEFAULT_PRIORITY: u16 = 32_768;
 /// OpenFlow's flags of a flow, from the lowest bit.
 pub const FLAGS: [&str; 5] = ["send_flow_rem", "check_overlap", "reset_counts", "no_packet_counts", "no_byte_counts"];
-pub const CHECK_OVERLAP: u16 = 2;
 const SETTINGS: [&str; 6] = ["actions", "table", "priority", "cookie", "idle_timeout", "hard_timeout"];
 
 pub struct Parser<'a, 'p, 'files> {

@@ -1,13 +1,9 @@
 use weir_engine::port;
-use weir_openflow::flow::WireAction;
-use weir_openflow::message::PacketOut;
-use weir_openflow::message::numbers::NO_BUFFER;
 
 use super::*;
 
 fn packet_out(port: u32) -> Body {
-    let actions = vec![WireAction::Output { port, max_len: 0 }];
-    Body::PacketOut(PacketOut { buffer: NO_BUFFER, in_port: 1, actions, frame: frame() })
+    plain::packet_out(1, port, frame())
 }
 
 fn order(sim: &mut Sim, order: Order) {

@@ -16,11 +16,10 @@ use weir_wire::numbers::ether;
 use super::fields::LAST_PORT;
 use super::{Instruction, Place, WEIR, WireAction};
 use crate::error::{BadAction, BadInstruction, Code, MeterModFailed, ONF, Refusal};
+use crate::message::numbers::{group, meter};
 use crate::text::needs::{Known, Need};
 use crate::text::{MAX_ACTIONS, Vocabulary, fits_a_set, parse_action, quoted, show_action};
 
-const MAX_GROUP: u32 = 0xffff_ff00;
-const MAX_METER: u32 = 0xffff_0000;
 /// Where a table's number is expected, it stands for none, or for the current one.
 pub(super) const NO_TABLE: u8 = 255;
 /// OpenFlow 1.3 has no code of its own for this.
@@ -54,7 +53,7 @@ impl Instruction {
         let mut actions = Vec::with_capacity(1);
         for instruction in in_running_order(instructions)?.into_iter().flatten() {
             match *instruction {
-                Self::Meter(id @ 1..=MAX_METER) => actions.push(Action::Meter(id)),
+                Self::Meter(id @ 1..=meter::MAX) => actions.push(Action::Meter(id)),
                 Self::Meter(_) => return Err(MeterModFailed::InvalidMeter.into()),
                 Self::ApplyActions(ref list) => lowering.append(list, &mut actions)?,
                 Self::ClearActions => actions.push(Action::ClearActions),
@@ -191,7 +190,7 @@ impl Lowering<'_, '_> {
                 bad_argument(&format!("{kind:#06x} is not the type of such a header"))?
             }
             WireAction::SetQueue(queue) => Action::SetQueue(queue),
-            WireAction::Group(id @ ..=MAX_GROUP) => Action::Group(id),
+            WireAction::Group(id @ ..=group::MAX) => Action::Group(id),
             WireAction::Group(_) => return Err(BadAction::BadOutGroup.into()),
             WireAction::SetNwTtl(ttl) => set(Field::IpTtl, ttl),
             WireAction::DecNwTtl => Action::DecTtl,

@@ -53,7 +53,7 @@ fn refused_action(matches: &[Oxm], action: WireAction, error: impl Into<Refusal>
 
 #[test]
 fn every_number_has_a_field() {
-    let standard = fields::all().filter(|field| field.header.class == fields::BASIC);
+    let standard = fields::all().filter(|field| field.header.class == crate::flow::BASIC);
     assert!(standard.map(|field| field.header.field).eq((0..40).filter(|&number| number != 1)));
     for &field in weir_wire::Field::ALL {
         assert!(fields::all().any(|wire| wire.name.field == field), "{field:?} cannot be sent");
