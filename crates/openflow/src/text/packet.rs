@@ -85,10 +85,6 @@ fn sample<'a>(text: &'a str, payload: &[u8], shelf: &dyn Shelf) -> Parsed<'a, Sa
             let fault = Fault::new(at, format!("a packet arrives without {}", quoted(condition.item.key)));
             return Err(if field.is_tracking() { fault.help("--ct-state sets what ct() finds") } else { fault });
         }
-        if field == Field::Ipv6Exthdr {
-            let fault = Fault::new(at, "a packet with extension headers cannot be described");
-            return Err(fault.help("give the whole frame in hexadecimal"));
-        }
         if matches!(condition.name.form, Form::Masked | Form::Mac | Form::Address) && condition.mask != field.ones() {
             return Err(Fault::new(at, "a packet has one value here, not a mask"));
         }

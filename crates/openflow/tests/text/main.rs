@@ -263,8 +263,9 @@ proptest! {
 
     #[test]
     fn no_text_panics_and_errors_are_safe_to_print(text in prop_oneof![9 => mutated(), 1 => "(?s).*"]) {
-        parse(&text).iter().flatten().for_each(printing::assert_reads_back);
-        let errors = parse(&text).err().map(|errors| errors.errors).unwrap_or_default();
+        let parsed = parse(&text);
+        parsed.iter().flatten().for_each(printing::assert_reads_back);
+        let errors = parsed.err().map(|errors| errors.errors).unwrap_or_default();
         for error in errors.into_iter().chain(parse_packet(&text, b"").err()) {
             prop_assert!(error.column <= text.chars().count() + 1);
             prop_assert!(!error.to_string().contains(|shown: char| shown.is_control() && shown != '\n'));
