@@ -2,10 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use weir_policy::{EngineMode, Policy, PortId};
+use weir_policy::{EngineMode, Member, Policy, PortId};
 use weir_wire::build::Mac;
 
 /// A switch's datapath id.
@@ -75,7 +76,27 @@ pub struct Host {
     pub addresses: BTreeSet<IpAddr>,
 }
 
+impl Jack {
+    /// Every port that a switch may have, for ordered maps.
+    pub fn all_of(switch: Dpid) -> RangeInclusive<Self> {
+        Self { switch, port: 0 }..=Self { switch, port: u32::MAX }
+    }
+}
+
 impl Fabric {
+    /// What the policy says of a switch, whether that has connected or not.
+    pub fn member(&self, switch: Dpid) -> Option<&Member> {
+        self.policy.fabric.as_ref()?.member(switch)
+    }
+
+    pub fn is_connected(&self, switch: Dpid) -> bool {
+        self.switches.get(&switch).is_some_and(|switch| switch.is_connected)
+    }
+
+    pub fn ports_of(&self, switch: Dpid) -> impl Iterator<Item = (&u32, &Port)> + Clone {
+        self.switches.get(&switch).into_iter().flat_map(|switch| &switch.ports)
+    }
+
     pub fn port(&self, jack: Jack) -> Option<&Port> {
         self.switches.get(&jack.switch)?.ports.get(&jack.port)
     }
@@ -86,8 +107,7 @@ impl Fabric {
 
     /// A switch's links: its own port, and the far end.
     pub fn links_of(&self, switch: Dpid) -> impl Iterator<Item = (u32, Jack)> + Clone {
-        let ends = Jack { switch, port: 0 }..=Jack { switch, port: u32::MAX };
-        self.links.range(ends).map(|(own, &far)| (own.port, far))
+        self.links.range(Jack::all_of(switch)).map(|(own, &far)| (own.port, far))
     }
 
     /// Its links to other switches.

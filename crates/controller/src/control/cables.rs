@@ -37,9 +37,8 @@ impl Cables {
                 self.0.extend(fabric.port(jack).map(|port| (jack, End { name: port.name.clone(), far })));
             }
         }
-        let section = fabric.policy.fabric.as_ref();
         self.0.retain(|jack, end| {
-            section.and_then(|it| it.member(jack.switch)).is_some_and(|member| member.engine.is_none())
+            fabric.member(jack.switch).is_some_and(|member| member.engine.is_none())
                 && fabric.policy.entry_at(jack.switch, &end.name).is_none()
                 && fabric.port(*jack).is_none_or(|port| port.name == end.name)
                 && fabric.links.get(jack).is_none_or(|far| *far == end.far)
@@ -49,7 +48,7 @@ impl Cables {
     }
 
     pub fn of(&self, switch: Dpid) -> impl Iterator<Item = (u32, &End)> + Clone {
-        self.0.range(Jack { switch, port: 0 }..=Jack { switch, port: u32::MAX }).map(|(jack, end)| (jack.port, end))
+        self.0.range(Jack::all_of(switch)).map(|(jack, end)| (jack.port, end))
     }
 
     /// Those between such switches.

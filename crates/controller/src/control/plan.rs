@@ -59,7 +59,7 @@ impl Plan {
 pub(super) fn ranks_towards(links: &BTreeMap<Jack, Jack>, to: Dpid) -> BTreeMap<Dpid, u16> {
     let (mut ranks, mut next) = (BTreeMap::from([(to, 0)]), VecDeque::from([(to, 0)]));
     while let Some((switch, rank)) = next.pop_front() {
-        for (_, far) in links.range(Jack { switch, port: 0 }..=Jack { switch, port: u32::MAX }) {
+        for (_, far) in links.range(Jack::all_of(switch)) {
             ranks.entry(far.switch).or_insert_with(|| {
                 next.push_back((far.switch, rank + 1));
                 rank + 1

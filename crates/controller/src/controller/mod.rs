@@ -240,7 +240,7 @@ impl Controller {
     }
 
     fn act(&mut self, id: SessionId, dpid: Dpid, news: News) {
-        let has_joined = self.fabric.switches.get(&dpid).is_some_and(|switch| switch.is_connected);
+        let has_joined = self.fabric.is_connected(dpid);
         match news {
             News::Introduced => self.admit(id),
             News::Generation(generation) => self.see_generation(generation),

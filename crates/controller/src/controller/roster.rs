@@ -28,7 +28,7 @@ struct PortRecord {
 
 impl Controller {
     pub fn member(&self, dpid: Dpid) -> Option<&Member> {
-        self.fabric.policy.fabric.as_ref()?.member(dpid)
+        self.fabric.member(dpid)
     }
 
     /// Why the policy has no place for it.
@@ -135,8 +135,7 @@ impl Controller {
                 }
             }
         }
-        let members = self.fabric.policy.fabric.as_ref();
-        self.partings.retain(|&dpid, _| members.is_some_and(|members| members.member(dpid).is_some()));
+        self.partings.retain(|&dpid, _| self.fabric.member(dpid).is_some());
         changed.into_iter().for_each(|jack| _ = self.tell(&Event::PortChanged(jack)));
     }
 

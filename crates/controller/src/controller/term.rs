@@ -142,7 +142,7 @@ impl Controller {
                         term.waiting.for_programs(Letter { round: round.max(term.latest_round(fabric)), ..letter });
                     }
                     Wait::Switches(mut switches) => {
-                        switches.retain(|dpid| fabric.switches.get(dpid).is_some_and(|switch| switch.is_connected));
+                        switches.retain(|&dpid| fabric.is_connected(dpid));
                         term.waiting.for_switches(&switches, letter);
                     }
                 }

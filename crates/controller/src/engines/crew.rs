@@ -29,8 +29,7 @@ pub struct Crew {
 /// Adds the engines that are new, and forgets those that the policy has lost.
 pub fn enrol(roster: &mut Roster, fabric: &Fabric, switch: Dpid) {
     let present = Vec::from_iter(fabric.engines_of(switch).map(|(_, far, _)| far.switch));
-    let members = fabric.policy.fabric.as_ref();
-    roster.retain(|&dpid| members.and_then(|all| all.member(dpid)).is_some_and(|member| member.engine.is_some()));
+    roster.retain(|&dpid| fabric.member(dpid).is_some_and(|member| member.engine.is_some()));
     for &engine in &present {
         if roster.contains(&engine) {
             continue;

@@ -77,7 +77,7 @@ impl Loans {
         post: &mut Post,
         context: &mut Context,
     ) {
-        let is_connected = context.fabric.switches.get(&self.switch).is_some_and(|switch| switch.is_connected);
+        let is_connected = context.fabric.is_connected(self.switch);
         for loan @ Loan { id, connection, queue } in loans {
             if self.all.contains_key(id) {
                 continue;
@@ -115,7 +115,7 @@ impl Loans {
     pub fn claim(&mut self, link: Jack, loans: &[Loan], most: u32, post: &mut Post, context: &mut Context) {
         let claimed = std::collections::HashSet::<_>::from_iter(loans.iter().map(|loan| loan.id));
         self.end_if(context, |id, lender, _| lender.link == link && !claimed.contains(&id));
-        let is_connected = context.fabric.switches.get(&self.switch).is_some_and(|switch| switch.is_connected);
+        let is_connected = context.fabric.is_connected(self.switch);
         for loan in loans {
             match self.all.get(&loan.id) {
                 Some(entry) if entry.lender.is_some() => {}
@@ -256,7 +256,7 @@ impl Loans {
 
     /// `all_have_claimed` is whether every engine of the switch has said what it has lent.
     pub fn tick(&mut self, all_have_claimed: bool, post: &mut Post, context: &mut Context) {
-        let is_connected = context.fabric.switches.get(&self.switch).is_some_and(|switch| switch.is_connected);
+        let is_connected = context.fabric.is_connected(self.switch);
         let is_due = |entry: &Entry| {
             entry.deadline.is_some_and(|deadline| deadline <= context.now || all_have_claimed && !entry.is_ending)
         };

@@ -30,7 +30,7 @@ pub struct Watcher {
 }
 
 pub fn watchers(fabric: &Fabric, switch: Dpid) -> Vec<Watcher> {
-    let ports = fabric.switches.get(&switch).into_iter().flat_map(|switch| &switch.ports);
+    let ports = fabric.ports_of(switch);
     let number = |name: &String| ports.clone().find(|(_, port)| port.name == *name).map(|(&number, _)| number);
     let here = fabric.policy.mirrors_at(switch);
     here.map(|(function, instance)| Watcher { function, ports: instance.interfaces.each_ref().map(number) }).collect()

@@ -282,7 +282,7 @@ impl Part for Engines {
                 context.orders.push(Order::Store(key_of_switch(RECORD, switch), record));
             }
             if before.is_some_and(|before| before.policy != now.policy) {
-                served.has_missed_policy = !context.fabric.switches.get(&switch).is_some_and(|it| it.is_connected);
+                served.has_missed_policy = !context.fabric.is_connected(switch);
                 served.loans.recall_all(context);
                 served.verdicts.lift(context);
             }

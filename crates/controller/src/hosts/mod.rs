@@ -143,7 +143,7 @@ impl Hosts {
     fn is_gone(&mut self, mac: Mac, by: Jack, frame: &[u8], context: &mut Context) -> Option<bool> {
         let (resident, fabric) = (self.register.get(mac)?, &*context.fabric);
         let switch = resident.at.switch;
-        let is_connected = fabric.switches.get(&switch).is_some_and(|switch| switch.is_connected);
+        let is_connected = fabric.is_connected(switch);
         let is_cut_off = !is_connected && fabric.trunks_of(switch).next().is_none();
         if is_cut_off || fabric.port(resident.at).is_none_or(|port| !port.is_up) {
             return Some(true);

@@ -83,7 +83,7 @@ impl Pages {
 
     pub fn write(&mut self, switch: Dpid, kind: Kind, program: &mut Program) {
         program.add(("sources", 0), &self.fixed);
-        for (at, shelf) in self.ports.range_mut(Jack { switch, port: 0 }..=Jack { switch, port: u32::MAX }) {
+        for (at, shelf) in self.ports.range_mut(Jack::all_of(switch)) {
             let page = shelf.page(SOURCES, |macs| port_page(at.port, macs, &self.hosts));
             program.add(("hosts at port", at.port.into()), page);
         }

@@ -107,7 +107,7 @@ impl Judge {
         let setup = || Ok(Page { notes: vec![Note::Setup(Setup::of(fabric, switch))], ..Page::default() });
         program.add(("judge's setup", 0), own.setup.get((edition, switches), setup)?);
 
-        let ports = fabric.switches.get(&switch).into_iter().flat_map(|switch| &switch.ports);
+        let ports = fabric.ports_of(switch);
         let attachments: Vec<_> =
             ports.filter_map(|(&number, port)| Some(Attachment::new(number, port.entry?))).collect();
         if kind == Kind::Weir && attachments.is_empty() {

@@ -56,7 +56,7 @@ pub struct Equipment {
 impl Setup {
     pub(super) fn of(fabric: &Fabric, switch: Dpid) -> Self {
         let (policy, is_engine) = (&fabric.policy, matches!(fabric.kind(switch), Some(Kind::Engine(_))));
-        let ports = || fabric.switches.get(&switch).into_iter().flat_map(|switch| &switch.ports);
+        let ports = || fabric.ports_of(switch);
         let entry = |port: &Port| policy.port(port.entry?);
         // What comes from another switch has passed the guards of its own edge. No list is empty, or the switch would
         // refuse the rules that ask for such names.

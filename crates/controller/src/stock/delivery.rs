@@ -1,7 +1,7 @@
 //! How a frame with its VLAN's tag leaves by ports with hosts.
 
 use weir_openflow::flow::WireAction;
-use weir_policy::{Policy, Port};
+use weir_policy::Port;
 use weir_wire::numbers::ether;
 
 use crate::plain::{output, vlan};
@@ -15,9 +15,7 @@ pub struct Spread {
 
 /// A switch's ports with hosts, each with its entry.
 pub fn host_ports(fabric: &Fabric, switch: Dpid) -> impl Iterator<Item = (u32, weir_policy::PortId, &Port)> + Clone {
-    let (ports, policy): (_, &Policy) = (fabric.switches.get(&switch).into_iter(), &fabric.policy);
-    let ports = ports.flat_map(|switch| &switch.ports);
-    ports.filter_map(|(&number, port)| Some((number, port.entry?, policy.port(port.entry?)?)))
+    fabric.ports_of(switch).filter_map(|(&number, port)| Some((number, port.entry?, fabric.policy.port(port.entry?)?)))
 }
 
 pub fn carries(port: &Port, id: u16) -> bool {

@@ -65,8 +65,7 @@ pub fn is_reactive(fabric: &Fabric, switch: Dpid) -> bool {
 }
 
 pub fn table_size(fabric: &Fabric, switch: Dpid) -> usize {
-    let member = fabric.policy.fabric.as_ref().and_then(|all| all.member(switch));
-    member.and_then(|member| member.table_size).map_or(DEFAULT_TABLE_SIZE, |size| size as usize)
+    fabric.member(switch).and_then(|member| member.table_size).map_or(DEFAULT_TABLE_SIZE, |size| size as usize)
 }
 
 /// What is left of a switch's table beside the flows for multicast.

@@ -161,8 +161,7 @@ impl Stock {
         }
         // A multicast would wait for every switch. One that lacks its flow shows the packet again.
         let switches = plan.steps.iter().map(|step| step.switch).filter(|_| !key.is_multicast());
-        let mut after =
-            Vec::from_iter(switches.filter(|it| context.fabric.switches.get(it).is_some_and(|it| it.is_connected)));
+        let mut after = Vec::from_iter(switches.filter(|&switch| context.fabric.is_connected(switch)));
         after.sort_unstable();
         after.dedup();
         Some(Passage { actions: plan.actions_at(packet.from.switch, sender)?, after })

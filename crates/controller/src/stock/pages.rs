@@ -57,7 +57,7 @@ impl Pages {
         }
         let ports = self.ports.entry(switch).or_insert_with(|| Arc::new(ports_page(fabric, switch)));
         program.add(("stock ports", 0), ports);
-        for (at, (_, page)) in self.hosts.range(Jack { switch, port: 0 }..=Jack { switch, port: u32::MAX }) {
+        for (at, (_, page)) in self.hosts.range(Jack::all_of(switch)) {
             program.add(("stock hosts", at.port.into()), page);
         }
     }
@@ -142,7 +142,7 @@ fn ports_page(fabric: &Fabric, switch: Dpid) -> Page {
         }
     }
     let trunks = Vec::from_iter(fabric.trunks_of(switch).map(|(port, _)| port));
-    let others = fabric.switches.get(&switch).into_iter().flat_map(|switch| &switch.ports);
+    let others = fabric.ports_of(switch);
     for (&number, _) in others.filter(|&(&number, port)| port.entry.is_none() && number < weir_engine::port::MAX) {
         page.flows.push(flow(JUDGE, 6, [in_port(number)], [sent_by(PortId::OTHER), GotoTable(KINDS)]));
         // Removing a group would remove the flows that use it, so one stays when its link goes.
