@@ -19,6 +19,7 @@ pub mod guard;
 pub mod hosts;
 pub mod inquiry;
 pub mod judge;
+mod kept;
 pub mod note;
 mod part;
 pub mod parts;

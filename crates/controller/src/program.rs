@@ -6,6 +6,7 @@ use std::sync::Arc;
 use weir_engine::security::Files;
 use weir_openflow::message::{FlowMod, GroupMod};
 
+use crate::kept::Draft;
 use crate::note::Note;
 
 /// Who has made a flow. It is the top byte of the cookie.
@@ -61,6 +62,14 @@ pub struct Program {
 impl Program {
     pub fn add(&mut self, title: Title, page: &Arc<Page>) {
         self.pages.insert(title, Arc::clone(page));
+    }
+
+    /// Adds the page, or else has its fault.
+    pub(crate) fn add_draft(&mut self, title: Title, draft: &Draft) {
+        match draft {
+            Ok(page) => self.add(title, page),
+            Err(fault) => self.fault = Some(fault.clone()),
+        }
     }
 }
 

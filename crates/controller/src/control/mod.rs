@@ -20,7 +20,6 @@ mod tests;
 mod warden;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
 
 use weir_policy::ControlMember;
 use weir_wire::build::Mac;
@@ -30,6 +29,7 @@ pub use self::plan::Plan;
 use self::plan::{Seat, Trunk, ranks_towards};
 pub use self::warden::Warden;
 use crate::forwarding::{Graph, Route};
+use crate::kept::Kept;
 use crate::note::Note;
 use crate::{Context, Dpid, Event, Fabric, Heard, Host, Jack, Kind, Order, Page, Part, Program, Revisions, Switch};
 
@@ -38,7 +38,7 @@ pub struct Control {
     cables: Cables,
     /// For which the pages were written, less the hosts.
     revisions: Option<Revisions>,
-    written: BTreeMap<Dpid, (Source, Result<Arc<Page>, String>)>,
+    written: BTreeMap<Dpid, Kept<Source>>,
     /// The members that it has put among the hosts.
     seated: BTreeSet<Mac>,
 }
@@ -77,23 +77,17 @@ impl Part for Control {
             context.orders.push(Order::Store(cables::RECORD.into(), self.cables.record()));
         }
         let mut plans = section.map(|section| self.plans(fabric, section)).unwrap_or_default();
-        let mut earlier = std::mem::take(&mut self.written);
+        self.written.retain(|switch, _| fabric.switches.contains_key(switch));
         for (&dpid, switch) in &fabric.switches {
             let plan = plans.remove(&dpid);
             let edge = section.zip(plan.as_ref()).map(|(section, plan)| edge(plan, switch, section, context.name));
             let source = Source { kind: switch.kind, plan, edge: edge.unwrap_or_default() };
-            let kept = earlier.remove(&dpid).filter(|(old, _)| *old == source);
-            let page = kept.map_or_else(|| source.page().map(Arc::new), |(_, page)| page);
-            self.written.insert(dpid, (source, page));
+            self.written.entry(dpid).or_default().renew(source, Source::page);
         }
     }
 
     fn write(&mut self, _fabric: &Fabric, switch: Dpid, program: &mut Program) {
-        match self.written.get(&switch) {
-            Some((_, Ok(page))) => program.add(("control", 0), page),
-            Some((_, Err(fault))) => program.fault = Some(fault.clone()),
-            None => {}
-        }
+        self.written.get(&switch).inspect(|kept| program.add_draft(("control", 0), kept.draft()));
     }
 }
 

@@ -12,7 +12,6 @@ mod probe;
 mod tests;
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 use weir_engine::{SECOND, port};
 use weir_openflow::flow::WireAction;
@@ -22,6 +21,7 @@ use weir_protocols::lldp;
 use self::probe::{ECHO, NEIGHBOUR, Probe, Prober};
 use crate::complaints::Complaints;
 use crate::events::{Place, TopologyChange};
+use crate::kept::Kept;
 use crate::plain::{self, OWN_MAC, apply, eth_dst, eth_src, eth_type, in_port, output};
 use crate::tables::{ENTRY, band};
 use crate::{Context, Dpid, Event, Fabric, Heard, Jack, Order, Packet, Page, Part, Program, Records, Wait};
@@ -46,7 +46,7 @@ pub struct Discovery {
     /// The revisions of the policy and the switches that the links have been checked against.
     checked: Option<(u64, u64)>,
     is_unsaved: bool,
-    pages: BTreeMap<Dpid, (Vec<u32>, Arc<Page>)>,
+    pages: BTreeMap<Dpid, Kept<Vec<u32>>>,
 }
 
 struct Round {
@@ -117,13 +117,8 @@ impl Part for Discovery {
     }
 
     fn write(&mut self, fabric: &Fabric, switch: Dpid, program: &mut Program) {
-        let (ports, page) = self.pages.entry(switch).or_default();
-        let wanted = ports_without_hosts(fabric, switch);
-        if !wanted.clone().eq(ports.iter().copied()) {
-            *ports = wanted.collect();
-            *page = Arc::new(page_for(ports));
-        }
-        program.add(("discovery", 0), page);
+        let (kept, ports) = (self.pages.entry(switch).or_default(), ports_without_hosts(fabric, switch).collect());
+        program.add_draft(("discovery", 0), kept.renew(ports, |ports| Ok(page_for(ports))));
     }
 }
 
@@ -259,7 +254,7 @@ fn can_link(fabric: &Fabric, jack: Jack) -> bool {
     fabric.port(jack).is_some_and(|port| port.is_up && port.entry.is_none()) && jack.port < port::MAX
 }
 
-fn ports_without_hosts(fabric: &Fabric, switch: Dpid) -> impl Iterator<Item = u32> + Clone {
+fn ports_without_hosts(fabric: &Fabric, switch: Dpid) -> impl Iterator<Item = u32> {
     let ports = fabric.switches.get(&switch).into_iter().flat_map(|switch| switch.ports.range(..port::MAX));
     ports.filter(|(_, port)| port.entry.is_none()).map(|(&number, _)| number)
 }

@@ -1,7 +1,6 @@
 //! The lasting flows of the switches that have engines. Each page is made again only when what it is made of changes.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 use weir_facts::{Source, Subject};
 use weir_policy::{Axis, Ranges, Test};
@@ -13,30 +12,17 @@ use super::layout::Sheet;
 use super::mirror::{self, Watcher};
 use super::parties::{Parties, asks};
 use super::statics::{MAX_STATIC_FLOWS, Statics};
+use crate::kept::Kept;
 use crate::{Dpid, Fabric, Page, Program, Revisions};
 
-/// A page, or why there is none.
-pub type Draft = Result<Arc<Page>, String>;
-
-/// A page with what it was made of.
-pub struct Kept<T> {
-    source: Option<T>,
-    pub draft: Draft,
-}
-
-impl<T> Default for Kept<T> {
-    fn default() -> Self {
-        Self { source: None, draft: Ok(Arc::default()) }
-    }
-}
-
-impl<T: PartialEq> Kept<T> {
-    pub fn renew(&mut self, source: T, write: impl FnOnce(&T, &mut Sheet)) {
-        if self.source.as_ref() != Some(&source) {
+impl<S: PartialEq> Kept<S> {
+    /// For a page that is written as text.
+    pub(super) fn rewrite(&mut self, source: S, write: impl FnOnce(&S, &mut Sheet)) {
+        self.renew(source, |source| {
             let mut sheet = Sheet::default();
-            write(&source, &mut sheet);
-            (self.source, self.draft) = (Some(source), Page::parse(&sheet.0).map(Arc::new));
-        }
+            write(source, &mut sheet);
+            Page::parse(&sheet.0)
+        });
     }
 }
 
@@ -67,7 +53,7 @@ impl Pages {
         if self.revisions.replace(fabric.revisions) == Some(fabric.revisions) {
             return;
         }
-        self.static_page.renew(fabric.revisions.policy, |_, sheet| {
+        self.static_page.rewrite(fabric.revisions.policy, |_, sheet| {
             self.statics = Statics::of(&fabric.policy, MAX_STATIC_FLOWS);
             self.open_senders = self.statics.open_senders();
             self.asks_for_ports = asks(&fabric.policy, |test| matches!(test, Test::In(Axis::Port(_), _)));
@@ -99,11 +85,11 @@ impl Pages {
             open_senders: self.open_senders.clone(),
             neighbours: shared.map(|(&port, hosts)| (port, hosts.clone())).collect(),
         };
-        own.dispatch.renew(dispatch, Dispatch::write);
+        own.dispatch.rewrite(dispatch, Dispatch::write);
         let source = (fabric.revisions.policy, watchers);
-        own.mirror.renew(source, |(_, watchers), sheet| mirror::write(&fabric.policy, watchers, sheet));
+        own.mirror.rewrite(source, |(_, watchers), sheet| mirror::write(&fabric.policy, watchers, sheet));
         let parties = self.parties.pages().filter(|_| self.asks_for_ports);
-        let drafts = [&self.static_page.draft, &own.dispatch.draft, &own.mirror.draft].into_iter().chain(parties);
+        let drafts = [self.static_page.draft(), own.dispatch.draft(), own.mirror.draft()].into_iter().chain(parties);
         for (draft, number) in drafts.zip(0..) {
             match draft {
                 Ok(page) => program.add(("engines", number), page),

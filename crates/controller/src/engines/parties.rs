@@ -4,8 +4,8 @@ use weir_policy::{Policy, PortId, Test};
 use weir_wire::build::Mac;
 
 use super::layout::{RECEIVER, RECEIVERS, SENDER, SENDERS, SINGLES, Sheet, mac};
-use super::pages::{Draft, Kept};
 use crate::Fabric;
+use crate::kept::{Draft, Kept};
 
 const SHARDS: usize = 256;
 
@@ -32,12 +32,12 @@ impl Parties {
         }
         self.shards.resize_with(SHARDS, Kept::default);
         for (kept, hosts) in self.shards.iter_mut().zip(shards) {
-            kept.renew(hosts, |hosts, sheet| write(hosts, sheet));
+            kept.rewrite(hosts, |hosts, sheet| write(hosts, sheet));
         }
     }
 
     pub fn pages(&self) -> impl Iterator<Item = &Draft> {
-        self.shards.iter().map(|kept| &kept.draft)
+        self.shards.iter().map(Kept::draft)
     }
 }
 

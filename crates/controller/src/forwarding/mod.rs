@@ -10,7 +10,6 @@ mod tests;
 mod tree;
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 pub(crate) use graph::mix;
 pub use graph::{Graph, Hop};
@@ -23,6 +22,7 @@ use weir_protocols::lldp;
 
 use self::flood::Flood;
 use self::tree::{Branch, Tree};
+use crate::kept::Kept;
 use crate::plain::{apply, eth_type, flow, in_port, metadata, output, vlan};
 use crate::tables::{ARRIVALS, ENTRY, SOURCES, onward};
 use crate::{Context, Dpid, Event, Fabric, Heard, Jack, Kind, Order, Page, Part, Program, Wait};
@@ -45,29 +45,14 @@ pub struct Forwarding {
     pages: BTreeMap<Dpid, Pages>,
 }
 
+/// Each depends first on the switch's [`onward`] table.
 #[derive(Default)]
 struct Pages {
-    ports: Kept<(Vec<u32>, Vec<u32>)>,
-    routes: Kept<Vec<(Dpid, Route)>>,
-    flood: Kept<(Flood, bool)>,
+    ports: Kept<(u8, Vec<u32>, Vec<u32>)>,
+    routes: Kept<(u8, Vec<(Dpid, Route)>)>,
+    flood: Kept<(u8, Flood, bool)>,
     /// The revisions of the policy, the switches and the links that they are for.
     revisions: Option<[u64; 3]>,
-}
-
-/// A page, and what it was made from.
-#[derive(Default)]
-struct Kept<T> {
-    source: Option<(u8, T)>,
-    page: Arc<Page>,
-}
-
-impl<T: PartialEq> Kept<T> {
-    fn update(&mut self, onward: u8, source: T, make: impl FnOnce(&T) -> Page) {
-        if self.source.as_ref().is_none_or(|old| old.0 != onward || old.1 != source) {
-            self.page = Arc::new(make(&source));
-            self.source = Some((onward, source));
-        }
-    }
 }
 
 impl Part for Forwarding {
@@ -118,15 +103,15 @@ impl Part for Forwarding {
             let hosts: Vec<_> =
                 known.ports.iter().filter(|(_, port)| port.entry.is_some()).map(|(&at, _)| at).collect();
             let (flood, has_hosts) = (self.floods.get(&switch).cloned().unwrap_or_default(), !hosts.is_empty());
-            pages.flood.update(onward, (flood, has_hosts), |(flood, _)| flood.page(onward, has_hosts));
+            pages.flood.renew((onward, flood, has_hosts), |(_, flood, _)| Ok(flood.page(onward, has_hosts)));
             let trunks = fabric.trunks_of(switch).map(|(port, _)| port).collect();
-            pages.ports.update(onward, (hosts, trunks), |(hosts, trunks)| ports_page(onward, hosts, trunks));
+            pages.ports.renew((onward, hosts, trunks), |(_, hosts, trunks)| Ok(ports_page(onward, hosts, trunks)));
             let routes = self.routes.get(&switch).cloned().unwrap_or_default();
-            pages.routes.update(onward, routes, |routes| routes_page(onward + 1, routes));
+            pages.routes.renew((onward, routes), |(_, routes)| Ok(routes_page(onward + 1, routes)));
         }
-        program.add(("ports", 0), &pages.ports.page);
-        program.add(("routes", 0), &pages.routes.page);
-        program.add(("flood", 0), &pages.flood.page);
+        program.add_draft(("ports", 0), pages.ports.draft());
+        program.add_draft(("routes", 0), pages.routes.draft());
+        program.add_draft(("flood", 0), pages.flood.draft());
     }
 }
 

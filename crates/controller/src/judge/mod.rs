@@ -14,10 +14,11 @@ use std::collections::BTreeMap;
 use foldhash::HashMap;
 use weir_policy::{Attachment, Edge, Inspected, Site, Station};
 
+use crate::kept::Kept;
 use crate::note::Note;
 use crate::tables::{ENTRY, JUDGE, band, onward};
 use crate::{Context, Dpid, Event, Fabric, Heard, Kind, Order, Page, Part, Program, Revisions};
-use pages::{Kept, Shards, Shared};
+use pages::{Shards, Shared};
 pub use setup::{Equipment, Setup};
 
 #[derive(Default)]
@@ -104,8 +105,8 @@ impl Judge {
             *own = Own { kind: Some(kind), ..Own::default() };
         }
         let Revisions { policy: edition, switches, .. } = fabric.revisions;
-        let setup = || Ok(Page { notes: vec![Note::Setup(Setup::of(fabric, switch))], ..Page::default() });
-        program.add(("judge's setup", 0), own.setup.get((edition, switches), setup)?);
+        let setup = |_: &_| Ok(Page { notes: vec![Note::Setup(Setup::of(fabric, switch))], ..Page::default() });
+        program.add_draft(("judge's setup", 0), own.setup.renew((edition, switches), setup));
 
         let ports = fabric.ports_of(switch);
         let attachments: Vec<_> =
@@ -124,16 +125,18 @@ impl Judge {
 
         let hosts_of = |switch| self.residents.get(&switch).into_iter().flatten().copied();
         let residents = if kind == Kind::Weir {
-            let text = || shared.tables.for_ports(&fabric.policy, &Site::Fabric(edge.clone()), &attachments);
-            program.add(("judge's ports", 0), own.ports.get((edition, attachments.clone()), || Page::parse(&text()))?);
+            let text = |ports: &[_]| shared.tables.for_ports(&fabric.policy, &Site::Fabric(edge.clone()), ports);
+            let draft = own.ports.renew((edition, attachments), |(_, ports)| Page::parse(&text(ports)));
+            program.add_draft(("judge's ports", 0), draft);
             hosts_of(switch).collect()
         } else {
             let served = fabric.links_of(switch).filter(|(_, far)| fabric.kind(far.switch) == Some(Kind::Stock));
             let numbers = Vec::from_iter(served.clone().map(|(port, _)| port));
-            let flow =
-                |port| format!("table={ENTRY},priority={},in_port={port},actions=goto_table:{JUDGE}\n", band::ENGINES);
-            let links = || Page::parse(&numbers.iter().map(flow).collect::<String>());
-            program.add(("judge's ports", 0), own.links.get(numbers.clone(), links)?);
+            let flow = |port: &u32| {
+                format!("table={ENTRY},priority={},in_port={port},actions=goto_table:{JUDGE}\n", band::ENGINES)
+            };
+            let draft = own.links.renew(numbers, |numbers| Page::parse(&String::from_iter(numbers.iter().map(flow))));
+            program.add_draft(("judge's ports", 0), draft);
             served.flat_map(|(port, far)| hosts_of(far.switch).map(move |(host, _)| (host, port))).collect()
         };
         own.residents.update(residents, |hosts| edge.residents(hosts))?;

@@ -11,6 +11,7 @@ use weir_engine::security::{Elsewhere, Files};
 use weir_openflow::message::FlowMod;
 use weir_policy::{Edge, Policy, Site, Station, Tables};
 
+use crate::kept::{Kept, unless_same};
 use crate::{Page, Program};
 
 /// What all edges of one kind have of a policy.
@@ -28,14 +29,10 @@ impl Shared {
         for flow in flows(&rules.map_err(|error| error.to_string())?) {
             by_table.entry(flow.table).or_default().flows.push(flow);
         }
-        let mut earlier = earlier.map(|earlier| earlier.pages).unwrap_or_default();
-        let pages = by_table.into_iter().map(|(table, page)| (table, unless_same(earlier.remove(&table), page)));
+        let earlier = earlier.map(|earlier| earlier.pages).unwrap_or_default();
+        let pages = by_table.into_iter().map(|(table, page)| (table, unless_same(earlier.get(&table), page)));
         Ok(Self { tables, pages: pages.collect() })
     }
-}
-
-fn unless_same(earlier: Option<Arc<Page>>, page: Page) -> Arc<Page> {
-    earlier.filter(|earlier| **earlier == page).unwrap_or_else(|| page.into())
 }
 
 /// Of two with one identity the later counts, as in a flow file.
@@ -44,29 +41,6 @@ fn flows(rules: &[Rule]) -> Vec<FlowMod> {
     let mut flows: Vec<_> = rules.iter().rev().filter(|rule| seen.insert(rule.identity())).map(Into::into).collect();
     flows.reverse();
     flows
-}
-
-/// A page, and what it was made from.
-pub struct Kept<K>(Option<(K, Arc<Page>)>);
-
-impl<K> Default for Kept<K> {
-    fn default() -> Self {
-        Self(None)
-    }
-}
-
-impl<K: PartialEq> Kept<K> {
-    pub fn get(&mut self, key: K, make: impl FnOnce() -> Result<Page, String>) -> Result<&Arc<Page>, String> {
-        let kept = match self.0.take() {
-            Some(kept) if kept.0 == key => kept,
-            stale => (key, unless_same(stale.map(|(_, page)| page), make()?)),
-        };
-        Ok(&self.0.insert(kept).1)
-    }
-
-    pub fn is_made(&self) -> bool {
-        self.0.is_some()
-    }
 }
 
 /// The flows of many hosts in `N` pages, so that one host changes one of them.
@@ -90,13 +64,13 @@ impl<T: Copy + PartialEq, const N: usize> Shards<(Station, T), N> {
         let mut dealt: [Vec<_>; N] = std::array::from_fn(|_| Vec::new());
         hosts.into_iter().for_each(|host| dealt[self.keys.hash_one(host.0.mac) as usize % N].push(host));
         for (kept, hosts) in self.all.iter_mut().zip(dealt) {
-            kept.get(hosts.clone(), || Page::parse(&write(&hosts)))?;
+            kept.renew(hosts, |hosts| Page::parse(&write(hosts))).clone()?;
         }
         Ok(())
     }
 
     pub fn add_to(&self, name: &'static str, program: &mut Program) {
-        let pages = self.all.iter().zip(0..).filter_map(|(kept, number)| Some((&kept.0.as_ref()?.1, number)));
+        let pages = self.all.iter().zip(0..).filter_map(|(kept, number)| Some((kept.draft().as_ref().ok()?, number)));
         pages.filter(|(page, _)| !page.flows.is_empty()).for_each(|(page, number)| program.add((name, number), page));
     }
 }

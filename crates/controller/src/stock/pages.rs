@@ -17,9 +17,10 @@ use weir_wire::numbers::{VLAN_PRESENT, ether};
 use super::delivery::{Spread, carries_all, host_ports, tagging};
 use super::key::{Name, to_mac, to_match};
 use super::{EXEMPT, priority};
+use crate::kept::Kept;
 use crate::plain::{apply, eth_dst, eth_src, eth_type, flow, in_port, multicast, output, vlan};
 use crate::tables::{CLAIMS, CONNECTIONS, DELIVER, ENTRY, JUDGE, KINDS, onward};
-use crate::{Dpid, Fabric, Jack, Kind, Page, Program};
+use crate::{Dpid, Fabric, Jack, Kind, Page, Program, Revisions};
 
 const ONWARD: u8 = onward(Kind::Stock);
 /// The bits of `metadata` that hold the sender's entry of `ports`.
@@ -35,11 +36,12 @@ pub fn group_for(port: u32) -> u32 {
 
 #[derive(Default)]
 pub struct Pages {
-    /// Those of the policy, the switches, the links and the hosts that the rest is for.
-    revisions: Option<[u64; 4]>,
-    screen: Option<Result<Arc<Page>, String>>,
+    /// The fabric that the pages of ports and hosts are for.
+    revisions: Option<Revisions>,
+    /// By the policy's revision.
+    screen: Kept<u64>,
     ports: BTreeMap<Dpid, Arc<Page>>,
-    hosts: BTreeMap<Jack, (Residents, Arc<Page>)>,
+    hosts: BTreeMap<Jack, Kept<Residents>>,
 }
 
 /// The hosts behind a port, with its `vlan` and `vlans`.
@@ -51,29 +53,23 @@ impl Pages {
             return;
         }
         self.follow(fabric);
-        match self.screen.get_or_insert_with(|| screen_page(&fabric.policy).map(Arc::new)) {
-            Ok(page) => program.add(("stock screen", 0), page),
-            Err(error) => program.fault = Some(error.clone()),
-        }
+        program.add_draft(
+            ("stock screen", 0),
+            self.screen.renew(fabric.revisions.policy, |_| screen_page(&fabric.policy)),
+        );
         let ports = self.ports.entry(switch).or_insert_with(|| Arc::new(ports_page(fabric, switch)));
         program.add(("stock ports", 0), ports);
-        for (at, (_, page)) in self.hosts.range(Jack::all_of(switch)) {
-            program.add(("stock hosts", at.port.into()), page);
+        for (at, kept) in self.hosts.range(Jack::all_of(switch)) {
+            program.add_draft(("stock hosts", at.port.into()), kept.draft());
         }
     }
 
     fn follow(&mut self, fabric: &Fabric) {
-        let now = fabric.revisions;
-        let new = [now.policy, now.switches, now.links, now.hosts];
-        let old = self.revisions.replace(new);
-        let has_changed = |count: usize| old.is_none_or(|old| old[..count] != new[..count]);
-        if has_changed(1) {
-            self.screen = None;
-        }
-        if has_changed(3) {
+        let (old, new) = (self.revisions.replace(fabric.revisions), fabric.revisions);
+        if old.is_none_or(|old| Revisions { hosts: new.hosts, ..old } != new) {
             self.ports.clear();
         }
-        if has_changed(4) {
+        if old != Some(new) {
             self.follow_hosts(fabric);
         }
     }
@@ -86,10 +82,8 @@ impl Pages {
         let mut old = std::mem::take(&mut self.hosts);
         for (at, macs) in all {
             let Some(port) = fabric.port(at).and_then(|port| fabric.policy.port(port.entry?)) else { continue };
-            let residents = (macs, port.vlan, port.vlans.clone());
-            let kept = old.remove(&at).filter(|(before, _)| *before == residents).map(|(_, page)| page);
-            let page = kept.unwrap_or_else(|| Arc::new(hosts_page(at.port, port, &residents.0)));
-            self.hosts.insert(at, (residents, page));
+            let kept = self.hosts.entry(at).or_insert(old.remove(&at).unwrap_or_default());
+            kept.renew((macs, port.vlan, port.vlans.clone()), |(macs, ..)| Ok(hosts_page(at.port, port, macs)));
         }
     }
 }
