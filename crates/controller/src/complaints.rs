@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use weir_engine::SECOND;
 use weir_wire::build::Mac;
+use weir_wire::mac;
 
 use crate::events::{Place, TopologyChange};
 use crate::{Context, Jack, Order};
@@ -39,7 +40,7 @@ impl Complaints {
         if let Some(open) = self.open.get_mut(&(at, reason)) {
             open.unreported += 1;
         } else if self.open.len() < MAX_OPEN {
-            let (place, mac) = (Some(Place::of(context.fabric, at)), mac.map(mac_text));
+            let (place, mac) = (Some(Place::of(context.fabric, at)), mac.map(mac::text));
             let last =
                 TopologyChange { change, at: place, mac, reason: Some(reason), count: Some(1), ..Default::default() };
             context.orders.push(Order::report(&last));
@@ -58,12 +59,4 @@ impl Complaints {
             open.until > now
         });
     }
-}
-
-pub(crate) fn mac_number([a, b, c, d, e, f]: Mac) -> u64 {
-    u64::from_be_bytes([0, 0, a, b, c, d, e, f])
-}
-
-pub(crate) fn mac_text(mac: Mac) -> String {
-    weir_policy::mac_name(mac_number(mac))
 }

@@ -19,3 +19,8 @@ pub fn from_bits(bits: u64) -> Mac {
 pub fn is_unicast(mac: Mac) -> bool {
     mac[0] & 1 == 0
 }
+
+/// As in `02:00:00:00:00:0a`.
+pub fn text([a, b, c, d, e, f]: Mac) -> String {
+    format!("{a:02x}:{b:02x}:{c:02x}:{d:02x}:{e:02x}:{f:02x}")
+}

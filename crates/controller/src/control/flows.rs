@@ -6,10 +6,10 @@
 use std::net::IpAddr;
 
 use weir_wire::build::Mac;
+use weir_wire::mac;
 
 use super::message;
 use super::plan::Plan;
-use crate::complaints::mac_text;
 use crate::forwarding::{DETOUR_VLAN, Groups, strays};
 use crate::plain::eth_dst;
 use crate::tables::{ENTRY, JUDGE, SOURCES, band, onward};
@@ -42,7 +42,7 @@ pub fn fixed(plan: &Plan, kind: Kind) -> Result<Page, String> {
         if from == to {
             continue;
         }
-        let (source, receiver) = (mac_text(from.mac), mac_text(to.mac));
+        let (source, receiver) = (mac::text(from.mac), mac::text(to.mac));
         text.flow(ENTRY, PAIRS, format!("dl_src={source},dl_dst={receiver}"), format!("goto_table:{gate}"));
         // A question for a member goes to that one alone, since a failure may have cut the tree that broadcasts take.
         for question in to.addresses.iter().filter(|_| from.port.is_some()).map(|&address| question(address)) {
@@ -51,14 +51,14 @@ pub fn fixed(plan: &Plan, kind: Kind) -> Result<Page, String> {
         }
     }
     for (port, seat) in plan.locals() {
-        let mac = mac_text(seat.mac);
+        let mac = mac::text(seat.mac);
         text.flow(gate, 1, format!("in_port={port},dl_src={mac}"), format!("goto_table:{routes}"));
         text.flow(routes, FIXED, format!("dl_dst={mac}"), format!("output:{port}"));
     }
     for (port, trunk) in &plan.trunks {
         text.flow(gate, 1, format!("in_port={port}"), format!("goto_table:{routes}"));
         if trunk.neighbour.is_some() {
-            let matches = format!("in_port={port},dl_dst={}", mac_text(message::ADDRESS));
+            let matches = format!("in_port={port},dl_dst={}", mac::text(message::ADDRESS));
             text.flow(ENTRY, MESSAGES, matches, format!("controller(id={CONTROLLER_ID})"));
         }
     }
@@ -77,7 +77,7 @@ pub fn active(plan: &Plan, to: Dpid, ports: &[u32]) -> Result<Page, String> {
     let buckets =
         String::from_iter(ports.iter().map(|port| format!(",bucket=watch_port:{port},actions=output:{port}")));
     let mut text = Text(format!("group add group_id={id},type=ff{buckets}\n"));
-    for mac in plan.members.iter().filter(|seat| seat.switch == to).map(|seat| mac_text(seat.mac)) {
+    for mac in plan.members.iter().filter(|seat| seat.switch == to).map(|seat| mac::text(seat.mac)) {
         text.flow(routes, ACTIVE, format!("dl_dst={mac}"), format!("group:{id}"));
         text.flow(routes, ACTIVE + 1, format!("dl_dst={mac},dl_vlan={DETOUR_VLAN}"), format!("pop_vlan,group:{id}"));
     }
@@ -91,20 +91,20 @@ pub fn active_group(plan: &Plan, to: Dpid) -> u32 {
 /// Keeps other hosts from posing as members, or as switches. It changes together with the tables that let hosts in.
 pub fn guards(plan: &Plan, shared: &[IpAddr], has_hosts: bool) -> String {
     let mut text = Text::default();
-    text.flow(ENTRY, STRAY_MESSAGES, format!("dl_dst={}", mac_text(message::ADDRESS)), "drop");
+    text.flow(ENTRY, STRAY_MESSAGES, format!("dl_dst={}", mac::text(message::ADDRESS)), "drop");
     if !has_hosts {
         return text.0;
     }
     let own = plan.members.iter().flat_map(|seat| &seat.addresses);
     for (port, seat) in plan.locals() {
-        let mac = mac_text(seat.mac);
+        let mac = mac::text(seat.mac);
         text.flow(SOURCES, CLAIMS + 1, format!("in_port={port},dl_src={mac}"), format!("goto_table:{JUDGE}"));
         // Elsewhere such a packet may be one that a router passes on.
         for &address in own.clone() {
             text.flow(ENTRY, FORGED, format!("dl_dst={mac},{}", packet(address, "src")), "drop");
         }
     }
-    plan.members.iter().for_each(|seat| text.flow(SOURCES, CLAIMS, format!("dl_src={}", mac_text(seat.mac)), "drop"));
+    plan.members.iter().for_each(|seat| text.flow(SOURCES, CLAIMS, format!("dl_src={}", mac::text(seat.mac)), "drop"));
     for claim in own.chain(shared).flat_map(|&address| claims(address)) {
         text.flow(SOURCES, CLAIMS, claim, "drop");
     }
@@ -114,12 +114,12 @@ pub fn guards(plan: &Plan, shared: &[IpAddr], has_hosts: bool) -> String {
 /// Gives the leader what is sent to an address at any member's MAC address, and the questions for that address. What
 /// goes to a router is left alone, and so is what an edge has steered already.
 pub fn steering(plan: &Plan, kind: Kind, address: IpAddr, leader: Mac) -> String {
-    let (mut text, steer) = (Text::default(), format!("set_field:{}->eth_dst", mac_text(leader)));
+    let (mut text, steer) = (Text::default(), format!("set_field:{}->eth_dst", mac::text(leader)));
     let (as_host, as_member) =
         (format!("{steer},goto_table:{SOURCES}"), format!("{steer},goto_table:{}", onward(kind) + 2));
-    text.flow(ENTRY, band::LEADER, format!("dl_dst={},{}", mac_text(everyone(address)), question(address)), &as_host);
+    text.flow(ENTRY, band::LEADER, format!("dl_dst={},{}", mac::text(everyone(address)), question(address)), &as_host);
     for seat in plan.members.iter().filter(|seat| seat.mac != leader) {
-        let mac = mac_text(seat.mac);
+        let mac = mac::text(seat.mac);
         for wanted in [packet(address, "dst"), question(address)] {
             text.flow(ENTRY, band::LEADER, format!("dl_dst={mac},{wanted}"), &as_host);
             if seat.port.is_some() {

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use weir_policy::Ranges;
 use weir_wire::build::Mac;
+use weir_wire::mac;
 
 use super::COPY_PRIORITY;
 use super::crew::{Crew, SHARES};
@@ -89,7 +90,7 @@ impl Dispatch {
         // What comes back from an engine could leave by the port that it came in by.
         for (port, hosts) in &self.neighbours {
             for &host in hosts {
-                sheet.add(CONNECTIONS, HAND_OVER + 3, &format!(",in_port={port},dl_dst={}", mac(host)), "drop");
+                sheet.add(CONNECTIONS, HAND_OVER + 3, &format!(",in_port={port},dl_dst={}", mac::text(host)), "drop");
             }
         }
         for port in &self.crew.ports {

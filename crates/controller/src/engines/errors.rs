@@ -31,7 +31,7 @@ fn is_about_open_traffic(packet: &Packet, statics: &Statics, fabric: &Fabric) ->
     };
     let (sender, receiver) = (party(quoted.src_ip(), Field::EthDst)?, party(quoted.dst_ip(), Field::EthSrc)?);
     let class = |client, server, port| {
-        let (vlan, protocol) = (key.get(Field::VlanTci) as u16 & 0xfff, quoted.protocol);
+        let (vlan, protocol) = (key.vlan(), quoted.protocol);
         statics.class_of(&Traffic { client, server, vlan, protocol, port, minute: 0, facts: Default::default() })
     };
     let open = match quoted.protocol {

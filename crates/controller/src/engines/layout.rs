@@ -92,7 +92,3 @@ impl Sheet {
 pub fn goto(table: u8) -> String {
     format!("goto_table:{table}")
 }
-
-pub fn mac(address: weir_wire::build::Mac) -> String {
-    weir_policy::mac_name(address.into_iter().fold(0, |bits, byte| bits << 8 | u64::from(byte)))
-}

@@ -2,8 +2,9 @@
 
 use weir_policy::{Policy, PortId, Test};
 use weir_wire::build::Mac;
+use weir_wire::mac;
 
-use super::layout::{RECEIVER, RECEIVERS, SENDER, SENDERS, SINGLES, Sheet, mac};
+use super::layout::{RECEIVER, RECEIVERS, SENDER, SENDERS, SINGLES, Sheet};
 use crate::Fabric;
 use crate::kept::{Draft, Kept};
 
@@ -44,7 +45,12 @@ impl Parties {
 /// A frame from or for a host that is not known matches nothing, and is dropped.
 pub fn write(hosts: &[(Mac, PortId)], sheet: &mut Sheet) {
     for &(address, entry) in hosts {
-        sheet.add(SENDERS, 1, &format!(",dl_src={}", mac(address)), &SENDER.of(entry.0).write_and_go(RECEIVERS));
-        sheet.add(RECEIVERS, 1, &format!(",dl_dst={}", mac(address)), &RECEIVER.of(entry.0).write_and_go(SINGLES));
+        sheet.add(SENDERS, 1, &format!(",dl_src={}", mac::text(address)), &SENDER.of(entry.0).write_and_go(RECEIVERS));
+        sheet.add(
+            RECEIVERS,
+            1,
+            &format!(",dl_dst={}", mac::text(address)),
+            &RECEIVER.of(entry.0).write_and_go(SINGLES),
+        );
     }
 }

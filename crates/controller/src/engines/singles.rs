@@ -5,9 +5,10 @@ use std::net::IpAddr;
 use weir_facts::End;
 use weir_openflow::message::FlowMod;
 use weir_openflow::message::numbers::flow;
+use weir_wire::mac;
 use weir_wire::numbers::{VLAN_PRESENT, ip};
 
-use super::layout::{SINGLES, Sheet, mac};
+use super::layout::{SINGLES, Sheet};
 use super::{Connection, Peer};
 use crate::{Owner, Page};
 
@@ -45,7 +46,7 @@ impl Connection {
         let tag = if self.vlan == 0 { "0".into() } else { format!("{:#x}/0x1fff", VLAN_PRESENT | self.vlan) };
         let end = |peer: Peer, side| {
             let port = if ip::has_ports(self.protocol) { format!(",tp_{side}={}", peer.port) } else { String::new() };
-            format!(",dl_{side}={}{}{port}", mac(peer.mac), address(peer.address, side))
+            format!(",dl_{side}={}{}{port}", mac::text(peer.mac), address(peer.address, side))
         };
         format!(",vlan_tci={tag},nw_proto={}{}{}", self.protocol, end(from, "src"), end(to, "dst"))
     }

@@ -5,9 +5,9 @@ use weir_engine::SECOND;
 use weir_openflow::message::numbers::flow::DELETE_STRICT;
 use weir_openflow::message::{FlowMod, FlowStats};
 use weir_wire::build::Mac;
+use weir_wire::mac;
 use weir_wire::numbers::ip;
 
-use crate::complaints::mac_text;
 use crate::events::{FloodBlock, FloodMatch, Place};
 use crate::plain::flow;
 use crate::stock::key::{Name, Term, to_address, to_mac, to_match, to_terms};
@@ -63,7 +63,7 @@ impl Block {
         for &(name, value) in &self.terms {
             match name {
                 Name::InPort | Name::Tag | Name::DestinationMac => {}
-                Name::SourceMac => fields.src_mac = Some(mac_text(to_mac(value))),
+                Name::SourceMac => fields.src_mac = Some(mac::text(to_mac(value))),
                 Name::Type => fields.eth_type = Some(value as u16),
                 Name::Protocol => fields.protocol = Some(value as u8),
                 Name::Source { v6 } => fields.src_ip = Some(to_address(v6, value).to_ip(v6)),

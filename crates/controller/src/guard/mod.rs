@@ -20,11 +20,10 @@ use weir_engine::SECOND;
 use weir_openflow::message::{Body, FlowStats};
 use weir_policy::Guard as Settings;
 use weir_wire::build::Mac;
-use weir_wire::{Address, Field};
+use weir_wire::{Address, Field, mac};
 
 use self::blocks::Block;
 use self::counters::Counters;
-use crate::complaints::mac_number;
 use crate::events::FloodBlock;
 use crate::stock::key::{Key, Name, Term};
 use crate::tables::{CONNECTIONS, SOURCES};
@@ -92,7 +91,7 @@ impl Guard {
         if context.fabric.hosts.get(&mac).is_some_and(|host| host.at == at) {
             return true;
         }
-        let terms = [(Name::InPort, at.port.into()), (Name::SourceMac, mac_number(mac).into())];
+        let terms = [(Name::InPort, at.port.into()), (Name::SourceMac, mac::bits(mac).into())];
         if self.is_blocked((at.switch, at), SOURCES, &terms) {
             return false;
         }
@@ -231,7 +230,7 @@ fn describe(packet: &Packet, is_answer: bool, fabric: &Fabric) -> (Sender, Vec<T
     let is_routed =
         entry.is_some_and(|port| port.router) || !FIRST_HOP_LIMITS.contains(&(headers.key.get(Field::IpTtl) as u8));
     let address = key.filter(|_| is_routed).map(|key| key.tuple.src);
-    let mut terms = vec![(Name::SourceMac, mac_number(mac).into())];
+    let mut terms = vec![(Name::SourceMac, mac::bits(mac).into())];
     terms.extend((origin == here).then_some((Name::InPort, here.port.into())));
     terms.extend(key.iter().flat_map(Key::terms).filter(|(name, _)| match name {
         Name::SourceMac | Name::DestinationMac | Name::Tag => false,

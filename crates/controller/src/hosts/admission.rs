@@ -8,10 +8,8 @@ use weir_facts::End;
 use weir_policy::{Axis, Policy, PortId, Ranges};
 use weir_wire::build::Mac;
 use weir_wire::discovery::Message;
-use weir_wire::numbers::VLAN_PRESENT;
-use weir_wire::{Field, FlowKey};
+use weir_wire::{Field, FlowKey, mac};
 
-use crate::complaints::mac_number;
 use crate::plain::OWN_PREFIX;
 
 #[derive(Default)]
@@ -49,8 +47,8 @@ impl Guards {
     /// The error is the reason.
     pub fn admit(&self, entry: PortId, mac: Mac, tag: Option<u16>) -> Result<(), &'static str> {
         let port = self.policy.port(entry).ok_or("spoofed")?;
-        let is_station = mac[0] & 1 == 0 && mac != [0; 6] && !mac.starts_with(&OWN_PREFIX);
-        if !is_station || !self.policy.audit && !self.macs.allow(entry, mac_number(mac).into()) {
+        let is_station = mac::is_unicast(mac) && mac != [0; 6] && !mac.starts_with(&OWN_PREFIX);
+        if !is_station || !self.policy.audit && !self.macs.allow(entry, mac::bits(mac).into()) {
             return Err("spoofed");
         }
         let is_carried = match (tag, &port.vlans) {
@@ -70,8 +68,7 @@ impl Guards {
 
 /// A tag that has only a priority is none.
 pub fn tag(key: &FlowKey) -> Option<u16> {
-    let tci = key.get(Field::VlanTci) as u16;
-    (tci & VLAN_PRESENT != 0 && tci & 0xfff != 0).then_some(tci & 0xfff)
+    Some(key.vlan()).filter(|&id| id != 0)
 }
 
 /// The address that the sender says is its own, or is trying out. Any other source may be one that it routes for.

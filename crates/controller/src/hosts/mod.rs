@@ -18,14 +18,14 @@ use std::collections::BTreeMap;
 use weir_engine::{SECOND, port};
 use weir_openflow::message::{FlowStats, Reply};
 use weir_wire::build::Mac;
-use weir_wire::{Field, FlowKey, Headers};
+use weir_wire::{Field, FlowKey, Headers, mac};
 
 use self::admission::Guards;
 use self::inquiry::{Claim, Finding, Inquiry};
 use self::pages::{Copied, Pages};
 pub use self::register::{MAX_HOSTS, MAX_HOSTS_AT_PORT};
 use self::register::{Register, Resident};
-use crate::complaints::{Complaints, mac_text};
+use crate::complaints::Complaints;
 use crate::events::{Place, TopologyChange};
 use crate::plain::{self, OWN_MAC};
 use crate::tables::{ARRIVALS, SOURCES};
@@ -165,7 +165,7 @@ impl Hosts {
         if let Some(before) = self.register.place(mac, at, admission::tag(key), context) {
             let [from, at] = [before, at].map(|jack| Some(Place::of(context.fabric, jack)));
             let moved =
-                TopologyChange { change: "host_moved", mac: Some(mac_text(mac)), from, at, ..Default::default() };
+                TopologyChange { change: "host_moved", mac: Some(mac::text(mac)), from, at, ..Default::default() };
             context.orders.push(Order::report(&moved));
         }
         self.register.learn_addresses(mac, key, &self.guards, context);

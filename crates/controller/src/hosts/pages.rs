@@ -6,9 +6,9 @@ use std::sync::Arc;
 use weir_engine::port;
 use weir_openflow::flow::Instruction::{GotoTable, WriteMetadata};
 use weir_wire::build::Mac;
+use weir_wire::mac;
 use weir_wire::numbers::{ether, icmp, ip};
 
-use crate::complaints::mac_number;
 use crate::forwarding::{DETOUR_VLAN, mix};
 use crate::plain::{self, OWN_MAC, apply, eth_dst, eth_src, eth_type, flow, in_port, output};
 use crate::tables::{ARRIVALS, JUDGE, SOURCES, onward};
@@ -77,7 +77,7 @@ impl Pages {
             }
         }
         if old.map(|(at, _)| at.switch) != new.map(|(at, _)| at.switch) {
-            self.shards[mix([mac_number(mac)]) as usize % SHARDS].put(mac, new.is_some());
+            self.shards[mix([mac::bits(mac)]) as usize % SHARDS].put(mac, new.is_some());
         }
     }
 

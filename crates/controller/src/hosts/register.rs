@@ -4,12 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
-use weir_wire::FlowKey;
 use weir_wire::build::Mac;
+use weir_wire::{FlowKey, mac};
 
 use super::admission::{self, Guards};
 use super::pages::Copied;
-use crate::complaints::mac_number;
 use crate::{Context, Fabric, Host, Jack, Order, Records};
 
 pub const MAX_HOSTS: usize = 32_768;
@@ -143,7 +142,7 @@ impl Register {
 
     fn save(&self, mac: Mac, context: &mut Context) {
         let json = self.residents.get(&mac).and_then(|resident| serde_json::to_vec(resident).ok());
-        context.orders.push(Order::Store(format!("{RECORDS}{:012x}", mac_number(mac)), json));
+        context.orders.push(Order::Store(format!("{RECORDS}{:012x}", mac::bits(mac)), json));
     }
 }
 

@@ -12,7 +12,7 @@ use weir_engine::SECOND;
 use weir_facts::{Notice, Party, Weight};
 use weir_protocols::lldp;
 use weir_wire::build::Mac;
-use weir_wire::{Field, Frame, Headers, Meta};
+use weir_wire::{Field, Frame, Headers, Meta, mac};
 
 use super::{Member, Premises, listeners, listens};
 use crate::note::Note;
@@ -85,15 +85,6 @@ fn digest(notices: &[Notice]) -> u64 {
     notices.iter().map(of_one).fold(0, u64::wrapping_add)
 }
 
-fn number(mac: Mac) -> u64 {
-    mac.into_iter().fold(0, |bits, byte| bits << 8 | u64::from(byte))
-}
-
-fn mac(number: u64) -> Mac {
-    let [_, _, mac @ ..] = number.to_be_bytes();
-    mac
-}
-
 impl Part for Identities {
     fn handle(&mut self, event: &Event, context: &mut Context) -> Heard {
         match *event {
@@ -113,7 +104,7 @@ impl Part for Identities {
             Event::PortChanged(jack) if context.fabric.port(jack).is_none_or(|port| !port.is_up) => {
                 self.early.remove(&jack);
                 let there = self.homes.iter().filter(|(_, home)| **home == jack);
-                self.decree(there.map(|(&mac, _)| Notice::Absent(number(mac))).collect(), context);
+                self.decree(there.map(|(&mac, _)| Notice::Absent(mac::bits(mac))).collect(), context);
             }
             Event::Packet(packet) if packet.headers.key.eth_type() == lldp::ETHER_TYPE => {
                 self.hear_lldp(&packet, context)
@@ -135,13 +126,13 @@ impl Part for Identities {
         self.homes.retain(|mac, home| {
             let Some(host) = fabric.hosts.get(mac) else {
                 let count = departed.entry(*home).or_default();
-                let is_known = self.all.knows(number(*mac));
+                let is_known = self.all.knows(mac::bits(*mac));
                 *count += usize::from(is_known);
-                moved.extend((is_known && *count > MAX_DEPARTED).then_some(Notice::Moved(number(*mac))));
+                moved.extend((is_known && *count > MAX_DEPARTED).then_some(Notice::Moved(mac::bits(*mac))));
                 return is_known && *count <= MAX_DEPARTED;
             };
             if std::mem::replace(home, host.at) != host.at {
-                moved.push(Notice::Moved(number(*mac)));
+                moved.push(Notice::Moved(mac::bits(*mac)));
             }
             true
         });
@@ -206,9 +197,9 @@ impl Identities {
     fn settle(&mut self, notices: &[Notice], context: &Context) {
         for notice in notices {
             if let Notice::Claim { via, .. } = *notice
-                && let Some(host) = context.fabric.hosts.get(&mac(via))
+                && let Some(host) = context.fabric.hosts.get(&mac::from_bits(via))
             {
-                self.homes.entry(mac(via)).or_insert(host.at);
+                self.homes.entry(mac::from_bits(via)).or_insert(host.at);
             }
         }
     }

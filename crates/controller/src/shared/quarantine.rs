@@ -11,9 +11,9 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use weir_engine::{Origin, SECOND, Sentence, port};
 use weir_wire::build::Mac;
+use weir_wire::mac;
 
 use super::{Member, Premises, listeners, listens};
-use crate::complaints::mac_text;
 use crate::events::Detention;
 use crate::note::Note;
 use crate::tables::{ENTRY, band};
@@ -144,7 +144,7 @@ impl Offence {
 
 fn write_drops(text: &mut String, Offence { address, mac, .. }: &Offence, port: u32, both_ways: bool) {
     let (kind, field) = if address.is_ipv4() { ("ip", "nw") } else { ("ipv6", "ipv6") };
-    let mac = mac.map(|byte| format!("{byte:02x}")).join(":");
+    let mac = mac::text(*mac);
     let matches =
         [format!("in_port={port},{kind},{field}_src={address}"), format!("dl_dst={mac},{kind},{field}_dst={address}")];
     for (one, priority) in matches.iter().zip(PRIORITY..).take(1 + usize::from(both_ways)) {
@@ -195,7 +195,7 @@ impl Quarantine {
         let name = |switch| fabric.switches.get(&switch).map(|switch| &*switch.name);
         let event = Order::report(&Detention {
             address,
-            mac: mac_text(offence.mac),
+            mac: mac::text(offence.mac),
             switch: at.and_then(|at| name(at.switch)),
             detected_by: name(switch),
             detector: &detector,

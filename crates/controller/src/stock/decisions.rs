@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use weir_engine::{Rate, Tokens};
+use weir_wire::mac;
 
 use super::key::Key;
 use super::shares::Shares;
 use super::verdict::Verdict;
-use crate::complaints::mac_text;
 use crate::events::{Place, Refusal};
 use crate::{Context, Jack, Order};
 
@@ -92,7 +92,7 @@ impl Decisions {
         }
         let &Decided { at, key, src_ip, src_port, dest_ip, dest_port, protocol, vlan, verdict, reason, cut, .. } =
             decided;
-        let (at, src_mac, rule) = (Place::of(context.fabric, at), mac_text(key.macs[0]), decided.rule.as_deref());
+        let (at, src_mac, rule) = (Place::of(context.fabric, at), mac::text(key.macs[0]), decided.rule.as_deref());
         let event =
             Refusal { at, src_mac, src_ip, src_port, dest_ip, dest_port, protocol, vlan, verdict, reason, rule, cut };
         context.orders.push(Order::report(&event));

@@ -4,10 +4,9 @@ use weir_facts::{End, Facts};
 use weir_openflow::flow::{BASIC, Oxm, WireMatch};
 use weir_policy::{Party, Traffic};
 use weir_wire::build::Mac;
-use weir_wire::numbers::{VLAN_PRESENT, ether, icmp, ip};
-use weir_wire::{Address, Field, Headers, Meta, Packet, Tuple};
+use weir_wire::numbers::{VLAN_ID, VLAN_PRESENT, ether, icmp, ip};
+use weir_wire::{Address, Field, Headers, Tuple, mac};
 
-use crate::complaints::mac_number;
 use crate::{Fabric, Jack};
 
 /// From the client to the server. Those with one tuple are neighbours in their order.
@@ -81,8 +80,7 @@ pub fn to_terms(matches: &WireMatch) -> impl Iterator<Item = Term> {
 }
 
 pub fn to_mac(value: u128) -> Mac {
-    let [.., a, b, c, d, e, f] = value.to_be_bytes();
-    [a, b, c, d, e, f]
+    mac::from_bits(value as u64)
 }
 
 pub fn to_address(v6: bool, value: u128) -> Address {
@@ -91,9 +89,9 @@ pub fn to_address(v6: bool, value: u128) -> Address {
 
 impl Key {
     /// As the packet goes. None unless it has an IP header.
-    pub fn of(Headers { key, layout }: &Headers) -> Option<Self> {
-        let tuple = Packet { bytes: &[], meta: &Meta::default(), key, layout }.tuple()?;
-        let tag = key.get(Field::VlanTci) as u16 & (VLAN_PRESENT | 0xfff);
+    pub fn of(headers: &Headers) -> Option<Self> {
+        let (key, tuple) = (&headers.key, headers.tuple()?);
+        let tag = key.get(Field::VlanTci) as u16 & (VLAN_PRESENT | VLAN_ID);
         Some(Self { tag, macs: [key.mac(Field::EthSrc), key.mac(Field::EthDst)], ..Self::default() }.with(tuple))
     }
 
@@ -122,7 +120,7 @@ impl Key {
     }
 
     pub fn is_multicast(&self) -> bool {
-        self.macs[1][0] & 1 != 0
+        !mac::is_unicast(self.macs[1])
     }
 
     /// Each comes behind those that it needs.
@@ -131,8 +129,8 @@ impl Key {
         let bits = |address: Address| if v6 { address.bits() } else { (address.low as u32).into() };
         let ports = if self.tuple.has_ports() { 2 } else { usize::from(self.tuple.is_icmp()) };
         let all = [
-            (Name::SourceMac, mac_number(self.macs[0]).into()),
-            (Name::DestinationMac, mac_number(self.macs[1]).into()),
+            (Name::SourceMac, mac::bits(self.macs[0]).into()),
+            (Name::DestinationMac, mac::bits(self.macs[1]).into()),
             (Name::Tag, self.tag.into()),
             (Name::Type, if v6 { ether::IPV6 } else { ether::IPV4 }.into()),
             (Name::Source { v6 }, bits(src)),
@@ -177,8 +175,8 @@ impl Key {
         let [client, server] = self.places(fabric).map(|place| fabric.port(place?)?.entry);
         let server = if self.is_multicast() { Default::default() } else { server? };
         Some(Traffic {
-            client: Party { address: self.tuple.src_ip(), mac: mac_number(self.macs[0]), port: client? },
-            server: Party { address: self.tuple.dst_ip(), mac: mac_number(self.macs[1]), port: server },
+            client: Party { address: self.tuple.src_ip(), mac: mac::bits(self.macs[0]), port: client? },
+            server: Party { address: self.tuple.dst_ip(), mac: mac::bits(self.macs[1]), port: server },
             vlan: self.vlan(),
             protocol: self.tuple.protocol,
             port: if self.tuple.has_ports() { self.tuple.dst_port } else { 0 },

@@ -12,7 +12,7 @@ use weir_openflow::message::{Bucket, FlowMod, GroupMod};
 use weir_policy::screen::{self, Check, Fate};
 use weir_policy::{Axis, Policy, Port, PortId, Ranges};
 use weir_wire::build::Mac;
-use weir_wire::numbers::{VLAN_PRESENT, ether};
+use weir_wire::numbers::{VLAN_ID, VLAN_PRESENT, ether};
 
 use super::delivery::{Spread, carries_all, host_ports, tagging};
 use super::key::{Name, to_mac, to_match};
@@ -219,7 +219,7 @@ fn hosts_page(number: u32, port: &Port, macs: &[Mac]) -> Page {
 
 fn tags(ids: &Ranges) -> impl Iterator<Item = Oxm> + use<'_> {
     ids.blocks().map(|(first, open)| Oxm {
-        mask: (open > 0).then(|| ((VLAN_PRESENT | 0xfff) >> open << open).to_be_bytes().into()),
+        mask: (open > 0).then(|| ((VLAN_PRESENT | VLAN_ID) >> open << open).to_be_bytes().into()),
         ..vlan(first as u16)
     })
 }

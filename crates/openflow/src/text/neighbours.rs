@@ -2,6 +2,7 @@
 
 use weir_engine::Discovery;
 use weir_wire::build::Mac;
+use weir_wire::mac;
 
 use super::error::{Fault, Parsed};
 use super::rule::once;
@@ -43,8 +44,8 @@ pub fn parse<'a>(name: &str, action: Item<'a>) -> Parsed<'a, Discovery> {
 }
 
 pub fn station(text: &str) -> Parsed<'_, Mac> {
-    match value::mac(text)?.to_be_bytes() {
-        [.., a, b, c, d, e, f] if a & 1 == 0 => Ok([a, b, c, d, e, f]),
+    match mac::from_bits(value::mac(text)? as u64) {
+        address if mac::is_unicast(address) => Ok(address),
         _ => Err(Fault::expected(text, "the MAC address of one station")),
     }
 }

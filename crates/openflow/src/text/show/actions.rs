@@ -141,8 +141,7 @@ fn set(out: &mut String, field: Field, value: u128, mask: u128, known: &Known) -
 }
 
 fn station(mac: [u8; 6]) -> Plain {
-    let bits = mac.iter().fold(0, |bits, &octet| bits << 8 | u128::from(octet));
-    Plain(name_in_action(Field::EthSrc, &Known::default()).1, bits)
+    Plain(name_in_action(Field::EthSrc, &Known::default()).1, weir_wire::mac::bits(mac).into())
 }
 
 fn discovery(out: &mut String, discovery: Discovery) -> fmt::Result {
