@@ -22,8 +22,8 @@ pub mod judge;
 mod kept;
 pub mod note;
 mod part;
-pub mod parts;
-pub mod plain;
+mod parts;
+mod plain;
 pub mod portal;
 mod program;
 mod reconcile;
@@ -31,7 +31,7 @@ mod records;
 mod session;
 pub mod shared;
 #[cfg(test)]
-pub mod sim;
+mod sim;
 pub mod stock;
 pub mod tables;
 

@@ -15,7 +15,7 @@ use weir_openflow::message::Body;
 use weir_policy::Policy;
 
 pub use self::line::Line;
-pub use self::switch::{Emulated, Hardware, Make};
+pub use self::switch::{Emulated, Make};
 use crate::note::Note;
 use crate::{Caller, Controller, Dpid, Jack, Part, Report, Stored, TICK};
 

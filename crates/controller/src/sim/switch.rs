@@ -33,8 +33,7 @@ pub struct Hardware {
     pub switch: Arc<Switch>,
     pub worker: Worker,
     pub ports: BTreeMap<u32, Port>,
-    /// What its engine has reported, and what it has been told.
-    pub events: Vec<Event>,
+    /// What it has been told.
     pub notes: Vec<Note>,
     /// Frames that have left, by their ports.
     pub(super) sent: Vec<(u32, Vec<u8>)>,
@@ -56,8 +55,8 @@ impl Emulated {
         let kinds = if make == Make::Weir { weir_inspect::ACTIONS } else { &[] };
         let settings = agent::Settings { dpid, name: format!("{dpid:x}"), read_only: None };
         let agent = Agent::new(settings, pipeline, Vocabulary { kinds, files, learning: Arc::default() }, now);
-        let (ports, events, notes, sent, outbox, joiner) = Default::default();
-        Self { make, agent, device: Hardware { switch, worker, ports, events, notes, sent, outbox, joiner } }
+        let (ports, notes, sent, outbox, joiner) = Default::default();
+        Self { make, agent, device: Hardware { switch, worker, ports, notes, sent, outbox, joiner } }
     }
 
     /// Adds, changes or removes it.
@@ -91,7 +90,6 @@ impl Emulated {
             if let Event::Alert(alert) = &event {
                 agent.alert(alert);
             }
-            device.events.push(event);
         }
         if now >= agent.next_deadline() {
             agent.advance(now, device);
