@@ -4,18 +4,22 @@
 //! else. A switch repeats what it has convicted or released until the list shows it.
 
 use std::collections::BTreeMap;
-use std::fmt::Write;
 use std::net::IpAddr;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use weir_engine::{Origin, SECOND, Sentence, port};
+use weir_openflow::message::FlowMod;
 use weir_wire::build::Mac;
 use weir_wire::mac;
+use weir_wire::numbers::ether;
 
 use super::{Member, Premises, listeners, listens};
 use crate::events::Detention;
+use crate::kept::unless_same;
 use crate::note::Note;
+use crate::plain::flow;
+use crate::stock::key::{Name, to_match};
 use crate::tables::{ENTRY, band};
 use crate::{Context, Dpid, Event, Fabric, Heard, Jack, Kind, Order, Page, Part, Program};
 
@@ -113,20 +117,18 @@ impl Part for Quarantine {
         if self.written_for.replace((fabric.revisions.hosts, fabric.revisions.switches)) == self.written_for {
             return;
         }
-        let mut texts = BTreeMap::<Dpid, String>::new();
+        let mut pages = BTreeMap::<Dpid, Page>::new();
         for Inmate { offence, at, .. } in self.inmates.values() {
             let now_at = fabric.hosts.get(&offence.mac).map(|host| host.at);
             let jacks = [now_at, at.filter(|at| now_at != Some(*at))].into_iter().flatten();
             for jack in jacks.filter(|jack| fabric.kind(jack.switch) == Some(Kind::Stock)) {
                 let is_first_here = Some(jack) == now_at || now_at.is_none_or(|other| other.switch != jack.switch);
-                write_drops(texts.entry(jack.switch).or_default(), offence, jack.port, is_first_here);
+                let flows = drops(offence, jack.port).into_iter().take(1 + usize::from(is_first_here));
+                pages.entry(jack.switch).or_default().flows.extend(flows);
             }
         }
-        let page = |(switch, text): (Dpid, String)| {
-            let (new, old) = (Page::parse(&text).ok()?, self.pages.get(&switch));
-            Some((switch, old.filter(|old| ***old == new).map_or_else(|| Arc::new(new), Arc::clone)))
-        };
-        self.pages = texts.into_iter().filter_map(page).collect();
+        let pages = pages.into_iter().map(|(switch, page)| (switch, unless_same(self.pages.get(&switch), page)));
+        self.pages = pages.collect();
     }
 
     fn write(&mut self, _fabric: &Fabric, switch: Dpid, program: &mut Program) {
@@ -142,14 +144,18 @@ impl Offence {
     }
 }
 
-fn write_drops(text: &mut String, Offence { address, mac, .. }: &Offence, port: u32, both_ways: bool) {
-    let (kind, field) = if address.is_ipv4() { ("ip", "nw") } else { ("ipv6", "ipv6") };
-    let mac = mac::text(*mac);
-    let matches =
-        [format!("in_port={port},{kind},{field}_src={address}"), format!("dl_dst={mac},{kind},{field}_dst={address}")];
-    for (one, priority) in matches.iter().zip(PRIORITY..).take(1 + usize::from(both_ways)) {
-        let _ = writeln!(text, "table={ENTRY},priority={priority},{one},actions=drop");
-    }
+/// The flows that drop what the host sends at a port, and what is sent to it.
+fn drops(Offence { address, mac, .. }: &Offence, port: u32) -> [FlowMod; 2] {
+    let (v6, kind, bits) = match *address {
+        IpAddr::V4(address) => (false, ether::IPV4, address.to_bits().into()),
+        IpAddr::V6(address) => (true, ether::IPV6, address.to_bits()),
+    };
+    let drop =
+        |priority, place, end| flow(ENTRY, priority, to_match([place, (Name::Type, kind.into()), (end, bits)]).0, []);
+    [
+        drop(PRIORITY, (Name::InPort, port.into()), Name::Source { v6 }),
+        drop(PRIORITY + 1, (Name::DestinationMac, mac::bits(*mac).into()), Name::Destination { v6 }),
+    ]
 }
 
 impl Inmate {
@@ -294,6 +300,24 @@ impl Member for Ward {
         self.repeat_at = (convicted.len() + released.len() > 0).then_some(now + REPEAT);
         if self.repeat_at.is_some() {
             premises.tell(&Note::Quarantine(Word::Cases { convicted, released }));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_stock_switch_drops_both_directions_of_either_version() {
+        for (address, kind, field) in [("10.0.0.1", "ip", "nw"), ("fd00::1", "ipv6", "ipv6")] {
+            let (detector, signature, file, line) = Default::default();
+            let offence = Offence { address: address.parse().unwrap(), mac: [2; 6], detector, signature, file, line };
+            let text = format!(
+                "priority=39000,in_port=5,{kind},{field}_src={address},actions=drop
+                priority=39001,dl_dst=2:2:2:2:2:2,{kind},{field}_dst={address},actions=drop"
+            );
+            assert_eq!(Page::parse(&text).unwrap().flows, drops(&offence, 5));
         }
     }
 }

@@ -260,7 +260,8 @@ fn notes_that_were_held_up_are_no_flood_and_an_alarm_does_not_outlive_the_contro
 fn a_quarantine_reaches_every_switch_a_new_one_and_a_new_master_and_so_does_its_release() {
     const ACTION: &str = "sec_vscan(ports=3,time=1,by=src,policy=quarantine,for=60,id=7)";
     let mut net = Net::new(2, ACTION);
-    net.locate(1, STOCK, 5);
+    // A flow file could not name this port.
+    net.locate(1, STOCK, 0x1_0005);
     (0..4).for_each(|port| assert!(net.passes(usize::from(port % 2), 1, &datagram(1, 2, port))));
     net.run(TICK);
     assert!(!net.passes(0, 1, &datagram(1, 2, 9)));
