@@ -26,10 +26,11 @@ pub struct Crew {
     pub has_passive: bool,
 }
 
-/// Adds the engines that are new, and forgets those that the policy has lost.
+/// Adds the engines that are new, and forgets those that the policy has lost: all, if it has lost the switch.
 pub fn enrol(roster: &mut Roster, fabric: &Fabric, switch: Dpid) {
     let present = Vec::from_iter(fabric.engines_of(switch).map(|(_, far, _)| far.switch));
-    roster.retain(|&dpid| fabric.member(dpid).is_some_and(|member| member.engine.is_some()));
+    let is_engine = |dpid| fabric.member(dpid).is_some_and(|member| member.engine.is_some());
+    roster.retain(|&dpid| is_engine(dpid) && fabric.member(switch).is_some());
     for &engine in &present {
         if roster.contains(&engine) {
             continue;

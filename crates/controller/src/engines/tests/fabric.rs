@@ -312,3 +312,13 @@ rules:
         }
     }
 }
+
+#[test]
+fn the_roster_of_a_switch_goes_when_the_policy_loses_the_switch() {
+    let mut sim = lab("active", 1, RULES);
+    let has_roster = |sim: &Sim| sim.stored.keys().any(|key| key.starts_with("engines/"));
+    assert!(has_roster(&sim));
+    sim.reload(&text("active", RULES).replace("dpid: 1,", "dpid: 2,"));
+    sim.run(2 * TICK);
+    assert!(!has_roster(&sim));
+}
