@@ -9,7 +9,7 @@ use weir_wire::numbers::{ip, tcp};
 use weir_wire::{Field, Frame, Headers, Meta};
 
 use crate::run::{Job, Mode, Recorder, Run};
-use crate::{Judgement, Origin, Outbox, Outcome, Pipeline, Reason, Verdict, Worker};
+use crate::{Judgement, Origin, Outbox, Outcome, Pipeline, Verdict, Worker};
 
 /// Workers call it between packets, so it must never wait.
 pub trait Tap: Send + Sync {
@@ -116,11 +116,7 @@ impl Worker {
             frame: &self.taps.frame,
             meta,
             packets: fate.weight.packets,
-            verdict: match fate.reason {
-                _ if fate.sent => Verdict::Forwarded,
-                Reason::Discarded => Verdict::Discarded(fate.culprit),
-                reason => Verdict::Dropped(reason),
-            },
+            verdict: fate.verdict(),
             out_ports: &witness.out_ports,
             judgement: witness.judgement.as_ref(),
             origin: witness.last_rule.map(|rule| &pipeline.rules()[rule as usize].origin),

@@ -18,232 +18,39 @@ mod moves;
 mod neighbour;
 mod output;
 mod pickup;
+mod prepared;
 mod quarantine;
+mod recorder;
 pub mod reject;
 mod router;
 mod shortcut;
+mod state;
 mod study;
 mod track;
 mod uplink;
+mod visits;
 
-use std::sync::Arc;
-
-use weir_facts::Condition;
-use weir_wire::{Flaw, Frame, Headers, Packet, Tuple};
+use weir_wire::{Flaw, Frame, Packet};
 
 pub use credit::inspect_in_hindsight;
 pub use lists::packet_out;
-pub use reject::Refusals;
+pub use prepared::{FirstLookup, Prepared};
+pub use recorder::{Mode, Probe, Recorder};
 pub use shortcut::{Settled, forward, only_connection};
-pub use track::Tracks;
+pub use state::State;
 
-use crate::action_set::ActionSet;
-use crate::cache::{Cache, Cursor};
-use crate::clock::Clock;
-use crate::connections::{Connections, Key, Role};
-use crate::docket::Docket;
-use crate::folding::Folder;
-use crate::journal::Journal;
-use crate::learning::Stations;
-use crate::neighbours::Waiter;
-use crate::petitions::Petitions;
+use crate::cache::Cursor;
 use crate::pipeline::Step;
-use crate::security::{Findings, Inspectors};
-use crate::upcall::Conditions;
-use crate::uplinks::Uplink;
-use crate::{Action, Judgement, Note, Outbox, Pipeline, Ports, Reason, Stats, Switch, TableCounters, Traffic, port};
-
+use crate::{Action, Note, Outbox, Pipeline, Reason, Stats, Traffic, Verdict, port};
 use controller::Acting;
 use copies::Flood;
+use recorder::Forward;
+use reject::Refusals;
+use visits::Tracks;
 
 const MAX_LOOKUPS: u32 = 4096;
 const MAX_DEPTH: u32 = 64;
 const MAX_OUTPUTS: u16 = 4096;
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Mode {
-    Forward,
-    /// Changes nothing but the frame, which is a copy.
-    Probe,
-    /// Changes nothing but the frame and a scratch table of connections.
-    Trace,
-}
-
-pub trait Recorder {
-    const MODE: Mode;
-    /// The packet stands for others that have been forwarded already.
-    const IN_HINDSIGHT: bool = false;
-    /// It is told the judgement of a packet that is forwarded for real.
-    const IS_WITNESS: bool = false;
-
-    #[inline(always)]
-    fn note(&mut self, _note: impl FnOnce() -> Note) {}
-
-    /// Called with what each lookup finds.
-    #[inline(always)]
-    fn met(&mut self, _table: u8, _rule: Option<u32>) {}
-
-    /// Called with the place in its group of each bucket that is run.
-    #[inline(always)]
-    fn chose(&mut self, _bucket: u32) {}
-
-    #[inline(always)]
-    fn sent(&mut self, _port: u32) {}
-
-    /// Called in a trace and for a witness, unless the packet is sent without a verdict.
-    fn judged(&mut self, _judgement: Judgement) {}
-
-    /// Called if any action of a rule that was met is not run, or a like packet might go another way.
-    #[inline(always)]
-    fn cut_short(&mut self) {}
-
-    /// Called with each value that goes from a field to a port, or to a field that [has an effect](crate::slices::has_effect),
-    /// and with each choice of a link.
-    #[inline(always)]
-    fn took(&mut self, _value: u128) {}
-
-    /// Called with the sender and the receiver, when either form of `normal` looks them up.
-    #[inline(always)]
-    fn switched(&mut self, _stations: Stations) {}
-
-    /// Called when `normal(table)` takes the packet itself to one port, with the VLAN in which it has looked.
-    #[inline(always)]
-    fn crossed(&mut self, _port: u32, _vlan: u16) {}
-
-    /// The packet's connection, if the packet is on a shortcut.
-    #[inline(always)]
-    fn settled(&self) -> Option<Settled> {
-        None
-    }
-
-    /// Called before a tuple is looked up.
-    #[inline(always)]
-    fn prepare(&mut self, _connections: &mut Connections, _tuple: &Tuple, _zone: u16) {}
-
-    /// A `ct_state` to use in place of what tracking says.
-    #[inline(always)]
-    fn assumed_state(&self) -> Option<u8> {
-        None
-    }
-
-    /// The port at which `normal` is taken to find every receiver.
-    #[inline(always)]
-    fn assumed_out_port(&self) -> Option<u32> {
-        None
-    }
-
-    /// What every `clock()` is taken to read.
-    #[inline(always)]
-    fn assumed_minute(&self) -> Option<u16> {
-        None
-    }
-
-    /// Facts that every connection is taken to have.
-    #[inline(always)]
-    fn assumed_facts(&self) -> &[Condition] {
-        &[]
-    }
-}
-
-struct Forward;
-
-impl Recorder for Forward {
-    const MODE: Mode = Mode::Forward;
-}
-
-pub struct Probe;
-
-impl Recorder for Probe {
-    const MODE: Mode = Mode::Probe;
-}
-
-/// What packets change in a worker.
-pub struct State {
-    pub switch: Arc<Switch>,
-    pub worker: usize,
-    pub ports: Ports,
-    pub conditions: Conditions,
-    /// Empty between packets.
-    pub action_set: ActionSet,
-    pub now: u64,
-    /// Counts the packets that security actions have seen.
-    pub serial: u64,
-    pub cache: Cache,
-    pub journal: Journal,
-    pub clock: Clock,
-    pub refusals: Refusals,
-    pub petitions: Box<Petitions>,
-    /// Only as much of it is valid as the running packet has pushed.
-    pub stack: Vec<u128>,
-    pub connections: Connections,
-    pub tracks: Tracks,
-    pub inspectors: Inspectors,
-    pub findings: Findings,
-    pub folder: Folder,
-    pub docket: Docket,
-    pub rule_counters: Vec<Traffic>,
-    /// What the counters of the rules do not tell: the misses, and what rules that are gone have matched.
-    pub table_counters: Box<[TableCounters; 256]>,
-    pub stats: Stats,
-    /// Frames whose next hop has answered, to be run again.
-    pub released: Vec<Waiter>,
-    /// When a frame that waits for its next hop is to be given up.
-    pub patience: u64,
-    /// Those that are usable, if anybody watches them.
-    pub uplinks: Option<Arc<[Uplink]>>,
-}
-
-/// What is worked out for a whole batch before any of its packets runs.
-#[derive(Clone, Default)]
-#[repr(C, align(64))]
-pub struct Prepared {
-    /// Where the packet is tracked, with the hash of that tuple. Filled in only if the pipeline has connections.
-    pub key: Key,
-    pub hash: u64,
-    /// The slot in which its connection most likely is.
-    pub candidate: Option<u32>,
-    /// Why there is no key.
-    pub keyless: Option<Reason>,
-    pub first_lookup: FirstLookup,
-    pub headers: Headers,
-}
-
-impl AsRef<[u64]> for Prepared {
-    fn as_ref(&self) -> &[u64] {
-        self.headers.key.words()
-    }
-}
-
-impl Prepared {
-    #[inline(always)]
-    pub fn find_key(&mut self, frame: &Frame, connections: &Connections) {
-        // Apart from the rest, the usual tuple stays in registers until it is hashed.
-        match Packet::new(frame, &self.headers).tuple() {
-            Some(tuple) if self.headers.layout.flaw.is_none() && !tuple.is_icmp() => {
-                (self.hash, self.keyless) = (connections.hash(&tuple), None);
-                self.key = Key { tuple, role: Role::Plain };
-            }
-            _ => self.find_any_key(frame, connections),
-        }
-    }
-
-    #[inline(never)]
-    fn find_any_key(&mut self, frame: &Frame, connections: &Connections) {
-        match Key::of(&Packet::new(frame, &self.headers)) {
-            Ok(key) => (self.key, self.hash, self.keyless) = (key, connections.hash(&key.tuple), None),
-            Err(reason) => self.keyless = Some(reason),
-        }
-    }
-}
-
-/// What the batch already knows of a packet's lookup in the first table.
-#[derive(Clone, Copy, Default)]
-pub enum FirstLookup {
-    #[default]
-    Unknown,
-    CacheHash(u64),
-    Found(Option<u32>),
-}
 
 /// Ends the packet's run at once. What was already sent stays sent.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -270,6 +77,15 @@ pub struct Fate {
 }
 
 impl Fate {
+    pub fn verdict(&self) -> Verdict {
+        match self.reason {
+            _ if self.needs_datagram => Verdict::Held,
+            _ if self.sent => Verdict::Forwarded,
+            Reason::Discarded => Verdict::Discarded(self.culprit),
+            reason => Verdict::Dropped(reason),
+        }
+    }
+
     #[inline(always)]
     pub fn count(&self, stats: &mut Stats) {
         match self.reason {

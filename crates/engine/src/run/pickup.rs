@@ -7,7 +7,7 @@
 use weir_wire::Field;
 use weir_wire::numbers::tcp::{ACK, FIN, RST, SYN};
 
-use super::track::{Stay, arrival};
+use super::visits::{Stay, arrival};
 use super::{Recorder, Run};
 use crate::connections::{Arrival, Visit};
 use crate::{Reason, Side, port};

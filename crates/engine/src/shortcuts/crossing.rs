@@ -5,10 +5,10 @@
 
 use weir_wire::{Field, FlowKey};
 
+use super::Op;
 use crate::learning::Link;
 use crate::neighbours::bits;
 use crate::run::{Settled, State};
-use crate::shortcuts::Op;
 use crate::{Action, Discovery, Normal, port};
 
 pub struct Crossing {
