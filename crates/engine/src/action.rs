@@ -20,7 +20,9 @@ pub mod port {
     pub const MAX: u32 = 0xffff_ff00;
     /// Stands for the gateway, as `out_port`, until a link is chosen. Nothing can be sent to it.
     pub const ROUTER: u32 = 0xffff_efff;
-    /// What is sent here counts as forwarded, and goes nowhere. It is for an engine that judges copies.
+    /// What is sent here goes nowhere, but counts as forwarded: it is no drop, its connection stays, and identities learn
+    /// from it. Policies use it for frames that somebody else delivers: the copies that a fabric's engine judges, and
+    /// what a gateway's monitor has read from a socket of its own.
     pub const SINK: u32 = 0xffff_ffe0;
     /// The port that the packet came in on, which plain output never sends to.
     pub const IN_PORT: u32 = 0xffff_fff8;
@@ -40,6 +42,11 @@ pub mod port {
     pub const ANY: u32 = 0xffff_ffff;
     /// From here to [`MAX`] are the ports of a service chain's built-in functions. Nothing is flooded to them.
     pub const FIRST_BUILT_IN: u32 = 0xffff_f000;
+
+    /// From the 16 bits of OpenFlow 1.0, whose last 256 numbers are the reserved ones.
+    pub(crate) fn widen(port: u16) -> u32 {
+        u32::from(port) | if port >= MAX as u16 { 0xffff_0000 } else { 0 }
+    }
 
     #[inline]
     pub const fn is_built_in(port: u32) -> bool {

@@ -13,8 +13,7 @@ use std::hash::BuildHasher;
 use foldhash::HashMap;
 use weir_wire::Tuple;
 
-use crate::folding::{Rate, Tokens};
-use crate::{Decision, Event, NEVER, Outcome, Reason, SECOND, Scope};
+use crate::{Decision, Event, NEVER, Outcome, Rate, Reason, SECOND, Scope, Tokens};
 
 const INTERVAL: u64 = 5 * SECOND;
 const SOURCE_RATE: Rate = Rate { per_second: 20, burst: 200 };

@@ -8,7 +8,7 @@
 use foldhash::HashMap;
 use weir_wire::Address;
 
-use crate::{Alert, Event, NEVER, SECOND};
+use crate::{Alert, Event, NEVER, Rate, SECOND, Tokens};
 
 const SUMMARY_INTERVAL: u64 = 5 * SECOND;
 const MAX_PAIRS: usize = 8192;
@@ -23,32 +23,6 @@ pub struct Kind {
     pub signature: (u32, u32, u32),
     /// A detector that fires on the kernel's counts blocks only the packets after them, and the log must show both.
     pub blocked: bool,
-}
-
-#[derive(Clone, Copy)]
-pub struct Rate {
-    pub per_second: u64,
-    pub burst: u64,
-}
-
-/// A token bucket, as the time at which it will be full again.
-#[derive(Default)]
-pub struct Tokens(u64);
-
-impl Tokens {
-    pub fn has(&self, rate: Rate, now: u64) -> bool {
-        Self(self.0).take(rate, now)
-    }
-
-    pub fn take(&mut self, rate: Rate, now: u64) -> bool {
-        let cost = SECOND / rate.per_second;
-        let full_at = self.0.max(now) + cost;
-        let enough = full_at - now <= rate.burst * cost;
-        if enough {
-            self.0 = full_at;
-        }
-        enough
-    }
 }
 
 /// The alerts not yet written, as the last of them with their count.
@@ -116,7 +90,7 @@ impl Folder {
         });
         self.kinds.retain(|_, overflow| {
             let pending = overflow.pending.0.take();
-            let active = pending.is_some() || overflow.tokens.0 > now;
+            let active = pending.is_some() || !overflow.tokens.is_full(now);
             summaries.extend(pending);
             active
         });

@@ -14,7 +14,7 @@ use std::num::NonZeroU16;
 
 use foldhash::HashMap;
 use weir_wire::fragment::{Fragment, Head};
-use weir_wire::{Checksum, Detour, Field, Meta, Packet, Reassembled, Tunnel, Tuple};
+use weir_wire::{Checksum, Detour, Meta, Packet, Reassembled, Tunnel, Tuple};
 
 use crate::{Holder, NEVER, Reason, SECOND};
 
@@ -97,7 +97,7 @@ impl Fragments {
 
         // IPv6 takes the protocol from the first fragment alone.
         let tuple = Tuple { protocol: if tuple.v6 { 0 } else { tuple.protocol }, ..tuple };
-        let vlan = packet.key.get(Field::VlanTci) as u16 & 0xfff;
+        let vlan = packet.key.vlan();
         let Meta { in_port, tunnel, passed, .. } = *packet.meta;
         let name = Name { tuple, id: fragment.id, in_port, tunnel, vlan, passed };
         let datagram = self.datagrams.entry(name).or_insert_with(|| {

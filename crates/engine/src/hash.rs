@@ -6,8 +6,8 @@ use weir_wire::{Address, Tuple};
 
 /// Multiplies to 128 bits and folds the halves together.
 #[inline(always)]
-pub fn mix(a: u64, b: u64) -> u64 {
-    let product = u128::from(a) * u128::from(b);
+pub const fn mix(a: u64, b: u64) -> u64 {
+    let product = a as u128 * b as u128;
     product as u64 ^ (product >> 64) as u64
 }
 
@@ -26,8 +26,7 @@ impl Keys {
 
     pub const fn from_seed(seed: u64) -> Self {
         const fn next(state: u64) -> u64 {
-            let product = (state ^ 0x2545_f491_4f6c_dd1d) as u128 * 0x9e37_79b9_7f4a_7c15;
-            product as u64 ^ (product >> 64) as u64 | 1
+            mix(state ^ 0x2545_f491_4f6c_dd1d, 0x9e37_79b9_7f4a_7c15) | 1
         }
         let first = next(next(seed));
         let second = next(first);

@@ -6,12 +6,13 @@
 
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Mutex, OnceLock};
 
-use weir_wire::{Field, FlowKey};
+use weir_wire::locks::lock;
+use weir_wire::numbers::VLAN_ID;
+use weir_wire::{Field, FlowKey, mac};
 
 use crate::hash::Keys;
-use crate::neighbours::bits;
 use crate::{Normal, SECOND};
 
 const SETS: usize = 8192;
@@ -93,13 +94,13 @@ impl MacTable {
     #[inline]
     pub fn stations(&self, Link { src, dst, vlan }: Link, domain: u16) -> [Station; 2] {
         let secret = if domain == 0 { 0 } else { self.keys.word(self.keys.word(0, domain.into()), 0) };
-        [src, dst].map(|mac| Station(1 << 63 | (u64::from(vlan & 0xfff) << 48 | mac) ^ secret))
+        [src, dst].map(|mac| Station(1 << 63 | (u64::from(vlan & VLAN_ID) << 48 | mac) ^ secret))
     }
 
     /// The same, as `normal` sees them.
     #[inline]
     pub fn stations_for(&self, link: Link, normal: Normal) -> Stations {
-        let ([sender, receiver], router) = (self.stations(link, normal.domain), normal.router.map(bits));
+        let ([sender, receiver], router) = (self.stations(link, normal.domain), normal.router.map(mac::bits));
         [(router != Some(link.src)).then_some(sender), (router != Some(link.dst)).then_some(receiver)]
     }
 
@@ -131,14 +132,14 @@ impl MacTable {
     }
 
     pub fn forget_port(&self, port: u32) {
-        let mut held = self.lock();
+        let mut held = lock(&self.held);
         let slots = self.sets.get().into_iter().flatten().flat_map(|set| &set.0);
         slots.filter(|slot| slot.place().0 == port).for_each(|slot| slot.station.store(0, Ordering::Release));
         held.remove(&port);
     }
 
     fn insert(&self, station: Station, port: u32, place: u64, now: u64) {
-        let mut held = self.lock();
+        let mut held = lock(&self.held);
         let set = self.set(station);
         let share = |port: u32| held.get(&port).copied().unwrap_or(0);
         let own = set.iter().find(|slot| slot.holds(station));
@@ -164,10 +165,6 @@ impl MacTable {
     fn set(&self, station: Station) -> &[Slot; WAYS] {
         let sets = self.sets.get_or_init(|| (0..SETS).map(|_| Set::default()).collect());
         &sets[self.keys.word(0, station.0) as usize % SETS].0
-    }
-
-    fn lock(&self) -> MutexGuard<'_, HashMap<u32, usize>> {
-        self.held.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

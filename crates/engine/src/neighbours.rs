@@ -10,11 +10,12 @@
 
 use std::collections::HashMap;
 use std::net::IpAddr;
+use std::sync::RwLock;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
 use weir_wire::Meta;
 use weir_wire::build::Mac;
+use weir_wire::locks::{read, write};
 
 use crate::{NEVER, SECOND};
 
@@ -106,7 +107,7 @@ impl Neighbours {
 
     /// Takes over where an earlier switch sent these addresses' packets.
     pub fn restore(&self, known: impl IntoIterator<Item = (Neighbour, Mac)>) {
-        let mut table = self.write();
+        let mut table = write(&self.table);
         let room = (MAX_NEIGHBOURS / 2).saturating_sub(table.entries.len());
         for (neighbour, mac) in known.into_iter().take(room) {
             table.entries.entry(neighbour).or_insert(Entry { mac: Some(mac), ..Entry::default() });
@@ -115,7 +116,7 @@ impl Neighbours {
 
     /// Takes in what a neighbour says of itself. Returns the frames that waited for it.
     pub(crate) fn hear(&self, neighbour: Neighbour, mac: Mac, now: u64) -> Vec<Waiter> {
-        let mut table = self.write();
+        let mut table = write(&self.table);
         let Some(entry) = table.entry(neighbour, MAX_NEIGHBOURS / 2, now) else { return Vec::new() };
         entry.heard = now;
         if entry.mac.replace(mac) == Some(mac) {
@@ -127,7 +128,7 @@ impl Neighbours {
 
     /// Brings a hop up to date. True if the neighbour is worth asking for.
     pub(crate) fn consult(&self, hop: &mut Hop, address: IpAddr, now: u64) -> bool {
-        let table = self.read();
+        let table = read(&self.table);
         let entry = table.entries.get(&Neighbour { network: hop.network, address }).copied().unwrap_or_default();
         if entry.mac.is_some() && (hop.mac.is_none() || entry.change > hop.seen) {
             hop.mac = entry.mac;
@@ -139,7 +140,7 @@ impl Neighbours {
 
     /// Notes that a neighbour is wanted, and keeps a frame for it if there is room.
     pub(crate) fn ask(&self, neighbour: Neighbour, now: u64, waiter: impl FnOnce() -> Option<Waiter>) -> Inquiry {
-        let mut table = self.write();
+        let mut table = write(&self.table);
         let sent = if table.probes.0 == now / SECOND { table.probes.1 } else { 0 };
         // A sweep of absent addresses must fill neither the table nor the places of those who wait.
         if sent >= PROBES_PER_SECOND && !table.entries.contains_key(&neighbour) {
@@ -161,17 +162,9 @@ impl Neighbours {
 
     /// Gives up the frames that have waited for too long. Returns them, and when the next is due.
     pub(crate) fn give_up(&self, now: u64) -> (Vec<Waiter>, u64) {
-        let waiting = &mut self.write().waiting;
+        let waiting = &mut write(&self.table).waiting;
         let lost = waiting.extract_if(.., |(_, until, _)| *until <= now).map(|(.., waiter)| waiter).collect();
         (lost, waiting.iter().map(|(_, until, _)| *until).min().unwrap_or(NEVER))
-    }
-
-    fn read(&self) -> RwLockReadGuard<'_, Table> {
-        self.table.read().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    fn write(&self) -> RwLockWriteGuard<'_, Table> {
-        self.table.write().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -189,8 +182,4 @@ impl Table {
         }
         (!is_new || self.entries.len() < limit).then(|| self.entries.entry(neighbour).or_default())
     }
-}
-
-pub(crate) fn bits(mac: Mac) -> u64 {
-    mac.into_iter().fold(0, |bits, byte| bits << 8 | u64::from(byte))
 }

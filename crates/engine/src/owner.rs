@@ -8,9 +8,10 @@
 //! cache line. Readers take no lock; writers, who are opening or closing a connection, take one of several.
 
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Mutex, OnceLock, PoisonError};
+use std::sync::{Mutex, OnceLock};
 
 use weir_wire::Tuple;
+use weir_wire::locks::lock;
 
 use crate::Settings;
 use crate::hash::{self, Keys};
@@ -87,7 +88,7 @@ impl Owners {
     pub fn list(&self, tuple: &Tuple, worker: usize) -> Option<Listing> {
         let hash = self.keys.tuple(tuple);
         let directory = self.directory.get_or_init(|| (0..self.sets).map(|_| Set::default()).collect());
-        let _writing = self.locks[self.set(hash) % LOCKS].lock().unwrap_or_else(PoisonError::into_inner);
+        let _writing = lock(&self.locks[self.set(hash) % LOCKS]);
         let slots = || directory[self.set(hash)].0.iter().map(|slot| (slot, slot.load(Ordering::Relaxed)));
         let (slot, new) = match slots().find(|&(_, old)| holds(old, hash)) {
             Some((slot, old)) if worker_in(old) == worker && old & USES < USES => (slot, old + 1),
@@ -100,7 +101,7 @@ impl Owners {
 
     pub fn withdraw(&self, Listing(hash): Listing) {
         let Some(directory) = self.directory.get() else { return };
-        let _writing = self.locks[self.set(hash) % LOCKS].lock().unwrap_or_else(PoisonError::into_inner);
+        let _writing = lock(&self.locks[self.set(hash) % LOCKS]);
         for slot in &directory[self.set(hash)].0 {
             let old = slot.load(Ordering::Relaxed);
             if holds(old, hash) {

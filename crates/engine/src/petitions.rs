@@ -4,12 +4,11 @@ use std::hash::{BuildHasher, Hash};
 
 use foldhash::fast::RandomState;
 
-use crate::SECOND;
 use crate::learn::{PATIENCE, Proposal};
+use crate::{Rate, Tokens};
 
-/// In a second, and also at once.
-const PER_WORKER: u64 = 16_000;
-const PER_PORT: u64 = PER_WORKER / 4;
+const PER_WORKER: Rate = Rate { per_second: 16_000, burst: 16_000 };
+const PER_PORT: Rate = Rate { per_second: 4000, burst: 4000 };
 /// Ports whose numbers differ by a multiple of this have one allowance.
 const PORTS: usize = 64;
 const REMEMBERED: usize = 4096;
@@ -20,27 +19,14 @@ pub struct Petitions {
     hasher: RandomState,
     /// By a hash of the rule that they are about, so that a change of mind is never taken for a repeat.
     recent: Box<[Asked]>,
-    worker: Allowance,
-    ports: [Allowance; PORTS],
+    worker: Tokens,
+    ports: [Tokens; PORTS],
 }
 
 #[derive(Clone, Copy, Default)]
 struct Asked {
     fingerprint: u64,
     until: u64,
-}
-
-#[derive(Clone, Copy, Default)]
-struct Allowance {
-    /// When all that has been taken will have grown back.
-    whole_at: u64,
-}
-
-impl Allowance {
-    fn without_one(self, per_second: u64, now: u64) -> Option<Self> {
-        let whole_at = self.whole_at.max(now) + SECOND / per_second;
-        (whole_at <= now + SECOND).then_some(Self { whole_at })
-    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -57,8 +43,8 @@ impl Default for Petitions {
             proposal: Proposal::default(),
             hasher: RandomState::default(),
             recent: vec![Asked::default(); REMEMBERED].into(),
-            worker: Allowance::default(),
-            ports: [Allowance::default(); PORTS],
+            worker: Tokens::default(),
+            ports: [Tokens::default(); PORTS],
         }
     }
 }
@@ -81,10 +67,11 @@ impl Petitions {
             return Leave::Needless;
         }
         let port = &mut self.ports[in_port as usize % PORTS];
-        let Some(left) = port.without_one(PER_PORT, now).zip(self.worker.without_one(PER_WORKER, now)) else {
+        if !(port.has(PER_PORT, now) && self.worker.take(PER_WORKER, now)) {
             return Leave::Refused;
-        };
-        ((*port, self.worker), *asked) = (left, Asked { fingerprint, until: now + PATIENCE });
+        }
+        port.take(PER_PORT, now);
+        *asked = Asked { fingerprint, until: now + PATIENCE };
         Leave::Granted
     }
 }

@@ -9,10 +9,11 @@
 use std::collections::HashMap;
 use std::net::IpAddr;
 use std::sync::atomic::{AtomicU64, Ordering::Acquire, Ordering::Relaxed, Ordering::Release};
-use std::sync::{Mutex, OnceLock, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
+use std::sync::{Mutex, OnceLock, RwLock};
 
 use weir_wire::Address;
 use weir_wire::build::Mac;
+use weir_wire::locks::{lock, read, write};
 
 use crate::Origin;
 use crate::hash::Keys;
@@ -63,7 +64,7 @@ impl Quarantine {
 
     /// False if the address is serving another sentence, which then stands.
     pub fn impose(&self, sentence: Sentence, now: u64) -> bool {
-        let mut sentences = self.write();
+        let mut sentences = write(&self.sentences);
         let is_serving = sentences.get(&sentence.address.into()).is_some_and(|other| other.end > now);
         let is_new = sentence.end > now && !is_serving;
         if is_new {
@@ -74,7 +75,7 @@ impl Quarantine {
 
     /// Follows a fabric's list: these sentences replace any others, and those addresses go free.
     pub fn follow(&self, imposed: impl IntoIterator<Item = Sentence>, lifted: &[IpAddr], now: u64) {
-        let mut sentences = self.write();
+        let mut sentences = write(&self.sentences);
         if lifted.iter().filter_map(|&address| sentences.remove(&address.into())).count() > 0 {
             self.summarise(&sentences);
             self.changes.fetch_add(1, Release);
@@ -84,7 +85,7 @@ impl Quarantine {
 
     /// Those that were [released](Quarantine::release) since the last call.
     pub fn take_released(&self) -> Vec<IpAddr> {
-        self.released.lock().unwrap_or_else(PoisonError::into_inner).replace(Vec::new()).unwrap_or_default()
+        lock(&self.released).replace(Vec::new()).unwrap_or_default()
     }
 
     fn enter(&self, sentences: &mut Sentences, sentence: Sentence, now: u64) {
@@ -101,17 +102,17 @@ impl Quarantine {
     }
 
     pub fn release(&self, address: IpAddr, now: u64) -> Option<Sentence> {
-        let mut sentences = self.write();
+        let mut sentences = write(&self.sentences);
         let sentence = sentences.remove(&address.into())?;
         self.summarise(&sentences);
-        self.released.lock().unwrap_or_else(PoisonError::into_inner).iter_mut().for_each(|all| all.push(address));
+        lock(&self.released).iter_mut().for_each(|all| all.push(address));
         self.changes.fetch_add(1, Release);
         (sentence.end > now).then_some(sentence)
     }
 
     /// By address.
     pub fn list(&self, now: u64) -> Vec<Sentence> {
-        let mut all: Vec<_> = self.read().values().filter(|sentence| sentence.end > now).cloned().collect();
+        let mut all: Vec<_> = read(&self.sentences).values().filter(|sentence| sentence.end > now).cloned().collect();
         all.sort_unstable_by_key(|sentence| sentence.address);
         all
     }
@@ -125,7 +126,10 @@ impl Quarantine {
     pub(crate) fn whereabouts(&self, address: Address, now: u64) -> Option<(u32, Mac)> {
         let (word, bit) = self.bit(address);
         (self.filter.get()?[word].load(Relaxed) & bit != 0).then_some(())?;
-        self.read().get(&address).filter(|sentence| sentence.end > now).map(|sentence| (sentence.in_port, sentence.mac))
+        read(&self.sentences)
+            .get(&address)
+            .filter(|sentence| sentence.end > now)
+            .map(|sentence| (sentence.in_port, sentence.mac))
     }
 
     /// The bits of those that stay are never clear in between.
@@ -146,14 +150,6 @@ impl Quarantine {
 
     fn filter(&self) -> &[AtomicU64] {
         self.filter.get_or_init(|| (0..FILTER_WORDS).map(|_| AtomicU64::new(0)).collect())
-    }
-
-    fn read(&self) -> RwLockReadGuard<'_, Sentences> {
-        self.sentences.read().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    fn write(&self) -> RwLockWriteGuard<'_, Sentences> {
-        self.sentences.write().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

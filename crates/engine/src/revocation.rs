@@ -1,10 +1,11 @@
 //! Counts the connections that new rules cut. Cutting them needs no code: each packet meets the rules in force.
 
+use weir_wire::mac;
 use weir_wire::numbers::{ether, ip};
 
 use crate::security::Revisit;
 use crate::tier::Envelope;
-use crate::{Connection, Handle, Phase, Reason, Whereabouts, Worker};
+use crate::{Connection, Handle, Phase, Reason, Worker};
 
 impl Worker {
     /// The open connections that a verdict lets pass, in up to `limit` places of the table from `start` on, and where to
@@ -31,8 +32,8 @@ impl Worker {
     fn drops(&mut self, handle: Handle) -> Option<bool> {
         let connection = self.state.connections.connection(handle)?;
         let judgement = connection.judgement()?;
-        let mac = |end: Whereabouts| std::array::from_fn(|at| end.mac.to_be_bytes()[2 + at]);
-        let (side, src, dst) = (connection.initiator(), mac(judgement.client), mac(judgement.server));
+        let (side, [src, dst]) =
+            (connection.initiator(), [judgement.client.mac, judgement.server.mac].map(mac::from_bits));
         let port = judgement.client.port.unwrap_or(connection.ingress_port());
         let tag = judgement.vlan.map_or(0, |vlan| u32::from(ether::VLAN) << 16 | u32::from(vlan));
         let tagged = Envelope { port, src, dst, tag, class: 0, ttl: 64 };

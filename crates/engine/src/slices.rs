@@ -15,7 +15,7 @@ pub fn read(key: &FlowKey, from: Slice) -> u128 {
 /// The value and the mask that put the low bits of `value` into a slice.
 pub fn place(value: u128, to: Slice) -> (u128, u128) {
     match to {
-        SHORT_IN_PORT => (widen(value as u16).into(), Field::InPort.ones()),
+        SHORT_IN_PORT => (port::widen(value as u16).into(), Field::InPort.ones()),
         _ => (value << to.offset & to.mask(), to.mask()),
     }
 }
@@ -27,12 +27,8 @@ pub fn load(value: u128, to: Slice) -> Action {
 
 /// The port for a number of 16 or 32 bits. None if nothing can be sent there.
 pub fn port(value: u128) -> Option<u32> {
-    let port = u16::try_from(value).map(widen).or(u32::try_from(value)).ok()?;
+    let port = u16::try_from(value).map(port::widen).or(u32::try_from(value)).ok()?;
     (matches!(port, 1..port::MAX | port::IN_PORT | port::NORMAL..=port::LOCAL) && port != port::ROUTER).then_some(port)
-}
-
-fn widen(port: u16) -> u32 {
-    u32::from(port) | if port >= port::MAX as u16 { 0xffff_0000 } else { 0 }
 }
 
 /// Whether more than rules and other moves can see what is written there.

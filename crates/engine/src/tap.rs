@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use weir_wire::numbers::{ip, tcp};
-use weir_wire::{Field, Frame, Headers, Meta};
+use weir_wire::{Headers, Meta};
 
 use crate::run::{Job, Mode, Recorder, Run};
 use crate::{Judgement, Origin, Outbox, Outcome, Pipeline, Verdict, Worker};
@@ -127,8 +127,7 @@ impl Worker {
 
 /// The bits in which a side's packets cannot differ from its sample, or a tier would leave them to the engine.
 fn constant_bits(sample: &[u8]) -> Vec<u8> {
-    let mut storage = Vec::new();
-    let Headers { key, layout } = Headers::of(&Frame::copy_into(&mut storage, sample, Meta::default()));
+    let Headers { key, layout } = Headers::of_bytes(sample);
     let mut known = vec![0xff; layout.network.into()];
     if layout.transport - layout.network == 20 {
         // The version and header length, what makes a fragment, the protocol, and the addresses.
@@ -136,7 +135,7 @@ fn constant_bits(sample: &[u8]) -> Vec<u8> {
     } else {
         known.extend([0xf0, 0, 0, 0, 0, 0, 0xff, 0].into_iter().chain([0xff; 32]));
     }
-    match key.get(Field::IpProto) as u8 {
+    match key.protocol() {
         ip::TCP => known.extend([0xff; 4].into_iter().chain([0; 9]).chain([tcp::FIN | tcp::SYN | tcp::RST])),
         ip::UDP => known.extend([0xff; 4]),
         _ => known.extend([0xff; 2]),

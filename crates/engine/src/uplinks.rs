@@ -8,9 +8,10 @@ use std::sync::Arc;
 
 use weir_wire::build::{Draft, Mac};
 use weir_wire::numbers::{ip, tcp};
-use weir_wire::{Meta, Slice, Tuple};
+use weir_wire::{Meta, Slice, Tuple, mac};
 
 use crate::balance::rendezvous::{absorb, endpoint, waiting_time};
+use crate::run::reject::addressed;
 use crate::tier::Envelope;
 use crate::{Connection, Destination, Outbox, Side, Worker};
 
@@ -54,7 +55,7 @@ pub(crate) struct Chosen {
 impl Chosen {
     /// As a way holds it.
     pub fn to_value(self) -> u128 {
-        let next_hop = self.next_hop.map_or(0, |mac| 1 << 48 | crate::neighbours::bits(mac));
+        let next_hop = self.next_hop.map_or(0, |address| 1 << 48 | mac::bits(address));
         u128::from(next_hop) << 32 | u128::from(self.port)
     }
 
@@ -127,12 +128,9 @@ impl Worker {
 fn reset(connection: &Connection, side: Side) -> Option<(u32, Vec<u8>, Meta)> {
     let (tuple, Doorstep { link, meta }) = (connection.tuple(side), connection.doorstep(side)?);
     (tuple.protocol == ip::TCP && !connection.phase().is_over()).then_some(())?;
-    let (&dst, rest): (&Mac, _) = link.split_first_chunk()?;
-    let (&src, tags): (&Mac, _) = rest.split_first_chunk()?;
     let (own, far) = (SocketAddr::new(tuple.src_ip(), tuple.src_port), SocketAddr::new(tuple.dst_ip(), tuple.dst_port));
     // One whose SYN has had no answer goes by the acknowledgement, and any other by the sequence number.
     let (seq, ack) = (connection.next_seq(side.other()).unwrap_or(0), connection.next_seq(side)?);
-    let mut frame = Draft::tcp(far, own).flags(tcp::RST | tcp::ACK).seq(seq).ack(ack).macs(dst, src).finish();
-    frame.splice(2 * size_of::<Mac>()..2 * size_of::<Mac>(), tags.iter().copied());
+    let frame = addressed(Draft::tcp(far, own).flags(tcp::RST | tcp::ACK).seq(seq).ack(ack), &tuple, link)?;
     Some((meta.in_port, frame, meta.of_answer()))
 }

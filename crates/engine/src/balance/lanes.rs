@@ -227,8 +227,7 @@ impl Lane {
             self.hand = self.hand.checked_sub(1).unwrap_or(usize::MAX).min(self.riders.len() - 1);
             let (handle, tuple) = self.riders[self.hand];
             let flow = state.connections.connection(handle).map(|connection| connection.flow());
-            if flow.is_none_or(|flow| matches!(flow.phase, Phase::Closed | Phase::Reset) || flow.end + IDLE < state.now)
-            {
+            if flow.is_none_or(|flow| flow.phase.is_over() || flow.end + IDLE < state.now) {
                 self.unseat(self.hand, &state.connections);
                 removed.push(Steer { tuple, queue: self.queue });
             }

@@ -24,7 +24,7 @@ pub(crate) use lanes::Lanes;
 pub use lanes::{Plan, Steer};
 
 use crate::pipeline::Step;
-use crate::{Action, Connection, Flow, Nat, Note, Phase};
+use crate::{Action, Connection, Flow, Nat, Note};
 
 /// In one pool. Choosing takes time in proportion.
 pub const MAX_BACKENDS: usize = 256;
@@ -139,7 +139,7 @@ impl Pools {
 
     /// The backend that a connection is keeping busy. It is told from the tuples, whichever rule mapped them.
     pub fn backend_of(&self, flow: &Flow) -> Option<SocketAddr> {
-        let is_open = flow.committed && !matches!(flow.phase, Phase::Closed | Phase::Reset);
+        let is_open = flow.committed && !flow.phase.is_over();
         let backend = destination(&flow.translated.filter(|_| is_open)?);
         (backend != destination(&flow.tuple) && self.backends.contains(&backend)).then_some(backend)
     }

@@ -1,11 +1,10 @@
 //! Where each side of a connection comes in, for those who meter traffic.
 
-use weir_wire::{Field, Frame, Headers};
+use weir_wire::numbers::VLAN_ID;
+use weir_wire::{Frame, Headers};
 
 use super::{Connections, Side};
 use crate::tier::Envelope;
-
-const VLAN_ID: u16 = 0xfff;
 
 /// How the first packet of a side arrived.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -19,7 +18,7 @@ pub struct Entrance {
 
 impl Entrance {
     pub(crate) fn of(frame: &Frame, Headers { key, layout }: &Headers) -> Self {
-        Self { port: frame.meta.in_port, vlan: key.get(Field::VlanTci) as u16 & VLAN_ID, link_header: layout.network }
+        Self { port: frame.meta.in_port, vlan: key.vlan(), link_header: layout.network }
     }
 }
 

@@ -206,7 +206,7 @@ impl Tcp {
     fn syn(&mut self, me: usize, peer: usize, is_initiator: bool, segment: &Segment) -> Result<Progress, Reason> {
         if self.flags == [0, 0] {
             self.open(me, segment);
-        } else if matches!(self.phase(), Phase::Closed | Phase::Reset) {
+        } else if self.phase().is_over() {
             return Ok(Progress::Superseded);
         } else if self.has(me, SENT_SYN) && segment.seq == self.initial_seqs[me] {
             // A retransmission.

@@ -18,7 +18,8 @@ mod plan;
 
 use std::cmp::Reverse;
 
-use weir_wire::{Field, Frame, Headers, Meta, Packet};
+use weir_wire::Field;
+use weir_wire::offload::outer_headers;
 
 use self::fair::{Fair, Waiting};
 use self::pace::Pace;
@@ -36,8 +37,6 @@ const FLOOR: u64 = 50;
 const LONGEST_TURN: u64 = SECOND / 1000;
 /// A port holds what it sends in a tenth of a second, within these bounds in bytes.
 const MEMORY: (u64, u64) = (1 << 20, 32 << 20);
-/// How far into a frame its connection is looked for.
-const HEADERS: usize = 256;
 
 /// In packets.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -125,13 +124,9 @@ impl<T> Scheduler<T> {
 
     /// What tells a frame's connection, in one direction, from the others. Fragments go by their addresses alone.
     pub fn connection_of(&self, bytes: &[u8]) -> u64 {
-        let (mut copy, length) = ([0; HEADERS], bytes.len().min(HEADERS));
-        copy[..length].copy_from_slice(&bytes[..length]);
-        let meta = Meta { missing: (bytes.len() - length) as u32, ..Meta::default() };
-        let frame = Frame::new(&mut copy[..length], 0, meta);
-        let (headers, keys) = (Headers::of(&frame), &self.keys);
+        let (headers, keys) = (outer_headers(bytes), &self.keys);
         let field = |field| headers.key.get(field) as u64;
-        let ends = match Packet::new(&frame, &headers).tuple() {
+        let ends = match headers.tuple() {
             Some(tuple) => {
                 let has_ports = field(Field::IpFrag) == 0;
                 let ports = if has_ports { u64::from(tuple.src_port) << 16 | u64::from(tuple.dst_port) } else { 0 };
@@ -139,7 +134,7 @@ impl<T> Scheduler<T> {
             }
             None => [Field::EthSrc, Field::EthDst, Field::EthType].map(field),
         };
-        ends.into_iter().fold(keys.word(0, field(Field::VlanTci) & 0xfff), |hash, word| keys.word(hash, word))
+        ends.into_iter().fold(keys.word(0, headers.key.vlan().into()), |hash, word| keys.word(hash, word))
     }
 
     /// Whether an offloaded frame may stay in one piece. If not, it would make the queue's rate come in lumps.

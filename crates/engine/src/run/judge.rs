@@ -232,7 +232,7 @@ impl<R: Recorder> Run<'_, '_, R> {
                 mac: key.get(Field::EthDst) as u64,
                 port: one_port(out_port).filter(|_| self.flood == Flood::No),
             },
-            vlan: (tag & VLAN_PRESENT != 0).then_some(tag & 0xfff),
+            vlan: (tag & VLAN_PRESENT != 0).then_some(key.vlan()),
         }
     }
 

@@ -4,12 +4,12 @@ use std::net::IpAddr;
 
 use weir_wire::build::Mac;
 use weir_wire::discovery::{self, Message};
-use weir_wire::{Editor, Field, Frame, Headers, Meta, Packet};
+use weir_wire::{Editor, Field, Frame, Headers, Meta, Packet, mac};
 
 use super::{Forward, Job, Mode, Prepared, Recorder, Run, Settled, Stop};
 use crate::connections::Role;
 use crate::fragments::Loss;
-use crate::neighbours::{Hop, Neighbour, PATIENCE, Waiter, bits};
+use crate::neighbours::{Hop, Neighbour, PATIENCE, Waiter};
 use crate::{Discovery, Event, Note, Pipeline, Reason, SECOND, Side, Traffic};
 
 /// How often a connection sees whether its next hop should be asked for again.
@@ -45,7 +45,7 @@ impl<R: Recorder> Run<'_, '_, R> {
     }
 
     fn network(&self, domain: u16) -> u32 {
-        u32::from(domain) << 16 | self.prepared.headers.key.get(Field::VlanTci) as u32 & 0xfff
+        u32::from(domain) << 16 | u32::from(self.prepared.headers.key.vlan())
     }
 
     fn learn_neighbour(&mut self, domain: u16) {
@@ -136,7 +136,7 @@ impl<R: Recorder> Run<'_, '_, R> {
     fn address_to(&mut self, mac: Option<Mac>) -> Result<(), Stop> {
         match mac {
             Some(mac) => {
-                let set = self.editor().set(Field::EthDst, bits(mac).into());
+                let set = self.editor().set(Field::EthDst, mac::bits(mac).into());
                 set.map_err(|error| self.stop(error.into()))
             }
             // A trace shows what the rules would say once the answer has come.
@@ -159,9 +159,9 @@ impl<R: Recorder> Run<'_, '_, R> {
             self.before_edit();
             let probe = tagged(discovery::probe(mac, neighbour.address), self.tags());
             let meta = Meta { time: now, in_port: self.frame.meta.in_port, ..Meta::default() };
-            let (mut storage, prepared) = (Vec::new(), &mut Prepared::default());
+            let mut storage = Vec::new();
             let frame = &mut Frame::copy_into(&mut storage, &probe, meta);
-            prepared.headers.parse(frame);
+            let prepared = &mut Prepared::of(frame, &self.state.connections);
             prepared.headers.key.set(Field::Metadata, self.prepared.headers.key.get(Field::Metadata));
             self.state.aside(|state| {
                 let job = Job { frame, prepared, position: None };
@@ -186,7 +186,7 @@ impl<R: Recorder> Run<'_, '_, R> {
         if undo.routing {
             editor.set(Field::IpTtl, self.state.refusals.ttl.into()).ok()?;
             for (field, &mac) in [Field::EthDst, Field::EthSrc].into_iter().zip(macs.as_chunks().0) {
-                editor.set(field, bits(mac).into()).ok()?;
+                editor.set(field, mac::bits(mac).into()).ok()?;
             }
         }
         self.tags().chunks(4).for_each(|_| frame.remove(ADDRESSES, 4));

@@ -1,7 +1,7 @@
 //! Putting the sender of a packet into [quarantine](crate::quarantine), and `sec_quarantine()`, which keeps it there.
 
 use weir_wire::build::Mac;
-use weir_wire::{Field, Layer};
+use weir_wire::{Field, Layer, is_unicast};
 
 use super::{Recorder, Run, Stop};
 use crate::learning::Link;
@@ -48,9 +48,7 @@ impl<R: Recorder> Run<'_, '_, R> {
         let alert = self.state.findings.alerts.iter().find(|(.., action)| *action == Some(at));
         let (Some(tuple), Some(term), Some((signature, ..))) = (tuple, quarantine, alert) else { return };
         let (address, quarantine, now) = (tuple.src_ip(), &self.state.switch.quarantine, self.state.now);
-        let is_broadcast = address == std::net::Ipv4Addr::BROADCAST;
-        let is_nobody = address.is_unspecified() || address.is_multicast() || is_broadcast;
-        if is_nobody || quarantine.whereabouts(tuple.src, now).is_some() {
+        if !is_unicast(address) || quarantine.whereabouts(tuple.src, now).is_some() {
             return;
         }
         let sentence = Sentence {

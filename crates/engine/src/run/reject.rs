@@ -3,19 +3,18 @@
 //! The sender knows only what it sent. So the answer has the MAC addresses and tags with which the packet came, and the
 //! tuple that it had before NAT.
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 
 use weir_wire::build::{Draft, Mac};
 use weir_wire::numbers::tcp::{ACK, RST};
-use weir_wire::{Detour, Editor, Frame, Meta, Packet, Tunnel, Tuple};
+use weir_wire::{Detour, Editor, Frame, Meta, Packet, Tunnel, Tuple, is_unicast, mac};
 
 use super::copies::Flood;
 use super::router::Allowance;
 use super::{Mode, Recorder, Run, Settled, Stop};
 use crate::connections::{Key, Role};
-use crate::folding::{Rate, Tokens};
 use crate::queues::DEFAULT_QUEUE;
-use crate::{Destination, Note};
+use crate::{Destination, Note, Rate, Tokens};
 
 /// The type and code of "administratively prohibited", for IPv4 and IPv6.
 const PROHIBITED: [(u8, u8); 2] = [(3, 13), (1, 1)];
@@ -154,17 +153,13 @@ pub fn refusal(packet: &Packet, link: &[u8]) -> Option<Vec<u8>> {
 }
 
 /// The frame of an answer to a packet with this tuple and link header. None unless that was from one host to one other.
-pub(super) fn addressed(draft: Draft, sent: &Tuple, link: &[u8]) -> Option<Vec<u8>> {
+pub fn addressed(draft: Draft, sent: &Tuple, link: &[u8]) -> Option<Vec<u8>> {
     let (&dst, rest): (&Mac, _) = link.split_first_chunk()?;
     let (&src, tags): (&Mac, _) = rest.split_first_chunk()?;
-    if (src[0] | dst[0]) & 1 != 0 || !is_one_host(sent.src_ip()) || !is_one_host(sent.dst_ip()) {
+    if !(mac::is_unicast(src) && mac::is_unicast(dst) && is_unicast(sent.src_ip()) && is_unicast(sent.dst_ip())) {
         return None;
     }
     let tag =
         |draft: Draft, &[a, b, c, d]: &[u8; 4]| draft.vlan(u16::from_be_bytes([a, b]), u16::from_be_bytes([c, d]));
     Some(tags.as_chunks().0.iter().fold(draft.macs(dst, src), tag).finish())
-}
-
-pub fn is_one_host(address: IpAddr) -> bool {
-    !address.is_multicast() && !address.is_unspecified() && address != IpAddr::from([255; 4])
 }

@@ -13,8 +13,7 @@ use weir_wire::{Field, Packet, Reassembled, Slice, Tuple, fragment};
 use super::reject::addressed;
 use super::{Mode, Recorder, Run, Stop};
 use crate::connections::{Key, Role};
-use crate::folding::{Rate, Tokens};
-use crate::{Note, Reason, Routing};
+use crate::{Note, Rate, Reason, Routing, Tokens};
 
 /// Types and codes, for IPv4 and IPv6.
 const TIME_EXCEEDED: [(u8, u8); 2] = [(11, 0), (3, 0)];

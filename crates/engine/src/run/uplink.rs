@@ -1,11 +1,10 @@
 //! The action `choose_link()`, and what a connection must keep so that it can be [ended](crate::Worker::end_connections).
 
 use weir_wire::numbers::ip;
-use weir_wire::{Field, Tuple};
+use weir_wire::{Field, Tuple, mac};
 
 use super::{Mode, Recorder, Run, Stop};
 use crate::connections::Key;
-use crate::neighbours::bits;
 use crate::uplinks::{Candidate, Chosen, Doorstep, LinkChoice};
 use crate::{Note, Side, port};
 
@@ -31,7 +30,7 @@ impl<R: Recorder> Run<'_, '_, R> {
         }
         self.recorder.took(chosen.to_value());
         self.prepared.headers.key.set(Field::OutPort, port.into());
-        match next_hop.map(|mac| self.editor().set(Field::EthDst, bits(mac).into())) {
+        match next_hop.map(|mac| self.editor().set(Field::EthDst, mac::bits(mac).into())) {
             Some(Err(error)) => Err(self.stop(error.into())),
             _ => Ok(()),
         }

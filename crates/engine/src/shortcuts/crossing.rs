@@ -3,11 +3,10 @@
 //! MAC addresses are not part of a way, so all connections between two ports can share one. Each packet asks the MAC
 //! table instead, before the shortcut has had any effect. A station that moves is thus followed at once.
 
-use weir_wire::{Field, FlowKey};
+use weir_wire::{Field, FlowKey, mac};
 
 use super::Op;
 use crate::learning::Link;
-use crate::neighbours::bits;
 use crate::run::{Settled, State};
 use crate::{Action, Discovery, Normal, port};
 
@@ -57,7 +56,7 @@ impl Crossing {
         if self.hops
             && let Some((hop, _)) = state.hop_ahead(settled, self.is_routed)
         {
-            came.dst = hop.mac.map_or(0, bits);
+            came.dst = hop.mac.map_or(0, mac::bits);
         }
         let link = Link { src: came.src & !src.1 | src.0, dst: came.dst & !dst.1 | dst.0, vlan: self.vlan };
         let (macs, leads_on) = (&state.switch.macs, self.port != key.in_port() && state.ports.has(self.port));

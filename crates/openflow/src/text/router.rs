@@ -33,7 +33,7 @@ pub fn route(action: Item<'_>) -> Parsed<'_, Action> {
 fn addresses(text: &str) -> Parsed<'_, [Option<IpAddr>; 2]> {
     let mut both = [None; 2];
     for word in text.split('+') {
-        let address = word.parse().ok().filter(|&address| weir_engine::is_one_host(address));
+        let address = word.parse::<IpAddr>().ok().filter(|&address| weir_wire::is_unicast(address));
         let address = address.ok_or_else(|| Fault::expected(word, "the IP address of one host"))?;
         if both[usize::from(address.is_ipv6())].replace(address).is_some() {
             return Err(Fault::new(word, "`from` takes one address of each IP version"));

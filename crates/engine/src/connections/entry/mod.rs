@@ -190,7 +190,7 @@ impl Connection {
     }
 
     pub(crate) fn ingress_port(&self) -> u32 {
-        u32::from(self.in_port) | if self.in_port >= 0xff00 { 0xffff_0000 } else { 0 }
+        port::widen(self.in_port)
     }
 
     pub(crate) fn zone(&self) -> u16 {
