@@ -28,7 +28,8 @@ impl Worker {
             let job = Job { frame, prepared, position: None };
             run::packet_out(&pipeline, &mut self.state, outbox, job, &packet.actions).count(&mut self.state.stats);
         }
-        self.end_batch(&pipeline, outbox);
+        self.run_released(&pipeline, outbox);
+        self.end_batch(outbox);
     }
 
     /// Runs a batch. The outbox's parcels are replaced by those of this batch, and its events are added to.
@@ -55,20 +56,30 @@ impl Worker {
                 let Meta { reassembled, tunnel, .. } = &frame.meta;
                 let unusual = prepared.headers.layout.flaw.is_some() || reassembled.is_some() || tunnel.dst != 0;
                 let job = Job { frame, prepared, position: Some((part * BATCH + at) as u32) };
-                if unusual { self.run_unusual(&pipeline, job, outbox) } else { self.run(&pipeline, job, outbox) }
+                if unusual {
+                    self.run_unusual(&pipeline, job, outbox)
+                } else {
+                    self.run(&pipeline, job, outbox)
+                }
+                if !self.state.released.is_empty() {
+                    self.run_released(&pipeline, outbox);
+                }
             }
         }
         self.prepared = prepared;
-        self.end_batch(&pipeline, outbox);
+        self.end_batch(outbox);
+    }
+
+    /// Runs the frames that have waited for the neighbour that was just heard, before any later one can overtake them.
+    #[cold]
+    fn run_released(&mut self, pipeline: &Pipeline, outbox: &mut Outbox) {
+        for (bytes, meta) in std::mem::take(&mut self.state.released) {
+            self.run_copy(pipeline, &bytes, meta, outbox);
+        }
     }
 
     #[inline(always)]
-    fn end_batch(&mut self, pipeline: &Pipeline, outbox: &mut Outbox) {
-        if !self.state.released.is_empty() {
-            std::mem::take(&mut self.state.released)
-                .iter()
-                .for_each(|(bytes, meta)| self.run_copy(pipeline, bytes, *meta, outbox));
-        }
+    fn end_batch(&mut self, outbox: &mut Outbox) {
         self.state.connections.share_visits();
         outbox.events.append(&mut self.state.connections.events);
     }

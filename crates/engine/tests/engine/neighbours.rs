@@ -3,10 +3,10 @@
 use std::net::IpAddr;
 
 use weir_engine::*;
-use weir_wire::Field;
 use weir_wire::build::{Draft, Mac, mac_for};
 use weir_wire::discovery::{Message, probe};
 use weir_wire::numbers::{ether, ip};
+use weir_wire::{Field, Frame, Meta};
 
 use crate::rig::*;
 
@@ -91,6 +91,21 @@ fn the_first_packet_waits_for_its_next_hop() {
         let error = net.too_big(net.host(9), net.host(100), &reply[0].1);
         assert_eq!(deliveries(&rig.send(1, &error.finish())), [(2, server)]);
     }
+}
+
+#[test]
+fn a_packet_that_has_waited_is_not_overtaken_in_the_batch_of_its_answer() {
+    let mut rig = switch(V4, 1);
+    rig.send(1, &request(V4, 1));
+    let arrivals = [(2, answer(V4.host(2), mac_for(V4.host(2)))), (1, request(V4, 2))];
+    let mut storage = [Vec::new(), Vec::new()];
+    let frame = |((in_port, bytes), storage): (&(u32, Vec<u8>), _)| {
+        Frame::copy_into(storage, bytes, Meta { time: rig.now, in_port: *in_port, ..Meta::default() })
+    };
+    let mut batch: Vec<_> = arrivals.iter().zip(&mut storage).map(frame).collect();
+    rig.workers[0].process(&mut batch, &mut rig.outbox);
+    let data = rig.outbox.parcels(&batch).filter(|parcel| message(parcel.bytes).is_none());
+    assert_eq!(data.map(|parcel| ends(parcel.bytes).1.port()).collect::<Vec<_>>(), [1, 2]);
 }
 
 #[test]
