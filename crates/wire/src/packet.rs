@@ -195,7 +195,7 @@ impl<'a> Packet<'a> {
 
 impl Headers {
     /// The same as [`Packet::tuple`].
-    #[inline]
+    #[inline(always)]
     pub fn tuple(&self) -> Option<Tuple> {
         whole_tuple(&self.key, &self.layout)
     }

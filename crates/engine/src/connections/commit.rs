@@ -91,7 +91,7 @@ impl Connections {
         }
         let slot = self.insert(connection, hash);
         let _ = self.update(slot, visit.side, arrival);
-        self.expiry.schedule(slot, self.get(slot).expires());
+        self.schedule(slot);
         self.claim(slot, &key.tuple);
         self.opened += 1;
         visit.slot = Some(slot);

@@ -172,7 +172,11 @@ impl Connections {
 
     #[inline(always)]
     pub fn find(&self, tuple: &Tuple, hash: u64, zone: u16) -> Option<(u32, Side)> {
-        self.index.search(index::tag(hash, zone), |slot| Some((slot, self.get(slot).side_of(tuple, zone)?)))
+        self.index.search(
+            index::tag(hash, zone),
+            #[inline(always)]
+            |slot| Some((slot, self.get(slot).side_of(tuple, zone)?)),
+        )
     }
 
     #[cfg(test)]
@@ -211,7 +215,8 @@ impl Connections {
     pub fn import(&mut self, live: &Connections, tuple: &Tuple, zone: u16) {
         let hash = self.hash(tuple);
         if let (None, Some((slot, _))) = (self.find(tuple, hash, zone), live.find(tuple, hash, zone)) {
-            self.insert(live.get(slot).copy(), hash);
+            let slot = self.insert(live.get(slot).copy(), hash);
+            self.schedule(slot);
         }
     }
 
@@ -225,10 +230,7 @@ impl Connections {
             if self.get(slot).is_held() {
                 self.catch_up(slot);
             }
-            match self.get(slot) {
-                connection if connection.has_expired(now) => self.remove(slot, Ending::Timeout),
-                connection => self.expiry.schedule(slot, connection.expires()),
-            }
+            if self.get(slot).has_expired(now) { self.remove(slot, Ending::Timeout) } else { self.schedule(slot) }
         }
     }
 
@@ -244,9 +246,14 @@ impl Connections {
         self.removed_up_to == 0
     }
 
-    /// There must be room. `hash` is that of the connection's first tuple.
+    #[inline]
+    fn schedule(&mut self, slot: u32) {
+        self.expiry.schedule(slot, self.get(slot).expires());
+    }
+
+    /// There must be room, and it must be [scheduled](Self::schedule) next. `hash` is that of its first tuple.
+    #[inline]
     fn insert(&mut self, connection: Connection, hash: u64) -> u32 {
-        let expires = connection.expires();
         let slot = match self.free.pop() {
             Some(slot) => {
                 self.slots[slot as usize] = connection;
@@ -261,7 +268,6 @@ impl Connections {
             }
         };
         self.link(slot, hash);
-        self.expiry.schedule(slot, expires);
         slot
     }
 

@@ -263,6 +263,7 @@ impl Connections {
         }
         self.opened += 1;
         let slot = self.insert(connection, self.hash(&first));
+        self.schedule(slot);
         self.claim(slot, &first);
         Some(slot)
     }

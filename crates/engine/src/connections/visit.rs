@@ -98,7 +98,7 @@ impl Connections {
             connection.count(side, arrival.weight);
         }
         if progress == Ok(Progress::Changed) {
-            self.change_phase(slot, false);
+            self.change_phase(slot);
         }
         progress.is_ok()
     }
@@ -107,7 +107,8 @@ impl Connections {
     pub(super) fn update(&mut self, slot: u32, side: Side, arrival: &Arrival) -> Result<Progress, Reason> {
         let connection = &mut self.slots[slot as usize];
         let first_from_side = connection.traffic(side).packets == 0;
-        let outcome = match (arrival.packet.tcp(), arrival.key.role) {
+        let segment = arrival.packet.tcp();
+        let outcome = match (segment, arrival.key.role) {
             (Some(segment), _) => follow(connection, side, &segment),
             // An identifier that equals the type would otherwise let a query pass as an answer.
             (None, Role::Query) if side == Side::Second => Err(Reason::Unrelated),
@@ -123,13 +124,15 @@ impl Connections {
         if let Some(entrance) = self.entrance {
             connection.note_entrance(side, entrance);
         }
-        if first_from_side || outcome != Ok(Progress::Same) {
-            self.change_phase(slot, outcome == Ok(Progress::Restarted));
+        if outcome == Ok(Progress::Restarted) {
+            connection.clear_data();
         }
-        let connection = &mut self.slots[slot as usize];
         let agrees = |answer: Segment| answer.has(SYN) && answer.option(MULTIPATH_OPTION).is_some();
-        if side != connection.initiator() && outcome.is_ok() && arrival.packet.tcp().is_some_and(agrees) {
+        if side != connection.initiator() && outcome.is_ok() && segment.is_some_and(agrees) {
             connection.note_multipath();
+        }
+        if first_from_side || outcome != Ok(Progress::Same) {
+            self.change_phase(slot);
         }
         outcome
     }
@@ -142,14 +145,10 @@ impl Connections {
         self.update(slot, side, arrival)
     }
 
-    fn change_phase(&mut self, slot: u32, restarted: bool) {
-        let connection = &mut self.slots[slot as usize];
-        if restarted {
-            connection.clear_data();
-        }
-        let (phase, sooner) = connection.retime();
+    fn change_phase(&mut self, slot: u32) {
+        let (phase, sooner) = self.get_mut(slot).retime();
         if sooner {
-            self.expiry.schedule(slot, connection.expires());
+            self.schedule(slot);
         }
         // A busy client is not charged for what it has finished with. Such connections give way in a full table.
         if phase.is_over() {

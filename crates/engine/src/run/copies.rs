@@ -37,7 +37,7 @@ impl<R: Recorder> Run<'_, '_, R> {
     #[inline(never)]
     pub(super) fn fork(&mut self, table: u8) -> Result<(), Stop> {
         let original = self.save();
-        self.run_out(&original, |run| run.nested(table, true))
+        self.run_last(original, |run| run.nested(table, true))
     }
 
     /// Does something to a copy of the packet, which begins with an empty action set.
@@ -45,14 +45,14 @@ impl<R: Recorder> Run<'_, '_, R> {
     pub(super) fn on_copy(&mut self, work: impl FnOnce(&mut Self) -> Result<(), Stop>) -> Result<(), Stop> {
         let original = self.save();
         self.clear_actions();
-        self.run_out(&original, work)
+        self.run_last(original, work)
     }
 
     /// As in Open vSwitch, the copy of `clone` inherits the action set, and its `exit` is that of the original too.
     pub(super) fn run_clone(&mut self, actions: &[Action]) -> Result<(), Stop> {
         self.recorder.note(|| Note::Cloned);
         let (original, mut has_exited) = (self.save(), false);
-        self.run_out(&original, |run| {
+        self.run_last(original, |run| {
             let outcome = run.actions(actions, false);
             has_exited = outcome == Err(Stop::Exit);
             if has_exited {
@@ -72,6 +72,13 @@ impl<R: Recorder> Run<'_, '_, R> {
         Ok(())
     }
 
+    /// The same for the last copy of an original, whose memory then serves the next.
+    fn run_last(&mut self, original: Original, work: impl FnOnce(&mut Self) -> Result<(), Stop>) -> Result<(), Stop> {
+        let outcome = self.run_out(&original, work);
+        self.state.spare = original.bytes;
+        outcome
+    }
+
     /// Runs `normal(table)`. If it is the `last` action and there is one port, no copy is needed: then it only sets the
     /// port, and returns true for the caller to go on in the table.
     #[inline(never)]
@@ -88,7 +95,7 @@ impl<R: Recorder> Run<'_, '_, R> {
             Ok(Some(port)) => {
                 let original = self.save();
                 self.head_for(port, false);
-                self.run_out(&original, |run| run.nested(table, true))?;
+                self.run_last(original, |run| run.nested(table, true))?;
             }
             Ok(None) => self.flood_through(table)?,
             Err(reason) => self.not_sent(reason),
@@ -126,14 +133,16 @@ impl<R: Recorder> Run<'_, '_, R> {
             self.run_out(&original, |run| run.nested(table, true))?;
             most = most.max(self.lookups);
         }
-        self.lookups = most;
+        (self.lookups, self.state.spare) = (most, original.bytes);
         if std::mem::replace(&mut self.flood, Flood::No) == Flood::Rejected && !was_sent && !self.fate.sent {
             self.reject()?;
         }
         Ok(())
     }
 
-    fn save(&self) -> Original {
+    fn save(&mut self) -> Original {
+        let mut bytes = std::mem::take(&mut self.state.spare);
+        self.frame.bytes().clone_into(&mut bytes);
         let (frame, tracks) = (&self.frame, &self.state.tracks);
         let (prepared, labels) = (self.prepared.clone(), tracks.labels.clone());
         let (action_set, acting) = (self.state.action_set.clone(), self.acting);
@@ -141,7 +150,7 @@ impl<R: Recorder> Run<'_, '_, R> {
             action_set,
             acting,
             stack: self.stack().to_vec(),
-            bytes: frame.bytes().to_vec(),
+            bytes,
             meta: frame.meta,
             prepared,
             version: tracks.version(),

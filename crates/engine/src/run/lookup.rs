@@ -35,22 +35,26 @@ impl<R: Recorder> Run<'_, '_, R> {
     #[inline(always)]
     fn search(&mut self, id: u8, search: impl FnOnce(&Table, &FlowKey, &Rules) -> Option<u32>) -> Option<u32> {
         let (pipeline, cache, key) = (self.pipeline, &mut self.state.cache, &self.prepared.headers.key);
-        let (stage, search) = (pipeline.stage(id), || search(pipeline.table(id), key, pipeline.rules()));
-        let is_in_doubt = cache.is_in_doubt(id, key);
-        if is_in_doubt {
-            self.cursor = Cursor::default();
-        }
+        let search = || search(pipeline.table(id), key, pipeline.rules());
         if self.cursor.is_spent() {
             let known = if self.lookups == 1 { self.prepared.first_lookup } else { FirstLookup::Unknown };
+            if let FirstLookup::Found(found) = known {
+                return found;
+            }
+            let stage = pipeline.stage(id);
             let hash = match known {
-                FirstLookup::Found(found) => return found,
-                FirstLookup::CacheHash(hash) if !is_in_doubt => hash,
-                FirstLookup::Unknown if R::MODE == Mode::Forward && cache.serves(stage) && !is_in_doubt => {
+                FirstLookup::CacheHash(hash) if !cache.is_in_doubt(id, key) => hash,
+                FirstLookup::Unknown
+                    if R::MODE == Mode::Forward && cache.serves(stage) && !cache.is_in_doubt(id, key) =>
+                {
                     cache.hash(stage.shape(key), key)
                 }
                 _ => return search(),
             };
             (self.cursor, self.cursor_depth) = (cache.open(stage.shape(key), key, hash), self.depth);
+        } else if cache.is_in_doubt(id, key) {
+            self.cursor = Cursor::default();
+            return search();
         }
         cache.next(&mut self.cursor, search)
     }

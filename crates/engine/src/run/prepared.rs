@@ -36,12 +36,14 @@ impl Prepared {
     #[inline(always)]
     pub fn find_key(&mut self, frame: &Frame, connections: &Connections) {
         // Apart from the rest, the usual tuple stays in registers until it is hashed.
-        match Packet::new(frame, &self.headers).tuple() {
-            Some(tuple) if self.headers.layout.flaw.is_none() && !tuple.is_icmp() => {
-                (self.hash, self.keyless) = (connections.hash(&tuple), None);
-                self.key = Key { tuple, role: Role::Plain };
-            }
-            _ => self.find_any_key(frame, connections),
+        if self.headers.layout.flaw.is_none()
+            && let Some(tuple) = self.headers.tuple()
+            && !tuple.is_icmp()
+        {
+            (self.hash, self.keyless) = (connections.hash(&tuple), None);
+            self.key = Key { tuple, role: Role::Plain };
+        } else {
+            self.find_any_key(frame, connections);
         }
     }
 

@@ -64,6 +64,9 @@ pub fn forward(pipeline: &Pipeline, shortcuts: &mut Shortcuts, state: &mut State
     if !state.tracks.enabled {
         return Run::packet(pipeline, state, outbox, &mut Forward, job).count(&mut state.stats);
     }
+    if job.prepared.candidate.is_none_or(|slot| is_unsettled(state, slot)) {
+        return interpret(pipeline, state, outbox, job);
+    }
     let Some(mut settled) = known_connection(state, job.prepared, job.frame.meta.in_port) else {
         return interpret(pipeline, state, outbox, job);
     };
@@ -102,6 +105,16 @@ pub fn only_connection(state: &State, prepared: &Prepared, in_port: u32) -> Opti
         return known_connection(state, prepared, in_port);
     }
     state.tracks.only_visit().and_then(|visit| Some(Settled { slot: visit.slot?, side: visit.side }))
+}
+
+/// Whether the connection has no shortcut, and is too young or too near its end to get one. Most never get further.
+#[inline(always)]
+fn is_unsettled(state: &State, slot: u32) -> bool {
+    let connection = state.connections.get(slot);
+    let is_young = || Side::BOTH.into_iter().all(|side| connection.traffic(side).packets < PACKETS_TO_SETTLE);
+    !connection.has_shortcuts()
+        && state.switch.settings.caching == Caching::WhereFaster
+        && (is_young() || connection.phase().is_over())
 }
 
 #[inline(always)]

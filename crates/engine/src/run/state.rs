@@ -33,6 +33,8 @@ pub struct State {
     pub petitions: Box<Petitions>,
     /// Only as much of it is valid as the running packet has pushed.
     pub stack: Vec<u128>,
+    /// Memory in which to keep a frame while a copy of it runs.
+    pub spare: Vec<u8>,
     pub connections: Connections,
     pub tracks: Tracks,
     pub inspectors: Inspectors,
@@ -68,6 +70,7 @@ impl State {
             refusals: Default::default(),
             petitions: Default::default(),
             stack: Vec::new(),
+            spare: Vec::new(),
             connections: Connections::new(switch.clone(), worker),
             tracks: Default::default(),
             inspectors: Inspectors::new(Seat { worker, workers: switch.settings.workers }),

@@ -3,8 +3,9 @@
 use std::any::Any;
 use std::sync::Arc;
 
+use weir_wire::numbers::ip;
 use weir_wire::numbers::tcp::{ACK, FIN, RST, SYN};
-use weir_wire::{Packet, Tuple};
+use weir_wire::{Field, Packet, Tuple};
 
 use super::Term;
 use crate::budget::{Account, Budget};
@@ -78,10 +79,10 @@ impl Subject<'_> {
     /// Whether the packet only carries on its connection: it is valid, not among the first, and neither opens nor closes.
     #[inline(always)]
     pub fn is_steady(&self) -> bool {
-        let Tracking { side, invalid, related, .. } = self.tracking;
+        let (Tracking { side, invalid, related, .. }, key) = (self.tracking, self.packet.key);
         self.connection().is_some_and(|connection| connection.traffic(side).packets > EARLY_PACKETS)
             && (invalid, related) == (None, false)
-            && self.packet.tcp().is_none_or(|segment| segment.flags & (SYN | ACK | FIN | RST) == ACK)
+            && (key.protocol() != ip::TCP || key.get(Field::TcpFlags) as u8 & (SYN | ACK | FIN | RST) == ACK)
     }
 
     /// Whether the packet is surely no answer. Of a TCP connection whose start was missed, either end may be the server.

@@ -308,6 +308,11 @@ impl Connection {
         self.shortcuts[side as usize]
     }
 
+    #[inline(always)]
+    pub(crate) fn has_shortcuts(&self) -> bool {
+        self.shortcuts != [0; 2]
+    }
+
     pub(crate) fn set_shortcut(&mut self, side: Side, number: u16) {
         self.shortcuts[side as usize] = number;
     }

@@ -47,6 +47,7 @@ impl Connection {
     }
 
     /// Sets the timeout that goes with the phase. Returns that phase, and whether the timeout is shorter than before.
+    #[inline]
     pub(in crate::connections) fn retime(&mut self) -> (Phase, bool) {
         let phase = self.phase();
         let timeout = match (self.first.protocol, phase) {
