@@ -207,7 +207,10 @@ impl Flow {
         // Earlier queries come late after an outage.
         while receive(attempt, resolver, "the query")?.0 != query {}
         resolver.send_to(&answer, asker.local_addr()?)?;
-        ensure!(receive(attempt, &asker, "the answer")?.0 == answer, "another answer came");
+        ensure!(
+            receive(attempt, &asker, "the answer")?.0 == answer,
+            Corrupt("the DNS answer has changed on its way".into())
+        );
 
         let request = format!("GET /page/{number} HTTP/1.1\r\nHost: {name}\r\n\r\n");
         let response = [b"HTTP/1.1 200 OK\r\nContent-Length: 5000\r\n\r\n", noise(number, 5000)].concat();

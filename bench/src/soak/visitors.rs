@@ -1,11 +1,12 @@
 //! Clients of the API that come and go, not all of them politely.
 
+use std::collections::BTreeMap;
 use std::io::{self, Read};
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 use super::daemon::{body_of, request};
 use super::weather::Weather;
@@ -14,6 +15,8 @@ const PERIOD: Duration = Duration::from_millis(600);
 const TIMEOUT: Duration = Duration::from_secs(2);
 /// How many streams are left open and unread at a time.
 const IDLERS: usize = 3;
+/// Outages do not explain so many calls of one route in a row without an answer.
+const MAX_UNANSWERED: u32 = 15;
 
 const WHY: &str = "/v1/why?client=198.18.0.1&server=198.18.0.2&service=tcp/80";
 const OF_ALL: [&str; 6] = ["/v1/status", "/metrics", "/v1/alerts", "/v1/identities", "/v1/quarantine", WHY];
@@ -23,6 +26,7 @@ const OF_SWITCHES: [&str; 5] =
 /// `sockets` says of each daemon whether it is a switch. A daemon may be dead or frozen, so only whole answers are judged.
 pub fn run(sockets: &[(PathBuf, bool)], answers: &AtomicU64, weather: &Weather, seed: u64) -> Result<()> {
     let (mut random, mut idlers) = (fastrand::Rng::with_seed(seed), Vec::new());
+    let mut unanswered = BTreeMap::new();
     for ((socket, is_switch), _) in sockets.iter().cycle().zip(weather.beats(PERIOD)) {
         let routes = [&OF_ALL[..], if *is_switch { &OF_SWITCHES } else { &["/v1/topology"] }].concat();
         let route = routes[random.usize(..routes.len())];
@@ -41,6 +45,11 @@ pub fn run(sockets: &[(PathBuf, bool)], answers: &AtomicU64, weather: &Weather, 
                 if answer.contains("\r\n\r\n") && !matches!(answer.split(' ').nth(1), Some("409" | "503")) {
                     body_of(&answer).with_context(|| format!("{} was asked for {route}", socket.display()))?;
                     answers.fetch_add(1, Relaxed);
+                    unanswered.remove(&(socket, route));
+                } else {
+                    let calls = unanswered.entry((socket, route)).or_insert(0);
+                    *calls += 1;
+                    ensure!(*calls < MAX_UNANSWERED, "{} no longer answers {route}", socket.display());
                 }
             }
         }

@@ -63,7 +63,7 @@ pub fn run(rig: &Rig) -> Result<Vec<Figure>> {
             let title = format!("A bystander beside {}: {what}", flood.title);
             Figure::new(title, unit, measure(&flooded), Series::new("no flood", measure(&quiet)), target)
         };
-        figures.push(row("attempts that work", "%", &passed, Target::RatioAtLeast(1.0)));
+        figures.push(row("attempts that work", "%", &passed, Target::Within { percent: 0.0, of: 100.0 }));
         figures.push(row("the slowest", "ms", &slowest, Target::None));
     }
     Ok(figures)
@@ -86,7 +86,7 @@ fn attempts(rig: &Rig, flood: &Flood) -> Result<[Vec<Option<f64>>; 2]> {
     };
     let send = || {
         for part in 0..MAX_PARTS {
-            let is_at_limit = weir.ask("status")?.pointer(flood.proof).is_some_and(|count| count != 0);
+            let is_at_limit = weir.ask("status")?.pointer(flood.proof).and_then(|count| count.as_u64()) > Some(0);
             (part * PART..(part + 1) * PART).try_for_each(|at| socket.send(&(flood.frame)(at)))?;
             ensure!(!rig.interrupted(), "interrupted");
             if is_at_limit {

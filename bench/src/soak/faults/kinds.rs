@@ -83,7 +83,7 @@ impl Conductor<'_> {
     }
 
     /// Until every switch has this port's connections of both families in the kernel.
-    fn await_kernel(&self, port: u16) -> Result<()> {
+    pub(super) fn await_kernel(&self, port: u16) -> Result<()> {
         self.switches().try_for_each(|index| {
             self.wait(&format!("the kernel of {} has port {port}", self.daemons[index].name), || {
                 let listed: Value =
@@ -202,10 +202,15 @@ impl Conductor<'_> {
         Ok(())
     }
 
+    /// Before a daemon ends, since it may have begun after the last reading.
+    fn note_bpf_objects(&mut self, index: usize) {
+        self.daemons[index].id().into_iter().for_each(|process| self.gauges.bpf.note_those_of(process));
+    }
+
     /// A third of the kills come in the middle of a reload, and a third before an edit that the next start finds.
     fn kill(&mut self, index: usize) -> Result<()> {
         self.note(format_args!("  {}", self.daemons[index].name));
-        self.daemons[index].id().into_iter().for_each(|process| self.gauges.bpf.note_those_of(process));
+        self.note_bpf_objects(index);
         let timing = if index == READER { self.random.u8(..3) } else { 0 };
         if timing == 1 {
             self.edit()?;
@@ -223,7 +228,7 @@ impl Conductor<'_> {
             self.note(format_args!("  killed while it starts"));
             self.daemons[index].launch(network)?;
             self.pause(0..150)?;
-            self.daemons[index].id().into_iter().for_each(|process| self.gauges.bpf.note_those_of(process));
+            self.note_bpf_objects(index);
             self.daemons[index].kill()?;
         }
         self.daemons[index].start(network)?;
@@ -253,6 +258,7 @@ impl Conductor<'_> {
         self.await_transfers_in_kernel()?;
         let can_save = !self.full_disks.contains(&STATE_DISK);
         self.scene.weather.excuse(if can_save { Harm::Packets } else { Harm::EngineConnections });
+        self.note_bpf_objects(index);
         self.daemons[index].signal(libc::SIGTERM)?;
         self.daemons[index].await_exit(!self.full_disks.is_empty())?;
         self.pause(0..1000)?;

@@ -125,6 +125,8 @@ impl<'a> Conductor<'a> {
     /// The traffic has reached the parts that it is meant for.
     fn confirm_work(&self) -> Result<()> {
         ensure!(self.scene.api_answers.load(Relaxed) > 0, "no client of the API got an answer");
+        // The forged probes copy these.
+        self.await_kernel(plan::port::NUMBERED)?;
         self.wait("each signature and detector has raised an alert", || {
             let alerts = self.daemons[0].get("/v1/alerts")?;
             Ok(plan::ALERTS.iter().all(|alert| alerts.contains(alert)))
