@@ -141,3 +141,11 @@ fn attachments_of_mail_are_files() {
     rig.down("220 b.test ESMTP\r\n");
     assert_eq!(rig.up(MAIL), [1, 2]);
 }
+
+#[test]
+fn tunnels_within_tunnels_end_at_a_limit() {
+    let mut rig = connected(&[r#"http.stat_code; content:"200";"#]);
+    let upgrade = "HTTP/1.1 101\n\n";
+    assert_eq!(rig.down(upgrade.repeat(16) + &response("", 0)), [1]);
+    assert_eq!(rig.data(ToClient, upgrade.repeat(4600).as_bytes()).limits, [crate::Limit::Buffer]);
+}

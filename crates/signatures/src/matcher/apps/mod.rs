@@ -11,11 +11,13 @@ use weir_protocols::{Footprint, footprint};
 
 use super::Scene;
 use super::stream::Stream;
-use crate::Direction;
 use crate::rule::{Apps, Family};
+use crate::{Direction, Limit};
 
 /// A connection that has sent more is of an unknown application.
 const MAX_UNDECIDED: usize = 8 << 10;
+/// Within one another. One segment can open them all, and each takes a level of the stack.
+const MAX_TUNNELS: u8 = 16;
 const DNS_PORT: u16 = 53;
 /// Those that may go on in TLS.
 const UPGRADING: Apps = Apps::of(App::Smtp)
@@ -61,6 +63,8 @@ pub struct Application {
     reader: Reader,
     tls: Option<Box<tls::Handshake>>,
     is_encrypted: bool,
+    /// How many tunnels it is inside.
+    tunnels: u8,
 }
 
 footprint!(Application: recogniser, reader, tls);
@@ -157,9 +161,7 @@ impl Application {
         match &mut self.reader {
             Reader::Http(http) => {
                 if let Some(rest) = http.feed(scene, bytes) {
-                    // What follows CONNECT or Upgrade is recognised anew.
-                    *self = Self { is_from_start: true, ..Self::default() };
-                    return self.begin(scene, streams, &bytes[bytes.len().saturating_sub(rest)..]);
+                    return self.enter_tunnel(scene, streams, &bytes[bytes.len().saturating_sub(rest)..]);
                 }
             }
             Reader::Dns(dns) => dns.feed(scene, bytes),
@@ -176,6 +178,17 @@ impl Application {
         }
         if self.tls.as_mut().is_some_and(|tls| tls.feed(scene, bytes)) {
             (self.is_encrypted, self.tls, self.reader) = (true, None, Reader::None);
+        }
+    }
+
+    /// What follows CONNECT or Upgrade is recognised anew.
+    fn enter_tunnel<'a>(&mut self, scene: &mut Scene<'a>, streams: &'a [Stream; 2], bytes: &[u8]) {
+        *self = Self { is_from_start: true, tunnels: self.tunnels + 1, ..Self::default() };
+        if self.tunnels > MAX_TUNNELS {
+            self.apps = Apps::of(App::Unknown);
+            scene.findings.meet(Limit::Buffer);
+        } else {
+            self.begin(scene, streams, bytes);
         }
     }
 
