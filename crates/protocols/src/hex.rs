@@ -13,6 +13,11 @@ pub fn encode(bytes: &[u8], separator: &str) -> String {
 }
 
 /// The value of up to eight digits.
-pub fn number(digits: &[u8]) -> Option<u32> {
+pub(crate) fn number(digits: &[u8]) -> Option<u32> {
     digits.iter().try_fold(0, |number, &digit| Some(number << 4 | char::from(digit).to_digit(16)?))
+}
+
+/// The byte that the first two digits stand for.
+pub fn byte(text: &[u8]) -> Option<u8> {
+    number(text.get(..2)?).map(|number| number as u8)
 }

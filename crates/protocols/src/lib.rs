@@ -7,7 +7,7 @@ pub mod dhcp;
 pub mod dns;
 mod footprint;
 pub mod fuzz;
-mod hex;
+pub mod hex;
 pub mod http;
 pub mod lldp;
 pub mod quic;

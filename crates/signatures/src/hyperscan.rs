@@ -18,6 +18,8 @@ use std::ptr::{self, NonNull};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use weir_protocols::hex;
+
 const SUCCESS: c_int = 0;
 const SCAN_TERMINATED: c_int = -3;
 const FLAG_CASELESS: c_uint = 1;
@@ -89,7 +91,7 @@ impl Compiled {
     /// Each literal comes with its flags.
     fn new<'a>(literals: impl Iterator<Item = (&'a [u8], c_uint)>, mode: c_uint) -> Result<Self, String> {
         // The library's own call for literals takes one that starts with a zero byte for empty.
-        let escape = |literal: &[u8]| literal.iter().map(|byte| format!("\\x{byte:02x}")).collect::<String>();
+        let escape = |literal: &[u8]| format!("\\x{}", hex::encode(literal, "\\x"));
         let (escaped, flags): (Vec<_>, Vec<_>) = literals.map(|(literal, flags)| (escape(literal), flags)).unzip();
         let expressions: Result<Vec<_>, _> = escaped.into_iter().map(CString::new).collect();
         let expressions = expressions.map_err(|error| error.to_string())?;

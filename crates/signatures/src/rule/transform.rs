@@ -2,6 +2,7 @@
 
 use md5::Md5;
 use sha2::{Digest, Sha256};
+use weir_protocols::hex;
 
 use crate::pcre::{Exhausted, Regex, Workspace};
 
@@ -59,11 +60,10 @@ impl Transform {
 }
 
 fn url_decode(mut bytes: &[u8], out: &mut Vec<u8>) {
-    let digit = |byte: Option<&u8>| char::from(*byte?).to_digit(16);
     while let Some(&byte) = bytes.split_off_first() {
-        match (byte, digit(bytes.first()).zip(digit(bytes.get(1)))) {
-            (b'%', Some((high, low))) => {
-                out.push((high << 4 | low) as u8);
+        match (byte, hex::byte(bytes)) {
+            (b'%', Some(escaped)) => {
+                out.push(escaped);
                 bytes = &bytes[2..];
             }
             (b'+', _) => out.push(b' '),

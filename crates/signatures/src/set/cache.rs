@@ -3,6 +3,7 @@
 //! An entry is the format's name and version, a SHA-256 of the key and the rest, and each database behind its length.
 
 use sha2::{Digest, Sha256};
+use weir_protocols::hex;
 
 use crate::Cache;
 use crate::hyperscan::{Database, Literal};
@@ -35,7 +36,7 @@ fn key(lists: &[&[Literal]]) -> String {
             hash.update(literal.bytes);
         }
     }
-    hash.finalize().iter().take(16).fold("prefilter-".to_owned(), |key, byte| format!("{key}{byte:02x}"))
+    format!("prefilter-{}", hex::encode(&hash.finalize()[..16], ""))
 }
 
 fn checksum(key: &str, body: &[u8]) -> [u8; 32] {

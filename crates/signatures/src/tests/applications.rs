@@ -149,3 +149,10 @@ fn tunnels_within_tunnels_end_at_a_limit() {
     assert_eq!(rig.down(upgrade.repeat(16) + &response("", 0)), [1]);
     assert_eq!(rig.data(ToClient, upgrade.repeat(4600).as_bytes()).limits, [crate::Limit::Buffer]);
 }
+
+#[test]
+fn only_two_digits_make_an_escape_in_quoted_printable() {
+    let mut rig = connected(&[r#"file_data; content:"PK e=+1il";"#]);
+    rig.down("220 b.test ESMTP\r\n");
+    assert_eq!(rig.up(MAIL.replace("=76", "=+1")), [1]);
+}

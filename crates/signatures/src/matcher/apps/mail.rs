@@ -2,7 +2,7 @@
 
 use memchr::memmem;
 
-use weir_protocols::Footprint;
+use weir_protocols::{Footprint, hex};
 
 use crate::matcher::Scene;
 use crate::matcher::bytes::{decode_base64, is_base64};
@@ -183,8 +183,7 @@ impl Mail {
             }
             Encoding::QuotedPrintable => {
                 while let Some(&byte) = line.split_off_first() {
-                    let digits = line.get(..2).and_then(|digits| str::from_utf8(digits).ok());
-                    match digits.and_then(|digits| u8::from_str_radix(digits, 16).ok()) {
+                    match hex::byte(line) {
                         Some(escaped) if byte == b'=' => {
                             decoded.push(escaped);
                             line = &line[2..];
