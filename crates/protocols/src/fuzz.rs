@@ -1,7 +1,7 @@
 //! What a fuzzer calls, by name. Each takes any bytes, and panics only on a bug.
 
 use crate::reader::Reader;
-use crate::{Direction, dns, http, quic, tls};
+use crate::{Direction, Footprint, dns, http, quic, tls};
 
 pub const TARGETS: &[weir_wire::FuzzTarget] = &[
     ("dhcp", crate::dhcp::fuzz),
@@ -134,7 +134,7 @@ fn quic_frames(input: &[u8]) {
     let mut initials = quic::Initials::default();
     for (_, frames) in turns(input) {
         initials.read_frames(Reader(frames));
-        assert!(initials.memory() <= 4 * quic::MAX_HELLO);
+        assert!(initials.footprint() <= 4 * quic::MAX_HELLO + 64);
     }
 }
 

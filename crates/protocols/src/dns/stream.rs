@@ -35,9 +35,4 @@ impl Stream {
     pub fn gap(&mut self) {
         self.partial = Vec::new();
     }
-
-    /// The bytes held on the heap.
-    pub fn memory(&self) -> usize {
-        self.partial.capacity()
-    }
 }

@@ -1,4 +1,5 @@
 use super::*;
+use crate::Footprint;
 
 const QUESTION: &[u8] = b"\x03WWW\x07example\x03org\0\0\x01\0\x01";
 
@@ -77,7 +78,7 @@ fn a_stream_holds_nothing_between_messages_or_after_a_gap() {
     let mut note = |message: &[u8]| seen.push(message.to_vec());
     stream.feed(b"\0\x01a\0", &mut note);
     stream.feed(b"\x02bc", &mut note);
-    assert_eq!(stream.memory(), 0);
+    assert_eq!(stream.footprint(), 0);
     stream.feed(b"\0\x09cut", &mut note);
     stream.gap();
     stream.feed(b"\0\x01d", &mut note);

@@ -166,8 +166,4 @@ impl Content {
             }
         }
     }
-
-    pub fn memory(&self) -> usize {
-        if let Self::Compressed(inflater) = self { inflater.memory() } else { 0 }
-    }
 }

@@ -79,8 +79,4 @@ impl Exchange {
     pub fn gap(&mut self, direction: Direction) {
         self.responses_lost |= direction == Direction::ToClient;
     }
-
-    pub fn memory(&self) -> usize {
-        self.specials.capacity() * size_of::<(u64, Special)>()
-    }
 }

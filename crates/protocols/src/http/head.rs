@@ -87,11 +87,6 @@ impl RequestLine {
         self.protocol.of(&self.bytes)
     }
 
-    /// The bytes held on the heap.
-    pub fn memory(&self) -> usize {
-        self.bytes.capacity()
-    }
-
     fn host(&self) -> Option<&[u8]> {
         Some(self.host.of(&self.bytes)).filter(|host| !host.is_empty())
     }
@@ -186,11 +181,6 @@ impl StatusLine {
 
     pub fn status(&self) -> Option<u16> {
         str::from_utf8(self.code()).ok()?.parse().ok().filter(|status| (100..1000).contains(status))
-    }
-
-    /// The bytes held on the heap.
-    pub fn memory(&self) -> usize {
-        self.bytes.capacity()
     }
 }
 

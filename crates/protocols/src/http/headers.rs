@@ -175,11 +175,6 @@ impl Headers {
             out.extend_from_slice(b"\r\n");
         }
     }
-
-    /// The bytes held on the heap.
-    pub fn memory(&self) -> usize {
-        self.bytes.capacity() + self.fields.capacity() * size_of::<Field>()
-    }
 }
 
 impl Field {

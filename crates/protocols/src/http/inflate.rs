@@ -38,9 +38,7 @@ pub struct Inflater {
 
 impl Footprint for Inflater {
     fn footprint(&self) -> usize {
-        /// A decompressor's tables and its window.
-        const EACH: usize = 48 << 10;
-        self.layers.len() * EACH
+        self.layers.len() * STREAM_MEMORY
     }
 }
 
@@ -73,10 +71,6 @@ impl Inflater {
     pub fn feed(&mut self, data: &[u8], sink: &mut dyn FnMut(Output)) -> Result<(), Limit> {
         self.allowance.received += data.len() as u64;
         pass(&mut self.layers, data, &mut self.allowance, sink)
-    }
-
-    pub fn memory(&self) -> usize {
-        self.layers.iter().filter(|layer| matches!(layer, Layer::Inflating(..))).count() * STREAM_MEMORY
     }
 }
 

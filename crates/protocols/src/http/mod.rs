@@ -142,9 +142,4 @@ impl Parser {
     pub fn skip_body(&mut self, direction: Direction) {
         self.sides[direction as usize].skip_body();
     }
-
-    /// The bytes held on the heap.
-    pub fn memory(&self) -> usize {
-        self.sides.iter().map(Side::memory).sum::<usize>() + self.exchange.memory()
-    }
 }

@@ -115,15 +115,6 @@ impl Side {
         self.content = Content::Unwanted;
     }
 
-    pub fn memory(&self) -> usize {
-        let line = match &self.state {
-            State::RequestFields(line) => size_of::<RequestLine>() + line.memory(),
-            State::ResponseFields(line) => size_of::<StatusLine>() + line.memory(),
-            _ => 0,
-        };
-        line + self.gather.bytes.capacity() + self.content.memory()
-    }
-
     fn read_request_line(&mut self, exchange: &mut Exchange, reader: &mut Reader, sink: &mut impl FnMut(Event)) {
         let is_lost = matches!(self.state, State::Lost);
         let overflow = |kept: &[u8]| {

@@ -74,11 +74,6 @@ impl Initials {
         self.version
     }
 
-    /// The bytes held on the heap.
-    pub fn memory(&self) -> usize {
-        self.origin.capacity() + self.runs.capacity() + self.hello.capacity() * size_of::<Option<u8>>()
-    }
-
     fn pack(&mut self) {
         let mut offset = 0;
         for run in std::mem::take(&mut self.hello).chunk_by(|one, next| one.is_some() == next.is_some()) {

@@ -2,6 +2,7 @@ use aes_gcm::{AeadInPlace, Aes128Gcm, KeyInit};
 
 use super::keys::Dialect;
 use super::*;
+use crate::Footprint;
 use crate::hex;
 use crate::tls::tests::client_hello;
 
@@ -105,7 +106,7 @@ fn a_forged_packet_changes_nothing() {
 fn a_byte_far_ahead_takes_little_room_and_still_cannot_change() {
     let mut initials = Initials::default();
     assert_eq!(initials.feed(&seal(1, ID, ID, 0, &crypto(MAX_HELLO - 1, b"a"))), Progress::More);
-    assert!(initials.memory() < 64, "{}", initials.memory());
+    assert!(initials.footprint() < 64, "{}", initials.footprint());
     assert_eq!(initials.feed(&seal(1, ID, ID, 1, &crypto(MAX_HELLO - 1, b"b"))), Progress::Failed);
 }
 

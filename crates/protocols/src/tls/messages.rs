@@ -41,8 +41,4 @@ impl Messages {
             sink(Some(&std::mem::take(&mut self.partial)));
         }
     }
-
-    pub fn memory(&self) -> usize {
-        self.partial.capacity()
-    }
 }

@@ -116,11 +116,6 @@ impl Parser {
     pub fn is_done(&self, direction: Direction) -> bool {
         self.sides[direction as usize].done
     }
-
-    /// The bytes held on the heap.
-    pub fn memory(&self) -> usize {
-        self.sides.iter().map(|side| side.messages.memory()).sum()
-    }
 }
 
 impl Side {

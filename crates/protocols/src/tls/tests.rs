@@ -1,5 +1,6 @@
 use super::hello::RETRY_RANDOM;
 use super::*;
+use crate::Footprint;
 use crate::fuzz::tls_transcript;
 
 fn prefixed(width: usize, bytes: &[u8]) -> Vec<u8> {
@@ -136,10 +137,10 @@ fn bad_input_is_reported() {
 fn a_gap_ends_a_direction_and_frees_it() {
     let (mut parser, bytes) = (Parser::default(), record(22, &client_hello("a")));
     parser.feed(Direction::ToServer, &bytes[..50], &mut |event| panic!("{event:?}"));
-    assert!(parser.memory() > 0);
+    assert!(parser.footprint() > 0);
     parser.gap(Direction::ToServer);
     parser.feed(Direction::ToServer, &bytes, &mut |event| panic!("{event:?}"));
-    assert_eq!((parser.memory(), Direction::BOTH.map(|direction| parser.is_done(direction))), (0, [true, false]));
+    assert_eq!((parser.footprint(), Direction::BOTH.map(|direction| parser.is_done(direction))), (0, [true, false]));
 }
 
 #[test]

@@ -6,6 +6,7 @@ use flate2::Compression;
 use flate2::read::{DeflateEncoder, GzEncoder, ZlibEncoder};
 
 use crate::Direction;
+use crate::Footprint;
 use crate::fuzz::http_transcript;
 use crate::http::{Event, FREE_DECODED, Limit, MAX_RATIO, Parser};
 
@@ -114,6 +115,6 @@ fn a_bomb_is_stopped_and_the_next_response_is_read() {
         Event::End { .. } => ends += 1,
         _ => {}
     });
-    assert_eq!((limits, ends, parser.memory()), (vec![Limit::DecodedRatio; 2], 2, 0));
+    assert_eq!((limits, ends, parser.footprint()), (vec![Limit::DecodedRatio; 2], 2, 0));
     assert!(decoded <= 2 * (FREE_DECODED + MAX_RATIO * bomb.len() as u64));
 }

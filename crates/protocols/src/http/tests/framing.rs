@@ -2,6 +2,7 @@
 
 use super::{GET, check};
 use crate::Direction::{self, ToClient, ToServer};
+use crate::Footprint;
 use crate::fuzz::http_transcript;
 use crate::http::{Event, MAX_FIELDS, MAX_HEAD, MAX_PIPELINE, Parser};
 
@@ -142,7 +143,7 @@ fn both_directions_recover_from_a_gap() {
     assert_eq!(feed(parser, ToServer, &format!("yz{GET}{GET}")), ["end 0", "head 1", "end 1", "head 2", "end 2"]);
     assert_eq!(feed(parser, ToClient, "yz"), ["body 0 yz"]);
     assert_eq!(feed(parser, ToClient, "HTTP/1.1 204\n\n")[1..], ["end 0", "head 2", "end 2"]);
-    assert_eq!(parser.memory(), 0);
+    assert_eq!(parser.footprint(), 0);
 }
 
 #[test]
