@@ -18,7 +18,7 @@ use super::stream::{Budget, Consumer};
 /// What a worker brings to each of a cluster's conversations.
 pub struct Tools {
     pub cluster: Arc<Cluster>,
-    pub budget: Arc<Budget>,
+    pub budget: Budget,
     /// One for each of the cluster's pattern files.
     pub matchers: Vec<Matcher>,
     /// None if the cluster has no signatures, or their matcher could not be made.
@@ -26,7 +26,7 @@ pub struct Tools {
 }
 
 impl Tools {
-    pub fn new(cluster: Arc<Cluster>, budget: Arc<Budget>) -> Self {
+    pub fn new(cluster: Arc<Cluster>, budget: Budget) -> Self {
         let matchers = cluster.files.iter().cloned().map(Matcher::new).collect();
         let signatures =
             cluster.signatures.as_ref().and_then(|set| weir_signatures::Matcher::new(set.rules.clone()).ok());

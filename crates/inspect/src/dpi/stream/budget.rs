@@ -6,7 +6,6 @@ use weir_engine::Holder;
 use weir_engine::budget::{self, Claim};
 
 /// In bytes.
-#[derive(Clone, Copy)]
 pub struct Limits {
     pub stream: usize,
     /// For a stream whose acknowledgements cannot be seen, and which therefore always holds as much as it may.
@@ -20,24 +19,25 @@ impl Limits {
     const USUAL: Self = Self { stream: 16 << 20, one_way: 5 << 20, source: 64 << 20, worker: 320 << 20 };
 }
 
+#[derive(Clone)]
 pub struct Budget {
-    limits: Limits,
+    limits: &'static Limits,
     shares: Arc<budget::Budget>,
 }
 
 impl Budget {
-    pub fn new(limits: Limits, seed: Option<u64>) -> Arc<Self> {
-        Arc::new(Self { limits, shares: budget::Budget::new(limits.worker, seed) })
+    pub fn new(limits: &'static Limits, seed: Option<u64>) -> Self {
+        Self { limits, shares: budget::Budget::new(limits.worker, seed) }
     }
 
     /// The one that all the clusters on this thread's worker draw on.
-    pub fn of_this_worker() -> Arc<Self> {
-        thread_local!(static BUDGET: Arc<Budget> = Budget::new(Limits::USUAL, None));
-        BUDGET.with(Arc::clone)
+    pub fn of_this_worker() -> Self {
+        thread_local!(static BUDGET: Budget = Budget::new(&Limits::USUAL, None));
+        BUDGET.with(Self::clone)
     }
 
-    pub fn account(self: &Arc<Self>, source: Holder) -> Account {
-        Account { budget: self.clone(), share: self.shares.account(source) }
+    pub fn account(&self, source: Holder) -> Account {
+        Account { limits: self.limits, share: self.shares.account(source) }
     }
 
     #[cfg(test)]
@@ -48,7 +48,7 @@ impl Budget {
 
 /// What one stream holds. It is given back when the account is dropped.
 pub struct Account {
-    budget: Arc<Budget>,
+    limits: &'static Limits,
     share: budget::Account,
 }
 
@@ -64,12 +64,12 @@ impl Account {
     }
 
     pub fn is_over_one_way_limit(&self) -> bool {
-        self.share.used() > self.budget.limits.one_way
+        self.share.used() > self.limits.one_way
     }
 
     #[inline]
     fn fits(&self, bytes: usize, allowance: impl Fn(usize) -> usize) -> bool {
-        let Limits { stream, source, .. } = self.budget.limits;
+        let Limits { stream, source, .. } = *self.limits;
         self.share.used() + bytes <= allowance(stream) && self.share.used_by_source() + bytes <= allowance(source)
     }
 

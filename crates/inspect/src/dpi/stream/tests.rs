@@ -1,7 +1,5 @@
 //! Streams with little memory.
 
-use std::sync::Arc;
-
 use proptest::prelude::*;
 use weir_engine::Holder;
 use weir_wire::Address;
@@ -31,7 +29,7 @@ impl Consumer for Ordered {
     fn unordered(&mut self, _bytes: &[u8], _own: Range<usize>) {}
 }
 
-fn stream(budget: &Arc<Budget>, source: u32) -> Stream {
+fn stream(budget: &Budget, source: u32) -> Stream {
     Stream::new(0, 16, budget.account(Holder::new(1, Address::from_v4(source))))
 }
 
@@ -44,7 +42,7 @@ fn fill(stream: &mut Stream, first: u32, mode: Mode) -> usize {
 
 #[test]
 fn streams_sources_and_workers_have_limits() {
-    let budget = Budget::new(LIMITS, Some(1));
+    let budget = Budget::new(&LIMITS, Some(1));
     let mut streams = [1, 1, 2, 2, 3, 4, 5].map(|source| stream(&budget, source));
     let taken = streams.each_mut().map(|stream| fill(stream, 0, Mode::Guard));
     // The sixth finds its network's share taken, and lives on the reserve like the next.
@@ -58,7 +56,7 @@ fn streams_sources_and_workers_have_limits() {
 
 #[test]
 fn a_full_stream_still_takes_the_segment_that_the_receiver_waits_for() {
-    let (mut stream, mut seen) = (stream(&Budget::new(LIMITS, Some(1)), 1), Ordered::default());
+    let (mut stream, mut seen) = (stream(&Budget::new(&LIMITS, Some(1)), 1), Ordered::default());
     let early = fill(&mut stream, 1, Mode::Guard);
     assert_eq!(stream.accept(0, &SEGMENT, Mode::Guard, &mut seen), Ok(()));
     assert_eq!(seen.0.len(), (1 + early) * SEGMENT.len());
@@ -66,7 +64,7 @@ fn a_full_stream_still_takes_the_segment_that_the_receiver_waits_for() {
 
 #[test]
 fn without_acknowledgements_old_bytes_give_way_and_cannot_come_again() {
-    let (budget, seen) = (Budget::new(LIMITS, Some(1)), &mut Ordered::default());
+    let (budget, seen) = (Budget::new(&LIMITS, Some(1)), &mut Ordered::default());
     let mut stream = stream(&budget, 1);
     assert_eq!(fill(&mut stream, 0, Mode::GuardOneWay), 50);
     assert!(budget.used() <= LIMITS.one_way);
@@ -77,7 +75,7 @@ fn without_acknowledgements_old_bytes_give_way_and_cannot_come_again() {
 #[test]
 fn only_a_watched_stream_gives_up_on_a_gap() {
     for (mode, gives_up) in [(Mode::Watch, true), (Mode::Guard, false), (Mode::GuardOneWay, false)] {
-        let budget = Budget::new(LIMITS, Some(1));
+        let budget = Budget::new(&LIMITS, Some(1));
         let mut stream = stream(&budget, 1);
         assert_eq!((fill(&mut stream, 1, mode) == 50, stream.take_gap()), (gives_up, gives_up));
         assert!(budget.used() <= LIMITS.stream);
@@ -92,7 +90,7 @@ proptest! {
         rounds in prop::collection::vec(prop::collection::vec((0..12_000usize, 200..1500usize), 0..30), 1..10),
     ) {
         let text: Vec<u8> = (0..30_000u32).map(|at| (at.wrapping_mul(2_654_435_761) >> 24) as u8).collect();
-        let (budget, mut seen) = (Budget::new(LIMITS, Some(1)), Ordered::default());
+        let (budget, mut seen) = (Budget::new(&LIMITS, Some(1)), Ordered::default());
         let mut stream = Stream::new(seq, 16, budget.account(Holder::default()));
         for round in rounds.iter().cycle() {
             let acknowledged = seen.0.len();
