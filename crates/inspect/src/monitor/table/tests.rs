@@ -1,4 +1,3 @@
-
 use super::reading::LEVELS_READ;
 use super::room::MAX_BYTES;
 use super::*;
