@@ -2,6 +2,8 @@
 
 use sha2::{Digest, Sha256};
 
+use crate::Sequence;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Version {
     V0,
@@ -12,7 +14,6 @@ pub enum Version {
 pub struct Key {
     /// By which a new subflow names the session to the key's owner.
     pub token: u32,
-    /// The owner's first byte of data has the number after this.
     pub initial_sequence: u64,
 }
 
@@ -26,5 +27,10 @@ impl Key {
             Version::V0 => ends(&sha1_smol::Sha1::from(key.to_be_bytes()).digest().bytes()),
             Version::V1 => ends(&Sha256::digest(key.to_be_bytes())),
         }
+    }
+
+    /// The number of the owner's first byte of data.
+    pub fn first_byte(self) -> Sequence {
+        Sequence { value: self.initial_sequence.wrapping_add(1), is_wide: true }
     }
 }

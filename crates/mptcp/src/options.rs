@@ -120,6 +120,18 @@ impl Sequence {
         let difference = self.value.wrapping_sub(other.value);
         if self.is_wide && other.is_wide { difference as i64 } else { (difference as i32).into() }
     }
+
+    /// The same number, with the high half that puts it nearest to another, and as wide as that.
+    pub fn near(self, other: Self) -> Self {
+        Self { value: other.value.wrapping_add_signed(self.since(other)), ..other }
+    }
+}
+
+impl Mapping {
+    /// Without the end of the data.
+    pub fn data_length(&self) -> u16 {
+        self.length.saturating_sub(self.ends_data.into())
+    }
 }
 
 fn take<const N: usize>(rest: &mut &[u8]) -> Option<[u8; N]> {

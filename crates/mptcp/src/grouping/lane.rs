@@ -28,11 +28,9 @@ impl Lane {
     /// An acknowledgement has no length.
     pub fn add(&mut self, number: Sequence, length: u16) {
         let start = match self.last {
-            Some(last) if !number.is_wide => {
-                Sequence { value: last.value.wrapping_add_signed(number.since(last)), ..last }
-            }
+            Some(last) if !number.is_wide => number.near(last),
             Some(last) if !last.is_wide => {
-                self.widen(number.value.wrapping_sub(last.value.wrapping_add_signed(number.since(last))));
+                self.widen(number.value.wrapping_sub(number.near(last).value));
                 number
             }
             _ => number,

@@ -21,7 +21,7 @@ use weir_wire::{Segment, Tuple};
 
 pub use sessions::{Basis, Member, Session};
 
-use crate::{Join, Key, Options, Sequence};
+use crate::{Join, Key, Options};
 use evidence::{Collisions, Evidence};
 use lane::Lane;
 use span::Span;
@@ -96,8 +96,7 @@ impl Grouper {
 
         let subflow = &mut self.subflows[id as usize];
         if let Some(mapping) = options.mapping {
-            let length = mapping.length.saturating_sub(mapping.ends_data.into());
-            subflow.lanes[usize::from(sender)].add(mapping.sequence, length);
+            subflow.lanes[usize::from(sender)].add(mapping.sequence, mapping.data_length());
         }
         if let Some(ack) = options.data_ack {
             subflow.lanes[usize::from(!sender)].add(ack, 0);
@@ -173,8 +172,7 @@ impl Grouper {
                 };
                 *known = Some(key.token);
                 self.by_token.insert(key.token, (id, owner));
-                let first = Sequence { value: key.initial_sequence.wrapping_add(1), is_wide: true };
-                subflow.lanes[usize::from(owner)].add(first, 0);
+                subflow.lanes[usize::from(owner)].add(key.first_byte(), 0);
             }
         }
         let owner = !sender;

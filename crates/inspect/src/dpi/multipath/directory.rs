@@ -142,9 +142,7 @@ impl Listings {
     pub fn follow(&mut self, side: Side, number: Sequence) {
         self.numbers[side as usize] = Some(match self.numbers[side as usize] {
             Some(listed) if number.since(listed).unsigned_abs() < STEP && listed.is_wide >= number.is_wide => return,
-            Some(listed) if !number.is_wide => {
-                Sequence { value: listed.value.wrapping_add_signed(number.since(listed)), ..listed }
-            }
+            Some(listed) if !number.is_wide => number.near(listed),
             _ => number,
         });
         self.directory.lock().list(self.serial, self.numbers);

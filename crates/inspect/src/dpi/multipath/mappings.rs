@@ -65,7 +65,7 @@ impl Mappings {
         syn: Option<u32>,
         guards: bool,
     ) -> Result<bool, Reason> {
-        let length = u32::from(mapping.length).saturating_sub(mapping.ends_data.into());
+        let length = u32::from(mapping.data_length());
         if length == 0 {
             return Ok(false);
         }

@@ -80,7 +80,7 @@ impl Streams {
     pub fn learn_key(&mut self, owner: Side, key: Key, shown: u32) {
         let half = &mut self.halves[owner as usize];
         if half.first.is_none() {
-            let first = Sequence { value: key.initial_sequence.wrapping_add(1), is_wide: true };
+            let first = key.first_byte();
             (half.first, half.start) = (Some(first), Some((first.value as u32).wrapping_add(shown)));
             self.listings.add_token(owner, key.token);
             self.listings.follow(owner, first);
