@@ -16,6 +16,9 @@ use weir_engine::security::Registration;
 use monitor::Monitor;
 use monitor::spanning::{Collected, Sum};
 
+/// The generator id of weir's own signatures.
+const GID: u32 = 900;
+
 /// Every kind of security action. A new kind is one module, and one line here.
 pub const ACTIONS: &[Registration] = &[
     Registration::of::<Monitor<dos::Dos>>(),

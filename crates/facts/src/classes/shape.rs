@@ -7,6 +7,7 @@ use weir_protocols::footprint;
 use weir_wire::Packet;
 
 use super::Classes;
+use crate::study::data_len;
 
 /// It allocates nothing if there are no classes.
 #[derive(Clone, Debug, Default)]
@@ -34,8 +35,7 @@ impl Shape {
         now: u64,
         found: &mut Vec<Arc<str>>,
     ) {
-        let layout = packet.layout;
-        let mut left = if layout.payload == 0 { 0 } else { layout.end.saturating_sub(layout.payload.into()) };
+        let mut left = data_len(packet) as u32;
         let most = if packet.meta.segment_size == 0 { left } else { packet.meta.segment_size.into() };
         while left > 0 && !self.is_done(classes) {
             self.add(classes, direction, left.min(most), now, found);

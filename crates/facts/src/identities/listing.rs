@@ -1,6 +1,6 @@
 //! Identities as plain records: for people, and for the next run.
 
-use std::net::{IpAddr, Ipv6Addr};
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -48,8 +48,8 @@ pub enum Claim {
     },
 }
 
-pub(super) fn ip(address: Address) -> IpAddr {
-    Ipv6Addr::from_bits(address.bits()).to_canonical()
+fn ip(address: Address) -> IpAddr {
+    address.to_ip(true).to_canonical()
 }
 
 /// A claim, with its holder and its time of expiry.

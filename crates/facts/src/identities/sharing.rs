@@ -216,7 +216,7 @@ impl Tables {
         let record = Record { holder, expires, value: claim.clone() };
         let is_news = match self.counterpart(&record, now)? {
             None => expires > now,
-            Some(known) if known.holder == holder && same(&known.value, claim) => match claim {
+            Some(known) if known.holder == holder && known.value.essence() == claim.essence() => match claim {
                 _ if expires <= now => weight != Weight::Memory,
                 Claim::Lease { .. } | Claim::Lldp { .. } if weight != Weight::Memory => {
                     expires.abs_diff(known.expires) > SAME_TIME
@@ -300,10 +300,6 @@ impl Tables {
             }
         }
     }
-}
-
-fn same(one: &Claim, other: &Claim) -> bool {
-    one.essence() == other.essence()
 }
 
 impl Claim {

@@ -133,7 +133,7 @@ impl Study {
 }
 
 /// The length of a packet's data on the wire.
-fn data_len(packet: &Packet) -> usize {
+pub(crate) fn data_len(packet: &Packet) -> usize {
     if packet.layout.payload == 0 { 0 } else { packet.layout.end.saturating_sub(packet.layout.payload.into()) as usize }
 }
 

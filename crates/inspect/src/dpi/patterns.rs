@@ -65,7 +65,7 @@ impl Patterns {
         let Pattern { line, bytes } = &self.list[pattern as usize];
         let more = if bytes.len() > QUOTED_LENGTH { "..." } else { "" };
         let signature = Signature {
-            gid: 900,
+            gid: crate::GID,
             id: 900_000_006,
             variant: *line,
             revision: 1,

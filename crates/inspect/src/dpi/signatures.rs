@@ -66,7 +66,15 @@ pub(super) fn describe_limit(limit: Limit) -> &'static Arc<Signature> {
     static ALL: LazyLock<[Arc<Signature>; 3]> = LazyLock::new(|| {
         [(900_000_007, "buffer"), (900_000_008, "decompression"), (900_000_009, "matching work")].map(|(id, name)| {
             let (name, category) = (format!("inspection limit: {name}"), "Generic Protocol Command Decode".to_owned());
-            Arc::new(Signature { gid: 900, id, revision: 1, name, category, severity: 3, ..Signature::default() })
+            Arc::new(Signature {
+                gid: crate::GID,
+                id,
+                revision: 1,
+                name,
+                category,
+                severity: 3,
+                ..Signature::default()
+            })
         })
     });
     match limit {

@@ -37,8 +37,6 @@ pub use ring::{Ring, SLOTS};
 use table::{Key, Thresholds};
 use view::{Meeting, View};
 
-/// The generator id of weir's own signatures.
-const GID: u32 = 900;
 /// Each view costs time on every packet that the cluster is fed.
 const MAX_VIEWS: usize = 32;
 /// Counters that come late come in lumps, which must not be more than a tenth of the window.
@@ -287,9 +285,8 @@ impl<K: Kind> Monitor<K> {
         let signature = self.signature.get_or_insert_with(|| {
             let Report { id, name, category, severity } = K::REPORT;
             Arc::new(Signature {
-                gid: GID,
+                gid: crate::GID,
                 id,
-                variant: 0,
                 revision: 1,
                 name: name.into(),
                 category: category.into(),

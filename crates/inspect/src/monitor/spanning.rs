@@ -7,7 +7,7 @@
 //! A sample has the earliest time at which it can have been taken. Whatever is late or lost can thus only lower a sum.
 
 use std::collections::BTreeMap;
-use std::net::{IpAddr, Ipv6Addr};
+use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 use weir_engine::security::By;
@@ -99,7 +99,7 @@ impl Name {
 
 impl Suspect {
     fn of(Key { address, port }: Key, by: By) -> Self {
-        Self((by != By::All).then(|| Ipv6Addr::from_bits(address.bits()).to_canonical()), port)
+        Self((by != By::All).then(|| address.to_ip(true).to_canonical()), port)
     }
 
     fn key(self) -> Key {
