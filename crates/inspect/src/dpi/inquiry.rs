@@ -147,4 +147,8 @@ impl Consumer for Searcher<'_> {
     fn unordered(&mut self, bytes: &[u8], own: Range<usize>) {
         self.searches().for_each(|(search, matcher)| search.unordered(matcher, bytes, own.clone()));
     }
+
+    fn reads_unordered(&self) -> bool {
+        !self.inquiry.searches.is_empty()
+    }
 }

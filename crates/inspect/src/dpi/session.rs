@@ -255,6 +255,10 @@ impl Consumer for Reader<'_> {
             self.searcher.unordered(bytes, own);
         }
     }
+
+    fn reads_unordered(&self) -> bool {
+        self.searcher.reads_unordered()
+    }
 }
 
 /// The sequence number of a segment's first byte of data.

@@ -69,7 +69,7 @@ impl ServerHello {
 
 fn ja3_start(hello: &Hello) -> String {
     let mut text = String::with_capacity(256);
-    let _ = write!(text, "{}", hello.legacy_version);
+    push_decimal(&mut text, hello.legacy_version);
     push_ja3_list(&mut text, hello.ciphers());
     push_ja3_list(&mut text, hello.extension_kinds());
     text
@@ -81,8 +81,16 @@ fn push_ja3_list(text: &mut String, list: impl Iterator<Item = u16>) {
         if index > 0 {
             text.push('-');
         }
-        let _ = write!(text, "{number}");
+        push_decimal(text, number);
     }
+}
+
+/// A hello has some fifty numbers, and `write!` takes several times as long.
+fn push_decimal(text: &mut String, number: u16) {
+    if number >= 10 {
+        push_decimal(text, number / 10);
+    }
+    text.push(char::from(b'0' + (number % 10) as u8));
 }
 
 fn ja4_alpn(protocol: &[u8]) -> [char; 2] {

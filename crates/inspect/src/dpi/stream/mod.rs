@@ -38,6 +38,10 @@ pub trait Consumer {
 
     /// A segment that is early, late or repeated. It is `bytes[own]`, and the rest is what adjoins it in the stream.
     fn unordered(&mut self, bytes: &[u8], own: Range<usize>);
+    /// If not, it is spared those, and nothing is put together for it.
+    fn reads_unordered(&self) -> bool {
+        true
+    }
 }
 
 /// What becomes of a refused segment, and so what a stream does when it is short of memory.
@@ -198,7 +202,7 @@ impl Stream {
         let end = start + bytes.len() as u64;
         let (missing, equal) = self.store.compare(start, bytes);
         let continues = (start..end).contains(&self.next);
-        if start != self.next || !equal {
+        if (start != self.next || !equal) && consumer.reads_unordered() {
             let (surrounded, own) = self.store.surround(start, bytes);
             consumer.unordered(&surrounded, own);
         }

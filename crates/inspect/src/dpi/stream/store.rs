@@ -102,8 +102,8 @@ impl Store {
         match self.pieces.get_mut(at.wrapping_sub(1)) {
             Some(before) if before.end() == start && before.bytes.len() + bytes.len() < SMALL => {
                 let cost = before.cost();
-                before.bytes.reserve_exact(bytes.len());
-                before.bytes.extend_from_slice(bytes);
+                // A small block is had anew much faster than it is made to grow.
+                before.bytes = [&before.bytes, bytes].concat();
                 self.account.charge(before.cost() - cost);
             }
             _ => {
