@@ -46,7 +46,7 @@ pub struct Evidence<'a> {
 impl Dossier {
     /// An application that is undecided is studied if `studies`, and is unknown otherwise.
     pub(super) fn new(mut facts: Facts, studies: bool) -> Box<Self> {
-        let study = (studies && facts.app.is_none()).then(|| Box::new(Study::new()));
+        let study = (studies && facts.app.is_none()).then(Box::default);
         facts.app = facts.app.or(study.is_none().then_some(App::Unknown));
         Box::new(Self { facts, study, ..Self::default() })
     }
@@ -61,9 +61,9 @@ impl Dossier {
         self.study.is_some() || self.is_starved
     }
 
-    fn end_study(&mut self, settings: &Settings, transactions: &mut Vec<Transaction>) {
+    fn end_study(&mut self, transactions: &mut Vec<Transaction>) {
         self.account = None;
-        self.change(|facts, study| study.take().map(|mut study| study.finish(settings, facts, transactions)));
+        self.change(|facts, study| study.take().map(|mut study| study.finish(facts, transactions)));
     }
 
     fn change<T>(&mut self, how: impl FnOnce(&mut Facts, &mut Option<Box<Study>>) -> T) -> T {
@@ -192,7 +192,7 @@ impl Connections {
                         .cover(study.kept_bytes(), claim) => {}
                 Some(study) => {
                     dossier.is_starved = !study.only_records(settings);
-                    dossier.end_study(settings, &mut transactions);
+                    dossier.end_study(&mut transactions);
                 }
             }
             outcome.or((dossier.is_starved && !packet.payload().is_empty()).then_some(Reason::InspectionLimit))
@@ -205,11 +205,13 @@ impl Connections {
     #[inline]
     pub(super) fn conclude(&mut self, slot: u32) {
         let connection = &mut self.slots[slot as usize];
-        let (true, Some(settings)) = (connection.is_under_study(), &self.learning) else { return };
+        if !connection.is_under_study() || self.learning.is_none() {
+            return;
+        }
         let (mut transactions, time) = (Vec::new(), connection.last_seen);
         connection.edit_dossier(|dossier| {
             dossier.is_starved = false;
-            dossier.end_study(settings, &mut transactions);
+            dossier.end_study(&mut transactions);
         });
         self.report_transactions(slot, transactions, time, 0);
     }

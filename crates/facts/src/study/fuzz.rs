@@ -69,7 +69,7 @@ impl Rig {
     }
 
     pub fn finish(&mut self) {
-        self.study.finish(&self.settings, &mut self.facts, &mut self.transactions);
+        self.study.finish(&mut self.facts, &mut self.transactions);
     }
 }
 

@@ -67,10 +67,6 @@ struct Content {
 footprint!(Content: inquiry, streams);
 
 impl Study {
-    pub fn new() -> Self {
-        Self::default()
-    }
-
     /// Takes any packet of the connection, of any protocol, with or without data.
     pub fn feed(
         &mut self,
@@ -107,7 +103,7 @@ impl Study {
     }
 
     /// The connection has ended: the application is what is known by now, and open transactions are reported.
-    pub fn finish(&mut self, _settings: &Settings, facts: &mut Facts, transactions: &mut Vec<Transaction>) {
+    pub fn finish(&mut self, facts: &mut Facts, transactions: &mut Vec<Transaction>) {
         if let Some(mut content) = self.content.take() {
             content.inquiry.finish(facts, transactions);
         }
