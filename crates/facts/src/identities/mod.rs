@@ -19,11 +19,11 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::net::IpAddr;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
+use std::sync::{Arc, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
 use weir_protocols::lldp;
 use weir_wire::numbers::{ether, icmp, ip};
-use weir_wire::{Address, Checksum, Field, Frame, Headers, Meta, Packet};
+use weir_wire::{Address, Checksum, Field, Frame, Headers, Meta, Packet, locks};
 
 use self::devices::Devices;
 use self::dns::{Exchange, Lookup, Lookups};
@@ -241,11 +241,11 @@ impl Identities {
     }
 
     fn read(&self) -> RwLockReadGuard<'_, Tables> {
-        self.tables.read().unwrap_or_else(PoisonError::into_inner)
+        locks::read(&self.tables)
     }
 
     fn write(&self) -> RwLockWriteGuard<'_, Tables> {
-        self.tables.write().unwrap_or_else(PoisonError::into_inner)
+        locks::write(&self.tables)
     }
 }
 

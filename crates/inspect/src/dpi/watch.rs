@@ -4,10 +4,11 @@
 //! receiver has gone, there may be none. So sessions that hold bytes are also visited in turn.
 
 use std::collections::VecDeque;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Mutex, MutexGuard, Weak};
 
 use weir_engine::security::Revisit;
 use weir_engine::{Handle, NEVER, SECOND};
+use weir_wire::locks;
 
 use super::inquiry::Tools;
 use super::session::Session;
@@ -29,7 +30,7 @@ impl Shared {
 
     #[inline]
     pub fn lock(&self) -> MutexGuard<'_, Session> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        locks::lock(&self.0)
     }
 }
 

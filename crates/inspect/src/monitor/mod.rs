@@ -26,7 +26,7 @@ use weir_engine::security::{
     By, Detector, Effects, Files, Member, ParameterError, Parameters, Policy, Reading, Revisit, Seat, Subject,
 };
 use weir_engine::{NEVER, Signature, tier};
-use weir_wire::{Layer, Tuple};
+use weir_wire::{Layer, Tuple, locks};
 
 pub use budget::Lease;
 pub use distinct::Distinct;
@@ -262,7 +262,7 @@ impl<K: Kind> Detector for Monitor<K> {
         let plan = &cluster.plans[test.view];
         let look = |table: &mut table::Table<K::Gauge>| table.highest(now, test.port);
         let (mut levels, is_partial) = match plan.meeting.get() {
-            Some(meeting) => look(&mut view::lock(meeting)),
+            Some(meeting) => look(&mut locks::lock(meeting)),
             None => own.and_then(|own| own.views.0[test.view].own_table()).map(look).unwrap_or_default(),
         };
         levels.iter_mut().for_each(|level| level.value = test.as_written(level.value));

@@ -7,12 +7,13 @@
 //! A sum without `by` need not even reach the table for each packet. The table says how much room is left under the
 //! lowest threshold, and amounts are batched until that is used up or the slot ends.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use indexmap::IndexMap;
 use weir_engine::NEVER;
 use weir_engine::security::{By, Seat};
 use weir_wire::Tuple;
+use weir_wire::locks::lock;
 
 use super::table::{Alarms, Key, Table};
 use super::{Gauge, Keyed, Plan, Sample, Shape};
@@ -50,10 +51,6 @@ pub struct View<G> {
     next_sweep: u64,
     ports: Option<Vec<u16>>,
     access: Access<G>,
-}
-
-pub(super) fn lock<G>(meeting: &Meeting<G>) -> MutexGuard<'_, Table<G>> {
-    meeting.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl<G: Gauge> View<G> {

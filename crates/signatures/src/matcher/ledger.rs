@@ -3,10 +3,11 @@
 //! It is a table of fixed size with a lock for each bucket. A full bucket gives up the entry that would end first.
 
 use std::hash::{BuildHasher, Hash, RandomState};
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
+
+use weir_wire::{Tuple, locks};
 
 use crate::rule::{Counting, Threshold};
-use weir_wire::Tuple;
 
 const BUCKETS: usize = 1 << 14;
 const WAYS: usize = 8;
@@ -94,7 +95,7 @@ impl Ledger {
     /// Lets `work` see a key's counter. Unless `keeps`, it sees a copy.
     pub fn with<T>(&self, key: impl Hash, keeps: bool, work: impl FnOnce(&mut Counter) -> T) -> T {
         let hash = self.hasher.hash_one(key);
-        let mut bucket = self.buckets[hash as usize % BUCKETS].lock().unwrap_or_else(PoisonError::into_inner);
+        let mut bucket = locks::lock(&self.buckets[hash as usize % BUCKETS]);
         let known = bucket.iter().position(|entry| entry.0 == hash);
         if !keeps {
             return work(&mut known.map(|at| bucket[at].1.clone()).unwrap_or_default());

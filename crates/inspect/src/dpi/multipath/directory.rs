@@ -4,11 +4,12 @@
 //! session is let go of there.
 
 use std::collections::BTreeSet;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Mutex, MutexGuard, Weak};
 
 use foldhash::HashMap;
 use weir_engine::Side;
 use weir_mptcp::{Options, Sequence};
+use weir_wire::locks;
 
 use super::whole::Whole;
 use crate::dpi::inquiry::Inquiry;
@@ -88,7 +89,7 @@ impl Directory {
     }
 
     fn lock(&self) -> MutexGuard<'_, Maps> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        locks::lock(&self.0)
     }
 
     #[cfg(test)]

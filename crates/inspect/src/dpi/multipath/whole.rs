@@ -1,9 +1,10 @@
 //! A Multipath session: a stream for each direction, by the low halves of the data sequence numbers.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 
 use weir_engine::{Holder, Reason, Side};
 use weir_mptcp::{Key, Mapping, Sequence};
+use weir_wire::locks;
 
 use super::directory::Listings;
 use crate::dpi::inquiry::{Inquiry, Searcher, Tools};
@@ -66,7 +67,7 @@ impl Whole {
     }
 
     pub fn lock(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        locks::lock(&self.state)
     }
 }
 
