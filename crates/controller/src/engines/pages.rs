@@ -10,7 +10,7 @@ use super::crew::Crew;
 use super::dispatch::Dispatch;
 use super::layout::Sheet;
 use super::mirror::{self, Watcher};
-use super::parties::{Parties, asks};
+use super::parties::Parties;
 use super::statics::{MAX_STATIC_FLOWS, Statics};
 use crate::kept::Kept;
 use crate::{Dpid, Fabric, Page, Program, Revisions};
@@ -56,8 +56,8 @@ impl Pages {
         self.static_page.rewrite(fabric.revisions.policy, |_, sheet| {
             self.statics = Statics::of(&fabric.policy, MAX_STATIC_FLOWS);
             self.open_senders = self.statics.open_senders();
-            self.asks_for_ports = asks(&fabric.policy, |test| matches!(test, Test::In(Axis::Port(_), _)));
-            self.needs_arp = asks(&fabric.policy, |test| matches!(test, Test::Fact(Subject::Name(_, Source::Lldp), _)));
+            self.asks_for_ports = fabric.policy.asks(|test| matches!(test, Test::In(Axis::Port(_), _)));
+            self.needs_arp = fabric.policy.asks(|test| matches!(test, Test::Fact(Subject::Name(_, Source::Lldp), _)));
             self.statics.write(sheet);
         });
         if self.asks_for_ports {

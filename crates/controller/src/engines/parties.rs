@@ -1,6 +1,6 @@
 //! The tables that say which entries of `ports` a frame's two ends are behind. All switches share them.
 
-use weir_policy::{Policy, PortId, Test};
+use weir_policy::PortId;
 use weir_wire::build::Mac;
 use weir_wire::mac;
 
@@ -13,15 +13,6 @@ const SHARDS: usize = 256;
 #[derive(Default)]
 pub struct Parties {
     shards: Vec<Kept<Vec<(Mac, PortId)>>>,
-}
-
-/// Whether a rule has such a test.
-pub fn asks(policy: &Policy, is_it: fn(&Test) -> bool) -> bool {
-    let mut asks = false;
-    for clause in policy.rules.iter().flat_map(|rule| &rule.clauses) {
-        clause.condition.each_test(&mut |test| asks |= is_it(test));
-    }
-    asks
 }
 
 impl Parties {

@@ -1,14 +1,14 @@
 //! What is amiss in a policy's chains.
 
 use weir_chain::{Chain, Field, Fields, plan};
-use weir_facts::Subject;
+
 use weir_openflow::quoted;
 
 use super::findings::{Finding, Flaw};
 use super::ladder::{Climb, Ladder, climb};
 use super::space::{Space, Stage};
 use super::work::Answer;
-use crate::{Action, Place, Policy, Rule, Test};
+use crate::{Action, Place, Policy, Rule};
 
 pub fn findings(policy: &Policy, budget: u64) -> Vec<Finding> {
     let (catalog, mut found) = (&policy.catalog, unused(policy));
@@ -20,7 +20,7 @@ pub fn findings(policy: &Policy, budget: u64) -> Vec<Finding> {
             help: "weir keeps the order as it is written".into(),
         }));
     }
-    let first = policy.rules.iter().find(|rule| waits_for_data(rule));
+    let first = policy.rules.iter().find(|rule| rule.waits_for_data());
     if let Some(first) = first.filter(|_| catalog.chains.iter().any(|chain| chain.is_used))
         && handovers(policy, budget, &mut found).is_err()
     {
@@ -52,21 +52,12 @@ fn unused(policy: &Policy) -> Vec<Finding> {
     functions.chain(chains.map(|chain| finding("chain", &chain.name, chain.line, help))).collect()
 }
 
-/// It has connections from their first packet, and loses those whose data does not suit it.
-fn waits_for_data(rule: &Rule) -> bool {
-    let mut asks = false;
-    for clause in &rule.clauses {
-        clause.condition.each_test(&mut |test| asks |= matches!(test, Test::Fact(Subject::App | Subject::Host, _)));
-    }
-    asks && rule.action == Action::Allow
-}
-
 fn handovers(policy: &Policy, budget: u64, found: &mut Vec<Finding>) -> Answer<()> {
     let (space, rules) = (&mut Space::new(&[policy], budget), &policy.rules);
     let sets = rules.iter().map(|rule| space.rule(0, rule, Stage::Settled)).collect::<Answer<_>>()?;
     let (mut settled, possible) = (Ladder::new(space, sets)?, space.possible()?);
     let mark = space.sets.mark();
-    for (at, rule) in rules.iter().enumerate().filter(|(_, rule)| waits_for_data(rule)) {
+    for (at, rule) in rules.iter().enumerate().filter(|(_, rule)| rule.waits_for_data()) {
         space.begin_question(mark);
         let begun = space.rule(0, rule, Stage::Opening)?;
         let (begun, mut earlier) = (space.sets.and(begun, possible)?, Vec::new());

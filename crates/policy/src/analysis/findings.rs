@@ -1,6 +1,5 @@
 //! What is amiss in a policy that is valid.
 
-use weir_facts::Subject;
 use weir_openflow::quoted;
 
 use super::diagram::Set;
@@ -8,7 +7,7 @@ use super::ladder::{Climb, Ladder, climb};
 use super::space::{Space, Stage};
 use super::work::{Answer, MAX_STEPS};
 use super::{chains, trust};
-use crate::{Action, Choice, Place, Policy, Rule, Test};
+use crate::{Action, Choice, Place, Policy, Rule};
 
 /// Of the rules that shadow one together.
 const MAX_NAMED: usize = 8;
@@ -92,14 +91,8 @@ fn findings_within(policy: &Policy, budget: u64) -> Vec<Finding> {
 /// A rule that has a `service` is taken to mean all that goes there.
 fn early_handoff(policy: &Policy, rule: &Rule) -> Option<Finding> {
     let (wan, own) = policy.wan.as_ref().zip(rule.handoff.as_ref())?;
-    let mut is_provisional = false;
-    for clause in &rule.clauses {
-        clause
-            .condition
-            .each_test(&mut |test| is_provisional |= matches!(test, Test::Fact(Subject::App | Subject::Host, _)));
-    }
     let lasts = wan.translates() || own.choice == Choice::Proxy || !own.links.is_empty();
-    (is_provisional && lasts && rule.clauses.iter().all(|clause| clause.key != "service")).then(|| Finding {
+    (rule.waits_for_data() && lasts && rule.clauses.iter().all(|clause| clause.key != "service")).then(|| Finding {
         place: rule.place,
         kind: Flaw::EarlyHandoff,
         message: format!(

@@ -145,11 +145,8 @@ impl<'a> Space<'a> {
             Condition::Any(ways) => ways,
             only => vec![only],
         };
-        let (by_mac, by_address) = ways.into_iter().partition(|way| {
-            let mut asks = false;
-            way.each_test(&mut |test| asks |= matches!(test, Test::In(Axis::Mac(_), _)));
-            asks
-        });
+        let (by_mac, by_address) =
+            ways.into_iter().partition(|way| way.asks(&|test| matches!(test, Test::In(Axis::Mac(_), _))));
         Ok([self.of(side, &Condition::Any(by_address))?, self.of(side, &Condition::Any(by_mac))?])
     }
 

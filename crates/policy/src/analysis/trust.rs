@@ -4,7 +4,7 @@ use weir_facts::{End, Source, Subject};
 use weir_openflow::quoted;
 
 use super::findings::{Finding, Flaw};
-use crate::{Action, Axis, Condition, Policy, Rule, Test};
+use crate::{Action, Axis, Policy, Rule, Test};
 
 /// The names that a device chooses, each with the end that it would vouch for.
 const CHOSEN: [(End, Subject, &str); 5] = [
@@ -22,8 +22,12 @@ pub fn findings(policy: &Policy) -> Vec<Finding> {
 }
 
 fn self_named(rule: &Rule, end: End) -> Option<Finding> {
-    let admits =
-        |names: &[Subject]| rule.clauses.iter().all(|clause| Stranger { end, names }.may_meet(&clause.condition, true));
+    let admits = |names: &[Subject]| {
+        let stranger = Stranger { end, names };
+        rule.clauses
+            .iter()
+            .all(|clause| clause.condition.may_be(true, &|test, wanted| !wanted || stranger.may_pass(test)))
+    };
     let chosen = CHOSEN.iter().filter(|chosen| chosen.0 == end);
     let names: Vec<_> = chosen.clone().map(|chosen| chosen.1).collect();
     if admits(&[]) || !admits(&names) {
@@ -50,22 +54,15 @@ struct Stranger<'a> {
 }
 
 impl Stranger<'_> {
-    /// Whether the condition can come out as `wanted`, if the rest of the connection is as it needs.
-    fn may_meet(&self, condition: &Condition, wanted: bool) -> bool {
-        match condition {
-            Condition::All(parts) | Condition::Any(parts) => match matches!(condition, Condition::All(_)) == wanted {
-                true => parts.iter().all(|part| self.may_meet(part, wanted)),
-                false => parts.iter().any(|part| self.may_meet(part, wanted)),
-            },
-            Condition::Not(inner) => self.may_meet(inner, !wanted),
-            Condition::Named(_, inner) => self.may_meet(inner, wanted),
-            Condition::Is(_) if !wanted => true,
-            Condition::Is(Test::In(Axis::Address(end), values)) if *end == self.end => {
+    /// If the rest of the connection is as the test needs.
+    fn may_pass(&self, test: &Test) -> bool {
+        match test {
+            Test::In(Axis::Address(end), values) if *end == self.end => {
                 Axis::ipv4().is_within(values) || Axis::Address(*end).domain().without(&Axis::ipv4()).is_within(values)
             }
-            Condition::Is(Test::In(Axis::Port(end) | Axis::Mac(end), _)) => *end != self.end,
-            Condition::Is(Test::In(axis, _)) => *axis != Axis::Vlan,
-            Condition::Is(Test::Fact(subject, _)) => match subject {
+            Test::In(Axis::Port(end) | Axis::Mac(end), _) => *end != self.end,
+            Test::In(axis, _) => *axis != Axis::Vlan,
+            Test::Fact(subject, _) => match subject {
                 _ if self.names.contains(subject) => true,
                 Subject::Name(end, _) => *end != self.end,
                 Subject::Host => self.end != End::Server,
@@ -80,11 +77,8 @@ fn untrusted_dhcp(policy: &Policy) -> Option<Finding> {
     if policy.ports.is_empty() || policy.ports.iter().any(|port| port.dhcp_server) {
         return None;
     }
-    let clause = policy.rules.iter().flat_map(|rule| &rule.clauses).find(|clause| {
-        let mut asks = false;
-        clause.condition.each_test(&mut |test| asks |= matches!(test, Test::Fact(Subject::Name(_, Source::Dhcp), _)));
-        asks
-    })?;
+    let is_dhcp = |test: &Test| matches!(test, Test::Fact(Subject::Name(_, Source::Dhcp), _));
+    let clause = policy.rules.iter().flat_map(|rule| &rule.clauses).find(|clause| clause.condition.asks(&is_dhcp))?;
     Some(Finding {
         place: clause.place,
         kind: Flaw::UntrustedDhcp,

@@ -93,6 +93,29 @@ impl Condition {
         Self::Is(Test::In(axis, Arc::new(values)))
     }
 
+    /// Whether it has such a test, however deep.
+    pub fn asks(&self, is_it: &impl Fn(&Test) -> bool) -> bool {
+        match self {
+            Self::All(parts) | Self::Any(parts) => parts.iter().any(|part| part.asks(is_it)),
+            Self::Not(inner) => inner.asks(is_it),
+            Self::Named(_, inner) => inner.asks(is_it),
+            Self::Is(test) => is_it(test),
+        }
+    }
+
+    /// Whether it can come out as `wanted`, if `test` says the same of each test and those are independent.
+    pub(crate) fn may_be(&self, wanted: bool, test: &impl Fn(&Test, bool) -> bool) -> bool {
+        match self {
+            Self::All(parts) | Self::Any(parts) => match matches!(self, Self::All(_)) == wanted {
+                true => parts.iter().all(|part| part.may_be(wanted, test)),
+                false => parts.iter().any(|part| part.may_be(wanted, test)),
+            },
+            Self::Not(inner) => inner.may_be(!wanted, test),
+            Self::Named(_, inner) => inner.may_be(wanted, test),
+            Self::Is(own) => test(own, wanted),
+        }
+    }
+
     /// Calls `visit` with every test, however deep.
     pub fn each_test<'a>(&'a self, visit: &mut impl FnMut(&'a Test)) {
         match self {

@@ -110,21 +110,17 @@ impl Policy {
 
     /// Whether its verdicts depend on where packets come in or leave.
     pub fn asks_about_ports(&self) -> bool {
-        let mut asks = self.ports.iter().any(|port| port.net.is_some() || port.mac.is_some());
-        let mut clauses = self.rules.iter().flat_map(|rule| &rule.clauses);
-        asks || clauses.any(|clause| {
-            clause.condition.each_test(&mut |test| asks |= matches!(test, Test::In(Axis::Port(_), _)));
-            asks
-        })
+        self.ports.iter().any(|port| port.net.is_some() || port.mac.is_some())
+            || self.asks(|test| matches!(test, Test::In(Axis::Port(_), _)))
     }
 
-    /// Whether any rule does.
+    /// Whether any rule has such a test.
+    pub fn asks(&self, is_it: impl Fn(&Test) -> bool) -> bool {
+        self.rules.iter().any(|rule| rule.asks(&is_it))
+    }
+
     pub fn asks_about(&self, axis: Axis) -> bool {
-        let mut asks = false;
-        for clause in self.rules.iter().flat_map(|rule| &rule.clauses) {
-            clause.condition.each_test(&mut |test| asks |= matches!(test, Test::In(own, _) if *own == axis));
-        }
-        asks
+        self.asks(|test| matches!(test, Test::In(own, _) if *own == axis))
     }
 
     /// The other end of the wire that a port is on.

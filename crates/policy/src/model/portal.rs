@@ -56,21 +56,11 @@ impl Rule {
 
     /// False if its other keys rule this client out, whatever else is true of a connection.
     pub fn may_serve(&self, client: IpAddr) -> bool {
-        let mut clauses = self.clauses.iter().filter(|clause| clause.key != OFFER);
-        clauses.all(|clause| may_be(&clause.condition, true, Axis::address(client)))
-    }
-}
-
-fn may_be(condition: &Condition, wanted: bool, client: u128) -> bool {
-    match condition {
-        Condition::All(parts) | Condition::Any(parts) => match matches!(condition, Condition::All(_)) == wanted {
-            true => parts.iter().all(|part| may_be(part, wanted, client)),
-            false => parts.iter().any(|part| may_be(part, wanted, client)),
-        },
-        Condition::Not(inner) => may_be(inner, !wanted, client),
-        Condition::Named(_, inner) => may_be(inner, wanted, client),
-        Condition::Is(Test::In(Axis::Address(End::Client), values)) => values.contains(client) == wanted,
-        Condition::Is(_) => true,
+        let may_be = |test: &Test, wanted| match test {
+            Test::In(Axis::Address(End::Client), values) => values.contains(Axis::address(client)) == wanted,
+            _ => true,
+        };
+        self.clauses.iter().filter(|clause| clause.key != OFFER).all(|clause| clause.condition.may_be(true, &may_be))
     }
 }
 

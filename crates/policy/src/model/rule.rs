@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use super::{Condition, Handoff, Offer, Place};
+use weir_facts::Subject;
+
+use super::{Condition, Handoff, Offer, Place, Test};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum Action {
@@ -45,6 +47,18 @@ pub struct Rule {
     pub handoff: Option<Handoff>,
     /// It matches only the clients that have a [grant](Self::grant).
     pub offer: Option<Arc<Offer>>,
+}
+
+impl Rule {
+    /// Whether it has such a test.
+    pub fn asks(&self, is_it: &impl Fn(&Test) -> bool) -> bool {
+        self.clauses.iter().any(|clause| clause.condition.asks(is_it))
+    }
+
+    /// It has connections from their first packet, and loses those whose data does not suit it.
+    pub(crate) fn waits_for_data(&self) -> bool {
+        self.action == Action::Allow && self.asks(&|test| matches!(test, Test::Fact(Subject::App | Subject::Host, _)))
+    }
 }
 
 /// One key of a rule, such as `from` or `service`.

@@ -67,9 +67,7 @@ impl<'a> Reader<'a> {
         self.definitions.admit(&clients, from)?;
         self.definitions.admit(&services, service)?;
 
-        let mut is_plain = true;
-        clients.each_test(&mut |test| is_plain &= matches!(test, Test::In(Axis::Address(_) | Axis::Port(_), _)));
-        if !is_plain {
+        if clients.asks(&|test| !matches!(test, Test::In(Axis::Address(_) | Axis::Port(_), _))) {
             let fault = from.fault("management goes by `net` and `port` alone");
             return Err(fault.help("it must work while no daemon runs; allow others with a rule `to: host`"));
         }

@@ -22,7 +22,7 @@ use weir_facts::{End, Subject};
 
 use super::layout::{Bits, CLIENT_PORT, EXEMPT, INGRESS_PORT, SERVER_PORT, Sheet, Slot, Table, metadata};
 use super::{Budget, Job, ports};
-use crate::{Action, Attachment, Clause, EngineMode, Place, PortId, Rule, Test};
+use crate::{Action, Attachment, EngineMode, Place, PortId, Rule, Test};
 pub use local::{Inspected, Station};
 
 /// These are in the last register, where no tag goes. The sender's entry is in `metadata`, as on any switch.
@@ -150,16 +150,12 @@ pub fn write_side(job: &Job, end: End, sheet: &mut Sheet) {
 
 /// How many rules [`Table::Trust`] has: up to the last that may allow by a name.
 pub fn trusted_rules(job: &Job) -> usize {
-    let asks_for_name = |clause: &Clause| {
-        let mut asks = false;
-        clause.condition.each_test(&mut |test| asks |= matches!(test, Test::Fact(Subject::Name(..), _)));
-        asks
-    };
+    let asks_for_name = |rule: &Rule| rule.asks(&|test| matches!(test, Test::Fact(Subject::Name(..), _)));
     let rules = if job.site.edge().is_some() && !job.audits() { &job.policy.rules[..] } else { &[] };
-    let Some(first) = rules.iter().position(|rule| rule.clauses.iter().any(asks_for_name)) else { return 0 };
+    let Some(first) = rules.iter().position(asks_for_name) else { return 0 };
     // A rule that denies by a name leaves more to all those behind it.
-    let denies = rules[first..].iter().any(|it| it.action != Action::Allow && it.clauses.iter().any(asks_for_name));
-    let may_allow = |rule: &Rule| rule.action == Action::Allow && (denies || rule.clauses.iter().any(asks_for_name));
+    let denies = rules[first..].iter().any(|it| it.action != Action::Allow && asks_for_name(it));
+    let may_allow = |rule: &Rule| rule.action == Action::Allow && (denies || asks_for_name(rule));
     rules.iter().rposition(may_allow).filter(|&last| last >= first).map_or(0, |last| last + 1)
 }
 
