@@ -4,7 +4,7 @@
 
 use weir_facts::End;
 
-use crate::{Axis, Condition, Host, Link, Policy, PortId, Ranges, Test};
+use crate::{Axis, Host, Link, Policy, PortId, Ranges};
 
 /// The name of the rule that `host.management` stands for. It is the first.
 pub const MANAGEMENT: &str = "management";
@@ -46,26 +46,5 @@ impl Policy {
             (!managers.is_empty()).then_some((id, Admission { managers, sources, macs, may_serve_dhcp, may_route }))
         };
         ports.into_iter().filter_map(admission).collect()
-    }
-}
-
-impl Condition {
-    /// The values on an axis for which it holds behind a port. Tests about anything else count as `otherwise`.
-    pub(crate) fn values(&self, axis: Axis, port: PortId, otherwise: bool) -> Ranges {
-        let all_if = |holds| if holds { axis.domain() } else { Ranges::default() };
-        match self {
-            Self::All(parts) => parts.iter().fold(axis.domain(), |all, part| {
-                if all.is_empty() { all } else { all.intersection(&part.values(axis, port, otherwise)) }
-            }),
-            Self::Any(parts) => {
-                let sets: Vec<_> = parts.iter().map(|part| part.values(axis, port, otherwise)).collect();
-                sets.iter().flat_map(Ranges::iter).collect()
-            }
-            Self::Not(inner) => axis.domain().without(&inner.values(axis, port, !otherwise)),
-            Self::Named(_, inner) => inner.values(axis, port, otherwise),
-            Self::Is(Test::In(about, values)) if *about == axis => Ranges::clone(values),
-            Self::Is(Test::In(Axis::Port(_), ports)) => all_if(ports.contains(port.0.into())),
-            Self::Is(_) => all_if(otherwise),
-        }
     }
 }

@@ -1,5 +1,6 @@
 //! The values of a rule's keys, as text and as conditions.
 
+use std::collections::BTreeSet;
 use std::net::IpAddr;
 use std::sync::Arc;
 
@@ -97,13 +98,13 @@ pub fn join(condition: &mut Condition, group: &str, address: u128) -> bool {
 }
 
 pub fn is_one_host(group: &Condition) -> bool {
-    let mut addresses = Ranges::default();
-    group.each_test(&mut |test| {
+    let mut ends = BTreeSet::new();
+    group.each_test(&mut Default::default(), &mut |test| {
         if let Test::In(Axis::Address(_), values) = test {
-            addresses = addresses.union(values);
+            ends.extend(values.first().into_iter().chain(values.last()));
         }
     });
-    addresses.first() == addresses.last()
+    ends.len() <= 1
 }
 
 fn names(condition: &Condition, group: &str) -> bool {

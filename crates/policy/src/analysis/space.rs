@@ -8,7 +8,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use weir_facts::{App, End, Source, Subject};
 
 use super::diagram::{Diagram, Mark, Op, Set};
@@ -78,8 +78,9 @@ impl<'a> Space<'a> {
         let mut tests: HashMap<_, (Subject, &'a [weir_facts::Condition])> = HashMap::default();
         let clauses = policies.iter().flat_map(|policy| &policy.rules).flat_map(|rule| &rule.clauses);
         let groups = policies.iter().flat_map(|policy| &policy.groups).map(|group| &*group.condition);
+        let mut seen = HashSet::default();
         for condition in clauses.map(|clause| &clause.condition).chain(groups) {
-            condition.each_test(&mut |test| match test {
+            condition.each_test(&mut seen, &mut |test| match test {
                 Test::Fact(Subject::App, _) | Test::In(..) => {}
                 Test::Fact(subject, patterns) => drop(tests.insert(patterns.as_ptr(), (*subject, patterns))),
             });

@@ -87,7 +87,7 @@ impl Key {
     /// None unless all its tests have one.
     fn of_condition(condition: &Condition) -> Option<Self> {
         let (mut key, mut is_mixed) = (None, false);
-        condition.each_test(&mut |test| {
+        condition.each_test(&mut HashSet::default(), &mut |test| {
             let own = match test {
                 Test::In(axis, _) => Self::of_axis(*axis),
                 Test::Fact(subject, _) => Self::of_subject(*subject),

@@ -3,6 +3,7 @@
 use std::net::{IpAddr, Ipv6Addr};
 use std::sync::Arc;
 
+use foldhash::HashSet;
 use ipnet::IpNet;
 use weir_facts::{End, Subject};
 
@@ -116,12 +117,13 @@ impl Condition {
         }
     }
 
-    /// Calls `visit` with every test, however deep.
-    pub fn each_test<'a>(&'a self, visit: &mut impl FnMut(&'a Test)) {
+    /// Calls `visit` with each test, however deep. What a name stands for is gone through once, and noted in `seen`.
+    pub(crate) fn each_test<'a>(&'a self, seen: &mut HashSet<*const Self>, visit: &mut impl FnMut(&'a Test)) {
         match self {
-            Self::All(parts) | Self::Any(parts) => parts.iter().for_each(|part| part.each_test(visit)),
-            Self::Not(inner) => inner.each_test(visit),
-            Self::Named(_, inner) => inner.each_test(visit),
+            Self::All(parts) | Self::Any(parts) => parts.iter().for_each(|part| part.each_test(seen, visit)),
+            Self::Not(inner) => inner.each_test(seen, visit),
+            Self::Named(_, inner) if seen.insert(Arc::as_ptr(inner)) => inner.each_test(seen, visit),
+            Self::Named(..) => {}
             Self::Is(test) => visit(test),
         }
     }

@@ -11,6 +11,7 @@ mod portal;
 mod rule;
 mod sets;
 mod translation;
+mod values;
 mod wan;
 
 use std::net::IpAddr;

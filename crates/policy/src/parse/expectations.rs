@@ -13,7 +13,7 @@ use super::node::{Fields, number};
 use super::rules::ACTIONS;
 use super::services::{ICMP, ICMPV6, has_ports};
 use super::{Node, Reader, time};
-use crate::{Axis, Condition, Expectation, Party, Port, PortId, Ranges, Test, Traffic};
+use crate::{Axis, Expectation, Party, Port, PortId, Ranges, Traffic};
 
 pub const KEYS: &[&str] = &[
     "description",
@@ -179,12 +179,10 @@ impl<'a> Reader<'a> {
 
     /// The protocol and the port.
     fn one_service(&mut self, node: &'a Node<'a>, is_ipv4: bool) -> Parsed<'a, (u8, u16)> {
-        let (mut values, condition) = (Vec::new(), self.services(node)?);
-        self.definitions.admit(&condition, node)?;
-        gather(&condition, &mut values);
+        let values = self.service_values(node)?;
         let other_icmp = if is_ipv4 { ICMPV6 } else { ICMP };
         let other_icmp = Ranges::from(Axis::service(other_icmp, 0)..=Axis::service(other_icmp, u16::MAX));
-        let values = values.iter().flat_map(Ranges::iter).collect::<Ranges>().without(&other_icmp);
+        let values = values.without(&other_icmp);
         let first = values.first().unwrap_or(0);
         let (protocol, port) = ((first >> 16) as u8, first as u16);
         let last = if has_ports(protocol) { first } else { Axis::service(protocol, u16::MAX) };
@@ -192,14 +190,5 @@ impl<'a> Reader<'a> {
             return Err(node.fault("an expectation is about one service").help("such as tcp/443 or icmp"));
         }
         Ok((protocol, port))
-    }
-}
-
-fn gather(services: &Condition, values: &mut Vec<Ranges>) {
-    match services {
-        Condition::Any(parts) => parts.iter().for_each(|part| gather(part, values)),
-        Condition::Named(_, inner) => gather(inner, values),
-        Condition::Is(Test::In(_, listed)) => values.push(Ranges::clone(listed)),
-        _ => values.push(Axis::Service.domain()),
     }
 }

@@ -71,7 +71,7 @@ impl<'a> Reader<'a> {
             let fault = from.fault("management goes by `net` and `port` alone");
             return Err(fault.help("it must work while no daemon runs; allow others with a rule `to: host`"));
         }
-        let managed = services.values(Axis::Service, PortId::UNKNOWN, false);
+        let managed = services.only_values(Axis::Service).unwrap_or_default();
         let whole = |&protocol: &u8| Axis::service(protocol, 0)..=Axis::service(protocol, u16::MAX);
         if !managed.without(&PROTOCOLS.iter().map(whole).collect()).is_empty() {
             let message = format!("management is by tcp, udp and icmp, and {} is more", quoted(&service.to_string()));

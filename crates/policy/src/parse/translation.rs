@@ -12,9 +12,7 @@ use super::host::HOST;
 use super::node::{Entry, Fields, is_any, number, portable};
 use super::services::has_ports;
 use super::{Node, Reader, time};
-use crate::{
-    Axis, Balancer, Change, Condition, MAX_TRANSLATIONS, MAX_VIRTUAL_ADDRESSES, PortId, Ranges, Test, Translation,
-};
+use crate::{Axis, Balancer, Change, Condition, MAX_TRANSLATIONS, MAX_VIRTUAL_ADDRESSES, PortId, Ranges, Translation};
 
 pub const NAT_KEYS: &[&str] =
     &["description", "from", "to", "service", "in", "out", "source", "destination", "virtual"];
@@ -169,13 +167,13 @@ impl<'a> Reader<'a> {
     pub(super) fn address_values(&mut self, node: &'a Node<'a>, end: End) -> Parsed<'a, Option<Ranges>> {
         let condition = self.who(node, end)?;
         self.definitions.admit(&condition, node)?;
-        Ok(values(&condition, Axis::Address(end)))
+        Ok(condition.only_values(Axis::Address(end)))
     }
 
     pub(super) fn service_values(&mut self, node: &'a Node<'a>) -> Parsed<'a, Ranges> {
         let condition = self.services(node)?;
         self.definitions.admit(&condition, node)?;
-        Ok(values(&condition, Axis::Service).unwrap_or_default())
+        Ok(condition.only_values(Axis::Service).unwrap_or_default())
     }
 
     fn ported_service(&mut self, node: &'a Node<'a>) -> Parsed<'a, Ranges> {
@@ -186,23 +184,6 @@ impl<'a> Reader<'a> {
             true => Ok(service),
             false => Err(node.fault("only TCP, UDP and SCTP can be sent to another port")),
         }
-    }
-}
-
-/// None if the condition asks about anything else.
-fn values(condition: &Condition, axis: Axis) -> Option<Ranges> {
-    match condition {
-        Condition::All(parts) => {
-            parts.iter().try_fold(axis.domain(), |all, part| Some(all.intersection(&values(part, axis)?)))
-        }
-        Condition::Any(parts) => {
-            let parts = parts.iter().map(|part| values(part, axis)).collect::<Option<Vec<_>>>()?;
-            Some(parts.iter().flat_map(Ranges::iter).collect())
-        }
-        Condition::Not(inner) => Some(axis.domain().without(&values(inner, axis)?)),
-        Condition::Named(_, inner) => values(inner, axis),
-        Condition::Is(Test::In(about, values)) if *about == axis => Some(Ranges::clone(values)),
-        Condition::Is(_) => None,
     }
 }
 

@@ -52,3 +52,14 @@ fn size_and_errors_are_bounded() {
     let errors = weir_policy::parse("p.yaml", &format!("version: 1\nrules:\n{}", "- a\n".repeat(1000))).unwrap_err();
     assert_eq!((errors.errors.len(), errors.more), (20, true));
 }
+
+/// Gone through name by name, this would be a thousand million ranges, and as many parts.
+#[test]
+fn a_group_that_is_named_again_and_again_is_worked_out_once() {
+    let hosts = Vec::from_iter((0..2000).map(|n| format!("10.0.{}.{}", n / 100, 2 * (n % 100)))).join(",");
+    let tenfold = lines(4, |n| format!("  g{n}: [{}]", format!("g{},", n - 1).repeat(10)));
+    let idle = lines(10_000, |n| format!("  idle{n}: [g4, g4, g4, g4]"));
+    let nat = lines(50, |n| format!("- {{ from: g4, source: 192.0.2.{n} }}"));
+    let policy = read(&format!("groups:\n  g0: [{hosts}]\n{tenfold}{idle}nat:\n{nat}"));
+    assert_eq!((policy.translations[49].from.size(), weir_policy::findings(&policy).len()), (2000, 10_000));
+}
