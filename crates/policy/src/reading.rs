@@ -5,6 +5,7 @@
 
 use std::net::IpAddr;
 use std::ops::RangeInclusive;
+use std::sync::LazyLock;
 
 use jiff::tz::TimeZone;
 use weir_facts::{End, Facts, Subject};
@@ -127,10 +128,16 @@ impl Rule {
 
 impl Policy {
     pub fn decide(&self, traffic: &Traffic) -> Decision {
-        if self.spoofing().holds(traffic, false) {
-            return Decision { action: Action::Deny, ground: Ground::Spoofed, audited: None };
+        self.decider()(traffic)
+    }
+
+    /// The same for many connections. What the ports claim is worked out once.
+    pub fn decider(&self) -> impl Fn(&Traffic) -> Decision {
+        let spoofing = self.spoofing();
+        move |traffic| match spoofing.holds(traffic, false) {
+            true => Decision { action: Action::Deny, ground: Ground::Spoofed, audited: None },
+            false => self.decide_by(|rule| rule.matches(traffic)),
         }
-        self.decide_by(|rule| rule.matches(traffic))
     }
 
     /// By the rules alone, for a switch that sees nothing but a connection's first headers.
@@ -161,23 +168,24 @@ impl Policy {
 
     /// Holds for a client whose addresses do not belong behind its port.
     pub fn spoofing(&self) -> Condition {
-        let mut ways = vec![Condition::within(Axis::Address(End::Client), martians())];
+        let mut ways = vec![Condition::within(Axis::Address(End::Client), MARTIANS.clone())];
         for axis in [Axis::Address(End::Client), Axis::Mac(End::Client)] {
-            let behind = |port| Condition::within(Axis::Port(End::Client), port);
-            let (mut free, mut claimed) = (Ranges::from(1..=PortId::OTHER.0.into()), Vec::new());
-            // The machine may have an address among its guests', and routes theirs.
-            free = free.without(&self.host().map(|(id, _)| Ranges::one(id.0.into())).unwrap_or_default());
-            let anywhere = if axis == Axis::Mac(End::Client) { Ranges::default() } else { link_local() };
-            for (id, own) in self.claims(axis) {
-                let port = Ranges::one(id.0.into());
-                claimed.extend(own.iter());
-                free = free.without(&port);
-                let own = own.union(&anywhere);
-                ways.push(Condition::All(vec![behind(port), Condition::Not(Box::new(Condition::within(axis, own)))]));
+            let claims = self.claims(axis);
+            if claims.is_empty() {
+                continue;
             }
+            let behind = |ports| Condition::within(Axis::Port(End::Client), ports);
+            let anywhere = if axis == Axis::Mac(End::Client) { &Ranges::default() } else { &*LINK_LOCAL };
+            for (id, own) in &claims {
+                let foreign = Condition::Not(Box::new(Condition::within(axis, own.union(anywhere))));
+                ways.push(Condition::All(vec![behind(Ranges::one(id.0.into())), foreign]));
+            }
+            // The machine may have an address among its guests', and routes theirs.
+            let exempt = claims.iter().map(|(id, _)| *id).chain(self.host().map(|(id, _)| id));
+            let free = Ranges::from(1..=PortId::OTHER.0.into()).without(&PortId::set(exempt));
+            let claimed: Ranges = claims.iter().flat_map(|(_, own)| own.iter()).collect();
             if !claimed.is_empty() {
-                let claimed = Ranges::from_iter(claimed).without(&anywhere);
-                ways.push(Condition::All(vec![behind(free), Condition::within(axis, claimed)]));
+                ways.push(Condition::All(vec![behind(free), Condition::within(axis, claimed.without(anywhere))]));
             }
         }
         Condition::Any(ways)
@@ -186,8 +194,10 @@ impl Policy {
     /// The port `wan`, for an address that a gateway's links lead to: one that is routed, and is none of its hosts'.
     pub fn port_beyond(&self, address: IpAddr) -> Option<PortId> {
         let wan = self.wan.as_ref()?;
-        let near = wan.subnets().union(&martians()).union(&link_local()).union(&prefixes(&["169.254.0.0/16"]));
-        (!near.contains(Axis::address(address))).then_some(wan.port)
+        let value = Axis::address(address);
+        let is_near = [&wan.subnets(), &*MARTIANS, &*LINK_LOCAL].iter().any(|near| near.contains(value))
+            || matches!(address.to_canonical(), IpAddr::V4(address) if address.is_link_local());
+        (!is_near).then_some(wan.port)
     }
 
     /// Each resolver, with the ports whose `net` has its address.
@@ -218,11 +228,8 @@ pub(crate) fn prefixes(texts: &[&str]) -> Ranges {
 }
 
 /// No packet is from a multicast or broadcast address.
-pub(crate) fn martians() -> Ranges {
-    prefixes(&["224.0.0.0/4", "255.255.255.255/32", "ff00::/8"])
-}
+pub(crate) static MARTIANS: LazyLock<Ranges> =
+    LazyLock::new(|| prefixes(&["224.0.0.0/4", "255.255.255.255/32", "ff00::/8"]));
 
 /// Any port may use these: a host needs them before it has an address, and to find its neighbours in IPv6.
-pub(crate) fn link_local() -> Ranges {
-    prefixes(&["0.0.0.0/32", "::/128", "fe80::/10"])
-}
+pub(crate) static LINK_LOCAL: LazyLock<Ranges> = LazyLock::new(|| prefixes(&["0.0.0.0/32", "::/128", "fe80::/10"]));

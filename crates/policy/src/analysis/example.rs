@@ -13,7 +13,7 @@ use crate::{Axis, Condition, PortId, Ranges};
 pub fn likely(space: &mut Space) -> Answer<[Set; 2]> {
     let (port, address, side) = (Axis::Port(End::Server), Axis::Address(End::Server), space.policies.len() - 1);
     let claims = space.policies[side].claims(Axis::Address(End::Client));
-    let free = port.domain().without(&claims.iter().map(|(id, _)| id.0.into()..=id.0.into()).collect());
+    let free = port.domain().without(&PortId::set(claims.iter().map(|(id, _)| *id)));
     let unclaimed = address.domain().without(&claims.iter().flat_map(|(_, own)| own.iter()).collect());
     let homes = claims.into_iter().map(|(id, own)| (Ranges::one(id.0.into()), own)).chain([(free, unclaimed)]);
     let homes =

@@ -5,7 +5,7 @@ use weir_facts::End;
 use super::Job;
 use super::axes::{Family, mac};
 use super::layout::{EXEMPT, INGRESS_PORT, IS_ONE_WAY, SEGMENT, Sheet, Table, metadata};
-use crate::reading::{link_local, martians};
+use crate::reading::{LINK_LOCAL, MARTIANS};
 use crate::{Axis, Place, Port, PortId, Ranges, Site};
 
 /// What has crossed a router has a lower hop limit, and hosts ignore it. The destination may be any address.
@@ -51,7 +51,7 @@ pub fn write(job: &Job, needs_clock: bool, sheet: &mut Sheet) {
 }
 
 pub fn impossible_sources() -> impl Iterator<Item = String> {
-    let listed = SOURCES.into_iter().flat_map(|source| values(source, &martians()));
+    let listed = SOURCES.into_iter().flat_map(|source| values(source, &MARTIANS));
     listed.chain(["ipv6,ipv6_src=::ffff:0:0/96".into()])
 }
 
@@ -103,7 +103,7 @@ fn write_claims(job: &Job, table: Table, axis: Axis, sources: &[Source], sheet: 
             sheet.add(table, 2, format!("{from},{kind}"), &spoofed);
             values(source, own).for_each(|matches| sheet.add(table, 1, matches, &spoofed));
         }
-        let anywhere = family.map_or_else(Ranges::default, |_| link_local());
+        let anywhere = family.map_or_else(Ranges::default, |_| LINK_LOCAL.clone());
         values(source, &anywhere).for_each(|matches| sheet.at(Place::default()).add(table, 4, matches, &next));
     }
     sheet.at(Place::default());

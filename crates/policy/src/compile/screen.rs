@@ -10,7 +10,7 @@ use super::guard::{
     DHCP_SERVERS, ROUTERS, SOURCES, Served, Source, TARGET, every_type, exempt_kinds, impossible_sources, other_types,
     values,
 };
-use crate::reading::link_local;
+use crate::reading::LINK_LOCAL;
 use crate::{Axis, Policy, Port, PortId};
 
 /// One flow. [`PortId::OTHER`] stands for other switches, which have checked what they pass on.
@@ -76,7 +76,7 @@ impl Checks {
         let claims = policy.claims(Axis::Address(End::Client));
         for &source in sources {
             for (id, own) in &claims {
-                values(source, &link_local()).for_each(|matches| self.add(base + 4, None, &matches, proper));
+                values(source, &LINK_LOCAL).for_each(|matches| self.add(base + 4, None, &matches, proper));
                 values(source, own).for_each(|matches| self.add(base + 3, Some(*id), &matches, proper));
                 self.add(base + 2, Some(*id), source.0, Fate::Drop);
                 values(source, own).for_each(|matches| self.add(base + 1, None, &matches, Fate::Drop));

@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 
 use ipnet::IpNet;
 
-use crate::reading::martians;
+use crate::reading::MARTIANS;
 use crate::{Axis, Ranges};
 
 /// What is not on the internet.
@@ -34,7 +34,6 @@ pub fn is_private(address: IpAddr) -> bool {
 }
 
 pub fn can_send(address: IpAddr) -> bool {
-    static MARTIANS: LazyLock<Ranges> = LazyLock::new(martians);
     address == address.to_canonical() && !MARTIANS.contains(Axis::address(address))
 }
 

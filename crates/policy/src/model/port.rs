@@ -17,6 +17,11 @@ impl PortId {
     pub const UNKNOWN: Self = Self(0);
     /// A port of the switch that the policy does not name.
     pub const OTHER: Self = Self(4095);
+
+    /// As values of [`Axis::Port`](super::Axis::Port).
+    pub(crate) fn set(ids: impl IntoIterator<Item = Self>) -> Ranges {
+        ids.into_iter().map(|id| id.0.into()..=id.0.into()).collect()
+    }
 }
 
 /// One interface, or several that are treated alike.

@@ -124,7 +124,7 @@ impl<'a> Reader<'a> {
     fn behind(&mut self, node: &'a Node<'a>, end: End, has_other_keys: bool) -> Parsed<'a, Condition> {
         let mut ports = node.items()?.iter().map(|item| self.port(item)).collect::<Parsed<Vec<_>>>()?;
         ports.extend(has_other_keys.then_some(PortId::UNKNOWN));
-        Ok(Condition::within(Axis::Port(end), ports.iter().map(|id| id.0.into()..=id.0.into()).collect()))
+        Ok(Condition::within(Axis::Port(end), PortId::set(ports)))
     }
 
     /// Any of one or more patterns.

@@ -83,9 +83,10 @@ proptest! {
         let found = diff(&policies[0], &policies[1]);
         prop_assert!(!found.is_incomplete);
         let (mut reader, mut met) = (Reader { world: &world, words: HashMap::new() }, HashSet::new());
+        let deciders = policies.each_ref().map(Policy::decider);
         for traffic in world.traffic() {
             let seen = policies.each_ref().map(|policy| seen_by(policy, &traffic));
-            let decisions = [0, 1].map(|side| policies[side].decide(&seen[side]));
+            let decisions = [0, 1].map(|side| deciders[side](&seen[side]));
             if decisions.iter().all(|decision| decision.ground == Ground::Spoofed) {
                 continue;
             }

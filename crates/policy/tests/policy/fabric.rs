@@ -15,7 +15,7 @@ use weir_wire::numbers::{ether, ip};
 use crate::arbitrary::{Topic, World, parse, seen_by, worlds};
 use crate::bench::{Bench, files, learning};
 use crate::enforcement::{CLIENT, SERVER, TWO_PORTS, WORDS, policy, udp};
-use crate::tables::{ON_THE_WIRE, allows, budgets, conversation, mac, on_vlan};
+use crate::tables::{ON_THE_WIRE, ROUNDS, allowing, budgets, conversation, mac, on_vlan};
 
 const TRUNK: u32 = 1;
 /// An engine's links to the client's switch and to the server's.
@@ -114,7 +114,7 @@ fn sample(world: &World, policy: &Policy) -> Vec<(Traffic, Vec<Vec<u8>>)> {
     let apt: Vec<_> = all.filter(is_apt).collect();
     // No topic has so many values, so the stride meets them all.
     let chosen = (0..apt.len().min(SAMPLE)).map(|nth| &apt[nth * 7919 % apt.len()]).zip(1024..);
-    chosen.filter_map(|(traffic, port)| Some((traffic.clone(), conversation(traffic, port)?))).collect()
+    chosen.filter_map(|(traffic, port)| Some((traffic.clone(), conversation(traffic, port, ROUNDS)?))).collect()
 }
 
 fn with_ports_known(topics: &[Topic]) -> impl Strategy<Value = World> + use<> {
@@ -127,10 +127,11 @@ proptest! {
     #[test]
     fn every_edge_decides_as_the_reading_does(world in with_ports_known(&Topic::ALL), budget in budgets()) {
         let policy = parse(&world.old);
+        let allows = allowing(&policy);
         let (mut weir, mut engine) = (Node::weir(&policy, budget), Node::engine(&policy, EngineMode::Active, budget));
         for (traffic, packets) in sample(&world, &policy) {
             let [client, server] = [End::Client, End::Server].map(|end| (end, number(traffic.party(end), end)));
-            let (first, allowed) = (&packets[0], allows(&policy, &traffic));
+            let (first, allowed) = (&packets[0], allows(&traffic));
             for (residents, inspects, in_port) in
                 [(&[client, server][..], true, client.1), (&[client], true, client.1), (&[server], false, TRUNK)]
             {
@@ -153,6 +154,7 @@ proptest! {
     #[test]
     fn both_directions_cross_two_edges_or_neither_does(world in with_ports_known(&ON_THE_WIRE), budget in budgets()) {
         let policy = parse(&world.old);
+        let allows = allowing(&policy);
         let mut edges = [(); 2].map(|()| Node::weir(&policy, budget));
         for (traffic, packets) in sample(&world, &policy) {
             if policy.spoofing().holds(&Traffic { client: traffic.server, ..traffic.clone() }, false) {
@@ -160,7 +162,7 @@ proptest! {
             }
             let ports = [End::Client, End::Server].map(|end| (end, number(traffic.party(end), end)));
             edges.iter_mut().zip(ports).for_each(|(edge, own)| edge.locate(&traffic, true, &[own]));
-            let passes = allows(&policy, &traffic);
+            let passes = allows(&traffic);
             let is_judged = |at: usize| passes || at.is_multiple_of(2) && (at == 0 || traffic.protocol != ip::TCP);
             for (at, packet) in packets.iter().enumerate().filter(|(at, _)| is_judged(*at)) {
                 let (near, far) = (at % 2, 1 - at % 2);
@@ -177,6 +179,7 @@ proptest! {
         budget in budgets(),
     ) {
         let policy = parse(&world.old);
+        let allows = allowing(&policy);
         let [mut near, mut far] = [(); 2].map(|()| Node::weir(&policy, budget));
         for (mut traffic, packets) in sample(&world, &policy) {
             let (in_port, frame) = (number(&traffic.client, End::Client), [&GROUP, &packets[0][6..]].concat());
@@ -186,7 +189,7 @@ proptest! {
             for (id, _) in policy.numbered_ports() {
                 traffic.server.port = id;
                 let numbers = [End::Client, End::Server].map(|end| number(&traffic.server, end));
-                expected.extend(numbers.into_iter().filter(|_| allows(&policy, &traffic)));
+                expected.extend(numbers.into_iter().filter(|_| allows(&traffic)));
             }
             let mut here = near.bench.send(in_port, &frame);
             let there = if here.remove(&TRUNK) { far.bench.send(TRUNK, &frame) } else { BTreeSet::new() };

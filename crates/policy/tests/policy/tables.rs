@@ -15,7 +15,7 @@ use crate::arbitrary::{Topic, parse, seen_by, worlds};
 use crate::bench::{Bench, files, learning};
 
 /// Enough packets for a connection to take its shortcuts.
-const ROUNDS: usize = 6;
+pub const ROUNDS: usize = 6;
 
 /// As in use; with a tag for everything; and with too few bits for that.
 pub fn budgets() -> impl Strategy<Value = Budget> {
@@ -23,8 +23,13 @@ pub fn budgets() -> impl Strategy<Value = Budget> {
     prop::sample::select(vec![usual, Budget { few_flows: 0, ..usual }, Budget { few_flows: 0, bits: 3 }])
 }
 
-fn assert_agrees(policy: &Policy, rehearsal: &mut Rehearsal, traffic: &Traffic) -> Result<(), TestCaseError> {
-    let Decision { action, ground, audited } = policy.decide(traffic);
+fn assert_agrees(
+    policy: &Policy,
+    decision: Decision,
+    rehearsal: &mut Rehearsal,
+    traffic: &Traffic,
+) -> Result<(), TestCaseError> {
+    let Decision { action, ground, audited } = decision;
     let (rule, reason) = match ground {
         Ground::Rule(at) => (Some((policy.rules[at].name.clone(), policy.rules[at].place.line)), None),
         Ground::Default => (None, Some(Reason::NoRule)),
@@ -57,7 +62,7 @@ pub fn on_vlan(mut frame: Vec<u8>, vlan: u16) -> Vec<u8> {
 }
 
 /// The packets of a connection, the client's and the server's in turn. None for a protocol of the other IP version.
-pub fn conversation(traffic: &Traffic, client_port: u16) -> Option<Vec<Vec<u8>>> {
+pub fn conversation(traffic: &Traffic, client_port: u16, rounds: usize) -> Option<Vec<Vec<u8>>> {
     let Traffic { client, server, .. } = traffic;
     let (from, to) = (SocketAddr::new(client.address, client_port), SocketAddr::new(server.address, traffic.port));
     let round = |round: usize| match (traffic.protocol, round) {
@@ -70,15 +75,20 @@ pub fn conversation(traffic: &Traffic, client_port: u16) -> Option<Vec<Vec<u8>>>
             Draft::echo_reply(to.ip(), from.ip(), client_port),
         ]),
     };
-    let rounds = (0..ROUNDS).map(round).collect::<Option<Vec<_>>>()?;
-    let drafts = rounds
-        .into_iter()
-        .flat_map(|[ask, answer]| [ask.macs(mac(client), mac(server)), answer.macs(mac(server), mac(client))]);
-    Some(drafts.map(|draft| on_vlan(draft.finish(), traffic.vlan)).collect())
+    let mut packets = Vec::new();
+    for at in 0..rounds.min(2) {
+        let [ask, answer] = round(at)?;
+        packets.push(on_vlan(ask.macs(mac(client), mac(server)).finish(), traffic.vlan));
+        packets.push(on_vlan(answer.macs(mac(server), mac(client)).finish(), traffic.vlan));
+    }
+    // All later rounds are like the second.
+    (2..rounds).for_each(|_| packets.extend_from_within(2..4));
+    Some(packets)
 }
 
-pub fn allows(policy: &Policy, traffic: &Traffic) -> bool {
-    policy.decide(traffic).action == Action::Allow
+pub fn allowing(policy: &Policy) -> impl Fn(&Traffic) -> bool {
+    let decide = policy.decider();
+    move |traffic| decide(traffic).action == Action::Allow
 }
 
 pub const ON_THE_WIRE: [Topic; 5] = [Topic::Address, Topic::Port, Topic::Mac, Topic::Vlan, Topic::Service];
@@ -91,15 +101,16 @@ proptest! {
         let policy = parse(&world.old);
         let tables = compile_within(&policy, &Site::Paper, budget).unwrap();
         let mut rehearsal = Rehearsal::new(&policy, &tables, &mut files(), &learning()).unwrap();
+        let decide = policy.decider();
         for (traffic, turn) in world.traffic().iter().zip(0..) {
             let mut traffic = seen_by(&policy, traffic);
-            assert_agrees(&policy, &mut rehearsal, &traffic)?;
+            assert_agrees(&policy, decide(&traffic), &mut rehearsal, &traffic)?;
             match turn % 3 {
                 0 => traffic.facts.app = None,
                 1 => traffic.client.port = PortId::UNKNOWN,
                 _ => traffic.server.port = PortId::UNKNOWN,
             }
-            assert_agrees(&policy, &mut rehearsal, &traffic)?;
+            assert_agrees(&policy, decide(&traffic), &mut rehearsal, &traffic)?;
         }
     }
 
@@ -107,17 +118,18 @@ proptest! {
     fn both_directions_pass_or_neither_does(world in worlds(&ON_THE_WIRE), budget in budgets(), audit in prop::bool::weighted(0.1)) {
         let policy = Policy { audit, ..parse(&world.old) };
         let mut bench = Bench::new(&policy, &Site::Switch(attachments(&policy)), budget);
+        let (allows, spoofing) = (allowing(&policy), policy.spoofing());
         for (traffic, client_port) in world.traffic().iter().zip(1024..) {
             let traffic = seen_by(&policy, traffic);
             let Traffic { client, server, .. } = traffic;
-            let is_honest = audit || !policy.spoofing().holds(&Traffic { client: server, ..traffic.clone() }, false);
-            let Some(packets) = conversation(&traffic, client_port).filter(|_| is_honest && client.mac != server.mac) else {
+            let is_honest = audit || !spoofing.holds(&Traffic { client: server, ..traffic.clone() }, false);
+            let Some(packets) = conversation(&traffic, client_port, ROUNDS).filter(|_| is_honest && client.mac != server.mac) else {
                 continue;
             };
             let ports = [number(client.port, End::Client), number(server.port, End::Server)];
             let probe = build::arp(1, (mac(&server), Ipv4Addr::UNSPECIFIED), ([0; 6], Ipv4Addr::new(192, 0, 2, 9)));
             prop_assert!(!bench.send(ports[1], &on_vlan(probe, traffic.vlan)).is_empty());
-            let passes = audit || allows(&policy, &traffic);
+            let passes = audit || allows(&traffic);
             // A reply to what was denied is a connection of its own, which the policy may allow.
             let is_judged = |at: usize| passes || at.is_multiple_of(2) && (at == 0 || traffic.protocol != ip::TCP);
             for (at, packet) in packets.iter().enumerate().filter(|(at, _)| is_judged(*at)) {
@@ -130,15 +142,16 @@ proptest! {
     #[test]
     fn a_flood_reaches_only_the_ports_that_the_rules_allow(world in worlds(&[Topic::Address, Topic::Port, Topic::Service]), budget in budgets()) {
         let policy = parse(&world.old);
-        let mut bench = Bench::new(&policy, &Site::Switch(attachments(&policy)), budget);
+        let (allows, attachments) = (allowing(&policy), attachments(&policy));
+        let mut bench = Bench::new(&policy, &Site::Switch(attachments.clone()), budget);
         for (traffic, client_port) in world.traffic().iter().zip(1024..) {
             let mut traffic = seen_by(&policy, traffic);
-            let Some(packets) = conversation(&traffic, client_port) else { continue };
+            let Some(packets) = conversation(&traffic, client_port, 1) else { continue };
             let in_port = number(traffic.client.port, End::Client);
             let mut expected = BTreeSet::new();
-            for one in attachments(&policy).into_iter().filter(|one| one.number != in_port) {
+            for one in attachments.iter().filter(|one| one.number != in_port) {
                 traffic.server.port = one.port;
-                expected.extend(allows(&policy, &traffic).then_some(one.number));
+                expected.extend(allows(&traffic).then_some(one.number));
             }
             prop_assert_eq!(bench.send(in_port, &packets[0]), expected, "{:?}", traffic);
         }
@@ -148,10 +161,11 @@ proptest! {
     fn a_capture_is_read_with_its_ports_unknown(world in worlds(&ON_THE_WIRE), budget in budgets()) {
         let policy = parse(&world.old);
         let mut bench = Bench::new(&policy, &Site::Capture(PortId::UNKNOWN), budget);
+        let allows = allowing(&policy);
         for (mut traffic, client_port) in world.traffic().into_iter().zip(1024..) {
             (traffic.client.port, traffic.server.port) = (PortId::UNKNOWN, PortId::UNKNOWN);
-            if let Some(packets) = conversation(&traffic, client_port) {
-                prop_assert_eq!(!bench.send(1, &packets[0]).is_empty(), allows(&policy, &traffic), "{:?}", traffic);
+            if let Some(packets) = conversation(&traffic, client_port, 1) {
+                prop_assert_eq!(!bench.send(1, &packets[0]).is_empty(), allows(&traffic), "{:?}", traffic);
             }
         }
     }
@@ -196,11 +210,12 @@ fn groups_that_find_no_room_for_a_tag_still_match() {
     let mut rehearsal = Rehearsal::new(&policy, &tables, &mut files(), &learning()).unwrap();
     let party =
         |number| Party { address: host(number).into(), mac: 2 << 40 | u64::from(number), port: PortId::UNKNOWN };
+    let decide = policy.decider();
     for client in (0..4 * GROUPS).step_by(3) {
         for server in [0, client + 4, client + 8] {
             let (client, server, facts) = (party(client), party(server), Default::default());
             let traffic = Traffic { client, server, vlan: 0, protocol: ip::UDP, port: 9, minute: 0, facts };
-            assert_agrees(&policy, &mut rehearsal, &traffic).unwrap();
+            assert_agrees(&policy, decide(&traffic), &mut rehearsal, &traffic).unwrap();
         }
     }
 }

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use anyhow::Result;
 use weir_engine::{Outcome, Reason};
 use weir_facts::{App, End, Facts};
-use weir_policy::{Action, Policy, PortId, Traffic};
+use weir_policy::{Action, Decision, Policy, PortId, Traffic};
 use weir_wire::numbers::ether;
 
 use super::impact::{Case, Impact, Source, Tally, server_name};
@@ -23,14 +23,16 @@ pub fn impact(policies: [&Policy; 2], instance: &Instance) -> Result<Impact> {
     let counts = open.iter().map(|entry| (entry, entry.connections, entry.connections));
     let counts = counts.chain(entries.iter().map(|entry| (entry, ended(entry), 0)));
 
+    let deciders = policies.map(Policy::decider);
+    let ruling = |side: usize, traffic: &Traffic| in_own_mode(policies[side], deciders[side](traffic));
     let (mut compared, mut doubtful, mut cases) = (0, 0, Vec::new());
     for (entry, connections, open) in counts.filter(|&(entry, connections, _)| connections > 0 && was_ruled(entry)) {
         compared += connections;
         let traffic = as_seen(policies, entry);
-        let [old, new] = [0, 1].map(|side| ruling(policies[side], &traffic[side]));
+        let [old, new] = [0, 1].map(|side| ruling(side, &traffic[side]));
         if new.passes() && traffic[1].facts.app.is_none() {
             let facts = Facts { app: Some(App::Unknown), ..traffic[1].facts.clone() };
-            let is_doubtful = !ruling(policies[1], &Traffic { facts, ..traffic[1].clone() }).passes();
+            let is_doubtful = !ruling(1, &Traffic { facts, ..traffic[1].clone() }).passes();
             doubtful += if is_doubtful { connections } else { 0 };
         }
         if old.verdict != new.verdict {
@@ -76,9 +78,7 @@ fn as_seen(policies: [&Policy; 2], entry: &Entry) -> [Traffic; 2] {
     })
 }
 
-/// In the policy's own mode.
-fn ruling(policy: &Policy, traffic: &Traffic) -> Ruling {
-    let decision = policy.decide(traffic);
+fn in_own_mode(policy: &Policy, decision: Decision) -> Ruling {
     let ruling = Ruling::new(policy, decision);
     let is_spared = policy.audit && decision.action != Action::Allow;
     if is_spared { Ruling { verdict: Outcome::WouldDrop.name(), ..ruling } } else { ruling }
