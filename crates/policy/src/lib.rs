@@ -19,7 +19,7 @@ mod site;
 
 pub use advice::{Edit, EditKind, Obstacle, advise, mac_name, service_name};
 pub use analysis::*;
-pub use compile::{Budget, Edge, Inspected, Station, Tables, compile, compile_within, screen};
+pub use compile::{Bits, Budget, Edge, Inspected, Slot, Station, Tables, compile, compile_within, screen};
 pub use expect::{Failure, Outcome, Rehearsal};
 pub use management::{Admission, MANAGEMENT};
 pub use model::*;

@@ -1,5 +1,7 @@
 //! The tables of a stock switch that has engines, and what `metadata` holds in them.
 
+pub use weir_policy::{Bits, Slot};
+
 use crate::tables::ENGINES;
 
 /// The entry of `ports` that the sender is behind. It and the next are skipped unless a rule asks for ports.
@@ -29,13 +31,6 @@ pub mod rank {
     pub const DETAINED: u16 = 5;
 }
 
-/// Some bits of `metadata`.
-#[derive(Clone, Copy)]
-pub struct Slot {
-    pub shift: u32,
-    pub bits: u32,
-}
-
 pub const SENDER: Slot = Slot { shift: 0, bits: 12 };
 pub const RECEIVER: Slot = Slot { shift: 12, bits: 12 };
 pub const REQUEST_CLASS: Slot = Slot { shift: 24, bits: 8 };
@@ -44,39 +39,6 @@ pub const SHARE: Slot = Slot { shift: 40, bits: 4 };
 /// They take the place of the classes and the share, from [`PASSED`] on.
 pub const REQUEST_WATCHERS: Slot = Slot { shift: 24, bits: 16 };
 pub const REPLY_WATCHERS: Slot = Slot { shift: 40, bits: 16 };
-
-/// A value for some bits of `metadata`.
-#[derive(Clone, Copy, Default)]
-pub struct Bits {
-    pub value: u64,
-    pub mask: u64,
-}
-
-impl Slot {
-    pub fn of(self, value: impl Into<u64>) -> Bits {
-        Bits { value: value.into() << self.shift, mask: ((1 << self.bits) - 1) << self.shift }
-    }
-
-    /// These are set, whatever the others are.
-    pub fn having(self, flags: u8) -> Bits {
-        Bits { value: u64::from(flags) << self.shift, mask: u64::from(flags) << self.shift }
-    }
-}
-
-impl Bits {
-    pub fn and(self, other: Self) -> Self {
-        Self { value: self.value | other.value, mask: self.mask | other.mask }
-    }
-
-    /// As a part of a match, with a comma before it.
-    pub fn test(self) -> String {
-        if self.mask == 0 { String::new() } else { format!(",metadata={:#x}/{:#x}", self.value, self.mask) }
-    }
-
-    pub fn write_and_go(self, table: u8) -> String {
-        format!("write_metadata:{:#x}/{:#x},goto_table:{table}", self.value, self.mask)
-    }
-}
 
 /// The text of a flow file.
 #[derive(Default)]

@@ -208,12 +208,9 @@ fn pieces(axis: Axis, values: &Ranges, v6: bool, sender: End) -> Vec<Piece> {
         })),
         Axis::Port(end) => {
             let slot = if end == sender { SENDER } else { RECEIVER };
-            let bits = |(first, open): (u128, u32)| Bits {
-                value: slot.of(first as u64).value,
-                mask: slot.of(0u8).mask & u64::MAX << (slot.shift + open),
-            };
+
             let blocks = values.blocks().take(MAX_MATCHES + 1);
-            blocks.map(|block| Piece { metadata: bits(block), ..Piece::default() }).collect()
+            blocks.map(|block| Piece { metadata: slot.within(block), ..Piece::default() }).collect()
         }
         Axis::Vlan => {
             let tagged = values.blocks().map(|(first, open)| {

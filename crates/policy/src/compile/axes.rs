@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use weir_facts::End;
 
-use super::layout::{Bits, CLIENT_PORT, SERVER_PORT, Table};
+use super::layout::{self, Bits, Table};
 use crate::{Axis, Ranges, mac_name};
 
 pub const TAG_WORDS: usize = 8;
@@ -138,9 +138,7 @@ impl View {
                 format!("ct_nw_proto={},ct_tp_dst={}", start >> PORT_BITS, number(start & 0xffff, open, PORT_BITS))
             }
             (Axis::Port(end), _) => {
-                let slot = if end == End::Client { CLIENT_PORT } else { SERVER_PORT };
-                let Bits { value, mask } = slot.of(start as u64);
-                piece.metadata = Bits { value, mask: mask & mask << open };
+                piece.metadata = layout::side(end).1.within(block);
                 return piece;
             }
         };

@@ -1,10 +1,12 @@
 //! The tables, what `metadata` holds, and the sheet on which flows are written in any order.
 
-use std::fmt::{self, Display, Write};
+use std::fmt::{Display, Write};
 
 use weir_engine::{BuildError, MAX_RULES};
+use weir_facts::End;
 
 use super::Job;
+pub use super::bits::{Bits, Slot, metadata};
 use crate::Place;
 
 macro_rules! tables {
@@ -76,15 +78,8 @@ tables! {
     Land "Routing it to a host",
 }
 
-/// Some bits of `metadata`, or of a register.
-#[derive(Clone, Copy)]
-pub struct Slot {
-    pub shift: u32,
-    pub bits: u32,
-}
-
-pub const CLIENT_PORT: Slot = Slot { shift: 0, bits: 12 };
-pub const SERVER_PORT: Slot = Slot { shift: 12, bits: 12 };
+const CLIENT_PORT: Slot = Slot { shift: 0, bits: 12 };
+const SERVER_PORT: Slot = Slot { shift: 12, bits: 12 };
 pub const INGRESS_PORT: Slot = Slot { shift: 24, bits: 12 };
 pub const SEGMENT: Slot = Slot { shift: 36, bits: 8 };
 pub const PROFILES: Slot = Slot { shift: 44, bits: 12 };
@@ -106,33 +101,11 @@ pub const OWES_INSPECTION: Slot = Slot { shift: 62, bits: 1 };
 pub const HAS_HANDOFF: Slot = Slot { shift: 63, bits: 1 };
 pub const HANDOFF: Slot = CLIENT_PORT;
 
-/// A value for some bits of a word. As text it is `VALUE/MASK`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Bits {
-    pub value: u64,
-    pub mask: u64,
-}
-
-impl Slot {
-    pub fn of(self, value: impl Into<u64>) -> Bits {
-        Bits { value: value.into() << self.shift, mask: ((1 << self.bits) - 1) << self.shift }
-    }
-}
-
-impl Bits {
-    pub fn and(self, other: Self) -> Self {
-        Self { value: self.value | other.value, mask: self.mask | other.mask }
-    }
-
-    /// The action that writes them into `metadata`, with a comma behind it.
-    pub fn set(self) -> String {
-        if self.mask == 0 { String::new() } else { format!("set_field:{self}->metadata,") }
-    }
-}
-
-impl Display for Bits {
-    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        write!(out, "{:#x}/{:#x}", self.value, self.mask)
+/// The table that finds one end's port, where it leaves that, and the `ct_state` of what the end sends and receives.
+pub fn side(end: End) -> (Table, Slot, &'static str, &'static str) {
+    match end {
+        End::Client => (Table::ClientPort, CLIENT_PORT, "-rpl", "+rpl"),
+        End::Server => (Table::ServerPort, SERVER_PORT, "+rpl", "-rpl"),
     }
 }
 
@@ -228,11 +201,6 @@ impl Sheet {
         }
         (text, origins)
     }
-}
-
-/// The match for these bits, or nothing if there are none.
-pub fn metadata(bits: Bits) -> String {
-    if bits.mask == 0 { String::new() } else { format!("metadata={bits}") }
 }
 
 #[cfg(test)]

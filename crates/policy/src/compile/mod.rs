@@ -16,6 +16,7 @@
 //! The text goes through the parser of flow files, so what `weir compile` prints is what runs.
 
 mod axes;
+mod bits;
 mod chains;
 mod fabric;
 mod guard;
@@ -38,6 +39,7 @@ use weir_engine::{Action, BuildError, Origin};
 use weir_facts::{End, Resolver, Settings};
 
 use crate::{Attachment, Axis, Place, Policy, Port, Profile, Site};
+pub use bits::{Bits, Slot};
 pub use fabric::{Edge, Inspected, Station};
 use layout::{Sheet, Table};
 pub use tags::Budget;

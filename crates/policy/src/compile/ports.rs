@@ -7,7 +7,7 @@ use weir_facts::End;
 use weir_openflow::port_name;
 
 use super::axes::Family;
-use super::layout::{Bits, CLIENT_PORT, EXEMPT, INGRESS_PORT, SEGMENT, SERVER_PORT, Sheet, Table, metadata};
+use super::layout::{Bits, EXEMPT, INGRESS_PORT, SEGMENT, Sheet, Table, metadata, side};
 use super::{Job, fabric};
 use crate::{Attachment, Place, PortId, Ranges, Site};
 
@@ -97,10 +97,7 @@ pub fn write_untagged(one: &Attachment, sheet: &mut Sheet) {
 
 /// The table that says which entry of `ports` one end of the connection is behind.
 pub fn write_side(job: &Job, end: End, sheet: &mut Sheet) {
-    let (table, slot, sends, receives) = match end {
-        End::Client => (Table::ClientPort, CLIENT_PORT, "-rpl", "+rpl"),
-        End::Server => (Table::ServerPort, SERVER_PORT, "+rpl", "-rpl"),
-    };
+    let (table, slot, sends, receives) = side(end);
     let next = sheet.goto_after(table);
     let fields = if end == End::Client { ["ct_nw_src", "ct_ipv6_src"] } else { ["ct_nw_dst", "ct_ipv6_dst"] };
     for one in &job.attachments {

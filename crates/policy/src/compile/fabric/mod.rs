@@ -20,7 +20,7 @@ mod local;
 use weir_engine::{BuildError, port};
 use weir_facts::{End, Subject};
 
-use super::layout::{Bits, CLIENT_PORT, EXEMPT, INGRESS_PORT, SERVER_PORT, Sheet, Slot, Table, metadata};
+use super::layout::{Bits, EXEMPT, INGRESS_PORT, Sheet, Slot, Table, metadata, side};
 use super::{Budget, Job, ports};
 use crate::{Action, Attachment, EngineMode, Place, PortId, Rule, Test};
 pub use local::{Inspected, Station};
@@ -135,10 +135,7 @@ fn write_returning(job: &Job, mode: EngineMode, afar: &str, sheet: &mut Sheet) {
 
 /// The table that says which entry of `ports` one end of the connection is behind.
 pub fn write_side(job: &Job, end: End, sheet: &mut Sheet) {
-    let (table, slot, sends, receives) = match end {
-        End::Client => (Table::ClientPort, CLIENT_PORT, "-rpl", "+rpl"),
-        End::Server => (Table::ServerPort, SERVER_PORT, "+rpl", "-rpl"),
-    };
+    let (table, slot, sends, receives) = side(end);
     let next = sheet.goto_after(table);
     let entries = job.policy.numbered_ports().map(|(id, port)| (id, port.place));
     for (PortId(id), place) in entries.chain([(PortId::UNKNOWN, Place::default())]) {
