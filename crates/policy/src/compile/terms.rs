@@ -87,10 +87,12 @@ impl<'a> Sets<'a> {
     }
 
     pub fn id(&mut self, axis: Axis, values: Ranges) -> SetId {
-        // A copy has no spare capacity.
-        let (id, is_new) = self.all.insert_full((axis, values.clone()));
-        self.size += if is_new { values.list().len() } else { 0 };
-        id
+        let set = (axis, values);
+        self.all.get_index_of(&set).unwrap_or_else(|| {
+            self.size += set.1.list().len();
+            // A copy has no spare capacity.
+            self.all.insert_full(set.clone()).0
+        })
     }
 
     fn names_bytes(&self) -> usize {
