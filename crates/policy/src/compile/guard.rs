@@ -23,6 +23,10 @@ pub type Served = (&'static str, &'static str);
 pub const DHCP_SERVERS: [Served; 2] =
     [("udp,tp_src=67,tp_dst=68", ""), ("udp6,tp_src=547,tp_dst=546", "ipv6_dst=fe80::/10")];
 pub const ROUTERS: [Served; 1] = [("icmp6,icmp_type=134", "ipv6_src=fe80::/10")];
+/// Broadcasts and multicasts.
+pub const TO_A_GROUP: &str = "dl_dst=01:00:00:00:00:00/01:00:00:00:00:00";
+/// These are for a switch itself, and go no further.
+pub const TO_THE_SWITCH: &str = "dl_dst=01:80:c2:00:00:00/ff:ff:ff:ff:ff:f0";
 /// IP and ARP have flows of their own, and a tag is never a frame's type.
 const KNOWN_TYPES: [u128; 5] = [0x0800, 0x0806, 0x8100, 0x86dd, 0x88a8];
 
@@ -145,8 +149,7 @@ fn write_kinds(job: &Job, needs_clock: bool, sheet: &mut Sheet) {
         sheet.add(Table::Kind, 2, metadata(INGRESS_PORT.of(id.0)), &pass);
     }
     if !is_capture {
-        // These are for the switch itself, and go no further.
-        sheet.add(Table::Kind, 2, "dl_dst=01:80:c2:00:00:00/ff:ff:ff:ff:ff:f0", &pass);
+        sheet.add(Table::Kind, 2, TO_THE_SWITCH, &pass);
     }
     let refusal = job.refusal("not_ip", &pass);
     let allowed = if is_capture && !policy.wires.is_empty() { every_type() } else { policy.non_ip.clone() };

@@ -218,13 +218,12 @@ impl<'a> Rules<'a> {
                 let flags = [(MIDSTREAM, rule.midstream || rule.one_way), (ONE_WAY, rule.one_way)];
                 let flags = flags.iter().filter(|(_, on)| *on).map(|(flag, _)| flag.of(true));
                 let flags = flags.fold(Bits::default(), Bits::and).set();
-                let lend = if lends { format!("resubmit(,{}),", job.table(Table::Successor)) } else { String::new() };
+                let lend = if lends { job.resubmit(Table::Successor) + "," } else { String::new() };
                 let queue = rule.queue.as_ref().map_or(String::new(), |(_, id)| format!("set_queue:{id},"));
-                let (number, take) =
-                    (chains::number(rule.chain).set(), format!("resubmit(,{}),", job.table(Table::Chain)));
+                let (number, take) = (chains::number(rule.chain).set(), job.resubmit(Table::Chain) + ",");
                 let chain = match job.chain_of(rule) {
                     Some(_) => number + &take,
-                    None if borrows => format!("{number}resubmit(,{}),{take}", job.table(Table::Heir)),
+                    None if borrows => format!("{number}{},{take}", job.resubmit(Table::Heir)),
                     None => String::new(),
                 };
                 let handoff = job.gateway.as_ref().map_or(String::new(), |gateway| gateway.handoff_of(rule).set());

@@ -7,8 +7,8 @@ use std::collections::BTreeSet;
 use weir_facts::End;
 
 use super::guard::{
-    DHCP_SERVERS, ROUTERS, SOURCES, Served, Source, TARGET, every_type, exempt_kinds, impossible_sources, other_types,
-    values,
+    DHCP_SERVERS, ROUTERS, SOURCES, Served, Source, TARGET, TO_THE_SWITCH, every_type, exempt_kinds,
+    impossible_sources, other_types, values,
 };
 use crate::reading::LINK_LOCAL;
 use crate::{Axis, Policy, Port, PortId};
@@ -49,7 +49,7 @@ pub fn sources(policy: &Policy) -> BTreeSet<Check> {
 /// The table that says what needs a rule.
 pub fn kinds(policy: &Policy) -> BTreeSet<Check> {
     let mut checks = Checks::default();
-    checks.add(20, None, "dl_dst=01:80:c2:00:00:00/ff:ff:ff:ff:ff:f0", Fate::Drop);
+    checks.add(20, None, TO_THE_SWITCH, Fate::Drop);
     if !policy.audit {
         checks.add(15, Some(PortId::OTHER), TARGET.0, Fate::Exempt);
         checks.add_claims(policy, &[TARGET], 10, Fate::Exempt);

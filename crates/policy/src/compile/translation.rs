@@ -20,7 +20,7 @@ use weir_wire::discovery::link_local;
 
 use super::Job;
 use super::axes::{Family, View, mac, number};
-use super::guard::NEIGHBOURS;
+use super::guard::{NEIGHBOURS, TO_A_GROUP};
 use super::layout::{EXEMPT, INGRESS_PORT, IS_ONE_WAY, SEGMENT, Sheet, Table, metadata};
 use super::wan::Gateway;
 use crate::{Axis, Balancer, Change, MAX_TRANSLATIONS, Place, Ranges, Site, Translation};
@@ -33,8 +33,7 @@ const UNTRANSLATED: &str = "ct_state=+trk+new,ct_mark=0";
 /// The marks of translated connections. A restart keeps them, so they must not change. [`weir_engine::BUILT_IN_MARK`] is another.
 const NEW_DESTINATION: u32 = 1;
 pub const NEW_SOURCE: u32 = 2;
-/// Not all who would get such a frame are behind one port.
-const TO_A_GROUP: &str = "dl_dst=01:00:00:00:00:00/01:00:00:00:00:00";
+
 /// The locally administered prefixes of the MAC addresses that answer, and of the one that probes.
 const ANSWERS: [u8; 2] = [0x02, 0x77];
 const PROBES: [u8; 2] = [0x06, 0x77];
@@ -93,6 +92,7 @@ pub fn write(job: &Job, sheet: &mut Sheet) -> Result<(), BuildError> {
             sheet.at(Place::default()).add_in(job, (Table::Translate, FIRST + 1), matches, actions);
         }
     }
+    // Not all who would get such a frame are behind one port, so it is never translated.
     sheet.add(Table::Translate, FIRST, TO_A_GROUP, job.goto(Table::Forward));
     sheet.add(Table::Translate, 0, "", job.goto(Table::NextHop));
     write_discovery(job, prober, sheet);

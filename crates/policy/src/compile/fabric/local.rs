@@ -5,9 +5,8 @@
 use weir_openflow::port_name;
 use weir_wire::build::Mac;
 
-use super::{
-    Edge, IS_FOR_HERE, IS_FROM_HERE, MULTICAST, RECEIVER_ELSEWHERE, RECEIVER_PORT, SENDER_ELSEWHERE, set_register,
-};
+use super::{Edge, IS_FOR_HERE, IS_FROM_HERE, RECEIVER_ELSEWHERE, RECEIVER_PORT, SENDER_ELSEWHERE, set_register};
+use crate::compile::guard::TO_A_GROUP;
 use crate::compile::layout::{Bits, INGRESS_PORT, Sheet, Table};
 use crate::compile::{Job, Tables, ports, translation};
 use crate::{Attachment, Policy, PortId, Site};
@@ -35,7 +34,7 @@ impl Edge {
         for &(host, inspected) in hosts {
             introduce(host, (1, ""), inspected != Inspected::Nothing, &mut sheet);
             if inspected == Inspected::Unicast {
-                introduce_sender(host, (3, &format!("{MULTICAST},")), false, &mut sheet);
+                introduce_sender(host, (3, &format!("{TO_A_GROUP},")), false, &mut sheet);
             }
         }
         sheet.finish().0

@@ -20,6 +20,7 @@ mod local;
 use weir_engine::{BuildError, port};
 use weir_facts::{End, Subject};
 
+use super::guard::{TO_A_GROUP, TO_THE_SWITCH};
 use super::layout::{Bits, EXEMPT, INGRESS_PORT, Sheet, Slot, Table, metadata, side};
 use super::{Budget, Job, ports};
 use crate::{Action, Attachment, EngineMode, Place, PortId, Rule, Test};
@@ -36,8 +37,6 @@ const RECEIVER_ELSEWHERE: Slot = Slot { shift: 63, bits: 1 };
 /// In `metadata`: it has been tried with names in doubt.
 const IS_TRIED: Slot = Slot { shift: 63, bits: 1 };
 
-const MULTICAST: &str = "dl_dst=01:00:00:00:00:00/01:00:00:00:00:00";
-const RESERVED: &str = "dl_dst=01:80:c2:00:00:00/ff:ff:ff:ff:ff:f0";
 /// A passive engine's switch has delivered such a frame already.
 const COPY: &str = "dl_vlan_pcp=7";
 /// A flow must fit one OpenFlow message.
@@ -109,12 +108,12 @@ pub fn write(job: &Job, edge: &Edge, asks_for_servers_port: bool, sheet: &mut Sh
 fn write_switching(job: &Job, edge: &Edge, asks_for_servers_port: bool, afar: &str, sheet: &mut Sheet) {
     let (flood, from_here) = (format!("normal(table={})", job.table(Table::Flooded)), register(IS_FROM_HERE.of(true)));
     // `normal` drops these, with its own reason.
-    sheet.add(Table::Forward, 4, RESERVED, &flood);
+    sheet.add(Table::Forward, 4, TO_THE_SWITCH, &flood);
     let everywhere = format!("clone({}),{flood}", job.resubmit(Table::Egress));
-    sheet.add(Table::Forward, 3, format!("{MULTICAST},{from_here}"), everywhere);
+    sheet.add(Table::Forward, 3, format!("{TO_A_GROUP},{from_here}"), everywhere);
     // The sender's edge has not known the port, and may have run another rule's profiles.
     let again = if asks_for_servers_port { set_register(SENDER_ELSEWHERE.of(false)) } else { String::new() };
-    sheet.add(Table::Forward, 2, MULTICAST, again + &flood);
+    sheet.add(Table::Forward, 2, TO_A_GROUP, again + &flood);
     sheet.add(Table::Forward, 0, from_here, afar);
     sheet.add(Table::Deliver, 2, register(IS_FOR_HERE.of(false)), format!("goto_table:{}", edge.onward));
 }
@@ -122,9 +121,9 @@ fn write_switching(job: &Job, edge: &Edge, asks_for_servers_port: bool, afar: &s
 /// What an engine must not return still counts as sent, or it would learn nothing from it.
 fn write_returning(job: &Job, mode: EngineMode, afar: &str, sheet: &mut Sheet) {
     let sink = format!("output:{}", port::SINK);
-    sheet.add(Table::Forward, 2, MULTICAST, job.goto(Table::Egress));
+    sheet.add(Table::Forward, 2, TO_A_GROUP, job.goto(Table::Egress));
     sheet.add(Table::Forward, 0, "", afar);
-    sheet.add(Table::Deliver, 2, MULTICAST, &sink);
+    sheet.add(Table::Deliver, 2, TO_A_GROUP, &sink);
     sheet.add(Table::Deliver, 0, "", "in_port");
     if mode == EngineMode::Passive {
         sheet.add(Table::Deliver, 1, COPY, &sink);

@@ -1,6 +1,7 @@
 //! What the rules have allowed across the gateway: what a new connection remembers, and what follows from that.
 
 use weir_engine::port::ROUTER;
+use weir_wire::numbers::tcp::MULTIPATH_OPTION;
 
 use super::choice::{CANDIDATES, RESERVES, offering};
 use super::{Gateway, Links, Seat, amend, label, labelled, refusal, rejection};
@@ -10,7 +11,7 @@ use crate::compile::layout::{EXEMPT, INGRESS_PORT, Sheet, Table, metadata};
 use crate::wan_label::{MOVABLE, MULTIPATH, TIE, TIES_REPLIES};
 
 pub const OPENING: &str = "ct_state=+trk+new-rpl,tcp_flags=+syn-ack";
-const MULTIPATH_OPTION: u8 = 30;
+
 /// The packets that a tie holds, by the label's [`TIES_REPLIES`], and those that go the other way.
 const DIRECTIONS: [(u128, &str, &str); 2] = [(0, "-rpl", "+rpl"), (TIES_REPLIES, "+rpl", "-rpl")];
 
