@@ -17,13 +17,13 @@ mod parse;
 mod reading;
 mod site;
 
-pub use advice::{Edit, EditKind, Obstacle, advise, mac_name, service_name};
+pub use advice::{Edit, EditKind, Obstacle, advise};
 pub use analysis::*;
 pub use compile::{Bits, Budget, Edge, Inspected, Slot, Station, Tables, compile, compile_within, screen};
 pub use expect::{Failure, Outcome, Rehearsal};
 pub use management::{Admission, MANAGEMENT};
 pub use model::*;
-pub use parse::{MAX_POLICY_BYTES, parse, parse_with, schema, service};
+pub use parse::{MAX_POLICY_BYTES, mac_name, parse, parse_with, schema, service, service_name};
 pub use reading::{Calendar, Decision, Doubt, Ground, Party, Traffic};
 pub use site::{Attachment, Role, Segment, Site};
 pub use weir_wire::Ranges;

@@ -9,9 +9,10 @@ use std::cmp::Reverse;
 
 use weir_facts::{End, Source, Subject};
 
-use crate::{Action, Axis, Clause, Condition, Ground, MAX_DNS_GRACE, Policy, Ranges, Rule, Traffic};
+use crate::{
+    Action, Axis, Clause, Condition, Ground, MAX_DNS_GRACE, Policy, Ranges, Rule, Traffic, mac_name, service_name,
+};
 use values::{Value, list};
-pub use values::{mac_name, service_name};
 
 /// Besides the new rule.
 const MAX_EDITS: usize = 2;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use weir_facts::{App, End, Source, Subject};
 
-use crate::parse::{self, WITH_PORTS, WITHOUT_PORTS};
+use crate::parse::{self, service_name};
 use crate::{Axis, Clause, Condition, Ranges, Test, Traffic};
 
 pub struct Value {
@@ -116,19 +116,8 @@ fn names(condition: &Condition, group: &str) -> bool {
     }
 }
 
-/// As a policy writes it. The port counts only for protocols that have ports.
-pub fn service_name(protocol: u8, port: u16) -> String {
-    let with = WITH_PORTS.iter().find(|known| known.1 == protocol).map(|known| format!("{}/{port}", known.0));
-    let without = || WITHOUT_PORTS.iter().find(|known| known.1.contains(&protocol)).map(|known| known.0.into());
-    with.or_else(without).unwrap_or_else(|| format!("ip/{protocol}"))
-}
-
 pub fn address(address: IpAddr) -> String {
     if address.is_ipv4() { address.to_string() } else { format!("\"{address}\"") }
-}
-
-pub fn mac_name(mac: u64) -> String {
-    mac.to_be_bytes()[2..].iter().map(|octet| format!("{octet:02x}")).collect::<Vec<_>>().join(":")
 }
 
 pub fn scalar(text: &str) -> String {

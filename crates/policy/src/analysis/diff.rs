@@ -10,6 +10,7 @@ use std::hash::Hash;
 use std::sync::Arc;
 
 use foldhash::HashMap;
+use weir_wire::numbers::ip::TCP;
 
 use super::diagram::{Op, Set};
 use super::example;
@@ -23,7 +24,6 @@ use crate::{Action, Axis, Decision, Ground, Policy, Traffic};
 
 const MAX_CHANGES: usize = 1_000;
 const MAX_EXCEPTIONS: usize = 20;
-const TCP: u8 = 6;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Version {
@@ -231,8 +231,7 @@ impl<'a> Comparison<'a> {
         for (old, new) in twins(&sides, policies) {
             (sides[0].rungs[old].twin, sides[1].rungs[new].twin) = (Some(new), Some(old));
         }
-        let tcp =
-            space.sets.test(variable(Axis::Service), &(Axis::service(TCP, 0)..=Axis::service(TCP, u16::MAX)).into())?;
+        let tcp = space.sets.test(variable(Axis::Service), &Axis::protocol(TCP).into())?;
         let likely = example::likely(&mut space)?;
         Ok(Self { space, sides, relevant, likely, tcp })
     }

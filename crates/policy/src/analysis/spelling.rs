@@ -165,7 +165,7 @@ pub fn macs(values: &Ranges) -> Vec<String> {
 pub fn services(values: &Ranges) -> Vec<String> {
     let (mut words, mut whole) = (Vec::new(), Ranges::default());
     for protocol in 0..=u8::MAX {
-        let all = Ranges::from(Axis::service(protocol, 0)..=Axis::service(protocol, u16::MAX));
+        let all = Ranges::from(Axis::protocol(protocol));
         let own = values.intersection(&all);
         if own == all {
             whole = whole.union(&Ranges::one(protocol.into()));

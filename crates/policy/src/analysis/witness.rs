@@ -3,11 +3,12 @@
 use std::sync::LazyLock;
 
 use weir_facts::{App, End, Facts, Subject};
+use weir_wire::numbers::ip::has_ports;
 
 use super::diagram::Set;
 use super::space::{APP, AXES, SCALARS, Space, is_many, variable};
 use super::work::{Answer, TooHard};
-use crate::parse::{NOON, has_ports};
+use crate::parse::NOON;
 use crate::reading::prefixes;
 use crate::{Axis, Party, PortId, Ranges, Traffic};
 

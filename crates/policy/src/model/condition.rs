@@ -1,6 +1,7 @@
 //! What a rule asks of a connection.
 
 use std::net::{IpAddr, Ipv6Addr};
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use foldhash::HashSet;
@@ -54,6 +55,11 @@ impl Axis {
     /// The protocol above the server's port. A set holds all the ports of a protocol that has none, or else none.
     pub fn service(protocol: u8, port: u16) -> u128 {
         u128::from(protocol) << 16 | u128::from(port)
+    }
+
+    /// All the [services](Self::service) of one protocol.
+    pub fn protocol(protocol: u8) -> RangeInclusive<u128> {
+        Self::service(protocol, 0)..=Self::service(protocol, u16::MAX)
     }
 
     /// Every value that there is.

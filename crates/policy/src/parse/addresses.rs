@@ -1,9 +1,10 @@
 //! IP and MAC addresses, and sets of them.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr};
 
 use ipnet::IpNet;
 use weir_openflow::{Fault, Parsed, quoted};
+use weir_wire::build::Mac;
 
 use super::node::{ascending, number};
 use crate::{Axis, Ranges};
@@ -32,6 +33,18 @@ pub fn address(text: &str) -> Parsed<'_, IpAddr> {
             _ => fault,
         }
     })
+}
+
+/// A host on a network could have it.
+pub fn is_unicast(address: IpAddr) -> bool {
+    !(address.is_unspecified() || address.is_multicast() || address.is_loopback() || address == Ipv4Addr::BROADCAST)
+}
+
+pub fn unicast(text: &str) -> Parsed<'_, IpAddr> {
+    match address(text)? {
+        address if is_unicast(address) => Ok(address),
+        address => Err(Fault::new(text, format!("no host on a network has the address {address}"))),
+    }
 }
 
 /// An address, a prefix, or a range such as `10.0.0.1-10.0.0.9`.
@@ -77,6 +90,19 @@ pub fn mac(text: &str) -> Parsed<'_, u64> {
         Some((value, MAC_BITS)) => Ok(value),
         _ => Err(Fault::expected(text, "a MAC address such as 02:00:00:00:00:01")),
     }
+}
+
+/// That of one station. `whose` is a noun with its article.
+pub fn own_mac<'a>(text: &'a str, whose: &str) -> Parsed<'a, Mac> {
+    let [_, _, address @ ..] = mac(text)?.to_be_bytes();
+    let is_one_station = address[0] & 1 == 0 && address != [0; 6];
+    is_one_station.then_some(address).ok_or_else(|| Fault::expected(text, &format!("the MAC address of {whose}")))
+}
+
+/// As a policy writes it.
+pub fn mac_name(mac: u64) -> String {
+    let [_, _, a, b, c, d, e, f] = mac.to_be_bytes();
+    format!("{a:02x}:{b:02x}:{c:02x}:{d:02x}:{e:02x}:{f:02x}")
 }
 
 /// An address, or all that begin alike: `aa:bb:cc:*` or `aa:bb:cc:00:00:00/24`.

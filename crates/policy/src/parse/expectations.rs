@@ -5,17 +5,18 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use foldhash::HashSet;
 use weir_facts::{App, End, Facts, Source, Subject};
 use weir_openflow::{Fault, Parsed, quoted};
+use weir_wire::numbers::ip::{self, has_ports};
 
 use super::addresses::{address, looks_like_address, mac};
 use super::groups::NAMES;
 use super::host::HOST;
 use super::node::{Fields, number};
 use super::rules::ACTIONS;
-use super::services::{ICMP, ICMPV6, has_ports};
+
 use super::{Node, Reader, time};
 use crate::{Axis, Expectation, Party, Port, PortId, Ranges, Traffic};
 
-pub const KEYS: &[&str] = &[
+const KEYS: &[&str] = &[
     "description",
     "in_port",
     "out_port",
@@ -31,7 +32,7 @@ pub const KEYS: &[&str] = &[
     "is",
     "rule",
 ];
-pub const END_KEYS: &[&str] = &["address", "mac", "dhcp_hostname", "lldp_name", "dns"];
+const END_KEYS: &[&str] = &["address", "mac", "dhcp_hostname", "lldp_name", "dns"];
 const MAX_EXPECTATIONS: usize = 10_000;
 
 /// What is written of one end.
@@ -179,10 +180,8 @@ impl<'a> Reader<'a> {
 
     /// The protocol and the port.
     fn one_service(&mut self, node: &'a Node<'a>, is_ipv4: bool) -> Parsed<'a, (u8, u16)> {
-        let values = self.service_values(node)?;
-        let other_icmp = if is_ipv4 { ICMPV6 } else { ICMP };
-        let other_icmp = Ranges::from(Axis::service(other_icmp, 0)..=Axis::service(other_icmp, u16::MAX));
-        let values = values.without(&other_icmp);
+        // `icmp` is both versions, and the other one goes.
+        let values = self.service_values(node)?.without(&Axis::protocol(ip::icmp(is_ipv4)).into());
         let first = values.first().unwrap_or(0);
         let (protocol, port) = ((first >> 16) as u8, first as u16);
         let last = if has_ports(protocol) { first } else { Axis::service(protocol, u16::MAX) };

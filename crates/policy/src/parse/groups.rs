@@ -10,7 +10,7 @@ use super::node::{MAX_NAME_BYTES, is_any, numbers, portable};
 use super::{Node, Reader};
 use crate::{Axis, Condition, PortId, Ranges, Test};
 
-pub const KEYS: &[&str] =
+const KEYS: &[&str] =
     &["description", "net", "mac", "port", "vlan", "dhcp_hostname", "lldp_name", "dns", "group", "all", "any", "none"];
 /// The keys for what an end is called.
 pub const NAMES: [(&str, Source); 3] =

@@ -2,18 +2,18 @@
 
 use weir_facts::End;
 use weir_openflow::{Parsed, quoted};
+use weir_wire::numbers::ip::{ICMP, ICMPV6, TCP, UDP};
 
 use super::definitions::not;
-use super::node::{number, portable};
-use super::services::{ICMP, ICMPV6};
+
 use super::{Node, Reader};
 use crate::{Action, Axis, Clause, Condition, Host, Link, MANAGEMENT, Port, PortId, Ranges, Rule, Test};
 
 /// The name of its port, and a word in `from` and `to`.
 pub const HOST: &str = "host";
-pub const KEYS: &[&str] = &[MANAGEMENT, "interface", "vlan", "dhcp_server", "router"];
-pub const MANAGEMENT_KEYS: &[&str] = &["from", "service"];
-const PROTOCOLS: [u8; 4] = [6, 17, ICMP, ICMPV6];
+const KEYS: &[&str] = &[MANAGEMENT, "interface", "vlan", "dhcp_server", "router"];
+const MANAGEMENT_KEYS: &[&str] = &["from", "service"];
+const PROTOCOLS: [u8; 4] = [TCP, UDP, ICMP, ICMPV6];
 
 impl<'a> Reader<'a> {
     /// It may name groups and services, and its rule comes before all others.
@@ -23,13 +23,13 @@ impl<'a> Reader<'a> {
             return Ok(());
         }
         let fields = section.fields("`host`", KEYS)?;
-        let interface = |node: &'a Node<'a>| match portable(node.name()?, "the name of an interface")? {
+        let interface = |node: &'a Node<'a>| match node.interface()? {
             name if name.contains(['*', '?', ':']) => Err(node.expected("the plain name of a bridge or an interface")),
             name => Ok((name.to_owned(), node.place)),
         };
         let interfaces = fields.read("interface", |node| node.items()?.iter().map(interface).collect())?;
         let managed = fields.read(MANAGEMENT, |node| self.management(node))?;
-        let vlan = fields.read("vlan", |node| Ok(number(node.text()?, "a VLAN", 1..=4094)? as u16))?;
+        let vlan = fields.read("vlan", Node::vlan)?;
         let port = &mut self.policy.ports[usize::from(id.0) - 1];
         port.link = Link::Host(Host { interfaces: interfaces.unwrap_or_default(), managed });
         (port.place, port.vlan) = (section.place, vlan);
@@ -72,8 +72,8 @@ impl<'a> Reader<'a> {
             return Err(fault.help("it must work while no daemon runs; allow others with a rule `to: host`"));
         }
         let managed = services.only_values(Axis::Service).unwrap_or_default();
-        let whole = |&protocol: &u8| Axis::service(protocol, 0)..=Axis::service(protocol, u16::MAX);
-        if !managed.without(&PROTOCOLS.iter().map(whole).collect()).is_empty() {
+
+        if !managed.without(&PROTOCOLS.into_iter().map(Axis::protocol).collect()).is_empty() {
             let message = format!("management is by tcp, udp and icmp, and {} is more", quoted(&service.to_string()));
             return Err(service.fault(message).help("allow the rest with a rule `to: host`"));
         }

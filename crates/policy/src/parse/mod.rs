@@ -31,19 +31,21 @@ use foldhash::HashMap;
 use indexmap::IndexMap;
 use weir_engine::security::Registration;
 use weir_openflow::{Errors, Fault, MAX_ERRORS, Parsed, quoted};
+use weir_wire::numbers::ether;
 
 use crate::{Condition, MAX_DNS_GRACE, Policy, PortId, Ranges};
 pub(crate) use addresses::addresses;
+pub use addresses::mac_name;
 use definitions::Definitions;
 use node::Fields;
 pub(crate) use node::{Node, Value};
 pub use schema::schema;
-pub use services::literal as service;
+pub use services::{literal as service, service_name};
 pub use source::MAX_BYTES as MAX_POLICY_BYTES;
 use source::Source;
 
 pub(crate) use groups::NAMES as NAME_KEYS;
-pub(crate) use services::{WITH_PORTS, WITHOUT_PORTS, has_ports};
+pub(crate) use services::{WITH_PORTS, WITHOUT_PORTS};
 pub(crate) use time::{DAYS, MINUTES_IN_DAY, NOON};
 
 const VERSION: u32 = 1;
@@ -76,8 +78,7 @@ const KEYS: &[&str] = &[
 /// Each fault may cost a search of all names for the nearest.
 const MAX_REPEATS: usize = 100;
 const NO_BREAK_SPACE: char = '\u{a0}';
-/// Stands for every frame that has a length in place of a type.
-const LLC: u128 = 0x05ff;
+const LLC: u128 = ether::NO_TYPE as u128;
 
 /// `file_name` is what errors and the rules' origins call the file.
 pub fn parse(file_name: &str, text: &str) -> Result<Policy, Errors> {
@@ -231,9 +232,13 @@ fn ether_types(text: &str) -> Parsed<'_, Ranges> {
         None => lower.parse(),
     };
     match number {
-        Ok(0x0800 | 0x0806 | 0x86dd) => Err(Fault::new(text, "IP and ARP do not belong here: the rules judge IP")),
-        Ok(0x8100 | 0x88a8) => Err(Fault::new(text, "this is a VLAN tag").help("a port's `vlans` says which pass")),
-        Ok(number @ 0x0600..) => Ok(Ranges::one(number.into())),
+        Ok(ether::IPV4 | ether::ARP | ether::IPV6) => {
+            Err(Fault::new(text, "IP and ARP do not belong here: the rules judge IP"))
+        }
+        Ok(ether::VLAN | ether::SERVICE_VLAN) => {
+            Err(Fault::new(text, "this is a VLAN tag").help("a port's `vlans` says which pass"))
+        }
+        Ok(number @ ether::FIRST_TYPE..) => Ok(Ranges::one(number.into())),
         _ => Err(Fault::expected(text, "an Ethernet type from 0x0600 to 0xffff, `llc` or `any`")),
     }
 }

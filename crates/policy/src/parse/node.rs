@@ -97,6 +97,14 @@ impl<'a> Node<'a> {
         }
     }
 
+    pub fn interface(&'a self) -> Parsed<'a, &'a str> {
+        portable(self.name()?, "the name of an interface")
+    }
+
+    pub fn vlan(&'a self) -> Parsed<'a, u16> {
+        Ok(number(self.text()?, "a VLAN", 1..=4094)? as u16)
+    }
+
     /// Case does not matter.
     pub fn choice<T: Copy>(&'a self, what: &str, choices: &[(&str, T)]) -> Parsed<'a, T> {
         let text = self.text()?;
@@ -150,6 +158,13 @@ impl<'a> Node<'a> {
             Value::Map(entries) => Ok(entries),
             _ => Err(self.expected(&format!("{what}, each behind its name and a colon"))),
         }
+    }
+
+    pub fn entries_up_to(&'a self, most: usize, what: &str) -> Parsed<'a, &'a [Entry<'a>]> {
+        let entries = self.entries(what)?;
+        entries
+            .get(most)
+            .map_or(Ok(entries), |extra| Err(extra.key.fault(format!("there are more than {most} {what}"))))
     }
 
     /// A map with no other keys than these. `what` is a noun with its article.

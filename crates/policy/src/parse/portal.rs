@@ -11,8 +11,8 @@ use super::{Node, Reader, time};
 use crate::model::OFFER;
 use crate::{Axis, Clause, Condition, MAX_OFFERS, Offer, Portal, Ranges, Rule};
 
-pub const KEYS: &[&str] = &["title", "groups"];
-pub const OFFER_KEYS: &[&str] = &["users", "for", "approval"];
+const KEYS: &[&str] = &["title", "groups"];
+const OFFER_KEYS: &[&str] = &["users", "for", "approval"];
 const MAX_GROUPS: usize = 1_024;
 const LONGEST: Duration = Duration::from_secs(90 * 86_400);
 

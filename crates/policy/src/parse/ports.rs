@@ -4,11 +4,11 @@ use foldhash::{HashMap, HashMapExt};
 use weir_openflow::{Fault, Parsed, quoted};
 
 use super::host::HOST;
-use super::node::{Entry, number, numbers, portable};
+use super::node::{Entry, numbers};
 use super::{Node, Reader, addresses};
 use crate::{Link, MAX_POLICY_PORTS, Port, PortId, WAN};
 
-pub const KEYS: &[&str] = &[
+const KEYS: &[&str] = &[
     "description",
     "switch",
     "interface",
@@ -94,7 +94,7 @@ impl<'a> Reader<'a> {
     fn wire_end(&mut self, node: &'a Node<'a>, names_interface: bool) -> Parsed<'a, PortId> {
         let name = node.name()?;
         if names_interface && name != HOST && !self.ports.contains_key(name) {
-            let link = Link::Interface(portable(name, "the name of an interface")?.to_owned());
+            let link = Link::Interface(node.interface()?.to_owned());
             self.add_port(name, node, Port { link, ..Port::default() })?;
         }
         let id = self.port(node)?;
@@ -116,7 +116,7 @@ fn port<'a>(entry: &'a Entry<'a>, reader: &Reader<'a>, owners: &mut Owners<'a>) 
     reader.check_fabric_port(fields)?;
     let switches = reader.switches(fields.get("switch"))?;
     let mut claim = |node: &'a Node<'a>| {
-        let interface = portable(node.name()?, "the name of an interface")?;
+        let interface = node.interface()?;
         let rivals = owners.entry(interface).or_default();
         let meets = |others: &[u64]| switches.is_empty() || switches.iter().any(|switch| others.contains(switch));
         if let Some((owner, _)) = rivals.iter().find(|(_, others)| meets(others)) {
@@ -136,7 +136,7 @@ fn port<'a>(entry: &'a Entry<'a>, reader: &Reader<'a>, owners: &mut Owners<'a>) 
     };
     let one_vlan = |node: &'a Node<'a>| match node.is_list() {
         true => Err(node.expected("one VLAN").help("`vlans` lists the tags that a port carries")),
-        false => Ok(number(node.text()?, "a VLAN", 1..=4094)? as u16),
+        false => node.vlan(),
     };
     Ok(Port {
         link,

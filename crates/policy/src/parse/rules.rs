@@ -11,7 +11,7 @@ use super::node::{Entry, Fields, is_any};
 use super::{Node, Reader, time};
 use crate::{Action, Axis, Clause, Condition, MAX_POLICY_RULES, Rule};
 
-pub const KEYS: &[&str] = &[
+const KEYS: &[&str] = &[
     "from",
     "to",
     "service",
@@ -35,7 +35,7 @@ pub const KEYS: &[&str] = &[
     "offer",
 ];
 /// Those that ask something of a connection.
-pub const CONDITION_KEYS: &[&str] = KEYS.split_at(10).0;
+const CONDITION_KEYS: &[&str] = KEYS.split_at(10).0;
 pub const ACTIONS: &[(&str, Action)] = &[("allow", Action::Allow), ("deny", Action::Deny), ("reject", Action::Reject)];
 
 impl<'a> Reader<'a> {

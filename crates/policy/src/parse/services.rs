@@ -1,15 +1,14 @@
 //! `services`, and the values of `service`.
 
 use weir_openflow::{Fault, Parsed, quoted};
+use weir_wire::numbers::ip::{ICMP, ICMPV6, SCTP, TCP, UDP};
 
 use super::definitions::{Sense, any_of};
 use super::node::{is_any, numbers};
 use super::{Node, Reader};
 use crate::{Axis, Condition, Ranges};
 
-pub const ICMP: u8 = 1;
-pub const ICMPV6: u8 = 58;
-pub const WITH_PORTS: [(&str, u8); 3] = [("tcp", 6), ("udp", 17), ("sctp", 132)];
+pub const WITH_PORTS: [(&str, u8); 3] = [("tcp", TCP), ("udp", UDP), ("sctp", SCTP)];
 pub const WITHOUT_PORTS: [(&str, &[u8]); 9] = [
     ("icmp", &[ICMP, ICMPV6]),
     ("icmpv6", &[ICMPV6]),
@@ -71,12 +70,11 @@ impl<'a> Reader<'a> {
 
 /// A service that needs no definition, such as `tcp/80`, `icmp` or `ip/47`. None if it could be a name.
 pub fn literal(text: &str) -> Parsed<'_, Option<Ranges>> {
-    let whole = |protocol: u8| Axis::service(protocol, 0)..=Axis::service(protocol, u16::MAX);
     let (word, detail) = text.split_once('/').map_or((text, None), |(word, detail)| (word.trim(), Some(detail)));
     let with_ports = WITH_PORTS.iter().find(|known| known.0.eq_ignore_ascii_case(word)).map(|known| known.1);
     let without = WITHOUT_PORTS.iter().find(|known| known.0.eq_ignore_ascii_case(word)).map(|known| known.1);
     Ok(Some(match (with_ports, without, detail) {
-        (Some(protocol), _, None) => whole(protocol).into(),
+        (Some(protocol), _, None) => Axis::protocol(protocol).into(),
         (Some(_), _, Some(ports)) if ports.contains(',') => {
             return Err(Fault::expected(ports, "a port or a range").help("put several in a list: [tcp/80, tcp/443]"));
         }
@@ -84,10 +82,10 @@ pub fn literal(text: &str) -> Parsed<'_, Option<Ranges>> {
             let (base, ports) = (Axis::service(protocol, 0), numbers(ports, "a port", 0..=65535)?);
             (base + ports.start()..=base + ports.end()).into()
         }
-        (_, Some(protocols), None) => protocols.iter().copied().map(whole).collect(),
+        (_, Some(protocols), None) => protocols.iter().copied().map(Axis::protocol).collect(),
         (_, Some(_), Some(detail)) => return Err(Fault::new(detail, format!("{} has no ports", quoted(word)))),
         (None, None, Some(protocols)) if word.eq_ignore_ascii_case("ip") => {
-            numbers(protocols, "a protocol", 0..=255)?.map(|protocol| whole(protocol as u8)).collect()
+            numbers(protocols, "a protocol", 0..=255)?.map(|protocol| Axis::protocol(protocol as u8)).collect()
         }
         (None, None, Some(detail)) if numbers(word, "", 0..=65535).is_ok() => {
             return Err(Fault::new(text, "the protocol comes first").help(format!("write {detail}/{word}")));
@@ -97,6 +95,9 @@ pub fn literal(text: &str) -> Parsed<'_, Option<Ranges>> {
     }))
 }
 
-pub fn has_ports(protocol: u8) -> bool {
-    WITH_PORTS.iter().any(|known| known.1 == protocol)
+/// As a policy writes it. The port counts only for protocols that have ports.
+pub fn service_name(protocol: u8, port: u16) -> String {
+    let with = WITH_PORTS.iter().find(|known| known.1 == protocol).map(|known| format!("{}/{port}", known.0));
+    let without = || WITHOUT_PORTS.iter().find(|known| known.1.contains(&protocol)).map(|known| known.0.into());
+    with.or_else(without).unwrap_or_else(|| format!("ip/{protocol}"))
 }

@@ -6,19 +6,19 @@ use std::sync::Arc;
 use weir_engine::balance::MAX_BACKENDS;
 use weir_facts::End;
 use weir_openflow::{Fault, Parsed, quoted};
+use weir_wire::numbers::ip::has_ports;
 
-use super::addresses::{address, addresses, looks_like_address};
+use super::addresses::{addresses, is_unicast, looks_like_address, unicast};
 use super::host::HOST;
 use super::node::{Entry, Fields, is_any, number, portable};
-use super::services::has_ports;
+
 use super::{Node, Reader, time};
 use crate::{Axis, Balancer, Change, Condition, MAX_TRANSLATIONS, MAX_VIRTUAL_ADDRESSES, PortId, Ranges, Translation};
 
-pub const NAT_KEYS: &[&str] =
-    &["description", "from", "to", "service", "in", "out", "source", "destination", "virtual"];
-pub const BALANCER_KEYS: &[&str] = &["description", "address", "service", "backends", "persistent", "check", "virtual"];
-pub const BACKEND_KEYS: &[&str] = &["address", "weight"];
-pub const CHECK_KEYS: &[&str] = &["http", "port", "interval", "timeout", "rise", "fall"];
+const NAT_KEYS: &[&str] = &["description", "from", "to", "service", "in", "out", "source", "destination", "virtual"];
+const BALANCER_KEYS: &[&str] = &["description", "address", "service", "backends", "persistent", "check", "virtual"];
+const BACKEND_KEYS: &[&str] = &["address", "weight"];
+const CHECK_KEYS: &[&str] = &["http", "port", "interval", "timeout", "rise", "fall"];
 
 impl<'a> Reader<'a> {
     pub(super) fn balancers(&mut self, section: &'a Node<'a>) -> Parsed<'a, ()> {
@@ -203,20 +203,11 @@ fn virtual_addresses<'a>(fields: Fields<'a>, all: &Ranges, by_default: bool) -> 
     }
 }
 
-pub fn unicast(text: &str) -> Parsed<'_, IpAddr> {
-    match address(text)? {
-        ip if ip.is_unspecified() || ip.is_multicast() || ip.is_loopback() || ip == std::net::Ipv4Addr::BROADCAST => {
-            Err(Fault::new(text, format!("no host on a network has the address {ip}")))
-        }
-        ip => Ok(ip),
-    }
-}
-
 fn source_range(text: &str) -> Parsed<'_, Change> {
     let all = addresses(text)?;
     let (first, last) = (all.first().unwrap_or(0), all.iter().next_back().map_or(0, |range| *range.end()));
     let [first, last] = [first, last].map(Axis::to_address);
-    match [first, last].iter().all(|end| unicast(&end.to_string()).is_ok()) && all.iter().len() == 1 {
+    match is_unicast(first) && is_unicast(last) && all.iter().len() == 1 {
         true => Ok(Change::Source(first..=last)),
         false => Err(Fault::expected(text, "addresses that a host could have")),
     }

@@ -4,10 +4,10 @@ use weir_chain::{Body, Failure, Field, Function, Profile, Scaling, Scope, kinds}
 use weir_facts::End;
 use weir_openflow::{Fault, Parsed, quoted};
 
-use super::{at_most, units};
-use crate::parse::addresses::addresses;
+use super::units;
+use crate::parse::addresses::{addresses, is_unicast};
 use crate::parse::node::{Entry, Fields};
-use crate::parse::translation::unicast;
+
 use crate::parse::{Node, Reader};
 use crate::{Axis, MAX_FUNCTIONS, MAX_VIRTUAL_ADDRESSES, Ranges};
 
@@ -44,7 +44,7 @@ const USUAL_SCALING: Scaling = Scaling { above: 0.8, below: 0.3, hold: 5_000_000
 
 impl<'a> Reader<'a> {
     pub(in crate::parse) fn function_entries(&mut self, section: &'a Node<'a>) -> Parsed<'a, ()> {
-        for entry in at_most(MAX_FUNCTIONS, "functions", section)? {
+        for entry in section.entries_up_to(MAX_FUNCTIONS, "functions")? {
             let read = self.attempt(|reader| reader.function(entry)).unwrap_or_default();
             self.add_function(entry.name(), Function { line: entry.key.place.line, ..read });
         }
@@ -137,10 +137,8 @@ impl<'a> Reader<'a> {
                 node.fault(format!("weir answers for at most {MAX_VIRTUAL_ADDRESSES} addresses of one function"))
             );
         }
-        for address in own.iter().flatten().map(Axis::to_address) {
-            if unicast(&address.to_string()).is_err() {
-                return Err(node.fault(format!("no host on a network has the address {address}")));
-            }
+        if let Some(address) = own.iter().flatten().map(Axis::to_address).find(|&address| !is_unicast(address)) {
+            return Err(node.fault(format!("no host on a network has the address {address}")));
         }
         let mut functions = self.draft.catalog.functions.iter();
         let mut translations = self.policy.translations.iter();

@@ -2,10 +2,9 @@
 
 use weir_chain::Instance;
 use weir_openflow::{Parsed, quoted};
-use weir_wire::build::Mac;
 
-use crate::parse::addresses::mac;
-use crate::parse::node::{Fields, portable};
+use crate::parse::addresses::own_mac;
+use crate::parse::node::Fields;
 use crate::parse::{Node, Reader};
 use crate::{Link, MAX_INSTANCES};
 
@@ -61,7 +60,7 @@ impl<'a> Reader<'a> {
         let [first, second] = two(fields.require("ports")?, "interfaces")?;
         let macs = fields.read("macs", |node| {
             let [first, second] = two(node, "MAC addresses")?;
-            Ok([own_mac(first)?, own_mac(second)?])
+            Ok([own_mac(first.text()?, "one interface")?, own_mac(second.text()?, "one interface")?])
         })?;
         Ok(Instance {
             interfaces: [
@@ -85,7 +84,7 @@ impl<'a> Reader<'a> {
         switch: Option<u64>,
     ) -> Parsed<'a, String> {
         let machine = switch.or(server.map(|at| at as u64));
-        let written = portable(node.name()?, "the name of an interface")?;
+        let written = node.interface()?;
         let name = without_kind(written);
         if name.contains(['*', '?']) {
             return Err(node.fault("a function's interface has a name, not a pattern"));
@@ -125,12 +124,6 @@ fn two<'a>(node: &'a Node<'a>, what: &str) -> Parsed<'a, &'a [Node<'a>; 2]> {
         let fault = node.fault(format!("expected a list of two {what}"));
         fault.help("clients' packets go in by the first, and replies by the second")
     })
-}
-
-fn own_mac<'a>(node: &'a Node<'a>) -> Parsed<'a, Mac> {
-    let [_, _, address @ ..] = mac(node.text()?)?.to_be_bytes();
-    let is_one_station = address[0] & 1 == 0 && address != [0; 6];
-    is_one_station.then_some(address).ok_or_else(|| node.expected("the MAC address of one interface"))
 }
 
 fn cgroup<'a>(node: &'a Node<'a>) -> Parsed<'a, String> {

@@ -51,7 +51,7 @@ impl Draft<'_> {
 
 impl<'a> Reader<'a> {
     pub(super) fn chain_entries(&mut self, section: &'a Node<'a>) -> Parsed<'a, ()> {
-        let entries = at_most(MAX_CHAINS, "chains", section)?;
+        let entries = section.entries_up_to(MAX_CHAINS, "chains")?;
         for (at, entry) in entries.iter().enumerate() {
             if self.attempt(|reader| reader.new_name(entry)).is_some() {
                 self.draft.chains.insert(entry.name(), at);
@@ -211,11 +211,6 @@ impl<'a> Reader<'a> {
         }
         self.policy.catalog = Arc::new(catalog);
     }
-}
-
-fn at_most<'a>(most: usize, what: &str, section: &'a Node<'a>) -> Parsed<'a, &'a [Entry<'a>]> {
-    let entries = section.entries(what)?;
-    entries.get(most).map_or(Ok(entries), |extra| Err(extra.key.fault(format!("there are more than {most} {what}"))))
 }
 
 /// Each of the `mentions` is the function's name, or that of a chain which has it.

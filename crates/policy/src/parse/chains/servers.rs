@@ -6,10 +6,10 @@ use foldhash::HashMap;
 use weir_chain::Server;
 use weir_openflow::{Fault, Parsed, quoted};
 
-use super::{at_most, units};
+use super::units;
 use crate::MAX_SERVERS;
+use crate::parse::addresses::unicast;
 use crate::parse::node::Entry;
-use crate::parse::translation::unicast;
 use crate::parse::{Node, Reader};
 
 const KEYS: &[&str] = &["description", "address", "cpus", "memory", "delay"];
@@ -21,7 +21,7 @@ type Delays = HashMap<(usize, usize), (u64, u32)>;
 
 impl<'a> Reader<'a> {
     pub(in crate::parse) fn server_entries(&mut self, section: &'a Node<'a>) -> Parsed<'a, ()> {
-        let (entries, mut delays) = (at_most(MAX_SERVERS, "servers", section)?, Delays::default());
+        let (entries, mut delays) = (section.entries_up_to(MAX_SERVERS, "servers")?, Delays::default());
         for (at, entry) in entries.iter().enumerate() {
             self.draft.servers.insert(entry.name(), at);
             let (name, line) = (entry.name().into(), entry.key.place.line);

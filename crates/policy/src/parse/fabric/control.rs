@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use weir_openflow::{Fault, Parsed, quoted};
 
-use crate::parse::node::{Entry, portable};
+use crate::parse::node::Entry;
 use crate::parse::{Node, Reader, addresses};
 use crate::{Control, ControlMember, MAX_CONTROL_ADDRESSES, MAX_CONTROL_MEMBERS};
 
@@ -35,7 +35,7 @@ impl<'a> Reader<'a> {
         fields.check_description()?;
         let (at, port, written) = (fields.require("switch")?, fields.require("interface")?, fields.require("mac")?);
         let [switch] = self.switches(Some(at))?[..] else { return Err(at.expected("one switch")) };
-        let interface = portable(port.name()?, "the name of an interface")?;
+        let interface = port.interface()?;
         if interface.contains(['*', '?']) {
             return Err(port.fault("a member's interface has a name, not a pattern"));
         }
@@ -44,10 +44,7 @@ impl<'a> Reader<'a> {
             let fault = port.fault(format!("no entry of `ports` has {} on this switch", quoted(interface)));
             return Err(fault.help("a member is a host, so name its interface under `ports`"));
         }
-        let [_, _, mac @ ..] = addresses::mac(written.text()?)?.to_be_bytes();
-        if mac[0] & 1 == 1 || mac == [0; 6] {
-            return Err(written.expected("the MAC address of one machine"));
-        }
+        let mac = addresses::own_mac(written.text()?, "one machine")?;
         if let Some(other) = control.members.iter().find(|other| other.mac == mac) {
             let fault = written.fault(format!("this is already the `mac` of {}", quoted(&other.name)));
             return Err(fault.help("a machine with both a controller and etcd is one member"));
@@ -61,8 +58,7 @@ impl<'a> Reader<'a> {
 fn own_addresses<'a>(node: &'a Node<'a>, control: &Control) -> Parsed<'a, Vec<IpAddr>> {
     let mut all = node.each_text(|text| {
         let address = addresses::address(text)?;
-        let is_broadcast = matches!(address, IpAddr::V4(address) if address.is_broadcast());
-        if address.is_multicast() || address.is_unspecified() || address.is_loopback() || is_broadcast {
+        if !addresses::is_unicast(address) {
             return Err(Fault::expected(text, "the address of one machine"));
         }
         if control.addresses.contains(&address) {

@@ -7,8 +7,8 @@ use crate::parse::node::{Entry, number};
 use crate::parse::{Node, Reader};
 use crate::{EngineMode, MAX_SWITCHES, Member};
 
-pub const SWITCH_KEYS: &[&str] = &["description", "dpid", "table_size"];
-pub const ENGINE_KEYS: &[&str] = &["description", "dpid", "mode"];
+const SWITCH_KEYS: &[&str] = &["description", "dpid", "table_size"];
+const ENGINE_KEYS: &[&str] = &["description", "dpid", "mode"];
 const MAX_TABLE_SIZE: u32 = 1_000_000;
 
 impl<'a> Reader<'a> {

@@ -12,7 +12,7 @@ use super::{Node, Reader};
 use crate::Fabric;
 pub(super) use mirrors::ensure_mirrored;
 
-pub const KEYS: &[&str] = &["switches", "engines", "guard", "control"];
+const KEYS: &[&str] = &["switches", "engines", "guard", "control"];
 
 impl<'a> Reader<'a> {
     /// It comes before `ports`, which name the switches.

@@ -9,7 +9,7 @@ use super::checks::Defaults;
 use super::nets::{ANY, VERSIONS, ensure_beyond, foreign, is_link_local, overlap, prefixes, version};
 use super::{plain_name, tunnel};
 use crate::parse::addresses::on_subnet;
-use crate::parse::node::{Entry, Fields, is_any, number, portable};
+use crate::parse::node::{Entry, Fields, is_any, number};
 use crate::parse::{Node, Reader};
 use crate::{Carrier, Link, LinkEnds, Uplink, Wan};
 
@@ -101,7 +101,7 @@ impl<'a> Reader<'a> {
 }
 
 fn interface<'a>(node: &'a Node<'a>) -> Parsed<'a, &'a str> {
-    let name = portable(node.name()?, "the name of an interface")?;
+    let name = node.interface()?;
     match name.split_once(':') {
         Some(("vxlan", _)) => Err(node.fault("a link cannot be a `vxlan:` port").help("give it a `tunnel`")),
         Some(_) => Err(node.expected("the plain name of an interface").help("a link cannot be `xdp:` or `tap:`")),

@@ -12,7 +12,7 @@ use indexmap::IndexSet;
 use ipnet::IpNet;
 use weir_openflow::{Fault, Parsed, quoted};
 
-use super::node::{Entry, Fields, number};
+use super::node::{Entry, Fields};
 use super::{Node, Reader};
 use crate::{Handoff, Link, MAX_LINKS, MAX_WAN_ADDRESSES, Port, WAN, Wan};
 use checks::Defaults;
@@ -81,7 +81,7 @@ fn gateway<'a>(fields: Fields<'a>, wan: &mut Wan) -> Parsed<'a, ()> {
         }
         wan.addresses.push(own);
     }
-    wan.vlan = fields.read("vlan", |node| Ok(number(node.text()?, "a VLAN", 1..=4094)? as u16))?;
+    wan.vlan = fields.read("vlan", Node::vlan)?;
 
     let mut ipv6 = wan.addresses.iter().zip(nodes).filter(|(own, _)| matches!(own, IpNet::V6(_))).peekable();
     let has_ipv6 = ipv6.peek().is_some();
@@ -101,12 +101,9 @@ fn gateway<'a>(fields: Fields<'a>, wan: &mut Wan) -> Parsed<'a, ()> {
 /// The map behind `key`, with from 1 to `most` entries.
 fn some_entries<'a>(fields: Fields<'a>, key: &str, most: usize) -> Parsed<'a, &'a [Entry<'a>]> {
     let node = fields.require(key)?;
-    match node.entries(key)? {
+    match node.entries_up_to(most, key)? {
         [] => Err(node.fault(format!("`{key}` is empty"))),
-        entries => match entries.get(most) {
-            Some(extra) => Err(extra.key.fault(format!("there are more than {most} {key}"))),
-            None => Ok(entries),
-        },
+        entries => Ok(entries),
     }
 }
 

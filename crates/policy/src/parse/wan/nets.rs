@@ -7,9 +7,9 @@ use weir_openflow::{Fault, Parsed};
 
 use super::at_most;
 use crate::parse::Node;
-use crate::parse::addresses::{address, on_subnet, prefix};
+use crate::parse::addresses::{address, on_subnet, prefix, unicast};
 use crate::parse::node::is_any;
-use crate::parse::translation::unicast;
+
 use crate::{MAX_WAN_PREFIXES, Wan};
 
 /// By `is_ipv6`.
