@@ -51,6 +51,7 @@ fn guard(Guard { is_on, window, threshold, new_hosts, seconds }: Guard) -> Vec<(
 /// The names of those that have the port.
 pub fn switches(fabric: Option<&Fabric>, port: &Port) -> String {
     let members = fabric.into_iter().flat_map(|fabric| &fabric.members);
-    let names: BTreeSet<_> = members.filter(|one| port.switches.contains(&one.dpid)).map(|one| &*one.name).collect();
+    let own = foldhash::HashSet::from_iter(&port.switches);
+    let names: BTreeSet<_> = members.filter(|one| own.contains(&one.dpid)).map(|one| &*one.name).collect();
     Vec::from_iter(names).join(", ")
 }
