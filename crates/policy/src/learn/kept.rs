@@ -60,13 +60,14 @@ impl Kept {
             non_ip: policy.non_ip,
             sections,
         };
+        let mut defined: HashMap<&str, Vec<&Yaml>> = HashMap::default();
+        kept.groups.iter().chain(&kept.services).for_each(|(name, value)| defined.entry(name).or_default().push(value));
         let mut words = BTreeSet::new();
         let mut waiting: Vec<&Yaml> = kept.sections.iter().map(|(_, value)| value).collect();
         while let Some(value) = waiting.pop() {
             match value {
                 Yaml::Text(word) if words.insert(word.clone()) => {
-                    let named = kept.groups.iter().chain(&kept.services).filter(|(name, _)| name == word);
-                    waiting.extend(named.map(|(_, value)| value));
+                    waiting.extend(defined.get(&**word).into_iter().flatten())
                 }
                 Yaml::List(items) => waiting.extend(items),
                 Yaml::Map(entries) => waiting.extend(entries.iter().map(|(_, value)| value)),
@@ -82,7 +83,8 @@ impl Kept {
     pub fn drop_unused(&mut self, policy: &Policy) -> bool {
         let before = self.groups.len() + self.services.len();
         for (kept, read) in [(&mut self.groups, &policy.groups), (&mut self.services, &policy.services)] {
-            kept.retain(|(name, _)| read.iter().any(|definition| *definition.name == **name && definition.is_used));
+            let used: BTreeSet<&str> = read.iter().filter(|one| one.is_used).map(|one| &*one.name).collect();
+            kept.retain(|(name, _)| used.contains(&**name));
         }
         self.groups.len() + self.services.len() < before
     }
