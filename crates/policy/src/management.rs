@@ -4,7 +4,7 @@
 
 use weir_facts::End;
 
-use crate::{Axis, Host, Link, Policy, PortId, Ranges};
+use crate::{Axis, Host, Link, Policy, PortId, Ranges, Rule};
 
 /// The name of the rule that `host.management` stands for. It is the first.
 pub const MANAGEMENT: &str = "management";
@@ -27,12 +27,15 @@ impl Policy {
             .find_map(|(id, port)| if let Link::Host(host) = &port.link { Some((id, host)) } else { None })
     }
 
+    /// The rule that `host.management` stands for. Without that key, a rule of the file may have its name.
+    pub(crate) fn management(&self) -> Option<&Rule> {
+        let (_, host) = self.host()?;
+        self.rules.first().filter(|_| host.managed.as_ref().is_some_and(|services| !services.is_empty()))
+    }
+
     /// For each of these ports, none if nobody manages the machine from there.
     pub fn admissions(&self, ports: impl IntoIterator<Item = PortId>) -> Vec<(PortId, Admission)> {
-        let is_managed = self.host().and_then(|(_, host)| host.managed.as_ref()).is_some_and(|all| !all.is_empty());
-        let Some(from) = self.rules.first().filter(|_| is_managed).and_then(|rule| rule.clauses.first()) else {
-            return Vec::new();
-        };
+        let Some(from) = self.management().and_then(|rule| rule.clauses.first()) else { return Vec::new() };
         let spoofing = self.spoofing();
         let admission = |id| {
             let genuine = |axis: Axis| axis.domain().without(&spoofing.values(axis, id, false));

@@ -313,6 +313,6 @@ impl Policy {
 
     /// It is not under `rules`, so it cannot be edited as one.
     fn is_management(&self, at: usize) -> bool {
-        at == 0 && self.host().is_some() && self.rules.first().is_some_and(|rule| &*rule.name == crate::MANAGEMENT)
+        at == 0 && self.management().is_some()
     }
 }

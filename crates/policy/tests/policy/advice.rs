@@ -136,3 +136,14 @@ fn a_name_from_a_packet_becomes_no_pattern_and_no_yaml() {
         );
     }
 }
+
+#[test]
+fn only_the_rule_that_the_host_section_makes_cannot_be_edited() {
+    let test = "expect: [{ from: 10.0.0.1, to: host, service: tcp/22, is: allow }]";
+    let edits = |text: &str| {
+        let policy = parse("test", &format!("version: 1\n{text}\n{test}")).unwrap();
+        advise(&policy, &policy.expectations[0].traffic, None).len()
+    };
+    assert_eq!(edits("host: { management: { from: any, service: tcp/22 } }"), 0);
+    assert_eq!(edits("rules: [{ name: management, to: host, action: allow }]"), 1);
+}
