@@ -10,6 +10,8 @@ use crate::Profile;
 
 /// The most functions in one chain.
 pub const MAX_CHAIN: usize = 32;
+/// A set of servers is one word.
+pub const MAX_SERVERS: usize = 64;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Catalog {

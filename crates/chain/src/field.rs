@@ -48,8 +48,9 @@ fields! {
     Payload "payload",
 }
 
+/// A bit for each, in their order. Servers send these to each other, so that must not change.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Fields(u16);
+pub struct Fields(pub(crate) u16);
 
 impl Fields {
     pub const NONE: Self = Self(0);
@@ -58,6 +59,8 @@ impl Fields {
     /// What tells one connection from another.
     pub const TUPLE: Self = Self::of(&[Field::IpSrc, Field::IpDst, Field::IpProto, Field::L4Src, Field::L4Dst]);
 
+    /// Those that have no fixed size.
+    pub const ELASTIC: Self = Self::of(&[Field::Vlan, Field::IpOptions, Field::L4Options, Field::Payload]);
     /// The names that stand for several fields.
     pub const GROUPS: &[(&str, Self)] = &[
         ("all", Self::ALL),

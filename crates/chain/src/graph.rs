@@ -11,7 +11,8 @@ pub struct Graph {
 }
 
 /// From the first to the last.
-pub fn members(mut set: Positions) -> impl Iterator<Item = usize> + Clone {
+pub fn members(set: impl Into<u64>) -> impl Iterator<Item = usize> + Clone {
+    let mut set = set.into();
     std::iter::from_fn(move || {
         let first = (set != 0).then(|| set.trailing_zeros() as usize)?;
         set &= set - 1;
@@ -89,7 +90,7 @@ impl Graph {
     /// The functions on the longest way through.
     pub fn critical_path(&self, delays: &[u64]) -> Positions {
         let finishes = self.finishes(delays);
-        let slowest = |among| members(among).max_by_key(|&at| finishes[at]);
+        let slowest = |among: Positions| members(among).max_by_key(|&at| finishes[at]);
         std::iter::successors(slowest(self.last()), |&at| slowest(self.after[at])).fold(0, |path, at| path | 1 << at)
     }
 }

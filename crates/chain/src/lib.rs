@@ -25,7 +25,7 @@ mod profile;
 
 pub mod steer;
 
-pub use catalog::{Body, Catalog, Chain, Failure, Function, Instance, MAX_CHAIN, Scaling, Server};
+pub use catalog::{Body, Catalog, Chain, Failure, Function, Instance, MAX_CHAIN, MAX_SERVERS, Scaling, Server};
 pub use field::{Field, Fields};
 pub use graph::{Graph, Positions, members};
 pub use profile::{Profile, Scope};

@@ -4,9 +4,6 @@ use weir_wire::{Ranges, Tuple};
 
 use crate::{Field, Fields};
 
-/// The fields that have no fixed size.
-const ELASTIC: Fields = Fields::of(&[Field::Vlan, Field::IpOptions, Field::L4Options, Field::Payload]);
-
 /// Said of a client's packets. [`Profile::reversed`] says it of replies.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Profile {
@@ -55,12 +52,12 @@ impl Profile {
 
     /// The fields by which it may make a packet longer or shorter.
     pub fn resizes(&self) -> Fields {
-        self.writes & ELASTIC
+        self.writes & Fields::ELASTIC
     }
 
     /// Lengths are in no field. They are taken to be known to whatever could count bytes, or find a field's end.
     pub fn sees_length(&self) -> bool {
-        self.stateful || self.reads.meets(ELASTIC | Field::L4Seq.into())
+        self.stateful || self.reads.meets(Fields::ELASTIC | Field::L4Seq.into())
     }
 
     /// What comes out can be matched with what went in: by its connection and its place in that, or by its content.

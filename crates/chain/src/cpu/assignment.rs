@@ -139,7 +139,6 @@ impl Ledger<'_> {
 }
 
 #[cfg(test)]
-#[allow(clippy::unwrap_used)]
 mod tests {
     use super::super::Node;
     use super::*;

@@ -11,9 +11,8 @@ use crate::{Field, Fields};
 /// Two bytes choose the fields, and two the length of the first frame. The rest is the second.
 pub fn frames(bytes: &[u8]) {
     let Some((&[a, b, c, d], rest)) = bytes.split_first_chunk() else { return };
-    let fields = Field::ALL.iter().copied().filter(|&field| u16::from_be_bytes([a, b]) >> field as u16 & 1 == 1);
-    let (fields, (first, second)) =
-        (fields.collect(), rest.split_at(rest.len().min(u16::from_be_bytes([c, d]).into())));
+    let fields = Fields(u16::from_be_bytes([a, b]));
+    let (first, second) = rest.split_at(rest.len().min(u16::from_be_bytes([c, d]).into()));
     for (first, second) in [(first.to_vec(), second.to_vec()), (with_right_sums(first), with_right_sums(second))] {
         let anatomies = [Anatomy::of(&first), Anatomy::of(&second)];
         merge(anatomies[0].view(&first), anatomies[1].view(&second), fields);

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Placed, problem};
-use crate::{Body, Catalog, Chain, Graph};
+use crate::{Catalog, Chain, Graph, Positions, members};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Stop {
@@ -45,12 +45,9 @@ pub struct Return {
 
 /// Each stop with those that it waits for, in the chain's order.
 fn stops(chain: &Chain, graph: &Graph) -> Vec<(Stop, Vec<Stop>)> {
-    let named = |positions: u32| match positions {
+    let named = |positions: Positions| match positions {
         0 => vec![Stop::Entry],
-        _ => {
-            let functions = chain.functions.iter().enumerate().filter(|(at, _)| positions >> at & 1 == 1);
-            functions.map(|(_, &function)| Stop::Function(function)).collect()
-        }
+        _ => members(positions).map(|at| Stop::Function(chain.functions[at])).collect(),
     };
     let functions = chain.functions.iter().zip(&graph.after).map(|(&at, &after)| (Stop::Function(at), named(after)));
     [(Stop::Entry, Vec::new())].into_iter().chain(functions).chain([(Stop::Exit, named(graph.last()))]).collect()
@@ -63,7 +60,7 @@ pub fn edges(catalog: &Catalog, chain: &Chain, graph: &Graph) -> Vec<(Stop, Stop
     for (stop, before) in stops(chain, graph) {
         let sources = before.iter().flat_map(|from| behind.get(from).cloned().unwrap_or_else(|| [*from].into()));
         let sources: BTreeSet<_> = sources.collect();
-        if matches!(stop, Stop::Function(at) if matches!(catalog.functions[at].body, Body::BuiltIn { .. })) {
+        if matches!(stop, Stop::Function(at) if catalog.functions[at].is_built_in()) {
             behind.insert(stop, sources);
         } else {
             edges.extend(sources.into_iter().map(|from| (from, stop)));

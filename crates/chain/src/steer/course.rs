@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use weir_wire::{Detour, Tuple};
 
-use crate::{Catalog, Chain, Field, Fields, Function, Graph, MAX_CHAIN, Profile};
+use crate::{Catalog, Chain, Fields, Function, Graph, MAX_CHAIN, Profile, members};
 
 /// One bit for each node.
 pub type Nodes = u64;
@@ -14,14 +14,6 @@ pub type Nodes = u64;
 pub const MAX_NODES: usize = MAX_CHAIN + 2;
 pub const MILLISECOND: u64 = 1_000_000;
 pub const SECOND: u64 = 1000 * MILLISECOND;
-
-pub fn each(mut set: u64) -> impl Iterator<Item = usize> + Clone {
-    std::iter::from_fn(move || {
-        let first = (set != 0).then(|| set.trailing_zeros() as usize)?;
-        set &= set - 1;
-        Some(first)
-    })
-}
 
 pub fn has(set: Nodes, node: usize) -> bool {
     set >> node & 1 == 1
@@ -97,27 +89,27 @@ impl Course {
         functions: &[usize],
     ) -> Arc<Self> {
         let (chain, place) = at;
-        let mut members = chain.functions.clone();
+        let mut order = chain.functions.clone();
         if is_reverse {
-            members.reverse();
+            order.reverse();
         }
         let step = |(profile, &member): (Profile, &usize)| Step { function: functions[member], profile };
-        let steps: Vec<Step> = catalog.profiles(chain, is_reverse).into_iter().zip(&members).map(step).collect();
-        let blind =
+        let steps: Vec<Step> = catalog.profiles(chain, is_reverse).into_iter().zip(&order).map(step).collect();
+        let blind: Nodes =
             (1..).zip(&steps).fold(0, |all, (node, step)| all | u64::from(!step.profile.can_be_paired()) << node);
 
         let in_sequence = Graph::sequence(steps.len());
         let is_forward = |(at, &after): (usize, &u32)| after >> at == 0;
         let fits = graph.after.len() == steps.len() && graph.after.iter().enumerate().all(is_forward);
         let planned = (fits && !chain.stays_sequential).then(|| nodes(graph, &steps)).filter(|nodes| {
-            nodes.iter().any(|node| node.beside != 0) && each(blind).all(|node| nodes[node].beside == 0)
+            nodes.iter().any(|node| node.beside != 0) && members(blind).all(|node| nodes[node].beside == 0)
         });
         let (is_parallel, sequence) = (planned.is_some(), nodes(&in_sequence, &steps));
         let planned = planned.unwrap_or_else(|| sequence.clone());
 
-        let members = || members.iter().map(|&member| &catalog.functions[member]);
-        let names = members().map(|function| &function.name).chain(catalog.servers.iter().map(|server| &server.name));
-        let timeouts = members().map(timeout_of).fold(0, u64::saturating_add);
+        let chained = || order.iter().map(|&member| &catalog.functions[member]);
+        let names = chained().map(|function| &function.name).chain(catalog.servers.iter().map(|server| &server.name));
+        let timeouts = chained().map(timeout_of).fold(0, u64::saturating_add);
         Arc::new(Self {
             detour: Detour::new(chain.id, is_reverse),
             chain: place,
@@ -157,7 +149,7 @@ impl Course {
 
     /// Where a packet that has left `start` ends: at the exit, or in the first function that makes another of it.
     pub fn stop(&self, start: usize) -> usize {
-        each(self.blind & !0 << start << 1).next().unwrap_or(self.exit())
+        members(self.blind & !0 << start << 1).next().unwrap_or(self.exit())
     }
 
     pub fn side(&self) -> usize {
@@ -177,7 +169,7 @@ fn nodes(graph: &Graph, steps: &[Step]) -> Vec<Node> {
     let mut nodes = vec![Node::default(); exit + 1];
     for (node, after) in (1..).zip(graph.after.iter().copied().chain([graph.last()])) {
         nodes[node].after = (u64::from(after) << 1).max(1);
-        for earlier in each(nodes[node].after) {
+        for earlier in members(nodes[node].after) {
             nodes[earlier].before |= 1 << node;
             nodes[node].ancestors |= 1 << earlier | nodes[earlier].ancestors;
         }
@@ -188,19 +180,20 @@ fn nodes(graph: &Graph, steps: &[Step]) -> Vec<Node> {
     for node in 1..exit {
         let ancestors = nodes[node].ancestors;
         let is_beside = |&other: &usize| other != node && !has(ancestors, other) && !has(nodes[other].ancestors, node);
-        let beside = (1..exit).filter(is_beside).fold(0, |all, other| all | 1 << other);
+        let beside: Nodes = (1..exit).filter(is_beside).fold(0, |all, other| all | 1 << other);
         let delicate = |other: usize| match profile(other) {
             earlier if other < node => earlier.writes,
             later if acts(other) => later.looks_at() | later.writes | lengths(later),
             _ => Fields::NONE,
         };
-        let may_differ = each(ancestors & !1).any(writes) || each(beside).any(|it| writes(it) && profile(it).stateful);
+        let may_differ =
+            members(ancestors & !1).any(writes) || members(beside).any(|it| writes(it) && profile(it).stateful);
         nodes[node].beside = beside;
         // One that is stateful runs beside such a function only if no packet concerns both.
-        nodes[node].sees_dropped = !profile(node).stateful && each(beside).any(|it| it < node && profile(it).drops);
-        nodes[node].delicate = each(beside).map(delicate).fold(Fields::NONE, |all, own| all | own);
+        nodes[node].sees_dropped = !profile(node).stateful && members(beside).any(|it| it < node && profile(it).drops);
+        nodes[node].delicate = members(beside).map(delicate).fold(Fields::NONE, |all, own| all | own);
         nodes[node].pairing = match profile(node) {
-            own if !own.drops || !each(beside).any(acts) => Pairing::Any,
+            own if !own.drops || !members(beside).any(acts) => Pairing::Any,
             own if own.stateful && may_differ => Pairing::None,
             _ => Pairing::Identical,
         };
@@ -210,8 +203,7 @@ fn nodes(graph: &Graph, steps: &[Step]) -> Vec<Node> {
 
 /// The fields that a function depends on by their size alone.
 fn lengths(profile: &Profile) -> Fields {
-    let elastic = Fields::of(&[Field::Vlan, Field::IpOptions, Field::L4Options, Field::Payload]);
-    if profile.sees_length() { elastic } else { Fields::NONE }
+    if profile.sees_length() { Fields::ELASTIC } else { Fields::NONE }
 }
 
 fn fnv(bytes: impl Iterator<Item = u8>) -> u32 {

@@ -9,13 +9,11 @@ use super::course::MAX_NODES;
 use super::instances::InstanceId;
 use super::journeys::{Ending, Ticket};
 use super::versions::Writers;
-use crate::{Fields, MAX_CHAIN};
+use crate::{Fields, MAX_CHAIN, MAX_SERVERS};
 
 /// With the lane before it, this looks like an Ethernet header, so a tunnel keeps a connection on one path.
 const MARK: [u8; 6] = *b"weir\x88\xb5";
 const VERSION: u8 = 1;
-/// A set of servers is one word.
-const MAX_SERVERS: u8 = 64;
 
 /// It lives only on the stack, while one frame is read or written.
 #[expect(clippy::large_enum_variant)]
@@ -74,7 +72,7 @@ impl<'a> Message<'a> {
                     Offence::Adds => 3,
                     Offence::Rejects => 4,
                 };
-                let fields = offence.fields().iter().fold(0u16, |all, field| all | 1 << field as u16);
+                let fields = offence.fields().0;
                 out.extend([[VERSION, 2], chain.to_be_bytes(), [node, sort], fields.to_be_bytes()].as_flattened());
             }
             Self::Disagreement { chain, is_only_graph } => {
@@ -93,8 +91,7 @@ impl<'a> Message<'a> {
             [0] => Self::Result(Label::read(lane, &mut rest)?, rest.0),
             [1] => Self::News(rest.0),
             [2] => {
-                let (chain, [node, sort], bits) = (rest.short()?, rest.take()?, rest.short()?);
-                let fields = Fields::ALL.iter().filter(|&field| bits >> field as u16 & 1 == 1).collect();
+                let (chain, [node, sort], fields) = (rest.short()?, rest.take()?, Fields(rest.short()?));
                 let sorts = [
                     Offence::Writes(fields),
                     Offence::WritesOutsideScope(fields),
@@ -143,7 +140,7 @@ impl Label {
         let ticket = Ticket { serial, connection, lane, start: start.into(), is_parallel, ending, hosts };
         let (detour, node) = (Detour::new(chain, flags & 1 != 0), node.into());
         let label = Self { detour, fingerprint, graph_fingerprint, ticket, node, exit, writers, instances };
-        hosts.iter().all(|&host| host < MAX_SERVERS).then_some(label)
+        hosts.iter().all(|&host| usize::from(host) < MAX_SERVERS).then_some(label)
     }
 }
 

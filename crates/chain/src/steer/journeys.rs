@@ -12,8 +12,9 @@ use foldhash::HashMap;
 use weir_wire::{Meta, Tunnel};
 
 use super::Destination;
-use super::course::{Course, MAX_NODES, Node, Nodes, each, has};
+use super::course::{Course, MAX_NODES, Node, Nodes, has};
 use super::list::{Id, Links, List, Slab};
+use crate::members;
 
 /// Sources are counted in this many groups, by a keyed hash.
 pub const SOURCES: usize = 4096;
@@ -135,7 +136,7 @@ impl Journey {
     /// The servers that need a node's result.
     pub fn takers(&self, node: usize) -> u64 {
         let until_stop = !(!1 << self.course.stop(self.ticket.start));
-        each(self.node(node).before & until_stop).fold(0, |all, later| all | 1 << self.ticket.hosts[later])
+        members(self.node(node).before & until_stop).fold(0, |all, later| all | 1 << self.ticket.hosts[later])
     }
 
     /// Works out what it owes here, and what it needs from elsewhere.
@@ -198,7 +199,7 @@ impl Journeys {
     pub fn catch_up(&mut self, id: Id) {
         if let Some(behind) = self.order.next(id).map(|behind| &self[behind]) {
             let Progress { done, overtaken, .. } = behind.progress;
-            let passed = each(done).fold(done | overtaken, |all, node| all | behind.node(node).ancestors);
+            let passed = members(done).fold(done | overtaken, |all, node| all | behind.node(node).ancestors);
             self.excuse(id, self[id].progress.awaited & passed);
         }
     }
@@ -254,7 +255,7 @@ impl Journeys {
     }
 
     fn excuse(&mut self, id: Id, missed: Nodes) {
-        if let Some(first) = each(missed).next() {
+        if let Some(first) = members(missed).next() {
             self[id].progress.overtaken |= missed;
             self[id].progress.excused |= onwards(first);
             self.make_way(id);

@@ -6,7 +6,7 @@
 
 use std::sync::Arc;
 
-use super::course::{Course, MAX_NODES, MILLISECOND, each, has};
+use super::course::{Course, MAX_NODES, MILLISECOND, has};
 use super::hop::{Label, Message};
 use super::journeys::{Ending, hand_to};
 use super::list::Id;
@@ -14,6 +14,7 @@ use super::offences::{Demotion, Source};
 use super::versions::Seen;
 use super::ways::Link;
 use super::{Destination, Notice, Outbox, Steering};
+use crate::members;
 
 /// The least time between two complaints about one chain.
 const QUIET: u64 = 20 * MILLISECOND;
@@ -24,7 +25,7 @@ impl Steering {
         let journey = &self.journeys[id];
         let (version, takers) = (journey.results.0[node], journey.takers(node) & !(1 << self.here));
         let message = Message::Result(self.label(id, node, version), &self.versions[version].bytes);
-        self.counters.hops_sent += each(takers).map(|server| self.send(server as u8, &message, out)).sum::<u64>();
+        self.counters.hops_sent += members(takers).map(|server| self.send(server as u8, &message, out)).sum::<u64>();
     }
 
     /// One exit of a flooded packet is a trunk. The packet goes over there as one that has been through its chain.
@@ -137,7 +138,8 @@ impl Steering {
         (is_foreign && ticket.hosts[..=label.exit].iter().all(is_server)).then_some(())?;
         let course = self.agree(label, out)?;
         let (nodes, stop) = (course.nodes(ticket.is_parallel), course.stop(ticket.start));
-        let is_needed = each(nodes[label.node].before).any(|later| later <= stop && ticket.hosts[later] == self.here);
+        let is_needed =
+            members(nodes[label.node].before).any(|later| later <= stop && ticket.hosts[later] == self.here);
         (is_finished || is_needed && nodes[ticket.start].beside == 0).then_some(())?;
 
         let connection = self.connection_of(ticket.connection, self.source_of(&frame.tuple));

@@ -4,14 +4,14 @@ use std::sync::Arc;
 
 use weir_wire::Meta;
 
-use super::course::{Course, MAX_NODES, each, has};
+use super::course::{Course, MAX_NODES, has};
 use super::instances::{Route, Seat, Site};
 use super::journeys::{Ending, Ticket, hand_to, onwards};
 use super::list::Id;
 use super::versions::{Seen, Writers};
 use super::ways::Link;
 use super::{ChainCounters, LANES, Outbox, Steering};
-use crate::{Failure, Field, Fields};
+use crate::{Failure, Field, Fields, members};
 
 /// The counter for one way of losing a packet.
 pub type Loss = fn(&mut ChainCounters) -> &mut u64;
@@ -215,7 +215,7 @@ impl Steering {
     fn gather(&mut self, id: Id, node: usize) -> bool {
         let journey = &mut self.journeys[id];
         let after = journey.node(node).after;
-        let branches = each(after).map(|earlier| journey.results.0[earlier]);
+        let branches = members(after).map(|earlier| journey.results.0[earlier]);
         let input = if after.is_power_of_two() { branches.clone().next() } else { self.versions.merge(branches) };
         let Some(input) = input else {
             self.lose(id, node, |counters| &mut counters.spoiled);
@@ -258,7 +258,7 @@ impl Steering {
             let seat = connection.seat(course.step(node).function);
             let is_known = |&host: &u8| self.setup.peers.iter().any(|peer| peer.server == host.into());
             let settled = seat.host.filter(|host| function.is_anywhere && (*host == self.here || is_known(host)));
-            let previous = each(course.nodes(true)[node].after).last().map_or(start, |at| at.max(start));
+            let previous = members(course.nodes(true)[node].after).last().map_or(start, |at| at.max(start));
             let mut route = |position| self.instances.route(position, &mut seat.instance, token);
             hosts[node] = settled.unwrap_or_else(|| match function.position.map(&mut route) {
                 Some(Route::To(Seat { site: Site::Server(server), .. })) => server as u8,

@@ -9,7 +9,7 @@ use super::{Place, Policy, Rule};
 /// With the profiles that chains name.
 pub const MAX_FUNCTIONS: usize = 256;
 pub const MAX_CHAINS: usize = 1024;
-pub const MAX_SERVERS: usize = 64;
+
 /// Of one function.
 pub const MAX_INSTANCES: usize = 64;
 

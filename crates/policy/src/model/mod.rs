@@ -19,7 +19,7 @@ use std::sync::Arc;
 
 use weir_engine::Origin;
 
-pub use chains::{MAX_CHAINS, MAX_FUNCTIONS, MAX_INSTANCES, MAX_SERVERS};
+pub use chains::{MAX_CHAINS, MAX_FUNCTIONS, MAX_INSTANCES};
 pub use condition::{Axis, Condition, MINUTES_IN_WEEK, Test};
 pub use control::{Control, ControlMember, MAX_CONTROL_ADDRESSES, MAX_CONTROL_MEMBERS};
 pub use expectation::Expectation;

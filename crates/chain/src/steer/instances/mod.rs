@@ -29,13 +29,12 @@ pub use probe::is_probe;
 pub use report::{FunctionReport, InstanceReport};
 
 use super::Setup;
+use super::course::{MILLISECOND, SECOND};
 use crate::Failure;
 use health::Health;
 use pool::{Member, Pool};
 use probe::Prober;
 
-const MILLISECOND: u64 = 1_000_000;
-const SECOND: u64 = 1000 * MILLISECOND;
 const TICK: u64 = 100 * MILLISECOND;
 
 /// Made from the function's name, the interfaces and the server. It is the same after a reload, and on every server.

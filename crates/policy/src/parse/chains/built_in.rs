@@ -13,8 +13,6 @@ use crate::{Inspector, MAX_FUNCTIONS};
 pub const PAIRS: u32 = (port::MAX - port::FIRST_BUILT_IN) / 2;
 /// In nanoseconds, what plans assume for a pass through the engine.
 const DELAY: u64 = 2_000;
-/// The fields that make the size of a packet. Every action may count that, and names the tuple in its alerts.
-const SIZED: Fields = Fields::of(&[Field::Vlan, Field::IpOptions, Field::L4Options, Field::Payload]);
 
 pub fn ports(pair: u32) -> [u32; 2] {
     [0, 1].map(|side| port::FIRST_BUILT_IN + 2 * pair + side)
@@ -58,6 +56,7 @@ impl<'a> Reader<'a> {
             Some(Layer::Network | Layer::Protocol) => !Fields::of(&[Field::L4Flags, Field::L4Seq]),
             Some(Layer::Transport | Layer::Payload) => Fields::ALL,
         };
-        (reads | Fields::TUPLE | SIZED, action.policy() != Policy::Alert)
+        // Every action may count the size of a packet, and names the tuple in its alerts.
+        (reads | Fields::TUPLE | Fields::ELASTIC, action.policy() != Policy::Alert)
     }
 }

@@ -3,11 +3,11 @@
 use std::net::{IpAddr, Ipv4Addr};
 
 use foldhash::HashMap;
-use weir_chain::Server;
+use weir_chain::{MAX_SERVERS, Server};
 use weir_openflow::{Fault, Parsed, quoted};
 
 use super::units;
-use crate::MAX_SERVERS;
+
 use crate::parse::addresses::unicast;
 use crate::parse::node::Entry;
 use crate::parse::{Node, Reader};
