@@ -12,9 +12,10 @@ use weir_engine::{
 };
 use weir_facts::{Condition, End};
 use weir_wire::build::Draft;
+use weir_wire::mac;
 use weir_wire::numbers::{ether, ip};
 
-use crate::{Action, Party, Policy, Site, Tables, Traffic};
+use crate::{Action, Policy, Site, Tables, Traffic};
 
 /// Any port that clients use.
 const CLIENT_PORT: u16 = 49_152;
@@ -134,8 +135,7 @@ impl<'a> Rehearsal<'a> {
             (ip::ICMP, false) | (ip::ICMPV6, true) => Draft::echo_request(from.ip(), to.ip(), 1),
             _ => Draft::ip(from.ip(), to.ip(), protocol).payload(&[0; 16]),
         };
-        let mac = |party: Party| std::array::from_fn(|at| party.mac.to_be_bytes()[2 + at]);
-        let draft = draft.macs(mac(client), mac(server));
+        let draft = draft.macs(mac::from_bits(client.mac), mac::from_bits(server.mac));
         let native = self.policy.port(client.port).and_then(|port| port.vlan).unwrap_or(0);
         if vlan == native { draft } else { draft.vlan(ether::VLAN, vlan) }.finish()
     }

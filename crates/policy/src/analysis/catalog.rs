@@ -3,9 +3,10 @@
 use std::time::Duration;
 
 use weir_chain::{Catalog, Chain, Failure, Function, Instance, Scaling, Scope, Server};
+use weir_wire::mac;
 
 use super::spelling::{addresses, services};
-use crate::{Ranges, mac_name};
+use crate::Ranges;
 
 type Values = Vec<(&'static str, String)>;
 
@@ -55,10 +56,9 @@ fn function(function: &Function, catalog: &Catalog) -> Values {
 }
 
 fn instance(Instance { interfaces, macs, server, switch, standby, cgroup }: &Instance, catalog: &Catalog) -> String {
-    let mac = |mac: [u8; 6]| mac_name(mac.into_iter().fold(0, |bits, byte| bits << 8 | u64::from(byte)));
     phrase([
         ("ports", interfaces.join(" ")),
-        ("macs", given(*macs, |macs| macs.map(mac).join(" "))),
+        ("macs", given(*macs, |macs| macs.map(mac::text).join(" "))),
         ("server", given(*server, |at| catalog.servers[at].name.to_string())),
         ("switch", given(*switch, |dpid| format!("{dpid:x}"))),
         ("cgroup", given(cgroup.as_ref(), text)),

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 
-use crate::{Control, EngineMode, Fabric, Guard, Member, Policy, Port, mac_name};
+use crate::{Control, EngineMode, Fabric, Guard, Member, Policy, Port};
 
 pub fn values(policy: &Policy) -> Vec<(String, String)> {
     let Some(fabric) = &policy.fabric else { return Vec::new() };
@@ -31,7 +31,7 @@ fn control(control: &Control, fabric: &Fabric) -> Vec<(String, String)> {
         let values = [
             ("switch", fabric.member(member.switch).map(|switch| switch.name.to_string()).unwrap_or_default()),
             ("interface", member.interface.clone()),
-            ("mac", mac_name(member.mac.into_iter().fold(0, |number, byte| number << 8 | u64::from(byte)))),
+            ("mac", weir_wire::mac::text(member.mac)),
             ("address", listed(&member.addresses)),
         ];
         all.extend(values.map(|(key, value)| (format!("members.{}.{key}", member.name), value)));

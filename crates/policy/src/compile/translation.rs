@@ -17,9 +17,10 @@ use weir_engine::{BuildError, MAX_RULES};
 use weir_openflow::port_name;
 use weir_wire::build::Mac;
 use weir_wire::discovery::link_local;
+use weir_wire::mac;
 
 use super::Job;
-use super::axes::{Family, View, mac, number};
+use super::axes::{Family, View, number};
 use super::guard::{NEIGHBOURS, TO_A_GROUP};
 use super::layout::{EXEMPT, INGRESS_PORT, IS_ONE_WAY, SEGMENT, Sheet, Table, metadata};
 use super::wan::Gateway;
@@ -53,7 +54,7 @@ impl Job<'_> {
 
     /// The action. Further `arguments` begin with a comma.
     pub(super) fn next_hop(&self, segment: u8, arguments: &str) -> String {
-        let (mac, table) = (written(self.prober().unwrap_or_default()), self.table(Table::NextHop));
+        let (mac, table) = (mac::text(self.prober().unwrap_or_default()), self.table(Table::NextHop));
         format!("next_hop(mac={mac},table={table},domain={segment}{arguments})")
     }
 
@@ -167,7 +168,7 @@ fn write_discovery(job: &Job, prober: Mac, sheet: &mut Sheet) {
     // A probe.
     sheet.add(Table::NextHop, 2, "ct_state=-trk", EXEMPT.of(true).set() + &forward);
     sheet.add(Table::NextHop, 0, "", forward);
-    sheet.add(Table::Translate, FIRST + 1, format!("arp,arp_op=2,arp_tha={}", written(prober)), "drop");
+    sheet.add(Table::Translate, FIRST + 1, format!("arp,arp_op=2,arp_tha={}", mac::text(prober)), "drop");
     sheet.add(Table::Translate, FIRST + 1, format!("icmp6,icmp_type=136,ipv6_dst={}", link_local(prober)), "drop");
     for (address, place) in job.virtual_addresses() {
         let (question, answer) = answering(address);
@@ -177,7 +178,7 @@ fn write_discovery(job: &Job, prober: Mac, sheet: &mut Sheet) {
 
 /// The match and the action by which the switch stands in for a host at an address.
 pub fn answering(address: IpAddr) -> (String, String) {
-    (question(address), format!("answer_neighbour(mac={})", written(station(ANSWERS, address))))
+    (question(address), format!("answer_neighbour(mac={})", mac::text(station(ANSWERS, address))))
 }
 
 /// The match for asking who has an address.
@@ -269,8 +270,4 @@ pub fn station([first, second]: [u8; 2], address: IpAddr) -> Mac {
         IpAddr::V6(address) => crc32c::crc32c(&address.octets()).to_be_bytes(),
     };
     [first, second, a, b, c, d]
-}
-
-pub fn written(station: Mac) -> String {
-    mac((station.into_iter().fold(0, |bits, byte| bits << 8 | u128::from(byte)), 0))
 }

@@ -1,10 +1,11 @@
 //! IP and MAC addresses, and sets of them.
 
-use std::net::{IpAddr, Ipv4Addr};
+use std::net::IpAddr;
 
 use ipnet::IpNet;
 use weir_openflow::{Fault, Parsed, quoted};
 use weir_wire::build::Mac;
+use weir_wire::mac;
 
 use super::node::{ascending, number};
 use crate::{Axis, Ranges};
@@ -37,7 +38,7 @@ pub fn address(text: &str) -> Parsed<'_, IpAddr> {
 
 /// A host on a network could have it.
 pub fn is_unicast(address: IpAddr) -> bool {
-    !(address.is_unspecified() || address.is_multicast() || address.is_loopback() || address == Ipv4Addr::BROADCAST)
+    weir_wire::is_unicast(address) && !address.is_loopback()
 }
 
 pub fn unicast(text: &str) -> Parsed<'_, IpAddr> {
@@ -94,15 +95,14 @@ pub fn mac(text: &str) -> Parsed<'_, u64> {
 
 /// That of one station. `whose` is a noun with its article.
 pub fn own_mac<'a>(text: &'a str, whose: &str) -> Parsed<'a, Mac> {
-    let [_, _, address @ ..] = mac(text)?.to_be_bytes();
-    let is_one_station = address[0] & 1 == 0 && address != [0; 6];
+    let address = mac::from_bits(mac(text)?);
+    let is_one_station = mac::is_unicast(address) && address != [0; 6];
     is_one_station.then_some(address).ok_or_else(|| Fault::expected(text, &format!("the MAC address of {whose}")))
 }
 
 /// As a policy writes it.
-pub fn mac_name(mac: u64) -> String {
-    let [_, _, a, b, c, d, e, f] = mac.to_be_bytes();
-    format!("{a:02x}:{b:02x}:{c:02x}:{d:02x}:{e:02x}:{f:02x}")
+pub fn mac_name(bits: u64) -> String {
+    mac::text(mac::from_bits(bits))
 }
 
 /// An address, or all that begin alike: `aa:bb:cc:*` or `aa:bb:cc:00:00:00/24`.

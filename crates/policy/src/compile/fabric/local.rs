@@ -4,11 +4,12 @@
 
 use weir_openflow::port_name;
 use weir_wire::build::Mac;
+use weir_wire::mac;
 
 use super::{Edge, IS_FOR_HERE, IS_FROM_HERE, RECEIVER_ELSEWHERE, RECEIVER_PORT, SENDER_ELSEWHERE, set_register};
 use crate::compile::guard::TO_A_GROUP;
 use crate::compile::layout::{Bits, INGRESS_PORT, Sheet, Table};
-use crate::compile::{Job, Tables, ports, translation};
+use crate::compile::{Job, Tables, ports};
 use crate::{Attachment, Policy, PortId, Site};
 
 /// A host, and the entry of `ports` that it is behind.
@@ -49,7 +50,7 @@ impl Edge {
                 introduce(host, (2, &format!("in_port={number},")), false, &mut sheet);
             } else {
                 let actions = format!("set_field:{number}->out_port,{}goto_table:{egress}", for_here(host.entry));
-                sheet.add(Table::Forward, 1, format!("dl_dst={}", translation::written(host.mac)), actions);
+                sheet.add(Table::Forward, 1, format!("dl_dst={}", mac::text(host.mac)), actions);
             }
         }
         sheet.finish().0
@@ -57,14 +58,14 @@ impl Edge {
 }
 
 fn introduce_sender(host: Station, (priority, from): (u32, &str), is_elsewhere: bool, sheet: &mut Sheet) {
-    let mac = translation::written(host.mac);
+    let mac = mac::text(host.mac);
     let sender = set_register(SENDER_ELSEWHERE.of(is_elsewhere)) + &INGRESS_PORT.of(host.entry.0).set();
     sheet.add(Table::Sender, priority, format!("{from}dl_src={mac}"), sender.trim_end_matches(','));
 }
 
 fn introduce(host: Station, (priority, from): (u32, &str), is_elsewhere: bool, sheet: &mut Sheet) {
     introduce_sender(host, (priority, from), is_elsewhere, sheet);
-    let mac = translation::written(host.mac);
+    let mac = mac::text(host.mac);
     let receiver = set_register(RECEIVER_PORT.of(host.entry.0).and(RECEIVER_ELSEWHERE.of(is_elsewhere)));
     sheet.add(Table::Receiver, priority, format!("{from}dl_dst={mac}"), receiver.trim_end_matches(','));
 }

@@ -3,13 +3,14 @@
 use std::net::IpAddr;
 
 use weir_engine::port::SINK;
+use weir_wire::mac;
 
 use super::{Gateway, Seat, family_of, refusal, within};
 use crate::compile::Job;
 use crate::compile::axes::Family;
 use crate::compile::guard::NEIGHBOURS;
 use crate::compile::layout::{EXEMPT, INGRESS_PORT, SEGMENT, Sheet, Table, metadata};
-use crate::compile::translation::written;
+
 use crate::{LinkEnds, Method};
 
 const BFD_PORT: u16 = 3784;
@@ -42,7 +43,7 @@ pub fn write(job: &Job, gateway: &Gateway, track: &str, sheet: &mut Sheet) {
 /// Behind NAT, nothing but the outer addresses can be reached.
 fn write_port(job: &Job, seat: &Seat, sheet: &mut Sheet) {
     let (from, go_on) = (format!("in_port={}", seat.number), job.goto(Table::Arrival));
-    let to_us = format!("{from},dl_dst={}", written(seat.mac));
+    let to_us = format!("{from},dl_dst={}", mac::text(seat.mac));
     sheet.add(Table::Ingress, 3, format!("{from},vlan_tci=0x1000/0x1000"), refusal("wrong_vlan"));
     for family in Family::BOTH.into_iter().filter(|&family| seat.link.next_hop(family == Family::V6).is_some()) {
         let Some(outer) = seat.outer_address(family) else {

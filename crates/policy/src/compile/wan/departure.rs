@@ -2,13 +2,15 @@
 
 use std::net::IpAddr;
 
+use weir_wire::mac;
+
 use super::crossing::{is_first, write_ending};
 use super::{Gateway, Seat, amend, family_of, label, refusal};
 use crate::PortId;
 use crate::compile::Job;
 use crate::compile::axes::Family;
 use crate::compile::layout::{INGRESS_PORT, Sheet, Table};
-use crate::compile::translation::{NEW_SOURCE, written};
+use crate::compile::translation::NEW_SOURCE;
 use crate::wan_label::{MOVABLE, TIE};
 
 impl Gateway<'_> {
@@ -46,7 +48,7 @@ pub fn write(job: &Job, gateway: &Gateway, sheet: &mut Sheet) {
             write_first(job, seat, family, sheet.at(seat.link.place));
             // Nothing leaves such a link as it is, whatever has gone wrong.
             let is_hidden = if seat.outer_address(family).is_some() { "ct_state=+trk+snat" } else { "" };
-            let send = format!("set_field:{}->dl_src,{}", written(seat.mac), Gateway::send(job, seat.number));
+            let send = format!("set_field:{}->dl_src,{}", mac::text(seat.mac), Gateway::send(job, seat.number));
             for (entrance, from, priority) in gateway.entrances(family) {
                 let matches = format!("{from},out_port={},{is_hidden}", seat.number);
                 sheet.add(Table::Depart, 3 + priority, matches, gateway.route(family, entrance, Some(seat)) + &send);

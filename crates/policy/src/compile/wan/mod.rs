@@ -28,10 +28,11 @@ use indexmap::IndexSet;
 use ipnet::IpNet;
 use weir_engine::port::ROUTER;
 use weir_wire::build::Mac;
+use weir_wire::mac;
 
 use super::axes::Family;
 use super::layout::{Bits, HANDOFF, HAS_HANDOFF, INGRESS_PORT, Sheet, Table, metadata};
-use super::translation::written;
+
 use super::{Job, ports};
 use crate::{Attachment, Choice, Handoff, Role, Rule, Site, Uplink, Wan};
 
@@ -107,7 +108,7 @@ impl<'a> Gateway<'a> {
     }
 
     pub fn mac(&self) -> String {
-        written(self.wan.mac())
+        mac::text(self.wan.mac())
     }
 
     pub fn first_address(&self) -> Option<IpAddr> {

@@ -3,6 +3,7 @@
 
 use ipnet::IpNet;
 use weir_engine::port::ROUTER;
+use weir_wire::mac;
 
 use super::crossing::OPENING;
 use super::{Gateway, amend, began_within, family_of, label, labelled, refusal, rejection, within};
@@ -10,14 +11,14 @@ use crate::compile::Job;
 use crate::compile::axes::Family;
 use crate::compile::layout::{HANDOFF, HAS_HANDOFF, Sheet, Table};
 use crate::compile::rules::MID_STREAM;
-use crate::compile::translation::written;
+
 use crate::wan_label::{MOVABLE, MULTIPATH, PROXY_CALLS, PROXY_SERVES, TIE};
 use crate::{Choice, Proxy};
 
 pub fn write(job: &Job, gateway: &Gateway, sheet: &mut Sheet) {
     let (Some(proxy), Some(ports)) = (&gateway.wan.proxy, gateway.proxy) else { return };
     let [to_hosts, to_peers] =
-        ports.map(|(port, mac)| format!("set_field:{}->dl_dst,{}", written(mac), Gateway::send(job, port)));
+        ports.map(|(port, mac)| format!("set_field:{}->dl_dst,{}", mac::text(mac), Gateway::send(job, port)));
     sheet.at(proxy.place);
     for (port, _) in ports {
         for (ip, _) in Family::BOTH.map(Family::words) {
