@@ -126,7 +126,7 @@ impl Switch {
         let per_source = settings.connections_per_source.unwrap_or(settings.max_connections.div_ceil(4));
         Arc::new(Self {
             owners: Owners::new(&settings),
-            quota: Quota::new(per_source, settings.max_connections, settings.workers),
+            quota: Quota::new(per_source, settings.max_connections),
             macs: MacTable::new(),
             identities: Identities::default(),
             neighbours: Neighbours::default(),

@@ -22,18 +22,16 @@ pub struct Quota {
     pub limit: usize,
     keys: Keys,
     counters: Box<[AtomicU32]>,
-    /// Several workers write to them.
-    is_shared: bool,
     /// When a refusal may next be reported, for sources by their hash, and last for the full table.
     quiet_until: Box<[AtomicU64]>,
 }
 
 impl Quota {
-    pub fn new(limit: usize, connections: usize, workers: usize) -> Self {
+    pub fn new(limit: usize, connections: usize) -> Self {
         let row = (connections / limit.max(1) * COUNTERS_PER_SOURCE).next_power_of_two();
         let counters = (0..2 * row.clamp(SHORTEST_ROW, LONGEST_ROW)).map(|_| AtomicU32::new(0)).collect();
         let quiet_until = (0..=REPORT_SLOTS).map(|_| AtomicU64::new(0)).collect();
-        Self { limit, keys: Keys::random(), counters, is_shared: workers > 1, quiet_until }
+        Self { limit, keys: Keys::random(), counters, quiet_until }
     }
 
     /// Counts one more connection for `source`, unless it has used up its quota.
@@ -42,20 +40,20 @@ impl Quota {
         let counters = self.counters_of(source);
         let allowed = counters.iter().any(|counter| (counter.load(Relaxed) as usize) < self.limit);
         if allowed {
-            self.add(counters, 1);
+            counters.iter().for_each(|counter| _ = counter.fetch_add(1, Relaxed));
         }
         allowed
     }
 
     /// Counts a connection for another source, whatever that has.
     pub fn transfer(&self, from: Holder, to: Holder) {
-        self.add(self.counters_of(to), 1);
+        self.counters_of(to).iter().for_each(|counter| _ = counter.fetch_add(1, Relaxed));
         self.release(from);
     }
 
     #[inline]
     pub fn release(&self, source: Holder) {
-        self.add(self.counters_of(source), -1);
+        self.counters_of(source).iter().for_each(|counter| _ = counter.fetch_sub(1, Relaxed));
     }
 
     /// True once a minute for a source, or for the full table.
@@ -63,18 +61,6 @@ impl Quota {
         let slot = source.map_or(REPORT_SLOTS, |source| (source.hash_by(&self.keys) >> 48) as usize % REPORT_SLOTS);
         let next = |quiet_until: u64| (quiet_until <= now).then_some(now + REPORT_INTERVAL);
         self.quiet_until[slot].fetch_update(Relaxed, Relaxed, next).is_ok()
-    }
-
-    /// Atomic additions take a tenth of the time of a short connection, so a lone worker does without.
-    #[inline]
-    fn add(&self, counters: [&AtomicU32; 2], change: i32) {
-        for counter in counters {
-            if self.is_shared {
-                counter.fetch_add(change.cast_unsigned(), Relaxed);
-            } else {
-                counter.store(counter.load(Relaxed).wrapping_add_signed(change), Relaxed);
-            }
-        }
     }
 
     #[inline]
