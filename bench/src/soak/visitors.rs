@@ -9,9 +9,10 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 
 use super::daemon::{body_of, request};
-use super::weather::Weather;
+use super::weather::{PATIENCE, Weather};
 
 const PERIOD: Duration = Duration::from_millis(600);
+/// Of the impolite ones.
 const TIMEOUT: Duration = Duration::from_secs(2);
 /// How many streams are left open and unread at a time.
 const IDLERS: usize = 3;
@@ -40,7 +41,7 @@ pub fn run(sockets: &[(PathBuf, bool)], answers: &AtomicU64, weather: &Weather, 
                 }
             }
             _ => {
-                let answer = request(socket, route, TIMEOUT).and_then(io::read_to_string).unwrap_or_default();
+                let answer = request(socket, route, PATIENCE).and_then(io::read_to_string).unwrap_or_default();
                 // A daemon that is starting or ending may say so, and a controller is a standby at first.
                 if answer.contains("\r\n\r\n") && !matches!(answer.split(' ').nth(1), Some("409" | "503")) {
                     body_of(&answer).with_context(|| format!("{} was asked for {route}", socket.display()))?;
