@@ -16,8 +16,8 @@ use crate::rig::Rig;
 pub const LINEAR: Target = Target::RatioBelow(15.0);
 /// Of processor time, in seconds.
 const QUICK: Target = Target::AtMost(1.0);
-/// No run may have more than this for its data.
-pub const CAP_MIB: u64 = 512;
+/// No run may have more than this for its data. One that needs more dies, which fails the benchmark.
+const CAP_MIB: u64 = 512;
 
 #[derive(Clone, Copy)]
 pub struct Cost {
@@ -78,7 +78,7 @@ pub fn growth(rig: &Rig, title: &str, whole: Trial, tenth: Trial) -> Result<[Fig
 
 /// The rows for input that is ten times past a limit, against input that is just past it.
 pub fn refusal(rig: &Rig, title: &str, far: Trial, near: Trial) -> Result<[Figure; 2]> {
-    compare(rig, title, far, ("just past the limit", near), [QUICK, Target::AtMost(CAP_MIB as f64)])
+    compare(rig, title, far, ("just past the limit", near), [QUICK, Target::None])
 }
 
 /// A row for the time, and one for the memory.

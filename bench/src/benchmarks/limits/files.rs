@@ -122,7 +122,8 @@ const TOO_LARGE: &[Input] = &[
         command: "check .yaml",
         size: 2_000_001,
         text: |values| format!(r#"{{"version":1,"groups":{{"g":[{}]}}}}"#, "a,".repeat(values)),
-        answer: "the policy ",
+        // The smaller one has too many values, and the larger one too many bytes.
+        answer: ": the policy ",
     },
     Input {
         title: "Refusing aliases that multiply tenfold {} times",

@@ -10,7 +10,7 @@ use weir_wire::build::{Draft, arp, ethernet, mac_for};
 use weir_wire::fragment::split;
 use weir_wire::numbers::tcp::{ACK, SYN};
 
-use super::cost::{self, CAP_MIB, Cost, LINEAR, capped};
+use super::cost::{self, Cost, LINEAR, capped};
 use crate::report::{Figure, Target};
 use crate::rig::Rig;
 use crate::workloads::traffic::{self, Conversation, End, OPEN, Pair};
@@ -188,7 +188,7 @@ pub fn run(rig: &Rig) -> Result<Vec<Figure>> {
     for load in PAST_THE_LIMIT {
         figures.extend(load.rows(rig, "a tenth: the limit", Target::RatioBelow(2.5))?);
     }
-    figures.extend(ABOVE_THE_CAP.rows(rig, "a tenth of it", Target::AtMost(CAP_MIB as f64))?);
+    figures.extend(ABOVE_THE_CAP.rows(rig, "a tenth of it", Target::None)?);
     figures.extend(collisions(rig)?);
     Ok(figures)
 }
