@@ -53,6 +53,7 @@ impl KernelPath {
     /// `adopted` must have as many places as `slots` needs.
     pub fn load(slots: usize, adopted: Option<&Maps>, clock: Clock) -> io::Result<Self> {
         let (programs, maps) = Programs::load(Self::places_for(slots), adopted)?;
-        Ok(Self { programs, table: Arc::new(Table::open(maps, clock)?) })
+        let table = if adopted.is_some() { Table::open(maps, clock) } else { Table::empty(maps, clock) }?;
+        Ok(Self { programs, table: Arc::new(table) })
     }
 }

@@ -37,12 +37,18 @@ pub struct Table {
 }
 
 impl Table {
-    /// Whatever an earlier daemon had half added or half removed is cleared away.
-    pub fn open(maps: Maps, clock: Clock) -> io::Result<Self> {
+    /// For maps that have just been made. It reads no slot, since each page of them would cost a fault.
+    pub fn empty(maps: Maps, clock: Clock) -> io::Result<Self> {
         let places = maps.places() as usize;
         let (slots, used) =
             (SharedArray::new(maps.slots.as_fd(), places)?, SharedArray::new(maps.used.as_fd(), places)?);
-        let table = Self { maps, slots, used, clock, free: Mutex::default(), peers: Mutex::default() };
+        let free = Mutex::new((0..maps.places()).collect());
+        Ok(Self { maps, slots, used, clock, free, peers: Mutex::default() })
+    }
+
+    /// Whatever an earlier daemon had half added or half removed is cleared away.
+    pub fn open(maps: Maps, clock: Clock) -> io::Result<Self> {
+        let table = Self { free: Mutex::default(), ..Self::empty(maps, clock)? };
         let mut kept = HashSet::new();
         for (place, slot) in (0..).zip(&*table.slots) {
             if slot.state.load(SeqCst) == state::ACTIVE && slot.record().is_some() {
