@@ -79,6 +79,13 @@ struct Lane {
 }
 
 impl Worker {
+    /// Leaves lanes as the only way to a connection. It is for a test, which as a unit test would have the whole packet
+    /// path compiled a second time.
+    #[doc(hidden)]
+    pub fn forget_index(&mut self) {
+        self.state.connections.forget_index();
+    }
+
     /// Lets these queues of a port stand for backends, and forgets what was steered before. None ends that.
     pub fn set_lanes(&mut self, port: u32, queues: &[u32]) {
         let lane =

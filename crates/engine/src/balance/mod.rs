@@ -8,8 +8,6 @@
 
 mod lanes;
 pub(crate) mod rendezvous;
-#[cfg(test)]
-mod tests;
 
 use std::hash::{Hash, Hasher};
 use std::net::SocketAddr;

@@ -179,7 +179,6 @@ impl Connections {
         )
     }
 
-    #[cfg(test)]
     pub fn forget_index(&mut self) {
         self.index = Index::new();
     }

@@ -133,3 +133,24 @@ fn one_client_port_never_reaches_a_backend_twice() {
         [7, 8, 9].map(|host| rig.pass(1, &Draft::udp(V4.at(1, 5000), V4.at(host, 53))).map(|frame| ends(&frame).1));
     assert!(first.unwrap() != second.unwrap() && third == Err("tuple_in_use"));
 }
+
+/// With the index wiped, only a packet that does not search it can find its connection.
+#[test]
+fn a_packet_from_its_lane_does_not_search_the_index() {
+    let [client, service, backend] = ["10.0.0.9:2000", "10.0.0.100:53", "10.0.1.1:53"].map(|at| at.parse().unwrap());
+    let pool = Arc::new(Pool { backends: vec![Backend::new(backend, 1)], ..Pool::default() });
+    let actions = [commit(Some(Nat::Balance(pool.clone()))), Action::Output(port::IN_PORT)];
+    let mut rig = Rig::new(vec![rule(0, 0, all(), actions)]);
+    let passes = |rig: &mut Rig, queue, from, to| {
+        rig.workers[0].expect_from(1, queue);
+        rig.ports(1, &Draft::udp(from, to)) == [1]
+    };
+    rig.workers[0].set_lanes(1, &[1, 2]);
+    assert!(passes(&mut rig, 0, client, service) && passes(&mut rig, 0, backend, client));
+    assert!((0..20).all(|_| passes(&mut rig, 0, client, service)));
+    assert!(matches!(rig.workers[0].plan_steering(1, 1).insert[..], [balance::Steer { queue: 1, .. }]));
+
+    pool.backends[0].set_healthy(false);
+    rig.workers[0].forget_index();
+    assert_eq!([0, 1, 2].map(|queue| passes(&mut rig, queue, client, service)), [false, true, false]);
+}
