@@ -57,7 +57,7 @@ impl Budget {
     /// The seed decides which holders collide.
     pub fn new(limit: usize, seed: Option<u64>) -> Arc<Self> {
         let keys = seed.map_or_else(Keys::random, |seed| Keys::from_seed(!seed));
-        let counters = (0..Level::ALL.len() * ROW).map(|_| AtomicUsize::new(0)).collect();
+        let counters = std::iter::repeat_with(AtomicUsize::default).take(Level::ALL.len() * ROW).collect();
         Arc::new(Self { limit, keys, used: AtomicUsize::new(0), counters })
     }
 

@@ -6,6 +6,7 @@
 //! the more such sources the table has room for. An address on another port is another source, so that nobody can use up
 //! a host's quota from elsewhere.
 
+use std::iter::repeat_with;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 
 use crate::hash::Keys;
@@ -29,8 +30,8 @@ pub struct Quota {
 impl Quota {
     pub fn new(limit: usize, connections: usize) -> Self {
         let row = (connections / limit.max(1) * COUNTERS_PER_SOURCE).next_power_of_two();
-        let counters = (0..2 * row.clamp(SHORTEST_ROW, LONGEST_ROW)).map(|_| AtomicU32::new(0)).collect();
-        let quiet_until = (0..=REPORT_SLOTS).map(|_| AtomicU64::new(0)).collect();
+        let counters = repeat_with(AtomicU32::default).take(2 * row.clamp(SHORTEST_ROW, LONGEST_ROW)).collect();
+        let quiet_until = repeat_with(AtomicU64::default).take(REPORT_SLOTS + 1).collect();
         Self { limit, keys: Keys::random(), counters, quiet_until }
     }
 
