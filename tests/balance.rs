@@ -93,10 +93,6 @@ impl Site {
             wait_for_status(&self.weir, &format!("/pools/{pool}/backends/{server}/health"), health)
         })
     }
-
-    fn text(&self, arguments: &str) -> Result<String> {
-        output_of(&mut self.weir.command(arguments))
-    }
 }
 
 /// Answers a question mark with the host's number, and a request for `/health` with the status that it returns.
@@ -153,15 +149,15 @@ fn a_draining_backend_keeps_its_connections_until_it_is_empty() -> Result<()> {
     let on_two = servers.iter().step_by(2).filter(|&&server| server == 2).count();
     let expected = json!({"address": "198.18.0.2:8080", "weight": 0, "health": "unchecked", "failure": null, "connections": on_two});
     assert_eq!(status["pools"][0]["backends"][0], expected);
-    assert!(site.text("status")?.contains("draining, unchecked"));
+    assert!(site.weir.text("status")?.contains("draining, unchecked"));
     assert_eq!(distinct(&servers_of(&site.crowd()?)?), [3]);
     assert_eq!(servers_of(&old)?, servers);
-    let trace = site.text("trace in_port=1,tcp,nw_src=198.18.0.1,nw_dst=198.18.0.100,tp_src=9,tp_dst=80")?;
+    let trace = site.weir.text("trace in_port=1,tcp,nw_src=198.18.0.1,nw_dst=198.18.0.100,tp_src=9,tp_dst=80")?;
     assert!(trace.contains("balance: chose 198.18.0.3:8080, with 1 of 2 backends available"), "{trace}");
 
     drop(old);
     (0..2).try_for_each(|pool| wait_for_status(&site.weir, &format!("/pools/{pool}/backends/0/connections"), 0))?;
-    assert!(site.text("status")?.contains("drained, unchecked"));
+    assert!(site.weir.text("status")?.contains("drained, unchecked"));
     Ok(())
 }
 
@@ -237,7 +233,7 @@ fn nic_assist_falls_back_on_veth_and_says_why() -> Result<()> {
     let site = Site::new("--port 1=xdp:p1 --port 2=p2 --nic-assist")?;
     wait_for_status(&site.weir, "/nic_assist/0/fallback", "its driver has no flow steering")?;
     wait_for_status(&site.weir, "/nic_assist/1/fallback", "it is not an xdp port")?;
-    assert!(site.text("status")?.contains("off: its driver has no flow steering"));
+    assert!(site.weir.text("status")?.contains("off: its driver has no flow steering"));
     assert_eq!(distinct(&servers_of(&site.crowd()?)?), [2, 3]);
     Ok(())
 }

@@ -195,7 +195,7 @@ fn a_real_connection_outlives_a_reload_and_meets_the_new_patterns() -> Result<()
         near.write_all(word)?;
         far.read_exact(&mut [0; 4])?;
         lab.write("words.txt", words)?;
-        output_of(&mut weir.command("reload"))?;
+        weir.text("reload")?;
     }
     near.write_all(b"y")?;
     let discarded = || weir.ask("status").ok().and_then(|status| status["drops"]["sec_dpi"].as_u64());

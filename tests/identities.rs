@@ -167,7 +167,7 @@ fn names_open_the_way_for_their_own_device_only() -> Result<()> {
             json!({"source": "dns", "port": 1, "asker": "198.18.0.1", "address": "198.18.0.2", "name": "files.example.org"}),
         ]
     );
-    let table = output_of(&mut weir.command("identities --called PRN-*"))?;
+    let table = weir.text("identities --called PRN-*")?;
     assert!(table.starts_with("identities  1\n") && table.ends_with("s  prn-lobby\n"), "{table}");
 
     // The stranger takes the device's names, and then claims its address.

@@ -67,11 +67,6 @@ fn connections(weir: &Weir) -> Result<Vec<Value>> {
     Ok(serde_json::from_value(weir.ask("connections")?["connections"].take())?)
 }
 
-fn crash(mut weir: Weir) -> Result<()> {
-    weir.process.signal(libc::SIGKILL)?;
-    weir.process.wait().map(drop)
-}
-
 /// Returns all that it has printed.
 fn terminate(mut weir: Weir) -> Result<String> {
     anyhow::ensure!(weir.process.stop()?.success(), "it failed: {}", weir.process.output());
@@ -83,16 +78,6 @@ fn is_attached(lab: &Lab, interface: &str) -> Result<bool> {
     let shown = lab.switch.run(&format!("tc qdisc show dev {interface}"))?
         + &lab.switch.run(&format!("ip link show {interface}"))?;
     Ok(["clsact", "PROMISC", "xdp"].iter().any(|trace| shown.contains(trace)))
-}
-
-/// As [`weir_lab::wait_until`], for a condition that can fail.
-fn eventually(what: &str, mut condition: impl FnMut() -> Result<bool>) -> Result<()> {
-    let mut outcome = Ok(false);
-    weir_lab::wait_until(what, || {
-        outcome = condition();
-        !matches!(outcome, Ok(false))
-    })?;
-    outcome.map(drop).map_err(|error| error.context(format!("while waiting until {what}")))
 }
 
 #[track_caller]

@@ -29,9 +29,9 @@ mod tunnels;
 #[path = "live/workers.rs"]
 mod workers;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use weir_lab::traffic::udp_socket;
-use weir_lab::{Host, Lab, Process, Weir, output_of};
+use weir_lab::{Host, Lab};
 
 use crate::switch::{BINARY, TWO_PORTS, start, wait_for_status};
 
@@ -42,19 +42,6 @@ icmp6,priority=40000,actions=flood
 ip,actions=ct(commit),flood
 ipv6,actions=ct(commit),flood";
 
-/// What a command that must succeed prints.
-fn text(weir: &Weir, arguments: &str) -> Result<String> {
-    output_of(&mut weir.command(arguments))
-}
-
-/// What a command that must exit with 2 says.
-fn refusal(weir: &Weir, arguments: &str) -> Result<String> {
-    let mut process = Process::spawn(weir.command(arguments))?;
-    let status = process.wait()?;
-    ensure!(status.code() == Some(2), "weir {arguments} ended with {status}: {}", process.output());
-    Ok(process.output())
-}
-
 /// Hosts 1 and 2, which send nothing unless a test makes them.
 fn silent_hosts(lab: &Lab) -> Result<(Host, Host)> {
     let (one, two) = (lab.host(1)?, lab.host(2)?);
@@ -63,9 +50,4 @@ fn silent_hosts(lab: &Lab) -> Result<(Host, Host)> {
         host.run(&format!("ip neighbour add {} lladdr 02:00:00:00:00:0{number} dev eth0", other.ipv4))?;
     }
     Ok((one, two))
-}
-
-#[track_caller]
-fn assert_says(text: &str, part: &str) {
-    assert!(text.contains(part), "{part:?} is not in: {text}");
 }

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
 use weir_chain::cpu::Ids;
-use weir_lab::{Lab, Process, Weir, needs_root, output_of, wait_until};
+use weir_lab::{Lab, Process, Weir, needs_root, refusal_of, wait_until};
 
 const BINARY: &str = env!("CARGO_BIN_EXE_weir");
 const WHOLE_CACHE: &str = "L3DATA:0=7ff;4=7ff\nL3CODE:0=7ff;4=7ff";
@@ -132,9 +132,7 @@ impl Machine {
         let mut command = self.lab.switch.command(BINARY);
         command.arg("run").args(arguments.split_whitespace()).env("WEIR_SYSFS", self.path(""));
         command.env("WEIR_RUN_DIR", ".").current_dir(self.lab.directory());
-        let mut process = Process::spawn(command)?;
-        ensure!(process.wait()?.code() == Some(2), "{}", process.output());
-        Ok(process.output())
+        refusal_of(command)
     }
 
     /// The one that the worker gets, and the other.
@@ -161,8 +159,7 @@ fn worker(weir: &Weir) -> Result<u32> {
 }
 
 fn kill(weir: &mut Weir) -> Result<()> {
-    weir.process.signal(libc::SIGKILL)?;
-    weir.process.wait().map(drop)
+    weir.process.crash()
 }
 
 #[test]
@@ -194,7 +191,7 @@ fn a_worker_and_its_memory_go_to_the_node_of_the_nics() -> Result<()> {
         weir.ask("status")?["cpus"],
         json!({"node": 1, "memory_node": 0, "nics": nics, "workers": [row], "functions": [], "remarks": []})
     );
-    let text = output_of(&mut weir.command("status"))?;
+    let text = weir.text("status")?;
     assert!(text.contains("processors   node 1, memory on node 0, eth7 on node 1, eth8 on no known node"), "{text}");
 
     machine.set("devices/system/cpu/online", &far)?;
@@ -332,7 +329,7 @@ fn a_busy_function_gets_ways_and_the_next_start_gives_them_back() -> Result<()> 
     assert_eq!(status["remarks"], json!(["all 3 of resctrl's classes are in use, so some can only share"]));
     assert_eq!(status["functions"][1]["cache"]["group"], json!(null));
     assert_eq!(status["functions"][1]["cache"]["masks"], "4=7ff");
-    let text = output_of(&mut weir.command("status --name t"))?;
+    let text = weir.text("status --name t")?;
     assert!(text.lines().any(|line| line.starts_with("calm ") && line.ends_with(" 0  4=7ff")), "{text}");
     machine.set("fs/resctrl/weir.t.0/mon_data/mon_L3_04/llc_occupancy", "Unavailable")?;
     // Six and a half ways, where an even share would be under four.

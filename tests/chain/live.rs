@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::thread;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use serde_json::{Value, json};
 use weir_lab::function::{Forwarder, Function};
 use weir_lab::traffic::{Conversation, Datagrams, Ping, Session, echo, expect, udp_socket};
@@ -82,19 +82,13 @@ pub fn named(weir: &Weir, list: &str, name: &str) -> Result<Value> {
 
 /// Adds what the switch has to say to a failure.
 pub fn watching(weir: &Weir, test: impl FnOnce() -> Result<()>) -> Result<()> {
-    test().with_context(|| weir.process.output() + &output_of(&mut weir.command("status")).unwrap_or_default())
+    test().with_context(|| weir.process.output() + &weir.text("status").unwrap_or_default())
 }
 
 fn wait_for_state(weir: &Weir, function: &str, state: &str) -> Result<()> {
     wait_until(&format!("{function} is {state}"), || {
         named(weir, "functions", function).is_ok_and(|it| it["state"] == state)
     })
-}
-
-fn refusal(weir: &Weir) -> Result<String> {
-    let output = weir.command("reload").output()?;
-    ensure!(output.status.code() == Some(2), "the reload ended with {}", output.status);
-    Ok(String::from_utf8(output.stderr)?)
 }
 
 fn is_taken(lab: &Lab, interface: &str) -> Result<bool> {
@@ -255,7 +249,7 @@ fn a_function_that_lies_puts_its_chain_in_sequence_until_a_reload() -> Result<()
         assert_eq!(wire.receive(|frame| frame.ends_with(b"in sequence"))?[15], 0x20);
         // The ports that come and go do not count as a reload.
         bench.lab.switch.run("ip link add more type veth")?;
-        output_of(&mut weir.command("port add 9=more"))?;
+        weir.text("port add 9=more")?;
         let chain = named(&weir, "chains", "c")?;
         assert!(chain["form"] == "sequential" && chain["reason"].to_string().contains("ip.tos"), "{chain}");
 
@@ -398,9 +392,8 @@ fn functions_pass_nothing_without_a_daemon_and_are_given_back() -> Result<()> {
     let Bench { lab, client, server } = &bench;
     let function = Function::bare(&lab.switch, "f")?;
     let policy = [PORTS, &functions(&[("f", &function, READER)]), "chains: { c: [f] }", RULES];
-    let mut weir = bench.start(&policy, &format!("--on-failure open {IN_KERNEL}"))?;
-    weir.process.signal(libc::SIGKILL)?;
-    weir.process.wait()?;
+    let weir = bench.start(&policy, &format!("--on-failure open {IN_KERNEL}"))?;
+    weir.process.crash()?;
     let [inside, near, far] =
         [RawSocket::open(&function, "a")?, RawSocket::open(client, "eth0")?, RawSocket::open(server, "eth0")?];
     let broadcast = |text: &[u8]| {
@@ -416,7 +409,7 @@ fn functions_pass_nothing_without_a_daemon_and_are_given_back() -> Result<()> {
     assert!(inside.receive(|frame| holds(frame, b"outage") || holds(frame, b"restarted"))?.ends_with(b"restarted"));
     assert!(is_taken(lab, "f-a")?);
     weir.process.stop()?;
-    output_of(&mut weir.command("stop"))?;
+    weir.text("stop")?;
     assert_eq!([is_taken(lab, "f-a")?, is_taken(lab, "f-b")?], [false; 2]);
     Ok(())
 }
@@ -440,7 +433,7 @@ fn a_reload_that_cannot_have_its_functions_changes_nothing() -> Result<()> {
         let (all, servers) =
             (format!("functions: {{ ids: {{ {keys} }} }}"), "servers: { far: { address: 192.0.2.1 } }");
         bench.write(&[PORTS, &all, "chains: { c: [ids] }", RULES, servers])?;
-        let message = refusal(&weir)?;
+        let message = weir.refusal("reload")?;
         assert!(message.contains(cause), "{message}");
         assert!(!is_taken(&bench.lab, "spare-a")?);
     }
@@ -476,8 +469,8 @@ fn load_brings_in_a_standby_calls_the_hook_and_shows_in_the_api() -> Result<()> 
     assert_eq!(bench.wait_for_alert(900_000_013)?["alert"]["metadata"]["interface"], json!(["two-a", "two-b"]));
 
     let get = |path: &str| {
-        let mut curl = lab.switch.command("curl");
-        curl.args(["-q", "-sSf", "--noproxy", "*", "--unix-socket", "api.sock", &format!("http://localhost{path}")]);
+        let mut curl = lab.switch.curl();
+        curl.args(["-f", "--unix-socket", "api.sock", &format!("http://localhost{path}")]);
         output_of(curl.current_dir(lab.directory()))
     };
     let (description, status): (Value, Value) = (get("/v1/openapi.json")?.parse()?, get("/v1/status")?.parse()?);
@@ -490,7 +483,7 @@ fn load_brings_in_a_standby_calls_the_hook_and_shows_in_the_api() -> Result<()> 
     ] {
         assert!(metrics.contains(&line), "{line} is not in {metrics}");
     }
-    let text = output_of(&mut weir.command("status --name api"))?;
+    let text = weir.text("status --name api")?;
     assert!(text.lines().any(|line| line.starts_with("ids ") && line.contains("two-a two-b")), "{text}");
     Ok(())
 }

@@ -7,7 +7,7 @@ use serde_json::json;
 use weir_capture::{Format, Writer};
 use weir_lab::function::Function;
 use weir_lab::traffic::{echo, expect, udp_socket};
-use weir_lab::{Lab, Weir, needs_root, output_of, wait_until};
+use weir_lab::{Lab, Weir, needs_root, wait_until};
 use weir_wire::build::Draft;
 
 use crate::desk::{Desk, WEIR};
@@ -138,7 +138,7 @@ fn functions_work_behind_either_nat_and_the_running_switch_explains_them() -> Re
             expect(&receiver, 0, b"/etc/hosts")?;
 
             let says = |command: &str, words: &str| {
-                let output = || output_of(&mut weir.command(command)).unwrap_or_default();
+                let output = || weir.text(command).unwrap_or_default();
                 wait_until(&format!("`{command}` says {words}"), || output().contains(words)).with_context(output)
             };
             let (from, to) = (client.ipv4, server.ipv4);

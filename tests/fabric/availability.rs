@@ -144,8 +144,7 @@ fn a_store_outlasts_its_controller_and_moves_to_etcd_under_tls() -> Result<()> {
     output_of(
         network.command("controller user add ann --group staff --name c1").stdin(std::fs::File::open(password)?),
     )?;
-    controller.signal(libc::SIGKILL)?;
-    controller.wait()?;
+    controller.crash()?;
 
     let mut controller = network.controller(1, "weir.yaml --state-dir old")?;
     next_master(&network, &[1], &mut generation)?;

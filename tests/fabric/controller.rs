@@ -5,7 +5,7 @@ use std::process::Output;
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 use weir_lab::traffic::{Conversation, Session, udp_socket, wait_for_ping};
-use weir_lab::{Authority, Host, Network, Ovs, Process, needs_root, output_of, read_events, wait_until};
+use weir_lab::{Authority, Host, Network, Ovs, Process, assert_says, needs_root, output_of, read_events, wait_until};
 
 use crate::browser::{Browser, ENTER};
 use crate::schema::fits;
@@ -61,15 +61,10 @@ fn run(network: &Network, arguments: &str) -> Result<(Option<i32>, String)> {
     Ok((status.code(), String::from_utf8([stdout, stderr].concat())?))
 }
 
-#[track_caller]
-fn assert_says(text: &str, words: &str) {
-    assert!(text.contains(words), "{words:?} is not in {text}");
-}
-
 /// The status and the body.
 fn curl(network: &Network, arguments: &[&str], path: &str) -> Result<(u16, String)> {
-    let mut curl = network.lab.switch.command("curl");
-    curl.args(["-q", "-sS", "--noproxy", "*", "-m", "60", "-w", "%{http_code}"]).args(arguments);
+    let mut curl = network.lab.switch.curl();
+    curl.args(["-w", "%{http_code}"]).args(arguments);
     let mut body = output_of(curl.arg(format!("{ORIGIN}{path}")))?;
     Ok((body.split_off(body.len() - 3).parse()?, body))
 }

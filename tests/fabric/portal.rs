@@ -44,7 +44,7 @@ fn acts(network: &Network) -> Result<String> {
 
 /// The whole answer, with its head.
 fn curl(from: &Namespace, arguments: &[&str]) -> Result<String> {
-    output_of(from.command("curl").args(["-sSi", "--noproxy", "*", "--max-time", "20"]).args(arguments))
+    output_of(from.curl().arg("-i").args(arguments))
 }
 
 fn between<'a>(text: &'a str, start: &str, end: char) -> Result<&'a str> {
@@ -88,8 +88,7 @@ fn people_sign_in_ask_and_approve_in_a_browser() -> Result<()> {
     assert_eq!(browser.text("#waiting")?, "", "her own request is not hers to decide");
 
     // The next master knows the session, the grant and the request.
-    controller.signal(libc::SIGKILL)?;
-    controller.wait()?;
+    controller.crash()?;
     let _controller = network.controller(1, "weir.yaml --portal 8080")?;
     click("header button")?;
     sign_in("bob", PASSWORD)?;

@@ -137,8 +137,7 @@ fn two_leaves_add_up_a_scan_and_know_each_others_names_and_offenders() -> Result
 
     // The left leaf and the controller both lose their memory.
     for process in [network.weirs.get_mut("left").unwrap(), &mut controller] {
-        process.signal(libc::SIGKILL)?;
-        process.wait()?;
+        process.crash()?;
     }
     let _controller = network.controller(1, options)?;
     network.restart("left")?;

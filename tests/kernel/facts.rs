@@ -5,14 +5,14 @@ use std::io::{Read, Write};
 use anyhow::Result;
 use serde_json::json;
 use weir_lab::traffic::Datagrams;
-use weir_lab::{needs_root, traffic};
+use weir_lab::{eventually, needs_root, traffic};
 
 use crate::family::IPV4;
 use crate::messages::{client_hello, dns_answer, dns_query};
 use crate::rig::{Rig, SERVER};
 use crate::switch::wait_for_status;
 use crate::talk::{Talk, has_heard};
-use crate::{connections, count, crash, eventually, terminate};
+use crate::{connections, count, terminate};
 
 /// Has the server, as a resolver, give `name` to its own address.
 fn resolve(dns: &Datagrams, name: &str) -> Result<()> {
@@ -43,7 +43,7 @@ fn facts_outlive_crashes_and_restarts() -> Result<()> {
     talk.client.write_all(&hello)?;
     talk.server.read_exact(&mut hello)?;
     talk.settle(&weir)?;
-    crash(weir)?;
+    weir.process.crash()?;
 
     // Without the kernel's table, the next switch has only the state file to go by.
     for _ in 0..2 {
@@ -71,7 +71,7 @@ fn a_name_that_changes_no_verdict_leaves_a_connection_in_the_kernel() -> Result<
     talk.exchange(1)?;
     // Reading the counters has the switch look at the name. A connection that it took back now would die with it.
     weir.ask("status")?;
-    crash(weir)?;
+    weir.process.crash()?;
     talk.exchange(10)
 }
 

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use anyhow::Result;
 use serde_json::Value;
 use weir_lab::traffic::{Conversation, Ping};
-use weir_lab::{Weir, needs_root};
+use weir_lab::{Weir, eventually, needs_root};
 use weir_wire::build::Draft;
 use weir_wire::numbers::ip;
 use weir_wire::numbers::tcp::{ACK, FIN, RST, SYN};
@@ -14,7 +14,7 @@ use crate::family::{Family, IPV4};
 use crate::rig::{PUBLIC, Path, Rig, SERVER, number, sources};
 use crate::switch::{start, wait_for_status};
 use crate::talk::{Talk, address_of, engine_packets, has_heard};
-use crate::{VIRTUAL, add_virtual_address, connections, count, eventually, firewall};
+use crate::{VIRTUAL, add_virtual_address, connections, count, firewall};
 
 for_both_families!(source_nat, destination_nat, tags_and_ttls, odd_segments_are_for_the_engine, xdp_ports);
 
@@ -121,7 +121,7 @@ fn xdp_ports(family: Family) -> Result<()> {
     let run = || start(&rig.lab, &flows, "--port 1=xdp:p1 --port 2=xdp:p2");
     let weir = run()?;
     let talk = carries(&rig, &weir, family.address(VIRTUAL))?;
-    crate::crash(weir)?;
+    weir.process.crash()?;
     talk.transfer()?;
     let weir = run()?;
     talk.settle(&weir)?;

@@ -5,13 +5,13 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::thread;
 
 use anyhow::{Result, ensure};
-use weir_lab::{Weir, needs_root};
+use weir_lab::{Weir, eventually, needs_root};
 
 use crate::family::IPV4;
 use crate::rig::Rig;
 use crate::switch::{TWO_PORTS, start};
 use crate::talk::Talk;
-use crate::{VIRTUAL, add_virtual_address, count, eventually, firewall};
+use crate::{VIRTUAL, add_virtual_address, count, firewall};
 
 /// So many that some have their owner on another worker than their replies come to.
 const CONNECTIONS: usize = 12;

@@ -3,13 +3,13 @@
 use anyhow::Result;
 use serde_json::{Value, json};
 use weir_lab::traffic::{pings, wait_for_ping};
-use weir_lab::{RawSocket, Weir, needs_root, output_of};
+use weir_lab::{RawSocket, Weir, eventually, needs_root, output_of};
 use weir_wire::build::{Draft, arp, ethernet};
 
 use crate::family::{Family, IPV4};
 use crate::rig::{CLIENT, Rig, SERVER};
 use crate::talk::Talk;
-use crate::{crash, eventually, firewall, is_attached, terminate};
+use crate::{firewall, is_attached, terminate};
 
 for_both_families!(held_connections_find_their_neighbours_and_all_else_drops);
 
@@ -21,7 +21,7 @@ fn held_connections_find_their_neighbours_and_all_else_drops(family: Family) -> 
     let weir = rig.start(&firewall(family, "nat", ["2", "1"]), "--port 3=p3")?;
     let (held, young) = (Talk::udp(&rig, family.address(SERVER))?, Talk::udp(&rig, family.address(SERVER))?);
     held.settle(&weir)?;
-    crash(weir)?;
+    weir.process.crash()?;
     for host in [&rig.client, &rig.server] {
         host.run("ip neighbour flush dev eth0")?;
         held.exchange(2)?;
@@ -53,11 +53,11 @@ fn fails_open(arguments: &str) -> Result<()> {
     let weir = rig.start(&flows, &arguments)?;
     assert!(!pings(&rig.server, rig.client.ipv4));
     talk.transfer()?;
-    crash(weir)?;
+    weir.process.crash()?;
     wait_for_ping(&rig.server, rig.client.ipv6)?;
     talk.transfer()?;
 
-    crash(rig.start(&flows, "")?)?;
+    rig.start(&flows, "")?.process.crash()?;
     assert!(!pings(&rig.server, rig.client.ipv4));
     Ok(())
 }
@@ -91,8 +91,8 @@ fn an_ephemeral_switch_leaves_nothing_however_it_ends() -> Result<()> {
     assert!(is_clean(&rig)?);
     for _ in 0..3 {
         // The second starts while the first is still being cleared away.
-        crash(start()?)?;
-        crash(start()?)?;
+        start()?.process.crash()?;
+        start()?.process.crash()?;
         eventually("nothing is left", || is_clean(&rig))?;
     }
     Ok(())
@@ -115,7 +115,7 @@ fn stop_detaches_a_switch_that_runs_has_ended_or_has_crashed() -> Result<()> {
         assert_eq!(stopped, json!({"was_running": signal.is_none(), "interfaces": ["p1", "p2"]}));
         assert!(is_clean(&rig)?);
         assert_eq!(weir.process.wait()?.success(), signal != Some(libc::SIGKILL));
-        assert!(output_of(&mut weir.command("stop"))?.contains("has left nothing"));
+        assert!(weir.text("stop")?.contains("has left nothing"));
     }
     Ok(())
 }
@@ -135,7 +135,7 @@ fn the_status_says_which_guarantees_hold() -> Result<()> {
         let expected =
             json!({"on_failure": on_failure, "survives_crash": survives_crash, "survives_restart": survives_restart});
         assert_eq!(weir.ask("status")?["guarantees"], expected, "{arguments}");
-        assert!(output_of(&mut weir.command("status"))?.contains(words), "{arguments}");
+        assert!(weir.text("status")?.contains(words), "{arguments}");
         terminate(weir)?;
     }
     Ok(())

@@ -4,7 +4,7 @@ use std::io::Write;
 
 use anyhow::Result;
 use weir_lab::traffic::{udp_socket, wait_for_ping};
-use weir_lab::{RawSocket, needs_root};
+use weir_lab::{RawSocket, eventually, needs_root};
 use weir_wire::build::Draft;
 use weir_wire::numbers::ip;
 
@@ -12,7 +12,7 @@ use crate::family::IPV4;
 use crate::rig::{Path, Rig, SERVER, sources};
 use crate::switch::wait_for_status;
 use crate::talk::{Talk, address_of, has_heard};
-use crate::{count, eventually, firewall, is_attached, terminate};
+use crate::{count, firewall, is_attached, terminate};
 
 /// Host 301 has an idle connection in the kernel, and then sends `offence`. Host 302 has one too.
 fn loses_its_connections(detector: &str, offence: impl Fn(u16) -> u16) -> Result<()> {
@@ -106,7 +106,7 @@ fn a_connection_follows_a_station_that_moves() -> Result<()> {
     talk.settle(&weir)?;
 
     // A new daemon has an empty MAC table, and would flood.
-    crate::crash(weir)?;
+    weir.process.crash()?;
     wait_for_status(&run()?, "/kernel/connections", 1)?;
     talk.exchange(1)
 }

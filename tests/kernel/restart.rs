@@ -12,9 +12,7 @@ use crate::family::{IPV4, IPV6};
 use crate::rig::{PUBLIC, Path, Rig, SERVER, tuple_of};
 use crate::switch::start;
 use crate::talk::{Talk, address_of};
-use crate::{
-    VIRTUAL, add_virtual_address, assert_printed, connections, count, crash, firewall, is_attached, terminate,
-};
+use crate::{VIRTUAL, add_virtual_address, assert_printed, connections, count, firewall, is_attached, terminate};
 
 /// Three connections that weir saved, with their last packets moved to the year 2500 so that they never expire.
 const FORMAT_1: &[u8] = include_bytes!("connections.format-1");
@@ -38,7 +36,7 @@ fn connections_outlive_crashes_with_other_workers_and_slots() -> Result<()> {
     let talks = crowd(&rig, VIRTUAL)?;
     for arguments in ["--workers 3", "--workers 2 --offload-slots 99", "--offload-slots 12", "--no-offload"] {
         talks.iter().try_for_each(|talk| talk.settle(&weir))?;
-        crash(weir)?;
+        weir.process.crash()?;
         talks[0].transfer()?;
         weir = rig.start(&flows, arguments)?;
         assert_printed(&weir, "adopted 12 connections from the kernel");
@@ -58,7 +56,7 @@ fn a_label_outlives_a_crash_and_a_clean_restart() -> Result<()> {
     let weir = rig.start(flows, "")?;
     let talk = Talk::tcp(&rig, IPV4.address(SERVER))?;
     talk.settle(&weir)?;
-    crash(weir)?;
+    weir.process.crash()?;
     let arguments = "--state-dir state --no-offload";
     terminate(rig.start(flows, arguments)?)?;
     let weir = rig.start(flows, arguments)?;
@@ -73,7 +71,7 @@ fn adopted_connections_keep_within_the_slots() -> Result<()> {
     let weir = rig.start(&flows, "--offload-slots 12")?;
     let talks = crowd(&rig, SERVER)?;
     talks.iter().try_for_each(|talk| talk.settle(&weir))?;
-    crash(weir)?;
+    weir.process.crash()?;
     let weir = rig.start(&flows, "--offload-slots 12 --workers 4")?;
     exchange(&talks)?;
     exchange(&crowd(&rig, SERVER)?)?;
@@ -116,7 +114,7 @@ fn ports_may_be_renumbered_left_out_and_added_late() -> Result<()> {
     weir.ask("port add 4=p4")?;
     let talk = Talk::tcp(&rig, IPV4.address(SERVER))?;
     talk.settle(&weir)?;
-    crash(weir)?;
+    weir.process.crash()?;
 
     let flows = format!("arp,actions=flood\n{}", firewall(IPV4, "nat", ["7", "1"]).replace("in_port=2", "in_port=7"));
     let weir = start(&rig.lab, &flows, "--port 1=p1 --port 7=p2")?;
@@ -125,7 +123,7 @@ fn ports_may_be_renumbered_left_out_and_added_late() -> Result<()> {
     assert!(!is_attached(&rig.lab, "p3")?);
     talk.transfer()?;
     assert_eq!(count(&weir, "/kernel/connections")?, 1);
-    crash(weir)?;
+    weir.process.crash()?;
 
     // A start that fails takes nothing away.
     assert!(start(&rig.lab, &flows, "--port 1=p1 --port 9=missing --port 7=p2").is_err());
@@ -152,7 +150,7 @@ fn balanced_connections_keep_their_backends() -> Result<()> {
     talks.iter().try_for_each(|talk| talk.settle(&weir))?;
     let on_two = talks.iter().filter(is_on_two).count() as u64;
     assert!((1..32).contains(&on_two));
-    crash(weir)?;
+    weir.process.crash()?;
     exchange(&talks)?;
 
     let weir = rig.start(&flows(0), "--state-dir state --workers 3")?;

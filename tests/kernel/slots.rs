@@ -3,14 +3,14 @@
 use anyhow::Result;
 use serde_json::json;
 use weir_engine::SECOND;
-use weir_lab::{Process, Weir, needs_root, output_of};
+use weir_lab::{Process, Weir, eventually, needs_root, output_of};
 use weir_wire::build::Draft;
 
 use crate::family::IPV4;
 use crate::rig::{Rig, SERVER};
 use crate::switch::{BINARY, TWO_PORTS};
 use crate::talk::Talk;
-use crate::{assert_printed, connections, count, eventually, firewall, terminate};
+use crate::{assert_printed, connections, count, firewall, terminate};
 
 fn flows() -> String {
     firewall(IPV4, "nat", ["2", "1"])
@@ -89,7 +89,7 @@ fn without_ebpf_the_engine_does_all_and_says_why() -> Result<()> {
     assert_eq!((&status["kernel"]["active"], &status["kernel"]["forwarded"]), (&json!(false), &json!(0)));
     assert!(status["kernel"]["reason"].to_string().contains("needs CAP_BPF"), "{status}");
     assert_eq!(status["guarantees"]["survives_crash"], false);
-    assert!(output_of(&mut weir.command("status"))?.contains("everything drops"));
+    assert!(weir.text("status")?.contains("everything drops"));
 
     let failing_open = weir.command(&format!("run {TWO_PORTS} --on-failure open"));
     terminate(weir)?;

@@ -3,12 +3,11 @@
 use std::io::{self, Read, Write};
 use std::net::{IpAddr, SocketAddr, TcpStream};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use socket2::{SockAddr, Socket};
-use weir_lab::Weir;
 use weir_lab::traffic::{Session, udp_socket};
+use weir_lab::{Weir, eventually, pour};
 
-use crate::eventually;
 use crate::rig::{Rig, number};
 
 pub struct Talk {
@@ -50,16 +49,9 @@ impl Talk {
 
     /// Sends more than any window holds, both ways. For TCP.
     pub fn transfer(&self) -> Result<()> {
-        let data = Vec::from_iter(0..251u8).repeat((8 << 20) / 251);
-        for (mut from, mut to) in [(&self.server, &self.client), (&self.client, &self.server)] {
-            let mut received = vec![0; data.len()];
-            std::thread::scope(|scope| {
-                scope.spawn(|| from.write_all(&data));
-                to.read_exact(&mut received).context("the transfer has stalled")
-            })?;
-            ensure!(received == data, "other bytes arrived than were sent");
-        }
-        Ok(())
+        const LENGTH: usize = 8 << 20;
+        pour(&self.server, &self.client, LENGTH)?;
+        pour(&self.client, &self.server, LENGTH)
     }
 
     /// Talks until the engine sees nothing of it.

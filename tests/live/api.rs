@@ -10,11 +10,11 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
-use weir_lab::{Lab, Process, needs_root, output_of, wait_until};
+use weir_lab::{Lab, Process, assert_says, needs_root, output_of, wait_until};
 
 use crate::control::open_connections;
 use crate::schema::fits;
-use crate::{NORMAL, TWO_PORTS, assert_says, refusal, silent_hosts, start, text};
+use crate::{NORMAL, TWO_PORTS, silent_hosts, start};
 
 const ON_TCP: &str = "http://127.0.0.1:8080";
 const ALARMING: &str = "udp,actions=sec_vscan(ports=2,time=60),ct(commit),mod_dl_src:02:00:00:00:00:09,output:2";
@@ -38,8 +38,8 @@ pub fn socket(lab: &Lab) -> Result<PathBuf> {
 
 /// `line` is split at spaces, and `more` is not.
 fn curl(lab: &Lab, line: &str, more: &[&str]) -> Result<Answer> {
-    let mut command = lab.switch.command("curl");
-    command.args("-q -sS --noproxy * -i -m 60".split(' ')).args(line.split(' ')).args(more);
+    let mut command = lab.switch.curl();
+    command.arg("-i").args(line.split(' ')).args(more);
     let output = output_of(command.current_dir(lab.directory()))?;
     let (head, body) = output.split_once("\r\n\r\n").context("no answer")?;
     Ok(Answer { status: head[9..12].parse()?, head: head.into(), body: body.into() })
@@ -258,7 +258,7 @@ fn beyond_loopback_it_speaks_tls_or_does_not_start() -> Result<()> {
         ("9000 --api-cert one.pem --api-key open", "other users can read"),
         ("9000 --api-cert one.key --api-key one.key", "it has none in PEM"),
     ] {
-        assert_says(&refusal(&weir, &format!("run --name second --api {arguments}"))?, why);
+        assert_says(&weir.refusal(&format!("run --name second --api {arguments}"))?, why);
     }
     Ok(())
 }
@@ -278,7 +278,7 @@ fn a_crowd_on_tcp_and_a_slow_reload_keep_no_command_out() -> Result<()> {
         let crowd = lab
             .switch
             .enter(|| (0..33).map(|_| TcpStream::connect("127.0.0.1:8080")).collect::<Result<Vec<_>, _>>())??;
-        text(&weir, "status")?;
+        weir.text("status")?;
         let (mut last, mut answer) = (&crowd[32], String::new());
         last.write_all(b"GET /v1/status HTTP/1.1\r\n\r\n")?;
         last.read_to_string(&mut answer)?;

@@ -6,9 +6,9 @@ use std::io::Write;
 use anyhow::Result;
 use serde_json::{Value, json};
 use weir_lab::traffic::{pings, wait_for_ping};
-use weir_lab::{Lab, Process, Weir, needs_root, output_of, wait_until};
+use weir_lab::{Lab, Process, Weir, assert_says, needs_root, output_of, wait_until};
 
-use crate::{NORMAL, TWO_PORTS, assert_says, refusal, start, text, wait_for_status};
+use crate::{NORMAL, TWO_PORTS, start, wait_for_status};
 
 const CUTTING: &str = "icmp,actions=drop\npriority=1,actions=normal";
 
@@ -26,10 +26,10 @@ fn reloads_that_are_not_confirmed_roll_back_to_the_last_that_was() -> Result<()>
     let lab = Lab::new()?;
     let (client, server) = (lab.host(1)?, lab.host(2)?);
     let weir = start(&lab, NORMAL, TWO_PORTS)?;
-    assert_says(&refusal(&weir, "confirm")?, "nothing is waiting to be confirmed");
-    assert_says(&refusal(&weir, "reload --confirm 2days")?, "from a second to a day");
+    assert_says(&weir.refusal("confirm")?, "nothing is waiting to be confirmed");
+    assert_says(&weir.refusal("reload --confirm 2days")?, "from a second to a day");
     lab.write("test.flows", CUTTING)?;
-    assert_says(&text(&weir, "reload --confirm 1h")?, "or the earlier rules come back");
+    assert_says(&weir.text("reload --confirm 1h")?, "or the earlier rules come back");
     assert!(!pings(&client, server.ipv4));
 
     // Neither another reload, nor a bad one, nor SIGHUP ends the trial.
@@ -37,23 +37,23 @@ fn reloads_that_are_not_confirmed_roll_back_to_the_last_that_was() -> Result<()>
     weir.process.signal(libc::SIGHUP)?;
     wait_for_status(&weir, "/reloads/applied", 3)?;
     lab.write("test.flows", "nonsense")?;
-    refusal(&weir, "reload --confirm 1s")?;
-    assert_says(&text(&weir, "status")?, "unconfirmed  run `weir confirm` within 3");
+    weir.refusal("reload --confirm 1s")?;
+    assert_says(&weir.text("status")?, "unconfirmed  run `weir confirm` within 3");
 
     lab.write("test.flows", format!("{CUTTING}\nudp,actions=drop"))?;
-    text(&weir, "reload --confirm 1s")?;
+    weir.text("reload --confirm 1s")?;
     wait_for_status(&weir, "/reloads", json!({"applied": 4, "refused": 1, "rolled_back": 1}))?;
     wait_for_ping(&client, server.ipv4)?;
-    assert_says(&refusal(&weir, "confirm")?, "the last reload was rolled back");
+    assert_says(&weir.refusal("confirm")?, "the last reload was rolled back");
     weir.process.signal(libc::SIGHUP)?;
     weir.process.wait_for_output("SIGHUP is ignored after a rollback")?;
     assert_eq!(rules(&weir)?, 1);
 
-    text(&weir, "reload --confirm 1h")?;
-    assert_says(&text(&weir, "confirm")?, "confirmed 3 rules");
+    weir.text("reload --confirm 1h")?;
+    assert_says(&weir.text("confirm")?, "confirmed 3 rules");
     assert!(weir.ask("status")?["unconfirmed"].is_null());
     lab.write("test.flows", NORMAL)?;
-    text(&weir, "reload --confirm 1s")?;
+    weir.text("reload --confirm 1s")?;
     wait_for_status(&weir, "/reloads/rolled_back", 2)?;
     assert_eq!(rules(&weir)?, 3);
     Ok(())
@@ -99,7 +99,7 @@ fn a_switch_that_is_terminated_rolls_back_first() -> Result<()> {
     let _hosts = (lab.host(1)?, lab.host(2)?);
     let mut weir = start(&lab, NORMAL, TWO_PORTS)?;
     lab.write("test.flows", CUTTING)?;
-    text(&weir, "reload --confirm 1h")?;
+    weir.text("reload --confirm 1h")?;
     assert!(weir.process.stop()?.success() && is_attached(&lab)?);
     assert_says(&weir.process.output(), "the earlier rules are back; the file still has the new ones");
     Ok(())
@@ -132,9 +132,9 @@ fn a_start_that_is_confirmed_is_like_any_other() -> Result<()> {
     let _hosts = (lab.host(1)?, lab.host(2)?);
     let mut weir = start(&lab, NORMAL, &format!("{TWO_PORTS} --confirm 1h"))?;
     assert_eq!(weir.ask("status")?["unconfirmed"]["otherwise"], "stop");
-    text(&weir, "confirm")?;
+    weir.text("confirm")?;
     assert!(weir.process.stop()?.success() && is_attached(&lab)?);
     // Nothing is left that would detach the ports later.
-    assert_eq!(text(&weir, "stop")?.matches("detached it from p1").count(), 1);
+    assert_eq!(weir.text("stop")?.matches("detached it from p1").count(), 1);
     Ok(())
 }

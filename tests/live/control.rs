@@ -9,11 +9,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::Result;
 use serde_json::{Value, json};
-use weir_lab::{Host, Lab, Namespace, Process, Weir, needs_root};
+use weir_lab::{Host, Lab, Namespace, Process, Weir, assert_says, needs_root};
 
-use crate::{
-    BINARY, NORMAL, TRACKING, TWO_PORTS, assert_says, refusal, silent_hosts, start, text, udp_socket, wait_for_status,
-};
+use crate::{BINARY, NORMAL, TRACKING, TWO_PORTS, silent_hosts, start, udp_socket, wait_for_status};
 use weir_lab::traffic::{echo, pings};
 
 /// Opens a UDP connection to each of the server's first `count` ports.
@@ -53,9 +51,9 @@ fn reloads_good_and_bad_lose_no_packet() -> Result<()> {
             lab.write("test.flows", format!("{others}priority=1,actions=flood"))?;
             assert_eq!(weir.ask("reload")?["rules"], rules + 1);
             lab.write("test.flows", "actions=drop\nip,nw_dts=10.0.0.1,actions=drop")?;
-            assert_says(&refusal(&weir, "reload")?, "test.flows:2:");
+            assert_says(&weir.refusal("reload")?, "test.flows:2:");
         }
-        assert_says(&text(&weir, "status")?, "the last reload was refused: test.flows:2:");
+        assert_says(&weir.text("status")?, "the last reload was refused: test.flows:2:");
         lab.write("test.flows", "icmp,actions=drop\npriority=1,actions=flood")?;
         weir.process.signal(libc::SIGHUP)?;
         weir.process.wait_for_output("reloaded test.flows: 2 rules")
@@ -79,7 +77,7 @@ fn every_worker_has_the_new_rules_when_a_reload_returns() -> Result<()> {
     let weir = start(&lab, "udp,actions=flood", &format!("{TWO_PORTS} --workers 4"))?;
     let sender = udp_socket(&client, client.ipv4, 9)?;
     lab.write("test.flows", "udp,actions=drop")?;
-    text(&weir, "reload")?;
+    weir.text("reload")?;
     (1..=100).try_for_each(|port| sender.send_to(b"x", (server.ipv4, port)).map(drop))?;
     wait_for_status(&weir, "/drops/rule", 100)
 }
@@ -107,7 +105,7 @@ fn status_counts_by_port_reason_and_rule() -> Result<()> {
     let rule = json!({"table": 0, "priority": 32768, "cookie": 42, "packets": 3, "bytes": 300, "file": "test.flows",
         "line": 2, "text": flows.lines().nth(1)});
     assert_eq!(status["rules"][0], rule);
-    let text = text(&weir, "status --rules")?;
+    let text = weir.text("status --rules")?;
     assert_says(&text, "dropped      2 (no_rule 2)");
     assert_says(&text, "3    300  0x2a    test.flows:2");
     Ok(())
@@ -136,7 +134,7 @@ fn connections_are_listed_once_each_across_pages_and_workers() -> Result<()> {
     ] {
         assert_eq!(list(filter)?.len(), count, "{filter}");
     }
-    assert_says(&text(&weir, "connections --port 53")?, "198.18.0.1:50000      198.18.0.2:53");
+    assert_says(&weir.text("connections --port 53")?, "198.18.0.1:50000      198.18.0.2:53");
     Ok(())
 }
 
@@ -153,7 +151,7 @@ fn a_signal_ends_it_cleanly_with_an_event_for_each_connection() -> Result<()> {
         assert!(weir.process.wait()?.success());
         let events = fs::read_to_string(lab.directory().join("events.jsonl"))?;
         assert_eq!(events.matches(r#""event_type":"flow""#).count(), 1000);
-        assert_says(&refusal(&weir, "status")?, "no unnamed switch is running");
+        assert_says(&weir.refusal("status")?, "no unnamed switch is running");
     }
     Ok(())
 }
@@ -179,12 +177,12 @@ fn switches_are_told_apart_by_name_or_by_namespace() -> Result<()> {
     let name = status_from_elsewhere("status --json")?["name"].as_str().unwrap().to_owned();
     assert_eq!(weir.ask(&format!("status --name {name}"))?["pid"], distant.id());
 
-    assert_says(&refusal(&weir, "run --name edge")?, "a switch named edge is already running");
-    assert_says(&refusal(&weir, "run --name core --state-dir state")?, "another switch is using the state");
-    assert_says(&refusal(&weir, "status --name core")?, "no switch named core is running; --name can choose edge");
-    assert_says(&weir_lab::output_of(&mut weir.command("stop --name core"))?, "; --name can choose edge");
-    assert_says(&refusal(&weir, "status --name ../edge")?, "a name has 1 to 48 letters");
-    assert_says(&refusal(&weir, &format!("reload --name {name}"))?, "started without --flows");
+    assert_says(&weir.refusal("run --name edge")?, "a switch named edge is already running");
+    assert_says(&weir.refusal("run --name core --state-dir state")?, "another switch is using the state");
+    assert_says(&weir.refusal("status --name core")?, "no switch named core is running; --name can choose edge");
+    assert_says(&weir.text("stop --name core")?, "; --name can choose edge");
+    assert_says(&weir.refusal("status --name ../edge")?, "a name has 1 to 48 letters");
+    assert_says(&weir.refusal(&format!("reload --name {name}"))?, "started without --flows");
     Ok(())
 }
 
@@ -215,7 +213,7 @@ fn a_stuck_or_wrong_client_holds_up_nobody() -> Result<()> {
     assert_says(&answer(send(b"status\n")?)?, "400 Bad Request");
     assert_says(&answer(send(&[&b"GET / HTTP/1.1\r\nlong: "[..], &[b'x'; 1 << 20]].concat())?)?, "431");
     echo(&client, &server, server.ipv4, 100_000)?;
-    text(&weir, "status --name edge")?;
+    weir.text("status --name edge")?;
     assert_says(&answer(stuck)?, "did not arrive in time");
     assert_eq!(answer(silent)?, "");
     Ok(())

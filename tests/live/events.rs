@@ -6,11 +6,11 @@ use std::time::Duration;
 
 use anyhow::Result;
 use serde_json::Value;
-use weir_lab::{Lab, Process, Weir, needs_root, wait_until};
+use weir_lab::{Lab, Process, Weir, assert_says, needs_root, wait_until};
 
 use crate::api::{call, metrics, socket};
 use crate::control::open_connections;
-use crate::{TWO_PORTS, assert_says, silent_hosts, start, text};
+use crate::{TWO_PORTS, silent_hosts, start};
 
 const ALARMING: &str = "udp,actions=sec_vscan(ports=2,time=60),ct(commit)";
 
@@ -34,7 +34,7 @@ fn the_stream_has_what_the_file_has() -> Result<()> {
     let follower = follow(&weir, "--json")?;
     open_connections(&weir, &client, &server, 10)?;
     follower.wait_for_output("vertical scan")?;
-    text(&weir, "stop")?;
+    weir.text("stop")?;
     let (lines, file) = (printed(follower)?, std::fs::read_to_string(lab.directory().join("eve.json"))?);
     assert!(lines.len() > 10 && lines == file.lines().collect::<Vec<_>>(), "{lines:#?}\n{file}");
     Ok(())
@@ -57,7 +57,7 @@ fn without_a_file_each_reader_gets_its_types_and_the_last_alerts_are_kept() -> R
     };
     wait_until("the last alert is listed", || ports("?limit=2").is_ok_and(|ports| ports == [1199, 1200]))?;
     assert_eq!(ports("")?, Vec::from_iter(201..=1200));
-    text(&weir, "stop")?;
+    weir.text("stop")?;
     let (alerts, flows) = (printed(alerts)?, printed(flows)?);
     assert_eq!((alerts.len(), flows.len()), (1198, 1200));
     assert_says(&alerts[0], "Z alert    UDP 198.18.0.1:50000 > 198.18.0.2:3 allowed, count 1: vertical scan");

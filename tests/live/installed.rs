@@ -7,9 +7,9 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 use weir_lab::traffic::pings;
-use weir_lab::{Lab, Process, Weir, needs_root, output_of, wait_until};
+use weir_lab::{Lab, Process, Weir, assert_says, needs_root, output_of, wait_until};
 
-use crate::{BINARY, TWO_PORTS, assert_says};
+use crate::{BINARY, TWO_PORTS};
 
 fn weir(arguments: &str) -> Command {
     let mut command = Command::new(BINARY);

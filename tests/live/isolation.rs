@@ -3,9 +3,9 @@
 use std::net::Ipv4Addr;
 
 use anyhow::Result;
-use weir_lab::{Host, Lab, Namespace, needs_root};
+use weir_lab::{Host, Lab, Namespace, assert_says, needs_root};
 
-use crate::{NORMAL, assert_says, start, text, udp_socket};
+use crate::{NORMAL, start, udp_socket};
 use weir_lab::traffic::{echo, pings, wait_for_ping};
 
 const SWITCH: Ipv4Addr = Ipv4Addr::new(198, 18, 0, 100);
@@ -59,7 +59,7 @@ fn a_switch_that_is_killed_or_ended_leaves_its_ports_closed_and_the_next_adopts_
     assert_eq!(contact(&lab, &host)?, (false, false));
     assert!(successor.process.stop()?.success());
     assert_eq!(contact(&lab, &host)?, (false, false));
-    text(&successor, "stop")?;
+    successor.text("stop")?;
     assert_eq!(contact(&lab, &host)?, (true, true));
     assert!(!lab.switch.run("tc qdisc show dev p1")?.contains("clsact"));
     Ok(())
@@ -90,8 +90,8 @@ fn local_leads_to_the_host_as_the_rules_allow_and_a_tap_port_does_not() -> Resul
     add_address()?;
     assert_eq!(contact(&lab, &host)?, (false, false));
 
-    text(&weir, "port del 2")?;
-    assert_says(&text(&weir, "port add LOCAL=uplink")?, "port LOCAL (uplink): link up");
+    weir.text("port del 2")?;
+    assert_says(&weir.text("port add LOCAL=uplink")?, "port LOCAL (uplink): link up");
     add_address()?;
     // The host may be about to give up on its earlier ARP requests, and the connection would fail with them.
     host.run("ip neighbour flush dev eth0")?;

@@ -3,11 +3,9 @@
 use std::net::Ipv4Addr;
 
 use anyhow::Result;
-use weir_lab::{Lab, Namespace, needs_root, wait_until};
+use weir_lab::{Lab, Namespace, assert_says, needs_root, wait_until};
 
-use crate::{
-    NORMAL, TRACKING, TWO_PORTS, assert_says, refusal, silent_hosts, start, text, udp_socket, wait_for_status,
-};
+use crate::{NORMAL, TRACKING, TWO_PORTS, silent_hosts, start, udp_socket, wait_for_status};
 use weir_lab::traffic::{echo, pings, wait_for_ping};
 
 const MEGABYTES: usize = 3 << 20;
@@ -163,7 +161,7 @@ fn ports_are_added_and_removed_while_it_runs() -> Result<()> {
         assert_eq!(weir.ask(&format!("port add 7={interface}"))?["kind"], kind);
         wait_for_ping(&client, server.ipv4)?;
         assert_says(&lab.switch.run("ip -d link show p2")?, "promiscuity 1");
-        assert_eq!(text(&weir, "port del 7")?, "removed port 7 (p2)\n");
+        assert_eq!(weir.text("port del 7")?, "removed port 7 (p2)\n");
         let link = lab.switch.run("ip -d link show p2")?;
         assert!(link.contains("promiscuity 0") && !link.contains("xdp"), "{link}");
         assert!(!lab.switch.run("tc qdisc show dev p2")?.contains("clsact"));
@@ -193,7 +191,7 @@ fn a_port_that_cannot_be_used_is_refused_by_name() -> Result<()> {
         ("run --name other --port 2=p2 --port 1=p1", "1=p1: it is already a port of a running switch"),
         ("run --name other --port 1=p2 --port 2=p2", "2=p2: that interface is already a port"),
     ] {
-        assert_says(&refusal(&weir, arguments)?, why);
+        assert_says(&weir.refusal(arguments)?, why);
     }
     assert_eq!(weir.ask("status")?["ports"].as_array().map(Vec::len), Some(1));
     assert!(!lab.switch.run("tc qdisc show dev p2")?.contains("clsact"));

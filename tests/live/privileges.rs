@@ -9,9 +9,9 @@ use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 use weir_datapath::privileges::{Capabilities, FILES, GATEWAY, NETWORK, NOTHING, PORTS};
 use weir_lab::traffic::{Conversation, Session, wait_for_ping};
-use weir_lab::{Lab, Process, Weir, needs_root, output_of, wait_until};
+use weir_lab::{Lab, Process, Weir, assert_says, needs_root, output_of, wait_until};
 
-use crate::{BINARY, TRACKING, TWO_PORTS, assert_says, text};
+use crate::{BINARY, TRACKING, TWO_PORTS};
 
 const NOBODY: u32 = 65_534;
 
@@ -83,9 +83,9 @@ fn threads_keep_only_what_they_need_and_the_switch_can_still_be_changed() -> Res
 
     lab.write("test.flows", TRACKING)?;
     for change in ["reload", "port add 3=xdp:p3", "port add 4=tap:guest", "port del 3"] {
-        text(&weir, change)?;
+        weir.text(change)?;
     }
-    text(&weir, "flows add udp,tp_dst=9,actions=sec_dpi(patterns=bad)")?;
+    weir.text("flows add udp,tp_dst=9,actions=sec_dpi(patterns=bad)")?;
     wait_for_ping(&client, server.ipv4)?;
     let mut holders =
         ["weir", "weir-deputy", "weir-links", "weir-reload", "weir-confirm"].map(|it| (it, PORTS)).to_vec();
@@ -115,7 +115,7 @@ fn a_reload_can_still_make_a_gateway_with_a_tunnel_and_a_proxy() -> Result<()> {
     let wan = "wan:\n  address: 198.18.0.254/24\n  links: { far: { tunnel: { local: 192.0.2.2, remote: 192.0.2.3 } } }\n  \
                proxy: { port: 479, peers: { hq: { address: 10.2.0.1, net: 10.2.0.0/16 } } }\n";
     lab.write("weir.yaml", format!("{policy}{wan}"))?;
-    text(&weir, "reload")?;
+    weir.text("reload")?;
 
     let steering = ["weir", "weir-deputy", "weir-reload", "weir-confirm", "weir-site"];
     let mut holders = steering.map(|name| (name, PORTS | GATEWAY)).to_vec();

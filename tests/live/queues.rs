@@ -6,10 +6,10 @@ use std::ops::Range;
 use anyhow::Result;
 use serde_json::json;
 use weir_lab::traffic::{Conversation, Session, expect, udp_socket};
-use weir_lab::{Lab, Weir, needs_root, wait_until};
+use weir_lab::{Lab, Weir, assert_says, needs_root, wait_until};
 
 use crate::api::metrics;
-use crate::{TWO_PORTS, assert_says, refusal, silent_hosts, start, text, wait_for_status};
+use crate::{TWO_PORTS, silent_hosts, start, wait_for_status};
 
 fn into_queue(queue: u32) -> String {
     format!("in_port=1,ip,actions=ct(commit),set_queue:{queue},output:2\nin_port=2,ip,actions=ct(commit),output:1")
@@ -40,19 +40,19 @@ fn what_waits_stays_in_order_as_connections_move_and_queues_change() -> Result<(
     assert!(waiting(1) > 0 && waiting(2) == 0);
 
     lab.write("test.flows", into_queue(2))?;
-    text(&weir, "reload")?;
+    weir.text("reload")?;
     send(30..60)?;
     wait_for_status(&weir, "/forwarded", 60 * CONNECTIONS)?;
     assert!(waiting(1) == 0 && waiting(2) > 0);
 
-    text(&weir, "port queues 2=8k,1")?;
+    weir.text("port queues 2=8k,1")?;
     send(60..90)?;
     wait_for_status(&weir, "/forwarded", 90 * CONNECTIONS)?;
     assert!(waiting(0) > 0 && waiting(1) == 0);
 
     std::thread::scope(|scope| {
         let sender = scope.spawn(|| send(90..120));
-        text(&weir, "port queues 2=none").and(sender.join().expect("it only sends").map_err(Into::into))
+        weir.text("port queues 2=none").and(sender.join().expect("it only sends").map_err(Into::into))
     })?;
     far.iter().try_for_each(|far| (0..120).try_for_each(|number| expect(far, 0, &[number])))
 }
@@ -70,13 +70,13 @@ fn connections_leave_the_kernel_while_their_port_has_queues() -> Result<()> {
 
     // At the first rate offloaded frames are cut up, and at the second they stay whole.
     for (rate, copies) in [("100M", 1), ("100G", 2)] {
-        text(&weir, &format!("port queues 2={rate},7:min=50M"))?;
+        weir.text(&format!("port queues 2={rate},7:min=50M"))?;
         session.copy(LENGTH)?;
         assert_eq!(count(&weir, "/kernel/connections"), 0);
         assert!(count(&weir, "/ports/1/queues/1/tx_bytes") > copies * LENGTH as u64);
         assert_eq!(count(&weir, "/ports/1/queues/0/tx_bytes"), 0);
     }
-    text(&weir, "port queues 2=none")?;
+    weir.text("port queues 2=none")?;
     wait_until("the kernel holds the connection again", is_lent)
 }
 
@@ -99,8 +99,8 @@ fn every_frame_of_a_flood_is_counted_as_sent_waiting_or_lost() -> Result<()> {
     assert_eq!(port["drops"]["queue_full"], queue["drops"]["queue_full"]);
     let lost = metrics(&lab)?["weir_queue_lost_packets_total port=2 interface=p2 queue=3 reason=queue_full"];
     assert_eq!(Some(lost), queue["drops"]["queue_full"].as_f64());
-    assert_says(&text(&weir, "status")?, "PORT  QUEUE  PORT RATE  MIN  MAX");
-    assert_says(&text(&weir, "trace in_port=1,udp")?, "-> queue: now 3");
+    assert_says(&weir.text("status")?, "PORT  QUEUE  PORT RATE  MIN  MAX");
+    assert_says(&weir.text("trace in_port=1,udp")?, "-> queue: now 3");
 
     for (arguments, why) in [
         ("port queues 9=1M", "there is no such port"),
@@ -113,7 +113,7 @@ fn every_frame_of_a_flood_is_counted_as_sent_waiting_or_lost() -> Result<()> {
         ("run --port 1=p1 --queues 2=1M", "no --port does"),
         ("run --port 1=p1 --queues 1=1M --queues 1=2M", "twice"),
     ] {
-        assert_says(&refusal(&weir, arguments)?, why);
+        assert_says(&weir.refusal(arguments)?, why);
     }
     assert_eq!(count(&weir, "/ports/1/queues/1/max"), 8000);
     Ok(())
@@ -134,11 +134,11 @@ fn a_rule_of_a_policy_chooses_the_queue_in_both_directions() -> Result<()> {
     let sent = |queue: usize| [0, 1].map(|port| count(&weir, &format!("/ports/{port}/queues/{queue}/tx_bytes")));
     session.copy(50_000)?;
     assert!(sent(0) == [0; 2] && sent(1).iter().all(|&bytes| bytes > 50_000));
-    assert_says(&refusal(&weir, "port queues 1=1M")?, "the policy says");
+    assert_says(&weir.refusal("port queues 1=1M")?, "the policy says");
 
     // The new queue takes the old one's position, and not its counters.
     write("rate: 100M, queues: { bulk: { max: 50M }, web: { min: 10M } }", "queue: bulk")?;
-    text(&weir, "reload")?;
+    weir.text("reload")?;
     session.copy(10_000)?;
     assert_eq!(weir.ask("status")?["ports"][0]["queues"][1]["name"], "bulk");
     assert!(
@@ -146,7 +146,7 @@ fn a_rule_of_a_policy_chooses_the_queue_in_both_directions() -> Result<()> {
     );
 
     write("", "")?;
-    text(&weir, "reload")?;
+    weir.text("reload")?;
     assert_eq!(weir.ask("status")?["ports"][0]["queues"], json!([]));
     session.talk()
 }

@@ -7,11 +7,11 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use serde_json::Value;
-use weir_lab::{Lab, Process, needs_root, read_events, wait_until};
+use weir_lab::{Lab, Process, assert_says, needs_root, read_events, wait_until};
 
 use crate::api::metrics;
 use crate::control::open_connections;
-use crate::{TWO_PORTS, assert_says, refusal, silent_hosts, start, text, wait_for_status};
+use crate::{TWO_PORTS, silent_hosts, start, wait_for_status};
 
 const ALARMING: &str = "udp,actions=sec_vscan(ports=2,time=60),ct(commit)";
 const PATIENCE: Option<Duration> = Some(Duration::from_secs(60));
@@ -61,8 +61,8 @@ fn the_network_gets_rfc_5424_with_the_chosen_types() -> Result<()> {
     daemon.set_read_timeout(PATIENCE)?;
     let mut weir = start(&lab, ALARMING, &format!("{TWO_PORTS} --syslog udp:::1 --syslog-types flow"))?;
     open_connections(&weir, &client, &server, 3)?;
-    assert_says(&refusal(&weir, "run --syslog weir.yaml")?, "expected local, unix:PATH");
-    assert_says(&refusal(&weir, "run --syslog-types alert")?, "--syslog");
+    assert_says(&weir.refusal("run --syslog weir.yaml")?, "expected local, unix:PATH");
+    assert_says(&weir.refusal("run --syslog-types alert")?, "--syslog");
     weir.stop()?;
     let mut buffer = [0; 4096];
     let length = daemon.recv(&mut buffer)?;
@@ -104,7 +104,7 @@ fn a_daemon_that_reads_nothing_holds_up_neither_the_file_nor_the_exit() -> Resul
     let has_all = || read_events(&lab.directory().join("eve.json")).is_ok_and(|events| events.len() == 1000);
     wait_until("the file has every alert", has_all)?;
     weir.process.wait_for_output("it takes no data")?;
-    assert_says(&text(&weir, "status")?, "cannot send events to syslog");
+    assert_says(&weir.text("status")?, "cannot send events to syslog");
     assert_eq!(metrics(&lab)?["weir_lost_events_total sink=syslog"], 0.0);
     weir.stop()
 }

@@ -5,10 +5,10 @@ use std::net::{Ipv4Addr, SocketAddr};
 
 use anyhow::Result;
 use weir_lab::traffic::{echo, pings};
-use weir_lab::{Lab, Namespace, Weir, needs_root};
+use weir_lab::{Lab, Namespace, Weir, assert_says, needs_root};
 use weir_wire::build::Draft;
 
-use crate::{BINARY, NORMAL, TRACKING, assert_says, refusal, silent_hosts, start, text, udp_socket, wait_for_status};
+use crate::{BINARY, NORMAL, TRACKING, silent_hosts, start, udp_socket, wait_for_status};
 
 const MEGABYTES: usize = 3 << 20;
 const FIXED: &str = "--port 1=p1 --port 2=vxlan:far,local_ip=198.19.1.1,remote_ip=198.19.1.2,key=7";
@@ -93,10 +93,10 @@ fn flows_choose_the_remote_and_the_key_and_match_them() -> Result<()> {
         echo(&near, far, *address, MEGABYTES / 8)?;
     }
     // A port that names the key takes the peer's packets, and no rule is for that port.
-    text(&weir, "port add 3=vxlan:one,local_ip=198.19.1.1,remote_ip=flow,key=11,dst_port=8472")?;
+    weir.text("port add 3=vxlan:one,local_ip=198.19.1.1,remote_ip=flow,key=11,dst_port=8472")?;
     assert!(!pings(&peers[0].0, near.ipv4));
     assert!(weir.ask("status")?["ports"][2]["rx_packets"].as_u64() > Some(0));
-    text(&weir, "port del 3")?;
+    weir.text("port del 3")?;
     echo(&peers[0].0, &near, near.ipv4, 1).map(drop)
 }
 
@@ -153,11 +153,11 @@ fn each_flow_has_a_source_port_and_what_cannot_pass_is_named() -> Result<()> {
         ("4=vxlan:under1,local_ip=198.19.1.1,remote_ip=flow", "an interface has the tunnel's name"),
         ("LOCAL=vxlan:own,local_ip=198.19.1.1,remote_ip=flow", "cannot be an xdp port or a tunnel"),
     ] {
-        assert_says(&refusal(&weir, &format!("port add {port}"))?, cause);
+        assert_says(&weir.refusal(&format!("port add {port}"))?, cause);
     }
-    text(&weir, "port del 2")?;
+    weir.text("port del 2")?;
     peer.send_to(&wrapped(8, 8, 42), "198.19.1.1:4789")?;
     wait_for_status(&weir, "/ports/1/rx_packets", 1)?;
-    text(&weir, "port del 3")?;
+    weir.text("port del 3")?;
     udp_socket(&lab.switch, Ipv4Addr::new(198, 19, 1, 1), 4789).map(drop)
 }

@@ -5,10 +5,10 @@ use std::os::unix::net::{UnixListener, UnixStream};
 use anyhow::Result;
 use weir_lab::controller::{Controller, ControllerPort, call};
 use weir_lab::traffic::{self, pings, udp_socket, wait_for_ping};
-use weir_lab::{Lab, Weir, needs_root, output_of, wait_until};
+use weir_lab::{Lab, Weir, assert_says, needs_root, output_of, wait_until};
 use weir_openflow::message::Body;
 
-use crate::rig::{LISTEN, Rig, assert_says};
+use crate::rig::{LISTEN, Rig};
 use crate::switch::{BINARY, wait_for_status};
 
 const CONTROLLER: &str = "--controller tcp:127.0.0.1:6653";
@@ -135,9 +135,7 @@ fn a_reload_renews_the_files_flows_and_the_sets_and_keeps_the_other_flows() -> R
     lab.write("words", "first\n")?;
     let rig = Rig::<2>::start(lab, "--flows own.flows --set bad=words")?;
     let [one, two] = &rig.hosts;
-    let add = |set| {
-        output_of(&mut rig.weir.command(&format!("flows add udp,actions=sec_dpi(patterns={set},policy=discard),flood")))
-    };
+    let add = |set| rig.weir.text(&format!("flows add udp,actions=sec_dpi(patterns={set},policy=discard),flood"));
     for path in ["words", "./words", "bad/words"] {
         assert_says(&add(path).unwrap_err().to_string(), "no set named");
     }
@@ -180,7 +178,7 @@ fn a_policy_can_be_read_but_not_changed() -> Result<()> {
     rig.weir.ask("reload")?;
     let count = |text: &str| text.split("flow_count=").nth(1).map(str::to_owned);
     assert_eq!(count(&rig.ofctl("dump-aggregate", "")?), count(&before));
-    assert_says(&output_of(&mut rig.weir.command("flows dump"))?, "verdict(");
+    assert_says(&rig.weir.text("flows dump")?, "verdict(");
     Ok(())
 }
 
@@ -216,7 +214,7 @@ fn a_rollback_gives_back_a_displaced_flow_and_reads_no_set() -> Result<()> {
     lab.write("own.flows", "priority=1,actions=flood")?;
     lab.write("words", "first\n")?;
     let rig = Rig::<2>::start(lab, "--flows own.flows --set bad=words")?;
-    output_of(&mut rig.weir.command("flows add udp,actions=sec_dpi(patterns=bad,policy=discard),flood"))?;
+    rig.weir.text("flows add udp,actions=sec_dpi(patterns=bad,policy=discard),flood")?;
     rig.add_flows("cookie=7,priority=9,tcp,actions=drop")?;
     rig.lab.write("own.flows", "priority=9,tcp,actions=flood")?;
     rig.weir.ask("reload --confirm 1s")?;

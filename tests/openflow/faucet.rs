@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use weir_lab::traffic::{echo, pings, wait_for_ping};
-use weir_lab::{Lab, Process, RawSocket, needs_root, wait_until};
+use weir_lab::{Lab, Process, RawSocket, assert_says, needs_root, wait_until};
 
-use crate::rig::{Rig, assert_says, python_tool};
+use crate::rig::{Rig, python_tool};
 
 const CONFIG: &str = "
 vlans:

@@ -2,9 +2,9 @@
 
 use anyhow::Result;
 use weir_lab::traffic::{pings, wait_for_ping};
-use weir_lab::{needs_root, wait_until};
+use weir_lab::{assert_says, needs_root, wait_until};
 
-use crate::rig::{Rig, assert_says};
+use crate::rig::Rig;
 
 #[test]
 fn stations_are_learned_up_to_a_limit_shown_and_deleted_with_their_teacher() -> Result<()> {

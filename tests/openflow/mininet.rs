@@ -1,9 +1,9 @@
 //! Mininet with weir as its switch.
 
 use anyhow::Result;
-use weir_lab::{Lab, Process, needs_root, output_of, wait_until};
+use weir_lab::{Lab, Process, assert_says, needs_root, output_of, wait_until};
 
-use crate::rig::{assert_says, python_tool, source};
+use crate::rig::{python_tool, source};
 use crate::switch::BINARY;
 
 /// Mininet would raise limits of the whole machine, so it gets a read-only /proc/sys. All that it starts ends with it.

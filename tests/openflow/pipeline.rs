@@ -4,11 +4,11 @@ use std::time::Instant;
 
 use anyhow::Result;
 use weir_lab::traffic::{Conversation, Datagrams, pings, wait_for_ping};
-use weir_lab::{Lab, RawSocket, Weir, needs_root, wait_until};
+use weir_lab::{Lab, RawSocket, Weir, assert_says, needs_root, wait_until};
 use weir_openflow::message::{Body, Config};
 use weir_wire::build::Draft;
 
-use crate::rig::{LISTEN, Rig, assert_says};
+use crate::rig::{LISTEN, Rig};
 use crate::switch::wait_for_status;
 
 const BACK: &str = "in_port=2,actions=1\npriority=65000,arp,actions=normal\n";

@@ -3,13 +3,13 @@
 use anyhow::{Result, bail};
 use weir_lab::controller::{Controller, encoded};
 use weir_lab::traffic::{Conversation, Datagrams, pings, udp_socket, wait_for_ping};
-use weir_lab::{Process, RawSocket, needs_root, wait_until};
+use weir_lab::{Process, RawSocket, assert_says, needs_root, wait_until};
 use weir_openflow::error::{BadRequest, Refusal, RoleRequestFailed};
 use weir_openflow::flow::{Instruction, WireAction};
 use weir_openflow::message::numbers::{flow, removal, role, topic};
 use weir_openflow::message::*;
 
-use crate::rig::{Rig, assert_says};
+use crate::rig::Rig;
 
 /// A connection that gets asynchronous messages.
 fn listener<const HOSTS: usize>(rig: &Rig<HOSTS>) -> Result<Controller> {

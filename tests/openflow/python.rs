@@ -5,9 +5,9 @@ use std::path::Path;
 
 use anyhow::Result;
 use weir_lab::traffic::{Conversation, Session, expect, udp_socket};
-use weir_lab::{Lab, Process, needs_root, wait_until};
+use weir_lab::{Lab, Process, assert_says, needs_root, wait_until};
 
-use crate::rig::{Rig, assert_says, python_tool, source};
+use crate::rig::{Rig, python_tool, source};
 
 /// A switch whose controller runs the application.
 fn controlled<const HOSTS: usize>(lab: Lab, application: &Path) -> Result<(Rig<HOSTS>, Process)> {

@@ -2,9 +2,9 @@
 
 use anyhow::Result;
 use weir_lab::traffic::{Conversation, Datagrams};
-use weir_lab::{Lab, needs_root};
+use weir_lab::{Lab, assert_says, needs_root};
 
-use crate::rig::{LISTEN, Rig, assert_says};
+use crate::rig::{LISTEN, Rig};
 
 #[test]
 fn a_flow_mod_moves_a_connection_and_the_queues_counters_show_it() -> Result<()> {

@@ -64,8 +64,3 @@ pub fn python_tool(name: &str) -> Result<PathBuf> {
     ensure!(tool.exists(), "{} is missing: run scripts/python-tools", tool.display());
     Ok(tool)
 }
-
-#[track_caller]
-pub fn assert_says(text: &str, part: &str) {
-    assert!(text.contains(part), "{part:?} is not in: {text}");
-}

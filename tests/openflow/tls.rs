@@ -2,9 +2,9 @@
 
 use anyhow::Result;
 use weir_lab::controller::{Controller, ControllerPort, call};
-use weir_lab::{Authority, Lab, needs_root, output_of};
+use weir_lab::{Authority, Lab, assert_says, needs_root, output_of};
 
-use crate::rig::{Rig, assert_says};
+use crate::rig::Rig;
 
 const CREDENTIALS: &str = "--openflow-cert switch.pem --openflow-key switch.key --openflow-ca ours.pem";
 

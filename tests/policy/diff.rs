@@ -4,7 +4,7 @@ use anyhow::Context;
 use serde_json::{Value, json};
 use weir_engine::SECOND;
 use weir_lab::traffic::{Session, udp_socket};
-use weir_lab::{Lab, needs_root, wait_until};
+use weir_lab::{Lab, assert_says, needs_root, wait_until};
 use weir_wire::build::Draft;
 use weir_wire::numbers::tcp::{ACK, SYN};
 

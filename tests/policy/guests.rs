@@ -2,10 +2,10 @@
 
 use anyhow::Result;
 use weir_lab::traffic::{echo, pings, wait_for_ping};
-use weir_lab::{Host, Lab, RawSocket, Tap, Weir, needs_root, output_of, wait_until};
+use weir_lab::{Host, Lab, RawSocket, Tap, Weir, assert_says, needs_root, output_of, wait_until};
 use weir_wire::build::{BROADCAST, ethernet};
 
-use crate::live::{ALLOW_ALL, assert_says, crash, links, ports, refusal, refused_start, start, wait_for_ports, write};
+use crate::live::{ALLOW_ALL, links, ports, refused_start, start, wait_for_ports, write};
 
 const GUESTS: &str = "ports: { guests: { bridge: br0 } }";
 const TCP_ALONE: &str = "rules: [{ name: tcp, service: tcp, action: allow }]";
@@ -87,7 +87,7 @@ fn assert_new_guests_pass_nothing(is_killed: bool) -> Result<()> {
     let old = guest(&lab, 1, "br0")?;
     let mut weir =
         start(&lab, &format!("ports: {{ guests: {{ bridge: br0 }}, later: {{ bridge: br1 }} }}\n{TCP_ALONE}"), "")?;
-    if is_killed { crash(&mut weir) } else { freeze(&weir) }?;
+    if is_killed { weir.process.crash() } else { freeze(&weir) }?;
     links(&lab, "add br1 up type bridge")?;
     let hosts = [old, guest(&lab, 2, "br0")?, guest(&lab, 3, "br0")?, guest(&lab, 4, "br1")?, guest(&lab, 5, "br1")?];
     let places = hosts.iter().map(|host| (&**host, "eth0")).chain([(&lab.switch, "br0"), (&lab.switch, "br1")]);
@@ -98,7 +98,7 @@ fn assert_new_guests_pass_nothing(is_killed: bool) -> Result<()> {
     if !is_killed {
         weir.process.signal(libc::SIGCONT)?;
     }
-    output_of(&mut weir.command("stop"))?;
+    weir.text("stop")?;
     send_all(2)?;
     assert_eq!(sockets.iter().map(next_mark).collect::<Result<Vec<_>>>()?, [2; 7]);
     Ok(())
@@ -199,7 +199,7 @@ fn a_guest_that_cannot_be_opened_stops_a_takeover_and_later_only_itself() -> Res
     wait_for_ports(&weir, "link", "p1=up p2=failed")?;
     weir.ask("reload")?;
     assert!(!pings(&hosts[0], hosts[1].ipv4));
-    assert_says(&refusal(&weir, "port del 3")?, "the policy has it under `guests`");
+    assert_says(&weir.refusal("port del 3")?, "the policy has it under `guests`");
     lab.switch.run("tc qdisc del dev p2 ingress")?;
     wait_for_ping(&hosts[0], hosts[1].ipv4)
 }

@@ -6,11 +6,11 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use socket2::{Domain, Socket, Type};
 use weir_lab::traffic::{Conversation, Datagrams, Ping, Session, WORDS, echo, expect, udp_socket, wait_for_ping};
-use weir_lab::{Host, Lab, Namespace, RawSocket, Weir, needs_root, output_of, wait_until};
+use weir_lab::{Host, Lab, Namespace, RawSocket, Weir, assert_says, needs_root, output_of, wait_until};
 use weir_wire::build::{Draft, arp};
 
 use crate::desk::WEIR;
-use crate::live::{assert_says, crash, links, refusal, refused_start, start, write};
+use crate::live::{links, refused_start, start, write};
 
 const IPV4: Ipv4Addr = Ipv4Addr::new(198, 18, 0, 100);
 const IPV6: Ipv6Addr = Ipv6Addr::new(0xfd00, 0, 0, 0, 0, 0, 0, 0x100);
@@ -116,13 +116,13 @@ fn outlives_the_daemon(interface: &str, ports: &str, options: &str) -> Result<()
     assert_eq!(serde_json::from_slice::<serde_json::Value>(&why.stdout)?["forecast"]["rule"], "management");
     weir.process.signal(libc::SIGSTOP)?;
     check("while it is frozen", true)?;
-    crash(&mut weir)?;
+    weir.process.crash()?;
     check("once it is killed", true)?;
     let mut weir = site.start(&policy, options)?;
     check("after a restart", true)?;
     weir.process.stop()?;
     check("once it has ended", true)?;
-    output_of(&mut weir.command("stop"))?;
+    weir.text("stop")?;
     check("after `weir stop`", false)?;
     assert_eq!(site.attachments()?, before);
     echo(&site.admin, site.machine(), IPV4, 1000).map(drop)
@@ -339,7 +339,7 @@ fn a_reload_changes_management_and_cannot_drop_it_unawares() -> Result<()> {
     site.reload(&weir, &format!("{BRIDGE}{MANAGED}"))?;
     site.manage()?;
     write(&site.lab, BRIDGE)?;
-    assert_says(&refusal(&weir, "reload")?, "management:");
+    assert_says(&weir.refusal("reload")?, "management:");
     site.manage()?;
 
     site.reload(&weir, &format!("{BRIDGE}{}", MANAGED.replace("uplink", "guests").replace("tcp/22", "tcp/8006")))?;
@@ -385,7 +385,7 @@ fn an_interface_with_an_address_is_refused_until_it_is_arranged() -> Result<()> 
     }
     links(&plain.lab, "add spare up type veth peer name spare-peer")?;
     let mut weir = plain.start("ports: { spare: { interface: spare } }", "")?;
-    assert_says(&refusal(&weir, "port add 9=p1")?, "p1 has the address");
+    assert_says(&weir.refusal("port add 9=p1")?, "p1 has the address");
     weir.stop()?;
     let weir = Weir::start(&plain.lab, WEIR, "--port 1=p1")?;
     assert_says(&weir.process.output(), "warning: p1 has the address 198.18.0.100");

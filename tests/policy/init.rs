@@ -4,10 +4,10 @@ use std::process::Output;
 
 use anyhow::Result;
 use weir_lab::traffic::{Conversation, Session, wait_for_ping};
-use weir_lab::{Lab, Weir, needs_root};
+use weir_lab::{Lab, Weir, assert_says, needs_root};
 
 use crate::desk::WEIR;
-use crate::live::{assert_says, crash, links, ports};
+use crate::live::{links, ports};
 
 fn weir(lab: &Lab, arguments: &str) -> Result<Output> {
     let mut command = lab.switch.command(WEIR);
@@ -74,7 +74,7 @@ fn whoever_is_logged_in_stays_so() -> Result<()> {
     assert_says(&policy, "switched together with the others.\n  # p2: { interface: \"p2\" }");
     let mut weir = Weir::start(&lab, WEIR, "weir.yaml")?;
     login.talk()?;
-    crash(&mut weir)?;
+    weir.process.crash()?;
     login.talk()
 }
 

@@ -275,7 +275,7 @@ fn a_running_switch_learns_a_policy_that_can_take_the_place_of_its_own() -> Resu
 
     let mut text = String::new();
     wait_until("the attempt is known", || {
-        text = output_of(&mut weir.command("learn --since 1h")).unwrap_or_default();
+        text = weir.text("learn --since 1h").unwrap_or_default();
         text.contains("198.18.0.1 to 198.18.0.2 tcp/445: refused")
     })?;
     assert!(text.contains(ports) && text.contains("mode: audit") && text.contains("no-telnet"), "{text}");

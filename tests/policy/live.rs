@@ -24,17 +24,6 @@ pub fn refused_start(lab: &Lab, policy: &str, arguments: &str) -> String {
     format!("{:#}", start(lab, policy, arguments).err().expect("it has started"))
 }
 
-pub fn refusal(weir: &Weir, arguments: &str) -> Result<String> {
-    let output = weir.command(arguments).output()?;
-    ensure!(output.status.code() == Some(2), "`weir {arguments}` ended with {}", output.status);
-    Ok(String::from_utf8(output.stderr)?)
-}
-
-pub fn crash(weir: &mut Weir) -> Result<()> {
-    weir.process.signal(libc::SIGKILL)?;
-    weir.process.wait().map(drop)
-}
-
 /// One field of each port, as `interface=value` in the order of the interfaces.
 pub fn ports(weir: &Weir, field: &str) -> Result<String> {
     let status = weir.ask("status")?;
@@ -59,9 +48,4 @@ pub fn wait_for_ports(weir: &Weir, field: &str, expected: &str) -> Result<()> {
 /// Runs `ip link` with each of the lines, which semicolons separate.
 pub fn links(lab: &Lab, lines: &str) -> Result<()> {
     lines.split(';').try_for_each(|line| lab.switch.run(&format!("ip link {line}")).map(drop))
-}
-
-#[track_caller]
-pub fn assert_says(text: &str, words: &str) {
-    assert!(text.contains(words), "expected {words:?} in: {text}");
 }

@@ -7,10 +7,9 @@ use std::process::Command;
 
 use anyhow::Result;
 use weir_engine::Reason;
-use weir_lab::{needs_root, output_of};
+use weir_lab::{assert_says, needs_root, output_of};
 
 use crate::desk::{Desk, WEIR};
-use crate::live::assert_says;
 
 struct Page {
     path: PathBuf,

@@ -60,7 +60,7 @@ rules: [{{ from: '{private}', action: allow }}]"
 
     tier.settle(&weir, &session)?;
     if tier == Tier::Kernel {
-        live::crash(&mut weir)?;
+        weir.process.crash()?;
         session.talk()?;
         weir = start(&lab, tier, &policy)?;
         tier.settle(&weir, &session)?;

@@ -4,12 +4,12 @@ use std::net::SocketAddr;
 
 use anyhow::Result;
 use weir_lab::traffic::{Conversation, Session, udp_socket};
-use weir_lab::{Host, Lab, RawSocket, needs_root, output_of, wait_until};
+use weir_lab::{Host, Lab, RawSocket, assert_says, needs_root, output_of, wait_until};
 use weir_wire::build::Draft;
 
 use crate::browser::{ARROW_UP, Browser, ENTER};
 use crate::frames::Dhcp;
-use crate::live::{assert_says, start};
+use crate::live::start;
 use crate::messages::client_hello;
 
 const ORIGIN: &str = "http://127.0.0.1:8080/";
@@ -109,7 +109,7 @@ fn the_page_shows_the_switch_and_keeps_names_as_text() -> Result<()> {
     browser.focus("#connection-filter")?;
     browser.press("tcp/23")?;
     wait_until("one is left", || browser.text("#connections button").is_ok_and(|services| services == "tcp/23"))?;
-    output_of(&mut weir.command("confirm"))?;
+    weir.text("confirm")?;
     wait_until("it is confirmed", || browser.text("#notices").is_ok_and(|text| !text.contains("confirm")))?;
 
     let (requests, console) = (browser.requests(ORIGIN)?, browser.console()?);

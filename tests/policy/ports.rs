@@ -4,9 +4,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::Result;
 use weir_lab::traffic::{Conversation, Datagrams, Session, pings, wait_for_ping};
-use weir_lab::{Lab, needs_root, output_of, wait_until};
+use weir_lab::{Lab, assert_says, needs_root, output_of, wait_until};
 
-use crate::live::{ALLOW_ALL, assert_says, crash, ports, refusal, refused_start, start, wait_for_ports, write};
+use crate::live::{ALLOW_ALL, ports, refused_start, start, wait_for_ports, write};
 
 fn policy(entries: &str) -> String {
     let entries = entries.split(' ').filter_map(|entry| entry.split_once('='));
@@ -31,12 +31,12 @@ fn a_reload_changes_ports_and_the_untouched_lose_nothing() -> Result<()> {
         weir.ask("reload")?;
         assert_eq!(ports(&weir, "port")?, "p1=1 p2=2 p4=4");
         assert_eq!(ports(&weir, "name")?, "p1=a p2=second p4=d");
-        assert_says(&output_of(&mut weir.command("status"))?, "\n2     second  p2 ");
+        assert_says(&weir.text("status")?, "\n2     second  p2 ");
         assert!(!is_attached(&lab, "p3")? && !pings(&hosts[0], hosts[2].ipv4));
         wait_for_ping(&hosts[0], hosts[3].ipv4)?;
 
         write(&lab, &policy("a=p1 b=p2 c=p3 d=xdp:p4 e=p9"))?;
-        assert_says(&refusal(&weir, "reload")?, "p.yaml:2: cannot open p9 for the port e: there is no interface");
+        assert_says(&weir.refusal("reload")?, "p.yaml:2: cannot open p9 for the port e: there is no interface");
         assert_eq!(ports(&weir, "kind")?, "p1=packet p2=packet p4=packet");
         assert!(!is_attached(&lab, "p3")?);
 
@@ -66,7 +66,7 @@ fn numbers_and_connections_outlast_a_crash_and_another_order() -> Result<()> {
     wait_until("the kernel has the connection", || {
         session.talk().is_ok() && weir.ask("status").is_ok_and(|status| status["kernel"]["connections"] == 1)
     })?;
-    crash(&mut weir)?;
+    weir.process.crash()?;
     let _newcomer = lab.host(1)?;
     let weir = start(&lab, &policy("rest=p* a=p2"), "")?;
     assert_eq!(ports(&weir, "port")?, "p1=4 p2=1 p3=3");
@@ -82,14 +82,14 @@ fn ports_beside_the_policy_have_an_entry_only_if_one_covers_them() -> Result<()>
     let hosts = [lab.host(1)?, lab.host(2)?, lab.host(3)?];
     let rules = "rules: [{ name: out, from: { port: a }, action: allow }]";
     let weir = start(&lab, &format!("ports: {{ a: {{ interface: p1 }} }}\n{rules}"), "--port 7=p1 --port 1=p2")?;
-    assert_says(&refusal(&weir, "port add 7=p3")?, "that number is taken by p1");
+    assert_says(&weir.refusal("port add 7=p3")?, "that number is taken by p1");
     weir.ask("port add 9=p3")?;
     assert_eq!(ports(&weir, "port")?, "p1=7 p2=1 p3=9");
     assert_eq!(ports(&weir, "name")?, "p1=a p2=null p3=null");
     wait_for_ping(&hosts[0], hosts[1].ipv4)?;
     wait_for_ping(&hosts[0], hosts[2].ipv4)?;
     assert!(!pings(&hosts[2], hosts[0].ipv4));
-    assert_says(&refusal(&weir, "port del 7")?, "the policy has it under `a`");
+    assert_says(&weir.refusal("port del 7")?, "the policy has it under `a`");
     weir.ask("port del 9")?;
     wait_for_ports(&weir, "port", "p1=7 p2=1")
 }

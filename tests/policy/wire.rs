@@ -5,7 +5,7 @@ use weir_lab::traffic::{Conversation, Session, pings, wait_for_ping};
 use weir_lab::{Host, Lab, RawSocket, needs_root, output_of};
 use weir_wire::build::{BROADCAST, Draft, ethernet};
 
-use crate::live::{ALLOW_ALL, crash, links, ports, start, wait_for_ports, write};
+use crate::live::{ALLOW_ALL, links, ports, start, wait_for_ports, write};
 
 fn wire() -> String {
     format!("wire: [p1, p2]\n{ALLOW_ALL}")
@@ -102,19 +102,19 @@ fn an_end_that_was_held_down_is_not_forgotten_in_a_crash() -> Result<()> {
     let fail = |weir: &mut _| {
         near.run("ip link set eth0 down")?;
         wait_for_ports(weir, "link", "p1=no-carrier p2=held-down")?;
-        crash(weir)
+        weir.process.crash()
     };
     fail(&mut start(&lab, &wire(), "")?)?;
     let mut weir = start(&lab, &wire(), "")?;
     assert_eq!(ports(&weir, "link")?, "p1=no-carrier p2=held-down");
-    crash(&mut weir)?;
+    weir.process.crash()?;
 
     near.run("ip link set eth0 up")?;
     let mut weir = start(&lab, &wire(), "")?;
     wait_for_ping(&near, far.ipv4)?;
     fail(&mut weir)?;
     assert!(!has_carrier(&far)?);
-    output_of(&mut weir.command("stop"))?;
+    weir.text("stop")?;
     assert!(has_carrier(&far)?);
     Ok(())
 }

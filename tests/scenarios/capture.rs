@@ -90,7 +90,7 @@ fn comments_say_what_became_of_each_packet() -> Result<()> {
     interrupted.signal(libc::SIGINT)?;
     interrupted.wait_for_output("0 packets captured, 0 lost")?;
     drop(interrupted);
-    let refusal = output_of(&mut weir.command("capture -w refused.pcapng port seven-ish")).expect_err("a bad filter");
+    let refusal = weir.text("capture -w refused.pcapng port seven-ish").expect_err("a bad filter");
     assert!(refusal.to_string().contains("the filter \"port seven-ish\": unknown port"), "{refusal}");
     assert!(!rig.lab.directory().join("refused.pcapng").exists());
 

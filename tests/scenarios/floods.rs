@@ -5,7 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 
 use anyhow::Result;
 use weir_lab::traffic::{Conversation, Datagrams, Session, expect};
-use weir_lab::{Host, Weir, wait_until};
+use weir_lab::{Host, Weir, eventually, wait_until};
 use weir_wire::build::Draft;
 use weir_wire::fragment::split;
 
@@ -75,18 +75,12 @@ impl Scene {
         let (up, down) = (Path::new(client, server)?, Path::new(server, client)?);
         let questions: Vec<_> = pairs.iter().map(|&[from, to]| up.frame(Draft::udp(from, to))).collect();
         let answers: Vec<_> = pairs.iter().map(|&[from, to]| down.frame(Draft::udp(to, from))).collect();
-        let round = || {
+        eventually("the table is full", || {
             for (questions, answers) in questions.chunks(100).zip(answers.chunks(100)) {
                 up.send(questions).and(down.send(answers))?;
             }
-            self.dropped("table_full")
-        };
-        let mut refused = Ok(0);
-        wait_until("the table is full", || {
-            refused = round();
-            !matches!(refused, Ok(0))
-        })?;
-        refused.map(drop)
+            Ok(self.dropped("table_full")? > 0)
+        })
     }
 }
 

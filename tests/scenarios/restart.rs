@@ -68,8 +68,7 @@ fn a_transfer_survives_and_a_probe_never_passes(family: Family, tier: Tier) -> R
         quiet.talk()?;
         // Only what the kernel holds outlives a crash.
         if tier == Tier::Kernel {
-            weir.process.signal(libc::SIGKILL)?;
-            weir.process.wait()?;
+            weir.process.crash()?;
             while_down()?;
             weir = start(3)?;
             once_up(&weir)?;

@@ -55,7 +55,7 @@ fn one_switch_and_no_loss(family: Family) -> Result<()> {
     assert_eq!(what_passes(&probes)?, ["old"]);
 
     rig.lab.write("set.rules", signatures("old", 100, 0))?;
-    output_of(&mut weir.command("reload --allow-shrink"))?;
+    weir.text("reload --allow-shrink")?;
     assert_eq!(what_passes(&probes)?, ["new"]);
     stream.close()
 }

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 use weir_lab::traffic::Conversation;
-use weir_lab::{Weir, wait_until};
+use weir_lab::{Weir, eventually};
 
 /// Makes four tests of each function that takes a [`Family`](crate::family::Family) and a [`Tier`].
 macro_rules! on_both_tiers {
@@ -43,15 +43,10 @@ impl Tier {
             let before = kernel_packets(weir)?;
             (0..ROUNDS).try_for_each(|_| conversation.talk())?;
             let after = kernel_packets(weir)?;
-            anyhow::Ok(if self == Self::Kernel { after - before >= 2 * ROUNDS } else { after == 0 })
+            Ok(if self == Self::Kernel { after - before >= 2 * ROUNDS } else { after == 0 })
         };
-        let mut outcome = Ok(false);
-        wait_until("the right tier carries the conversation", || {
-            outcome = is_carried();
-            !matches!(outcome, Ok(false))
-        })
-        .or_else(|error| Err(error.context(weir.ask("status")?)))?;
-        outcome.map(drop)
+        eventually("the right tier carries the conversation", is_carried)
+            .with_context(|| weir.ask("status").unwrap_or_default())
     }
 
     /// Fails unless the kernel forwards `packets` or more during `work`, or on the engine's tier none at all.

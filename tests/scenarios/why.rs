@@ -98,7 +98,7 @@ fn the_history_survives_a_crash_with_or_without_a_state_directory() -> Result<()
         let name = weir.ask("status")?["name"].as_str().map(|name| format!("{name}.history"));
         let file = rig.lab.directory().join(name.filter(|_| flag.is_empty()).unwrap_or("state/history".into()));
         wait_until("the drop is written", || fs::read_to_string(&file).is_ok_and(|text| text.contains("no_rule")))?;
-        weir.process.signal(libc::SIGKILL).and_then(|()| weir.process.wait())?;
+        weir.process.crash()?;
         let offline = why(&weir, IPV4, &format!("udp/5004 {flag}"))?;
         assert_eq!(
             [&offline["answers"][0]["packets"], &offline["answers"][0]["edits"][0]["line"]],

@@ -95,8 +95,7 @@ impl Browser {
 
     fn call(&self, path: &str, arguments: &[&str]) -> Result<Value> {
         let url = format!("http://127.0.0.1:9515/session{}{path}", self.session);
-        let mut curl = self.namespace.command("curl");
-        let answer = output_of(curl.args(["-sS", "--noproxy", "*", "--max-time", "90", &url]).args(arguments))?;
+        let answer = output_of(self.namespace.curl().arg(&url).args(arguments))?;
         let value = serde_json::from_str::<Value>(&answer)?["value"].take();
         ensure!(value["error"].is_null(), "{path}: {}", value["message"]);
         Ok(value)

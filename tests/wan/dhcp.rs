@@ -26,7 +26,7 @@ fn a_link_follows_its_lease_and_keeps_it_over_a_restart() -> Result<()> {
     let options = format!("--state-dir {}", wan.branch.directory().join("state").display());
     let mut rig = Rig::start_in(wan, &options, |_| policy.clone())?;
     output_of(rig.branch.switch.command(WEIR).arg("check").arg(rig.branch.directory().join(POLICY_FILE)))?;
-    let text = output_of(&mut rig.weir.command("wan status"))?;
+    let text = rig.weir.text("wan status")?;
     assert!(text.contains("LEASE") && text.contains(&old.to_string()), "{text}");
     let (flow, session) = (Flow::open(&rig, Version::V4)?, rig.connect(Transport::Tcp, Version::V4)?);
     assert_eq!(flow.source()?, old);

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 use weir_lab::traffic::{Conversation, Datagrams, expect, udp_socket};
 use weir_lab::wan::{Kind, Policy, Side, Transport, Version, Wan, client_address, server_address};
-use weir_lab::{Namespace, PATIENCE, RawSocket, needs_root, output_of, wait_until};
+use weir_lab::{Namespace, PATIENCE, RawSocket, needs_root, wait_until};
 use weir_wire::build::{Draft, Mac};
 
 use crate::outside::{Flow, assert_reset};
@@ -188,10 +188,9 @@ fn a_restart_keeps_the_tunnel_and_a_stop_leaves_nothing() -> Result<()> {
     rig.weir.process.signal(libc::SIGKILL)?;
     wait_until("an ephemeral switch is gone", || assert_bare(&gateway).is_ok())?;
     let far_weir = rig.far_weir.as_mut().context("there is no far gateway")?;
-    far_weir.process.signal(libc::SIGKILL)?;
-    far_weir.process.wait()?;
+    far_weir.process.crash()?;
     assert!(assert_bare(&far).is_err());
-    output_of(&mut far_weir.command("stop"))?;
+    far_weir.text("stop")?;
     assert_bare(&far)?;
     rig.start(WEIR, &rig.policy(Side::Far).proxy(), "")?.stop()?;
     assert_bare(&far)

@@ -64,7 +64,7 @@ fn each_rule_has_its_own_choice() -> Result<()> {
     wait_for_ping(&rig.client, server_address(Version::V4))?;
     wait_until("both links are in use", || takes(BY_DEFAULT, 1) && takes(SECOND_FIRST, 2))?;
     assert_eq!(links(SECOND_ONLY, 4)?, [2; 4]);
-    let listed = weir_lab::output_of(&mut rig.weir.command(&format!("connections --port {SECOND_ONLY}")))?;
+    let listed = rig.weir.text(&format!("connections --port {SECOND_ONLY}"))?;
     assert!(listed.matches("link link2").count() == 4 && !listed.contains("label"), "{listed}");
     let balanced = links(BALANCED, all)?;
     let second = balanced.iter().filter(|&&link| link == 2).count();

@@ -109,8 +109,7 @@ fn every_way_to_end_is_passed_on() -> Result<()> {
     for (end, side) in [(SERVER, Side::Far), (CLIENT, Side::Branch)] {
         let session = wan.connect(Transport::Tcp, Version::V4)?;
         session.talk()?;
-        weirs[end].process.signal(libc::SIGKILL)?;
-        weirs[end].process.wait()?;
+        weirs[end].process.crash()?;
         weirs[end] = wan.start(WEIR, &proxied(wan.policy(side)), "")?;
         wan.links.iter().try_for_each(|link| weirs.iter().try_for_each(|weir| link.wait_for(weir, "up")))?;
         for mut end in session.ends() {

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use weir_lab::wan::{Kind, Side, Transport, Version, client_address, server_address};
-use weir_lab::{needs_root, output_of, wait_until};
+use weir_lab::{needs_root, wait_until};
 
 use crate::rig::Rig;
 use crate::tier::Tier;
@@ -20,7 +20,7 @@ fn the_kernel_follows_links_and_neighbours_in_both_directions() -> Result<()> {
     settle()?;
 
     let (client, server) = (client_address(1, Version::V4), server_address(Version::V4));
-    let ask = |question: &str| output_of(&mut rig.weir.command(question));
+    let ask = |question: &str| rig.weir.text(question);
     let is_told = || ask(&format!("why {client} {server}")).is_ok_and(|answer| answer.contains("link link1"));
     wait_until("the history names the link", is_told)?;
 

@@ -33,8 +33,8 @@ fn every_surface_shows_a_link_fail_and_return() -> Result<()> {
     })?;
     let token = std::fs::read_to_string(rig.branch.directory().join("token"))?;
     let get = |path: &str| {
-        let (mut curl, url) = (rig.branch.switch.command("curl"), format!("{ORIGIN}{path}"));
-        output_of(curl.args(["-q", "-sSf", "--noproxy", "*", "--oauth2-bearer", token.trim(), &url]))
+        let (mut curl, url) = (rig.branch.switch.curl(), format!("{ORIGIN}{path}"));
+        output_of(curl.args(["-f", "--oauth2-bearer", token.trim(), &url]))
     };
     let proxied = Transfer::download(rig.connect_to(Transport::Tcp, Version::V4, 445)?);
     proxied.wait_for_more(MEGABYTE)?;
@@ -69,13 +69,13 @@ fn every_surface_shows_a_link_fail_and_return() -> Result<()> {
     rig.link(2).cut()?;
     rig.link(2).wait_for(&rig.weir, "down")?;
     browser.open(&format!("{ORIGIN}/#token={}", token.trim()))?;
-    let text = output_of(&mut rig.weir.command("wan status"))?;
+    let text = rig.weir.text("wan status")?;
     for words in
         ["wan links 1 of 2 up, link2 down", "wan proxy 1 open, 1 called", "link2 down: silent", "bfd up, every 100ms"]
     {
         assert_says(&text, words);
     }
-    assert_says(&output_of(&mut rig.weir.command("status"))?, "wan links 1 of 2 up, link2 down");
+    assert_says(&rig.weir.text("status")?, "wan links 1 of 2 up, link2 down");
     // The proxy's subflows have the gateways' own addresses, and the map is of hosts.
     let map: Value = serde_json::from_str(&get("/v1/conversations")?)?;
     let services = Vec::from_iter(map["conversations"].as_array().into_iter().flatten().map(|one| &one["services"][0]));

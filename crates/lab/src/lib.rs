@@ -25,13 +25,13 @@ mod ovs;
 mod process;
 mod raw;
 mod skip;
+mod stream;
 mod tap;
 mod topology;
 pub mod traffic;
+mod wait;
 pub mod wan;
 mod weir;
-
-use std::time::{Duration, Instant};
 
 pub use authority::Authority;
 pub use consensus::Consensus;
@@ -40,24 +40,18 @@ pub use etcd::{Etcd, EtcdMember};
 pub use namespace::{Namespace, is_root};
 pub use network::Network;
 pub use ovs::Ovs;
-pub use process::{Process, output_of};
+pub use process::{Process, output_of, refusal_of};
 pub use raw::{RawSocket, offload_segments};
 pub use skip::skip;
+pub use stream::pour;
 pub use tap::Tap;
 pub use topology::{Host, Lab};
+pub use wait::{PATIENCE, eventually, wait_until};
 pub use weir::{Weir, read_events};
 
-/// How long to wait for something that should happen at once. Generous, because the machine may be busy.
-pub const PATIENCE: Duration = Duration::from_secs(20);
-
-/// Polls until `condition` holds, or fails with `what` after [`PATIENCE`].
-pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) -> anyhow::Result<()> {
-    let deadline = Instant::now() + PATIENCE;
-    while !condition() {
-        anyhow::ensure!(Instant::now() < deadline, "gave up waiting until {what}");
-        std::thread::sleep(Duration::from_millis(10));
-    }
-    Ok(())
+#[track_caller]
+pub fn assert_says(text: &str, part: &str) {
+    assert!(text.contains(part), "{part:?} is not in: {text}");
 }
 
 /// The outcome of a system call that returns 0 on success.

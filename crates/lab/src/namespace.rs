@@ -3,7 +3,7 @@
 
 use std::ffi::OsStr;
 use std::fs::File;
-use std::io;
+use std::io::{self, Seek, Write};
 use std::os::fd::AsRawFd;
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
@@ -65,6 +65,21 @@ impl Namespace {
         output_of(&mut self.command_line(line)?)
     }
 
+    /// Runs many lines of `ip` or `tc` in one process.
+    pub fn batch(&self, program: &str, lines: &str) -> Result<()> {
+        let mut input = tempfile::tempfile()?;
+        input.write_all(lines.as_bytes())?;
+        input.rewind()?;
+        output_of(self.command(program).args(["-batch", "-"]).stdin(input)).map(drop)
+    }
+
+    /// A `curl` that prints no progress, and takes neither the user's settings nor a proxy.
+    pub fn curl(&self) -> Command {
+        let mut curl = self.command("curl");
+        curl.args(["-q", "-sS", "--noproxy", "*", "--max-time", "90"]);
+        curl
+    }
+
     /// Starts a command line in the background.
     pub fn spawn(&self, line: &str) -> Result<Process> {
         Process::spawn(self.command_line(line)?)
@@ -83,9 +98,14 @@ impl Namespace {
 
     /// Joins two namespaces by a veth pair with Linux's default offloads, and brings both ends up.
     pub fn connect(&self, interface: &str, peer: &Namespace, peer_interface: &str) -> Result<()> {
-        self.run(&format!("ip link add {interface} up type veth peer name {peer_interface} netns {}", peer.path()))?;
-        peer.run(&format!("ip link set {peer_interface} up"))?;
-        Ok(())
+        self.add_veth(interface, peer, peer_interface)?;
+        peer.run(&format!("ip link set {peer_interface} up")).map(drop)
+    }
+
+    /// The peer's end stays down.
+    pub(crate) fn add_veth(&self, interface: &str, peer: &Namespace, peer_interface: &str) -> Result<()> {
+        let far_end = format!("name {peer_interface} netns {}", peer.path());
+        self.run(&format!("ip link add name {interface} up type veth peer {far_end}")).map(drop)
     }
 
     fn command_line(&self, line: &str) -> Result<Command> {

@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::os::fd::AsRawFd;
-use std::process::{Child, Command, ExitStatus};
+use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use anyhow::{Context, Result, ensure};
@@ -11,13 +11,27 @@ use crate::{check, wait_until};
 
 /// Runs a command to its end. Returns its standard output if it succeeds, and else an error with all that it printed.
 pub fn output_of(command: &mut Command) -> Result<String> {
-    let words = std::iter::once(command.get_program()).chain(command.get_args());
-    let line = words.map(|word| word.to_string_lossy()).collect::<Vec<_>>().join(" ");
+    let line = line_of(command);
     let output = command.output().with_context(|| format!("cannot run `{line}`"))?;
     let stdout = String::from_utf8_lossy(&output.stdout).into_owned();
     let stderr = String::from_utf8_lossy(&output.stderr);
     ensure!(output.status.success(), "`{line}` failed ({}): {stderr}{stdout}", output.status);
     Ok(stdout)
+}
+
+/// The standard error of a command that must exit with 2. One that goes on running instead is killed.
+pub fn refusal_of(mut command: Command) -> Result<String> {
+    let (line, log) = (line_of(&command), tempfile::tempfile()?);
+    command.stdout(Stdio::null());
+    let mut process = Process::spawn_logging(command, log)?;
+    let status = process.wait()?;
+    ensure!(status.code() == Some(2), "`{line}` ended with {status}: {}", process.output());
+    Ok(process.output())
+}
+
+fn line_of(command: &Command) -> String {
+    let words = std::iter::once(command.get_program()).chain(command.get_args());
+    words.map(|word| word.to_string_lossy()).collect::<Vec<_>>().join(" ")
 }
 
 /// A running command whose standard output and error are collected. Dropping it kills it.
@@ -30,7 +44,12 @@ pub struct Process {
 impl Process {
     pub fn spawn(mut command: Command) -> Result<Self> {
         let log = tempfile::tempfile()?;
-        command.stdout(log.try_clone()?).stderr(log.try_clone()?);
+        command.stdout(log.try_clone()?);
+        Self::spawn_logging(command, log)
+    }
+
+    fn spawn_logging(mut command: Command, log: File) -> Result<Self> {
+        command.stderr(log.try_clone()?);
         let child = command.spawn().with_context(|| format!("cannot start {}", command.get_program().display()))?;
         Ok(Self { child: Mutex::new(child), log })
     }
@@ -71,6 +90,12 @@ impl Process {
     pub fn stop(&mut self) -> Result<ExitStatus> {
         self.signal(libc::SIGTERM)?;
         self.wait()
+    }
+
+    /// Kills it, and waits until it is gone. It must still have been running.
+    pub fn crash(&self) -> Result<()> {
+        self.signal(libc::SIGKILL)?;
+        wait_until("it ends", || self.has_ended())
     }
 
     fn has_ended(&self) -> bool {

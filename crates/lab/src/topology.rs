@@ -47,11 +47,15 @@ impl Lab {
     /// Gives a host its link to the switch: at first, or again after that link was deleted.
     pub fn plug(&self, host: &Host) -> Result<()> {
         let number = host.ipv4.octets()[3];
-        self.switch.connect(&format!("p{number}"), host, "eth0")?;
-        host.run(&format!("ip link set eth0 address 02:00:00:00:00:{number:02x}"))?;
-        host.run(&format!("ip address add {}/24 dev eth0", host.ipv4))?;
-        host.run(&format!("ip address add {}/64 dev eth0 nodad", host.ipv6))?;
-        Ok(())
+        self.switch.add_veth(&format!("p{number}"), host, "eth0")?;
+        let lines = format!(
+            "link set eth0 up
+             link set eth0 address 02:00:00:00:00:{number:02x}
+             address add {}/24 dev eth0
+             address add {}/64 dev eth0 nodad",
+            host.ipv4, host.ipv6
+        );
+        host.batch("ip", &lines)
     }
 
     /// The scratch directory, which is removed with the lab.

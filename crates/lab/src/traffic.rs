@@ -6,7 +6,7 @@ use std::net::{IpAddr, Ipv6Addr, Shutdown, SocketAddr, TcpListener, TcpStream, U
 use anyhow::{Context, Result, ensure};
 use socket2::{Domain, Protocol, Socket, Type};
 
-use crate::{Namespace, PATIENCE, wait_until};
+use crate::{Namespace, PATIENCE, pour, wait_until};
 
 /// What each end of a [`Conversation`] says.
 pub const WORDS: &[u8] = b"hello";
@@ -105,10 +105,7 @@ impl Session {
 
     /// Exchanges so many bytes.
     pub fn copy(&self, length: usize) -> Result<()> {
-        // Making each byte takes seconds without optimisation. No buffer's size is a multiple of a prime.
-        const PERIOD: u32 = 1_000_003;
-        let block = Vec::from_iter((0..PERIOD).take(length).map(|at| (at.wrapping_mul(0x9e37_79b9) >> 24) as u8));
-        self.exchange(&block.repeat(length.div_ceil(PERIOD as usize))[..length])
+        both_ways(self.ends()).into_iter().try_for_each(|(from, to)| pour(from, to, length))
     }
 
     /// Fails unless each end's FIN arrives.

@@ -6,7 +6,7 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
-use crate::{Lab, Namespace, Process, output_of};
+use crate::{Lab, Namespace, Process, output_of, refusal_of};
 
 /// A running switch. Its working directory and its control socket are in the lab's directory.
 pub struct Weir {
@@ -42,9 +42,19 @@ impl Weir {
         self.launcher.command(arguments)
     }
 
+    /// What a command that must succeed prints.
+    pub fn text(&self, arguments: &str) -> Result<String> {
+        output_of(&mut self.command(arguments))
+    }
+
+    /// What a command that must exit with 2 says.
+    pub fn refusal(&self, arguments: &str) -> Result<String> {
+        refusal_of(self.command(arguments))
+    }
+
     /// Runs `weir stop`, which gives the interfaces back, and fails unless the switch ends well.
     pub fn stop(&mut self) -> Result<()> {
-        output_of(&mut self.command("stop"))?;
+        self.text("stop")?;
         let status = self.process.wait()?;
         ensure!(status.success(), "the switch ended with {status}: {}", self.process.output());
         Ok(())

@@ -50,8 +50,7 @@ fn answers_as_then(directory: &str, ask: impl Fn(&str) -> Result<Value>) -> Resu
 }
 
 fn curl(lab: &Lab, arguments: &[&str]) -> Result<String> {
-    let mut curl = lab.switch.command("curl");
-    output_of(curl.args(["-sS", "--noproxy", "*", "--max-time", "20"]).args(arguments).current_dir(lab.directory()))
+    output_of(lab.switch.curl().args(arguments).current_dir(lab.directory()))
 }
 
 fn get(lab: &Lab, name: &str, path: &str) -> Result<Value> {

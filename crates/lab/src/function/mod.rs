@@ -49,7 +49,7 @@ impl Function {
         let (namespace, ports) = (Namespace::new()?, SIDES.map(|side| format!("{name}-{side}")));
         namespace.sysctl("net.ipv6.conf.default.disable_ipv6", "1")?;
         for (port, side) in ports.iter().zip(SIDES) {
-            namespace.run(&format!("ip link add name {side} up type veth peer name {port} netns {}", switch.path()))?;
+            namespace.add_veth(side, switch, port)?;
             switch.sysctl(&format!("net.ipv6.conf.{port}.disable_ipv6"), "1")?;
             switch.run(&format!("ip link set {port} up"))?;
         }

@@ -13,7 +13,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 use socket2::{Domain, Socket, Type};
 
-use super::{Side, Subnet, Version, batch};
+use super::{Side, Subnet, Version};
 use crate::{Namespace, Weir, wait_until};
 
 /// How long a frame may wait for a shaped link. With less, BBR loses many packets.
@@ -66,11 +66,11 @@ impl Link {
             lines += &format!("link add {port} up master bridge{number} type veth peer {far_end}\n");
             lines += &format!("link set {port} type bridge_slave learning off\n");
         }
-        batch(middle, "ip", &lines)?;
+        middle.batch("ip", &lines)?;
         for (side, gateway) in Side::BOTH.into_iter().zip(gateways) {
             // The machine's own stack carries a tunnel.
             let address = kind.outer_version().map(|outer| link.subnet().assignment(outer, side.host(), &interface));
-            batch(gateway, "ip", &format!("link set {interface} up\n{}", address.unwrap_or_default()))?;
+            gateway.batch("ip", &format!("link set {interface} up\n{}", address.unwrap_or_default()))?;
         }
         Ok(link)
     }
@@ -103,7 +103,7 @@ impl Link {
     pub fn shape(&self, mbits: u32) -> Result<()> {
         let shaper = format!("root tbf rate {mbits}mbit burst {BURST} latency {}ms", QUEUE.as_millis());
         let lines = Side::BOTH.map(|side| format!("qdisc replace dev {} {shaper}\n", self.port(side)));
-        batch(&self.middle, "tc", &lines.concat())
+        self.middle.batch("tc", &lines.concat())
     }
 
     /// From now on it loses every frame, and both gateways keep their carrier. What is in its queue still arrives.

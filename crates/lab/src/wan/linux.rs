@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 
-use super::{Kind, Link, Side, Subnet, Version, Wan, batch};
+use super::{Kind, Link, Side, Subnet, Version, Wan};
 
 impl Wan {
     /// Makes one gateway a plain router. All traffic keeps to the link of its subnet at the branch, so nothing fails over.
@@ -20,7 +20,7 @@ impl Wan {
             lines.extend(Version::BOTH.map(|version| subnet.assignment(version, 1, "lan0")));
         }
         lines.extend(self.links.iter().map(|link| attachment(link, side) + &routes(link, side)));
-        batch(router, "ip", &lines)?;
+        router.batch("ip", &lines)?;
         if side == Side::Branch {
             for Link { number, .. } in &self.links {
                 for (version, family) in [(Version::V4, "-4"), (Version::V6, "-6")] {

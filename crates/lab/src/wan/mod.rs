@@ -36,7 +36,6 @@ mod trace;
 mod transfer;
 pub mod trial;
 
-use std::io::{Seek, Write};
 use std::net::{IpAddr, Ipv6Addr};
 use std::path::Path;
 
@@ -48,7 +47,7 @@ pub use self::policy::Policy;
 pub use self::trace::{STALL, Trace};
 pub use self::transfer::{Arrival, Transfer};
 use crate::traffic::Session;
-use crate::{Lab, Namespace, Weir, output_of};
+use crate::{Lab, Namespace, Weir};
 
 /// A gateway's policy, in its lab's directory.
 pub const POLICY_FILE: &str = "weir.yaml";
@@ -106,7 +105,7 @@ impl Wan {
             let lines = Version::BOTH.map(|version| {
                 format!("{}route add {}\n", subnet.assignment(version, 2, "eth0"), subnet.default_route(version))
             });
-            batch(host, "ip", &lines.concat())?;
+            host.batch("ip", &lines.concat())?;
         }
         let gateways = [&branch.switch, &far.switch];
         let links = kinds.iter().zip(1..).map(|(&kind, number)| Link::lay(number, kind, gateways, &middle));
@@ -147,15 +146,15 @@ impl Wan {
                 lines += &format!("mptcp endpoint add {} dev eth0 subflow\n", subnet.address(version, 2));
             }
         }
-        batch(&self.client, "ip", &lines)?;
-        batch(&self.server, "ip", &limits)
+        self.client.batch("ip", &lines)?;
+        self.server.batch("ip", &limits)
     }
 
     /// Lets both hosts' TCP time out after so many milliseconds more than a round trip. Linux's default is 200.
     pub fn set_least_timeout(&self, milliseconds: u32) -> Result<()> {
         for (host, subnet) in [(&self.client, Subnet::Branch(1)), (&self.server, Subnet::Far)] {
             let line = |version| format!("route change {} rto_min {milliseconds}ms\n", subnet.default_route(version));
-            batch(host, "ip", &Version::BOTH.map(line).concat())?;
+            host.batch("ip", &Version::BOTH.map(line).concat())?;
         }
         Ok(())
     }
@@ -262,14 +261,6 @@ fn prompt_namespace() -> Result<Namespace> {
     let namespace = Namespace::new()?;
     namespace.sysctl("net.ipv6.conf.default.accept_dad", "0")?;
     Ok(namespace)
-}
-
-/// Runs many lines of `ip` or `tc` in one process.
-fn batch(namespace: &Namespace, program: &str, lines: &str) -> Result<()> {
-    let mut input = tempfile::tempfile()?;
-    input.write_all(lines.as_bytes())?;
-    input.rewind()?;
-    output_of(namespace.command(program).args(["-batch", "-"]).stdin(input)).map(drop)
 }
 
 #[cfg(test)]

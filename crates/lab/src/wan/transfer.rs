@@ -3,27 +3,15 @@
 use std::io::{Read, Write};
 use std::net::{Shutdown, TcpStream};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::time::Instant;
 
 use anyhow::{Context, Result, anyhow, ensure};
 
+use crate::stream::{CHUNK, pattern};
 use crate::traffic::Session;
 use crate::wait_until;
-
-const CHUNK: usize = 1 << 16;
-/// The stream repeats after so many bytes. It is a prime, so no number of whole segments that a link holds hides in it.
-const PERIOD: usize = 1_000_003;
-/// One period, and the start of the next.
-static PATTERN: LazyLock<Vec<u8>> = LazyLock::new(|| {
-    let mut bytes: Vec<u8> = (0..PERIOD.div_ceil(8) as u64)
-        .flat_map(|at| (at + 1).wrapping_mul(0x9e37_79b9_7f4a_7c15).to_le_bytes())
-        .collect();
-    bytes.truncate(PERIOD);
-    bytes.extend_from_within(..CHUNK);
-    bytes
-});
 
 pub struct Transfer {
     shared: Arc<Shared>,
@@ -138,8 +126,4 @@ impl Shared {
     fn arrivals(&self) -> MutexGuard<'_, Vec<Arrival>> {
         self.arrivals.lock().unwrap_or_else(PoisonError::into_inner)
     }
-}
-
-fn pattern(offset: u64, length: usize) -> &'static [u8] {
-    &PATTERN[(offset % PERIOD as u64) as usize..][..length]
 }
