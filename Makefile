@@ -86,10 +86,10 @@ fuzz: rust
 	@scripts/need-packages $(FUZZ_PACKAGES)
 	scripts/fuzz $(or $(FUZZ),60)
 
+# Clippy comes last: it locks the build directory, which tests that start beside it must get first.
 lint: rust
 	@scripts/need-packages $(LINT_PACKAGES)
 	$(CARGO) fmt --all --check
-	nice $(CARGO) clippy $(CHECKED) --all-targets -- -D warnings
 	tsc --project crates/weir/page
 	shellcheck .ci/run packaging/wan/weir-multipath $(filter-out %.txt,$(wildcard scripts/*))
 	shellcheck packaging/debian/p* packaging/test/steps packaging/test/*.sh
@@ -97,6 +97,7 @@ lint: rust
 	target/python/bin/ruff check
 	target/python/bin/ruff format --check
 	target/python/bin/mypy
+	nice $(CARGO) clippy $(CHECKED) --all-targets -- -D warnings
 
 rust:
 	@command -v $(firstword $(CARGO)) >/dev/null || { \
