@@ -1,19 +1,25 @@
 //! `sec_dpi` in the real binary: on captures, and between two Linux hosts.
 
+#[path = "support/desk.rs"]
+#[allow(dead_code, reason = "other tests use the rest")]
+mod desk;
+#[path = "support/replay.rs"]
+mod replay;
+
 use std::io::{Read, Write};
 use std::net::{IpAddr, Shutdown, SocketAddr, TcpListener, TcpStream};
-use std::process::{Command, Output};
-use std::{fs, thread};
+use std::thread;
 
 use anyhow::Result;
 use serde_json::{Value, json};
-use tempfile::TempDir;
-use weir_lab::{Host, Lab, PATIENCE, Weir, needs_root, output_of, read_events, wait_until};
+use weir_lab::{Host, Lab, PATIENCE, Weir, needs_root, wait_until};
 use weir_wire::build::Draft;
 use weir_wire::fragment::split;
 use weir_wire::numbers::tcp::{ACK, SYN};
 
-const WEIR: &str = env!("CARGO_BIN_EXE_weir");
+use crate::desk::{Desk, WEIR};
+use crate::replay::Replay;
+
 const WORDS: &str = "\u{feff}forbidden|20|phrase\r\n\r\n|1b|[2J\r\n";
 const DISCARD: &str = "sec_dpi(patterns=words.txt,policy=discard)";
 
@@ -33,41 +39,14 @@ fn upload((client, server): (SocketAddr, SocketAddr), pieces: &[(u32, &str)]) ->
 }
 
 /// The rules lie in a directory of their own, so that the pattern file is found only relative to them.
-struct Scratch(TempDir);
-
-impl Scratch {
-    fn new(action: &str, words: &str) -> Result<Self> {
-        let directory = tempfile::tempdir()?;
-        fs::create_dir(directory.path().join("rules"))?;
-        fs::write(directory.path().join("rules/words.txt"), words)?;
-        fs::write(directory.path().join("rules/flows"), format!("cookie=7,actions={action},output:2\n"))?;
-        Ok(Self(directory))
-    }
-
-    fn weir(&self, arguments: &str) -> Command {
-        let mut command = Command::new(WEIR);
-        command.args(arguments.split(' ')).current_dir(self.0.path());
-        command
-    }
-}
-
-struct Replay {
-    summary: Value,
-    alerts: Vec<Value>,
-    forwarded: Vec<Vec<u8>>,
+fn desk(action: &str, words: &str) -> Desk {
+    let desk = Desk::with("rules/words.txt", words);
+    desk.write("rules/flows", format!("cookie=7,actions={action},output:2\n"));
+    desk
 }
 
 fn replay(action: &str, frames: &[Vec<u8>]) -> Result<Replay> {
-    let scratch = Scratch::new(action, WORDS)?;
-    let path = |name| scratch.0.path().join(name);
-    weir_capture::save(&path("in.pcap"), (1000..).step_by(1000).zip(frames))?;
-    let summary =
-        output_of(&mut scratch.weir("replay in.pcap --flows rules/flows --out out.pcap --events log --json"))?;
-    Ok(Replay {
-        summary: serde_json::from_str(&summary)?,
-        alerts: read_events(&path("log"))?.into_iter().filter(|event| event["event_type"] == "alert").collect(),
-        forwarded: weir_capture::load(&path("out.pcap"))?.into_iter().map(|(_, frame)| frame).collect(),
-    })
+    desk(action, WORDS).replay("--flows rules/flows", frames)
 }
 
 #[test]
@@ -127,13 +106,9 @@ fn each_patterns_alerts_fold_by_themselves() -> Result<()> {
 }
 
 #[test]
-fn a_wrong_pattern_file_is_refused_with_its_place() -> Result<()> {
-    let Output { status, stderr, .. } =
-        Scratch::new(DISCARD, "fine\nbad |0x|\n")?.weir("check rules/flows").output()?;
-    let complaint = String::from_utf8(stderr)?;
-    assert_eq!(status.code(), Some(2));
+fn a_wrong_pattern_file_is_refused_with_its_place() {
+    let complaint = desk(DISCARD, "fine\nbad |0x|\n").weir("check rules/flows").refusal();
     assert!(complaint.contains("flows:1:") && complaint.contains("`words.txt`: line 2, column 6"), "{complaint}");
-    Ok(())
 }
 
 /// Hosts 1 and 2, with the action between them. Packets with DSCP 1 are lost before it, and those with 2 behind it.

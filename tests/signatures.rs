@@ -1,22 +1,27 @@
 //! Signatures in the real binary: `weir check`, on captures, and between two Linux hosts.
 
+#[path = "support/desk.rs"]
+#[allow(dead_code, reason = "other tests use the rest")]
+mod desk;
+#[path = "support/replay.rs"]
+mod replay;
 #[path = "support/switch.rs"]
 mod switch;
 
 use std::fs;
 use std::io::{ErrorKind, Read, Write};
 use std::net::{IpAddr, SocketAddr};
-use std::path::PathBuf;
-use std::process::Command;
 
 use anyhow::Result;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
-use tempfile::TempDir;
 use weir_lab::traffic::{Conversation, Datagrams, Session};
-use weir_lab::{Lab, needs_root, output_of, read_events, wait_until};
+use weir_lab::{Lab, needs_root, wait_until};
 use weir_wire::build::Draft;
 use weir_wire::numbers::tcp::{ACK, SYN};
+
+use crate::desk::{Desk, Outcome};
+use crate::replay::Replay;
 
 const RULES: &str = r#"
 alert http $HOME_NET any -> any any (msg:"Admin page"; flow:established,to_server; http.uri; content:"/admin"; \
@@ -25,53 +30,6 @@ drop http any any -> any any (msg:"Passwords"; http.uri; content:"/etc/passwd"; 
 reject ip any any -> any any (msg:"Unwelcome"; content:"unwelcome"; sid:3;)
 alert http any any -> any any (msg:"Slow"; http.uri; content:"/slow"; pcre:"/^\/slow(a|aa)+(?=x)\1$/"; sid:4;)
 "#;
-
-struct Scratch(TempDir);
-
-struct Replay {
-    summary: Value,
-    alerts: Vec<Value>,
-    forwarded: Vec<Vec<u8>>,
-}
-
-impl Scratch {
-    fn new(files: &[(&str, &str)]) -> Result<Self> {
-        let scratch = Self(tempfile::tempdir()?);
-        fs::create_dir(scratch.path("set"))?;
-        files.iter().try_for_each(|(name, text)| fs::write(scratch.path(name), text))?;
-        Ok(scratch)
-    }
-
-    fn path(&self, name: &str) -> PathBuf {
-        self.0.path().join(name)
-    }
-
-    fn weir(&self, arguments: &str) -> Command {
-        let mut command = Command::new(switch::BINARY);
-        command.args(arguments.split(' ')).current_dir(self.0.path());
-        command
-    }
-
-    /// The exit code, standard output and standard error.
-    fn run(&self, arguments: &str) -> Result<(Option<i32>, String, String)> {
-        let output = self.weir(arguments).output()?;
-        Ok((output.status.code(), String::from_utf8(output.stdout)?, String::from_utf8(output.stderr)?))
-    }
-
-    fn replay(&self, arguments: &str, frames: &[Vec<u8>]) -> Result<Replay> {
-        weir_capture::save(&self.path("in.pcap"), (1000..).step_by(1000).zip(frames))?;
-        let summary =
-            output_of(&mut self.weir(&format!("replay in.pcap {arguments} --out out.pcap --events log --json")))?;
-        Ok(Replay {
-            summary: serde_json::from_str(&summary)?,
-            alerts: read_events(&self.path("log"))?
-                .into_iter()
-                .filter(|event| event["event_type"] == "alert")
-                .collect(),
-            forwarded: weir_capture::load(&self.path("out.pcap"))?.into_iter().map(|(_, frame)| frame).collect(),
-        })
-    }
-}
 
 impl Replay {
     /// Each alert's id, and whether its packet was blocked.
@@ -85,7 +43,10 @@ impl Replay {
 fn inline(parameters: &str, frames: &[Vec<u8>]) -> Result<Replay> {
     let flows = format!("actions=sec_dpi(rules=set/*.rules{parameters}),output:2");
     let tuning = "var HOME_NET 10.0.0.0/24\ndrop class web-application-activity\ndisable sid 2\n";
-    Scratch::new(&[("set/web.rules", RULES), ("flows", &flows), ("site", tuning)])?.replay("--flows flows", frames)
+    let desk = Desk::with("set/web.rules", RULES);
+    desk.write("flows", flows);
+    desk.write("site", tuning);
+    desk.replay("--flows flows", frames)
 }
 
 /// A handshake, and a segment for each piece.
@@ -102,53 +63,51 @@ fn request(pieces: &[&str]) -> Vec<Vec<u8>> {
 }
 
 #[test]
-fn check_counts_signatures_and_names_each_refused_line() -> Result<()> {
+fn check_counts_signatures_and_names_each_refused_line() {
     let wrong = "# a comment\nalert tcp any any -> any any (content:\"a\"; telepathy:\x1b[2J; sid:9;)\n";
-    let scratch = Scratch::new(&[("set/web.rules", RULES), ("set/wrong.rules", wrong), ("set/notes.txt", "no rule")])?;
-    let (code, text, _) = scratch.run("check set/web.rules")?;
+    let desk = Desk::with("set/web.rules", RULES);
+    desk.write("set/wrong.rules", wrong);
+    desk.write("set/notes.txt", "no rule");
+    let Outcome { code, stdout: text, .. } = desk.weir("check set/web.rules");
     assert_eq!((code, text.trim()), (Some(0), "set/web.rules: 4 loaded, of which 2 can block; 0 disabled, 0 refused"));
 
-    let (code, _, complaints) = scratch.run("check set")?;
+    let Outcome { code, stderr: complaints, .. } = desk.weir("check set");
     assert_eq!(code, Some(1));
     assert!(
         complaints.starts_with("refused set/wrong.rules:2: telepathy: ") && !complaints.contains('\x1b'),
         "{complaints}"
     );
-    let report: Value = serde_json::from_str(&scratch.run("check set --json")?.1)?;
+    let report = desk.weir("check set --json").json();
     assert_eq!(
         json!([report["valid"], report["loaded"], report["refused"], report["errors"][0]["line"]]),
         json!([false, 4, 1, 2])
     );
-    assert_eq!(scratch.run("check missing.rules")?.0, Some(2));
-    Ok(())
+    assert_eq!(desk.weir("check missing.rules").code, Some(2));
 }
 
 #[test]
-fn a_flow_file_takes_only_as_many_refusals_as_its_tuning_tolerates() -> Result<()> {
-    let scratch = Scratch::new(&[
-        ("set/web.rules", &format!("{RULES}alert nonsense\n")),
-        ("site", "tolerate 1\n"),
-        ("strict", "actions=sec_dpi(rules=set),output:2"),
-        ("lenient", "actions=sec_dpi(rules=set,tuning=site),output:2"),
-    ])?;
-    let (code, _, complaint) = scratch.run("check strict")?;
+fn a_flow_file_takes_only_as_many_refusals_as_its_tuning_tolerates() {
+    let desk = Desk::with("set/web.rules", format!("{RULES}alert nonsense\n"));
+    desk.write("site", "tolerate 1\n");
+    desk.write("strict", "actions=sec_dpi(rules=set),output:2");
+    desk.write("lenient", "actions=sec_dpi(rules=set,tuning=site),output:2");
+    let Outcome { code, stderr: complaint, .. } = desk.weir("check strict");
     assert!(code == Some(2) && complaint.contains("1 of 5 signatures are refused, and 0 may be"), "{complaint}");
-    let (code, _, warning) = scratch.run("check lenient")?;
+    let Outcome { code, stderr: warning, .. } = desk.weir("check lenient");
     assert!(code == Some(0) && warning.contains("set/web.rules:7:"), "{warning}");
-    Ok(())
 }
 
 #[test]
 fn a_damaged_cache_changes_nothing() -> Result<()> {
-    let (scratch, frames) = (Scratch::new(&[("web.rules", RULES)])?, request(&["GET /admin HTTP/1.1\r\n\r\n"]));
+    let (desk, frames) = (Desk::with("web.rules", RULES), request(&["GET /admin HTTP/1.1\r\n\r\n"]));
     for is_damaged in [false, false, true] {
-        for entry in fs::read_dir(scratch.path("cache")).into_iter().flatten().filter(|_| is_damaged) {
+        for entry in fs::read_dir(desk.path("cache")).into_iter().flatten().filter(|_| is_damaged) {
             let (path, mut bytes) = entry.and_then(|entry| Ok((entry.path(), fs::read(entry.path())?)))?;
             bytes.iter_mut().skip(100).for_each(|byte| *byte ^= 1);
             fs::write(path, bytes)?;
         }
-        assert_eq!(scratch.replay("--rules web.rules --cache-dir cache", &frames)?.verdicts(), [(1, false)]);
-        assert_ne!(fs::read_dir(scratch.path("cache"))?.count(), 0);
+        assert_eq!(desk.replay("--rules web.rules --cache-dir cache", &frames)?.verdicts(), [(1, false)]);
+        assert_ne!(fs::read_dir(desk.path("cache"))?.count(), 0);
     }
     Ok(())
 }
@@ -191,7 +150,7 @@ fn a_policy_or_a_tuning_overrides_the_signatures_actions() -> Result<()> {
     assert_eq!(inline(",policy=discard", &admin)?.verdicts(), [(1, true)]);
     assert_eq!(inline(",tuning=site", &admin)?.verdicts(), [(1, true)]);
     assert_eq!(inline(",tuning=site", &passwords)?.verdicts(), []);
-    let passive = Scratch::new(&[("web.rules", RULES)])?.replay("--rules web.rules", &passwords[3..])?;
+    let passive = Desk::with("web.rules", RULES).replay("--rules web.rules", &passwords[3..])?;
     assert_eq!((passive.verdicts(), passive.forwarded.len()), (vec![(2, false)], 1));
     Ok(())
 }

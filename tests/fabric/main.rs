@@ -20,3 +20,12 @@ mod shared;
 mod stock;
 mod switches;
 mod topology;
+
+use serde_json::Value;
+use weir_lab::{Network, read_events};
+
+/// The `weir` part of each event of one type in `events.json`.
+fn events(network: &Network, kind: &str) -> Vec<Value> {
+    let all = read_events(&network.lab.directory().join("events.json")).unwrap_or_default();
+    all.into_iter().filter(|event| event["event_type"] == kind).map(|event| event["weir"].clone()).collect()
+}

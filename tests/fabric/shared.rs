@@ -10,11 +10,12 @@ use std::net::UdpSocket;
 use anyhow::Result;
 use serde_json::Value;
 use weir_lab::traffic::{Session, expect, pings, udp_socket, wait_for_ping};
-use weir_lab::{Host, Network, RawSocket, needs_root, read_events, wait_until};
+use weir_lab::{Host, Network, RawSocket, needs_root, wait_until};
 use weir_wire::build::Draft;
 use weir_wire::{Frame, Headers, Meta, Packet};
 
 use self::frames::{Dhcp, lldp};
+use crate::events;
 
 const OPEN: u16 = 5000;
 const POLICY: &str = "version: 1
@@ -62,11 +63,6 @@ impl Target {
         };
         Ok(self.link.arrived().filter_map(port).filter(|&port| port >= 1000 && port != OPEN).collect())
     }
-}
-
-fn events(network: &Network, kind: &str) -> Vec<Value> {
-    let events = read_events(&network.lab.directory().join("events.json")).unwrap_or_default();
-    events.into_iter().filter(|event| event["event_type"] == kind).map(|event| event["weir"].clone()).collect()
 }
 
 fn wait_for_links(network: &Network) -> Result<()> {

@@ -7,9 +7,11 @@ use std::process::Command;
 use anyhow::Result;
 use serde_json::{Value, json};
 use weir_lab::traffic::{Conversation, Datagrams, Ping, Session, WORDS, echo, expect, udp_socket, wait_for_ping};
-use weir_lab::{Host, Network, PATIENCE, RawSocket, needs_root, read_events, wait_until};
+use weir_lab::{Host, Network, PATIENCE, RawSocket, needs_root, wait_until};
 use weir_wire::build::{Draft, arp};
 use weir_wire::numbers::tcp::SYN;
+
+use crate::events;
 
 const WEIR: &str = env!("CARGO_BIN_EXE_weir");
 const CONTROLLER: &str = "weir.yaml --state-dir state --events events.json";
@@ -39,11 +41,6 @@ fn flows(network: &Network, bridge: &str, owner: u8) -> Result<Vec<String>> {
 
 fn calls(network: &Network, bridge: &str) -> Vec<String> {
     flows(network, bridge, 0xe1).unwrap().into_iter().filter(|flow| flow.contains("=5060")).collect()
-}
-
-fn events(network: &Network, kind: &str) -> Vec<Value> {
-    let all = read_events(&network.lab.directory().join("events.json")).unwrap_or_default();
-    all.into_iter().filter(|event| event["event_type"] == kind).map(|event| event["weir"].clone()).collect()
 }
 
 fn wait_for_refusal(network: &Network, port: u16) -> Result<Value> {
