@@ -14,7 +14,7 @@ use std::time::Duration;
 use anyhow::Result;
 use serde_json::{Value, json};
 use weir_lab::traffic::udp_socket;
-use weir_lab::{Host, Lab, PATIENCE, Weir, needs_root, output_of, read_events, wait_until};
+use weir_lab::{Host, Lab, PATIENCE, Weir, needs_root, read_events, wait_until};
 
 use crate::switch::{TWO_PORTS, start, wait_for_status};
 

@@ -14,7 +14,7 @@ use std::net::{IpAddr, Ipv6Addr, TcpStream, UdpSocket};
 use anyhow::Result;
 use serde_json::{Value, json};
 use weir_lab::traffic::{self, Session, udp_socket};
-use weir_lab::{Host, Lab, RawSocket, Weir, needs_root, output_of, wait_until};
+use weir_lab::{Host, Lab, RawSocket, Weir, needs_root, wait_until};
 use weir_wire::build::arp;
 
 use crate::frames::{Dhcp, answer, lldp, query, with_length};

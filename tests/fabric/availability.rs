@@ -132,7 +132,7 @@ fn a_store_outlasts_its_controller_and_moves_to_etcd_under_tls() -> Result<()> {
     let etcd = Etcd::spawn(&network.lab, &[(&network.lab.switch, [127, 0, 1, 1].into())], tls)?;
 
     let mut generation = 0;
-    let mut controller = network.controller(1, "weir.yaml --state-dir old")?;
+    let controller = network.controller(1, "weir.yaml --state-dir old")?;
     network.start(1)?;
     wait_for_ping(&one, other.ipv4)?;
     assert!(

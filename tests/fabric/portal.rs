@@ -62,7 +62,7 @@ fn people_sign_in_ask_and_approve_in_a_browser() -> Result<()> {
     network.lab.write("weir.yaml", POLICY)?;
     let exposed = output_of(&mut network.command("controller weir.yaml --portal 192.0.2.1:8080")).unwrap_err();
     assert_says(&exposed.to_string(), &["beyond loopback"]);
-    let mut controller = network.controller(1, "weir.yaml --portal 8080")?;
+    let controller = network.controller(1, "weir.yaml --portal 8080")?;
     add_user(&network, "Ann --group finance,bosses")?;
     add_user(&network, "bob --group bosses")?;
     assert_says(&add_user(&network, "cy --group sales").unwrap_err().to_string(), &["has no group"]);

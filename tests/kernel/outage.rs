@@ -3,7 +3,7 @@
 use anyhow::Result;
 use serde_json::{Value, json};
 use weir_lab::traffic::{pings, wait_for_ping};
-use weir_lab::{RawSocket, Weir, eventually, needs_root, output_of};
+use weir_lab::{RawSocket, Weir, eventually, needs_root};
 use weir_wire::build::{Draft, arp, ethernet};
 
 use crate::family::{Family, IPV4};

@@ -5,7 +5,7 @@ use std::os::unix::net::{UnixListener, UnixStream};
 use anyhow::Result;
 use weir_lab::controller::{Controller, ControllerPort, call};
 use weir_lab::traffic::{self, pings, udp_socket, wait_for_ping};
-use weir_lab::{Lab, Weir, assert_says, needs_root, output_of, wait_until};
+use weir_lab::{Lab, Weir, assert_says, needs_root, wait_until};
 use weir_openflow::message::Body;
 
 use crate::rig::{LISTEN, Rig};

@@ -248,8 +248,8 @@ fn the_running_switch_shows_which_open_and_recent_connections_break() -> anyhow:
     })
     .with_context(|| text.clone())?;
     let ends = format!("{} -> {}", client.ipv4, server.ipv4);
-    live::assert_says(&text, &format!("breaks   {ends} tcp/5000, 1 open: was allow by `web`"));
-    live::assert_says(&text, &format!("passes   {ends} udp/5002: was deny by default, now allow by `web`"));
+    assert_says(&text, &format!("breaks   {ends} tcp/5000, 1 open: was allow by `web`"));
+    assert_says(&text, &format!("passes   {ends} udp/5002: was deny by default, now allow by `web`"));
     assert_eq!(diff()?.status.code(), Some(1));
     Ok(())
 }

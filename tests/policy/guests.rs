@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use weir_lab::traffic::{echo, pings, wait_for_ping};
-use weir_lab::{Host, Lab, RawSocket, Tap, Weir, assert_says, needs_root, output_of, wait_until};
+use weir_lab::{Host, Lab, RawSocket, Tap, Weir, assert_says, needs_root, wait_until};
 use weir_wire::build::{BROADCAST, ethernet};
 
 use crate::live::{ALLOW_ALL, links, ports, refused_start, start, wait_for_ports, write};
@@ -85,7 +85,7 @@ fn guests_come_and_go_and_stay_members() -> Result<()> {
 fn assert_new_guests_pass_nothing(is_killed: bool) -> Result<()> {
     let lab = with_bridge()?;
     let old = guest(&lab, 1, "br0")?;
-    let mut weir =
+    let weir =
         start(&lab, &format!("ports: {{ guests: {{ bridge: br0 }}, later: {{ bridge: br1 }} }}\n{TCP_ALONE}"), "")?;
     if is_killed { weir.process.crash() } else { freeze(&weir) }?;
     links(&lab, "add br1 up type bridge")?;

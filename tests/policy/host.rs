@@ -109,7 +109,7 @@ fn outlives_the_daemon(interface: &str, ports: &str, options: &str) -> Result<()
         Ok(())
     };
 
-    let mut weir = site.start(&policy, options)?;
+    let weir = site.start(&policy, options)?;
     check("while it runs", true)?;
     assert_eq!(weir.ask("connections --port 22")?["connections"], serde_json::json!([]));
     let why = weir.command(&format!("why {} {IPV4} tcp/22 --json", site.admin.ipv4)).output()?;

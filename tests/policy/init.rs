@@ -72,7 +72,7 @@ fn whoever_is_logged_in_stays_so() -> Result<()> {
     assert_says(&policy, r#"from: ["192.0.2.0/24", "198.18.0.1/32", "198.18.0.254/31", "2001:db8::7/128"]"#);
     assert_says(&policy, "service: [tcp/22, tcp/2222, tcp/8006]");
     assert_says(&policy, "switched together with the others.\n  # p2: { interface: \"p2\" }");
-    let mut weir = Weir::start(&lab, WEIR, "weir.yaml")?;
+    let weir = Weir::start(&lab, WEIR, "weir.yaml")?;
     login.talk()?;
     weir.process.crash()?;
     login.talk()

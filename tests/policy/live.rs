@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use weir_lab::{Lab, Weir, wait_until};
 
 use crate::desk::WEIR;

@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 
 use anyhow::Result;
 use weir_lab::traffic::{Conversation, Session, udp_socket};
-use weir_lab::{Host, Lab, RawSocket, assert_says, needs_root, output_of, wait_until};
+use weir_lab::{Host, Lab, RawSocket, assert_says, needs_root, wait_until};
 use weir_wire::build::Draft;
 
 use crate::browser::{ARROW_UP, Browser, ENTER};

@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::Result;
 use weir_lab::traffic::{Conversation, Datagrams, Session, pings, wait_for_ping};
-use weir_lab::{Lab, assert_says, needs_root, output_of, wait_until};
+use weir_lab::{Lab, assert_says, needs_root, wait_until};
 
 use crate::live::{ALLOW_ALL, ports, refused_start, start, wait_for_ports, write};
 
@@ -61,7 +61,7 @@ fn numbers_and_connections_outlast_a_crash_and_another_order() -> Result<()> {
     needs_root!();
     let lab = Lab::new()?;
     let (client, server) = (lab.host(2)?, lab.host(3)?);
-    let mut weir = start(&lab, &policy("a=p2 rest=p*"), "")?;
+    let weir = start(&lab, &policy("a=p2 rest=p*"), "")?;
     let session = Session::open(&client, &server, (server.ipv4, 0).into())?;
     wait_until("the kernel has the connection", || {
         session.talk().is_ok() && weir.ask("status").is_ok_and(|status| status["kernel"]["connections"] == 1)

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use weir_lab::traffic::{Conversation, Session, pings, wait_for_ping};
-use weir_lab::{Host, Lab, RawSocket, needs_root, output_of};
+use weir_lab::{Host, Lab, RawSocket, needs_root};
 use weir_wire::build::{BROADCAST, Draft, ethernet};
 
 use crate::live::{ALLOW_ALL, links, ports, start, wait_for_ports, write};
@@ -105,7 +105,7 @@ fn an_end_that_was_held_down_is_not_forgotten_in_a_crash() -> Result<()> {
         weir.process.crash()
     };
     fail(&mut start(&lab, &wire(), "")?)?;
-    let mut weir = start(&lab, &wire(), "")?;
+    let weir = start(&lab, &wire(), "")?;
     assert_eq!(ports(&weir, "link")?, "p1=no-carrier p2=held-down");
     weir.process.crash()?;
 

@@ -6,7 +6,7 @@ use std::process::Stdio;
 use anyhow::{Context, Result};
 use weir_capture::Census;
 use weir_lab::traffic::{Conversation, Datagrams};
-use weir_lab::{Process, Weir, needs_root, output_of};
+use weir_lab::{Process, Weir, needs_root};
 use weir_wire::build::Draft;
 
 use crate::family::{Family, IPV4};

@@ -4,8 +4,8 @@ use std::net::UdpSocket;
 
 use anyhow::Result;
 use serde_json::Value;
+use weir_lab::Weir;
 use weir_lab::traffic::{Conversation, Datagrams, Session, expect};
-use weir_lab::{Weir, output_of};
 
 use crate::family::Family;
 use crate::rig::{Rig, SERVER, alongside};

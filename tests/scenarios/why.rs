@@ -92,7 +92,7 @@ fn the_history_survives_a_crash_with_or_without_a_state_directory() -> Result<()
     needs_root!();
     for flag in ["--state-dir state", ""] {
         let rig = Rig::new()?;
-        let mut weir = rig.enforce(POLICY, &format!("--workers 1 {flag}"))?;
+        let weir = rig.enforce(POLICY, &format!("--workers 1 {flag}"))?;
         let probe = Probe::new(&rig, IPV4)?;
         probe.arrivals(1)?;
         let name = weir.ask("status")?["name"].as_str().map(|name| format!("{name}.history"));
