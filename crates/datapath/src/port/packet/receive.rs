@@ -93,9 +93,8 @@ impl RingReceiver {
         socket.set(SOL_PACKET, libc::PACKET_VERSION, &(libc::tpacket_versions::TPACKET_V2 as u32))?;
         socket.set(SOL_PACKET, libc::PACKET_COPY_THRESH, &1u32)?;
         socket.set(SOL_PACKET, libc::PACKET_RX_RING, &request)?;
-        let processors = std::thread::available_parallelism().map_or(BURST, usize::from).min(BURST);
         let memory = Mapping::of_socket(&socket, 0, slots * SLOT)?;
-        let ring = Ring { memory, socket, lost: 0.into(), slots, oldest: 0.into(), processors };
+        let ring = Ring { memory, socket, lost: 0.into(), slots, oldest: 0.into(), processors: processors() };
         Ok(Self { ring: Arc::new(ring), oldest: 0, taken: 0, overruns: 0 })
     }
 
@@ -165,6 +164,13 @@ impl AsFd for RingReceiver {
     }
 }
 
+/// All of the machine's: the kernel receives on any, whatever the daemon's own affinity or quota.
+fn processors() -> usize {
+    // SAFETY: no memory is involved.
+    let count = unsafe { libc::sysconf(libc::_SC_NPROCESSORS_CONF) };
+    usize::try_from(count).map_or(BURST, |count| count.clamp(1, BURST))
+}
+
 #[inline]
 fn in_slot<'a>(header: &tpacket2_hdr, slot: &'a mut [u8], meta: Meta) -> Result<Frame<'a>, PortDrop> {
     let start = usize::from(header.tp_mac).saturating_sub(STATUS);
@@ -185,4 +191,25 @@ fn restore_tag<'a>(header: &tpacket2_hdr, mut frame: Frame<'a>) -> Result<Frame<
         }
     }
     Ok(frame)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::cpu::task;
+
+    #[test]
+    fn a_daemon_on_one_processor_sees_a_frame_behind_a_slot_that_another_is_filling() -> anyhow::Result<()> {
+        weir_lab::needs_root!();
+        let allowed = task::affinity(0)?;
+        let ring = weir_lab::Namespace::new()?.enter(|| {
+            task::set_affinity(0, &allowed.iter().copied().take(1).collect())?;
+            let receiver = RingReceiver::new(Arc::new(Socket::new(libc::AF_PACKET, 0)?), 32);
+            task::set_affinity(0, &allowed).and(receiver).map(|receiver| receiver.ring)
+        })??;
+        assert!(ring.is_empty());
+        ring.status(allowed.len().min(2) - 1).store(libc::TP_STATUS_USER, Ordering::SeqCst);
+        assert!(!ring.is_empty());
+        Ok(())
+    }
 }
