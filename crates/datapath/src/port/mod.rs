@@ -9,6 +9,7 @@ mod device;
 mod egress;
 pub mod fuzz;
 mod ingress;
+mod intake;
 mod packet;
 mod pair;
 mod shaper;
@@ -23,12 +24,13 @@ use std::sync::Arc;
 
 use arrayvec::ArrayVec;
 use weir_engine::Traffic;
-use weir_wire::{Frame, HEADROOM, Meta};
+use weir_wire::{Frame, Meta};
 
 pub use counters::{PortCounters, PortDrop};
 pub use device::{Device, LinkState, Setting};
 pub use egress::{Egress, traffic};
 pub use ingress::admit;
+pub use intake::Intake;
 pub use packet::Steering;
 pub use pair::PortPair;
 pub use shaper::{PortQueues, Shaper};
@@ -40,9 +42,6 @@ pub const BURST: usize = weir_engine::BATCH;
 
 /// The longest frame: a whole IPv6 datagram behind an Ethernet header and a few tags.
 pub const MAX_FRAME: usize = 65_535 + 40 + 64;
-
-/// The room before a received frame: [`HEADROOM`], after the VLAN tag that the kernel took out is back in.
-const LEAD: usize = HEADROOM + 4;
 
 pub type Burst<'a> = ArrayVec<Frame<'a>, BURST>;
 
@@ -78,16 +77,8 @@ pub type Backlogs = Vec<Arc<dyn Backlog>>;
 
 /// A source of frames. Its descriptor is readable when it has some, and in error once it must be opened again.
 pub trait Receiver: AsFd + Send {
-    /// Fills an empty `burst` with what has arrived, without waiting. Each frame's metadata starts from `meta`, but
-    /// a tunnel may give it another port. Frames that do not lie in a ring are read into `spill`, which has room for at
-    /// least one. Returns how near the burst came to the most that it could have held, from 0 to 1.
-    fn receive<'a>(
-        &'a mut self,
-        spill: &'a mut [u8],
-        meta: Meta,
-        burst: &mut Burst<'a>,
-        counters: &mut PortCounters,
-    ) -> f64;
+    /// Fills an empty `intake` with what has arrived, without waiting.
+    fn receive<'a>(&'a mut self, intake: &mut Intake<'a>);
 
     /// The number of the NIC's queue that it reads, if it reads just one.
     fn queue(&self) -> Option<u32> {
@@ -129,39 +120,4 @@ impl<'a> Outgoing<'a> {
 
 fn one_packet(frame: &[u8]) -> Traffic {
     Traffic { packets: 1, bytes: frame.len() as u64 }
-}
-
-/// Hands out a spill buffer, frame by frame.
-struct Spill<'a> {
-    rest: &'a mut [u8],
-    size: usize,
-}
-
-impl<'a> Spill<'a> {
-    fn new(buffer: &'a mut [u8]) -> Self {
-        Self { size: buffer.len(), rest: buffer }
-    }
-
-    /// Where to read the next virtio header and its frame, while there is room for the longest. That room is one byte
-    /// more, so that a frame that was cut off can be told from one that just fits.
-    fn next(&mut self) -> Option<&mut [u8]> {
-        self.rest.get_mut(LEAD - virtio::HEADER_LEN..=LEAD + MAX_FRAME)
-    }
-
-    /// Keeps the `length` bytes that were just read.
-    fn keep(&mut self, length: usize, meta: Meta) -> Result<Frame<'a>, PortDrop> {
-        let length = length.checked_sub(virtio::HEADER_LEN).filter(|&length| length <= MAX_FRAME);
-        let end = LEAD + length.ok_or(PortDrop::RxOversize)?;
-        let header = self.rest[..LEAD].last_chunk();
-        let meta = header.and_then(|header| virtio::read(header, meta)).ok_or(PortDrop::Offload)?;
-        let (buffer, rest) = std::mem::take(&mut self.rest).split_at_mut(end);
-        self.rest = rest;
-        Ok(Frame::new(buffer, LEAD, meta))
-    }
-
-    /// How full a burst is, by its count or by its bytes.
-    fn fullness(&self, burst: &Burst) -> f64 {
-        let used = (self.size - self.rest.len()) as f64 / (self.size - LEAD - MAX_FRAME) as f64;
-        used.max(burst.len() as f64 / BURST as f64).min(1.0)
-    }
 }

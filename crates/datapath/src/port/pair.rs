@@ -6,7 +6,7 @@ use std::time::Duration;
 use weir_wire::Meta;
 use weir_wire::offload::{Segmentation, finish_checksum};
 
-use super::{Burst, Device, Egress, Interface, LinkState, MAX_FRAME, PortCounters, Receiver};
+use super::{Device, Egress, Intake, Interface, LinkState, MAX_FRAME, PortCounters, Receiver};
 use super::{Setting, Steering};
 use crate::kernel::isolation::Label;
 use crate::kernel::poll::Poller;
@@ -64,9 +64,9 @@ impl PortPair {
         }
         for (side, end) in self.ends.iter_mut().enumerate() {
             for receiver in &mut end.receivers {
-                let mut burst = Burst::new();
-                receiver.receive(&mut self.spill, Meta::default(), &mut burst, &mut PortCounters::default());
-                for mut frame in burst {
+                let mut intake = Intake::new(&mut self.spill, Meta::default());
+                receiver.receive(&mut intake);
+                for mut frame in intake.burst {
                     if let Some(plan) = Segmentation::of(frame.bytes(), &frame.meta) {
                         let mut packets = Vec::new();
                         let count = plan.packets(frame.bytes());

@@ -8,9 +8,7 @@ use std::io::{self, IoSlice, Read, Write};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 
-use weir_wire::Meta;
-
-use super::{BURST, Burst, Outgoing, PortCounters, PortDrop, Queue, Receiver, Spill, Transmitter};
+use super::{BURST, Intake, Outgoing, PortCounters, PortDrop, Queue, Receiver, Transmitter};
 use crate::kernel::tun::{self, Whereabouts};
 
 /// The open queues of a TAP interface. One that weir created goes when they close.
@@ -54,22 +52,12 @@ impl Tap {
 struct TapQueue(Arc<File>);
 
 impl Receiver for TapQueue {
-    fn receive<'a>(
-        &'a mut self,
-        spill: &'a mut [u8],
-        meta: Meta,
-        burst: &mut Burst<'a>,
-        counters: &mut PortCounters,
-    ) -> f64 {
-        let mut spill = Spill::new(spill);
+    fn receive<'a>(&'a mut self, intake: &mut Intake<'a>) {
         for _ in 0..BURST {
-            let Some(Ok(length)) = spill.next().map(|room| (&*self.0).read(room)) else { break };
-            match spill.keep(length, meta) {
-                Ok(frame) => burst.push(frame),
-                Err(reason) => counters.lose(reason, 1),
-            }
+            let Some(Ok(length)) = intake.room().map(|room| (&*self.0).read(room)) else { break };
+            let frame = intake.keep(length, intake.meta);
+            intake.take(frame);
         }
-        spill.fullness(burst)
     }
 }
 

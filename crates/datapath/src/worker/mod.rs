@@ -37,7 +37,7 @@ use crate::kernel::doorbell::Doorbell;
 use crate::kernel::outwait_programs;
 use crate::kernel::poll::{Poller, Readiness};
 use crate::offload::{Exit, Lender};
-use crate::port::{BURST, Burst, PortCounters, PortDrop, Queue, Receiver, Shaper, admit};
+use crate::port::{BURST, Burst, Intake, PortDrop, Queue, Receiver, Shaper, admit};
 use crate::{Vigil, lock};
 
 /// In nanoseconds, the longest pause that is worth polling through.
@@ -148,12 +148,12 @@ impl Thread {
         let (mut start, mut frames) = (self.crew.clock.now(), 0);
         let inputs = self.inputs.iter_mut().filter(|input| only.as_ref().is_none_or(|only| only.contains(&input.port)));
         for Input { port, receiver, queue, .. } in inputs {
-            let (mut burst, mut counters) = (Burst::new(), PortCounters::default());
-            let meta = Meta { time: start, in_port: *port, ..Meta::default() };
-            let fullness = receiver.receive(&mut self.spill, meta, &mut burst, &mut counters);
-            if burst.is_empty() && counters.drops().next().is_none() {
+            let mut intake = Intake::new(&mut self.spill, Meta { time: start, in_port: *port, ..Meta::default() });
+            receiver.receive(&mut intake);
+            if intake.burst.is_empty() && intake.counters.drops().next().is_none() {
                 continue;
             }
+            let (fullness, mut counters, burst) = (intake.fullness(), intake.counters, &mut intake.burst);
             frames += burst.len().max(1);
             let is_deaf = self.outputs.ports.get(port).is_some_and(|outlet| outlet.config.receives_nothing);
             let mut is_for_chains = is_chain_port(*port) || self.outputs.detours.may_claim();
@@ -178,15 +178,15 @@ impl Thread {
             });
             if is_for_chains {
                 self.outputs.detours.is_behind |= is_chain_port(*port) && burst.len() == BURST;
-                self.outputs.intercept(&mut burst);
+                self.outputs.intercept(burst);
             }
             if !burst.is_empty() {
                 if let Some(queue) = *queue {
                     self.engine.expect_from(*port, queue);
                 }
-                self.outputs.forward(&mut self.engine, &mut burst);
+                self.outputs.forward(&mut self.engine, burst);
             }
-            drop(burst);
+            drop(intake);
             receiver.release();
             if let Some(outlet) = self.outputs.ports.get_mut(port) {
                 outlet.counters += counters;

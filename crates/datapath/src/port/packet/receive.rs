@@ -19,7 +19,7 @@ use weir_wire::{Frame, Meta};
 
 use crate::kernel::mapping::Mapping;
 use crate::kernel::socket::Socket;
-use crate::port::{BURST, Backlog, Burst, PortCounters, PortDrop, Receiver, Spill, virtio};
+use crate::port::{BURST, Backlog, Intake, PortDrop, Receiver, virtio};
 
 const SLOT: usize = 2048;
 /// A multiple of every page size.
@@ -110,14 +110,8 @@ impl RingReceiver {
 }
 
 impl Receiver for RingReceiver {
-    fn receive<'a>(
-        &'a mut self,
-        spill: &'a mut [u8],
-        meta: Meta,
-        burst: &mut Burst<'a>,
-        counters: &mut PortCounters,
-    ) -> f64 {
-        let mut spill = Spill::new(spill);
+    fn receive<'a>(&'a mut self, intake: &mut Intake<'a>) {
+        let meta = intake.meta;
         while self.taken < BURST
             && self.ring.status(self.oldest + self.taken).load(Ordering::Acquire) & libc::TP_STATUS_USER != 0
         {
@@ -130,18 +124,14 @@ impl Receiver for RingReceiver {
             };
             let frame = if header.tp_status & libc::TP_STATUS_COPY == 0 {
                 in_slot(&header, slot, meta)
-            } else if let Some(room) = spill.next() {
-                self.fetch(room).map_err(|_| PortDrop::RxOverrun).and_then(|length| spill.keep(length, meta))
+            } else if let Some(room) = intake.room() {
+                self.fetch(room).map_err(|_| PortDrop::RxOverrun).and_then(|length| intake.keep(length, meta))
             } else {
                 break;
             };
             self.taken += 1;
-            match frame.and_then(|frame| restore_tag(&header, frame)) {
-                Ok(frame) => burst.push(frame),
-                Err(reason) => counters.lose(reason, 1),
-            }
+            intake.take(frame.and_then(|frame| restore_tag(&header, frame)));
         }
-        spill.fullness(burst)
     }
 
     fn release(&mut self) {

@@ -12,7 +12,7 @@ use weir_wire::{Checksum, Frame, Headers, Meta, Tunnel};
 use super::{Endpoint, HEADER_LEN, PLAIN_FLAGS, Selector};
 use crate::lock;
 use crate::port::egress::ETHERNET_HEADER;
-use crate::port::{BURST, Burst, PortCounters, PortDrop, Receiver, Spill, virtio};
+use crate::port::{BURST, Intake, PortDrop, Receiver, virtio};
 
 /// Every link that carries IPv6 takes packets of this size.
 const SAFE_MTU: u16 = 1280;
@@ -29,22 +29,16 @@ impl TunnelReceiver {
 }
 
 impl Receiver for TunnelReceiver {
-    fn receive<'a>(
-        &'a mut self,
-        spill: &'a mut [u8],
-        meta: Meta,
-        burst: &mut Burst<'a>,
-        counters: &mut PortCounters,
-    ) -> f64 {
+    fn receive<'a>(&'a mut self, intake: &mut Intake<'a>) {
         if !self.is_reader() {
-            return 0.0;
+            return;
         }
-        let (Endpoint { local, incoming, ports, .. }, mut spill) = (&*self.endpoint, Spill::new(spill));
-        let ports = lock(ports);
+        let Endpoint { local, incoming, ports, .. } = &*self.endpoint;
+        let (ports, meta) = (lock(ports), intake.meta);
         for _ in 0..BURST {
             // The frame comes to lie where it would behind a virtio header.
             const GAP: usize = virtio::HEADER_LEN - HEADER_LEN;
-            let Some(room) = spill.next() else { break };
+            let Some(room) = intake.room() else { break };
             let Ok((length, SocketAddr::V4(sender))) = incoming.recv_from(&mut room[GAP..]) else { break };
             let found = key_of(&room[GAP..][..length]).ok_or(PortDrop::TunnelMalformed).and_then(|id| {
                 let in_port = port_for(&ports, id, *sender.ip()).ok_or(PortDrop::TunnelForeign)?;
@@ -52,12 +46,9 @@ impl Receiver for TunnelReceiver {
                 Ok(Meta { in_port, tunnel, ..meta })
             });
             room[..virtio::HEADER_LEN].fill(0);
-            match found.and_then(|meta| spill.keep(GAP + length, meta)) {
-                Ok(frame) => burst.push(with_offloads(frame)),
-                Err(reason) => counters.lose(reason, 1),
-            }
+            let frame = found.and_then(|meta| intake.keep(GAP + length, meta));
+            intake.take(frame.map(with_offloads));
         }
-        spill.fullness(burst)
     }
 
     fn overruns(&mut self) -> u64 {

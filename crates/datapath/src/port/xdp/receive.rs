@@ -6,12 +6,12 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use arrayvec::ArrayVec;
+use weir_wire::Frame;
 use weir_wire::offload::unfinished_checksum;
-use weir_wire::{Frame, Meta};
 
 use super::ring::Ring;
 use super::{BUFFER, Endpoint};
-use crate::port::{BURST, Burst, PortCounters, Receiver};
+use crate::port::{BURST, Intake, Receiver};
 
 pub struct XdpReceiver {
     endpoint: Arc<Endpoint>,
@@ -33,7 +33,7 @@ impl XdpReceiver {
 }
 
 impl Receiver for XdpReceiver {
-    fn receive<'a>(&'a mut self, _: &'a mut [u8], meta: Meta, burst: &mut Burst<'a>, _: &mut PortCounters) -> f64 {
+    fn receive<'a>(&'a mut self, intake: &mut Intake<'a>) {
         while !self.lent.is_full()
             && let Some(descriptor) = self.received.pop()
         {
@@ -43,13 +43,12 @@ impl Receiver for XdpReceiver {
             // SAFETY: the kernel returns only buffers that we gave it, each once. This one is ours until `release`,
             // which ends every loan by taking `self` mutably.
             let bytes = unsafe { std::slice::from_raw_parts_mut(self.endpoint.memory.at(buffer), end) };
-            let mut frame = Frame::new(bytes, start, meta);
+            let mut frame = Frame::new(bytes, start, intake.meta);
             if self.is_veth {
                 frame.meta.checksum = unfinished_checksum(&mut frame).unwrap_or_default();
             }
-            burst.push(frame);
+            intake.burst.push(frame);
         }
-        burst.len() as f64 / BURST as f64
     }
 
     fn queue(&self) -> Option<u32> {
