@@ -71,6 +71,39 @@ pub fn traffic(bytes: &[u8], meta: &Meta) -> Traffic {
     Segmentation::of(bytes, meta).map_or_else(|| one_packet(bytes), |plan| segments(&plan, bytes))
 }
 
+/// Shows `take` the packets that a wire would carry for a frame, with what is then known of their checksums. It may refuse
+/// the first, which ends that and gives false.
+#[inline]
+pub fn offer_finished(
+    bytes: &[u8],
+    meta: &Meta,
+    scratch: &mut Vec<u8>,
+    mut take: impl FnMut(&[u8], Meta) -> bool,
+) -> bool {
+    let finished = Meta { checksum: Checksum::Valid, segment_size: 0, ..*meta };
+    if let Some(plan) = Segmentation::of(bytes, meta) {
+        return (0..plan.packets(bytes)).all(|index| {
+            scratch.clear();
+            plan.cut(bytes, index, scratch);
+            take(scratch, finished) || index > 0
+        });
+    }
+    if !matches!(meta.checksum, Checksum::Partial { .. }) {
+        return take(bytes, Meta { checksum: meta.checksum, ..finished });
+    }
+    bytes.clone_into(scratch);
+    finish_checksum(scratch, meta.checksum);
+    take(scratch, finished)
+}
+
+/// The same, for a taker that refuses nothing.
+pub fn each_finished(bytes: &[u8], meta: &Meta, scratch: &mut Vec<u8>, mut take: impl FnMut(&[u8], Meta)) {
+    offer_finished(bytes, meta, scratch, |packet, meta| {
+        take(packet, meta);
+        true
+    });
+}
+
 #[inline]
 pub fn segments(plan: &Segmentation, bytes: &[u8]) -> Traffic {
     Traffic { packets: plan.packets(bytes) as u64, bytes: plan.total(bytes) as u64 }

@@ -28,7 +28,7 @@ use weir_wire::{Frame, Meta};
 
 pub use counters::{PortCounters, PortDrop};
 pub use device::{Device, LinkState, Setting};
-pub use egress::{Egress, traffic};
+pub use egress::{Egress, each_finished, offer_finished, traffic};
 pub use ingress::admit;
 pub use intake::Intake;
 pub use packet::Steering;

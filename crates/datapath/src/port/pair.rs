@@ -4,10 +4,9 @@ use std::io;
 use std::time::Duration;
 
 use weir_wire::Meta;
-use weir_wire::offload::{Segmentation, finish_checksum};
 
 use super::{Device, Egress, Intake, Interface, LinkState, MAX_FRAME, PortCounters, Receiver};
-use super::{Setting, Steering};
+use super::{Setting, Steering, each_finished};
 use crate::kernel::isolation::Label;
 use crate::kernel::poll::Poller;
 use crate::kernel::survey::{Found, survey};
@@ -66,18 +65,10 @@ impl PortPair {
             for receiver in &mut end.receivers {
                 let mut intake = Intake::new(&mut self.spill, Meta::default());
                 receiver.receive(&mut intake);
-                for mut frame in intake.burst {
-                    if let Some(plan) = Segmentation::of(frame.bytes(), &frame.meta) {
-                        let mut packets = Vec::new();
-                        let count = plan.packets(frame.bytes());
-                        (0..count).for_each(|index| plan.cut(frame.bytes(), index, &mut packets));
-                        packets.chunks(plan.longest(frame.bytes())).for_each(|packet| each(side, packet));
-                    } else {
-                        let checksum = frame.meta.checksum;
-                        finish_checksum(frame.bytes_mut(), checksum);
-                        each(side, frame.bytes());
-                    }
+                for frame in &intake.burst {
+                    each_finished(frame.bytes(), &frame.meta, &mut Vec::new(), |packet, _| each(side, packet));
                 }
+                drop(intake);
                 receiver.release();
             }
         }

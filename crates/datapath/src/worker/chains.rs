@@ -13,14 +13,13 @@ use std::{iter, mem};
 use weir_chain::steer::{self, Setup, Sieve, Steering};
 use weir_chain::{Body, MAX_CHAIN};
 use weir_engine::{Destination, NEVER, Switch, port};
-use weir_wire::offload::{Segmentation, finish_checksum};
-use weir_wire::{Checksum, Detour, Frame, Headers, Meta, Packet};
+use weir_wire::{Detour, Frame, Headers, Meta, Packet};
 
 use super::Thread;
 use super::outputs::Outputs;
 use crate::chains::{CHAIN_PORTS, NoticeSink, is_chain_port};
 use crate::lock;
-use crate::port::Burst;
+use crate::port::{BURST, Burst, each_finished, offer_finished};
 
 /// Enough bursts for the packets of one burst of offloaded segments.
 const CATCH_UP: usize = 64;
@@ -94,42 +93,22 @@ pub fn is_steered(port: u32, meta: &Meta) -> bool {
 }
 
 impl Turn<'_> {
-    /// Offers the packets that a wire would carry for a frame. False if the first is refused, which ends the offer.
-    fn offer(
-        &mut self,
-        bytes: &[u8],
-        meta: Meta,
-        mut take: impl FnMut(&mut Steering, &[u8], &Meta, &mut steer::Outbox) -> bool,
-    ) -> bool {
-        let Self { steering, out, scratch, now } = self;
-        let finished = Meta { time: *now, checksum: Checksum::Valid, segment_size: 0, ..meta };
-        if let Some(plan) = Segmentation::of(bytes, &meta) {
-            return (0..plan.packets(bytes)).all(|index| {
-                scratch.clear();
-                plan.cut(bytes, index, scratch);
-                take(steering, scratch, &finished, out) || index > 0
-            });
-        }
-        if !matches!(meta.checksum, Checksum::Partial { .. }) {
-            return take(steering, bytes, &Meta { checksum: meta.checksum, ..finished }, out);
-        }
-        bytes.clone_into(scratch);
-        finish_checksum(scratch, meta.checksum);
-        take(steering, scratch, &finished, out)
-    }
-
     fn enter(&mut self, bytes: &[u8], meta: Meta, exit: u32) {
-        self.offer(bytes, meta, |steering, bytes, meta, out| {
-            steering.enter(bytes, meta, exit, out);
-            true
+        let Self { steering, out, scratch, now } = self;
+        each_finished(bytes, &Meta { time: *now, ..meta }, scratch, |bytes, meta| {
+            steering.enter(bytes, &meta, exit, out)
         });
     }
 
     fn receive(&mut self, bytes: &[u8], meta: Meta) {
-        self.offer(bytes, meta, |steering, bytes, meta, out| {
-            steering.receive(bytes, meta, out);
-            true
-        });
+        let Self { steering, out, scratch, now } = self;
+        each_finished(bytes, &Meta { time: *now, ..meta }, scratch, |bytes, meta| steering.receive(bytes, &meta, out));
+    }
+
+    /// False if no chain wants it.
+    fn claim(&mut self, bytes: &[u8], meta: Meta) -> bool {
+        let Self { steering, out, scratch, now } = self;
+        offer_finished(bytes, &Meta { time: *now, ..meta }, scratch, |bytes, meta| steering.claim(bytes, &meta, out))
     }
 }
 
@@ -138,7 +117,7 @@ impl Outputs {
     #[inline(never)]
     pub fn intercept(&mut self, burst: &mut Burst) {
         let is_wanted = |frame: &Frame| is_chain_port(frame.meta.in_port) || self.detours.may_want(frame);
-        let wanted: arrayvec::ArrayVec<_, { crate::port::BURST }> = burst.iter().map(is_wanted).collect();
+        let wanted: arrayvec::ArrayVec<_, BURST> = burst.iter().map(is_wanted).collect();
         if !wanted.contains(&true) {
             return;
         }
@@ -149,7 +128,7 @@ impl Outputs {
                     turn.receive(frame.bytes(), frame.meta);
                     false
                 }
-                Some(true) => !turn.offer(frame.bytes(), frame.meta, Steering::claim),
+                Some(true) => !turn.claim(frame.bytes(), frame.meta),
                 _ => true,
             })
         });

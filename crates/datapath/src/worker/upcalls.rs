@@ -1,8 +1,9 @@
 //! Turns packet-ins into the packets that a wire would have carried.
 
 use weir_engine::{PacketIn, Upcall};
-use weir_wire::offload::{Segmentation, finish_checksum};
 use weir_wire::{Checksum, Meta};
+
+use crate::port::each_finished;
 
 /// Takes all the upcalls out of the list, without ever waiting.
 pub type UpcallSink = Box<dyn FnMut(&mut Vec<Upcall>) + Send>;
@@ -22,18 +23,10 @@ pub fn finish(upcalls: &mut Vec<Upcall>) {
 }
 
 fn cut(mut packet: PacketIn, out: &mut Vec<Upcall>) {
-    let (mut bytes, meta) = (std::mem::take(&mut packet.frame), packet.meta);
-    packet.meta = Meta { checksum: Checksum::Valid, segment_size: 0, ..meta };
-    let mut push = |frame| out.push(Upcall::PacketIn(Box::new(PacketIn { frame, ..packet.clone() })));
-    let Some(plan) = Segmentation::of(&bytes, &meta) else {
-        finish_checksum(&mut bytes, meta.checksum);
-        return push(bytes);
-    };
-    for index in 0..plan.packets(&bytes) {
-        let mut frame = Vec::new();
-        plan.cut(&bytes, index, &mut frame);
-        push(frame);
-    }
+    let whole = std::mem::take(&mut packet.frame);
+    each_finished(&whole, &packet.meta, &mut Vec::new(), |frame, meta| {
+        out.push(Upcall::PacketIn(Box::new(PacketIn { frame: frame.into(), meta, ..packet.clone() })));
+    });
 }
 
 #[cfg(test)]
