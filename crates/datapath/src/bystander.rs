@@ -11,13 +11,13 @@ use std::os::fd::{AsFd, BorrowedFd};
 use libc::{BPF_ABS, BPF_ALU, BPF_AND, BPF_B, BPF_H, BPF_K, BPF_LD, BPF_W, SOL_PACKET, SOL_SOCKET};
 use weir_wire::{Frame, Meta};
 
-use crate::kernel::check;
 pub use crate::kernel::doorbell::Doorbell;
 use crate::kernel::filter::{Instruction, answer, load_fact, skip_if, statement};
 use crate::kernel::isolation::MARK;
 pub use crate::kernel::link::{Link, LinkMonitor};
+pub use crate::kernel::netlink::octets;
 pub use crate::kernel::poll::{Poller, Readiness};
-use crate::kernel::socket::{Plain, Socket};
+use crate::kernel::socket::Socket;
 use crate::port::virtio;
 
 /// The bytes that a frame must have, each with its offset. A frame that ends before one of them fits no later pattern.
@@ -43,7 +43,8 @@ impl Listener {
             socket.set(SOL_SOCKET, libc::SO_MARK, &MARK)?;
             socket.set(SOL_SOCKET, libc::SO_PRIORITY, &priority).map(|()| socket)
         };
-        let urgent = bind(open(CONTROL_PRIORITY)?, index, 0)?;
+        let urgent = open(CONTROL_PRIORITY)?;
+        urgent.bind_to_interface(index, 0)?;
         Ok(Self { socket: listen(open(0)?, index, &program(&[], wanted))?, urgent })
     }
 
@@ -92,22 +93,13 @@ pub fn be_punctual() {
     let _ = rustix::thread::set_current_timer_slack(NonZeroU64::new(1000));
     let priority = libc::sched_param { sched_priority: REAL_TIME_PRIORITY };
     // SAFETY: the kernel only reads the structure, which outlives the call.
-    let _ = check(unsafe { libc::sched_setscheduler(0, libc::SCHED_FIFO | libc::SCHED_RESET_ON_FORK, &priority) });
+    unsafe { libc::sched_setscheduler(0, libc::SCHED_FIFO | libc::SCHED_RESET_ON_FORK, &priority) };
 }
 
 fn listen(socket: Socket, index: u32, program: &[Instruction]) -> io::Result<Socket> {
     socket.set_program(SOL_SOCKET, libc::SO_ATTACH_FILTER, program)?;
     socket.set(SOL_PACKET, libc::PACKET_IGNORE_OUTGOING, &1u32)?;
-    bind(socket, index, libc::ETH_P_ALL as u16)
-}
-
-fn bind(socket: Socket, index: u32, protocol: u16) -> io::Result<Socket> {
-    let mut address = libc::sockaddr_ll::zeroed();
-    address.sll_family = libc::AF_PACKET as u16;
-    address.sll_protocol = protocol.to_be();
-    address.sll_ifindex = index as i32;
-    socket.bind(&address)?;
-    Ok(socket)
+    socket.bind_to_interface(index, libc::ETH_P_ALL as u16).map(|()| socket)
 }
 
 fn program(except: &[Pattern], wanted: &[Pattern]) -> Vec<Instruction> {

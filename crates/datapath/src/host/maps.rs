@@ -9,7 +9,7 @@ use libbpf_rs::{MapCore, MapFlags, MapHandle};
 use zerocopy::{Immutable, IntoBytes};
 
 use super::Blocks;
-use crate::offload::{failure, load_host};
+use crate::offload::{failure, load_host, map_in, program_in};
 use crate::ports::MAX_PORTS;
 
 /// For all sets together. They get twice the room, since the old are there until the new are in force.
@@ -62,14 +62,7 @@ pub struct Doormen {
 impl Doormen {
     pub fn load(gatekeeper: Option<BorrowedFd>) -> io::Result<Self> {
         let object = load_host(4 * MAX_PORTS as u32, 2 * MAX_BLOCKS)?;
-        let program = |name: &str| {
-            let found = object.progs().find(|program| program.name() == name).ok_or(io::ErrorKind::NotFound)?;
-            found.as_fd().try_clone_to_owned()
-        };
-        let map = |name: &str| {
-            let found = object.maps().find(|map| map.name() == name).ok_or(io::ErrorKind::NotFound)?;
-            MapHandle::try_from(&found).map_err(failure)
-        };
+        let (program, map) = (|name| program_in(&object, name), |name| map_in(&object, name));
         let next = map("weir_next")?;
         if let Some(gatekeeper) = gatekeeper {
             next.update(&[0; 4], gatekeeper.as_raw_fd().as_bytes(), MapFlags::ANY).map_err(failure)?;

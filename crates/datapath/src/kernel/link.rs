@@ -6,7 +6,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use weir_wire::build::Mac;
 
 use super::netlink::{self, Request, attribute};
-use super::socket::{Plain, Socket};
+use super::socket::Socket;
 
 /// The size of `struct ifinfomsg`.
 pub(super) const FIXED: usize = 16;
@@ -62,7 +62,7 @@ impl Link {
             let name = netlink::find(reply.get(FIXED..)?, libc::IFLA_IFNAME)?.strip_suffix(&[0])?;
             Some((String::from_utf8(name.to_vec()).ok()?, Self::parse(reply)?))
         };
-        Ok(Request::new(libc::RTM_GETLINK, libc::NLM_F_DUMP, &[0; FIXED]).send()?.iter().filter_map(named).collect())
+        Ok(describe_all()?.iter().filter_map(named).collect())
     }
 
     /// The other end of a veth, if that is in another namespace.
@@ -117,12 +117,15 @@ impl Link {
             let numbers = numbers.map(|(kind, number)| attribute(kind, &number.to_ne_bytes())).concat();
             [fixed(0, libc::IFF_NOARP, true), netlink::text(libc::IFLA_IFNAME, name), numbers].concat()
         });
-        let peer = attribute(libc::IFLA_INFO_DATA, &attribute(VETH_INFO_PEER, &far));
-        let request = Request::new(libc::RTM_NEWLINK, libc::NLM_F_CREATE | libc::NLM_F_EXCL, &near);
-        request
-            .with(libc::IFLA_LINKINFO, &[netlink::text(libc::IFLA_INFO_KIND, "veth"), peer].concat())
-            .send()
-            .map(drop)
+        Self::add_veth(&near, &far)
+    }
+
+    /// Each end is a `struct ifinfomsg` and its attributes.
+    pub(super) fn add_veth(near: &[u8], far: &[u8]) -> io::Result<()> {
+        let peer = attribute(libc::IFLA_INFO_DATA, &attribute(VETH_INFO_PEER, far));
+        let info = [netlink::text(libc::IFLA_INFO_KIND, "veth"), peer].concat();
+        let request = Request::new(libc::RTM_NEWLINK, libc::NLM_F_CREATE | libc::NLM_F_EXCL, near);
+        request.with(libc::IFLA_LINKINFO, &info).send().map(drop)
     }
 
     /// It gives itself no IPv6 address.
@@ -151,6 +154,11 @@ pub fn own_group(switch: u32) -> u32 {
     switch >> 2 | 1 << 30
 }
 
+/// The kernel's reply about each interface of this namespace.
+pub(super) fn describe_all() -> io::Result<Vec<Vec<u8>>> {
+    Request::new(libc::RTM_GETLINK, libc::NLM_F_DUMP, &[0; FIXED]).send()
+}
+
 /// A `struct ifinfomsg` that sets or clears a flag.
 pub(super) fn fixed(index: u32, flag: i32, is_set: bool) -> Vec<u8> {
     [0, index, flag as u32 * u32::from(is_set), flag as u32].map(u32::to_ne_bytes).concat()
@@ -168,12 +176,7 @@ impl LinkMonitor {
 
     /// For other notices.
     pub(super) fn of(protocol: i32, groups: i32) -> io::Result<Self> {
-        let socket = Socket::new(libc::AF_NETLINK, protocol)?;
-        let mut address = libc::sockaddr_nl::zeroed();
-        address.nl_family = libc::AF_NETLINK as u16;
-        address.nl_groups = groups as u32;
-        socket.bind(&address)?;
-        Ok(Self(socket))
+        Socket::for_notices(protocol, groups as u32).map(Self)
     }
 
     pub fn drain(&self) {

@@ -13,7 +13,7 @@ pub mod link;
 pub mod mapping;
 pub mod multipath;
 mod neighbour;
-mod netlink;
+pub mod netlink;
 mod nftables;
 pub mod poll;
 pub mod socket;

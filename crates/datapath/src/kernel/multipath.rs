@@ -8,7 +8,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::os::fd::{AsRawFd, BorrowedFd};
 
 use super::netlink::{self, Request, attribute, octets};
-use super::socket::{Plain, Socket};
+use super::socket::Socket;
 use super::{During, check};
 
 const SOL_MPTCP: i32 = 284;
@@ -41,10 +41,7 @@ impl PathManager {
         let replies = request.with_text(libc::CTRL_ATTR_FAMILY_NAME as u16, "mptcp_pm").send_to(libc::NETLINK_GENERIC);
         let replies = replies.during("find Multipath TCP's path manager (CONFIG_MPTCP)")?;
         let (family, group) = replies.first().and_then(|reply| describe(reply)).ok_or_else(netlink::malformed)?;
-        let events = Socket::new(libc::AF_NETLINK, libc::NETLINK_GENERIC)?;
-        let mut address = libc::sockaddr_nl::zeroed();
-        address.nl_family = libc::AF_NETLINK as u16;
-        events.bind(&address)?;
+        let events = Socket::for_notices(libc::NETLINK_GENERIC, 0)?;
         events.set(libc::SOL_SOCKET, libc::SO_RCVBUF, &0u32)?;
         events.set(libc::SOL_NETLINK, libc::NETLINK_ADD_MEMBERSHIP, &group).during("follow Multipath TCP's events")?;
         Ok(Self { family, _events: events })

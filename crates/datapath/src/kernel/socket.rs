@@ -29,7 +29,7 @@ macro_rules! plain {
         unsafe impl Plain for $type {}
     )*};
 }
-plain!(u32, u64, libc::sockaddr_ll, libc::sockaddr_nl, libc::sockaddr_xdp, libc::packet_mreq, libc::tpacket_req);
+plain!(u32, u64, libc::sockaddr_ll, libc::sockaddr_nl, libc::sockaddr_xdp, libc::tpacket_req);
 plain!(libc::tpacket_stats, libc::xdp_umem_reg, libc::xdp_mmap_offsets, libc::xdp_statistics, libc::xdp_desc);
 plain!(libc::sockaddr_in, [u32; 9]);
 
@@ -61,6 +61,30 @@ impl Socket {
     pub fn bind<T: Plain>(&self, address: &T) -> io::Result<()> {
         // SAFETY: the kernel reads no more than the stated size.
         check(unsafe { libc::bind(self.raw(), ptr::from_ref(address).cast(), size_of::<T>() as socklen_t) }).map(drop)
+    }
+
+    /// For a packet socket. With the protocol 0 it only sends.
+    pub fn bind_to_interface(&self, index: u32, protocol: u16) -> io::Result<()> {
+        let mut address = libc::sockaddr_ll::zeroed();
+        address.sll_family = libc::AF_PACKET as u16;
+        address.sll_protocol = protocol.to_be();
+        address.sll_ifindex = index as i32;
+        self.bind(&address)
+    }
+
+    /// A netlink socket for the notices of these groups.
+    pub fn for_notices(protocol: c_int, groups: u32) -> io::Result<Self> {
+        let (socket, mut address) = (Self::new(libc::AF_NETLINK, protocol)?, libc::sockaddr_nl::zeroed());
+        address.nl_family = libc::AF_NETLINK as u16;
+        address.nl_groups = groups;
+        socket.bind(&address).map(|()| socket)
+    }
+
+    /// Of both directions. The root of a user namespace may not pass the system's cap, and gets that much.
+    pub fn size_buffers(&self, bytes: u32) -> io::Result<()> {
+        let set = |option| self.set(libc::SOL_SOCKET, option, &bytes);
+        set(libc::SO_RCVBUFFORCE).or_else(|_| set(libc::SO_RCVBUF))?;
+        set(libc::SO_SNDBUFFORCE).or_else(|_| set(libc::SO_SNDBUF))
     }
 
     pub fn set<T: Plain>(&self, level: c_int, name: c_int, value: &T) -> io::Result<()> {
@@ -103,7 +127,7 @@ impl Socket {
         let mut done = 0;
         while done < headers.len() {
             let rest = &mut headers[done..];
-            // SAFETY: each header points into a message that outlives the call, and the kernel only reads that.
+            // SAFETY: each header points into a message that outlives the call, and the kernel writes only to the headers.
             let sent =
                 unsafe { libc::sendmmsg(self.raw(), rest.as_mut_ptr(), rest.len() as _, libc::MSG_DONTWAIT as _) };
             match check(sent) {

@@ -9,7 +9,7 @@ use weir_wire::build::Mac;
 
 use super::address::{Address, addresses};
 use super::doorbell::Doorbell;
-use super::link::{FIXED, Link, LinkMonitor};
+use super::link::{FIXED, Link, LinkMonitor, describe_all};
 use super::netlink::{self, Request, find};
 use super::poll::Poller;
 
@@ -33,8 +33,6 @@ pub struct Found {
     pub driver: Option<String>,
     pub is_ethernet: bool,
     pub is_up: bool,
-    /// It is a member of a bridge, a bond or the like.
-    pub has_master: bool,
     /// As `ip link` shows it, where 0 is `default`.
     pub group: u32,
     pub mac: Option<Mac>,
@@ -71,27 +69,24 @@ impl Found {
 
 /// In the order of their names.
 pub fn survey() -> io::Result<Vec<Found>> {
-    let replies = Request::new(libc::RTM_GETLINK, libc::NLM_F_DUMP, &[0; FIXED]).send()?;
-    let mut all: Vec<_> = replies.iter().filter_map(|reply| parse(reply)).collect();
-    let bridges: HashMap<_, _> =
-        all.iter().filter(|(one, _)| one.is_bridge()).map(|(one, _)| (one.index, one.clone())).collect();
+    let mut all: Vec<_> = describe_all()?.iter().filter_map(|reply| parse(reply)).collect();
+    let bridges: HashMap<_, _> = all.iter().filter(|one| one.is_bridge()).map(|one| (one.index, one.clone())).collect();
     let mut vlans = if bridges.values().any(|bridge| bridge.vlans.is_some()) { vlans()? } else { HashMap::new() };
     let mut by_interface: HashMap<_, Vec<_>> = HashMap::new();
     addresses()?.into_iter().for_each(|address| by_interface.entry(address.index).or_default().push(address));
-    for (one, master) in &mut all {
+    for one in &mut all {
         one.addresses = by_interface.remove(&one.index).unwrap_or_default();
-        let bridge = master.and_then(|master| bridges.get(&master));
+        let bridge = one.master.and_then(|master| bridges.get(&master));
         one.bridge = bridge.map(|bridge| bridge.name.clone());
         if bridge.unwrap_or(one).vlans.is_some() {
             one.vlans = Some(vlans.remove(&one.index).unwrap_or_default());
         }
     }
-    all.sort_by(|(one, _), (other, _)| one.name.cmp(&other.name));
-    Ok(all.into_iter().map(|(one, _)| one).collect())
+    all.sort_by(|one, other| one.name.cmp(&other.name));
+    Ok(all)
 }
 
-/// Also gives the index of its master.
-pub(super) fn parse(reply: &[u8]) -> Option<(Found, Option<u32>)> {
+pub(super) fn parse(reply: &[u8]) -> Option<Found> {
     let (link, attributes) = (Link::parse(reply)?, reply.get(FIXED..)?);
     let text = |bytes: &[u8]| String::from_utf8_lossy(bytes.strip_suffix(&[0]).unwrap_or(bytes)).into_owned();
     let info = find(attributes, libc::IFLA_LINKINFO).unwrap_or_default();
@@ -100,13 +95,12 @@ pub(super) fn parse(reply: &[u8]) -> Option<(Found, Option<u32>)> {
     let as_bridge = |kind| of_bridge(libc::IFLA_INFO_KIND, libc::IFLA_INFO_DATA, kind);
     let state = of_bridge(libc::IFLA_INFO_SLAVE_KIND, libc::IFLA_INFO_SLAVE_DATA, IFLA_BRPORT_STATE);
     let filters = as_bridge(IFLA_BR_VLAN_FILTERING) == Some(&[1]);
-    let found = Found {
+    Some(Found {
         name: text(find(attributes, libc::IFLA_IFNAME)?),
         index: link.index,
         driver: find(info, libc::IFLA_INFO_KIND).map(text),
         is_ethernet: link.is_ethernet,
         is_up: link.is_up,
-        has_master: link.master.is_some(),
         group: link.group,
         mac: link.mac,
         mtu: link.mtu,
@@ -117,8 +111,7 @@ pub(super) fn parse(reply: &[u8]) -> Option<(Found, Option<u32>)> {
         is_blocked: state == Some(&[BR_STATE_BLOCKING]),
         filters_service_tags: filters && as_bridge(IFLA_BR_VLAN_PROTOCOL) == Some(&[0x88, 0xa8]),
         vlans: filters.then(Vec::new),
-    };
-    Some((found, link.master))
+    })
 }
 
 /// By the index of a bridge or a member.
@@ -148,7 +141,8 @@ pub(super) fn vlan_ranges(attributes: &[u8]) -> Vec<BridgeVlans> {
     ranges
 }
 
-/// Notices when a survey might find something else, an address has come or gone, or a [fence](super::fence) or a [guard](super::guard) might have been deleted.
+/// Notices when a survey might find something else, an address has come or gone, or a [fence](super::fence) or a
+/// [guard](super::guard) might have been deleted.
 pub struct Lookout(Vec<LinkMonitor>);
 
 impl Lookout {

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 
 use weir_wire::build::Mac;
 
-use super::link::{FIXED, Link};
+use super::link::{FIXED, Link, describe_all};
 use super::neighbour;
 use super::netlink::{self, Request, attribute, octets};
 
@@ -34,7 +34,7 @@ pub struct TunnelDevice {
 impl TunnelDevice {
     /// Those in a link group.
     pub fn all(group: u32) -> io::Result<Vec<(Self, Link)>> {
-        let replies = Request::new(libc::RTM_GETLINK, libc::NLM_F_DUMP, &[0; FIXED]).send()?;
+        let replies = describe_all()?;
         Ok(replies.iter().filter_map(|reply| Self::parse(reply)).filter(|(_, link)| link.group == group).collect())
     }
 

@@ -19,7 +19,7 @@ use weir_wire::build::Mac;
 
 pub use self::gates::Lane;
 pub use self::lender::{Lender, Recalls};
-pub use self::programs::{Maps, Programs, failure, load_host, load_xdp};
+pub use self::programs::{Maps, Programs, failure, load_host, load_xdp, map_in, program_in};
 pub use self::table::Table;
 use crate::clock::Clock;
 

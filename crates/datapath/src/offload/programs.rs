@@ -80,10 +80,7 @@ pub struct Programs {
 impl Programs {
     pub fn load(places: u32, adopted: Option<&Maps>) -> io::Result<(Self, Maps)> {
         let object = load_tc(places, adopted, &["weir_gatekeeper", "weir_forwarder"])?;
-        let program = |name| {
-            let found = object.progs().find(|program| program.name() == name).ok_or_else(foreign)?;
-            found.as_fd().try_clone_to_owned()
-        };
+        let program = |name| program_in(&object, name);
         let programs = Self { gatekeeper: program("weir_gatekeeper")?, forwarder: program("weir_forwarder")? };
         Ok((programs, Maps::pick(object.maps().map(|map| MapHandle::try_from(&map)))?))
     }
@@ -135,6 +132,14 @@ fn load(
         program.set_autoload(programs.iter().any(|&name| program.name() == name));
     }
     object.load().map_err(failure)
+}
+
+pub fn program_in(object: &Object, name: &str) -> io::Result<OwnedFd> {
+    object.progs().find(|program| program.name() == name).ok_or(io::ErrorKind::NotFound)?.as_fd().try_clone_to_owned()
+}
+
+pub fn map_in(object: &Object, name: &str) -> io::Result<MapHandle> {
+    MapHandle::try_from(&object.maps().find(|map| map.name() == name).ok_or(io::ErrorKind::NotFound)?).map_err(failure)
 }
 
 fn foreign() -> io::Error {

@@ -106,6 +106,6 @@ fn objection(name: &str, all: &[Found]) -> Option<String> {
         return Some(format!("this host has the address {} on it", address.ip));
     }
     let is_joined = |other: &Found| other.lower == Some(own.index) || other.master == Some(own.index);
-    (own.has_master || all.iter().any(is_joined))
+    (own.master.is_some() || all.iter().any(is_joined))
         .then(|| "it is part of a bridge, a bond or a VLAN of this host".into())
 }

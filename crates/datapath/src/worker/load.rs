@@ -4,9 +4,7 @@
 //! long before the worker is full: small bursts cost nearly as much as large ones, and grow as the rate does. So the
 //! share is weighted by how full the bursts were: `util+ = util * min(1, (1 + packets / (bursts * B)) / 2)`.
 
-use std::time::Duration;
-
-const SECOND: u64 = Duration::from_secs(1).as_nanos() as u64;
+use weir_engine::SECOND;
 
 #[derive(Clone, Copy, Default)]
 struct Tally {

@@ -2,7 +2,7 @@
 
 use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 
-use weir_datapath::bystander::Pattern;
+use weir_datapath::bystander::{Pattern, octets};
 use weir_policy::{LinkEnds, Method};
 use weir_protocols::dhcp::Answer;
 use weir_wire::build::{self, BROADCAST, Draft, Mac};
@@ -148,13 +148,6 @@ pub fn announcement(address: IpAddr, own: Mac) -> Option<Vec<u8>> {
 /// The addresses for which it answers ARP and solicitations in one IP version.
 pub fn own_addresses(ends: LinkEnds, own: Mac) -> impl Iterator<Item = IpAddr> {
     [ends.address].into_iter().chain(ends.address.is_ipv6().then(|| discovery::link_local(own).into()))
-}
-
-fn octets(address: IpAddr) -> Vec<u8> {
-    match address {
-        IpAddr::V4(address) => address.octets().into(),
-        IpAddr::V6(address) => address.octets().into(),
-    }
 }
 
 /// What the kernel lets through of a link's frames. Nobody beyond the next hop can fill the socket with these, short of

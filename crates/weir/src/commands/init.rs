@@ -95,7 +95,7 @@ fn create(file: &Path, text: &str) -> Result<()> {
 impl Machine {
     /// The bridges, and the interfaces that are in none.
     fn candidates(&self) -> impl Iterator<Item = &Found> {
-        self.interfaces.iter().filter(|one| one.is_ethernet && !one.has_master && !is_plumbing(one))
+        self.interfaces.iter().filter(|one| one.is_ethernet && one.master.is_none() && !is_plumbing(one))
     }
 
     /// Interfaces that are in no bridge are switched together, so one that is in use is taken only if it is alone.

@@ -14,10 +14,12 @@ use std::fs::File;
 use std::io;
 use std::marker::PhantomData;
 use std::net::IpAddr;
-use std::os::fd::AsRawFd;
+use std::os::fd::AsFd;
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::path::Path;
+
+use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 
 pub use self::veths::Veth;
 use super::link::{Link, own_group};
@@ -135,8 +137,7 @@ fn unshare() -> io::Result<()> {
     check(unsafe { libc::unshare(libc::CLONE_NEWNET) }).map(drop)
 }
 
-#[allow(unsafe_code)]
 fn join(namespace: &File) -> io::Result<()> {
-    // SAFETY: the descriptor is open, and no memory is involved.
-    check(unsafe { libc::setns(namespace.as_raw_fd(), libc::CLONE_NEWNET) }).map(drop).during("change namespace")
+    let joined = move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::Network));
+    joined.map_err(io::Error::from).during("change namespace")
 }

@@ -7,10 +7,8 @@ use std::os::fd::AsRawFd;
 use weir_wire::build::Mac;
 
 use crate::kernel::link::{Link, fixed};
-use crate::kernel::netlink::{self, Request, attribute};
+use crate::kernel::netlink::{self, attribute};
 use crate::leftovers::name_hash;
-
-const VETH_INFO_PEER: u16 = 1;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Veth {
@@ -50,10 +48,7 @@ impl Veth {
         };
         let near = end(&self.name, self.outer_mac(), attribute(libc::IFLA_GROUP, &group.to_ne_bytes()));
         let far = end(inner, self.mac, attribute(libc::IFLA_NET_NS_FD, &enclave.as_raw_fd().to_ne_bytes()));
-        let peer = attribute(libc::IFLA_INFO_DATA, &attribute(VETH_INFO_PEER, &far));
-        Request::new(libc::RTM_NEWLINK, libc::NLM_F_CREATE | libc::NLM_F_EXCL, &near)
-            .with(libc::IFLA_LINKINFO, &[netlink::text(libc::IFLA_INFO_KIND, "veth"), peer].concat())
-            .send()?;
+        Link::add_veth(&near, &far)?;
         Link::set_up_silently(Link::find(&self.name)?.ok_or(io::ErrorKind::NotFound)?.index)
     }
 }

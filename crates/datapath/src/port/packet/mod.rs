@@ -19,7 +19,7 @@ use super::{Queue, Transmitter};
 use crate::kernel::During;
 use crate::kernel::filter::{answer, load_fact, skip_if};
 use crate::kernel::isolation::MARK;
-use crate::kernel::socket::{Plain, Socket};
+use crate::kernel::socket::Socket;
 
 /// Ring slots for a whole port. They are divided among the workers, down to a least share.
 const RING_FRAMES: usize = 2048;
@@ -51,7 +51,7 @@ pub fn open(index: u32, steering: Steering, gatekeeper: Option<BorrowedFd>) -> i
     for _ in 0..steering.workers {
         let socket = Arc::new(new_socket().during("open a packet socket")?);
         let receiver = RingReceiver::new(Arc::clone(&socket), slots).during("map a receive ring")?;
-        bind(&socket, index, libc::ETH_P_ALL as u16).during("bind a packet socket")?;
+        socket.bind_to_interface(index, libc::ETH_P_ALL as u16).during("bind a packet socket")?;
         if steering.workers > 1 {
             group = Some(steering.join(&socket, group).during("spread packets over the workers")?);
         }
@@ -82,24 +82,12 @@ fn new_socket() -> io::Result<Socket> {
     socket.set(SOL_PACKET, libc::PACKET_VNET_HDR, &1u32)?;
     socket.set(SOL_PACKET, libc::PACKET_IGNORE_OUTGOING, &1u32)?;
     socket.set(SOL_SOCKET, libc::SO_MARK, &MARK)?;
-    for (forced, capped) in [(libc::SO_RCVBUFFORCE, libc::SO_RCVBUF), (libc::SO_SNDBUFFORCE, libc::SO_SNDBUF)] {
-        // The root of a user namespace may not pass the system's cap.
-        socket.set(SOL_SOCKET, forced, &BUFFER_BYTES).or_else(|_| socket.set(SOL_SOCKET, capped, &BUFFER_BYTES))?;
-    }
-    Ok(socket)
-}
-
-fn bind(socket: &Socket, index: u32, protocol: u16) -> io::Result<()> {
-    let mut address = libc::sockaddr_ll::zeroed();
-    address.sll_family = libc::AF_PACKET as u16;
-    address.sll_protocol = protocol.to_be();
-    address.sll_ifindex = index as i32;
-    socket.bind(&address)
+    socket.size_buffers(BUFFER_BYTES).map(|()| socket)
 }
 
 /// For sending through an interface's qdisc, and receiving nothing.
 pub fn transmitter(index: u32) -> io::Result<Box<dyn Transmitter>> {
     let socket = new_socket().during("open a packet socket")?;
-    bind(&socket, index, 0).during("bind a packet socket")?;
+    socket.bind_to_interface(index, 0).during("bind a packet socket")?;
     Ok(Box::new(BatchTransmitter::new(Arc::new(socket))))
 }

@@ -91,12 +91,7 @@ impl Endpoint {
         outgoing.set_program(libc::SOL_SOCKET, libc::SO_ATTACH_FILTER, &[filter::answer(0)])?;
         outgoing.bind(&inet_address(*local.ip()))?;
         outgoing.set(libc::IPPROTO_IP, libc::IP_MTU_DISCOVER, &(libc::IP_PMTUDISC_DONT as u32))?;
-        for (socket, forced, limited) in
-            [(&settings, libc::SO_RCVBUFFORCE, libc::SO_RCVBUF), (&outgoing, libc::SO_SNDBUFFORCE, libc::SO_SNDBUF)]
-        {
-            let set = |option| socket.set(libc::SOL_SOCKET, option, &SOCKET_BUFFER);
-            set(forced).or_else(|_| set(limited))?;
-        }
+        [&settings, &outgoing].into_iter().try_for_each(|socket| socket.size_buffers(SOCKET_BUFFER))?;
         let (ports, reader, counted_overruns, hasher) = Default::default();
         Ok(Self { local, incoming, settings, outgoing, ports, reader, counted_overruns, hasher })
     }
