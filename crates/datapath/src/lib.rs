@@ -18,6 +18,7 @@ mod host;
 mod huge_pages;
 mod kernel;
 mod leftovers;
+mod link_watch;
 mod offload;
 mod port;
 mod ports;
@@ -33,9 +34,7 @@ mod worker;
 
 use std::collections::VecDeque;
 use std::io;
-use std::os::fd::AsFd;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
 
 use weir_engine::queues::Plan;
 use weir_engine::security::{Meter, Reading};
@@ -53,7 +52,6 @@ pub use crate::kernel::enclave::{Enclave, Veth};
 pub use crate::kernel::fence::Fence;
 use crate::kernel::link::LinkMonitor;
 pub use crate::kernel::multipath;
-use crate::kernel::poll::Poller;
 pub use crate::kernel::survey::{BridgeVlans, Found, Lookout, survey};
 pub use crate::kernel::vxlan::TunnelDevice;
 pub use crate::leftovers::Leftover;
@@ -75,8 +73,6 @@ pub use crate::worker::{EventSink, UpcallSink};
 
 /// The places in a connection table that one job looks at.
 const PAGE: usize = 1024;
-/// How often a port that failed to open is tried again.
-const RETRY: Duration = Duration::from_secs(1);
 
 /// A place in the connection tables: a worker, and a slot of its table. The first is `(0, 0)`.
 pub type Cursor = (usize, usize);
@@ -142,7 +138,9 @@ impl Datapath {
         let setting = Setting { steering, switch: name_hash(&options.name), kernel, endpoints: Default::default() };
         let ports = Arc::new(Mutex::new(PortTable::new(crew.clone(), Arc::clone(&switch), setting, leftovers)?));
         let (monitor, alarm, watched) = (LinkMonitor::new()?, Arc::clone(&crew.alarm), Arc::clone(&ports));
-        spawn("weir-links".into(), move || watch_links(&monitor, &alarm, &watched, on_link))?;
+        privileges::spawn("weir-links", privileges::PORTS, move || {
+            link_watch::run(&monitor, &alarm, &watched, on_link)
+        })?;
         let (pipeline, replaced, fails_open) = (Mutex::new(pipeline), Mutex::default(), options.fails_open);
         Ok(Self {
             switch,
@@ -346,26 +344,6 @@ impl Datapath {
                 write(events);
             }
         }
-    }
-}
-
-fn watch_links(monitor: &LinkMonitor, alarm: &Doorbell, ports: &Mutex<PortTable>, on_link: impl Fn(&PortLink)) {
-    privileges::keep(privileges::PORTS);
-    let (mut poller, mut retry) = (Poller::default(), None);
-    loop {
-        poller.wait([monitor.as_fd(), alarm.as_fd()], retry);
-        monitor.drain();
-        alarm.silence();
-        let mut table = lock(ports);
-        let changed = table.refresh_all();
-        let has_failed = table.links().any(|link| matches!(link.state, LinkState::Failed(_)));
-        if has_failed {
-            // A try that fails halfway makes notices of its own.
-            monitor.drain();
-        }
-        retry = table.mirror().into_iter().chain(has_failed.then_some(RETRY)).min();
-        drop(table);
-        changed.iter().for_each(&on_link);
     }
 }
 

@@ -4,40 +4,39 @@
 //! uses no CPU. Its [`Vigil`] says when it polls instead.
 
 mod chains;
+mod crew;
 mod desk;
 mod hand_over;
 mod holding;
 mod load;
 mod outputs;
 mod parcels;
+mod ports;
 mod shaping;
 mod upcalls;
 
 use std::ops::Range;
 use std::os::fd::AsFd;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 use std::{iter, mem};
 
-use weir_engine::{Event, NEVER, Outbox, PacketOut, PortConfig, Ports, Switch, Worker};
+use weir_engine::{Event, NEVER, Outbox, PacketOut, Switch, Worker};
 use weir_wire::Meta;
 
 pub use self::chains::Chains;
 use self::chains::Detours;
+pub use self::crew::Crew;
 pub use self::desk::Desk;
-use self::desk::Pending;
 use self::load::LoadMeter;
 pub use self::outputs::EventSink;
-use self::outputs::{Outlet, Outputs};
+use self::outputs::Outputs;
 use self::parcels::Parcels;
 pub use self::upcalls::UpcallSink;
 use crate::chains::is_chain_port;
-use crate::clock::Clock;
-use crate::kernel::doorbell::Doorbell;
-use crate::kernel::outwait_programs;
 use crate::kernel::poll::{Poller, Readiness};
-use crate::offload::{Exit, Lender};
-use crate::port::{BURST, Burst, Intake, PortDrop, Queue, Receiver, Shaper, admit};
+use crate::offload::Lender;
+use crate::port::{BURST, Burst, Intake, PortDrop, Receiver, Shaper, admit};
 use crate::{Vigil, lock};
 
 /// In nanoseconds, the longest pause that is worth polling through.
@@ -50,16 +49,6 @@ struct Input {
     receiver: Box<dyn Receiver>,
     queue: Option<u32>,
     is_broken: bool,
-}
-
-/// What all the workers have in common.
-#[derive(Clone)]
-pub struct Crew {
-    pub desks: Arc<[Desk]>,
-    pub clock: Clock,
-    /// Rung when a queue has to be opened again.
-    pub alarm: Arc<Doorbell>,
-    pub chains: Arc<Mutex<Chains>>,
 }
 
 pub struct Thread {
@@ -266,132 +255,11 @@ impl Thread {
         self.outputs.deliver(&[]);
     }
 
-    pub fn add_port(&mut self, port: u32) {
-        self.engine.set_link(port, false);
-        self.outputs.ports.insert(port, Outlet::default());
-        self.announce_ports();
-    }
-
-    /// The port's queue must have been taken first.
-    pub fn remove_port(&mut self, port: u32) {
-        self.release(port);
-        self.set_shaper(port, None);
-        self.outputs.ports.remove(&port);
-        self.engine.set_link(port, true);
-        self.engine.allow_packet_ins(port, true);
-        self.lender.iter_mut().for_each(|lender| _ = lender.counters.remove(&port));
-        self.announce_ports();
-    }
-
-    fn announce_ports(&mut self) {
-        let switched = self.outputs.ports.keys().filter(|&&port| !is_chain_port(port));
-        self.engine.set_ports(Ports::Only(switched.chain(&self.outputs.detours.built_in).copied().collect()));
-    }
-
-    /// Returns the old queue. Closing one takes the kernel tens of milliseconds, which a worker does not have.
-    pub fn replace_queue(&mut self, port: u32, queue: Option<Queue>) -> Option<Queue> {
-        self.count_overruns();
-        let (rings, transmitter) = queue.map(|queue| ((queue.receivers, queue.backlogs), queue.transmitter)).unzip();
-        let (receivers, backlogs) = rings.unwrap_or_default();
-        let old = self.inputs.extract_if(.., |input| input.port == port).map(|input| input.receiver).collect();
-        self.inputs.extend(receivers.into_iter().map(|receiver| Input {
-            port,
-            queue: receiver.queue(),
-            receiver,
-            is_broken: false,
-        }));
-        let outlet = self.outputs.ports.get_mut(&port)?;
-        let backlogs = mem::replace(&mut outlet.backlogs, backlogs);
-        Some(Queue {
-            receivers: old,
-            transmitter: mem::replace(&mut outlet.egress.transmitter, transmitter)?,
-            backlogs,
-        })
-    }
-
-    pub fn set_exit(&mut self, port: u32, exit: Option<Exit>) {
-        self.lender.iter_mut().for_each(|lender| lender.set_exit(port, exit));
-    }
-
-    /// None stops sending.
-    pub fn set_mtu(&mut self, port: u32, mtu: Option<u32>) {
-        if let Some(outlet) = self.outputs.ports.get_mut(&port) {
-            outlet.egress.mtu = mtu;
-            self.engine.set_link(port, mtu.is_some() && !outlet.config.is_down);
-        }
-        if is_chain_port(port) && self.index == 0 {
-            self.outputs.set_chain_link(port, mtu.is_some());
-        }
-    }
-
-    pub fn set_config(&mut self, port: u32, config: PortConfig) {
-        if let Some(outlet) = self.outputs.ports.get_mut(&port) {
-            let [receives_nothing, sends_nothing] =
-                [config.receives_nothing, config.sends_nothing].map(|is_set| is_set || config.is_down);
-            outlet.config = PortConfig { receives_nothing, sends_nothing, ..config };
-            self.engine.set_link(port, outlet.egress.mtu.is_some() && !config.is_down);
-            self.engine.allow_packet_ins(port, !config.makes_no_packet_ins);
-        }
-    }
-
-    /// The queues of a port's NIC that this worker reads.
-    pub fn queues_of(&self, port: u32) -> Vec<u32> {
-        self.inputs.iter().filter(|input| input.port == port).filter_map(|input| input.queue).collect()
-    }
-
-    pub fn broken_ports(&mut self) -> Vec<u32> {
-        self.inputs.iter().filter(|input| input.is_broken).map(|input| input.port).collect()
-    }
-
-    /// Brings the ports' counters up to date with what only the kernel has counted.
-    pub fn count_overruns(&mut self) {
-        for Input { port, receiver, .. } in &mut self.inputs {
-            if let Some(outlet) = self.outputs.ports.get_mut(port) {
-                outlet.counters.lose(PortDrop::RxOverrun, receiver.overruns());
-            }
-        }
-    }
-
     pub fn lost_in_hand_over(&self) -> u64 {
         self.crew.desks[self.index].refused_parcels()
     }
 
     pub fn util_plus(&mut self) -> f64 {
         self.load.util_plus(self.crew.clock.now())
-    }
-}
-
-impl Crew {
-    /// As [`Crew::ask_each`], for a change that routes may depend on. When this returns, the kernel follows it too.
-    pub fn revise<T: Send + 'static, Job>(&self, mut job: impl FnMut() -> Job) -> Vec<T>
-    where
-        Job: FnOnce(&mut Thread) -> T + Send + 'static,
-    {
-        let changed = self.ask_each(|| {
-            let job = job();
-            move |thread| {
-                thread.credit_kernel();
-                (job(thread), thread.lender.as_mut().is_some_and(Lender::distrust_all))
-            }
-        });
-        if changed.iter().any(|&(_, has_loans)| has_loans) {
-            self.review();
-        }
-        changed.into_iter().map(|(result, _)| result).collect()
-    }
-
-    /// Returns when the distrusted loans are reviewed, and no frame is on a route that was withdrawn.
-    pub fn review(&self) {
-        while self.ask_each(|| Thread::review_loans).contains(&true) {}
-        outwait_programs();
-    }
-
-    /// Gives each worker the job that `job` makes for it, and waits until all have done theirs.
-    pub fn ask_each<T: Send + 'static, Job>(&self, mut job: impl FnMut() -> Job) -> Vec<T>
-    where
-        Job: FnOnce(&mut Thread) -> T + Send + 'static,
-    {
-        let pending: Vec<_> = self.desks.iter().map(|desk| desk.ask(job())).collect();
-        pending.into_iter().map(Pending::wait).collect()
     }
 }
