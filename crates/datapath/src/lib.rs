@@ -357,6 +357,7 @@ pub fn spawn(name: String, work: impl FnOnce() + Send + 'static) -> io::Result<(
     std::thread::Builder::new().name(name).spawn(guarded).map(drop)
 }
 
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+/// A panic [ends the process](spawn), so nobody goes on with what a poisoned lock guards.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

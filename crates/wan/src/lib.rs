@@ -16,13 +16,7 @@ mod ration;
 mod report;
 mod watch;
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
 pub use advertiser::Advertiser;
 pub use monitor::{Farewell, Monitor};
 pub use report::*;
 pub use watch::{Notice, Usable, Watch};
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}

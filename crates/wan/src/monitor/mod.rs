@@ -8,18 +8,17 @@ mod sentry;
 
 use std::io;
 use std::os::fd::AsFd;
-use std::sync::mpsc::{SyncSender, sync_channel};
+use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 use std::sync::{Arc, Mutex};
-use std::thread::{Builder, JoinHandle};
 use std::time::Duration;
 
 use weir_datapath::bystander::{Doorbell, LinkMonitor, Poller, Readiness};
-use weir_datapath::privileges;
+use weir_datapath::lock;
+use weir_datapath::privileges::{self, Capabilities};
 
 use self::keeper::{Keeper, Post};
 use self::sentry::Sentry;
 use crate::chance::secret;
-use crate::lock;
 use crate::{LinkReport, Notice, Watch};
 
 /// How often a socket that would not open is tried again.
@@ -72,7 +71,8 @@ pub enum Farewell {
 /// Finds out which of a gateway's links are usable.
 pub struct Monitor {
     shared: Arc<Shared>,
-    threads: Mutex<Vec<JoinHandle<()>>>,
+    /// Nothing is sent on these. Each closes when its thread has ended.
+    threads: Mutex<Vec<Receiver<()>>>,
 }
 
 impl Monitor {
@@ -82,8 +82,9 @@ impl Monitor {
         let inbox = Inbox { orders: Mutex::new(Some(Vec::new())), bell: Doorbell::new()? };
         let shared = Arc::new(Shared { inbox, keeper: Mutex::new(Keeper::new(ping_id)), closing: Doorbell::new()? });
         let monitor = Self { shared, threads: Mutex::default() };
-        monitor.spawn("weir-wan", move |shared| Sentry::new(ping_id).run(&shared.inbox, tell))?;
-        monitor.spawn("weir-wan-links", move |shared| follow_interfaces(shared, &changes))?;
+        monitor
+            .spawn("weir-wan", Capabilities::SYS_NICE, move |shared| Sentry::new(ping_id).run(&shared.inbox, tell))?;
+        monitor.spawn("weir-wan-links", privileges::NETWORK, move |shared| follow_interfaces(shared, &changes))?;
         Ok(monitor)
     }
 
@@ -108,14 +109,17 @@ impl Monitor {
         self.shared.inbox.post(Order::Close(farewell));
         self.shared.closing.ring();
         for thread in lock(&self.threads).drain(..) {
-            let _ = thread.join();
+            let _ = thread.recv();
         }
     }
 
-    fn spawn(&self, name: &str, work: impl FnOnce(&Shared) + Send + 'static) -> io::Result<()> {
-        let shared = Arc::clone(&self.shared);
-        lock(&self.threads).push(Builder::new().name(name.into()).spawn(move || work(&shared))?);
-        Ok(())
+    fn spawn(&self, name: &str, wanted: Capabilities, work: impl FnOnce(&Shared) + Send + 'static) -> io::Result<()> {
+        let (shared, (running, ended)) = (Arc::clone(&self.shared), sync_channel(0));
+        lock(&self.threads).push(ended);
+        privileges::spawn(name, wanted, move || {
+            work(&shared);
+            drop(running);
+        })
     }
 }
 
@@ -126,7 +130,6 @@ impl Drop for Monitor {
 }
 
 fn follow_interfaces(shared: &Shared, changes: &LinkMonitor) {
-    privileges::keep(privileges::NETWORK);
     let mut poller = Poller::default();
     while poller.wait([shared.closing.as_fd(), changes.as_fd()], Some(RETRY)).first() == Some(&Readiness::Quiet) {
         changes.drain();

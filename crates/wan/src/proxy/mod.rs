@@ -35,15 +35,14 @@ use std::sync::mpsc::{self, Sender};
 use std::sync::{Arc, Mutex};
 
 use mio::{Poll, Waker};
-use weir_datapath::Enclave;
 pub use weir_datapath::Veth;
 use weir_datapath::privileges::{self, Capabilities};
+use weir_datapath::{Enclave, lock};
 use weir_policy::Wan;
 
 use self::plan::Plan;
 use self::server::Server;
 use crate::ProxyReport;
-use crate::lock;
 
 pub const FUZZ_TARGETS: &[weir_wire::FuzzTarget] = &[("proxy_messages", message::fuzz)];
 
