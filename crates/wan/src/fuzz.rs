@@ -11,7 +11,8 @@ use crate::advertiser::is_solicitation;
 use crate::bfd::Control;
 use crate::watch::sim::{self, Pair, ms};
 
-pub const TARGETS: &[weir_wire::FuzzTarget] = &[("wan_frame", frame), ("wan_link", link), ("wan_dhcp", dhcp)];
+pub const TARGETS: &[weir_wire::FuzzTarget] =
+    &[("wan_frame", frame), ("wan_link", link), ("wan_dhcp", dhcp), ("proxy_messages", crate::proxy::fuzz_messages)];
 
 const MAX_STEPS: usize = 64;
 

@@ -18,7 +18,6 @@ pub const PARTS: &[&[FuzzTarget]] = &[
     weir_protocols::fuzz::TARGETS,
     weir_signatures::fuzz::TARGETS,
     weir_wan::fuzz::TARGETS,
-    weir_wan::proxy::FUZZ_TARGETS,
     &[
         ("capture_file", captures::file),
         ("capture_filter", captures::filter),

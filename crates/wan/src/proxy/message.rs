@@ -43,11 +43,9 @@ pub struct Call {
     pub server: SocketAddr,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Flaw {
-    #[error("a request of version {0}")]
     Version(u8),
-    #[error("a malformed message")]
     Malformed,
 }
 

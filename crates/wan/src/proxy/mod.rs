@@ -35,21 +35,14 @@ use std::sync::mpsc::{self, Sender};
 use std::sync::{Arc, Mutex};
 
 use mio::{Poll, Waker};
-pub use weir_datapath::Veth;
 use weir_datapath::privileges::{self, Capabilities};
-use weir_datapath::{Enclave, lock};
+use weir_datapath::{Enclave, Veth, lock};
 use weir_policy::Wan;
 
+pub(crate) use self::message::fuzz as fuzz_messages;
 use self::plan::Plan;
 use self::server::Server;
 use crate::ProxyReport;
-
-pub const FUZZ_TARGETS: &[weir_wire::FuzzTarget] = &[("proxy_messages", message::fuzz)];
-
-/// A switch's veths to its proxy: *hosts*, then *peers*. They need not exist.
-pub fn veths(switch: &str) -> [Veth; 2] {
-    Veth::both(switch)
-}
 
 /// A running proxy. Dropping it [closes](Proxy::close) it.
 pub struct Proxy {
@@ -64,14 +57,14 @@ enum Order {
 }
 
 impl Proxy {
-    /// Its [veths] are up when this returns. Any that a dead daemon of the same name has left are replaced.
+    /// Its [veths](Veth::both) are up when this returns. Any that a dead daemon of the same name has left are replaced.
     pub fn start(switch: &str, wan: &Wan) -> io::Result<Self> {
         let (plan, switch, poll) = (Plan::new(wan)?, switch.to_owned(), Poll::new()?);
         let (orders, inbox) = mpsc::channel();
         let proxy = Self { orders, waker: Waker::new(poll.registry(), server::WAKER)?, report: Arc::default() };
         let ((tell, outcome), report) = (mpsc::channel(), Arc::clone(&proxy.report));
         weir_datapath::spawn("weir-proxy".into(), move || {
-            match Enclave::enter(&switch, &veths(&switch)).and_then(|enclave| Server::new(enclave, poll, plan)) {
+            match Enclave::enter(&switch, &Veth::both(&switch)).and_then(|enclave| Server::new(enclave, poll, plan)) {
                 Ok(server) => {
                     // For transparent sockets, subflows and addresses.
                     privileges::keep(Capabilities::NET_ADMIN);

@@ -47,7 +47,7 @@ impl Seating {
             self.seats.push(seat(name, wan.port, Role::Link { index, mac, mtu, lease: None }));
         }
         if wan.proxy.is_some() {
-            let [hosts, peers] = weir_wan::proxy::veths(switch);
+            let [hosts, peers] = weir_datapath::Veth::both(switch);
             self.seats.push(seat(hosts.name, wan.port, Role::ProxyHosts(hosts.mac)));
             self.seats.push(seat(peers.name, wan.port, Role::ProxyPeers(peers.mac)));
         }
