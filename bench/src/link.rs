@@ -12,7 +12,7 @@ use anyhow::{Context, Result, ensure};
 use weir_lab::{Host, Lab, PATIENCE, Process, Weir};
 
 use crate::report::median;
-use crate::rig::Rig;
+use crate::rig::{Rig, join};
 use crate::{TURN, machine};
 
 const PINGS: usize = 100;
@@ -118,7 +118,7 @@ impl Link {
         thread::scope(|scope| {
             let server = scope.spawn(|| self.answer());
             let rate = self.client.enter(|| ask(address))?.context("a connection failed")?;
-            server.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
+            join(server)?;
             Ok(rate)
         })
     }

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::thread;
+use std::thread::{self, ScopedJoinHandle};
 
 use anyhow::{Context, Result, ensure};
 use signal_hook::consts::{SIGINT, SIGTERM};
@@ -70,16 +70,32 @@ impl Rig {
 
     /// Lets the contenders take turns, so that a busy spell of the machine hits them alike. Returns each one's samples.
     pub fn interleave<const N: usize>(&self, contenders: [Contender; N]) -> Result<[Vec<f64>; N]> {
-        let mut samples = [const { Vec::new() }; N];
-        for round in 0..self.rounds {
+        let mut samples = self.take_turns(self.rounds, N, |nth| contenders[nth]())?;
+        Ok(std::array::from_fn(|nth| std::mem::take(&mut samples[nth])))
+    }
+
+    /// The same for any outcomes. `turn` is given the number of a contender.
+    pub fn take_turns<T>(
+        &self,
+        rounds: usize,
+        contenders: usize,
+        mut turn: impl FnMut(usize) -> Result<T>,
+    ) -> Result<Vec<Vec<T>>> {
+        let mut outcomes = Vec::from_iter((0..contenders).map(|_| Vec::new()));
+        for round in 0..rounds {
             // Nobody always goes first.
-            for turn in (0..N).map(|turn| (turn + round) % N) {
+            for nth in (0..contenders).map(|nth| (nth + round) % contenders) {
                 ensure!(!self.interrupted(), "interrupted");
-                samples[turn].push(contenders[turn]()?);
+                outcomes[nth].push(turn(nth)?);
             }
         }
-        Ok(samples)
+        Ok(outcomes)
     }
+}
+
+/// Waits for a thread, and passes its panic on.
+pub fn join<T>(thread: ScopedJoinHandle<T>) -> T {
+    thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }
 
 /// Works on each on a thread of its own.
@@ -89,9 +105,7 @@ pub fn side_by_side<T: Send, R: Send>(
 ) -> impl Iterator<Item = R> {
     let outcomes = thread::scope(|scope| {
         let threads = Vec::from_iter(all.map(|one| scope.spawn(|| work(one))));
-        Vec::from_iter(
-            threads.into_iter().map(|one| one.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))),
-        )
+        Vec::from_iter(threads.into_iter().map(join))
     });
     outcomes.into_iter()
 }

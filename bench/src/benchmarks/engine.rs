@@ -16,7 +16,7 @@ use weir_wire::build::Draft;
 use weir_wire::numbers::tcp::SYN;
 
 use crate::report::{Figure, Series, Target, median};
-use crate::rig::Rig;
+use crate::rig::{Rig, join};
 
 const PEER: &str = "Open vSwitch alone";
 /// Of the flows, the share that must arrive, and be seen by the engine.
@@ -154,7 +154,7 @@ impl Site {
         let delays = thread::scope(|scope| {
             let load = scope.spawn(|| send_steadily(&self.socket, &frames, began));
             let delays = self.client.enter(|| fetch_all(&self.listener, target, began))?;
-            load.join().ok().context("the load has failed")??;
+            join(load)?;
             delays
         })?;
         thread::sleep(REST);

@@ -11,7 +11,7 @@ use weir_lab::{Lab, Weir, wait_until};
 
 use super::load::timed;
 use crate::report::{Figure, Series, Target};
-use crate::rig::Rig;
+use crate::rig::{Rig, join};
 use crate::workloads::campus::Campus;
 
 const HOSTS: usize = 5_000;
@@ -65,7 +65,7 @@ fn without_loss(sender: &UdpSocket, receiver: &UdpSocket, work: impl FnOnce() ->
         let sending = scope.spawn(send);
         let figure = work();
         is_done.store(true, Relaxed);
-        sending.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)).and(figure)
+        join(sending).and(figure)
     })?;
     let has_all = || {
         drain();

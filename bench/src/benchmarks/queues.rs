@@ -17,7 +17,7 @@ use weir_lab::traffic::{Session, udp_socket};
 
 use crate::link::Link;
 use crate::report::{Figure, Series, Target};
-use crate::rig::Rig;
+use crate::rig::{Rig, join};
 
 /// In Mbit/s, of the queues 1 and 2.
 const GUARANTEES: [f64; 2] = [1.0, 9.0];
@@ -49,7 +49,7 @@ pub fn run(rig: &Rig) -> Result<Vec<Figure>> {
     shape_bridge(&theirs)?;
     let (ours, theirs) = thread::scope(|scope| {
         let peer = scope.spawn(|| transfer(rig, &theirs, &|ports| filter(&theirs, ports)));
-        (transfer(rig, &ours, &reload), peer.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+        (transfer(rig, &ours, &reload), join(peer))
     });
     let (ours, theirs, peer) = (ours?, theirs?, |samples| Series::new("Linux bridge with HTB", samples));
     let mut figures = Vec::new();
@@ -127,7 +127,7 @@ fn rounds(rig: &Rig, link: &Link, steer: Steer) -> Result<Samples> {
             let flood = scope.spawn(|| flood(&flooder, &is_over));
             let rates = watch.rates(ports);
             is_over.store(true, Relaxed);
-            flood.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)).and(rates)
+            join(flood).and(rates)
         })?;
         samples
             .rates

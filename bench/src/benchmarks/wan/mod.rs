@@ -8,7 +8,7 @@ mod testbed;
 
 use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use clap::ValueEnum;
 
 use crate::report::Figure;
@@ -53,14 +53,7 @@ pub fn run(rig: &Rig, options: &WanOptions) -> Result<Vec<Figure>> {
     Ok(figures)
 }
 
-/// Each contender's outcomes. They take turns, and nobody always goes first.
+/// Each contender's outcomes.
 fn take_turns<C, T>(rig: &Rig, contenders: &[C], mut turn: impl FnMut(&C) -> Result<T>) -> Result<Vec<Vec<T>>> {
-    let mut outcomes = Vec::from_iter(contenders.iter().map(|_| Vec::new()));
-    for round in 0..rig.rounds.min(MAX_ROUNDS) {
-        for nth in (0..contenders.len()).map(|nth| (nth + round) % contenders.len()) {
-            ensure!(!rig.interrupted(), "interrupted");
-            outcomes[nth].push(turn(&contenders[nth])?);
-        }
-    }
-    Ok(outcomes)
+    rig.take_turns(rig.rounds.min(MAX_ROUNDS), contenders.len(), |nth| turn(&contenders[nth]))
 }
