@@ -34,11 +34,12 @@ mod worker;
 
 use std::collections::VecDeque;
 use std::io;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use weir_engine::queues::Plan;
 use weir_engine::security::{Meter, Reading};
 use weir_engine::{Assumed, Event, Flow, Pipeline, Switch, Tap, Trace, Worker};
+use weir_wire::locks::lock;
 use weir_wire::{Frame, Meta};
 
 pub use crate::assist::{AssistReport, NicAssist};
@@ -355,9 +356,4 @@ pub fn spawn(name: String, work: impl FnOnce() + Send + 'static) -> io::Result<(
         }
     };
     std::thread::Builder::new().name(name).spawn(guarded).map(drop)
-}
-
-/// A panic [ends the process](spawn), so nobody goes on with what a poisoned lock guards.
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

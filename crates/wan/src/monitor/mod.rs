@@ -13,8 +13,8 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use weir_datapath::bystander::{Doorbell, LinkMonitor, Poller, Readiness};
-use weir_datapath::lock;
 use weir_datapath::privileges::{self, Capabilities};
+use weir_wire::locks::lock;
 
 use self::keeper::{Keeper, Post};
 use self::sentry::Sentry;

@@ -36,8 +36,9 @@ use std::sync::{Arc, Mutex};
 
 use mio::{Poll, Waker};
 use weir_datapath::privileges::{self, Capabilities};
-use weir_datapath::{Enclave, Veth, lock};
+use weir_datapath::{Enclave, Veth};
 use weir_policy::Wan;
+use weir_wire::locks::lock;
 
 pub(crate) use self::message::fuzz as fuzz_messages;
 use self::plan::Plan;
