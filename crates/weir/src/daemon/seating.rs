@@ -121,7 +121,7 @@ impl Seating {
         }
         match one.name.parse::<Interface>() {
             Err(error) => self.remarks.push(format!("cannot take an interface: {}", printable(&error.to_string()))),
-            Ok(_) if one.has_master && one.bridge.is_none() && !entries.names.contains_key(&one.name) => {
+            Ok(_) if one.master.is_some() && one.bridge.is_none() && !entries.names.contains_key(&one.name) => {
                 self.remarks.push(format!("{} is left alone, since it belongs to a bond or the like", one.name));
             }
             Ok(Interface { name, .. }) => self.seat(Interface { kind, name }, Tenure::Guest(one.index), id, 0),
@@ -229,7 +229,7 @@ mod tests {
 
     fn member(name: &str, index: u32, bridge: &str) -> Found {
         let bridge = Some(bridge.to_owned()).filter(|bridge| !bridge.is_empty());
-        Found { name: name.into(), index, is_ethernet: true, has_master: bridge.is_some(), bridge, ..Found::default() }
+        Found { name: name.into(), index, is_ethernet: true, bridge, ..Found::default() }
     }
 
     fn plan(ports: &str, found: Vec<Found>, earlier: &[Seat]) -> Seating {
