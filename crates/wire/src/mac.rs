@@ -20,7 +20,11 @@ pub fn is_unicast(mac: Mac) -> bool {
     mac[0] & 1 == 0
 }
 
-/// As in `02:00:00:00:00:0a`.
-pub fn text([a, b, c, d, e, f]: Mac) -> String {
-    format!("{a:02x}:{b:02x}:{c:02x}:{d:02x}:{e:02x}:{f:02x}")
+/// As in `02:00:00:00:00:0a`. It does without the machinery of formatting, since the history writes four for each connection.
+pub fn text(mac: Mac) -> String {
+    let digit = |nibble: u8| char::from(b"0123456789abcdef"[usize::from(nibble)]);
+    let mut text = String::with_capacity(3 * mac.len());
+    mac.into_iter().for_each(|byte| text.extend([digit(byte >> 4), digit(byte & 15), ':']));
+    text.pop();
+    text
 }

@@ -7,7 +7,6 @@ use utoipa::ToSchema;
 use weir_engine::{SECOND, Sentence};
 
 use super::PortNumber;
-use crate::output::mac_text;
 
 #[derive(Serialize, Deserialize, ToSchema)]
 pub struct Quarantine {
@@ -39,7 +38,7 @@ impl Quarantined {
         Self {
             address,
             port: PortNumber(in_port),
-            mac: mac_text(mac),
+            mac: weir_wire::mac::text(mac),
             age: now.saturating_sub(start) / SECOND,
             expires: end.saturating_sub(now).div_ceil(SECOND),
             detector,

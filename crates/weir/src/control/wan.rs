@@ -10,8 +10,6 @@ use weir_policy::{Carrier, LinkEnds, Method, Uplink};
 use weir_wan::{BfdReport, BfdState, Failure, Health, LeaseReport, LinkReport, ProxyReport};
 use weir_wire::build::Mac;
 
-use crate::output::mac_text;
-
 /// What the daemon knows of its gateway.
 pub struct WanReport {
     pub links: Vec<WanLink>,
@@ -238,7 +236,7 @@ impl From<LeaseReport> for LeaseStatus {
 
 impl NextHop {
     fn new(ends: LinkEnds, mac: Option<Mac>) -> Self {
-        Self { address: ends.gateway, mac: mac.map(mac_text) }
+        Self { address: ends.gateway, mac: mac.map(weir_wire::mac::text) }
     }
 }
 

@@ -13,7 +13,6 @@ use crate::control::{FabricStatus, LinkEnd, Member, PolicyInForce, Rejected, Top
 use crate::events::Log;
 use crate::history::Time;
 use crate::load::shown;
-use crate::output::mac_text;
 use crate::why::Location;
 
 impl Office {
@@ -115,7 +114,7 @@ pub(super) fn name(fabric: &Fabric, switch: Dpid) -> String {
 pub(super) fn location(fabric: &Fabric, mac: &Mac, Host { at, addresses }: &Host) -> Location {
     let entry = fabric.port(*at).and_then(|port| fabric.policy.port(port.entry?));
     Location {
-        mac: mac_text(*mac),
+        mac: weir_wire::mac::text(*mac),
         switch: name(fabric, at.switch),
         port: at.port,
         interface: interface(fabric, *at),

@@ -19,7 +19,6 @@ pub use self::question::Question;
 use self::step::{Change, Entry, Step};
 use crate::known::Known;
 use crate::load::PolicyFile;
-use crate::output::mac_text;
 
 #[derive(Serialize, Deserialize, ToSchema)]
 pub struct Explanation {
@@ -112,10 +111,12 @@ fn step(note: &Note, rules: &weir_engine::Rules, file: Option<&PolicyFile>, orig
             };
             Step::Inspect { action: action.to_owned(), policy, fired, uninspected: blind.map(name) }
         }
-        Note::NextHop { address, mac } => Step::NextHop { address: address.to_string(), mac: mac.map(mac_text) },
+        Note::NextHop { address, mac } => {
+            Step::NextHop { address: address.to_string(), mac: mac.map(weir_wire::mac::text) }
+        }
         Note::Link { port, next_hop, is_hashed, ref candidates } => Step::Link {
             chosen: port.map(|port| Link { port, name: None, usable: true }),
-            next_hop: next_hop.map(mac_text),
+            next_hop: next_hop.map(weir_wire::mac::text),
             hashed: is_hashed,
             candidates: candidates.iter().map(|&(port, usable)| Link { port, name: None, usable }).collect(),
         },

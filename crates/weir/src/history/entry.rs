@@ -16,7 +16,6 @@ use super::book::{Edition, MAX_TEXT};
 use super::{Ended, Time, by_name};
 use crate::control::PortNumber;
 use crate::known::Known;
-use crate::output::mac_text;
 
 const NOBODY: IpAddr = IpAddr::V4(Ipv4Addr::UNSPECIFIED);
 
@@ -161,7 +160,7 @@ impl Entry {
             port: tuple
                 .filter(|tuple| tuple.has_ports() && (tuple.src_port, tuple.dst_port) != (0, 0))
                 .map(|it| it.src_port),
-            mac: (mac != 0).then(|| mac_text(weir_wire::mac::from_bits(mac))),
+            mac: (mac != 0).then(|| weir_wire::mac::text(weir_wire::mac::from_bits(mac))),
             switch_port: port.map(PortNumber),
             link: edition.zip(port).and_then(|(edition, port)| edition.links.get(&port).cloned()),
             port_name: edition

@@ -10,7 +10,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 
 use self::printed::Printed;
-pub use self::text::{by_reason, clock, counted, line, mac_text, rule_text, table};
+pub use self::text::{by_reason, clock, counted, line, rule_text, table};
 
 /// Prints `value` as a line of JSON, or else what `text` writes.
 pub fn report(

@@ -5,7 +5,6 @@ use std::io::{self, Write};
 use std::ops::Range;
 
 use weir_openflow::printable;
-use weir_wire::build::Mac;
 
 pub fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
@@ -14,15 +13,6 @@ pub fn counted(count: usize, noun: &str) -> String {
 /// A rule as it was written. Nobody has written one that was learned.
 pub fn rule_text(rule: &weir_engine::Rule) -> String {
     if rule.learned.is_some() { weir_openflow::show_rule(rule) } else { rule.text.to_string() }
-}
-
-/// Without the machinery of formatting, since the history writes four for each connection.
-pub fn mac_text(mac: Mac) -> String {
-    let digit = |nibble: u8| char::from(b"0123456789abcdef"[usize::from(nibble)]);
-    let mut text = String::with_capacity(3 * mac.len());
-    mac.into_iter().for_each(|byte| text.extend([digit(byte >> 4), digit(byte & 15), ':']));
-    text.pop();
-    text
 }
 
 /// A length of time, as `1:05:09`.

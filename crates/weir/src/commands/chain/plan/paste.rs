@@ -7,7 +7,6 @@ use weir_chain::{Catalog, Instance};
 use weir_policy::MAX_INSTANCES;
 
 use crate::commands::chain::scalar;
-use crate::output::mac_text;
 
 /// The `instances` of each function whose own differ from the placement. None if no function's do.
 pub fn instances(catalog: &Catalog, placement: &Placement) -> Option<String> {
@@ -50,7 +49,7 @@ fn keys(catalog: &Catalog, instance: &Instance) -> String {
     let pair = |[first, second]: [String; 2]| format!("[{}, {}]", scalar(&first), scalar(&second));
     let keys = [
         Some(format!("ports: {}", pair(instance.interfaces.clone()))),
-        instance.macs.map(|macs| format!("macs: {}", pair(macs.map(mac_text)))),
+        instance.macs.map(|macs| format!("macs: {}", pair(macs.map(weir_wire::mac::text)))),
         instance.server.map(|at| format!("server: {}", scalar(&catalog.servers[at].name))),
         instance.standby.then(|| "standby: true".into()),
         instance.cgroup.as_ref().map(|cgroup| format!("cgroup: {}", scalar(cgroup))),

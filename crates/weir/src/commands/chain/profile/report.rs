@@ -11,7 +11,7 @@ use super::Subject;
 use super::findings::{DIRECTIONS, Findings, Way};
 use super::measure::Speed;
 use crate::commands::chain::scalar;
-use crate::output::{counted, mac_text};
+use crate::output::counted;
 
 /// More than so many source addresses are not taken for a NAT's own.
 const MOST_ADDRESSES: usize = 8;
@@ -147,7 +147,7 @@ fn entry(subject: &Subject, findings: &Findings, speeds: &[Option<Speed>; 2]) ->
     if is_new {
         add("ports", list(subject.interfaces.iter().map(|interface| scalar(&interface.to_string()))), None);
         if let Some(macs) = subject.macs {
-            add("macs", list(macs.map(|mac| scalar(&mac_text(mac)))), None);
+            add("macs", list(macs.map(|mac| scalar(&weir_wire::mac::text(mac)))), None);
         }
         if (1..=MOST_ADDRESSES).contains(&findings.addresses.len()) && !findings.is_opaque() {
             add("addresses", list(findings.addresses.iter().map(|address| scalar(&address.to_string()))), None);
