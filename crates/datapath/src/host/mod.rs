@@ -182,7 +182,7 @@ fn posts_of(
         IpAddr::V6(address) => address.to_bits(),
     };
     let each = |addresses: &[IpAddr]| addresses.iter().map(|address| (number(address), 0)).collect();
-    let macs = interface.macs.iter().map(|mac| (mac.iter().fold(0, |all, &byte| all << 8 | u128::from(byte)), 0));
+    let macs = interface.macs.iter().map(|&mac| (u128::from(weir_wire::mac::bits(mac)), 0));
     let all_managers: BTreeSet<_> = interface.doors.iter().flat_map(|door| door.managers.iter().copied()).collect();
     let common = Post {
         host: interface.index,

@@ -1,5 +1,6 @@
 //! Frames on their way to the worker that owns their connection, or to a port that is held.
 
+use weir_engine::budget::PORT_MULTIPLE;
 use weir_wire::{Frame, HEADROOM, Meta};
 
 /// Deep enough for as long a stall as a port's own buffers ride out.
@@ -37,7 +38,7 @@ impl Parcels {
         let cost = (HEADROOM + bytes.len()).max(MAX_BYTES / MAX_FRAMES);
         let (share, free) =
             (meta.in_port as usize % self.shares.len(), MAX_BYTES.saturating_sub(self.shared_out + cost));
-        let is_taken = self.shares[share] + cost <= 7 * free && self.push(bytes, meta);
+        let is_taken = self.shares[share] + cost <= PORT_MULTIPLE * free && self.push(bytes, meta);
         if is_taken {
             self.shares[share] += cost;
             self.shared_out += cost;

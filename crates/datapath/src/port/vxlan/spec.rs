@@ -4,6 +4,8 @@ use std::collections::BTreeSet;
 use std::fmt;
 use std::net::{Ipv4Addr, SocketAddrV4};
 
+use weir_wire::is_unicast;
+
 const USUAL_PORT: u16 = 4789;
 pub const MAX_KEY: u32 = 0xff_ffff;
 
@@ -31,7 +33,7 @@ impl Vxlan {
         for option in options {
             let (name, value) = option.split_once('=').unwrap_or((option, ""));
             let wrong = |wanted| format!("{option:?}: {name} is {wanted}");
-            let address = || value.parse().ok().filter(|&address| is_unicast(address));
+            let address = || value.parse::<Ipv4Addr>().ok().filter(|&address| is_unicast(address));
             match name {
                 _ if !seen.insert(name) => return Err(format!("{name} is given twice")),
                 "local_ip" => local = Some(address().ok_or_else(|| wrong("one IPv4 address of this machine"))?),
@@ -55,10 +57,6 @@ impl Vxlan {
         }
         Ok(Self { local: SocketAddrV4::new(local, port), remote, key })
     }
-}
-
-pub fn is_unicast(address: Ipv4Addr) -> bool {
-    !(address.is_unspecified() || address.is_multicast() || address.is_broadcast())
 }
 
 fn parse_key(text: &str) -> Option<u32> {

@@ -8,9 +8,9 @@ use std::sync::Arc;
 use arrayvec::ArrayVec;
 use weir_wire::numbers::{ether, ip};
 use weir_wire::offload::{UDP_HEADER, outer_headers};
-use weir_wire::{Field, FlowKey};
+use weir_wire::{Field, FlowKey, is_unicast};
 
-use super::spec::{MAX_KEY, is_unicast};
+use super::spec::MAX_KEY;
 use super::{Endpoint, HEADER_LEN, PLAIN_FLAGS, Vxlan};
 use crate::kernel::socket::inet_address;
 use crate::port::{BURST, Outgoing, PortCounters, PortDrop, Transmitter};
