@@ -13,6 +13,18 @@ const HUGE_PAGE: usize = 2 << 20;
 pub struct HugePages;
 
 impl HugePages {
+    /// Call it once, before any other thread starts. Left to itself, glibc lets the free end of each arena grow to twice
+    /// the largest block that it has seen freed, and [`trim`](Self::trim) does not reach those ends.
+    pub fn limit_spare_memory() {
+        #[cfg(target_env = "gnu")]
+        // SAFETY: it only sets two numbers of the allocator.
+        unsafe {
+            libc::mallopt(libc::M_TRIM_THRESHOLD, 128 << 10);
+            // Setting either stops both from adapting, and this one would stay so low that common blocks cost a mapping.
+            libc::mallopt(libc::M_MMAP_THRESHOLD, (HUGE_PAGE / 2) as libc::c_int);
+        }
+    }
+
     /// Gives the kernel back the pages of small blocks that have been freed. glibc would keep them in the arena of the
     /// thread that used them, and so come to hold the peak of every thread. Other threads may wait meanwhile.
     pub fn trim() {

@@ -1,8 +1,11 @@
 //! The `weir` binary.
 
+use weir_datapath::HugePages;
+
 #[global_allocator]
-static ALLOCATOR: weir_datapath::HugePages = weir_datapath::HugePages;
+static ALLOCATOR: HugePages = HugePages;
 
 fn main() -> std::process::ExitCode {
+    HugePages::limit_spare_memory();
     weir::main()
 }
