@@ -71,9 +71,12 @@ fn the_keys_in_etcd_open_whole() -> Result<()> {
     is_whole(&network, 3)?;
     controller.stop()?;
 
-    put(&["weir/portal/audited", "weir/portal/users/bob"].map(|key| (key.into(), "{".into())).into())?;
+    put(&["weir/portal/audited", "weir/portal/users/bob", "weir/fabric/links"]
+        .map(|key| (key.into(), "{".into()))
+        .into())?;
     let controller = network.controller(1, &arguments)?;
     controller.wait_for_output("the store's record \"portal/users/bob\" is damaged")?;
+    controller.wait_for_output("the store's record \"fabric/links\" is damaged")?;
     wait_until("it leads", || network.ask("c1", "status").unwrap()["role"] == "master")?;
     output_of(&mut network.command("controller grants revoke 5 --name c1"))?;
     let log = network.ask("c1", "controller audit")?;
