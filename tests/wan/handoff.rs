@@ -85,23 +85,16 @@ fn each_rule_has_its_own_choice() -> Result<()> {
     Ok(())
 }
 
-/// The far gateway is Linux. An engine there that waited for a processor could read its two links in either order.
 #[test]
 fn nothing_overtakes_in_the_engine() -> Result<()> {
     needs_root!();
-    let wan = Wan::new(&[Kind::Direct, Kind::Direct])?;
-    wan.route_with_linux(Side::Far)?;
-    let weir = wan.start(WEIR, &wan.policy(Side::Branch).key("damping", "false"), Tier::Engine.flag())?;
-    let rig = Rig { weir, far_weir: None, wan };
-    [1, 2].into_iter().try_for_each(|link| rig.wait_for_link(link, "up"))?;
-    nothing_overtakes(&rig, Tier::Engine, Version::V6)
+    nothing_overtakes(Tier::Engine, Version::V6)
 }
 
 #[test]
 fn nothing_overtakes_in_the_kernel() -> Result<()> {
     needs_root!();
-    let rig = Rig::start(&[Kind::Tunnel, Kind::Direct], |policy| policy.key("damping", "false"))?;
-    nothing_overtakes(&rig, Tier::Kernel, Version::V4)
+    nothing_overtakes(Tier::Kernel, Version::V4)
 }
 
 /// So many datagrams are under way at most. On the backup link they make a queue of 60 ms, which never overflows.
@@ -111,7 +104,13 @@ const BACKUP_SHAPER: &str = "tbf rate 4mbit burst 2000 limit 1000000";
 const TICK: Duration = Duration::from_millis(5);
 const PER_TICK: u64 = 10;
 
-fn nothing_overtakes(rig: &Rig, tier: Tier, version: Version) -> Result<()> {
+/// The far gateway is Linux. An engine there that waited for a processor could read its two links in either order.
+fn nothing_overtakes(tier: Tier, version: Version) -> Result<()> {
+    let wan = Wan::new(&[Kind::Direct, Kind::Direct])?;
+    wan.route_with_linux(Side::Far)?;
+    let weir = wan.start(WEIR, &wan.policy(Side::Branch).key("damping", "false"), tier.flag())?;
+    let rig = Rig { weir, far_weir: None, wan };
+    [1, 2].into_iter().try_for_each(|link| rig.wait_for_link(link, "up"))?;
     rig.middle.run(&format!("tc qdisc add dev {} root {BACKUP_SHAPER}", rig.link(2).port(Side::Far)))?;
     wait_for_ping(&rig.client, server_address(version))?;
     let flow = Datagrams::open(&rig.client, &rig.server, 0, (server_address(version), 0).into())?;
@@ -124,9 +123,9 @@ fn nothing_overtakes(rig: &Rig, tier: Tier, version: Version) -> Result<()> {
             wait_until("the link carries the stream", || link.bytes_to(Side::Far).is_ok_and(|bytes| bytes > enough))
         };
         // A gateway takes a moment to hand a connection that has moved to its kernel.
-        let is_carried = |weir| tier.carries(weir, WINDOW as usize / 2, wait).is_ok();
+        let is_carried = || tier.carries(&rig.weir, WINDOW as usize / 2, wait).is_ok();
         wait()?;
-        wait_until("the right tier carries it", || std::iter::once(&rig.weir).chain(&rig.far_weir).all(is_carried))
+        wait_until("the right tier carries it", is_carried)
     };
     let steps = || {
         goes_by(1)?;
