@@ -6,11 +6,9 @@
 #![allow(unsafe_code)]
 
 use std::collections::VecDeque;
-use std::io::{Read, Write};
 use std::ops::Deref;
 use std::os::fd::{AsRawFd, RawFd};
 use std::os::unix::net::UnixStream;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
@@ -25,16 +23,9 @@ const MAX_HELD: usize = 65_536;
 
 pub struct Forwarder {
     function: Function,
-    line: Arc<Mutex<Line>>,
-    /// A byte wakes the thread, and the end of the stream ends it.
+    /// The end of this stream ends the thread.
     bell: UnixStream,
     thread: Option<JoinHandle<()>>,
-}
-
-#[derive(Default)]
-struct Line {
-    held: VecDeque<Held>,
-    is_paused: bool,
 }
 
 struct Held {
@@ -57,28 +48,10 @@ impl Forwarder {
     ) -> Result<Self> {
         let function = Function::bare(switch, name)?;
         let sockets = [RawSocket::open(&function, SIDES[0])?, RawSocket::open(&function, SIDES[1])?];
-        let (line, (bell, ear)) = (Arc::default(), UnixStream::pair()?);
-        let shared = Arc::clone(&line);
+        let (bell, ear) = UnixStream::pair()?;
         let thread = thread::Builder::new().name(name.into());
-        let thread = thread.spawn(move || forward(&sockets, &ear, &shared, delay, edit))?;
-        Ok(Self { function, line, bell, thread: Some(thread) })
-    }
-
-    /// From now on it keeps all that it has and all that arrives.
-    pub fn pause(&self) {
-        lock(&self.line).is_paused = true;
-    }
-
-    /// Sends what is overdue, and goes on.
-    pub fn resume(&self) {
-        lock(&self.line).is_paused = false;
-        // It fails only if the thread has ended.
-        let _ = (&self.bell).write(&[0]);
-    }
-
-    /// How many frames are in it.
-    pub fn held(&self) -> usize {
-        lock(&self.line).held.len()
+        let thread = thread.spawn(move || forward(&sockets, &ear, delay, edit))?;
+        Ok(Self { function, bell, thread: Some(thread) })
     }
 }
 
@@ -101,45 +74,39 @@ impl Drop for Forwarder {
     }
 }
 
-impl Line {
-    /// Sends what is due. Returns how long it is until more is.
-    fn release(&mut self, sockets: &[RawSocket; 2]) -> Option<Duration> {
-        while let Some(next) = self.held.front().filter(|_| !self.is_paused) {
-            if let Some(wait) = next.until.checked_duration_since(Instant::now()) {
-                return Some(wait);
-            }
-            // A link that is down loses the frame, as any would.
-            let _ = sockets[next.exit].send(&next.frame);
-            self.held.pop_front();
+/// Sends what is due. Returns how long it is until more is.
+fn release(line: &mut VecDeque<Held>, sockets: &[RawSocket; 2]) -> Option<Duration> {
+    while let Some(next) = line.front() {
+        if let Some(wait) = next.until.checked_duration_since(Instant::now()) {
+            return Some(wait);
         }
-        None
+        // A link that is down loses the frame, as any would.
+        let _ = sockets[next.exit].send(&next.frame);
+        line.pop_front();
     }
+    None
 }
 
 fn forward(
     sockets: &[RawSocket; 2],
-    mut ear: &UnixStream,
-    line: &Mutex<Line>,
+    ear: &UnixStream,
     delay: Duration,
     mut edit: impl FnMut(&mut Vec<u8>, bool) -> bool,
 ) {
     // SAFETY: no memory is involved. By default, the kernel may let a sleep last 50 µs longer.
     unsafe { libc::prctl(libc::PR_SET_TIMERSLACK, 1 as libc::c_ulong) };
-    let mut buffer = vec![0; LONGEST_FRAME];
+    let (mut buffer, mut line) = (vec![0; LONGEST_FRAME], VecDeque::new());
     loop {
-        let wait = lock(line).release(sockets);
+        let wait = release(&mut line, sockets);
         let [a, b, has_rung] = readable([sockets[0].as_raw_fd(), sockets[1].as_raw_fd(), ear.as_raw_fd()], wait);
-        if has_rung && !matches!(ear.read(&mut [0]), Ok(1)) {
+        if has_rung {
             return;
         }
         for side in (0..2).filter(|&side| [a, b][side]) {
             let Some(mut frame) = sockets[side].take(&mut buffer) else { continue };
             let until = Instant::now() + delay.saturating_sub(sockets[side].age_of_last());
-            if edit(&mut frame, side == 1)
-                && let mut line = lock(line)
-                && line.held.len() < MAX_HELD
-            {
-                line.held.push_back(Held { until, exit: 1 - side, frame });
+            if edit(&mut frame, side == 1) && line.len() < MAX_HELD {
+                line.push_back(Held { until, exit: 1 - side, frame });
             }
         }
     }
@@ -153,8 +120,4 @@ fn readable<const N: usize>(files: [RawFd; N], wait: Option<Duration>) -> [bool;
     // SAFETY: the array has N entries, and both it and the time outlive the call. A failure marks none as readable.
     unsafe { libc::ppoll(files.as_mut_ptr(), N as _, wait, std::ptr::null()) };
     files.map(|file| file.revents != 0)
-}
-
-fn lock(line: &Mutex<Line>) -> MutexGuard<'_, Line> {
-    line.lock().unwrap_or_else(PoisonError::into_inner)
 }

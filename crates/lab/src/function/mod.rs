@@ -11,6 +11,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use serde_json::Value;
+use weir_wire::mac;
 
 pub use forwarder::Forwarder;
 
@@ -92,7 +93,7 @@ impl Function {
         function.sysctl("net.ipv4.conf.all.rp_filter", "0")?;
         function.set_forwarding(true)?;
         for ((side, mac), link) in SIDES.into_iter().zip(ROUTER_MACS).zip(1..) {
-            function.run(&format!("ip link set dev {side} address {}", mac_text(mac)))?;
+            function.run(&format!("ip link set dev {side} address {}", mac::text(mac)))?;
             for setting in ["ipv4.conf.*.rp_filter", "ipv6.conf.*.accept_dad", "ipv6.conf.*.disable_ipv6"] {
                 function.sysctl(&format!("net.{}", setting.replace('*', side)), "0")?;
             }
@@ -111,7 +112,7 @@ impl Function {
 
     /// What a policy must say of it, as keys for a mapping in braces.
     pub fn keys(&self) -> String {
-        let macs = self.macs.map(|macs| format!(", macs: {:?}", macs.map(mac_text)));
+        let macs = self.macs.map(|macs| format!(", macs: {:?}", macs.map(mac::text)));
         let address = self.address.map(|address| format!(", addresses: \"{address}\""));
         format!("ports: [{}]{}{}", self.ports.join(", "), macs.unwrap_or_default(), address.unwrap_or_default())
     }
@@ -205,17 +206,13 @@ impl Deref for Ids {
     }
 }
 
-fn mac_text(mac: [u8; 6]) -> String {
-    mac.map(|byte| format!("{byte:02x}")).join(":")
-}
-
 #[cfg(test)]
 mod tests {
     use std::time::{Duration, Instant};
 
     use super::*;
     use crate::traffic::{Conversation, Datagrams, Ping, expect, udp_socket};
-    use crate::{Host, RawSocket, wait_until};
+    use crate::{Host, RawSocket};
 
     /// Two hosts with nothing but the function between them.
     fn wire(lab: &Lab, function: &Function) -> Result<[Host; 2]> {
@@ -268,7 +265,7 @@ mod tests {
     }
 
     #[test]
-    fn a_forwarder_holds_edits_and_drops() -> Result<()> {
+    fn a_forwarder_delays_edits_and_drops() -> Result<()> {
         crate::needs_root!();
         let (switch, delay) = (Namespace::new()?, Duration::from_millis(20));
         let forwarder = Forwarder::with(&switch, "slow", delay, |frame, is_reply| {
@@ -281,12 +278,7 @@ mod tests {
         assert_eq!(b.receive(|_| true)?, [&[2; 60][..], &[0]].concat());
         assert!(began.elapsed() >= delay);
 
-        forwarder.pause();
         b.send(&[4; 60])?;
-        wait_until("it has the frame", || forwarder.held() == 1)?;
-        std::thread::sleep(delay * 2);
-        assert_eq!(forwarder.held(), 1);
-        forwarder.resume();
         assert_eq!(a.receive(|_| true)?, [&[4; 60][..], &[1]].concat());
         assert_eq!(forwarder.arrived()?, [2, 1]);
         Ok(())

@@ -3,11 +3,12 @@
 
 use std::net::{Ipv4Addr, SocketAddrV4};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use weir_wire::locks::lock;
 
 use super::Wan;
 use crate::RawSocket;
@@ -85,7 +86,7 @@ impl Shared {
     }
 
     fn segments(&self, link: usize) -> MutexGuard<'_, Vec<Segment>> {
-        self.segments[link].lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.segments[link])
     }
 }
 
