@@ -5,7 +5,7 @@ mod switch;
 
 use std::collections::BTreeSet;
 use std::io::{self, Read, Write};
-use std::net::{IpAddr, SocketAddr, TcpListener, TcpStream};
+use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU16, Ordering};
 use std::thread;
@@ -166,11 +166,10 @@ fn datagrams_are_answered_from_the_virtual_address() -> Result<()> {
     needs_root!();
     let site = Site::new(TWO_PORTS)?;
     site.reload([0, 1], "")?;
-    let addresses = |host: &Host| [IpAddr::from(host.ipv4), host.ipv6.into()];
     for (version, service) in SERVICES.into_iter().enumerate() {
         let service: SocketAddr = service.parse()?;
-        let near = udp_socket(&site.client, addresses(&site.client)[version], 0)?;
-        let far = udp_socket(&site.servers[1], addresses(&site.servers[1])[version], 8080)?;
+        let near = udp_socket(&site.client, site.client.addresses()[version], 0)?;
+        let far = udp_socket(&site.servers[1], site.servers[1].addresses()[version], 8080)?;
         near.send_to(b"?", service)?;
         far.send_to(b"!!", far.recv_from(&mut [0; 9])?.1)?;
         assert_eq!(near.recv_from(&mut [0; 9])?, (2, service));

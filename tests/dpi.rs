@@ -144,7 +144,7 @@ fn real_tcp_survives_loss_on_both_sides_of_the_action() -> Result<()> {
     let chain = format!("chain out {{\ntype filter hook output priority 0\n{}}}", marks.as_flattened().concat());
     client.run(&format!("nft -f {}", lab.write("loss", format!("table inet loss {{\n{chain}\n}}\n"))?.display()))?;
     let text: Vec<u8> = (0..400_000).flat_map(|number| format!("forbidden {number} ").into_bytes()).collect();
-    for address in [server.ipv4.into(), server.ipv6.into()] {
+    for address in server.addresses() {
         let (mut near, mut far) = connect(&client, &server, address)?;
         let mut received = Vec::new();
         thread::scope(|scope| {

@@ -47,10 +47,6 @@ struct Office {
     services: BTreeMap<u16, UdpSocket>,
 }
 
-fn addresses(host: &Host) -> [IpAddr; 2] {
-    [host.ipv4.into(), host.ipv6.into()]
-}
-
 impl Office {
     fn new() -> Result<Self> {
         let lab = Lab::new()?;
@@ -68,10 +64,10 @@ impl Office {
     /// what has not arrived by then never will.
     fn reaches(&self, from: &Host, port: u16) -> Result<[bool; 2]> {
         let by = |version: usize| -> Result<bool> {
-            let target = addresses(&self.servers)[version];
+            let target = self.servers.addresses()[version];
             traffic::wait_for_ping(from, target)?;
             let (guarded, open) = (&self.services[&port], &self.services[&OPEN]);
-            let socket = udp_socket(from, addresses(from)[version], 0)?;
+            let socket = udp_socket(from, from.addresses()[version], 0)?;
             [port, OPEN].iter().try_for_each(|&port| socket.send_to(b"x", (target, port)).map(drop))?;
             traffic::expect(open, 0, b"x")?;
             guarded.set_nonblocking(true)?;
@@ -84,16 +80,14 @@ impl Office {
     fn lease(&self, client: &Host, server: &Host, address: IpAddr, name: &str) -> Result<()> {
         let dhcp = Dhcp { mac: client.mac(), address, transaction: 1 };
         let (client, server) = (RawSocket::open(client, "eth0")?, RawSocket::open(server, "eth0")?);
-        for (from, to, frame) in [(&client, &server, dhcp.request(name)), (&server, &client, dhcp.grant(3600))] {
-            from.send(&frame)?;
-            to.receive(|arrived| arrived == frame)?;
-        }
+        client.pass_to(&server, &dhcp.request(name))?;
+        server.pass_to(&client, &dhcp.grant(3600))?;
         Ok(())
     }
 
     /// The device asks a mock resolver on `resolver`, which says that the name is an alias of the servers'.
     fn resolve(&self, resolver: &Host, version: usize, is_tcp: bool) -> Result<()> {
-        let (at, target) = (addresses(resolver)[version], addresses(&self.servers)[version].to_string());
+        let (at, target) = (resolver.addresses()[version], self.servers.addresses()[version].to_string());
         let question = query(9, "files.example.org", version == 1);
         let reply =
             answer(&question, &[("files.example.org", 300, "cdn.example.net"), ("cdn.example.net", 300, &target)]);
@@ -105,7 +99,7 @@ impl Office {
             return with_length(&reply).chunks(30).try_for_each(|piece| pass(server, asker, piece));
         }
         let (asker, server) =
-            (udp_socket(&self.device, addresses(&self.device)[version], 0)?, udp_socket(resolver, at, 53)?);
+            (udp_socket(&self.device, self.device.addresses()[version], 0)?, udp_socket(resolver, at, 53)?);
         asker.send_to(&question, (at, 53))?;
         traffic::expect(&server, 0, &question)?;
         server.send_to(&reply, asker.local_addr()?)?;

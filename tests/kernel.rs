@@ -38,7 +38,7 @@ use serde_json::Value;
 use weir_lab::{Lab, Weir};
 
 use crate::family::Family;
-use crate::rig::{Rig, number};
+use crate::rig::Rig;
 
 /// The host that destination NAT stands for the server.
 const VIRTUAL: u16 = 200;
@@ -58,11 +58,6 @@ fn add_virtual_address(rig: &Rig, family: Family) -> Result<()> {
     rig.client.run(&format!("ip neighbour add {} lladdr 02:00:00:00:00:02 dev eth0", family.address(VIRTUAL))).map(drop)
 }
 
-/// A number in `weir status --json`, or 0 if it is not there.
-fn count(weir: &Weir, pointer: &str) -> Result<u64> {
-    weir.ask("status")?.pointer(pointer).map_or(Ok(0), number)
-}
-
 fn connections(weir: &Weir) -> Result<Vec<Value>> {
     Ok(serde_json::from_value(weir.ask("connections")?["connections"].take())?)
 }
@@ -73,11 +68,10 @@ fn terminate(mut weir: Weir) -> Result<String> {
     Ok(weir.process.output())
 }
 
-/// Whether an interface bears any trace of weir.
-fn is_attached(lab: &Lab, interface: &str) -> Result<bool> {
-    let shown = lab.switch.run(&format!("tc qdisc show dev {interface}"))?
-        + &lab.switch.run(&format!("ip link show {interface}"))?;
-    Ok(["clsact", "PROMISC", "xdp"].iter().any(|trace| shown.contains(trace)))
+/// Whether anything of weir's is left on an interface.
+fn bears_a_trace(lab: &Lab, interface: &str) -> Result<bool> {
+    let link = lab.switch.run(&format!("ip link show {interface}"))?;
+    Ok(lab.is_attached(interface)? || link.contains("PROMISC") || link.contains("xdp"))
 }
 
 #[track_caller]

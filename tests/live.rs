@@ -36,6 +36,8 @@ use weir_lab::{Host, Lab};
 use crate::switch::{BINARY, TWO_PORTS, start, wait_for_status};
 
 const NORMAL: &str = "actions=normal";
+/// Raises alerts once a third UDP port is tried, and forwards nothing.
+const ALARMING: &str = "udp,actions=sec_vscan(ports=2,time=60),ct(commit)";
 /// Commits every IP packet and forwards it between ports 1 and 2.
 const TRACKING: &str = "arp,actions=flood
 icmp6,priority=40000,actions=flood

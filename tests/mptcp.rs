@@ -8,12 +8,12 @@ use std::thread;
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 use socket2::{Domain, Protocol, Socket, Type};
+use weir_lab::frame::parsed;
 use weir_lab::traffic::pings;
 use weir_lab::{Host, Lab, PATIENCE, RawSocket, Weir, needs_root, output_of, read_events, wait_until};
 use weir_mptcp::{Key, Version, build};
 use weir_wire::build::Draft;
 use weir_wire::numbers::tcp::{ACK, SYN};
-use weir_wire::{Frame, Headers, Meta, Packet};
 
 const WEIR: &str = env!("CARGO_BIN_EXE_weir");
 const PATTERNS: &str = "actions=sec_dpi(patterns=words.txt,policy=discard),normal";
@@ -124,11 +124,7 @@ fn pass([from, to]: &mut [TcpStream; 2], text: &[u8]) -> Result<()> {
 
 /// The source and the data of a TCP segment.
 fn segment(bytes: &[u8]) -> Option<(IpAddr, Vec<u8>)> {
-    let mut storage = Vec::new();
-    let frame = Frame::copy_into(&mut storage, bytes, Meta::default());
-    let headers = Headers::of(&frame);
-    let packet = Packet::new(&frame, &headers);
-    packet.tcp().and(Some((packet.tuple()?.src_ip(), packet.payload().to_vec())))
+    parsed(bytes, |packet| packet.tcp().and(Some((packet.tuple()?.src_ip(), packet.payload().to_vec()))))
 }
 
 /// Waits for a segment with just this data.

@@ -10,7 +10,7 @@ mod switch;
 
 use std::fs;
 use std::io::{ErrorKind, Read, Write};
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 
 use anyhow::Result;
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -182,7 +182,7 @@ fn a_rejected_sender_hears_of_it_at_once() -> Result<()> {
         table=1,tcp,ct_state=+trk+est,actions=goto_table:2
         table=2,actions=sec_dpi(rules=web.rules),normal";
     let _weir = switch::start(&lab, flows, switch::TWO_PORTS)?;
-    for address in [IpAddr::from(server.ipv4), server.ipv6.into()] {
+    for address in server.addresses() {
         let session = Session::open(&client, &server, SocketAddr::new(address, 0))?;
         session.talk()?;
         let [mut near, _] = session.ends();

@@ -158,10 +158,6 @@ fn worker(weir: &Weir) -> Result<u32> {
     threads(weir).find(is_worker).and_then(|path| path.file_name()?.to_str()?.parse().ok()).context("no worker")
 }
 
-fn kill(weir: &mut Weir) -> Result<()> {
-    weir.process.crash()
-}
-
 #[test]
 fn a_worker_and_its_memory_go_to_the_node_of_the_nics() -> Result<()> {
     let machine = machine!();
@@ -242,7 +238,7 @@ fn functions_are_pinned_as_they_come_and_released_as_they_go() -> Result<()> {
     let cpuset = || ["cpus", "mems"].map(|of| machine.get(&format!("fs/cgroup/f.slice/boxed/cpuset.{of}")));
     machine.set("fs/cgroup/f.slice/boxed/cpuset.cpus", "0-63")?;
     machine.write_policy(&["f.slice/plain", "/f.slice/boxed", "late", "f.slice/plain/inner"])?;
-    let mut weir = machine.start(&format!("weir.yaml --cpus {}", machine.both()))?;
+    let weir = machine.start(&format!("weir.yaml --cpus {}", machine.both()))?;
     let [_, theirs] = machine.roles(&weir)?;
     assert_eq!(affinity(plain.id()), theirs);
     assert_eq!(cpuset(), [theirs.to_string(), "0".into()]);
@@ -256,7 +252,7 @@ fn functions_are_pinned_as_they_come_and_released_as_they_go() -> Result<()> {
     weir.ask("reload")?;
     wait_until("both have moved", || affinity(late.id()) == theirs && affinity(plain.id()) == inherited)?;
 
-    kill(&mut weir)?;
+    weir.process.crash()?;
     // What someone else has set since then stays.
     machine.set("fs/cgroup/f.slice/boxed/cpuset.mems", 1)?;
     assert_eq!(affinity(late.id()), theirs);
@@ -318,7 +314,7 @@ fn a_busy_function_gets_ways_and_the_next_start_gives_them_back() -> Result<()> 
     busy.signal(libc::SIGSTOP)?;
     let _calm = machine.function("calm", "sleep 60")?;
     machine.write_policy(&["busy", "calm"])?;
-    let mut weir = machine.start(&format!("weir.yaml --name t --cpus {} --partition-cache=150ms", machine.both()))?;
+    let weir = machine.start(&format!("weir.yaml --name t --cpus {} --partition-cache=150ms", machine.both()))?;
     let file = |group: &str, name: &str| machine.get(&format!("fs/resctrl/{group}/{name}"));
     assert_eq!(
         ["weir.t.0", "weir.t.1"].map(|group| file(group, "tasks")),
@@ -338,7 +334,6 @@ fn a_busy_function_gets_ways_and_the_next_start_gives_them_back() -> Result<()> 
     // More cache does this function no good, so each search is soon over. The switch is held still to be looked at.
     let carved =
         |own: u32| [0x7ff ^ own, 0x7ff ^ own, own].map(|mask| WHOLE_CACHE.replace("4=7ff", &format!("4={mask:x}")));
-    let is_held = || threads(&weir).all(|it| fs::read_to_string(it.join("stat")).is_ok_and(|it| it.contains(") T ")));
     let mut polls = 0;
     wait_until("it has seven ways or more", || {
         polls += 1;
@@ -348,12 +343,10 @@ fn a_busy_function_gets_ways_and_the_next_start_gives_them_back() -> Result<()> 
         let is_carved = || {
             [0x7f, 0xff, 0x1ff].map(carved).contains(&["", "weir.t.0", "weir.t.1"].map(|group| file(group, "schemata")))
         };
-        is_carved()
-            && weir.process.signal(libc::SIGSTOP).and_then(|()| wait_until("it is held", is_held)).is_ok()
-            && (is_carved() || weir.process.signal(libc::SIGCONT).is_err())
+        is_carved() && weir.process.freeze().is_ok() && (is_carved() || weir.process.signal(libc::SIGCONT).is_err())
     })?;
     busy.signal(libc::SIGSTOP)?;
-    kill(&mut weir)?;
+    weir.process.crash()?;
 
     let weir = machine.start("--name t")?;
     assert_eq!(file("", "schemata"), WHOLE_CACHE);

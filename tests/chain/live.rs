@@ -2,15 +2,17 @@
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
-use std::thread;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
+use weir_lab::frame::holds;
 use weir_lab::function::{Forwarder, Function};
 use weir_lab::traffic::{Conversation, Datagrams, Ping, Session, echo, expect, udp_socket};
-use weir_lab::{Host, Lab, RawSocket, Weir, needs_root, offload_segments, output_of, read_events, wait_until};
+use weir_lab::{
+    Host, Lab, RawSocket, Weir, needs_root, offload_segments, output_of, read_events, repeating, wait_until,
+};
 use weir_wire::build::Draft;
 
 #[path = "../live/schema.rs"]
@@ -50,10 +52,6 @@ impl Bench {
         Weir::start(&self.lab, WEIR, &format!("p.yaml --events events.json {kernel} {arguments}"))
     }
 
-    fn addresses(&self) -> [IpAddr; 2] {
-        [self.server.ipv4.into(), self.server.ipv6.into()]
-    }
-
     fn datagrams(&self) -> Result<Datagrams> {
         Datagrams::open(&self.client, &self.server, 0, (self.server.ipv4, 0).into())
     }
@@ -91,14 +89,6 @@ fn wait_for_state(weir: &Weir, function: &str, state: &str) -> Result<()> {
     })
 }
 
-fn is_taken(lab: &Lab, interface: &str) -> Result<bool> {
-    Ok(lab.switch.run(&format!("tc qdisc show dev {interface}"))?.contains("clsact"))
-}
-
-fn holds(frame: &[u8], text: &[u8]) -> bool {
-    frame.windows(text.len()).any(|part| part == text)
-}
-
 #[test]
 fn a_chain_gives_the_same_in_sequence_and_in_parallel() -> Result<()> {
     needs_root!();
@@ -123,7 +113,7 @@ fn a_chain_gives_the_same_in_sequence_and_in_parallel() -> Result<()> {
             let (before, wire) = (watcher.arrived()?, RawSocket::open(server, "eth0")?);
             bench.datagrams()?.exchange(b"merged")?;
             assert!(matches!(wire.receive(|frame| frame.ends_with(b"merged"))?[15..], [0x20, _, _, _, _, _, _, 7, ..]));
-            for address in bench.addresses() {
+            for address in bench.server.addresses() {
                 echo(client, server, address, BULK)?;
                 Ping::open(client, address)?.talk()?;
             }
@@ -131,7 +121,7 @@ fn a_chain_gives_the_same_in_sequence_and_in_parallel() -> Result<()> {
             assert!((0..2).all(|side| after[side] - before[side] > 2 * BULK as u64 / 1500), "{before:?} {after:?}");
             let chain = named(&weir, "chains", "c")?;
             assert_eq!(chain["form"], form);
-            assert_eq!(chain["packets"]["merged"] != 0, parallel, "{chain}");
+            assert_eq!(chain["packets"]["merged"].as_u64().map(|count| count > 0), Some(parallel), "{chain}");
             let queues = named(&weir, "ports", "b")?["queues"].clone();
             let fast = queues.as_array().into_iter().flatten().find(|queue| queue["name"] == "fast");
             assert!(fast.is_some_and(|queue| queue["tx_bytes"].as_u64() > Some(2 * BULK as u64)), "{queues}");
@@ -149,7 +139,7 @@ fn a_firewall_and_a_routed_nat_see_both_directions() -> Result<()> {
         [Ipv4Addr::new(198, 18, 0, 100).into(), Ipv6Addr::new(0xfd00, 0, 0, 0, 0, 0, 0, 0x100).into()];
     for (family, workers) in [(0, 2), (1, 1)] {
         let bench = Bench::new()?;
-        let (Bench { lab, client, server }, address) = (&bench, bench.addresses()[family]);
+        let (Bench { lab, client, server }, address) = (&bench, bench.server.addresses()[family]);
         let firewall = Function::firewall(&lab.switch, "fw", "udp sport 23 drop; ct state invalid drop")?;
         let nat = Function::nat(&lab.switch, "nat", public[family])?;
         let [filters, translates] = ["stateful-firewall", "nat"].map(|kind| format!("kind: {kind}, {PATIENT}"));
@@ -159,8 +149,7 @@ fn a_firewall_and_a_routed_nat_see_both_directions() -> Result<()> {
         watching(&weir, || {
             assert_eq!(echo(client, server, address, BULK)?, public[family]);
             Ping::open(client, address)?.talk()?;
-            let (receiver, own) =
-                (udp_socket(server, address, 9)?, [client.ipv4.into(), IpAddr::from(client.ipv6)][family]);
+            let (receiver, own) = (udp_socket(server, address, 9)?, client.addresses()[family]);
             udp_socket(client, own, 23)?.send_to(b"dropped", (address, 9))?;
             udp_socket(client, own, 24)?.send_to(b"passed", (address, 9))?;
             expect(&receiver, 0, b"passed")
@@ -187,7 +176,7 @@ fn what_functions_have_returned_is_taken_before_more_is_let_in() -> Result<()> {
     // The first burst that the switch reads becomes three in the function, and the second has the last frame.
     let pieces_ahead = || {
         let (wire, mut pieces) = (RawSocket::open(server, "eth0")?, 0);
-        weir.process.signal(libc::SIGSTOP)?;
+        weir.process.freeze()?;
         (0..3).try_for_each(|_| chained.send_to(&b"piece".repeat(BURST), (server.ipv4, 7)).map(drop))?;
         (0..BURST).try_for_each(|_| plain.send_to(b"filler", (server.ipv4, 9)).map(drop))?;
         plain.send_to(b"last", (server.ipv4, 9))?;
@@ -214,7 +203,7 @@ fn a_built_in_function_works_between_outside_ones() -> Result<()> {
     let (inspect, chains) = ("inspect: { ips: { signatures: bad.rules } }", "chains: { c: [first, ips, last] }");
     let weir = bench.start(&[PORTS, inspect, &all, chains, RULES], "--workers 2")?;
     watching(&weir, || {
-        bench.addresses().into_iter().try_for_each(|address| echo(client, server, address, BULK).map(drop))?;
+        bench.server.addresses().into_iter().try_for_each(|address| echo(client, server, address, BULK).map(drop))?;
         let (before, behind) = (RawSocket::open(&first, "a")?, RawSocket::open(&last, "a")?);
         let (evil, good) = (bench.datagrams()?, bench.datagrams()?);
         evil.ends()[0].send(b"probe: attack")?;
@@ -279,29 +268,21 @@ fn no_packet_is_lost_reordered_or_let_past_its_chain_by_a_reload() -> Result<()>
     let renamed = ["chains: { d: [other] }", "rules: [{ name: all, chain: d, action: allow }]"];
     let weir = bench.start(&[PORTS, &all, chains[0], RULES], "--workers 2")?;
     watching(&weir, || {
-        let (datagrams, is_over) = (bench.datagrams()?, AtomicBool::new(false));
+        let (datagrams, mut sent) = (bench.datagrams()?, 0);
         let session = Session::open(&bench.client, &bench.server, (bench.server.ipv6, 0).into())?;
         let talk = || {
-            let mut sent = 0;
-            while !is_over.load(SeqCst) {
-                let words = Vec::from_iter((sent..sent + 4).map(|number| format!("counted {number}")));
-                words.iter().try_for_each(|word| datagrams.ends()[0].send(word.as_bytes()).map(drop))?;
-                words.iter().try_for_each(|word| expect(datagrams.ends()[1], 0, word.as_bytes()))?;
-                sent += 4;
-            }
-            anyhow::Ok(sent)
+            let words = Vec::from_iter((sent..sent + 4).map(|number| format!("counted {number}")));
+            words.iter().try_for_each(|word| datagrams.ends()[0].send(word.as_bytes()).map(drop))?;
+            words.iter().try_for_each(|word| expect(datagrams.ends()[1], 0, word.as_bytes()))?;
+            sent += 4;
+            Ok(())
         };
         let reload = |[chains, rules]: [&str; 2]| {
             bench.write(&[PORTS, &all, chains, rules])?;
             weir.ask("reload").and_then(|_| session.talk())
         };
-        let sent = thread::scope(|scope| {
-            let talker = scope.spawn(talk);
-            let reloaded =
-                [[chains[0], RULES], [chains[1], RULES], [chains[0], RULES]].into_iter().try_for_each(reload);
-            is_over.store(true, SeqCst);
-            reloaded.and(talker.join().expect("it does not panic"))
-        })?;
+        let reloads = || [[chains[0], RULES], [chains[1], RULES], [chains[0], RULES]].into_iter().try_for_each(reload);
+        repeating(Duration::ZERO, talk, reloads)?;
         assert_eq!(seen.load(SeqCst), sent);
         let before = one.arrived()?;
         reload(renamed)?;
@@ -338,7 +319,7 @@ fn a_connection_in_the_kernel_comes_back_for_its_new_chain() -> Result<()> {
         weir.ask("reload")?;
         session.talk()?;
         assert_eq!(
-            (named(&weir, "ports", "b")?["interface"].as_str(), is_taken(&bench.lab, "mon-b")?),
+            (named(&weir, "ports", "b")?["interface"].as_str(), bench.lab.is_attached("mon-b")?),
             (Some("mon-a"), false)
         );
         Ok(())
@@ -407,10 +388,10 @@ fn functions_pass_nothing_without_a_daemon_and_are_given_back() -> Result<()> {
     let mut weir = bench.start(&policy, "")?;
     udp_socket(client, client.ipv4, 0)?.send_to(b"restarted", (server.ipv4, 9))?;
     assert!(inside.receive(|frame| holds(frame, b"outage") || holds(frame, b"restarted"))?.ends_with(b"restarted"));
-    assert!(is_taken(lab, "f-a")?);
+    assert!(lab.is_attached("f-a")?);
     weir.process.stop()?;
     weir.text("stop")?;
-    assert_eq!([is_taken(lab, "f-a")?, is_taken(lab, "f-b")?], [false; 2]);
+    assert_eq!([lab.is_attached("f-a")?, lab.is_attached("f-b")?], [false; 2]);
     Ok(())
 }
 
@@ -435,7 +416,7 @@ fn a_reload_that_cannot_have_its_functions_changes_nothing() -> Result<()> {
         bench.write(&[PORTS, &all, "chains: { c: [ids] }", RULES, servers])?;
         let message = weir.refusal("reload")?;
         assert!(message.contains(cause), "{message}");
-        assert!(!is_taken(&bench.lab, "spare-a")?);
+        assert!(!bench.lab.is_attached("spare-a")?);
     }
     datagrams.talk()?;
 
@@ -445,7 +426,7 @@ fn a_reload_that_cannot_have_its_functions_changes_nothing() -> Result<()> {
     let wire = RawSocket::open(&watcher, "a")?;
     datagrams.exchange(b"rolled back")?;
     wire.receive(|frame| frame.ends_with(b"rolled back"))?;
-    assert!(!is_taken(&bench.lab, "spare-a")?);
+    assert!(!bench.lab.is_attached("spare-a")?);
     Ok(())
 }
 

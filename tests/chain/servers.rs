@@ -1,8 +1,7 @@
 //! A chain across two switches.
 
-use std::net::IpAddr;
-
 use anyhow::Result;
+use weir_lab::frame::holds;
 use weir_lab::function::Function;
 use weir_lab::traffic::{Conversation, Datagrams, echo, expect};
 use weir_lab::{Lab, RawSocket, Weir, needs_root, wait_until};
@@ -13,7 +12,7 @@ const SERVERS: &str = "servers: { east: { address: 192.0.2.1 }, west: { address:
 
 /// How many frames that hold `text` arrive before the first that holds `end`.
 fn count(wire: &RawSocket, text: &[u8], end: &[u8]) -> Result<usize> {
-    let (holds, mut count) = (|frame: &[u8], text: &[u8]| frame.windows(text.len()).any(|part| part == text), 0);
+    let mut count = 0;
     wire.receive(|frame| {
         count += usize::from(holds(frame, text));
         holds(frame, end)
@@ -51,7 +50,7 @@ fn no_packet_doubles_back_between_two_servers() -> Result<()> {
             wait_until("each knows the other's functions", || {
                 is_up(&switches[0], "far") && is_up(&switches[1], "near")
             })?;
-            for address in [server.ipv4.into(), IpAddr::from(server.ipv6)] {
+            for address in server.addresses() {
                 echo(&client, &server, address, BULK)?;
             }
             let datagrams = Datagrams::open(&client, &server, 0, (server.ipv4, 0).into())?;

@@ -1,14 +1,13 @@
 //! Several controllers on real etcd, and the store of a single one.
 
 use std::io::ErrorKind;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 use weir_lab::traffic::{Conversation, Datagrams, Session, wait_for_ping};
-use weir_lab::{Authority, Etcd, Network, needs_root, output_of, wait_until};
+use weir_lab::{Authority, Etcd, Network, needs_root, output_of, repeating, wait_until};
 
 const WEIR: &str = env!("CARGO_BIN_EXE_weir");
 const POLICY: &str = "version: 1
@@ -44,18 +43,12 @@ fn refusal(network: &Network, arguments: &str) -> String {
 
 /// Runs `work` while numbered datagrams go to and fro, each of which must arrive.
 fn without_loss(stream: &Datagrams, work: impl FnOnce() -> Result<()>) -> Result<()> {
-    let is_done = AtomicBool::new(false);
-    std::thread::scope(|scope| {
-        let talker = scope.spawn(|| {
-            (0..20_000_u32).take_while(|_| !is_done.load(Ordering::Relaxed)).try_for_each(|number| {
-                std::thread::sleep(Duration::from_millis(5));
-                stream.exchange(&number.to_be_bytes()).with_context(|| format!("datagram {number} was lost"))
-            })
-        });
-        let outcome = work();
-        is_done.store(true, Ordering::Relaxed);
-        talker.join().unwrap().and(outcome)
-    })
+    let mut number = 0u32;
+    let exchange = || {
+        number += 1;
+        stream.exchange(&number.to_be_bytes()).with_context(|| format!("datagram {number} was lost"))
+    };
+    repeating(Duration::from_millis(5), exchange, work)
 }
 
 #[test]

@@ -5,7 +5,9 @@ use std::process::Output;
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 use weir_lab::traffic::{Conversation, Session, udp_socket, wait_for_ping};
-use weir_lab::{Authority, Host, Network, Ovs, Process, assert_says, needs_root, output_of, read_events, wait_until};
+use weir_lab::{
+    Authority, Host, Network, Ovs, Process, READY, assert_says, needs_root, output_of, read_events, wait_until,
+};
 
 use crate::browser::{Browser, ENTER};
 use crate::schema::fits;
@@ -83,8 +85,7 @@ fn a_switch_needs_a_certificate_with_its_own_name() -> Result<()> {
     let (code, words) = run(&network, "controller weir.yaml --listen pssl:6653")?;
     assert!(code == Some(2) && words.contains("needs --openflow-cert"), "{words}");
     let line = format!("controller weir.yaml --name c1 --listen pssl:6653 {}", credentials("c1"));
-    let controller = Process::spawn(network.command(&line))?;
-    controller.wait_for_output("weir: ready")?;
+    let _controller = Process::start(network.command(&line), READY)?;
 
     let switch = |name: &str, dpid: u64, subject: &str| {
         let line = format!("run --name {name} --dpid {dpid} --controller ssl:127.0.0.1 {}", credentials(subject));
@@ -164,8 +165,7 @@ fn a_reload_changes_only_what_differs_and_a_restart_nothing() -> Result<()> {
 fn the_api_and_the_page_show_the_whole_fabric() -> Result<()> {
     needs_root!();
     let (network, mut controller, client, server) = start()?;
-    let stream = Process::spawn(network.command("events --name c1 --type alert"))?;
-    stream.wait_for_output("following c1")?;
+    let stream = Process::start(network.command("events --name c1 --type alert"), "following c1")?;
     let web = Session::open(&client, &server, (server.ipv4, 80).into())?;
     web.talk()?;
     let (socket, answer) = (udp_socket(&client, client.ipv4, 0)?, udp_socket(&server, server.ipv4, 0)?);

@@ -183,7 +183,7 @@ fn a_passive_engine_is_not_waited_for_and_its_verdict_becomes_a_flow() -> Result
     wait_until("the other is lent", || innocent.copy(20_000).is_ok() && cookies(&network).len() == 2)?;
 
     controller.stop()?;
-    network.weirs["e1"].signal(libc::SIGSTOP)?;
+    network.weirs["e1"].freeze()?;
     let unseen = open(&client, &server, 22).and_then(|session| session.talk());
     network.weirs["e1"].signal(libc::SIGCONT)?;
     unseen

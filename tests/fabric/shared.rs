@@ -9,10 +9,10 @@ use std::net::UdpSocket;
 
 use anyhow::Result;
 use serde_json::Value;
+use weir_lab::frame::tuple_of;
 use weir_lab::traffic::{Session, expect, pings, udp_socket, wait_for_ping};
 use weir_lab::{Host, Network, RawSocket, needs_root, wait_until};
 use weir_wire::build::Draft;
-use weir_wire::{Frame, Headers, Meta, Packet};
 
 use self::frames::{Dhcp, lldp};
 use crate::events;
@@ -54,13 +54,7 @@ impl Target {
         let socket = udp_socket(from, from.ipv4, 0)?;
         ports.into_iter().chain([OPEN]).try_for_each(|port| socket.send_to(b"x", (self.host.ipv4, port)).map(drop))?;
         expect(&self.open, 0, b"x")?;
-        let port = |mut bytes: Vec<u8>| {
-            let frame = Frame::new(&mut bytes, 0, Meta::default());
-            Packet::new(&frame, &Headers::of(&frame))
-                .tuple()
-                .filter(|tuple| tuple.has_ports())
-                .map(|tuple| tuple.dst_port)
-        };
+        let port = |frame: Vec<u8>| tuple_of(&frame).filter(|tuple| tuple.has_ports()).map(|tuple| tuple.dst_port);
         Ok(self.link.arrived().filter_map(port).filter(|&port| port >= 1000 && port != OPEN).collect())
     }
 }
@@ -117,12 +111,8 @@ fn two_leaves_add_up_a_scan_and_know_each_others_names_and_offenders() -> Result
         Dhcp { mac: device.host.mac(), address: device.host.ipv4.into(), transaction: 1 },
         RawSocket::open(&two, "eth0")?,
     );
-    for (from, to, frame) in
-        [(&device.link, &server, dhcp.request("prn-lobby")), (&server, &device.link, dhcp.grant(3600))]
-    {
-        from.send(&frame)?;
-        to.receive(|arrived| arrived == frame)?;
-    }
+    device.link.pass_to(&server, &dhcp.request("prn-lobby"))?;
+    server.pass_to(&device.link, &dhcp.grant(3600))?;
     device.link.send(&lldp(device.host.mac(), "cam-gate", 600))?;
     let has_names = || device.reached(&one, [5001, 5002]).is_ok_and(|ports| ports == [5001, 5002]);
     wait_until("the left leaf goes by both names", has_names)?;
@@ -205,11 +195,8 @@ fn an_engine_sees_a_flood_that_bypasses_it_and_its_quarantine_holds_in_the_stock
     let server = Target::new(server)?;
     let (dhcp, link) =
         (Dhcp { mac: client.mac(), address: client.ipv4.into(), transaction: 1 }, RawSocket::open(&client, "eth0")?);
-    for (from, to, frame) in [(&link, &server.link, dhcp.request("prn-lobby")), (&server.link, &link, dhcp.grant(3600))]
-    {
-        from.send(&frame)?;
-        to.receive(|arrived| arrived == frame)?;
-    }
+    link.pass_to(&server.link, &dhcp.request("prn-lobby"))?;
+    server.link.pass_to(&link, &dhcp.grant(3600))?;
     let datagram = |from: &Host, port| {
         Draft::udp((client.ipv4, port).into(), (server.host.ipv4, 5001).into())
             .macs(from.mac(), server.host.mac())

@@ -76,7 +76,7 @@ fn each_connection_has_a_network_of_its_own() -> Result<()> {
     echo(&one, &far, far.ipv4, 20_000)?;
     echo(&far, &server, server.ipv4, 20_000)?;
     Ping::open(&one, server.ipv6.into())?.talk()?;
-    for address in [server.ipv4.into(), std::net::IpAddr::from(server.ipv6)] {
+    for address in server.addresses() {
         Datagrams::open(&one, &server, 0, (address, 0).into())?.exchange(&[7; 4000])?;
     }
     let rejected = one.enter(|| TcpStream::connect_timeout(&(server.ipv4, 23).into(), PATIENCE))?;

@@ -12,7 +12,7 @@ use crate::messages::{client_hello, dns_answer, dns_query};
 use crate::rig::{Rig, SERVER};
 use crate::switch::wait_for_status;
 use crate::talk::{Talk, has_heard};
-use crate::{connections, count, terminate};
+use crate::{connections, terminate};
 
 /// Has the server, as a resolver, give `name` to its own address.
 fn resolve(dns: &Datagrams, name: &str) -> Result<()> {
@@ -92,7 +92,7 @@ fn a_new_name_takes_a_connection_back_and_its_resolver_is_never_lent() -> Result
     resolve(&dns, "bad.test")?;
     wait_for_status(&weir, "/kernel/connections", 0)?;
     talk.client.write_all(b"?")?;
-    eventually("the datagram is dropped", || Ok(count(&weir, "/drops/rule")? == 1))?;
+    eventually("the datagram is dropped", || Ok(weir.count("/drops/rule")? == 1))?;
     assert!(!has_heard(&talk.server)?);
     Ok(())
 }

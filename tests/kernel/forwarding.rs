@@ -14,7 +14,7 @@ use crate::family::{Family, IPV4};
 use crate::rig::{PUBLIC, Path, Rig, SERVER, number, sources};
 use crate::switch::{start, wait_for_status};
 use crate::talk::{Talk, address_of, engine_packets, has_heard};
-use crate::{VIRTUAL, add_virtual_address, connections, count, firewall};
+use crate::{VIRTUAL, add_virtual_address, connections, firewall};
 
 for_both_families!(source_nat, destination_nat, tags_and_ttls, odd_segments_are_for_the_engine, xdp_ports);
 
@@ -23,9 +23,9 @@ fn carries(rig: &Rig, weir: &Weir, to: IpAddr) -> Result<Talk> {
     Talk::udp(rig, to)?.settle(weir)?;
     let talk = Talk::tcp(rig, to)?;
     talk.settle(weir)?;
-    let before = (engine_packets(weir)?, count(weir, "/kernel/forwarded")?);
+    let before = (engine_packets(weir)?, weir.count("/kernel/forwarded")?);
     talk.transfer()?;
-    let (engine, kernel) = (engine_packets(weir)? - before.0, count(weir, "/kernel/forwarded")? - before.1);
+    let (engine, kernel) = (engine_packets(weir)? - before.0, weir.count("/kernel/forwarded")? - before.1);
     assert!(kernel > 10 * engine, "the engine saw {engine} packets, and the kernel {kernel}");
     Ok(talk)
 }
@@ -37,9 +37,9 @@ fn source_nat(family: Family) -> Result<()> {
     assert_eq!(address_of(talk.server.peer_addr()).ip(), family.address(PUBLIC));
     let ping = Ping::open(&rig.client, family.address(SERVER))?;
     eventually("the kernel carries pings both ways", || {
-        let before = count(&weir, "/kernel/forwarded")?;
+        let before = weir.count("/kernel/forwarded")?;
         (0..8).try_for_each(|_| ping.talk())?;
-        Ok(count(&weir, "/kernel/forwarded")? >= before + 16)
+        Ok(weir.count("/kernel/forwarded")? >= before + 16)
     })
 }
 
@@ -83,9 +83,9 @@ fn odd_segments_are_for_the_engine(family: Family) -> Result<()> {
     };
     let settle = |port| {
         eventually("the kernel forwards both ways", || {
-            let before = count(&weir, "/kernel/forwarded")?;
+            let before = weir.count("/kernel/forwarded")?;
             assert!(passes(port, 0, ACK, 1, 1)? && passes(port, 1, ACK, 1, 1)?);
-            Ok(count(&weir, "/kernel/forwarded")? == before + 2)
+            Ok(weir.count("/kernel/forwarded")? == before + 2)
         })
     };
     let state_of = |port: u16| -> Result<Value> {
@@ -149,13 +149,13 @@ fn shapes(arguments: &str, is_offloaded: bool) -> Result<()> {
         Ok(shaper()?[0] >= before + 10)
     })?;
     settle()?;
-    let (before, in_kernel) = (shaper()?, count(&weir, "/kernel/forwarded")?);
+    let (before, in_kernel) = (shaper()?, weir.count("/kernel/forwarded")?);
     (0..50).try_for_each(|_| talk.client.send(&[0; 1400]).map(drop))?;
     eventually("the shaper has all, and holds some back", || {
         let [sent, waiting, refusals] = shaper()?;
         Ok(sent + waiting >= before[0] + 50 && waiting > 0 && refusals > before[2])
     })?;
-    assert_eq!(count(&weir, "/kernel/forwarded")? - in_kernel, if is_offloaded { 50 } else { 0 });
+    assert_eq!(weir.count("/kernel/forwarded")? - in_kernel, if is_offloaded { 50 } else { 0 });
     eventually("the first have arrived", || has_heard(&talk.server))
 }
 

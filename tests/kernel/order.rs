@@ -11,7 +11,7 @@ use crate::family::IPV4;
 use crate::rig::Rig;
 use crate::switch::{TWO_PORTS, start};
 use crate::talk::Talk;
-use crate::{VIRTUAL, add_virtual_address, count, firewall};
+use crate::{VIRTUAL, add_virtual_address, firewall};
 
 /// So many that some have their owner on another worker than their replies come to.
 const CONNECTIONS: usize = 12;
@@ -55,7 +55,7 @@ fn stream(talks: &[Talk], floods: bool, progress: &Progress) -> Result<()> {
 }
 
 fn wait_for_hand_over(weir: &Weir, sent: &AtomicU64) -> Result<()> {
-    let read = || anyhow::Ok([sent.load(Relaxed), count(weir, "/kernel/forwarded")?]);
+    let read = || anyhow::Ok([sent.load(Relaxed), weir.count("/kernel/forwarded")?]);
     let mut before = read()?;
     eventually("the kernel forwards nearly all", || {
         let now = read()?;

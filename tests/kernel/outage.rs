@@ -9,7 +9,7 @@ use weir_wire::build::{Draft, arp, ethernet};
 use crate::family::{Family, IPV4};
 use crate::rig::{CLIENT, Rig, SERVER};
 use crate::talk::Talk;
-use crate::{firewall, is_attached, terminate};
+use crate::{bears_a_trace, firewall, terminate};
 
 for_both_families!(held_connections_find_their_neighbours_and_all_else_drops);
 
@@ -75,7 +75,7 @@ fn failing_open_needs_no_offload() -> Result<()> {
 fn is_clean(rig: &Rig) -> Result<bool> {
     let mut files = std::fs::read_dir(rig.lab.directory())?.flatten();
     let has_socket = files.any(|file| file.path().extension().is_some_and(|extension| extension == "sock"));
-    Ok(!has_socket && !is_attached(&rig.lab, "p1")? && !is_attached(&rig.lab, "p2")?)
+    Ok(!has_socket && !bears_a_trace(&rig.lab, "p1")? && !bears_a_trace(&rig.lab, "p2")?)
 }
 
 #[test]
@@ -109,7 +109,7 @@ fn stop_detaches_a_switch_that_runs_has_ended_or_has_crashed() -> Result<()> {
         if let Some(signal) = signal {
             weir.process.signal(signal)?;
             weir.process.wait()?;
-            assert!(is_attached(&rig.lab, "p1")?);
+            assert!(rig.lab.is_attached("p1")?);
         }
         let stopped = weir.ask("stop --state-dir state")?;
         assert_eq!(stopped, json!({"was_running": signal.is_none(), "interfaces": ["p1", "p2"]}));

@@ -12,7 +12,7 @@ use crate::family::IPV4;
 use crate::rig::{Path, Rig, SERVER, sources};
 use crate::switch::wait_for_status;
 use crate::talk::{Talk, address_of, has_heard};
-use crate::{count, firewall, is_attached, terminate};
+use crate::{bears_a_trace, firewall, terminate};
 
 /// Host 301 has an idle connection in the kernel, and then sends `offence`. Host 302 has one too.
 fn loses_its_connections(detector: &str, offence: impl Fn(u16) -> u16) -> Result<()> {
@@ -23,9 +23,9 @@ fn loses_its_connections(detector: &str, offence: impl Fn(u16) -> u16) -> Result
     let datagram = |host, port| path.frame(Draft::udp(IPV4.socket(host, 9), IPV4.socket(400, port)));
     let all = [datagram(301, 1), datagram(301, 2), datagram(302, 1)];
     eventually("the kernel forwards all three", || {
-        let before = count(&weir, "/kernel/forwarded")?;
+        let before = weir.count("/kernel/forwarded")?;
         path.send(&all)?;
-        Ok(count(&weir, "/kernel/forwarded")? == before + 3)
+        Ok(weir.count("/kernel/forwarded")? == before + 3)
     })?;
     path.send(&(0..4000).map(|at| datagram(301, offence(at))).collect::<Vec<_>>())?;
     eventually("only the other host has a connection in the kernel", || {
@@ -33,7 +33,7 @@ fn loses_its_connections(detector: &str, offence: impl Fn(u16) -> u16) -> Result
         Ok(held.map(|one| one["src_ip"].clone()).eq([IPV4.address(302).to_string()]))
     })?;
     assert_eq!(sources(&path.send(&all)?, ip::UDP), [IPV4.address(302)]);
-    assert_ne!(count(&weir, "/alerts")?, 0);
+    assert_ne!(weir.count("/alerts")?, 0);
     Ok(())
 }
 
@@ -56,7 +56,7 @@ fn inspection_goes_on(parameters: &str) -> Result<()> {
     let [innocent, guilty] = [Talk::tcp(&rig, IPV4.address(SERVER))?, Talk::tcp(&rig, IPV4.address(SERVER))?];
     innocent.transfer()?;
     guilty.exchange(100)?;
-    assert_eq!(count(&weir, "/kernel/forwarded")?, 0);
+    assert_eq!(weir.count("/kernel/forwarded")?, 0);
     // The first part passes, so what is sent again after the restart is harmless by itself.
     (&guilty.client).write_all(b"att")?;
     eventually("the first part has arrived", || has_heard(&guilty.server))?;
@@ -68,7 +68,7 @@ fn inspection_goes_on(parameters: &str) -> Result<()> {
     innocent.transfer()?;
     // Its acknowledgement of this is blocked too, so the test need not wait for a retransmission.
     (&guilty.server).write_all(b"?")?;
-    eventually("it is blocked again", || Ok(count(&weir, "/drops/sec_dpi")? > 1))?;
+    eventually("it is blocked again", || Ok(weir.count("/drops/sec_dpi")? > 1))?;
     assert!(!has_heard(&guilty.server)?);
     (&innocent.client).write_all(b"attack")?;
     wait_for_status(&weir, "/alerts", 1)
@@ -120,7 +120,7 @@ fn nothing_passes_a_port_that_was_removed() -> Result<()> {
     talk.settle(&weir)?;
     let listeners = [RawSocket::open(&rig.client, "eth0")?, RawSocket::open(&rig.server, "eth0")?];
     weir.ask("port del 2")?;
-    assert!(!is_attached(&rig.lab, "p2")?);
+    assert!(!bears_a_trace(&rig.lab, "p2")?);
     talk.client.send(b"early")?;
     talk.server.send(b"early")?;
     wait_for_status(&weir, "/drops/no_such_port", 1)?;

@@ -4,15 +4,16 @@ use std::fs;
 
 use anyhow::Result;
 use serde_json::json;
+use weir_lab::frame::tuple_of;
 use weir_lab::needs_root;
 use weir_wire::build::Draft;
 use weir_wire::numbers::tcp::ACK;
 
 use crate::family::{IPV4, IPV6};
-use crate::rig::{PUBLIC, Path, Rig, SERVER, tuple_of};
+use crate::rig::{PUBLIC, Path, Rig, SERVER};
 use crate::switch::start;
 use crate::talk::{Talk, address_of};
-use crate::{VIRTUAL, add_virtual_address, assert_printed, connections, count, firewall, is_attached, terminate};
+use crate::{VIRTUAL, add_virtual_address, assert_printed, bears_a_trace, connections, firewall, terminate};
 
 /// Three connections that weir saved, with their last packets moved to the year 2500 so that they never expire.
 const FORMAT_1: &[u8] = include_bytes!("connections.format-1");
@@ -75,7 +76,7 @@ fn adopted_connections_keep_within_the_slots() -> Result<()> {
     let weir = rig.start(&flows, "--offload-slots 12 --workers 4")?;
     exchange(&talks)?;
     exchange(&crowd(&rig, SERVER)?)?;
-    assert!(count(&weir, "/kernel/connections")? <= 12);
+    assert!(weir.count("/kernel/connections")? <= 12);
     Ok(())
 }
 
@@ -120,16 +121,16 @@ fn ports_may_be_renumbered_left_out_and_added_late() -> Result<()> {
     let weir = start(&rig.lab, &flows, "--port 1=p1 --port 7=p2")?;
     assert_printed(&weir, "p3 is no longer a port");
     assert_printed(&weir, "adopted port 4");
-    assert!(!is_attached(&rig.lab, "p3")?);
+    assert!(!bears_a_trace(&rig.lab, "p3")?);
     talk.transfer()?;
-    assert_eq!(count(&weir, "/kernel/connections")?, 1);
+    assert_eq!(weir.count("/kernel/connections")?, 1);
     weir.process.crash()?;
 
     // A start that fails takes nothing away.
     assert!(start(&rig.lab, &flows, "--port 1=p1 --port 9=missing --port 7=p2").is_err());
     talk.transfer()?;
     let weir = start(&rig.lab, &flows, "--port 1=p1")?;
-    assert_eq!((count(&weir, "/kernel/connections")?, is_attached(&rig.lab, "p2")?), (0, false));
+    assert_eq!((weir.count("/kernel/connections")?, bears_a_trace(&rig.lab, "p2")?), (0, false));
     Ok(())
 }
 
@@ -154,13 +155,13 @@ fn balanced_connections_keep_their_backends() -> Result<()> {
     exchange(&talks)?;
 
     let weir = rig.start(&flows(0), "--state-dir state --workers 3")?;
-    assert_eq!(count(&weir, "/kernel/connections")?, 32);
+    assert_eq!(weir.count("/kernel/connections")?, 32);
     exchange(&talks)?;
     talks.extend((0..8).map(open).collect::<Result<Vec<_>>>()?);
     terminate(weir)?;
     let weir = rig.start(&flows(9), "--state-dir state")?;
     exchange(&talks)?;
-    let open_on = |backend| count(&weir, &format!("/pools/0/backends/{backend}/connections"));
+    let open_on = |backend| weir.count(&format!("/pools/0/backends/{backend}/connections"));
     assert_eq!([open_on(0)?, open_on(1)?], [on_two, 40 - on_two]);
     Ok(())
 }
@@ -210,7 +211,7 @@ fn a_state_file_that_cannot_be_read_is_set_aside() -> Result<()> {
         let weir = rig.start("", "--state-dir state --no-offload")?;
         assert_printed(&weir, complaint);
         assert_eq!(fs::read(rig.lab.directory().join(format!("state/connections.unusable{suffix}")))?, contents);
-        assert_eq!(count(&weir, "/connections/open")?, 0);
+        assert_eq!(weir.count("/connections/open")?, 0);
         terminate(weir)?;
     }
     Ok(())

@@ -10,7 +10,7 @@ use crate::family::IPV4;
 use crate::rig::{Rig, SERVER};
 use crate::switch::{BINARY, TWO_PORTS};
 use crate::talk::Talk;
-use crate::{assert_printed, connections, count, firewall, terminate};
+use crate::{assert_printed, connections, firewall, terminate};
 
 fn flows() -> String {
     firewall(IPV4, "nat", ["2", "1"])
@@ -24,7 +24,7 @@ fn a_busy_connection_takes_the_slot_of_a_quiet_one() -> Result<()> {
     let talks = (0..5).map(|_| Talk::tcp(&rig, IPV4.address(SERVER))).collect::<Result<Vec<_>>>()?;
     for (number, talk) in (1..).zip(&talks) {
         talk.settle(&weir)?;
-        assert_eq!(count(&weir, "/kernel/connections")?, number.min(2));
+        assert_eq!(weir.count("/kernel/connections")?, number.min(2));
     }
     talks.iter().try_for_each(Talk::transfer)?;
     eventually("two are shown as held", || {
@@ -63,7 +63,7 @@ fn a_trained_model_decides() -> Result<()> {
 
     let weir = rig.start(&flows(), "--offload-strategy predict --state-dir state")?;
     Talk::udp_at(&rig, IPV4.socket(SERVER, 53))?.exchange(100)?;
-    assert_eq!(count(&weir, "/kernel/connections")?, 0);
+    assert_eq!(weir.count("/kernel/connections")?, 0);
     Talk::udp_at(&rig, IPV4.socket(SERVER, 443))?.settle(&weir)
 }
 

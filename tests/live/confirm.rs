@@ -12,10 +12,6 @@ use crate::{NORMAL, TWO_PORTS, start, wait_for_status};
 
 const CUTTING: &str = "icmp,actions=drop\npriority=1,actions=normal";
 
-fn is_attached(lab: &Lab) -> Result<bool> {
-    Ok(lab.switch.run("tc qdisc show dev p1")?.contains("clsact"))
-}
-
 fn rules(weir: &Weir) -> Result<Value> {
     Ok(weir.ask("status")?["tables"][0]["rules"].take())
 }
@@ -100,7 +96,7 @@ fn a_switch_that_is_terminated_rolls_back_first() -> Result<()> {
     let mut weir = start(&lab, NORMAL, TWO_PORTS)?;
     lab.write("test.flows", CUTTING)?;
     weir.text("reload --confirm 1h")?;
-    assert!(weir.process.stop()?.success() && is_attached(&lab)?);
+    assert!(weir.process.stop()?.success() && lab.is_attached("p1")?);
     assert_says(&weir.process.output(), "the earlier rules are back; the file still has the new ones");
     Ok(())
 }
@@ -111,16 +107,16 @@ fn a_start_that_is_not_confirmed_gives_the_interfaces_back_however_it_ends() -> 
     let lab = Lab::new()?;
     let _hosts = (lab.host(1)?, lab.host(2)?);
     let mut weir = start(&lab, NORMAL, &format!("{TWO_PORTS} --confirm 1s"))?;
-    assert_eq!((weir.process.wait()?.code(), is_attached(&lab)?), (Some(1), false));
+    assert_eq!((weir.process.wait()?.code(), lab.is_attached("p1")?), (Some(1), false));
     assert_says(&weir.process.output(), "the start was not confirmed");
     for (signal, code) in [(libc::SIGTERM, Some(1)), (libc::SIGKILL, None)] {
         let mut weir = start(&lab, NORMAL, &format!("{TWO_PORTS} --confirm 1h --name signal-{signal}"))?;
         weir.process.signal(libc::SIGHUP)?;
         weir.process.wait_for_output("reloaded test.flows: 1 rule\nrun `weir confirm` within")?;
-        assert!(is_attached(&lab)?);
+        assert!(lab.is_attached("p1")?);
         weir.process.signal(signal)?;
         assert_eq!(weir.process.wait()?.code(), code);
-        wait_until("the interface is back", || is_attached(&lab).is_ok_and(|is_attached| !is_attached))?;
+        wait_until("the interface is back", || lab.is_attached("p1").is_ok_and(|is_attached| !is_attached))?;
     }
     Ok(())
 }
@@ -133,7 +129,7 @@ fn a_start_that_is_confirmed_is_like_any_other() -> Result<()> {
     let mut weir = start(&lab, NORMAL, &format!("{TWO_PORTS} --confirm 1h"))?;
     assert_eq!(weir.ask("status")?["unconfirmed"]["otherwise"], "stop");
     weir.text("confirm")?;
-    assert!(weir.process.stop()?.success() && is_attached(&lab)?);
+    assert!(weir.process.stop()?.success() && lab.is_attached("p1")?);
     // Nothing is left that would detach the ports later.
     assert_eq!(weir.text("stop")?.matches("detached it from p1").count(), 1);
     Ok(())

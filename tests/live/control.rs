@@ -5,11 +5,11 @@ use std::fs;
 use std::io::{Read, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::UnixStream;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use anyhow::Result;
 use serde_json::{Value, json};
-use weir_lab::{Host, Lab, Namespace, Process, Weir, assert_says, needs_root};
+use weir_lab::{Host, Lab, Namespace, Process, READY, Weir, assert_says, needs_root, repeating};
 
 use crate::{BINARY, NORMAL, TRACKING, TWO_PORTS, silent_hosts, start, udp_socket, wait_for_status};
 use weir_lab::traffic::{echo, pings};
@@ -34,16 +34,13 @@ fn reloads_good_and_bad_lose_no_packet() -> Result<()> {
     let (client, server) = silent_hosts(&lab)?;
     let weir = start(&lab, NORMAL, &format!("{TWO_PORTS} --workers 2"))?;
     let (near, far) = (udp_socket(&client, client.ipv4, 7)?, udp_socket(&server, server.ipv4, 7)?);
-    let is_done = AtomicBool::new(false);
     // A ping of our own, which waits for each answer however busy the machine is, and never sends twice.
     let ping = || {
-        while !is_done.load(Ordering::Relaxed) {
-            for (from, to) in [(&near, &far), (&far, &near)] {
-                from.send_to(b"x", to.local_addr()?)?;
-                to.recv(&mut [0])?;
-            }
+        for (from, to) in [(&near, &far), (&far, &near)] {
+            from.send_to(b"x", to.local_addr()?)?;
+            to.recv(&mut [0])?;
         }
-        anyhow::Ok(())
+        Ok(())
     };
     let reload = || {
         for rules in (1..=10).map(|round| round * 200) {
@@ -58,11 +55,7 @@ fn reloads_good_and_bad_lose_no_packet() -> Result<()> {
         weir.process.signal(libc::SIGHUP)?;
         weir.process.wait_for_output("reloaded test.flows: 2 rules")
     };
-    std::thread::scope(|scope| {
-        let (pinging, reloaded) = (scope.spawn(ping), scope.spawn(reload).join());
-        is_done.store(true, Ordering::Relaxed);
-        reloaded.unwrap().and(pinging.join().unwrap())
-    })?;
+    repeating(Duration::ZERO, ping, reload)?;
     let status = weir.ask("status")?;
     assert!(status["reload_error"].is_null() && status["forwarded"].as_u64() > Some(20), "{status}");
     assert!(!pings(&client, server.ipv4));
@@ -168,8 +161,7 @@ fn switches_are_told_apart_by_name_or_by_namespace() -> Result<()> {
         command.args(arguments.split(' ')).env("WEIR_RUN_DIR", lab.directory());
         command
     };
-    let distant = Process::spawn(elsewhere("run"))?;
-    distant.wait_for_output("weir: ready")?;
+    let distant = Process::start(elsewhere("run"), READY)?;
     let status_from_elsewhere =
         |arguments| anyhow::Ok(serde_json::from_slice::<Value>(&elsewhere(arguments).output()?.stdout)?);
     assert_eq!(weir.ask("status")?["pid"], weir.process.id());

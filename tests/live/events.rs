@@ -10,13 +10,10 @@ use weir_lab::{Lab, Process, Weir, assert_says, needs_root, wait_until};
 
 use crate::api::{call, metrics, socket};
 use crate::control::open_connections;
-use crate::{TWO_PORTS, silent_hosts, start};
-
-const ALARMING: &str = "udp,actions=sec_vscan(ports=2,time=60),ct(commit)";
+use crate::{ALARMING, TWO_PORTS, silent_hosts, start};
 
 fn follow(weir: &Weir, arguments: &str) -> Result<Process> {
-    let process = Process::spawn(weir.command(&format!("events {arguments}")))?;
-    process.wait_for_output("weir: following netns-").map(|()| process)
+    Process::start(weir.command(&format!("events {arguments}")), "weir: following netns-")
 }
 
 /// What a follower has printed by the time that the switch ends it.

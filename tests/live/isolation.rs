@@ -61,7 +61,7 @@ fn a_switch_that_is_killed_or_ended_leaves_its_ports_closed_and_the_next_adopts_
     assert_eq!(contact(&lab, &host)?, (false, false));
     successor.text("stop")?;
     assert_eq!(contact(&lab, &host)?, (true, true));
-    assert!(!lab.switch.run("tc qdisc show dev p1")?.contains("clsact"));
+    assert!(!lab.is_attached("p1")?);
     Ok(())
 }
 

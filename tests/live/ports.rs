@@ -164,7 +164,7 @@ fn ports_are_added_and_removed_while_it_runs() -> Result<()> {
         assert_eq!(weir.text("port del 7")?, "removed port 7 (p2)\n");
         let link = lab.switch.run("ip -d link show p2")?;
         assert!(link.contains("promiscuity 0") && !link.contains("xdp"), "{link}");
-        assert!(!lab.switch.run("tc qdisc show dev p2")?.contains("clsact"));
+        assert!(!lab.is_attached("p2")?);
     }
     Ok(())
 }
@@ -194,7 +194,7 @@ fn a_port_that_cannot_be_used_is_refused_by_name() -> Result<()> {
         assert_says(&weir.refusal(arguments)?, why);
     }
     assert_eq!(weir.ask("status")?["ports"].as_array().map(Vec::len), Some(1));
-    assert!(!lab.switch.run("tc qdisc show dev p2")?.contains("clsact"));
+    assert!(!lab.is_attached("p2")?);
     assert_says(&lab.switch.run("tc filter show dev p1 ingress")?, "bpf");
     Ok(())
 }
@@ -224,7 +224,7 @@ fn every_frame_that_overruns_a_ring_is_counted() -> Result<()> {
         let (client, server) = silent_hosts(&lab)?;
         let weir = start(&lab, "udp,actions=drop", &format!("--port 1={interface}"))?;
         let sender = udp_socket(&client, client.ipv4, 9)?;
-        weir.process.signal(libc::SIGSTOP)?;
+        weir.process.freeze()?;
         (0..SENT).try_for_each(|_| sender.send_to(b"x", (server.ipv4, 9)).map(drop))?;
         weir.process.signal(libc::SIGCONT)?;
         wait_until("each frame is either received or an overrun", || {

@@ -9,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 use weir_datapath::privileges::{Capabilities, FILES, GATEWAY, NETWORK, NOTHING, PORTS};
 use weir_lab::traffic::{Conversation, Session, wait_for_ping};
-use weir_lab::{Lab, Process, Weir, assert_says, needs_root, output_of, wait_until};
+use weir_lab::{Lab, Process, READY, Weir, assert_says, needs_root, output_of, wait_until};
 
 use crate::{BINARY, TRACKING, TWO_PORTS};
 
@@ -66,8 +66,7 @@ fn as_nobody(lab: &Lab, capabilities: &str, arguments: &str) -> Command {
 }
 
 fn ready(command: Command) -> Result<Process> {
-    let process = Process::spawn(command)?;
-    process.wait_for_output("weir: ready").map(|()| process)
+    Process::start(command, READY)
 }
 
 #[test]

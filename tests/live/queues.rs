@@ -6,18 +6,13 @@ use std::ops::Range;
 use anyhow::Result;
 use serde_json::json;
 use weir_lab::traffic::{Conversation, Session, expect, udp_socket};
-use weir_lab::{Lab, Weir, assert_says, needs_root, wait_until};
+use weir_lab::{Lab, Weir, assert_says, eventually, needs_root};
 
 use crate::api::metrics;
 use crate::{TWO_PORTS, silent_hosts, start, wait_for_status};
 
 fn into_queue(queue: u32) -> String {
     format!("in_port=1,ip,actions=ct(commit),set_queue:{queue},output:2\nin_port=2,ip,actions=ct(commit),output:1")
-}
-
-/// A number in the status, or 0.
-fn count(weir: &Weir, pointer: &str) -> u64 {
-    weir.ask("status").ok().and_then(|status| status.pointer(pointer)?.as_u64()).unwrap_or(0)
 }
 
 #[test]
@@ -34,21 +29,21 @@ fn what_waits_stays_in_order_as_connections_move_and_queues_change() -> Result<(
         let send_to = |far: &UdpSocket, number| near.send_to(&[number], far.local_addr()?).map(drop);
         numbers.into_iter().try_for_each(|number| far.iter().try_for_each(|far| send_to(far, number)))
     };
-    let waiting = |queue: usize| count(&weir, &format!("/ports/1/queues/{queue}/waiting_packets"));
+    let waiting = |queue: usize| weir.count(&format!("/ports/1/queues/{queue}/waiting_packets"));
     send(0..30)?;
     wait_for_status(&weir, "/forwarded", 30 * CONNECTIONS)?;
-    assert!(waiting(1) > 0 && waiting(2) == 0);
+    assert!(waiting(1)? > 0 && waiting(2)? == 0);
 
     lab.write("test.flows", into_queue(2))?;
     weir.text("reload")?;
     send(30..60)?;
     wait_for_status(&weir, "/forwarded", 60 * CONNECTIONS)?;
-    assert!(waiting(1) == 0 && waiting(2) > 0);
+    assert!(waiting(1)? == 0 && waiting(2)? > 0);
 
     weir.text("port queues 2=8k,1")?;
     send(60..90)?;
     wait_for_status(&weir, "/forwarded", 90 * CONNECTIONS)?;
-    assert!(waiting(0) > 0 && waiting(1) == 0);
+    assert!(waiting(0)? > 0 && waiting(1)? == 0);
 
     std::thread::scope(|scope| {
         let sender = scope.spawn(|| send(90..120));
@@ -65,19 +60,19 @@ fn connections_leave_the_kernel_while_their_port_has_queues() -> Result<()> {
     let (client, server) = silent_hosts(&lab)?;
     let weir = start(&lab, &into_queue(7), TWO_PORTS)?;
     let session = Session::open(&client, &server, (server.ipv4, 80).into())?;
-    let is_lent = || session.talk().is_ok() && count(&weir, "/kernel/connections") == 1;
-    wait_until("the kernel holds the connection", is_lent)?;
+    let is_lent = || session.talk().and_then(|()| Ok(weir.count("/kernel/connections")? == 1));
+    eventually("the kernel holds the connection", is_lent)?;
 
     // At the first rate offloaded frames are cut up, and at the second they stay whole.
     for (rate, copies) in [("100M", 1), ("100G", 2)] {
         weir.text(&format!("port queues 2={rate},7:min=50M"))?;
         session.copy(LENGTH)?;
-        assert_eq!(count(&weir, "/kernel/connections"), 0);
-        assert!(count(&weir, "/ports/1/queues/1/tx_bytes") > copies * LENGTH as u64);
-        assert_eq!(count(&weir, "/ports/1/queues/0/tx_bytes"), 0);
+        assert_eq!(weir.count("/kernel/connections")?, 0);
+        assert!(weir.count("/ports/1/queues/1/tx_bytes")? > copies * LENGTH as u64);
+        assert_eq!(weir.count("/ports/1/queues/0/tx_bytes")?, 0);
     }
     weir.text("port queues 2=none")?;
-    wait_until("the kernel holds the connection again", is_lent)
+    eventually("the kernel holds the connection again", is_lent)
 }
 
 #[test]
@@ -115,7 +110,7 @@ fn every_frame_of_a_flood_is_counted_as_sent_waiting_or_lost() -> Result<()> {
     ] {
         assert_says(&weir.refusal(arguments)?, why);
     }
-    assert_eq!(count(&weir, "/ports/1/queues/1/max"), 8000);
+    assert_eq!(weir.count("/ports/1/queues/1/max")?, 8000);
     Ok(())
 }
 
@@ -131,9 +126,12 @@ fn a_rule_of_a_policy_chooses_the_queue_in_both_directions() -> Result<()> {
     write("rate: 100M, queues: { web: { min: 10M } }", "queue: web")?;
     let weir = Weir::start(&lab, crate::BINARY, "p.yaml")?;
     let session = Session::open(&client, &server, (server.ipv4, 80).into())?;
-    let sent = |queue: usize| [0, 1].map(|port| count(&weir, &format!("/ports/{port}/queues/{queue}/tx_bytes")));
+    let sent = |queue: usize| {
+        let [a, b] = [0, 1].map(|port| weir.count(&format!("/ports/{port}/queues/{queue}/tx_bytes")));
+        anyhow::Ok([a?, b?])
+    };
     session.copy(50_000)?;
-    assert!(sent(0) == [0; 2] && sent(1).iter().all(|&bytes| bytes > 50_000));
+    assert!(sent(0)? == [0; 2] && sent(1)?.iter().all(|&bytes| bytes > 50_000));
     assert_says(&weir.refusal("port queues 1=1M")?, "the policy says");
 
     // The new queue takes the old one's position, and not its counters.
@@ -142,7 +140,7 @@ fn a_rule_of_a_policy_chooses_the_queue_in_both_directions() -> Result<()> {
     session.copy(10_000)?;
     assert_eq!(weir.ask("status")?["ports"][0]["queues"][1]["name"], "bulk");
     assert!(
-        sent(1).iter().all(|bytes| (10_000..50_000).contains(bytes)) && sent(2).iter().all(|&bytes| bytes > 50_000)
+        sent(1)?.iter().all(|bytes| (10_000..50_000).contains(bytes)) && sent(2)?.iter().all(|&bytes| bytes > 50_000)
     );
 
     write("", "")?;

@@ -11,9 +11,8 @@ use weir_lab::{Lab, Process, assert_says, needs_root, read_events, wait_until};
 
 use crate::api::metrics;
 use crate::control::open_connections;
-use crate::{TWO_PORTS, silent_hosts, start, wait_for_status};
+use crate::{ALARMING, TWO_PORTS, silent_hosts, start, wait_for_status};
 
-const ALARMING: &str = "udp,actions=sec_vscan(ports=2,time=60),ct(commit)";
 const PATIENCE: Option<Duration> = Some(Duration::from_secs(60));
 
 /// BusyBox's daemon always binds what /dev/log leads to, so it gets a /dev and a /run of its own.
@@ -22,8 +21,7 @@ fn syslogd(lab: &Lab) -> Result<Process> {
         ln -s "$PWD/log" /dev/log && exec busybox syslogd -n -O -"#;
     let mut command = lab.switch.command("unshare");
     command.args(["--mount", "--propagation", "private", "sh", "-c", SCRIPT]).current_dir(lab.directory());
-    let process = Process::spawn(command)?;
-    process.wait_for_output("syslogd started").map(|()| process)
+    Process::start(command, "syslogd started")
 }
 
 #[test]

@@ -1,7 +1,7 @@
 //! Several workers, their load, and their sleep.
 
 use std::fs;
-use std::net::{IpAddr, Ipv4Addr};
+use std::net::Ipv4Addr;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -25,7 +25,7 @@ fn the_kernel_gives_each_packet_to_the_owner_of_its_connection() -> Result<()> {
     let lab = Lab::new()?;
     let (client, server) = (lab.host(1)?, lab.host(2)?);
     let weir = start(&lab, TRACKING, &format!("{TWO_PORTS} --workers 3"))?;
-    for address in [IpAddr::V4(server.ipv4), IpAddr::V6(server.ipv6)] {
+    for address in server.addresses() {
         (0..CONNECTIONS).try_for_each(|_| echo(&client, &server, address, 10_000).map(drop))?;
         wait_for_ping(&client, address)?;
     }

@@ -219,7 +219,7 @@ fn a_rollback_gives_back_a_displaced_flow_and_reads_no_set() -> Result<()> {
     rig.lab.write("own.flows", "priority=9,tcp,actions=flood")?;
     rig.weir.ask("reload --confirm 1s")?;
     std::fs::remove_file(rig.lab.directory().join("words"))?;
-    wait_until("the rollback", || rig.weir.process.output().contains("the earlier rules are back"))?;
+    rig.weir.process.wait_for_output("the earlier rules are back")?;
     assert_says(&rig.ofctl("dump-flows", "cookie=7/-1")?, "tcp actions=drop");
     Ok(())
 }

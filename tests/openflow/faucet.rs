@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use weir_lab::traffic::{echo, pings, wait_for_ping};
-use weir_lab::{Lab, Process, RawSocket, assert_says, needs_root, wait_until};
+use weir_lab::{Lab, Process, RawSocket, assert_says, needs_root};
 
-use crate::rig::{Rig, python_tool};
+use crate::rig::{Rig, python_tool, wait_for_controller};
 
 const CONFIG: &str = "
 vlans:
@@ -39,9 +39,8 @@ fn start<const HOSTS: usize>(hardware: &str) -> Result<(Process, Rig<HOSTS>)> {
     command.arg("--ryu-ofp-listen-host=127.0.0.1").env("PATH", path).env("FAUCET_PROMETHEUS_ADDR", "127.0.0.1");
     command.env("FAUCET_CONFIG", lab.write("faucet.yaml", CONFIG.replace("HARDWARE", hardware))?);
     command.env("FAUCET_LOG", "STDOUT").env("FAUCET_EXCEPTION_LOG", "STDERR");
-    let faucet = Process::spawn(command)?;
-    faucet.wait_for_output("Add new datapath")?;
-    wait_until("Faucet listens", || lab.switch.run("ss -Hltn").is_ok_and(|sockets| sockets.contains(":6653")))?;
+    let faucet = Process::start(command, "Add new datapath")?;
+    wait_for_controller(&lab)?;
     let rig = Rig::start(lab, "--controller tcp:127.0.0.1:6653 --dpid 1")?;
     wait_for_ping(&rig.hosts[0], rig.hosts[1].ipv4).with_context(|| faucet.output())?;
     Ok((faucet, rig))

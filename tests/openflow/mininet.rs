@@ -1,9 +1,9 @@
 //! Mininet with weir as its switch.
 
 use anyhow::Result;
-use weir_lab::{Lab, Process, assert_says, needs_root, output_of, wait_until};
+use weir_lab::{Lab, assert_says, needs_root, output_of};
 
-use crate::rig::{python_tool, source};
+use crate::rig::{os_ken, source};
 use crate::switch::BINARY;
 
 /// Mininet would raise limits of the whole machine, so it gets a read-only /proc/sys. All that it starts ends with it.
@@ -21,10 +21,7 @@ fn pingall(lab: &Lab, options: &str) -> Result<String> {
 fn pingall_passes_on_a_tree_under_an_os_ken_controller() -> Result<()> {
     needs_root!();
     let lab = Lab::new()?;
-    let mut manager = lab.switch.command(python_tool("osken-manager")?);
-    manager.args(["--ofp-listen-host", "127.0.0.1"]).arg(source("examples/mininet/learning_switch.py"));
-    let _controller = Process::spawn(manager)?;
-    wait_until("the controller listens", || lab.switch.run("ss -Hltn").is_ok_and(|sockets| sockets.contains(":6653")))?;
+    let _controller = os_ken(&lab, &source("examples/mininet/learning_switch.py"), None)?;
     assert_says(&pingall(&lab, "--switch weir --controller remote")?, "0% dropped (12/12 received)");
     assert!(!lab.switch.run("ip link")?.contains("s1-eth"));
     Ok(())

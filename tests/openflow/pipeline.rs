@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use anyhow::Result;
 use weir_lab::traffic::{Conversation, Datagrams, pings, wait_for_ping};
-use weir_lab::{Lab, RawSocket, Weir, assert_says, needs_root, wait_until};
+use weir_lab::{Lab, RawSocket, assert_says, eventually, needs_root, wait_until};
 use weir_openflow::message::{Body, Config};
 use weir_wire::build::Draft;
 
@@ -19,16 +19,13 @@ fn start<const HOSTS: usize>(flows: &str, arguments: &str) -> Result<Rig<HOSTS>>
     Rig::start(lab, &format!("--flows test.flows {LISTEN} {arguments}"))
 }
 
-fn count(weir: &Weir, pointer: &str) -> u64 {
-    weir.ask("status").ok().and_then(|status| status.pointer(pointer)?.as_u64()).unwrap_or(0)
-}
-
 /// From the first host to the second, once the kernel forwards it.
 fn offloaded<const HOSTS: usize>(Rig { weir, hosts, .. }: &Rig<HOSTS>) -> Result<Datagrams> {
     let talk = Datagrams::open(&hosts[0], &hosts[1], 0, (hosts[1].ipv4, 0).into())?;
-    let before = count(weir, "/kernel/forwarded");
-    wait_until("the kernel forwards", || {
-        (0..50).all(|_| talk.talk().is_ok()) && count(weir, "/kernel/forwarded") > before + 100
+    let before = weir.count("/kernel/forwarded")?;
+    eventually("the kernel forwards", || {
+        (0..50).try_for_each(|_| talk.talk())?;
+        Ok(weir.count("/kernel/forwarded")? > before + 100)
     })?;
     Ok(talk)
 }
@@ -64,8 +61,8 @@ fn a_meter_passes_its_burst_and_its_rate() -> Result<()> {
     let rig = start::<2>(&format!("{meter}\nudp,tp_dst=9,actions=meter:1,2"), "--workers 2")?;
     let (sender, began) = (RawSocket::open(&rig.hosts[0], "eth0")?, Instant::now());
     (0..200).try_for_each(|_| sender.send(&probe(b"metered")))?;
-    wait_until("all are counted", || count(&rig.weir, "/forwarded") + count(&rig.weir, "/drops/metered") == 200)?;
-    let passed = count(&rig.weir, "/ports/1/tx_packets");
+    eventually("all are counted", || Ok(rig.weir.count("/forwarded")? + rig.weir.count("/drops/metered")? == 200))?;
+    let passed = rig.weir.count("/ports/1/tx_packets")?;
     assert!((40..=41 + began.elapsed().as_secs()).contains(&passed), "{passed} have passed");
     let stats = rig.ofctl("meter-stats", "")?;
     assert_says(&stats, "packet_in_count:200 ");
@@ -86,10 +83,10 @@ fn a_flood_of_packet_ins_leaves_another_port_its_own() -> Result<()> {
     controller.barrier()?;
     let began = Instant::now();
     (0..300).try_for_each(|_| flooder.send(&probe(b"flood")))?;
-    wait_until("all are counted", || {
-        count(&rig.weir, "/forwarded") + count(&rig.weir, "/drops/packet_in_limit") == 300
+    eventually("all are counted", || {
+        Ok(rig.weir.count("/forwarded")? + rig.weir.count("/drops/packet_in_limit")? == 300)
     })?;
-    let admitted = count(&rig.weir, "/forwarded");
+    let admitted = rig.weir.count("/forwarded")?;
     assert!((2..=10 + 8 * began.elapsed().as_secs()).contains(&admitted), "{admitted} were admitted");
     other.send(&probe(b"heard"))?;
     controller.expect(|message| {
@@ -109,7 +106,7 @@ fn a_closed_port_stops_connections_in_the_kernel_too() -> Result<()> {
         let talk = offloaded(&rig)?;
         set(port, &format!("no-{flag}"))?;
         talk.ends()[0].send(b"blocked")?;
-        wait_until("it is lost", || count(&rig.weir, &format!("/ports/{reason}")) > 0)?;
+        eventually("it is lost", || Ok(rig.weir.count(&format!("/ports/{reason}"))? > 0))?;
         set(port, flag)?;
         talk.talk()?;
     }
@@ -129,13 +126,13 @@ fn a_flow_mod_recalls_from_the_kernel_only_what_it_changes_and_does_so_before_it
     needs_root!();
     let rig = start::<3>(&format!("{BACK}priority=1,in_port=1,udp,actions=2"), "")?;
     let (talk, third) = (offloaded(&rig)?, RawSocket::open(&rig.hosts[2], "eth0")?);
-    let before = count(&rig.weir, "/kernel/forwarded");
+    let before = rig.weir.count("/kernel/forwarded")?;
     // These outrank the connection's rule and overlap it, so its route is made again, and found the same.
     for host in 1..6 {
         rig.ofctl("add-flow", &format!("priority=9,udp,nw_dst=192.0.2.{host},actions=drop"))?;
         talk.talk()?;
     }
-    assert_eq!(count(&rig.weir, "/kernel/forwarded") - before, 10);
+    assert_eq!(rig.weir.count("/kernel/forwarded")? - before, 10);
 
     rig.ofctl("add-flow", "priority=9,in_port=1,udp,actions=3")?;
     talk.ends()[0].send(b"the new way")?;

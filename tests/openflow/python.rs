@@ -7,15 +7,11 @@ use anyhow::Result;
 use weir_lab::traffic::{Conversation, Session, expect, udp_socket};
 use weir_lab::{Lab, Process, assert_says, needs_root, wait_until};
 
-use crate::rig::{Rig, python_tool, source};
+use crate::rig::{Rig, os_ken, source};
 
 /// A switch whose controller runs the application.
 fn controlled<const HOSTS: usize>(lab: Lab, application: &Path) -> Result<(Rig<HOSTS>, Process)> {
-    let mut manager = lab.switch.command(python_tool("osken-manager")?);
-    manager.args(["--ofp-listen-host", "127.0.0.1"]).arg(application);
-    manager.env("PYTHONPATH", source("python"));
-    let controller = Process::spawn(manager)?;
-    wait_until("the controller listens", || lab.switch.run("ss -Hltn").is_ok_and(|sockets| sockets.contains(":6653")))?;
+    let controller = os_ken(&lab, application, Some(&source("python")))?;
     Ok((Rig::start(lab, "--controller tcp:127.0.0.1:6653")?, controller))
 }
 

@@ -1,11 +1,11 @@
 //! A switch with hosts, and the ways to speak OpenFlow to it.
 
 use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use weir_lab::controller::{self, Controller};
-use weir_lab::{Host, Lab, Weir, output_of};
+use weir_lab::{Host, Lab, Process, Weir, eventually, output_of};
 
 use crate::switch::BINARY;
 
@@ -63,4 +63,17 @@ pub fn python_tool(name: &str) -> Result<PathBuf> {
     let tool = python.with_file_name(name);
     ensure!(tool.exists(), "{} is missing: run scripts/python-tools", tool.display());
     Ok(tool)
+}
+
+/// os-ken with an application, once it listens. `modules` is a directory that the application imports from.
+pub fn os_ken(lab: &Lab, application: &Path, modules: Option<&Path>) -> Result<Process> {
+    let mut manager = lab.switch.command(python_tool("osken-manager")?);
+    manager.args(["--ofp-listen-host", "127.0.0.1"]).arg(application).envs(modules.map(|path| ("PYTHONPATH", path)));
+    let controller = Process::spawn(manager)?;
+    wait_for_controller(lab).with_context(|| controller.output())?;
+    Ok(controller)
+}
+
+pub fn wait_for_controller(lab: &Lab) -> Result<()> {
+    eventually("the controller listens", || Ok(lab.switch.run("ss -Hltn")?.contains(":6653")))
 }

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use weir_lab::traffic::{echo, pings, wait_for_ping};
-use weir_lab::{Host, Lab, RawSocket, Tap, Weir, assert_says, needs_root, wait_until};
+use weir_lab::{Host, Lab, RawSocket, Tap, assert_says, needs_root, wait_until};
 use weir_wire::build::{BROADCAST, ethernet};
 
 use crate::live::{ALLOW_ALL, links, ports, refused_start, start, wait_for_ports, write};
@@ -39,13 +39,6 @@ fn next_mark(socket: &RawSocket) -> Result<u8> {
     Ok(socket.receive(|frame| frame[12..14] == EXPERIMENT.to_be_bytes())?[14])
 }
 
-fn freeze(weir: &Weir) -> Result<()> {
-    weir.process.signal(libc::SIGSTOP)?;
-    let threads = || std::fs::read_dir(format!("/proc/{}/task", weir.process.id())).into_iter().flatten().flatten();
-    let stat = |thread: std::fs::DirEntry| std::fs::read_to_string(thread.path().join("stat")).unwrap_or_default();
-    wait_until("every thread has stopped", || threads().all(|thread| stat(thread).contains(") T ")))
-}
-
 fn tables(lab: &Lab) -> Result<String> {
     lab.switch.run("nft list ruleset")
 }
@@ -67,7 +60,7 @@ fn guests_come_and_go_and_stay_members() -> Result<()> {
     echo(&second, &first, first.ipv6, 1000)?;
     links(&lab, "set vnet2 nomaster")?;
     wait_for_ports(&weir, "link", "p1=up")?;
-    assert!(!lab.switch.run("tc qdisc show dev vnet2")?.contains("clsact"));
+    assert!(!lab.is_attached("vnet2")?);
 
     links(&lab, "del br0")?;
     wait_for_ports(&weir, "link", "")?;
@@ -87,7 +80,7 @@ fn assert_new_guests_pass_nothing(is_killed: bool) -> Result<()> {
     let old = guest(&lab, 1, "br0")?;
     let weir =
         start(&lab, &format!("ports: {{ guests: {{ bridge: br0 }}, later: {{ bridge: br1 }} }}\n{TCP_ALONE}"), "")?;
-    if is_killed { weir.process.crash() } else { freeze(&weir) }?;
+    if is_killed { weir.process.crash() } else { weir.process.freeze() }?;
     links(&lab, "add br1 up type bridge")?;
     let hosts = [old, guest(&lab, 2, "br0")?, guest(&lab, 3, "br0")?, guest(&lab, 4, "br1")?, guest(&lab, 5, "br1")?];
     let places = hosts.iter().map(|host| (&**host, "eth0")).chain([(&lab.switch, "br0"), (&lab.switch, "br1")]);

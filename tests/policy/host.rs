@@ -114,7 +114,7 @@ fn outlives_the_daemon(interface: &str, ports: &str, options: &str) -> Result<()
     assert_eq!(weir.ask("connections --port 22")?["connections"], serde_json::json!([]));
     let why = weir.command(&format!("why {} {IPV4} tcp/22 --json", site.admin.ipv4)).output()?;
     assert_eq!(serde_json::from_slice::<serde_json::Value>(&why.stdout)?["forecast"]["rule"], "management");
-    weir.process.signal(libc::SIGSTOP)?;
+    weir.process.freeze()?;
     check("while it is frozen", true)?;
     weir.process.crash()?;
     check("once it is killed", true)?;
@@ -272,7 +272,7 @@ fn the_rules_judge_the_machines_own_traffic() -> Result<()> {
             - { from: { port: guests }, to: host, service: [tcp/80, tcp/22], action: allow }
             - { from: host, to: { port: uplink }, service: tcp/443, action: allow }";
         let weir = site.start(&format!("{ports}{MANAGED}{rules}"), "")?;
-        for (own, far) in MACHINE.into_iter().zip([IpAddr::from(admin.ipv4), admin.ipv6.into()]) {
+        for (own, far) in MACHINE.into_iter().zip(admin.addresses()) {
             for port in [80, 22] {
                 Session::open(guest, machine, (own, port).into())?.copy(1_000_000)?;
             }

@@ -20,8 +20,7 @@ const FAR: u16 = 0x0107;
 const PORTS: &str = "ports: { lan: { interface: p1 }, wan: { interface: p2 }, dmz: { interface: p3 } }";
 
 fn start(lab: &Lab, tier: Tier, policy: &str) -> Result<Weir> {
-    let offload = if tier == Tier::Engine { "--no-offload" } else { "" };
-    live::start(lab, policy, &format!("--state-dir state --workers 2 {offload}"))
+    live::start(lab, policy, &format!("--state-dir state --workers 2 {}", tier.flag()))
 }
 
 /// Gives a host the address [`FAR`], for which it does not answer on its link, as a router would not.

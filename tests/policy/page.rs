@@ -33,14 +33,12 @@ rules:
 
 fn lease(client: &Host, server: &Host, name: &str) -> Result<()> {
     let dhcp = Dhcp { mac: client.mac(), address: client.ipv4.into(), transaction: 1 };
-    let ends = [RawSocket::open(client, "eth0")?, RawSocket::open(server, "eth0")?];
+    let [near, far] = [RawSocket::open(client, "eth0")?, RawSocket::open(server, "eth0")?];
     // A policy wants the grant to have a real source.
     let grant = Draft::udp(SocketAddr::from((server.ipv4, 67)), SocketAddr::from((client.ipv4, 68)));
     let grant = grant.macs(server.mac(), client.mac()).payload(&dhcp.grant(3600)[42..]).finish();
-    [dhcp.request(name), grant].iter().zip([0, 1]).try_for_each(|(frame, from)| {
-        ends[from].send(frame)?;
-        ends[1 - from].receive(|arrived| arrived == frame).map(drop)
-    })
+    near.pass_to(&far, &dhcp.request(name))?;
+    far.pass_to(&near, &grant)
 }
 
 #[test]

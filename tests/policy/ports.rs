@@ -1,10 +1,10 @@
 //! The ports that a policy names, over reloads and restarts.
 
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use anyhow::Result;
 use weir_lab::traffic::{Conversation, Datagrams, Session, pings, wait_for_ping};
-use weir_lab::{Lab, assert_says, needs_root, wait_until};
+use weir_lab::{Lab, assert_says, needs_root, repeating, wait_until};
 
 use crate::live::{ALLOW_ALL, ports, refused_start, start, wait_for_ports, write};
 
@@ -13,10 +13,6 @@ fn policy(entries: &str) -> String {
     let entries: Vec<_> =
         entries.map(|(name, interface)| format!("{name}: {{ interface: \"{interface}\" }}")).collect();
     format!("ports: {{ {} }}\n{ALLOW_ALL}", entries.join(", "))
-}
-
-fn is_attached(lab: &Lab, interface: &str) -> Result<bool> {
-    Ok(lab.switch.run(&format!("tc qdisc show dev {interface}"))?.contains("clsact"))
 }
 
 #[test]
@@ -32,13 +28,13 @@ fn a_reload_changes_ports_and_the_untouched_lose_nothing() -> Result<()> {
         assert_eq!(ports(&weir, "port")?, "p1=1 p2=2 p4=4");
         assert_eq!(ports(&weir, "name")?, "p1=a p2=second p4=d");
         assert_says(&weir.text("status")?, "\n2     second  p2 ");
-        assert!(!is_attached(&lab, "p3")? && !pings(&hosts[0], hosts[2].ipv4));
+        assert!(!lab.is_attached("p3")? && !pings(&hosts[0], hosts[2].ipv4));
         wait_for_ping(&hosts[0], hosts[3].ipv4)?;
 
         write(&lab, &policy("a=p1 b=p2 c=p3 d=xdp:p4 e=p9"))?;
         assert_says(&weir.refusal("reload")?, "p.yaml:2: cannot open p9 for the port e: there is no interface");
         assert_eq!(ports(&weir, "kind")?, "p1=packet p2=packet p4=packet");
-        assert!(!is_attached(&lab, "p3")?);
+        assert!(!lab.is_attached("p3")?);
 
         write(&lab, &policy("a=p1 b=p2 c=xdp:p3"))?;
         weir.ask("reload --confirm 1s")?;
@@ -46,14 +42,7 @@ fn a_reload_changes_ports_and_the_untouched_lose_nothing() -> Result<()> {
         assert_eq!(ports(&weir, "name")?, "p1=a p2=second p4=d");
         wait_for_ping(&hosts[0], hosts[3].ipv4)
     };
-    let is_done = AtomicBool::new(false);
-    std::thread::scope(|scope| {
-        let talker =
-            scope.spawn(|| (0..).take_while(|_| !is_done.load(Ordering::Relaxed)).try_for_each(|_: u64| talk.talk()));
-        let changed = scope.spawn(change).join();
-        is_done.store(true, Ordering::Relaxed);
-        talker.join().unwrap().and(changed.unwrap())
-    })
+    repeating(Duration::ZERO, || talk.talk(), change)
 }
 
 #[test]
@@ -108,7 +97,7 @@ fn what_cannot_be_a_port_is_refused_by_its_line() -> Result<()> {
         ("a: { interface: p1 }, b: { bridge: br0 }", "--on-failure open", "bridges or wires that must stay apart"),
     ] {
         assert_says(&refused_start(&lab, &format!("ports: {{ {entries} }}"), arguments), words);
-        assert!(!is_attached(&lab, "p1")?);
+        assert!(!lab.is_attached("p1")?);
     }
     Ok(())
 }

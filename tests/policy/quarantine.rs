@@ -4,6 +4,7 @@ use std::io::ErrorKind;
 
 use anyhow::Result;
 use serde_json::{Value, json};
+use weir_engine::SECOND;
 use weir_lab::traffic::{Datagrams, udp_socket};
 use weir_lab::{Lab, Weir, read_events, wait_until};
 use weir_wire::build::Draft;
@@ -22,15 +23,10 @@ fn policy(ports: &str, inspection: &str) -> String {
 }
 
 /// Plays packets, each at its second. Returns the report, and the `quarantine` events.
-fn replay(inspection: &str, packets: impl IntoIterator<Item = (u32, Draft)>) -> (Value, Vec<Value>) {
+fn replay(inspection: &str, packets: impl IntoIterator<Item = (u64, Draft)>) -> (Value, Vec<Value>) {
     let desk = Desk::with("p.yaml", policy("", inspection));
-    let mut capture = [0xa1b2_c3d4, 0x0004_0002, 0, 0, 65_535, 1].map(u32::to_le_bytes).concat();
-    for (second, frame) in packets.into_iter().map(|(second, draft)| (second, draft.finish())) {
-        let length = frame.len() as u32;
-        capture.extend([1_767_225_600 + second, 0, length, length].map(u32::to_le_bytes).concat());
-        capture.extend(frame);
-    }
-    desk.write("in.pcap", capture);
+    let frames = packets.into_iter().map(|(second, draft)| ((1_767_225_600 + second) * SECOND, draft.finish()));
+    weir_capture::save(&desk.path("in.pcap"), frames).unwrap();
     desk.write("bad.txt", "attack\n");
     let report = desk.weir("replay in.pcap --policy p.yaml --events eve.json --json").json();
     let mut events = read_events(&desk.path("eve.json")).unwrap();
@@ -95,8 +91,7 @@ fn a_quarantine_cuts_connections_and_lasts_until_release(family: Family, tier: T
     let lab = Lab::new()?;
     let (scanner, server, forger) = (lab.host(1)?, lab.host(2)?, lab.host(3)?);
     lab.write("p.yaml", policy("ports: { a: { interface: p1 }, b: { interface: p2 }, c: { interface: p3 } }", SCANS))?;
-    let offload = if tier == Tier::Engine { "--no-offload" } else { "" };
-    let start = || Weir::start(&lab, WEIR, &format!("p.yaml --state-dir state --workers 2 {offload}"));
+    let start = || Weir::start(&lab, WEIR, &format!("p.yaml --state-dir state --workers 2 {}", tier.flag()));
     let mut weir = start()?;
     let talk = Datagrams::open(&scanner, &server, 0, family.socket(2, 5000))?;
     tier.settle(&weir, &talk)?;

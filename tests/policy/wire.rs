@@ -61,7 +61,7 @@ fn a_transfer_that_was_running_goes_on() -> Result<()> {
     unwanted.ends()[0].set_nonblocking(true)?;
     assert!(unwanted.ends()[0].peek(&mut [0]).is_err());
     assert!(!pings(&client, server.ipv4));
-    assert_ne!(weir.ask("status")?["forwarded"], 0);
+    assert_ne!(weir.count("/forwarded")?, 0);
     wanted.close()
 }
 

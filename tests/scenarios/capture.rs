@@ -5,6 +5,7 @@ use std::process::Stdio;
 
 use anyhow::{Context, Result};
 use weir_capture::Census;
+use weir_lab::frame::tuple_of;
 use weir_lab::traffic::{Conversation, Datagrams};
 use weir_lab::{Process, Weir, needs_root};
 use weir_wire::build::Draft;
@@ -17,8 +18,7 @@ use crate::tier::Tier;
 on_both_tiers!(settled_connections_are_seen_and_go_back);
 
 fn start(weir: &Weir, arguments: &str) -> Result<Process> {
-    let process = Process::spawn(weir.command(&format!("capture -w out.pcapng {arguments}")))?;
-    process.wait_for_output("weir: capturing on").map(|()| process)
+    Process::start(weir.command(&format!("capture -w out.pcapng {arguments}")), "weir: capturing on")
 }
 
 /// Each frame with its comment, which stands behind it.
@@ -50,7 +50,7 @@ fn settled_connections_are_seen_and_go_back(family: Family, tier: Tier) -> Resul
     let packets = finish(&rig, capture)?;
     assert_eq!(packets.len(), 200);
     for (frame, comment) in packets {
-        assert_eq!(crate::rig::tuple_of(&frame).map(|tuple| tuple.src_ip()), Some(family.address(CLIENT)));
+        assert_eq!(tuple_of(&frame).map(|tuple| tuple.src_ip()), Some(family.address(CLIENT)));
         assert!(frame.ends_with(&[9; 500]) && comment == "forwarded to p2; at test.flows:6", "{comment}");
     }
     tier.settle(&weir, &watched)?;

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
+use weir_engine::SECOND;
 use weir_lab::traffic::{Conversation, Datagrams, Session};
 use weir_lab::{output_of, read_events, wait_until};
 use weir_wire::build::Draft;
@@ -75,7 +76,6 @@ fn a_held_connection_outlives_its_answer(family: Family, tier: Tier) -> Result<(
 
 /// On a capture's clock, with the grace as it is by default.
 fn an_answer_counts_until_the_end_of_its_grace(family: Family) -> Result<()> {
-    const SECOND: u64 = 1_000_000_000;
     let (asker, resolver) = (family.socket(CLIENT, 5353), family.socket(SERVER, 53));
     let lookup = |time, host| {
         let (query, answer) = (dns_query(NAME, family.address(host)), dns_answer_for(5, NAME, family.address(host)));

@@ -3,6 +3,7 @@
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, TcpListener};
 
 use anyhow::{Context, Result};
+use weir_lab::frame::tuple_of;
 use weir_lab::traffic::{Datagrams, WORDS, expect};
 use weir_lab::{RawSocket, needs_root, wait_until};
 use weir_wire::MAX_EXTENSION_HEADERS;
@@ -11,7 +12,7 @@ use weir_wire::checksum::Sum;
 use weir_wire::numbers::ip::{DESTINATION_OPTIONS, HOP_BY_HOP, TCP, UDP};
 
 use crate::family::{Family, IPV6};
-use crate::rig::{CLIENT, Path, Rig, SERVER, sources, tuple_of};
+use crate::rig::{CLIENT, Path, Rig, SERVER, sources};
 use crate::switch::wait_for_status;
 use crate::tier::Tier;
 

@@ -10,7 +10,7 @@ use weir_wire::build::Draft;
 use weir_wire::fragment::split;
 
 use crate::family::Family;
-use crate::rig::{CLIENT, PUBLIC, Path, Rig, SERVER, alongside, number};
+use crate::rig::{CLIENT, PUBLIC, Path, Rig, SERVER, alongside};
 use crate::tier::Tier;
 
 const BYSTANDER: u16 = 3;
@@ -62,11 +62,11 @@ impl Scene {
     }
 
     fn dropped(&self, reason: &str) -> Result<u64> {
-        Ok(self.weir.ask("status")?["drops"][reason].as_u64().unwrap_or(0))
+        self.weir.count(&format!("/drops/{reason}"))
     }
 
     fn connections(&self, count: &str) -> Result<u64> {
-        number(&self.weir.ask("status")?["connections"][count])
+        self.weir.count(&format!("/connections/{count}"))
     }
 
     /// Has each pair ask and answer, until the table refuses them. With several workers, that may take a few rounds.

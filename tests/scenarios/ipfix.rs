@@ -7,7 +7,7 @@ use std::process::Command;
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 use weir_lab::traffic::{Conversation, Datagrams, WORDS};
-use weir_lab::{Lab, Process, needs_root, output_of, wait_until};
+use weir_lab::{Lab, Process, eventually, needs_root, output_of, wait_until};
 use weir_wire::build::Draft;
 
 use crate::family::{Family, IPV4, IPV6};
@@ -138,7 +138,7 @@ fn a_dead_collector_stops_nothing_and_its_successor_gets_the_templates() -> Resu
     let mut weir = rig.start("actions=flood", &format!("{EXPORT} --ipfix-timeout 1s"))?;
     let flow = Datagrams::open(&rig.client, &rig.server, 0, IPV4.socket(SERVER, 53))?;
     weir.process.wait_for_output("what is sent to 127.0.0.1:4739 is lost: Connection refused")?;
-    wait_until("the loss is counted", || weir.ask("status").is_ok_and(|status| status["events_lost"] != 0))?;
+    eventually("the loss is counted", || Ok(weir.count("/events_lost")? > 0))?;
     let collector = Collector::start(&rig.lab)?;
     (0..5).try_for_each(|_| flow.talk())?;
     weir.stop()?;

@@ -1,8 +1,9 @@
 //! Where replies take another way, weir sees half of each connection.
 
 use anyhow::Result;
+use weir_engine::SECOND;
 use weir_lab::traffic::{Conversation, Session};
-use weir_lab::{Weir, output_of, read_events, wait_until};
+use weir_lab::{eventually, output_of, read_events};
 use weir_wire::build::Draft;
 use weir_wire::numbers::tcp::ACK;
 
@@ -24,13 +25,13 @@ fn only_a_rule_that_says_so_lets_it_pass(family: Family) -> Result<()> {
     send_replies_around(&rig, family)?;
     let session = Session::open(&rig.client, &rig.server, family.socket(SERVER, LENIENT))?;
     session.copy(200_000).and(session.talk()).and(session.close())?;
-    assert_eq!(one_way_drops(&weir), 0);
+    assert_eq!(weir.count("/drops/one_way")?, 0);
 
     // The client takes it for open, and the server never hears that.
     let target = family.socket(SERVER, STRICT);
     let listener = rig.server.enter(|| std::net::TcpListener::bind(target))??;
     let _stream = rig.client.enter(|| std::net::TcpStream::connect(target))??;
-    wait_until("the last packet of the handshake is dropped", || one_way_drops(&weir) > 0)?;
+    eventually("the last packet of the handshake is dropped", || Ok(weir.count("/drops/one_way")? > 0))?;
     listener.set_nonblocking(true)?;
     assert!(listener.accept().is_err());
     let why = output_of(&mut weir.command(&format!("why {} {} tcp/{STRICT}", family.address(CLIENT), target.ip())))?;
@@ -40,7 +41,6 @@ fn only_a_rule_that_says_so_lets_it_pass(family: Family) -> Result<()> {
 
 /// On a capture's clock, so that nobody waits for it.
 fn its_state_expires(family: Family) -> Result<()> {
-    const SECOND: u64 = 1_000_000_000;
     let rig = Rig::new()?;
     let segment = |port| Draft::tcp(family.socket(CLIENT, port), family.socket(SERVER, LENIENT));
     let data = |seq| segment(40_000).flags(ACK).seq(seq).ack(1).payload(b"x");
@@ -65,8 +65,4 @@ fn send_replies_around(rig: &Rig, family: Family) -> Result<()> {
     rig.server.run(&format!("ip route add {client} dev back"))?;
     rig.server.run(&format!("ip neighbour replace {client} lladdr 02:00:00:00:00:01 dev back"))?;
     rig.client.run(&format!("ip neighbour replace {server} lladdr 02:00:00:00:00:02 dev eth0")).map(drop)
-}
-
-fn one_way_drops(weir: &Weir) -> u64 {
-    weir.ask("status").ok().and_then(|status| status["drops"]["one_way"].as_u64()).unwrap_or(0)
 }

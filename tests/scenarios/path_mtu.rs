@@ -3,6 +3,7 @@
 //! The rig's server is the router here. Beyond it, over a link of 1,300 bytes, lies the far host.
 
 use anyhow::{Context, Result};
+use weir_lab::frame::tuple_of;
 use weir_lab::traffic::{Datagrams, Session};
 use weir_lab::{Namespace, RawSocket, Weir};
 use weir_wire::build::Draft;
@@ -10,7 +11,7 @@ use weir_wire::checksum::Sum;
 use weir_wire::numbers::{icmp, ip};
 
 use crate::family::Family;
-use crate::rig::{CLIENT, PUBLIC, Path, Rig, SERVER, tuple_of};
+use crate::rig::{CLIENT, PUBLIC, Path, Rig, SERVER};
 use crate::switch::wait_for_status;
 use crate::tier::Tier;
 

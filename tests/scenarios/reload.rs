@@ -3,13 +3,14 @@
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use anyhow::{Context, Result};
+use weir_lab::frame::tuple_of;
 use weir_lab::traffic::{Conversation, Ping};
 use weir_lab::{Host, Weir, wait_until};
 use weir_wire::build::Draft;
 use weir_wire::numbers::ip::UDP;
 
 use crate::family::Family;
-use crate::rig::{Path, Rig, SERVER, alongside, number, tuple_of};
+use crate::rig::{Path, Rig, SERVER, alongside, number};
 use crate::tier::Tier;
 
 /// Port 3 may send from one VLAN to one UDP port.

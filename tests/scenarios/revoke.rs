@@ -5,12 +5,12 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use anyhow::Result;
 use weir_lab::traffic::{Conversation, Datagrams, Ping, Session};
-use weir_lab::{Weir, wait_until};
+use weir_lab::{Weir, eventually};
 use weir_wire::build::Draft;
 use weir_wire::numbers::tcp::ACK;
 
 use crate::family::Family;
-use crate::rig::{CLIENT, Path, Rig, SERVER, alongside, number};
+use crate::rig::{CLIENT, Path, Rig, SERVER, alongside};
 use crate::switch::wait_for_status;
 use crate::tier::Tier;
 
@@ -121,8 +121,8 @@ impl Site {
             has_returned.store(true, SeqCst);
             session.ends().into_iter().try_for_each(|mut end| end.write_all(TOO_LATE))?;
             // That is longer than a recalled connection takes to apply for a slot again.
-            let enough = denied_packets(weir) + 500;
-            wait_until("the senders have gone on for a while", || denied_packets(weir) >= enough)
+            let enough = weir.count("/drops/rule")? + 500;
+            eventually("the senders have gone on for a while", || Ok(weir.count("/drops/rule")? >= enough))
         })?;
         for path in paths {
             assert_eq!(late_frames(&path.send(&[])?), 0);
@@ -131,10 +131,6 @@ impl Site {
         assert_eq!([&status["connections"]["total"], &status["kernel"]["connections"]], [4, tier.holds(1)], "{status}");
         tier.settle(weir, &spared)
     }
-}
-
-fn denied_packets(weir: &Weir) -> u64 {
-    weir.ask("status").and_then(|status| number(&status["drops"]["rule"])).unwrap_or(0)
 }
 
 fn late_frames(frames: &[Vec<u8>]) -> usize {

@@ -1,15 +1,13 @@
 //! A client on port 1 and a server on port 2, with `weir run` between them.
 
 use std::net::{IpAddr, UdpSocket};
-use std::sync::mpsc::{self, RecvTimeoutError};
-use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use serde_json::Value;
-use weir_lab::{Host, Lab, RawSocket, Weir};
+use weir_lab::frame::tuple_of;
+use weir_lab::{Host, Lab, RawSocket, Weir, repeating};
 use weir_wire::build::{Draft, ethernet};
-use weir_wire::{Frame, Headers, Meta, Packet, Tuple};
 
 use crate::family::Family;
 use crate::switch::{self, TWO_PORTS};
@@ -143,29 +141,8 @@ pub fn deliver(from: &UdpSocket, to: &UdpSocket, data: &[u8], count: usize) -> R
 }
 
 /// Repeats `chore`, with pauses of a millisecond, for as long as `work` takes.
-pub fn alongside(mut chore: impl FnMut() -> Result<()> + Send, work: impl FnOnce() -> Result<()>) -> Result<()> {
-    thread::scope(|scope| {
-        // Dropping the sender ends the chore, also in a panic.
-        let (working, ended) = mpsc::channel::<()>();
-        let chores = scope.spawn(move || {
-            while ended.recv_timeout(Duration::from_millis(1)) == Err(RecvTimeoutError::Timeout) {
-                chore()?;
-            }
-            Ok(())
-        });
-        let outcome = work();
-        drop(working);
-        match (outcome, chores.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))) {
-            (Err(error), Err::<(), anyhow::Error>(cause)) => Err(cause.context(error)),
-            (outcome, chores) => outcome.and(chores),
-        }
-    })
-}
-
-pub fn tuple_of(frame: &[u8]) -> Option<Tuple> {
-    let mut storage = Vec::new();
-    let frame = Frame::copy_into(&mut storage, frame, Meta::default());
-    Packet::new(&frame, &Headers::of(&frame)).tuple()
+pub fn alongside(chore: impl FnMut() -> Result<()> + Send, work: impl FnOnce() -> Result<()>) -> Result<()> {
+    repeating(Duration::from_millis(1), chore, work)
 }
 
 /// The source addresses of the frames that carry a protocol.

@@ -64,5 +64,5 @@ impl Tier {
 }
 
 fn kernel_packets(weir: &Weir) -> Result<u64> {
-    weir.ask("status")?["kernel"]["forwarded"].as_u64().context("the status has no count for the kernel")
+    weir.count("/kernel/forwarded")
 }

@@ -18,8 +18,7 @@ impl Browser {
     pub fn start(lab: &Lab) -> Result<Self> {
         let mut command = lab.switch.command("chromedriver");
         command.arg("--port=9515").env("HOME", lab.directory()).env("TMPDIR", lab.directory());
-        let driver = Process::spawn(command)?;
-        driver.wait_for_output("started successfully")?;
+        let driver = Process::start(command, "started successfully")?;
         // With a pipe, the browser ends when its driver does.
         let flags = "--headless --remote-debugging-pipe --window-size=1400,1400 --disable-gpu --disable-quic \
             --disable-dev-shm-usage --no-first-run --disable-background-networking --disable-component-update --disable-sync";

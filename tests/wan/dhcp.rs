@@ -63,6 +63,5 @@ fn a_link_follows_its_lease_and_keeps_it_over_a_restart() -> Result<()> {
 fn serve(provider: &Machine, address: IpAddr) -> Result<Process> {
     let options = "--no-daemon --no-ping --port=0 --conf-file=/dev/null --leasefile-ro --dhcp-authoritative";
     let pool = format!("--interface=wan1 --dhcp-range={address},{address},1h --dhcp-option=option:T1,3");
-    let server = Process::spawn(provider.command("dnsmasq", &format!("{options} {pool}")))?;
-    server.wait_for_output("IP range").map(|()| server)
+    Process::start(provider.command("dnsmasq", &format!("{options} {pool}")), "IP range")
 }

@@ -4,9 +4,10 @@ use std::net::IpAddr;
 
 use anyhow::Result;
 use weir_lab::RawSocket;
+use weir_lab::frame::{parsed, tuple_of};
 use weir_lab::wan::{Kind, Side, Wan};
+use weir_wire::Tuple;
 use weir_wire::numbers::ip::ICMPV6;
-use weir_wire::{Frame, Headers, Meta, Packet, Tuple};
 
 const VXLAN_HEADER: usize = 8;
 
@@ -36,14 +37,7 @@ pub fn assert_sources(packets: &[Tuple], allowed: &[IpAddr]) {
     }
 }
 
-fn read(bytes: &[u8], is_outer: bool) -> Option<Tuple> {
-    let mut storage = Vec::new();
-    let frame = Frame::copy_into(&mut storage, bytes, Meta::default());
-    let headers = Headers::of(&frame);
-    let packet = Packet::new(&frame, &headers);
-    let tuple = packet.tuple()?;
-    if is_outer {
-        return read(packet.payload().get(VXLAN_HEADER..)?, false);
-    }
-    Some(tuple)
+fn read(frame: &[u8], is_outer: bool) -> Option<Tuple> {
+    let tuple = tuple_of(frame)?;
+    if is_outer { parsed(frame, |packet| tuple_of(packet.payload().get(VXLAN_HEADER..)?)) } else { Some(tuple) }
 }

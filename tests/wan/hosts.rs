@@ -74,8 +74,7 @@ fn a_lease_and_advertisements_give_one_subflow_on_each_link_which_moves_and_retu
     services.run("ip link set eth0 up")?;
     let services = Machine::new(&services)?;
     let _dnsmasq = services.dnsmasq()?;
-    let dhclient = Process::spawn(client.command("dhclient", &format!("-d {DHCLIENT}")))?;
-    dhclient.wait_for_output("bound to")?;
+    let dhclient = Process::start(client.command("dhclient", &format!("-d {DHCLIENT}")), "bound to")?;
     let addresses = client.addresses()?;
     assert_eq!(addresses, LINKS.map(|link| addresses[0].replace("10.1.1.", &format!("10.1.{link}."))));
     // The lease's own address needs none.

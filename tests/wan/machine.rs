@@ -39,8 +39,7 @@ impl Machine {
     pub fn dnsmasq(&self) -> Result<weir_lab::Process> {
         let mut command = self.command("dnsmasq", "--no-daemon --no-ping --dhcp-leasefile=/run/leases --conf-file=-");
         command.stdin(fs::File::open(format!("{PACKAGING}/dnsmasq.conf"))?);
-        let server = weir_lab::Process::spawn(command)?;
-        server.wait_for_output("IP range").map(|()| server)
+        weir_lab::Process::start(command, "IP range")
     }
 
     /// The IPv4 addresses of `eth0`, in order.

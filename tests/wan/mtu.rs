@@ -4,10 +4,10 @@ use std::net::{IpAddr, UdpSocket};
 
 use anyhow::{Result, ensure};
 use socket2::SockRef;
+use weir_lab::frame::parsed;
 use weir_lab::traffic::{Conversation, Datagrams, Ping, WORDS, expect, wait_for_ping};
 use weir_lab::wan::{Kind, Side, Subnet, Transport, Version, Wan, server_address};
 use weir_lab::{RawSocket, needs_root, offload_segments, wait_until};
-use weir_wire::{Frame, Headers, Meta, Packet};
 
 use crate::rig::Rig;
 use crate::tier::Tier;
@@ -87,8 +87,8 @@ impl Path<'_> {
         let second = if self.rig.far_weir.is_some() { Subnet::Far } else { Subnet::Link(1) };
         for (ttl, router) in [(1, Subnet::Branch(1)), (2, second)] {
             send(ttl)?;
-            let error = arrivals.receive(|frame| read(frame, |packet| packet.quote().is_some()))?;
-            read(&error, |packet| {
+            let error = arrivals.receive(|frame| parsed(frame, |packet| packet.quote().is_some()))?;
+            parsed(&error, |packet| {
                 let (outer, quoted) = packet.tuple().zip(packet.quote()).map(|(it, quote)| (it, quote.tuple)).unwrap();
                 let time_exceeded = if outer.v6 { 3 } else { 11 };
                 assert_eq!((outer.src_ip(), outer.src_port), (router.address(self.version, 1), time_exceeded));
@@ -139,7 +139,7 @@ impl Path<'_> {
         offload_segments(near, full.len() as u16)?;
         near.send(&full.repeat(3))?;
         (0..3).try_for_each(|_| expect(far, 0, &full))?;
-        let longest = arrivals.arrived().map(|frame| read(&frame, |packet| packet.datagram().len())).max();
+        let longest = arrivals.arrived().map(|frame| parsed(&frame, |packet| packet.datagram().len())).max();
         assert!(longest.is_some_and(|longest| (self.mtu - 7..=self.mtu).contains(&longest)), "{longest:?}");
         assert_eq!(self.learned_mtu()?, None);
         Ok(())
@@ -182,10 +182,4 @@ fn expect_refusal(socket: &UdpSocket) -> Result<()> {
 
 fn pattern(length: usize) -> Vec<u8> {
     (0..length).map(|at| (at % 251) as u8).collect()
-}
-
-fn read<T>(bytes: &[u8], look: impl FnOnce(Packet) -> T) -> T {
-    let mut storage = Vec::new();
-    let frame = Frame::copy_into(&mut storage, bytes, Meta::default());
-    look(Packet::new(&frame, &Headers::of(&frame)))
 }

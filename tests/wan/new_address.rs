@@ -1,14 +1,12 @@
 //! Scenario new-address: UDP goes on through NAT while the link's address changes, and then while the link fails.
 
 use std::net::IpAddr;
-use std::sync::mpsc::{self, RecvTimeoutError};
-use std::thread;
 use std::time::Duration;
 
 use anyhow::Result;
 use weir_lab::traffic::WORDS;
 use weir_lab::wan::{Kind, Side, Subnet, Transport, Version, Wan};
-use weir_lab::{needs_root, wait_until};
+use weir_lab::{needs_root, repeating, wait_until};
 use weir_wire::Tuple;
 use weir_wire::numbers::ip::UDP;
 
@@ -89,13 +87,9 @@ fn scenario(tier: Tier) -> Result<()> {
 }
 
 fn while_streaming(streams: &[Flow], work: impl FnOnce() -> Result<()>) -> Result<()> {
-    thread::scope(|scope| {
-        let (_running, stop) = mpsc::channel::<()>();
-        scope.spawn(move || {
-            while stop.recv_timeout(PACE) == Err(RecvTimeoutError::Timeout) {
-                streams.iter().for_each(|stream| _ = stream.near.send(WORDS));
-            }
-        });
-        work()
-    })
+    let send = || {
+        streams.iter().for_each(|stream| _ = stream.near.send(WORDS));
+        Ok(())
+    };
+    repeating(PACE, send, work)
 }

@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use serde_json::json;
 
-use crate::{Etcd, Host, Network, Process, wait_until};
+use crate::{Etcd, Host, Network, Process, READY, wait_until};
 
 const MEMBERS: usize = 5;
 
@@ -58,9 +58,7 @@ impl Consensus {
     /// On the first member's machine, with further arguments.
     pub fn controller(&self, arguments: &str) -> Result<Process> {
         let line = format!("controller weir.yaml --name c1 --listen punix:openflow --state-dir c1 {arguments}");
-        let process = Process::spawn(self.network.command_in(&self.hosts[0], &line))?;
-        process.wait_for_output("weir: ready")?;
-        Ok(process)
+        Process::start(self.network.command_in(&self.hosts[0], &line), READY)
     }
 
     /// The leader, and then the others.

@@ -9,15 +9,17 @@
 //! let (client, server) = (lab.host(1)?, lab.host(2)?);
 //! let weir = weir_lab::Weir::start(&lab, "target/release/weir", "--port 1=p1 --port 2=p2")?;
 //! client.run(&format!("ping -c 1 {}", server.ipv4))?;
-//! assert_ne!(weir.ask("status")?["forwarded"], 0);
+//! assert_ne!(weir.count("/forwarded")?, 0);
 //! # Ok(()) }
 //! ```
 
 mod authority;
+mod chore;
 mod consensus;
 pub mod controller;
 mod disk;
 mod etcd;
+pub mod frame;
 pub mod function;
 mod namespace;
 mod network;
@@ -34,6 +36,7 @@ pub mod wan;
 mod weir;
 
 pub use authority::Authority;
+pub use chore::repeating;
 pub use consensus::Consensus;
 pub use disk::SmallDisk;
 pub use etcd::{Etcd, EtcdMember};
@@ -47,7 +50,7 @@ pub use stream::pour;
 pub use tap::Tap;
 pub use topology::{Host, Lab};
 pub use wait::{PATIENCE, eventually, wait_until};
-pub use weir::{Weir, read_events};
+pub use weir::{READY, Weir, read_events};
 
 #[track_caller]
 pub fn assert_says(text: &str, part: &str) {

@@ -19,7 +19,7 @@ use std::process::Command;
 use anyhow::{Context, Result};
 use serde_json::Value;
 
-use crate::{Host, Lab, Ovs, Process, output_of};
+use crate::{Host, Lab, Ovs, Process, READY, output_of};
 
 const FIRST_CONTROLLER_PORT: u16 = 6653;
 
@@ -92,9 +92,7 @@ impl Network {
     pub fn controller(&self, number: u16, arguments: &str) -> Result<Process> {
         let port = FIRST_CONTROLLER_PORT + number - 1;
         let line = format!("controller {arguments} --name c{number} --listen ptcp:{port}");
-        let process = Process::spawn(self.command(&line))?;
-        process.wait_for_output("weir: ready")?;
-        Ok(process)
+        Process::start(self.command(&line), READY)
     }
 
     /// Starts the switches, each of which calls that many controllers.
@@ -108,13 +106,13 @@ impl Network {
             ovs.vsctl(&stock.iter().map(|(name, switch)| self.bridge(name, switch)).collect::<String>())?;
             self.ovs = Some(ovs);
         }
-        self.weirs.values().try_for_each(|process| process.wait_for_output("weir: ready"))
+        self.weirs.values().try_for_each(|process| process.wait_for_output(READY))
     }
 
     /// Starts a weir switch again, once its process has ended.
     pub fn restart(&mut self, name: &str) -> Result<()> {
         let process = self.spawn(name)?;
-        process.wait_for_output("weir: ready")?;
+        process.wait_for_output(READY)?;
         self.weirs.insert(name.into(), process);
         Ok(())
     }

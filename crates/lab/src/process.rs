@@ -1,6 +1,6 @@
 //! A background process that cannot outlive its owner.
 
-use std::fs::File;
+use std::fs::{self, DirEntry, File};
 use std::os::fd::AsRawFd;
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::{Mutex, MutexGuard};
@@ -8,7 +8,7 @@ use std::sync::{Mutex, MutexGuard};
 use anyhow::{Context, Result, ensure};
 use weir_wire::locks::lock;
 
-use crate::{check, wait_until};
+use crate::{check, eventually, wait_until};
 
 /// Runs a command to its end. Returns its standard output if it succeeds, and else an error with all that it printed.
 pub fn output_of(command: &mut Command) -> Result<String> {
@@ -49,6 +49,12 @@ impl Process {
         Self::spawn_logging(command, log)
     }
 
+    /// The same, once it has printed `sign`.
+    pub fn start(command: Command, sign: &str) -> Result<Self> {
+        let process = Self::spawn(command)?;
+        process.wait_for_output(sign).map(|()| process)
+    }
+
     fn spawn_logging(mut command: Command, log: File) -> Result<Self> {
         command.stderr(log.try_clone()?);
         let child = command.spawn().with_context(|| format!("cannot start {}", command.get_program().display()))?;
@@ -63,7 +69,7 @@ impl Process {
     pub fn output(&self) -> String {
         // Opened anew, so that reading does not move the offset at which the process writes.
         let path = format!("/proc/self/fd/{}", self.log.as_raw_fd());
-        String::from_utf8_lossy(&std::fs::read(path).unwrap_or_default()).into_owned()
+        String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).into_owned()
     }
 
     pub fn wait_for_output(&self, text: &str) -> Result<()> {
@@ -79,6 +85,16 @@ impl Process {
         ensure!(!self.has_ended(), "it has already ended, and printed: {}", self.output());
         // SAFETY: no memory is involved. The child has not been reaped, so the id is still its own.
         Ok(check(unsafe { libc::kill(self.id() as libc::pid_t, signal) })?)
+    }
+
+    /// Sends SIGSTOP, and waits until it has taken hold: a thread runs on for a while after the signal is sent.
+    pub fn freeze(&self) -> Result<()> {
+        self.signal(libc::SIGSTOP)?;
+        let is_stopped =
+            |thread: DirEntry| fs::read_to_string(thread.path().join("stat")).is_ok_and(|it| it.contains(") T "));
+        eventually("every thread has stopped", || {
+            Ok(fs::read_dir(format!("/proc/{}/task", self.id()))?.flatten().all(is_stopped))
+        })
     }
 
     /// Waits for it to end by itself.

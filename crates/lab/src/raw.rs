@@ -48,6 +48,12 @@ impl RawSocket {
         self.0.send(frame).map(drop).context("cannot send a frame")
     }
 
+    /// Sends a frame, and waits until that very frame arrives at `far`.
+    pub fn pass_to(&self, far: &Self, frame: &[u8]) -> Result<()> {
+        self.send(frame)?;
+        far.receive(|arrived| arrived == frame).map(drop)
+    }
+
     /// The next frame to arrive that `wanted` accepts, less its outer VLAN tag, which the kernel takes off.
     pub fn receive(&self, wanted: impl FnMut(&[u8]) -> bool) -> Result<Vec<u8>> {
         Ok(self.receive_apart(wanted)?.0)

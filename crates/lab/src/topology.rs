@@ -1,6 +1,6 @@
 //! The usual shape of a lab: hosts in a star around one switch.
 
-use std::net::{Ipv4Addr, Ipv6Addr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::ops::Deref;
 use std::path::{Path, PathBuf};
 
@@ -58,6 +58,11 @@ impl Lab {
         host.batch("ip", &lines)
     }
 
+    /// Whether an interface of the switch has the qdisc that weir gives its ports.
+    pub fn is_attached(&self, interface: &str) -> Result<bool> {
+        Ok(self.switch.run(&format!("tc qdisc show dev {interface}"))?.contains("clsact"))
+    }
+
     /// The scratch directory, which is removed with the lab.
     pub fn directory(&self) -> &Path {
         self.directory.path()
@@ -72,6 +77,10 @@ impl Lab {
 }
 
 impl Host {
+    pub fn addresses(&self) -> [IpAddr; 2] {
+        [self.ipv4.into(), self.ipv6.into()]
+    }
+
     pub fn mac(&self) -> [u8; 6] {
         [2, 0, 0, 0, 0, self.ipv4.octets()[3]]
     }

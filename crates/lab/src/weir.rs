@@ -8,6 +8,9 @@ use serde_json::Value;
 
 use crate::{Lab, Namespace, Process, output_of, refusal_of};
 
+/// What a switch or a controller prints once it has started.
+pub const READY: &str = "weir: ready";
+
 /// A running switch. Its working directory and its control socket are in the lab's directory.
 pub struct Weir {
     pub process: Process,
@@ -32,9 +35,7 @@ impl Weir {
         let launcher = Launcher { namespace: lab.switch.clone(), binary, directory: lab.directory().into() };
         let mut command = launcher.command("run");
         add_arguments(&mut command);
-        let process = Process::spawn(command)?;
-        process.wait_for_output("weir: ready")?;
-        Ok(Self { process, launcher })
+        Ok(Self { process: Process::start(command, READY)?, launcher })
     }
 
     /// A command that reaches this switch. The arguments are split at white space.
@@ -63,6 +64,15 @@ impl Weir {
     /// The JSON answer to a command such as `status --rules`.
     pub fn ask(&self, arguments: &str) -> Result<Value> {
         Ok(serde_json::from_str(&output_of(self.command(arguments).arg("--json"))?)?)
+    }
+
+    /// The number at a JSON pointer of its status. Only a reason among `drops` may be missing, and is then 0.
+    pub fn count(&self, pointer: &str) -> Result<u64> {
+        let status = self.ask("status")?;
+        match status.pointer(pointer) {
+            None if pointer.contains("/drops/") => Ok(0),
+            found => found.and_then(Value::as_u64).with_context(|| format!("{pointer} is no count in {status}")),
+        }
     }
 }
 
