@@ -9,7 +9,7 @@ use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 use socket2::{Domain, Protocol, Socket, Type};
 use weir_lab::frame::parsed;
-use weir_lab::traffic::pings;
+use weir_lab::traffic::{Conversation, Ping};
 use weir_lab::{Host, Lab, PATIENCE, RawSocket, Weir, needs_root, output_of, read_events, wait_until};
 use weir_mptcp::{Key, Version, build};
 use weir_wire::build::Draft;
@@ -184,7 +184,7 @@ fn split_attack(flows: &str, v6: bool, workers: usize) -> Result<Value> {
     wait_until("the segments are discarded", || rig.drops().is_ok_and(|drops| drops["sec_dpi"].as_u64() >= Some(4)))?;
 
     // A ping marks the end of what the server has been sent.
-    assert!(pings(&rig.client, rig.server.ipv4));
+    Ping::open(&rig.client, rig.server.ipv4.into())?.talk()?;
     arrived.receive(|frame| {
         let data = segment(frame).map_or(String::new(), |(_, data)| String::from_utf8_lossy(&data).into());
         assert!(!data.contains("phrase") && !data.contains("innocent"), "{data}");

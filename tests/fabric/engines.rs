@@ -47,7 +47,7 @@ const VERDICT: &str = "cookie=0xe400000000000000/0xff00000000000000";
 
 fn flows(network: &Network, filter: &str) -> Vec<String> {
     let all = network.ovs().and_then(|ovs| ovs.ofctl(&format!("-O OpenFlow13 dump-flows a {filter}")));
-    all.unwrap_or_default().lines().skip(1).map(Into::into).collect()
+    all.unwrap().lines().skip(1).map(Into::into).collect()
 }
 
 fn cookies(network: &Network) -> Vec<String> {

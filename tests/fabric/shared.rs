@@ -174,7 +174,7 @@ fn an_engine_sees_a_flood_that_bypasses_it_and_its_quarantine_holds_in_the_stock
     wait_for_links(&network)?;
     [&client, &stranger].into_iter().try_for_each(|host| wait_for_ping(host, server.ipv4))?;
     let flows = |words: &str| {
-        let all = network.ovs().and_then(|ovs| ovs.ofctl("-O OpenFlow13 dump-flows a")).unwrap_or_default();
+        let all = network.ovs().and_then(|ovs| ovs.ofctl("-O OpenFlow13 dump-flows a")).unwrap();
         all.lines().filter(|line| line.contains(words)).count()
     };
 

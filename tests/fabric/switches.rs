@@ -57,8 +57,10 @@ fn packet_ins(network: &Network) -> Result<u64> {
 
 fn is_rejected(client: &Host, target: impl Into<SocketAddr> + Send, server: &Host) -> Result<bool> {
     let target = target.into();
-    let _listener = server.enter(|| std::net::TcpListener::bind(target))??;
+    let listener = server.enter(|| std::net::TcpListener::bind(target))??;
     let outcome = client.enter(|| TcpStream::connect_timeout(&target, PATIENCE))?;
+    // Closing is not enough to free the port: a process that another test is starting may have a copy.
+    socket2::SockRef::from(&listener).shutdown(std::net::Shutdown::Both)?;
     Ok(outcome.is_err_and(|error| error.kind() == ErrorKind::ConnectionRefused))
 }
 

@@ -21,9 +21,9 @@ fn neighbours(lab: &Lab) -> Result<Host> {
 }
 
 fn datagram_arrives(from: &Namespace, to: &Namespace, address: Ipv4Addr) -> Result<bool> {
-    let receiver = udp_socket(to, address, 9)?;
+    let receiver = udp_socket(to, address, 0)?;
     receiver.set_read_timeout(Some(std::time::Duration::from_millis(300)))?;
-    udp_socket(from, Ipv4Addr::UNSPECIFIED, 0)?.send_to(b"x", (address, 9))?;
+    udp_socket(from, Ipv4Addr::UNSPECIFIED, 0)?.send_to(b"x", receiver.local_addr()?)?;
     Ok(receiver.recv(&mut [0]).is_ok())
 }
 

@@ -41,13 +41,13 @@ fn only_a_rule_that_says_so_lets_it_pass(family: Family) -> Result<()> {
 
 /// On a capture's clock, so that nobody waits for it.
 fn its_state_expires(family: Family) -> Result<()> {
-    let rig = Rig::new()?;
+    let directory = tempfile::tempdir()?;
     let segment = |port| Draft::tcp(family.socket(CLIENT, port), family.socket(SERVER, LENIENT));
     let data = |seq| segment(40_000).flags(ACK).seq(seq).ack(1).payload(b"x");
     let packets = [(0, segment(40_000).seq(0)), (50, data(1)), (100, data(2)), (1000, segment(40_001))];
-    let (capture, events) = (rig.lab.directory().join("half.pcap"), rig.lab.directory().join("eve.json"));
+    let [capture, policy, events] = ["half.pcap", "weir.yaml", "eve.json"].map(|name| directory.path().join(name));
     weir_capture::save(&capture, packets.iter().map(|(time, packet)| (time * SECOND, packet.finish())))?;
-    let policy = rig.lab.write("replay.yaml", format!("version: 1\n{POLICY}"))?;
+    std::fs::write(&policy, format!("version: 1\n{POLICY}"))?;
     let mut replay = std::process::Command::new(BINARY);
     output_of(replay.arg("replay").arg(capture).arg("--policy").arg(policy).arg("--events").arg(&events))?;
     let first = &read_events(&events)?[0];
