@@ -2,6 +2,8 @@
 
 #[path = "live/api.rs"]
 mod api;
+#[path = "live/balance.rs"]
+mod balance;
 #[path = "live/confirm.rs"]
 mod confirm;
 #[path = "live/control.rs"]

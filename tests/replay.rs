@@ -4,6 +4,8 @@
 mod clock;
 #[path = "replay/forms.rs"]
 mod forms;
+#[path = "replay/offload.rs"]
+mod offload;
 #[path = "replay/workers.rs"]
 mod workers;
 
@@ -61,17 +63,21 @@ impl Bench {
 
     fn command(&self, setup: &str, args: &str) -> Command {
         let mut shell = Command::new("sh");
-        shell.args(["-c", &format!("{setup}\nexec \"$0\" replay {args}"), env!("CARGO_BIN_EXE_weir")]);
+        shell.args(["-c", &format!("{setup}\nexec \"$0\" {args}"), env!("CARGO_BIN_EXE_weir")]);
         shell.current_dir(&self.0);
         shell
     }
 
     /// Standard output and standard error.
-    fn run(&self, setup: &str, args: &str, code: i32) -> (String, String) {
+    fn weir(&self, setup: &str, args: &str, code: i32) -> (String, String) {
         let done = self.command(setup, args).output().unwrap();
         let [out, errors] = [done.stdout, done.stderr].map(|text| String::from_utf8(text).unwrap());
         assert_eq!(done.status.code(), Some(code), "{args}: {errors}");
         (out, errors)
+    }
+
+    fn run(&self, setup: &str, args: &str, code: i32) -> (String, String) {
+        self.weir(setup, &format!("replay {args}"), code)
     }
 
     fn succeed(&self, args: &str) -> (String, String) {
@@ -253,7 +259,7 @@ fn a_pipe_is_played_as_it_comes_and_ctrl_c_still_reports() {
     let bench = Bench::with(MILLISECOND, scan(150));
     bench.write("f", STOP_SCANS);
     bench.write("eve.json", "");
-    let mut command = bench.command("", "- --flows f --events eve.json --json");
+    let mut command = bench.command("", "replay - --flows f --events eve.json --json");
     let mut weir = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
     let mut pipe = weir.stdin.take().unwrap();
     pipe.write_all(&bench.read("in.pcap")).unwrap();

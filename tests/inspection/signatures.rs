@@ -1,13 +1,5 @@
 //! Signatures in the real binary: `weir check`, on captures, and between two Linux hosts.
 
-#[path = "support/desk.rs"]
-#[allow(dead_code, reason = "other tests use the rest")]
-mod desk;
-#[path = "support/replay.rs"]
-mod replay;
-#[path = "support/switch.rs"]
-mod switch;
-
 use std::fs;
 use std::io::{ErrorKind, Read, Write};
 use std::net::SocketAddr;
@@ -22,6 +14,7 @@ use weir_wire::numbers::tcp::{ACK, SYN};
 
 use crate::desk::{Desk, Outcome};
 use crate::replay::Replay;
+use crate::switch;
 
 const RULES: &str = r#"
 alert http $HOME_NET any -> any any (msg:"Admin page"; flow:established,to_server; http.uri; content:"/admin"; \

@@ -1,12 +1,5 @@
 //! Identities and statistical classes between real hosts. Host 1 is a device, host 2 the servers, host 3 a stranger.
 
-#[path = "../crates/facts/tests/identities/frames.rs"]
-#[allow(dead_code)]
-mod frames;
-#[path = "support/switch.rs"]
-#[allow(dead_code)]
-mod switch;
-
 use std::collections::BTreeMap;
 use std::io::{Read, Write};
 use std::net::{IpAddr, Ipv6Addr, TcpStream, UdpSocket};
@@ -18,6 +11,7 @@ use weir_lab::{Host, Lab, RawSocket, Weir, needs_root, wait_until};
 use weir_wire::build::arp;
 
 use crate::frames::{Dhcp, answer, lldp, query, with_length};
+use crate::switch;
 
 const TRUST: &str = "--dhcp-port 2 --resolver 198.18.0.2@2 --resolver fd00::2@2";
 const PORTS: &str = "--port 1=p1 --port 2=p2 --port 3=p3";
@@ -222,7 +216,7 @@ fn the_example_classes_tell_a_transfer_from_a_conversation() -> Result<()> {
     needs_root!();
     let lab = Lab::new()?;
     let (client, server) = (lab.host(1)?, lab.host(2)?);
-    lab.write("example.classes", include_str!("../examples/bandwidth_hog.classes"))?;
+    lab.write("example.classes", include_str!("../../examples/bandwidth_hog.classes"))?;
     let flows = "priority=1,actions=normal\npriority=2,tcp,class=bandwidth_hog,actions=normal";
     let weir = switch::start(&lab, flows, &format!("{} --classes example.classes", switch::TWO_PORTS))?;
     assert_eq!(weir.ask("check example.classes")?["classes"], json!(["bandwidth_hog", "interactive"]));

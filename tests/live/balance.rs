@@ -1,8 +1,5 @@
 //! The load balancer between real hosts: a client on port 1, and servers on ports 2 and 3.
 
-#[path = "support/switch.rs"]
-mod switch;
-
 use std::collections::BTreeSet;
 use std::io::{self, Read, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream};

@@ -1,11 +1,5 @@
 //! `sec_dpi` in the real binary: on captures, and between two Linux hosts.
 
-#[path = "support/desk.rs"]
-#[allow(dead_code, reason = "other tests use the rest")]
-mod desk;
-#[path = "support/replay.rs"]
-mod replay;
-
 use std::io::{Read, Write};
 use std::net::{IpAddr, Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::thread;

@@ -1,25 +1,16 @@
 //! Applications, hosts, classes and names through the real binary: in rules, in events and in traces.
 
-#[path = "support/desk.rs"]
-#[allow(dead_code, reason = "other tests use the rest")]
-mod desk;
-#[path = "support/messages.rs"]
-mod messages;
-#[path = "support/replay.rs"]
-#[allow(dead_code, reason = "other tests use the rest")]
-mod replay;
-
 use std::net::SocketAddr;
 
 use anyhow::Result;
-use messages::{client_hello, dns_answer, dns_query, http_request};
 use serde_json::{Value, json};
 use weir_wire::build::Draft;
 use weir_wire::numbers::tcp::{ACK, SYN};
 
 use crate::desk::Desk;
+use crate::messages::{client_hello, dns_answer, dns_query, http_request};
 
-const EXAMPLE: &str = include_str!("../examples/applications.flows");
+const EXAMPLE: &str = include_str!("../../examples/applications.flows");
 const CLASSES: &str = "version 1\nclass chatty after 3 packets:\n    median(size) < 100B\n";
 
 fn client(port: u16) -> SocketAddr {

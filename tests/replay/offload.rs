@@ -1,27 +1,21 @@
 //! `weir offload` as people run it, on a capture and on the flow events that weir writes for it.
 
 use std::fs;
-use std::process::Command;
 
 use serde_json::{Value, json};
-use tempfile::TempDir;
 use weir_engine::SECOND;
 use weir_offload::{Algorithm, Model};
 use weir_wire::build::{self, Draft};
 use weir_wire::numbers::tcp;
 
-const START: u64 = 1_700_000_000 * SECOND;
-const MILLISECOND: u64 = SECOND / 1000;
-
-/// A folder to run weir in. Arguments are given as to a shell.
-struct Bench(TempDir);
+use crate::{Bench, MILLISECOND, START};
 
 impl Bench {
     /// Has these in `in.pcap`.
-    fn with(mut packets: Vec<(u64, Vec<u8>)>) -> Self {
-        let bench = Self(TempDir::new().unwrap());
+    fn sorting(mut packets: Vec<(u64, Vec<u8>)>) -> Self {
+        let bench = Self::new();
         packets.sort_by_key(|(time, _)| *time);
-        weir_capture::save(&bench.0.path().join("in.pcap"), packets).unwrap();
+        bench.save("in.pcap", packets);
         bench
     }
 
@@ -36,29 +30,15 @@ impl Bench {
             let frames = [Draft::udp(client, server).finish()].into_iter().chain(vec![answer; answers]);
             (0..).map(move |at| START + number * SECOND + at * 2 * MILLISECOND).zip(frames)
         };
-        Self::with((0..120).flat_map(flow).collect())
+        Self::sorting((0..120).flat_map(flow).collect())
     }
 
-    /// Standard output and standard error.
-    fn run(&self, args: &str, code: i32) -> (String, String) {
-        let mut shell = Command::new("sh");
-        shell.args(["-c", &format!("exec \"$0\" {args}"), env!("CARGO_BIN_EXE_weir")]).current_dir(&self.0);
-        let output = shell.output().unwrap();
-        let [out, errors] = [output.stdout, output.stderr].map(|text| String::from_utf8(text).unwrap());
-        assert_eq!(output.status.code(), Some(code), "{args}: {errors}");
-        (out, errors)
+    fn offload(&self, args: &str, code: i32) -> (String, String) {
+        self.weir("", &format!("offload {args}"), code)
     }
 
     fn json(&self, args: &str) -> Value {
-        self.run(&format!("offload {args} --json"), 0).0.parse().unwrap()
-    }
-
-    fn read(&self, name: &str) -> Vec<u8> {
-        fs::read(self.0.path().join(name)).unwrap()
-    }
-
-    fn write(&self, name: &str, contents: impl AsRef<[u8]>) {
-        fs::write(self.0.path().join(name), contents).unwrap();
+        self.offload(&format!("{args} --json"), 0).0.parse().unwrap()
     }
 }
 
@@ -69,7 +49,7 @@ fn share(report: &Value, strategy: &str) -> f64 {
 #[test]
 fn a_capture_and_its_flow_events_tell_the_same_story() {
     let bench = Bench::office();
-    bench.run("replay in.pcap --events eve.json", 0);
+    bench.succeed("in.pcap --events eve.json");
     let (captured, recorded) = (bench.json("evaluate in.pcap --slots 2"), bench.json("evaluate - --slots 2 <eve.json"));
     assert_eq!((&captured["flows"], &captured["bytes"]), (&json!(120), &recorded["bytes"]));
     for name in ["default", "threshold", "sample", "sample+", "predict", "oracle"] {
@@ -83,7 +63,7 @@ fn a_capture_and_its_flow_events_tell_the_same_story() {
             (&json!(1.0), &json!(1.0))
         );
     }
-    let text = bench.run("offload evaluate in.pcap --slots 2", 0).0;
+    let text = bench.offload("evaluate in.pcap --slots 2", 0).0;
     let row = text.lines().find(|line| line.starts_with("default")).unwrap();
     assert!(row.contains(&format!("{:.1}%", share(&captured, "default") * 100.0)), "{text}");
 }
@@ -92,7 +72,7 @@ fn a_capture_and_its_flow_events_tell_the_same_story() {
 fn slow_or_rare_installs_cost_bytes() {
     let (server, payload) = ("10.0.0.2:443".parse().unwrap(), [0; 1000]);
     let packet = |at: u64| Draft::udp(([10, 0, 0, 1], 2000 + at as u16 % 40).into(), server).payload(&payload).finish();
-    let bench = Bench::with((0..2000).map(|at| (START + at * MILLISECOND, packet(at))).collect());
+    let bench = Bench::with(MILLISECOND, (0..2000).map(packet));
     let share = |options: &str| share(&bench.json(&format!("evaluate in.pcap --slots 40 {options}")), "threshold");
     // Each flow has 50 packets, 40 ms apart, and the 12th earns a slot.
     assert_eq!((share(""), share("--delay 100ms")), (38.0 / 50.0, 36.0 / 50.0));
@@ -105,8 +85,7 @@ fn only_the_middle_of_a_tcp_connection_is_offloaded() {
     let connection = [tcp::SYN, tcp::ACK, tcp::ACK, tcp::ACK, tcp::FIN].map(|flags| draft().flags(flags).finish());
     let other = build::ethernet([2; 6], build::BROADCAST, 0x88b5, &[0; 46]);
     let frames = connection.iter().chain(&connection).chain([&other]).cloned();
-    let report =
-        Bench::with((0..).map(|at| START + at * SECOND).zip(frames).collect()).json("evaluate in.pcap --slots 9");
+    let report = Bench::with(SECOND, frames).json("evaluate in.pcap --slots 9");
     assert_eq!((&report["flows"], &report["skipped_packets"], share(&report, "oracle")), (&json!(2), &json!(1), 0.4));
     assert_eq!(report["strategies"]["predict"]["precision"], Value::Null);
 }
@@ -127,7 +106,7 @@ fn train_saves_a_model_that_a_switch_can_load() {
 #[test]
 fn bad_input_is_refused_with_its_place_and_cause() {
     let bench = Bench::office();
-    bench.run("replay in.pcap --events eve.json", 0);
+    bench.succeed("in.pcap --events eve.json");
     let events = String::from_utf8(bench.read("eve.json")).unwrap();
     let first = events.lines().next().unwrap();
     bench.write("one.json", first);
@@ -150,10 +129,10 @@ fn bad_input_is_refused_with_its_place_and_cause() {
         ("train in.pcap --out ./in.pcap", "would overwrite the input"),
         ("train in.pcap --out folder", "not a regular file"),
     ] {
-        let errors = bench.run(&format!("offload {args}"), 2).1;
+        let errors = bench.offload(args, 2).1;
         assert!(errors.contains(complaint), "{args}: {errors}");
     }
     bench.write("growing.json", &events[..events.len() - 20]);
-    let (out, errors) = bench.run("offload evaluate growing.json --slots 1", 0);
+    let (out, errors) = bench.offload("evaluate growing.json --slots 1", 0);
     assert!(out.starts_with("flows: 119,") && errors.contains("line 120"), "{out}{errors}");
 }

@@ -15,7 +15,8 @@ use weir_mptcp::{Key, Version, build};
 use weir_wire::build::Draft;
 use weir_wire::numbers::tcp::{ACK, SYN};
 
-const WEIR: &str = env!("CARGO_BIN_EXE_weir");
+use crate::desk::WEIR;
+
 const PATTERNS: &str = "actions=sec_dpi(patterns=words.txt,policy=discard),normal";
 const SIGNATURES: &str = "actions=sec_dpi(rules=test.rules),normal";
 const UPWARD_ONLY: &str = "in_port=1,actions=sec_dpi(patterns=words.txt,policy=discard),normal
