@@ -2,18 +2,18 @@
 
 #[macro_use]
 #[path = "scenarios/family.rs"]
-#[allow(dead_code, reason = "the scenarios use the rest")]
+#[expect(dead_code, reason = "the scenarios use the rest")]
 mod family;
 #[path = "support/messages.rs"]
-#[allow(dead_code, reason = "other tests use the rest")]
+#[expect(dead_code, reason = "other tests use the rest")]
 mod messages;
 #[path = "scenarios/rig.rs"]
-#[allow(dead_code, reason = "the scenarios use the rest")]
+#[expect(dead_code, reason = "the scenarios use the rest")]
 mod rig;
 #[path = "support/switch.rs"]
 mod switch;
 #[path = "scenarios/tier.rs"]
-#[allow(dead_code, unused_macros, reason = "the scenarios use the rest")]
+#[expect(dead_code, unused_macros, reason = "the scenarios use the rest")]
 mod tier;
 
 #[path = "kernel/facts.rs"]

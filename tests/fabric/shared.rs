@@ -1,7 +1,7 @@
 //! What the switches of a fabric share: detectors' counts, quarantines and names.
 
 #[path = "../../crates/facts/tests/identities/frames.rs"]
-#[allow(dead_code)]
+#[expect(dead_code, reason = "other tests use the rest")]
 mod frames;
 
 use std::collections::BTreeSet;

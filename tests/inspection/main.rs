@@ -5,7 +5,7 @@ mod desk;
 mod dpi;
 mod facts;
 #[path = "../../crates/facts/tests/identities/frames.rs"]
-#[allow(dead_code, reason = "the crate's tests use the rest")]
+#[expect(dead_code, reason = "the crate's tests use the rest")]
 mod frames;
 mod identities;
 #[path = "../support/messages.rs"]

@@ -11,6 +11,6 @@ mod python;
 mod queues;
 mod rig;
 #[path = "../support/switch.rs"]
-#[allow(dead_code, reason = "other tests use the rest")]
+#[expect(dead_code, reason = "other tests use the rest")]
 mod switch;
 mod tls;

@@ -2,11 +2,11 @@
 
 #[macro_use]
 #[path = "../scenarios/family.rs"]
-#[allow(dead_code, reason = "the scenarios use the rest")]
+#[expect(dead_code, reason = "the scenarios use the rest")]
 mod family;
 #[macro_use]
 #[path = "../scenarios/tier.rs"]
-#[allow(dead_code, reason = "the scenarios use the rest")]
+#[expect(dead_code, reason = "the scenarios use the rest")]
 mod tier;
 
 #[path = "../support/browser.rs"]
@@ -16,7 +16,7 @@ mod check;
 mod desk;
 mod diff;
 #[path = "../../crates/facts/tests/identities/frames.rs"]
-#[allow(dead_code)]
+#[expect(dead_code, reason = "other tests use the rest")]
 mod frames;
 mod guests;
 mod host;
@@ -25,7 +25,7 @@ mod learn;
 mod limits;
 mod live;
 mod manual;
-#[allow(dead_code)]
+#[expect(dead_code, reason = "other tests use the rest")]
 #[path = "../support/messages.rs"]
 mod messages;
 mod nat;

@@ -15,7 +15,7 @@ mod fragments;
 mod ipfix;
 mod log_flood;
 #[path = "../support/messages.rs"]
-#[allow(dead_code, reason = "other tests use the rest")]
+#[expect(dead_code, reason = "other tests use the rest")]
 mod messages;
 mod neighbours;
 mod offloads;

@@ -1,13 +1,12 @@
 //! Gateways with several links, in namespaces.
 
-#[allow(dead_code, reason = "each test uses a part")]
+#[expect(dead_code, reason = "each test uses a part")]
 #[path = "../support/browser.rs"]
 mod browser;
-#[allow(dead_code, reason = "each test uses a part")]
 mod rig;
 #[path = "../live/schema.rs"]
 mod schema;
-#[allow(dead_code, unused_macros, reason = "each test uses a part")]
+#[expect(dead_code, unused_macros, reason = "each test uses a part")]
 #[path = "../scenarios/tier.rs"]
 mod tier;
 
