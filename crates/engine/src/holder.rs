@@ -36,11 +36,9 @@ impl Holder {
     /// The same for all that count as one at this level.
     #[inline]
     pub(crate) fn at(self, level: Level) -> Self {
-        let Address { high, low } = self.address;
         let address = match level {
             Level::Address => self.address,
-            Level::Network if self.address == Address::from_v4(low as u32) => Address { high, low: low & !0xff },
-            Level::Network => Address { high, low: 0 },
+            Level::Network => self.address.network(),
             Level::Port => Address::default(),
         };
         Self { address, ..self }

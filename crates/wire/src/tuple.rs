@@ -28,6 +28,13 @@ impl Address {
         (self.high as u128) << 64 | self.low as u128
     }
 
+    /// The first address of its /24 or /64, all of which one host may be using.
+    #[inline]
+    pub fn network(self) -> Self {
+        let is_v4 = self == Self::from_v4(self.low as u32);
+        Self { low: if is_v4 { self.low & !0xff } else { 0 }, ..self }
+    }
+
     pub fn to_ip(self, v6: bool) -> IpAddr {
         if v6 { Ipv6Addr::from_bits(self.bits()).into() } else { Ipv4Addr::from_bits(self.low as u32).into() }
     }

@@ -3,7 +3,7 @@
 use weir_protocols::footprint;
 use weir_wire::{Address, Tuple};
 
-use super::ledger::{Counter, Ledger, SECOND, Weight};
+use super::ledger::{Counter, Ledger, Payer, SECOND, Weight};
 use crate::rule::{Change, Condition, Effect, Name, Owner, Threshold, Track};
 
 /// When and between whom something has matched.
@@ -11,8 +11,8 @@ pub struct Occasion<'a> {
     pub ledger: &'a Ledger,
     pub tuple: Tuple,
     pub now: u64,
-    /// The ledger may be changed.
-    pub keeps: bool,
+    /// None if the ledger may not be changed.
+    pub payer: Option<Payer>,
 }
 
 impl Occasion<'_> {
@@ -48,9 +48,9 @@ impl Memory {
     fn get(&self, owner: Owner, name: Name, occasion: &Occasion) -> Option<u32> {
         match owner {
             Owner::Flow => self.find(name).ok().map(|at| self.values[at].1),
-            _ => occasion
-                .ledger
-                .with((name, occasion.hosts(owner)), false, |bit| bit.is_running(occasion.now).then_some(1)),
+            _ => occasion.ledger.with((name, occasion.hosts(owner)), None, occasion.now, |bit| {
+                bit.is_running(occasion.now).then_some(1)
+            }),
         }
     }
 
@@ -71,7 +71,9 @@ impl Memory {
         };
         if owner != Owner::Flow {
             let ends = after.map(|_| occasion.now.saturating_add(u64::from(seconds) * SECOND));
-            return occasion.ledger.with((name, occasion.hosts(owner)), occasion.keeps, |bit| bit.ends = ends);
+            return occasion
+                .ledger
+                .with((name, occasion.hosts(owner)), occasion.payer, occasion.now, |bit| bit.ends = ends);
         }
         match (self.find(name), after) {
             (Ok(at), Some(value)) => self.values[at].1 = value,
@@ -97,6 +99,6 @@ impl Memory {
                 return count(&mut self.counters[at].1);
             }
         };
-        occasion.ledger.with((key, hosts), occasion.keeps, count)
+        occasion.ledger.with((key, hosts), occasion.payer, occasion.now, count)
     }
 }

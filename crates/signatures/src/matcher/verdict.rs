@@ -4,7 +4,7 @@ use weir_protocols::footprint;
 use weir_wire::numbers::ip;
 
 use super::exact::Text;
-use super::ledger::Weight;
+use super::ledger::{Payer, Weight};
 use super::memory::Occasion;
 use super::values::{Source, Values};
 use super::{Flow, Tools};
@@ -77,6 +77,8 @@ impl Flow {
         list.sort_unstable();
         list.dedup();
         tools.values.begin();
+        let payer =
+            (!context.is_rehearsal).then_some(Payer { port: context.packet.meta.in_port, client: self.to_server.src });
         list.retain(|finding| {
             let (rule, direction) = (set.rule(finding.rule), Direction::BOTH[usize::from(finding.is_to_client)]);
             if rule.established.is_some_and(|wanted| wanted != context.is_established) {
@@ -87,7 +89,7 @@ impl Flow {
                 }
             }
             let tuple = if finding.is_proven { self.tuple(direction) } else { context.tuple };
-            let occasion = Occasion { ledger: &set.ledger, tuple, now: context.now, keeps: !context.is_rehearsal };
+            let occasion = Occasion { ledger: &set.ledger, tuple, now: context.now, payer };
             let sent = self.streams.each_ref().map(|stream| stream.window.end());
             let fits = |payload| {
                 rule.tests.iter().all(|test| test.holds(context, payload, sent))
