@@ -22,8 +22,11 @@ use crate::{NEVER, SECOND};
 /// Half of them are kept for those that were asked for.
 pub const MAX_NEIGHBOURS: usize = 1 << 16;
 const MAX_WAITING: usize = 256;
+/// From one port.
 const MAX_WAITING_FOR_ONE: usize = 64;
-const PROBES_PER_SECOND: u32 = 200;
+const PROBES_PER_SECOND: usize = 200;
+/// Of the places to wait and of a second's probes, a port may have so many times what is still free.
+const PORT_SHARE: usize = 7;
 /// How long a packet waits, and the least time between two probes for one neighbour.
 pub(crate) const PATIENCE: u64 = SECOND;
 /// A neighbour that has been silent for this long is still used, and asked for again.
@@ -66,8 +69,9 @@ struct Table {
     entries: HashMap<Neighbour, Entry>,
     /// Each with the time at which it is given up.
     waiting: Vec<(Neighbour, u64, Waiter)>,
-    /// A second, and the probes that were sent in it.
-    probes: (u64, u32),
+    /// For each probe that was sent in this second, the port whose packet has caused it.
+    probes: Vec<u32>,
+    second: u64,
     swept: u64,
 }
 
@@ -138,23 +142,33 @@ impl Neighbours {
         hop.mac == entry.mac && (entry.mac.is_none() || now >= entry.heard + FRESH)
     }
 
-    /// Notes that a neighbour is wanted, and keeps a frame for it if there is room.
-    pub(crate) fn ask(&self, neighbour: Neighbour, now: u64, waiter: impl FnOnce() -> Option<Waiter>) -> Inquiry {
+    /// Notes that a neighbour is wanted by a packet from `port`, and keeps a frame for it if there is room.
+    pub(crate) fn ask(
+        &self,
+        neighbour: Neighbour,
+        port: u32,
+        now: u64,
+        waiter: impl FnOnce() -> Option<Waiter>,
+    ) -> Inquiry {
         let mut table = write(&self.table);
-        let sent = if table.probes.0 == now / SECOND { table.probes.1 } else { 0 };
+        if std::mem::replace(&mut table.second, now / SECOND) != now / SECOND {
+            table.probes.clear();
+        }
+        let may_probe = has_share(table.probes.iter().copied(), port, PROBES_PER_SECOND);
         // A sweep of absent addresses must fill neither the table nor the places of those who wait.
-        if sent >= PROBES_PER_SECOND && !table.entries.contains_key(&neighbour) {
+        if !may_probe && !table.entries.contains_key(&neighbour) {
             return Inquiry::default();
         }
         let Some(entry) = table.entry(neighbour, MAX_NEIGHBOURS, now) else { return Inquiry::default() };
-        let (sends_probe, is_unknown) =
-            (now >= entry.asked + PATIENCE && sent < PROBES_PER_SECOND, entry.mac.is_none());
+        let (sends_probe, is_unknown) = (now >= entry.asked + PATIENCE && may_probe, entry.mac.is_none());
         if sends_probe {
             entry.asked = now;
-            table.probes = (now / SECOND, sent + 1);
+            table.probes.push(port);
         }
-        let others = table.waiting.iter().filter(|(awaited, ..)| *awaited == neighbour).count();
-        let has_room = is_unknown && others < MAX_WAITING_FOR_ONE && table.waiting.len() < MAX_WAITING;
+        let waiting = table.waiting.iter().map(|(awaited, _, (_, meta))| (awaited, meta.in_port));
+        let has_room = is_unknown
+            && waiting.clone().filter(|&other| other == (&neighbour, port)).count() < MAX_WAITING_FOR_ONE
+            && has_share(waiting.map(|(_, port)| port), port, MAX_WAITING);
         let kept =
             has_room.then(waiter).flatten().map(|waiter| table.waiting.push((neighbour, now + PATIENCE, waiter)));
         Inquiry { sends_probe, waits: kept.is_some() }
@@ -166,6 +180,12 @@ impl Neighbours {
         let lost = waiting.extract_if(.., |(_, until, _)| *until <= now).map(|(.., waiter)| waiter).collect();
         (lost, waiting.iter().map(|(_, until, _)| *until).min().unwrap_or(NEVER))
     }
+}
+
+/// Whether a port may have one more of `limit` things. `taken` has the port of each that is in use.
+fn has_share(taken: impl ExactSizeIterator<Item = u32>, port: u32, limit: usize) -> bool {
+    let free = limit.saturating_sub(taken.len());
+    taken.filter(|&other| other == port).count() < PORT_SHARE * free
 }
 
 impl Table {
@@ -181,5 +201,34 @@ impl Table {
             });
         }
         (!is_new || self.entries.len() < limit).then(|| self.entries.entry(neighbour).or_default())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Whether a probe is sent, and whether the packet waits.
+    fn ask(neighbours: &Neighbours, in_port: u32, host: u8) -> (bool, bool) {
+        let (neighbour, meta) =
+            (Neighbour { network: 0, address: [10, 0, 0, host].into() }, Meta { in_port, ..Meta::default() });
+        let inquiry = neighbours.ask(neighbour, in_port, SECOND, || Some((Vec::new(), meta)));
+        (inquiry.sends_probe, inquiry.waits)
+    }
+
+    #[test]
+    fn a_sweep_leaves_probes_for_other_ports() {
+        let neighbours = Neighbours::default();
+        assert_eq!((0..255).filter(|&host| ask(&neighbours, 1, host).0).count(), 175);
+        assert_eq!(ask(&neighbours, 2, 255), (true, true));
+    }
+
+    #[test]
+    fn a_flood_leaves_places_for_other_ports() {
+        let neighbours = Neighbours::default();
+        let flood = |host| (0..100).filter(|_| ask(&neighbours, 1, host).1).count();
+        assert_eq!([1, 2, 3, 4, 5].map(flood), [64, 64, 64, 32, 0]);
+        assert_eq!([1, 6].map(|host| ask(&neighbours, 2, host)), [(false, true), (true, true)]);
+        assert_eq!((3..100).filter(|&port| ask(&neighbours, port, 1).1).count(), MAX_WAITING - 226);
     }
 }

@@ -149,7 +149,8 @@ impl<R: Recorder> Run<'_, '_, R> {
     #[cold]
     fn ask(&mut self, neighbour: Neighbour, (mac, table): (Mac, u8), waiter: Option<Undo>) {
         let (now, link, meta) = (self.state.now, self.arrival_link().to_vec(), self.arrival_meta());
-        let inquiry = self.state.switch.neighbours.ask(neighbour, now, || self.as_it_came(waiter?, &link, meta));
+        let inquiry =
+            self.state.switch.neighbours.ask(neighbour, meta.in_port, now, || self.as_it_came(waiter?, &link, meta));
         if inquiry.waits {
             // It is counted when it runs again, or is given up.
             self.fate.weight = Traffic::default();
