@@ -1,9 +1,10 @@
-//! Bounds how many are served at once, in all and for one address.
+//! Bounds how many are served at once, in all, for one address, and for its /24 or /64.
 
 use std::collections::HashMap;
 use std::net::IpAddr;
 use std::sync::{Arc, Mutex};
 
+use weir_wire::Address;
 use weir_wire::locks::lock;
 
 /// None stands for the Unix socket.
@@ -12,6 +13,8 @@ type Taken = Arc<Mutex<HashMap<Option<IpAddr>, usize>>>;
 pub struct Seats {
     all: usize,
     each: usize,
+    /// More than an address has, since a network may be one host or a whole site.
+    each_network: usize,
     taken: Taken,
 }
 
@@ -23,12 +26,17 @@ pub struct Seat {
 
 impl Seats {
     pub fn new(all: usize, each: usize) -> Self {
-        Self { all, each, taken: Taken::default() }
+        Self { all, each, each_network: each.max(all - all / 4), taken: Taken::default() }
     }
 
     pub fn take(&self, peer: Option<IpAddr>) -> Option<Seat> {
         let mut taken = lock(&self.taken);
-        if taken.values().sum::<usize>() >= self.all || taken.get(&peer) >= Some(&self.each) {
+        let network = |peer: Option<IpAddr>| peer.map(|peer| Address::from(peer).network());
+        let nearby = taken.iter().filter(|(other, _)| network(**other) == network(peer)).map(|(_, count)| count);
+        if taken.values().sum::<usize>() >= self.all
+            || nearby.sum::<usize>() >= self.each_network
+            || taken.get(&peer) >= Some(&self.each)
+        {
             return None;
         }
         *taken.entry(peer).or_default() += 1;
@@ -55,5 +63,15 @@ mod tests {
         assert_eq!(taken.each_ref().map(Option::is_some), [true, true, false, true, false]);
         drop(taken);
         assert!(seats.taken.lock().unwrap().is_empty());
+    }
+
+    #[test]
+    fn one_network_cannot_take_all() {
+        for (near, far) in [("2001:db8::", "2001:db8:0:1::1"), ("192.0.2.", "192.0.3.1")] {
+            let seats = Seats::new(8, 2);
+            let take = |peer: &str| seats.take(Some(peer.parse().unwrap()));
+            let taken = Vec::from_iter((1..=8).filter_map(|host| take(&format!("{near}{host}"))));
+            assert_eq!((taken.len(), take(far).is_some()), (6, true));
+        }
     }
 }
