@@ -38,7 +38,7 @@ pub enum Event<'a> {
     PortChanged(Jack),
     Packet(Packet<'a>),
     FlowRemoved(Dpid, &'a FlowRemoved),
-    /// To a request that a part has sent.
+    /// To a request that a part has sent. A list of queues is whole, and any other may come in several.
     Reply(Dpid, &'a Reply),
     /// A switch has refused a message that a part has sent, which is given as far as the error holds it.
     Refused(Dpid, &'a weir_openflow::message::ErrorMessage),

@@ -5,7 +5,9 @@ use std::collections::{BTreeMap, VecDeque};
 use weir_engine::port;
 use weir_openflow::flow::WireAction;
 use weir_openflow::message::numbers::{self, topic};
-use weir_openflow::message::{Body, Config, Extension, Message, PortDescription, Reply, Request, Subscription};
+use weir_openflow::message::{
+    Body, Config, Extension, Message, Part, PortDescription, QueueStats, Reply, Request, Subscription,
+};
 
 use super::{Channel, News, xid};
 use crate::note::{Joiner, Note};
@@ -13,6 +15,8 @@ use crate::reconcile::Reconciler;
 use crate::{Port, Tally};
 
 const MAX_PORTS: usize = 65_536;
+/// A longer list is ignored, since a piece of it would show queues as missing.
+const MAX_QUEUES: usize = 65_536;
 /// With more than this to read, a switch's packet-ins are dropped, and so are packet-outs for it.
 const BUSY_BYTES: usize = 2 << 20;
 /// With more than this, it is given up.
@@ -31,6 +35,8 @@ pub struct Mastery {
     held: VecDeque<(u64, Vec<u8>)>,
     held_bytes: usize,
     joiner: Joiner,
+    /// From the parts of a reply whose last is still to come.
+    queues: Vec<QueueStats>,
 }
 
 impl Mastery {
@@ -41,8 +47,17 @@ impl Mastery {
             channel.send(xid::IGNORED, Extension::Subscribe(Subscription { topics, ..Subscription::default() }));
         }
         channel.send(xid::PORTS, Request::Ports);
-        let (ports, has_joined, early_notes, held, held_bytes, joiner) = Default::default();
-        Self { reconciler: Reconciler::begin(channel, now), ports, has_joined, early_notes, held, held_bytes, joiner }
+        let (ports, has_joined, early_notes, held, held_bytes, joiner, queues) = Default::default();
+        Self {
+            reconciler: Reconciler::begin(channel, now),
+            ports,
+            has_joined,
+            early_notes,
+            held,
+            held_bytes,
+            joiner,
+            queues,
+        }
     }
 
     /// Sends it once the switch has been through a round. Orders keep their order, but for packets that meet no table.
@@ -94,6 +109,11 @@ impl Mastery {
                 None
             }
             (_, Body::FlowRemoved(flow)) => Some(News::FlowRemoved(flow)),
+            (xid::ORDER, Body::MultipartReply(Part { more, body: Reply::Queues(some) })) => {
+                self.queues.extend(some.into_iter().take(MAX_QUEUES + 1 - self.queues.len()));
+                let all = (!more).then(|| std::mem::take(&mut self.queues))?;
+                (all.len() <= MAX_QUEUES).then_some(News::Reply(Reply::Queues(all)))
+            }
             (xid::ORDER, Body::MultipartReply(part)) => Some(News::Reply(part.body)),
             (xid::ORDER, Body::BarrierReply) => Some(News::Confirmed),
             (xid::ORDER, Body::Error(error)) => {

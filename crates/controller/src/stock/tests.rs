@@ -428,6 +428,24 @@ fn fragments_follow_a_first_one_that_has_passed() {
 }
 
 #[test]
+fn a_list_of_queues_counts_only_as_a_whole() {
+    use weir_openflow::message::{Message, Part, QueueStats};
+    let mut sim =
+        network(&file("", Some("{ all: { interface: 'p*', rate: 10M, queues: { voice: { min: 1M } } } }"), "[]"));
+    // Gives the ports that lack their queue.
+    let mut list = |ports: &[u32], more| {
+        let queues = ports.iter().map(|&port| QueueStats { port, id: 1, ..QueueStats::default() }).collect();
+        let (part, mut bytes) = (Body::MultipartReply(Part { more, body: Reply::Queues(queues) }), Vec::new());
+        Message::new(crate::session::xid::ORDER, part).encode(&mut bytes).unwrap();
+        sim.controller.receive(sim.lines[&1].session, &bytes, sim.now);
+        Vec::from_iter(stock(&sim).queues.missing[&1].iter().map(|missing| missing.port))
+    };
+    assert_eq!([list(&[1], true), list(&[2], false), list(&[2], false)], [vec![1, 2], vec![], vec![1]]);
+    (0..41).for_each(|_| _ = list(&[9; 1600], true));
+    assert_eq!([list(&[], false), list(&[1], false)], [[1], [2]], "one that is too long changes nothing");
+}
+
+#[test]
 fn every_flow_of_a_connection_has_its_queue() {
     let ports = "{ all: { interface: 'p*', rate: 10M, queues: { voice: { min: 1M }, bulk: { max: 5M } } } }";
     let mut sim = network(&file("", Some(ports), "[{ service: tcp, queue: voice, action: allow }]"));
