@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use mio::unix::SourceFd;
 use mio::{Events, Interest, Poll, Token, Waker};
 use tokio_rustls::rustls::ServerConnection;
-use weir_controller::{Controller, TICK};
+use weir_controller::Controller;
 use weir_datapath::privileges;
 use weir_engine::SECOND;
 
@@ -40,7 +40,6 @@ pub struct Switchboard {
     poll: Poll,
     /// Their tokens are their positions.
     listeners: Vec<Listener>,
-    ring_at: u64,
     lines: BTreeMap<Token, Line>,
     next_token: usize,
     is_closed: bool,
@@ -76,20 +75,9 @@ impl Switchboard {
             poll.registry().register(&mut SourceFd(&listener.socket.as_raw_fd()), Token(at), Interest::READABLE)?;
         }
         let (clock, next_token) = (Clock { set_to: history::now(), set_at: Instant::now() }, listeners.len());
-        let (failures, ring_at, lines, is_closed) = Default::default();
-        let board = Self {
-            controller,
-            clock,
-            failures,
-            steward,
-            journal,
-            poll,
-            listeners,
-            ring_at,
-            lines,
-            next_token,
-            is_closed,
-        };
+        let (failures, lines, is_closed) = Default::default();
+        let board =
+            Self { controller, clock, failures, steward, journal, poll, listeners, lines, next_token, is_closed };
         privileges::spawn("weir-switches", privileges::NOTHING, move || board.run(&inbox))?;
         Ok(handle)
     }
@@ -130,7 +118,7 @@ impl Switchboard {
             if let Some(line) = self.lines.get_mut(&event.token()) {
                 line.stream.notice(event);
             } else if let Some(listener) = self.listeners.get_mut(event.token().0) {
-                listener.is_ringing = true;
+                listener.deadline = 0;
             }
         }
     }
@@ -146,16 +134,11 @@ impl Switchboard {
 
     /// True if it has taken any caller.
     fn accept(&mut self, now: u64) -> bool {
-        // A call that found no descriptor free does not ring again.
-        if now >= self.ring_at {
-            self.ring_at = now + 10 * TICK;
-            self.listeners.iter_mut().for_each(|listener| listener.is_ringing = true);
-        }
         (0..self.listeners.len()).map(|at| (0..CALLS).take_while(|_| self.answer(at, now)).count()).sum::<usize>() > 0
     }
 
     fn answer(&mut self, at: usize, now: u64) -> bool {
-        if !self.listeners[at].is_ringing {
+        if now < self.listeners[at].deadline {
             return false;
         }
         let mut strangers = self.lines.iter().filter(|(_, line)| line.listener == at && !self.is_introduced(line));
@@ -164,7 +147,7 @@ impl Switchboard {
         if oldest.is_some_and(|(_, since)| now < since + YOUNG) {
             return false;
         }
-        let Some((socket, address)) = self.listeners[at].answer() else { return false };
+        let Some((socket, address)) = self.listeners[at].answer(now) else { return false };
         if let Some((token, _)) = oldest {
             self.end(token, &Ending::Fault(format!("{MAX_STRANGERS} callers have not yet said who they are")), now);
         }

@@ -103,10 +103,10 @@ impl Keeper {
     /// True if there is mail.
     fn wait(&mut self, events: &mut Events, vigil: &mut Vigil) -> bool {
         let is_busy = self.connections.values().any(|connection| connection.has_work(&self.agent))
-            || self.listeners.iter().any(|listener| listener.is_ringing)
             || vigil.polls(self.now(), || self.now());
         let deadlines = self.connections.values().map(|connection| connection.deadline);
         let deadlines = deadlines.chain(self.dialers.iter().map(|dialer| dialer.deadline));
+        let deadlines = deadlines.chain(self.listeners.iter().map(|listener| listener.deadline));
         let deadlines = deadlines.chain(self.warden.as_ref().map(Warden::next_deadline));
         let deadline =
             deadlines.chain(self.standalone.as_ref().map(|it| it.deadline)).fold(self.agent.next_deadline(), u64::min);
@@ -118,7 +118,7 @@ impl Keeper {
             if let Some(Connection { stream, .. }) = self.connections.get_mut(&event.token()) {
                 stream.notice(event);
             } else if let Some(listener) = self.listeners.get_mut(event.token().0) {
-                listener.is_ringing = true;
+                listener.deadline = 0;
             }
         }
         events.iter().any(|event| event.token() == mailbox::TOKEN)
@@ -173,7 +173,7 @@ impl Keeper {
     /// Takes one caller, so that a flood of them holds nobody up.
     fn accept(&mut self, index: usize, now: u64) {
         let listener = &mut self.listeners[index];
-        let Some((socket, caller)) = listener.answer() else { return };
+        let Some((socket, caller)) = listener.answer(now) else { return };
         let (source, tls) = (Source::Listener(index), listener.tls.clone().map(ServerConnection::new));
         let visitors = || self.connections.iter().filter(|(_, connection)| connection.source == source);
         if visitors().count() >= MAX_VISITORS {

@@ -9,20 +9,22 @@ use anyhow::{Context, Result};
 use socket2::Socket;
 use tokio_rustls::rustls::ServerConfig;
 use weir_datapath::privileges::{LOW_PORTS, needing};
-use weir_engine::SECOND;
+use weir_engine::{NEVER, SECOND};
 
 use super::endpoint::Passive;
 use crate::control::SocketFile;
 use crate::output::note;
 
 const BETWEEN_COMPLAINTS: u64 = SECOND;
+/// A call that has found no descriptor or memory free does not ring again.
+const RETRY: u64 = SECOND / 10;
 
 pub struct Listener {
     pub target: Passive,
     pub socket: Socket,
     pub tls: Option<Arc<ServerConfig>>,
-    /// Callers may be waiting.
-    pub is_ringing: bool,
+    /// When to look for callers.
+    pub deadline: u64,
     quiet_until: u64,
     _file: Option<SocketFile>,
 }
@@ -42,16 +44,20 @@ impl Listener {
             };
             let socket = Socket::from(socket);
             socket.set_nonblocking(true)?;
-            anyhow::Ok(Self { target, socket, tls, is_ringing: false, quiet_until: 0, _file: file })
+            anyhow::Ok(Self { target, socket, tls, deadline: NEVER, quiet_until: 0, _file: file })
         };
         bind().with_context(|| format!("cannot listen on {target}"))
     }
 
     /// The next caller and its address, if one is waiting.
-    pub fn answer(&mut self) -> Option<(Socket, String)> {
-        let accepted = self.is_ringing.then(|| self.socket.accept())?;
-        let is_passing = |kind| matches!(kind, ErrorKind::Interrupted | ErrorKind::ConnectionAborted);
-        let (socket, caller) = accepted.inspect_err(|error| self.is_ringing = is_passing(error.kind())).ok()?;
+    pub fn answer(&mut self, now: u64) -> Option<(Socket, String)> {
+        let accepted = (now >= self.deadline).then(|| self.socket.accept())?;
+        let next_try = |kind| match kind {
+            ErrorKind::WouldBlock => NEVER,
+            ErrorKind::Interrupted | ErrorKind::ConnectionAborted => now,
+            _ => now + RETRY,
+        };
+        let (socket, caller) = accepted.inspect_err(|error| self.deadline = next_try(error.kind())).ok()?;
         Some((socket, caller.as_socket().map_or_else(|| "this machine".into(), |caller| caller.to_string())))
     }
 
@@ -66,6 +72,27 @@ impl Listener {
         if now >= self.quiet_until {
             self.quiet_until = now + BETWEEN_COMPLAINTS;
             note(format_args!("{}: ended the connection from {caller}: {why}", self.target));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::net::Shutdown;
+
+    use super::*;
+
+    #[test]
+    fn it_tries_again_by_itself_after_a_failure() {
+        let target = Passive::Tcp { address: ([127, 0, 0, 1], 0).into(), is_tls: false };
+        let mut listener = Listener { deadline: 0, ..Listener::bind(&target, None).unwrap() };
+        // This makes `accept` fail, and unlike a lack of descriptors it leaves the other tests alone.
+        listener.socket.shutdown(Shutdown::Read).unwrap();
+        assert!(listener.answer(1).is_none());
+        listener.socket.listen(1).unwrap();
+        for (now, deadline) in [(RETRY, 1 + RETRY), (1 + RETRY, NEVER)] {
+            assert!(listener.answer(now).is_none());
+            assert_eq!(listener.deadline, deadline);
         }
     }
 }
