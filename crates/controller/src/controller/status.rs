@@ -25,7 +25,7 @@ pub enum Report {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Tally {
     pub packet_ins: u64,
-    /// Packet-ins and packet-outs that were dropped, since the switch was behind.
+    /// Packet-ins and packet-outs that were dropped, since the switch was behind, and messages too long to send.
     pub shed: u64,
     /// The flows and groups of programs that were added, replaced or removed.
     pub changes: u64,

@@ -7,6 +7,7 @@ use weir_openflow::message::Body;
 
 use super::waiting::{self, Letter, Waiting};
 use super::{Controller, Report};
+use crate::note::TooLong;
 use crate::session::Session;
 use crate::{Context, Dpid, Event, Fabric, Heard, Order, Part, Program, Revisions, Wait};
 
@@ -131,9 +132,10 @@ impl Controller {
     fn obey(&mut self, order: Order, round: u64) {
         match order {
             Order::Send(switch, body) => self.send(switch, round, body),
-            Order::Tell(switch, note) if self.session_of(switch).is_some_and(Session::is_weir) => {
-                note.bodies().into_iter().flatten().for_each(|body| self.send(switch, round, body));
-            }
+            Order::Tell(switch, note) if self.session_of(switch).is_some_and(Session::is_weir) => match note.bodies() {
+                Ok(bodies) => bodies.into_iter().for_each(|body| self.send(switch, round, body)),
+                Err(TooLong) => self.session_mut(switch).into_iter().for_each(|session| session.tally.shed += 1),
+            },
             Order::SendAfter(wait, to, body) => {
                 let (Some(term), fabric) = (&mut self.term, &self.fabric) else { return };
                 let letter = Letter { to, body, round, since: self.now };

@@ -75,6 +75,8 @@ impl Mastery {
         } else if Message::new(xid::ORDER, body).encode(&mut bytes).is_ok() {
             self.held_bytes += bytes.len();
             self.held.push_back((round, bytes));
+        } else {
+            tally.shed += 1;
         }
     }
 

@@ -83,7 +83,7 @@ pub struct Member {
     pub hosts: usize,
     /// This and those that follow count since it has connected.
     pub packet_ins: u64,
-    /// Packet-ins and packet-outs that were dropped, since the switch was behind.
+    /// Packet-ins and packet-outs that were dropped, since the switch was behind, and messages too long to send.
     pub shed: u64,
     /// Flows and groups of its program that were added, replaced or removed.
     pub changes: u64,

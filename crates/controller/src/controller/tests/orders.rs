@@ -83,3 +83,17 @@ fn a_refused_order_goes_back_to_the_parts() {
     assert_eq!(heard(&mut sim), ["refused 1 GroupModFailed: GroupExists"]);
     assert!(sim.controller.is_in_step());
 }
+
+#[test]
+fn an_order_that_is_too_long_is_counted() {
+    let mut sim = start(&[Make::Weir]);
+    let body = "x".repeat(note::MAX_NOTE_BYTES).into();
+    order(&mut sim, Order::Tell(1, note::Note::Why(inquiry::Inquiry { number: 1, body })));
+    assert_eq!(sim.controller.status(1).tally.shed, 1);
+
+    // This one would have to wait for its round.
+    scribe(&mut sim, |scribe, _| scribe.along.push(Body::EchoRequest(vec![0; 1 << 16])));
+    write(&mut sim, 1, "priority=1,actions=drop");
+    sim.run(TICK);
+    assert_eq!(sim.controller.status(1).tally.shed, 2);
+}

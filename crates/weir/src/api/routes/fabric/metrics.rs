@@ -55,7 +55,12 @@ fn of_switches(status: &FabricStatus) -> Vec<Family> {
         Family("fabric_switch_flows", Gauge, "Flows of its program", each(|it| it.flows as u64)),
         Family("fabric_switch_hosts", Gauge, "Hosts at its ports", each(|it| it.hosts as u64)),
         Family("fabric_switch_packet_ins", Counter, "Packet-ins", each(|it| it.packet_ins)),
-        Family("fabric_switch_shed", Counter, "Packet-ins and packet-outs dropped", each(|it| it.shed)),
+        Family(
+            "fabric_switch_shed",
+            Counter,
+            "Packet-ins, packet-outs and overlong messages dropped",
+            each(|it| it.shed),
+        ),
         Family("fabric_switch_changes", Counter, "Flows and groups of its program changed", each(|it| it.changes)),
         Family("fabric_switch_errors", Counter, "Requests that it has refused", each(|it| it.errors)),
     ]
