@@ -67,6 +67,10 @@ impl Loans {
         self.all.values().filter(|entry| !entry.is_ending).count() as u32
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.all.is_empty()
+    }
+
     /// `slots` are the link's, and `room` is what the switch has left.
     pub fn lend(
         &mut self,
@@ -196,6 +200,7 @@ impl Loans {
     /// Ends those whose engine has lost its link, or one of whose ends has moved or gone.
     pub fn review(&mut self, context: &mut Context) {
         let switch = self.switch;
+        self.held.retain(|_, held| *held > 0);
         self.end_if(context, |_, lender, fabric| {
             fabric.links.get(&lender.link).is_none_or(|far| far.switch != switch)
                 || places(fabric, &lender.connection) != lender.places

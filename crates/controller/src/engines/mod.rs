@@ -200,6 +200,10 @@ impl Engines {
             served.loans.tick(engines.iter().all(|far| self.claimants.contains(&far.switch)), &mut self.post, context);
             served.verdicts.tick(context);
         }
+        // One that the policy has lost goes once its record has, and its engines have heard of the end of their loans.
+        self.switches.retain(|&switch, served| {
+            context.fabric.member(switch).is_some() || !served.roster.is_empty() || !served.loans.is_empty()
+        });
         let engines =
             context.fabric.switches.iter().filter(|(_, it)| it.is_connected && matches!(it.kind, Kind::Engine(_)));
         for engine in Vec::from_iter(engines.map(|(&dpid, _)| dpid)) {

@@ -80,6 +80,7 @@ impl Part for Clusters {
                 self.clocks.remove(&switch);
                 self.next_repeat = 0;
             }
+            Event::Left(switch) => drop(self.clocks.remove(&switch)),
             Event::Tick => self.tick(context),
             _ => {}
         }

@@ -119,6 +119,7 @@ impl Part for Identities {
     /// A host that has moved is forgotten before its frames pass at the new port.
     fn prepare(&mut self, context: &mut Context) {
         let fabric = &*context.fabric;
+        self.met.retain(|switch| fabric.switches.contains_key(switch));
         if std::mem::replace(&mut self.hosts_revision, fabric.revisions.hosts) == self.hosts_revision {
             return;
         }

@@ -148,6 +148,8 @@ impl Part for Stock {
 
     fn prepare(&mut self, context: &mut Context) {
         let fabric = &*context.fabric;
+        self.networks.drop_removed_switches(fabric);
+        self.had_engines.retain(|switch| fabric.switches.contains_key(switch));
         self.had_engines.extend(fabric.switches.keys().filter(|&&switch| fabric.inspects(switch)));
         self.planner.follow(fabric, context.now);
         if self.sweep.seen.0 != self.planner.era {

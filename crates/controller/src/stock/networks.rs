@@ -242,6 +242,11 @@ impl Networks {
         }
     }
 
+    /// Each is kept for as long as a connection still has a flow there.
+    pub fn drop_removed_switches(&mut self, fabric: &Fabric) {
+        self.tables.retain(|switch, table| table.flows.len() > 0 || fabric.switches.contains_key(switch));
+    }
+
     /// A switch has had no room for a flow.
     pub fn shrink(&mut self, switch: Dpid, fabric: &Fabric) {
         let (flows, limit) = self.load(fabric, switch);

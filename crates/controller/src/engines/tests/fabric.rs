@@ -322,3 +322,16 @@ fn the_roster_of_a_switch_goes_when_the_policy_loses_the_switch() {
     sim.run(2 * TICK);
     assert!(!has_roster(&sim));
 }
+
+#[test]
+fn a_switch_that_the_policy_has_lost_is_forgotten_once_its_loans_have_ended() {
+    let mut sim = lab("active", 1, RULES);
+    let is_kept = |sim: &Sim| sim.controller.part::<Engines>().unwrap().switches.contains_key(&SWITCH);
+    say(&mut sim, ENGINES[0], FromEngine::Lend(vec![loan(1)]));
+    sim.reload(&text("active", RULES).replace("dpid: 1,", "dpid: 2,"));
+    sim.run(2 * TICK);
+    assert!(is_kept(&sim));
+    sim.run(6 * SECOND);
+    assert!(!is_kept(&sim));
+    assert!(heard(&mut sim, ENGINES[0]).iter().any(|note| matches!(note, ToEngine::Ended(_))));
+}
