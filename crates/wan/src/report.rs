@@ -20,7 +20,7 @@ pub enum Health {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Failure {
-    /// Its interface is missing, down or without a carrier.
+    /// Its interface is missing, down or without a carrier, or cannot be [watched](crate::Notice::Unwatched).
     NoCarrier,
     /// DHCP has given it no address, or the tables do not have that yet.
     NoLease,

@@ -29,6 +29,7 @@ enum Order {
     Configure(Vec<Post>, SyncSender<()>),
     Report(SyncSender<Vec<LinkReport>>),
     Mark(u64, Vec<u32>),
+    Tell(Notice),
     Close(Farewell),
 }
 

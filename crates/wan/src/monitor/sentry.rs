@@ -104,6 +104,7 @@ impl Sentry {
                         let _ = answer.send(self.watcher.links.iter().map(|link| link.report(now)).collect());
                     }
                     Order::Mark(token, ports) => self.watcher.mark(token, &ports),
+                    Order::Tell(notice) => tell(notice),
                     Order::Close(farewell) => return self.close(inbox, farewell),
                 }
             }

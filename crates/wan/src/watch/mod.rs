@@ -57,6 +57,8 @@ pub enum Notice {
     Leased,
     /// What had been sent on the marked links has arrived, or never will.
     Marked(u64),
+    /// A link's sockets cannot be opened, so it counts as without a carrier.
+    Unwatched { name: Arc<str>, cause: String },
 }
 
 pub struct Outgoing {

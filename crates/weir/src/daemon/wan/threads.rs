@@ -19,6 +19,7 @@ use super::Layout;
 use super::handover::{Handover, Step};
 use super::ties::{Doomed, Outages, ties_of};
 use crate::events::Hub;
+use crate::output::note;
 
 /// Beyond these, more are lost.
 const MAX_SOLICITATIONS: usize = 64;
@@ -74,8 +75,12 @@ impl Threads {
         spawn("weir-wan-seek", Capabilities::NET_ADMIN, move || seeking.seek())?;
         spawn("weir-wan-tell", NOTHING, move || {
             for notice in untold {
-                if let Notice::Health { name, port, from, to } = notice {
-                    events.link_changed(&name, port, from, to);
+                match notice {
+                    Notice::Health { name, port, from, to } => events.link_changed(&name, port, from, to),
+                    Notice::Unwatched { name, cause } => {
+                        note(format_args!("warning: the link {name} is down, since it cannot be watched: {cause}"));
+                    }
+                    _ => {}
                 }
             }
         })?;
@@ -144,6 +149,7 @@ impl Threads {
                         lock(&self.scene).outages.note(port, to);
                         let _ = teller.try_send(notice.clone());
                     }
+                    Input::Notice(ref notice @ Notice::Unwatched { .. }) => drop(teller.try_send(notice.clone())),
                     Input::Notice(Notice::Leased) => leased.ring(),
                     Input::Notice(Notice::Usable(_)) | Input::Barrier(_) => {}
                 }
