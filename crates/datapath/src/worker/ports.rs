@@ -45,6 +45,8 @@ impl Thread {
             receiver,
             is_broken: false,
         }));
+        // Functions come last, so that what a round sends through one is read in the same round.
+        self.inputs.sort_by_key(|input| is_chain_port(input.port));
         let outlet = self.outputs.ports.get_mut(&port)?;
         let backlogs = mem::replace(&mut outlet.backlogs, backlogs);
         Some(Queue {
