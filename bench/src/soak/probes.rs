@@ -8,7 +8,7 @@
 use std::fmt;
 use std::io::Read;
 use std::net::UdpSocket;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 use std::time::Duration;
 
 use anyhow::{Result, bail};
@@ -17,6 +17,7 @@ use weir_lab::RawSocket;
 use weir_lab::traffic::udp_socket;
 use weir_wire::build::Draft;
 use weir_wire::fragment;
+use weir_wire::locks::lock;
 use weir_wire::numbers::{ip, tcp};
 
 use super::plan::{CLIENT, CONTROL, Family, MACHINE, MAGIC, SERVER, VAULT, mac, port};
@@ -199,7 +200,7 @@ impl Probes {
     }
 
     fn tally(&self) -> MutexGuard<'_, Tally> {
-        self.tally.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.tally)
     }
 }
 

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::hash::{BuildHasher, RandomState};
 use std::io::{BufReader, Read, Write};
 use std::net::{Shutdown, TcpStream};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 use std::time::Instant;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -15,6 +15,7 @@ use weir_openflow::error::ONF;
 use weir_openflow::flow::{WireAction, WireMatch};
 use weir_openflow::message::numbers::{ALL_TABLES, NO_BUFFER, bundle, cause, flow};
 use weir_openflow::message::*;
+use weir_wire::locks::lock;
 
 const FLOW_MOD: u8 = 14;
 const EXPERIMENTER: u8 = 4;
@@ -57,7 +58,7 @@ impl Switch {
     }
 
     pub fn tables(&self) -> MutexGuard<'_, Tables> {
-        self.tables.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.tables)
     }
 
     pub fn packet_in(&self, table: u8, port: u32, frame: Vec<u8>) -> Result<()> {
@@ -156,7 +157,7 @@ impl Switch {
     }
 
     fn channel(&self) -> MutexGuard<'_, Option<TcpStream>> {
-        self.channel.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.channel)
     }
 
     /// What is sent before it is plugged in is lost.
