@@ -138,7 +138,7 @@ impl<S: Send + Sync, T: FromStr<Err: Display>> FromRequestParts<S> for InPath<T>
 
     async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, Refusal> {
         let text = Path::<String>::from_request_parts(parts, state).await.map_err(Refusal::bad)?;
-        text.parse().map(Self).map_err(Refusal::bad)
+        text.parse().map(Self).map_err(|error| Refusal::bad(format_args!("cannot read {text:?} in the path: {error}")))
     }
 }
 
