@@ -44,9 +44,11 @@ package: build
 	@rm -f target/weir_*.deb
 	CARGO='$(CARGO)' scripts/package target/release/weir
 
+# The tags that are left out judge the name and address of whoever builds it.
 test-package: package
 	@scripts/need-packages debootstrap lintian systemd-container
-	lintian --fail-on error,warning target/weir_*.deb
+	lintian --fail-on error,warning target/weir_*.deb \
+		--suppress-tags bogus-mail-host,bogus-mail-host-in-debian-changelog,root-in-contact
 	scripts/test-package target/weir_*.deb
 
 test-programs: rust
