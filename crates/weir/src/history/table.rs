@@ -19,7 +19,8 @@ const CLIENTS: usize = 32;
 
 pub struct Table {
     capacity: usize,
-    slots: HashMap<Arc<Key>, Slot>,
+    /// Boxed, since entries that come and go make a map grow to as many as four places for each.
+    slots: HashMap<Arc<Key>, Box<Slot>>,
     by_client: Shares<(IpAddr, Outcome)>,
     by_port: Shares<(Option<u32>, Outcome)>,
     /// Counts the changes.
@@ -127,7 +128,7 @@ impl Table {
         self.clock += 1;
         self.by_client.0.entry(client).or_default().insert(self.clock, key.clone());
         self.by_port.0.entry(port).or_default().insert(self.clock, key.clone());
-        self.slots.insert(key.clone(), Slot { key, entry, changed: self.clock, port: port.0, is_saved });
+        self.slots.insert(key.clone(), Box::new(Slot { key, entry, changed: self.clock, port: port.0, is_saved }));
     }
 
     fn remove(&mut self, key: &Key) {
