@@ -14,7 +14,7 @@ use super::weather::{PATIENCE, Weather};
 const PERIOD: Duration = Duration::from_millis(600);
 /// Of the impolite ones.
 const TIMEOUT: Duration = Duration::from_secs(2);
-/// How many streams are left open and unread at a time.
+/// The streams that are left open and unread at each daemon. A number that varied would hide a leak of descriptors.
 const IDLERS: usize = 3;
 /// Outages do not explain so many calls of one route in a row without an answer.
 const MAX_UNANSWERED: u32 = 15;
@@ -26,7 +26,7 @@ const OF_SWITCHES: [&str; 5] =
 
 /// `sockets` says of each daemon whether it is a switch. A daemon may be dead or frozen, so only whole answers are judged.
 pub fn run(sockets: &[(PathBuf, bool)], answers: &AtomicU64, weather: &Weather, seed: u64) -> Result<()> {
-    let (mut random, mut idlers) = (fastrand::Rng::with_seed(seed), Vec::new());
+    let (mut random, mut idlers) = (fastrand::Rng::with_seed(seed), BTreeMap::<_, Vec<_>>::new());
     let mut unanswered = BTreeMap::new();
     for ((socket, is_switch), _) in sockets.iter().cycle().zip(weather.beats(PERIOD)) {
         let routes = [&OF_ALL[..], if *is_switch { &OF_SWITCHES } else { &["/v1/topology"] }].concat();
@@ -35,6 +35,7 @@ pub fn run(sockets: &[(PathBuf, bool)], answers: &AtomicU64, weather: &Weather, 
             0 => drop(request(socket, route, TIMEOUT)),
             1 => drop(request(socket, "/v1/events", TIMEOUT).and_then(|mut stream| stream.read_exact(&mut [0; 2000]))),
             2 => {
+                let idlers = idlers.entry(socket).or_default();
                 idlers.extend(request(socket, "/v1/events", TIMEOUT));
                 if idlers.len() > IDLERS {
                     idlers.remove(0);
